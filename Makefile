@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+CYTHON_FILES = $(shell find fastonnx -name '*.pyx' -o -name '*.pxd')
+
+.PHONY: build demo test lint bench clean
+
+# Compiles what has changed, in place.
+build: $(VENV)/build.stamp
+	$(BIN)/python setup.py --quiet build_ext --inplace
+
+demo: build $(if $(MODEL),,$(VENV)/demo.stamp)
+	$(BIN)/python examples/demo.py $(if $(MODEL),"$(MODEL)")
+
+test: build $(VENV)/test.stamp
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/lint.stamp $(VENV)/test.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(CYTHON_FILES)
+	$(BIN)/mypy
+
+bench: build $(VENV)/test.stamp
+	$(BIN)/python -m pytest bench --quiet $(BENCH)
+
+clean:
+	rm -rf build dist *.egg-info
+	find fastonnx -name '*.so' -delete
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet 'pip>=25.1'
+
+$(VENV)/build.stamp: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --group build
+	$(BIN)/python -m pip install --quiet --no-build-isolation --editable .
+	touch $@
+
+# Installs one dependency group of pyproject.toml.
+$(VENV)/%.stamp: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --group $*
+	touch $@

@@ -1,0 +1,1 @@
+"""The Cython core. Nothing here is public under this name."""

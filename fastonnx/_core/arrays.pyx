@@ -1,0 +1,136 @@
+"""Makes numpy arrays of tensor data, and the reverse. It imports numpy on first use."""
+
+cimport cython
+from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from libc.stdint cimport uint8_t
+
+from fastonnx._core.elements cimport (
+    count_entries,
+    decode_entries,
+    join_runs,
+    packed,
+    packed_size,
+)
+from fastonnx._core.kernels cimport unpack_bits
+from fastonnx._core.memory cimport Payload, borrow
+
+from fastonnx import _faults
+from fastonnx._core.dtypes import STORAGE, storage_of
+
+cdef enum:
+    MAX_ARRAY_RANK = 64
+
+# The widest element takes 16 bytes, so a size in bytes fits an int64.
+cdef int64_t MAX_ELEMENTS = (<int64_t>1 << 59) - 1
+
+cdef object np = None
+cdef dict NUMPY_DTYPES = {}
+
+
+cdef object numpy():
+    global np
+    if np is None:
+        import numpy
+        np = numpy
+    return np
+
+
+cdef int64_t element_count(tuple shape) noexcept:
+    """Return the product of a shape, or -1 if no array could have it."""
+    cdef int64_t size, count = 1
+    cdef bint empty = False
+    for size in shape:
+        if size == 0:
+            empty = True
+        elif size < 0 or size > MAX_ELEMENTS // count:
+            return -1
+        else:
+            count *= size
+    return 0 if empty else count
+
+
+cdef Layout layout_of(object dtype, tuple shape):
+    cdef Layout layout = Layout.__new__(Layout)
+    storage = STORAGE.get(dtype) or storage_of(dtype)
+    layout.dtype, layout.shape = dtype, shape
+    layout.bits, layout.typed_field = storage.bits, storage.typed_field
+    layout.count = element_count(shape)
+    if layout.count < 0:
+        raise _faults.BAD_SHAPE.error(shape=list(shape))
+    return layout
+
+
+@cython.final
+cdef class Layout:
+    """A view that this gives is read-only, and a decoded array is writable."""
+
+    cdef int require(self, int64_t needed, int64_t found, str unit, str field) except -1:
+        if found != needed:
+            raise _faults.PAYLOAD_SIZE.error(
+                dtype=self.dtype, shape=list(self.shape), needed=needed, found=found,
+                unit=unit, field=field,
+            )
+        return 0
+
+    cdef int require_bytes(self, int64_t found, str field) except -1:
+        return self.require(packed_size(self.count, self.bits), found, "bytes", field)
+
+    cdef object view(self, Memory memory):
+        if len(self.shape) > MAX_ARRAY_RANK:
+            raise _faults.ARRAY_RANK.error(rank=len(self.shape))
+        dtype = NUMPY_DTYPES.get(self.dtype)
+        if dtype is None:
+            dtype = NUMPY_DTYPES[self.dtype] = self.dtype.numpy()
+        return numpy().ndarray(self.shape, dtype, memory)
+
+    cdef object allocate(self, Py_buffer* out):
+        """Return a new array, and its address in `out`."""
+        array = self.view(None)
+        PyObject_GetBuffer(array.reshape(-1).view("u1"), out, PyBUF_WRITABLE)
+        PyBuffer_Release(out)  # the array is ours, so the address holds
+        return array
+
+    cdef object from_raw(self, Memory memory):
+        """The memory's size must have been checked."""
+        cdef Py_buffer out
+        if self.bits >= 8:
+            return self.view(memory)
+        array = self.allocate(&out)
+        with nogil:
+            unpack_bits(memory.data, <uint8_t*>out.buf, self.count, self.bits)
+        return array
+
+    cdef object from_runs(self, tuple runs):
+        cdef Py_buffer out
+        cdef Payload run
+        cdef list memories
+        if self.typed_field in ("float_data", "double_data"):
+            self.require_bytes(sum([run.length for run in runs]), self.typed_field)
+            memories = [run.open() for run in runs]
+            if len(memories) == 1:
+                return self.view(memories[0])
+            array = self.allocate(&out)
+            join_runs(memories, <uint8_t*>out.buf)
+            return array
+        memories = [run.open() for run in runs]
+        self.require(
+            self.count if self.bits >= 6 else packed_size(self.count, self.bits),
+            count_entries(memories), "entries", self.typed_field,
+        )
+        array = self.allocate(&out)
+        decode_entries(memories, <uint8_t*>out.buf, self.count, self.bits)
+        return array
+
+    cdef object from_strings(self, tuple strings):
+        self.require(self.count, len(strings), "entries", self.typed_field)
+        array = self.view(None)
+        array.reshape(-1)[:] = numpy().fromiter(strings, object, self.count)
+        return array
+
+
+cpdef Memory raw_layout(object array, object dtype):
+    """Return an array's elements row-major, little-endian and packed; a view if they are."""
+    array = numpy().ascontiguousarray(array, dtype.numpy())
+    cdef Memory memory = borrow(array.reshape(-1).view("u1"))
+    cdef int bits = dtype.bitwidth
+    return memory if bits >= 8 else packed(memory, bits)

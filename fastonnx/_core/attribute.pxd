@@ -1,0 +1,21 @@
+from fastonnx._core.record cimport Record
+
+
+cdef class Attribute(Record):
+    cdef str _name  # None until the fields below are decoded
+    cdef int code
+    cdef bint is_reference
+    cdef object _value  # None until it is read
+
+    cdef int decode(self) except -1
+    cdef object read_value(self)
+
+
+cdef class Attributes:
+    cdef dict by_name
+
+    cdef object typed(self, object name, int code, object default)
+
+
+cpdef Attributes attribute_map(tuple attributes)
+cpdef list attribute_list(object attributes)

@@ -1,0 +1,4 @@
+from fastonnx._core.memory import Payload
+from fastonnx._core.record import Record
+
+def encode(record: Record, *, rewrite: bool = False) -> list[Payload]: ...

@@ -1,0 +1,19 @@
+from typing import Self
+
+from typing_extensions import Buffer
+
+from fastonnx._core.structure import Structure
+from fastonnx.limits import Limits
+
+HEAD_BYTES: int
+KEEP_PAYLOADS: int
+
+class Indexer:
+    def __new__(cls, root: str, limits: Limits, name: str = "", min_payload: int = ...) -> Self: ...
+    @property
+    def position(self) -> int: ...
+    @property
+    def head(self) -> bytes: ...
+    def feed(self, chunk: Buffer, offset: int) -> None: ...
+    def read_file(self, fd: int, size: int) -> None: ...
+    def finish(self, size: int) -> Structure: ...

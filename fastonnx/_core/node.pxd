@@ -1,0 +1,13 @@
+from fastonnx._core.attribute cimport Attributes
+from fastonnx._core.record cimport Record
+
+
+cdef class Node(Record):
+    cdef str _op_type  # None until the fields below are decoded
+    cdef str _name
+    cdef str _domain
+    cdef tuple _inputs
+    cdef tuple _outputs
+    cdef Attributes _attributes  # None until they are read
+
+    cdef int decode(self) except -1

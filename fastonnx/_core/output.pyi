@@ -1,0 +1,3 @@
+from fastonnx._core.memory import Payload
+
+def join(pieces: list[Payload]) -> bytes: ...

@@ -1,0 +1,83 @@
+"""Wire bytes being written: new bytes in a block, and payloads by reference between them."""
+
+cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from libc.string cimport memcpy, memmove
+
+from fastonnx._core.memory cimport Memory, payload_at
+from fastonnx._core.wire cimport DELIMITED, varint_size, write_varint
+
+
+@cython.final
+cdef class Output:
+    def __cinit__(self):
+        self.block, self.positions, self.payloads = Block(), Block(), []
+
+    @property
+    def size(self):
+        """The bytes written so far, payloads included."""
+        return self.block.size + self.referenced
+
+    cdef int put_varint(self, uint64_t value) except -1:
+        cdef int size = varint_size(value)
+        write_varint(self.block.extend(size), value, size)
+        return 0
+
+    cdef int put_tag(self, unsigned number, int wire_type) except -1:
+        return self.put_varint(<uint64_t>number << 3 | wire_type)
+
+    cdef int put_payload(self, Payload payload) except -1:
+        if payload.length:
+            self.positions.append(&self.block.size, sizeof(int64_t))
+            self.payloads.append(payload)
+            self.referenced += payload.length
+        return 0
+
+    cdef Mark open_field(self, unsigned number) except *:
+        """Begin a delimited field, in the hope that its length will take one byte."""
+        self.put_tag(number, DELIMITED)
+        self.block.extend(1)
+        return Mark(self.block.size, self.referenced, len(self.payloads))
+
+    cdef int close_field(self, Mark mark) except -1:
+        cdef int64_t written = self.block.size - mark.start
+        cdef int64_t length = written + self.referenced - mark.referenced
+        cdef int extra = varint_size(length) - 1
+        cdef Py_ssize_t i
+        if extra:
+            self.block.extend(extra)
+            memmove(self.block.data + mark.start + extra, self.block.data + mark.start, written)
+            for i in range(mark.first_payload, len(self.payloads)):
+                (<int64_t*>self.positions.data)[i] += extra
+        write_varint(self.block.data + mark.start - 1, length, extra + 1)
+        return 0
+
+    def finish(self):
+        """Return the whole output as a list of payloads, none empty. No weight is read."""
+        cdef Memory memory = self.block.seal()
+        cdef int64_t start = 0, end
+        cdef Py_ssize_t i
+        pieces = []
+        for i, payload in enumerate(self.payloads):
+            end = (<int64_t*>self.positions.data)[i]
+            if end > start:
+                pieces.append(payload_at(memory, start, end - start))
+            pieces.append(payload)
+            start = end
+        if memory.size > start:
+            pieces.append(payload_at(memory, start, memory.size - start))
+        return pieces
+
+
+def join(list pieces):
+    """Read payloads into one bytes object."""
+    cdef Payload piece
+    cdef Memory memory
+    joined = PyBytes_FromStringAndSize(NULL, sum([piece.length for piece in pieces]))
+    cdef char* out = PyBytes_AS_STRING(joined)
+    for piece in pieces:
+        memory = piece.open()
+        with nogil:
+            memcpy(out, memory.data, memory.size)
+        out += memory.size
+    return joined

@@ -1,0 +1,227 @@
+"""The base of every record: a place in a structure, edits over it, or both.
+
+This level speaks the schema's language. `_get("opset_import")` gives a field's value as the
+file has it: None if absent, a tuple for a list, records for messages, and payloads for tensor
+data. `_edit` takes the same. Whatever is not edited is written back from the place, so nothing
+that the public classes leave out can be lost.
+"""
+
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
+
+from fastonnx._core.memory cimport Block
+from fastonnx._core.table cimport (
+    ATTRIBUTE,
+    FIELD_NAMES,
+    FIELD_NUMBERS,
+    FUNCTION,
+    MAX_MESSAGES,
+    MESSAGE,
+    MESSAGE_IDS,
+    MESSAGE_NAMES,
+    NODE,
+    SPECS,
+    TENSOR,
+    Spec,
+    spec_of,
+)
+from fastonnx._core.values cimport find_last, payload_runs, scalar, scalars
+from fastonnx._core.wire cimport DELIMITED, Field, next_field, reader_over
+
+from fastonnx import _faults
+from fastonnx._core.locate import locate
+from fastonnx.diagnostics import OnnxError
+
+
+cdef extern from *:
+    """
+    static PyObject *fo_new(PyObject *cls, PyObject *no_args) {
+        return ((PyTypeObject *)cls)->tp_new((PyTypeObject *)cls, no_args, NULL);
+    }
+    """
+    object fo_new(object cls, tuple no_args)
+    void PyObject_GC_UnTrack(void* op)
+
+
+cdef list CLASSES = [Record] * MAX_MESSAGES
+cdef list CHOOSERS = [None] * MAX_MESSAGES
+
+
+def register(str message, type cls, choose=None):
+    """Have `cls` stand for a message, or the subclass that `choose(record)` returns."""
+    CLASSES[MESSAGE_IDS[message]] = cls
+    CHOOSERS[MESSAGE_IDS[message]] = choose
+
+
+def root_record(Structure structure not None):
+    """Return the record that is the whole structure."""
+    return record_at(structure, structure.root, 0, structure.size)
+
+
+def plain_record(str message, **edits):
+    """Make a record of a message that has no public class. The values are not checked."""
+    cdef Record record = Record.__new__(Record)
+    record.message = MESSAGE_IDS[message]
+    record.edits = edits
+    return record
+
+
+cdef class Record:
+    def __copy__(self):
+        return self
+
+    def __deepcopy__(self, memo):
+        return self
+
+    @property
+    def _message(self):
+        return MESSAGE_NAMES[self.message]
+
+    @property
+    def _structure(self):
+        return self.structure
+
+    @property
+    def _edited(self):
+        return self.edits is not None
+
+    cdef Reader reader(self) noexcept:
+        if self.structure is None:
+            return reader_over(NULL, 0, 0)
+        cdef Reader reader = reader_over(self.structure.data, self.span.start, self.span.end)
+        if self.more_spans is not None:
+            reader.more = <const Span*>PyBytes_AS_STRING(self.more_spans)
+            reader.more_count = PyBytes_GET_SIZE(self.more_spans) // sizeof(Span)
+        return reader
+
+    cdef uint32_t present(self) noexcept:
+        """Return the numbers of the known fields in the spans, as bits."""
+        cdef Reader reader = self.reader()
+        cdef Field field
+        cdef uint32_t numbers = 0
+        while next_field(&reader, &field):
+            if spec_of(self.message, &field) != NULL:
+                numbers |= 1U << field.number
+        return numbers
+
+    cpdef object _get(self, str name):
+        return self.field(FIELD_NUMBERS[self.message][name])
+
+    cdef object field(self, unsigned number):
+        cdef const Spec* spec = &SPECS[self.message][number]
+        cdef Field field
+        if self.edits is not None:
+            name = (<dict>FIELD_NAMES[self.message])[number]
+            if name in self.edits:
+                return self.edits[name]
+        if self.structure is None:
+            if self.edits is None:
+                raise ValueError("the model is closed")
+            return () if spec.repeated else None
+        if spec.kind == MESSAGE:
+            if self.children is None:
+                self.children = {}
+            children = self.children
+            if number in children:
+                return children[number]
+            # Two threads may both get here. Both must return the same records.
+            return children.setdefault(number, self.read_children(number))
+        if not spec.repeated:
+            if find_last(self.reader(), self.message, number, &field):
+                return scalar(self.structure, spec, &field)
+            return None
+        if spec.payload:
+            return payload_runs(self.structure, self.reader(), self.message, number)
+        return scalars(self.structure, self.reader(), self.message, number)
+
+    cdef object read_children(self, unsigned number):
+        # The local keeps the bytes alive if another thread closes the model meanwhile.
+        cdef Structure structure = self.structure
+        cdef const Spec* spec = &SPECS[self.message][number]
+        cdef Reader reader = self.reader()
+        cdef Field field
+        cdef const Spec* other
+        cdef Record first
+        cdef Span span
+        cdef Block more = None
+        cdef list found = []
+        if spec.repeated and self.message <= FUNCTION:
+            try:
+                structure.source.verify()
+            except OnnxError as error:
+                raise _faults.place(error, self._site()) from None
+        while next_field(&reader, &field):
+            if field.number != number:
+                if spec.oneof:
+                    other = spec_of(self.message, &field)
+                    if other != NULL and other.oneof:
+                        found, more = [], None
+            elif field.wire_type != DELIMITED:
+                continue
+            elif spec.repeated or not found:
+                found.append(new_record(structure, spec.child, field.start, field.end))
+            else:  # protobuf merges the records of a singular message, as if they were one
+                span = Span(field.start, field.end)
+                more = more if more is not None else Block()
+                more.append(&span, sizeof(Span))
+        if more is not None:
+            first = found[0]
+            first.more_spans = more.data[:more.size]
+        if CHOOSERS[spec.child] is not None:
+            found = [chosen(record) for record in found]
+        if spec.repeated:
+            return tuple(found)
+        return found[0] if found else None
+
+    cdef Record copy_as(self, type cls):
+        if self.structure is None and self.edits is None:
+            raise ValueError("the model is closed")
+        cdef Record copy = fo_new(cls, ())
+        if self.children is None and self.structure is not None:
+            self.children = {}
+        copy.message, copy.structure, copy.span = self.message, self.structure, self.span
+        copy.more_spans, copy.edits, copy.children = self.more_spans, self.edits, self.children
+        return copy
+
+    cpdef Record _edit(self, dict edits):
+        """Return a copy with these fields set. The values are not checked."""
+        cdef Record copy = self.copy_as(type(self))
+        copy.edits = dict(edits) if self.edits is None else {**self.edits, **edits}
+        return copy
+
+    cpdef object _site(self, str name=""):
+        """Return where the record lies in its file, or its field `name` if it has that."""
+        cdef Field field
+        if self.structure is None:
+            return _faults.NOWHERE
+        if name and find_last(
+            self.reader(), self.message, FIELD_NUMBERS[self.message][name], &field
+        ):
+            return locate(self.structure, [field.head])[0]
+        if self.span.start == 0:
+            return _faults.Site(self.structure.name, offset=0)
+        return locate(self.structure, [self.span.start - 1])[0]
+
+    def _close(self):
+        """Let go of everything. Records handed out earlier have their own references."""
+        self.structure = self.more_spans = self.edits = self.children = self.cache = None
+
+
+cdef inline Record new_record(Structure structure, int message, int64_t start, int64_t end):
+    cdef Record record = <Record>fo_new(CLASSES[message], ())
+    record.message = message
+    record.structure = structure
+    record.span = Span(start, end)
+    # Only an edit can bring in a user's object and so a cycle: spare the collector the many.
+    if message == NODE or message == ATTRIBUTE or message == TENSOR:
+        PyObject_GC_UnTrack(<void*>record)
+    return record
+
+
+cdef Record chosen(Record record):
+    choose = CHOOSERS[record.message]
+    return record if choose is None else record.copy_as(choose(record))
+
+
+cdef Record record_at(Structure structure, int message, int64_t start, int64_t end):
+    """Make a new record for the message in one span."""
+    return chosen(new_record(structure, message, start, end))

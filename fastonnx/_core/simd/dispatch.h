@@ -1,0 +1,47 @@
+/* The sets of kernels that this CPU can run. */
+#ifndef FASTONNX_DISPATCH_H
+#define FASTONNX_DISPATCH_H
+
+#include "portable.h"
+
+#if defined(__GNUC__) && (defined(__x86_64__) || defined(__aarch64__))
+#define FO_INLINE inline __attribute__((always_inline))
+#define FO_UNROLL _Pragma("GCC unroll 8")
+#define fo_popcount(bits) ((size_t)__builtin_popcountll(bits))
+#include "shuffles.h"
+#ifdef __x86_64__
+#include "avx2.h"
+#else
+#include "neon.h"
+#endif
+#include "vector.h"
+#endif
+
+typedef struct {
+    const char *name;
+    /* The number of whole varints, or FO_TOO_LONG if one has more than ten bytes. */
+    int64_t (*count)(const uint8_t *in, size_t size);
+    /* Decodes up to `room` varints to their low `width` bytes: 1, 2, 4 or 8. Returns how many,
+     * and in `used` the bytes that they took. All of `room` may be written to. */
+    size_t (*decode)(const uint8_t *in, size_t size, uint8_t *out, size_t room, int width,
+                     size_t *used);
+    /* Gives each of `count` elements of 2, 4 or 6 bits a byte of its own. */
+    void (*unpack)(const uint8_t *in, uint8_t *out, size_t count, int bits);
+} fo_kernels;
+
+#define FO_MAX_KERNEL_SETS 2
+
+/* Fills `sets`, the fastest last, and returns how many there are. */
+static int fo_find_kernels(fo_kernels *sets) {
+    int count = 0;
+    sets[count++] = (fo_kernels){"portable", fo_count_portable, fo_decode_portable, fo_unpack_portable};
+#ifdef FO_VECTOR_NAME
+    if (fo_vector_supported()) {
+        fo_fill_shuffles();
+        sets[count++] = (fo_kernels){FO_VECTOR_NAME, fo_count_vector, fo_decode_vector, fo_unpack_vector};
+    }
+#endif
+    return count;
+}
+
+#endif

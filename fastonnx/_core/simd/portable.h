@@ -1,0 +1,92 @@
+/* The kernels in plain C: the fallback, the reference for tests, and the tail of every
+ * vector kernel. No kernel trusts its input, since a mapped file can change under it. */
+#ifndef FASTONNX_PORTABLE_H
+#define FASTONNX_PORTABLE_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "fastonnx hands out views of little-endian data, so it needs a little-endian host"
+#endif
+
+#define FO_MAX_VARINT 10
+#define FO_TOO_LONG (-1)
+
+/* `run` continuation bytes came just before `in`. */
+static int64_t fo_count_after(const uint8_t *in, size_t size, size_t run) {
+    int64_t count = 0;
+    for (size_t i = 0; i < size; i++) {
+        size_t more = in[i] >> 7;
+        run = (run + 1) * more;
+        count += 1 - more;
+        if (run >= FO_MAX_VARINT) return FO_TOO_LONG;
+    }
+    return count;
+}
+
+static int64_t fo_count_portable(const uint8_t *in, size_t size) {
+    return fo_count_after(in, size, 0);
+}
+
+static inline size_t fo_decode_as(const uint8_t *in, size_t size, uint8_t *out, size_t room,
+                                  size_t width, size_t *used) {
+    size_t pos = 0, count = 0;
+    for (; count < room && pos < size; count++) {
+        uint64_t value = 0;
+        unsigned shift = 0;
+        uint8_t byte;
+        do {
+            byte = in[pos++];
+            value |= (uint64_t)(byte & 0x7F) << (shift & 63);
+            shift += 7;
+        } while (byte >= 0x80 && pos < size);
+        memcpy(out + count * width, &value, width);
+    }
+    *used = pos;
+    return count;
+}
+
+static size_t fo_decode_portable(const uint8_t *in, size_t size, uint8_t *out, size_t room,
+                                 int width, size_t *used) {
+    switch (width) { /* a constant width turns the copy into one store */
+    case 1: return fo_decode_as(in, size, out, room, 1, used);
+    case 2: return fo_decode_as(in, size, out, room, 2, used);
+    case 4: return fo_decode_as(in, size, out, room, 4, used);
+    default: return fo_decode_as(in, size, out, room, 8, used);
+    }
+}
+
+static void fo_unpack_portable(const uint8_t *in, uint8_t *out, size_t count, int bits) {
+    uint32_t pending = 0;
+    int held = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (held < bits) {
+            pending |= (uint32_t)*in++ << held;
+            held += 8;
+        }
+        out[i] = pending & ((1u << bits) - 1);
+        pending >>= bits;
+        held -= bits;
+    }
+}
+
+/* Eight elements make `bits` whole bytes, so they are packed in one 64-bit word. */
+static void fo_pack(const uint8_t *in, uint8_t *out, size_t count, int bits) {
+    const uint64_t lanes = ((1u << bits) - 1) * 0x0101010101010101u;
+    for (size_t i = 0; i < count; i += 8, out += bits) {
+        size_t taken = count - i < 8 ? count - i : 8;
+        uint64_t word = 0;
+        if (taken == 8) memcpy(&word, in + i, 8);
+        else memcpy(&word, in + i, taken);
+        word &= lanes;
+        word = (word & 0x00FF00FF00FF00FFu) | (word & 0xFF00FF00FF00FF00u) >> (8 - bits);
+        word = (word & 0x0000FFFF0000FFFFu) | (word & 0xFFFF0000FFFF0000u) >> (16 - 2 * bits);
+        word = (word & 0x00000000FFFFFFFFu) | (word & 0xFFFFFFFF00000000u) >> (32 - 4 * bits);
+        if (count - i >= 32) memcpy(out, &word, 8); /* the next words overwrite the excess */
+        else memcpy(out, &word, (taken * bits + 7) / 8);
+    }
+}
+
+#endif

@@ -1,0 +1,141 @@
+"""A model's bytes without its large payloads, in private memory, as the index pass left them.
+
+Each large payload is cut down to its last byte, and the lengths around it are rewritten in
+the same number of bytes. The result is valid protobuf, and the table of holes is enough to
+turn a *position* in it back into an *offset* in the file.
+"""
+
+cimport cython
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.ref cimport Py_INCREF, Py_XDECREF
+from cpython.unicode cimport PyUnicode_DATA, PyUnicode_DecodeUTF8, PyUnicode_GET_LENGTH
+from libc.stdint cimport uint64_t
+from libc.string cimport memcmp, memcpy
+
+from fastonnx._core.memory cimport payload_at
+
+
+cdef extern from "Python.h":
+    bint PyUnicode_IS_ASCII(object text)
+
+cdef enum:
+    MAX_SHARED_TEXTS = 4096
+
+
+@cython.final
+cdef class Structure:
+    """Holds what records read from. It refers to no record, so a model has no cycles.
+
+    Attributes:
+        source: Gives the payloads in the holes. If it is `Memory` it gives the small ones too,
+            so that every view lies where the file has it.
+        data_files: Maps an external location to its source; None if there is no folder.
+        oddities: For each kind of legal but odd wire data, its count and first positions.
+    """
+
+    def __dealloc__(self):
+        cdef size_t slot
+        if self.texts != NULL:
+            for slot in range(self.text_mask + 1):
+                Py_XDECREF(self.texts[slot])
+            PyMem_Free(self.texts)
+
+    @property
+    def file_size(self):
+        """The size with the payloads."""
+        return self.offset(self.size)
+
+    cdef Py_ssize_t holes_before(self, int64_t pos) noexcept nogil:
+        cdef Py_ssize_t low = 0, high = self.hole_count, middle
+        while low < high:
+            middle = (low + high) // 2
+            if self.holes[middle].pos < pos:
+                low = middle + 1
+            else:
+                high = middle
+        return low
+
+    cdef bint is_hole(self, int64_t start, int64_t end) noexcept nogil:
+        """Tell whether a delimited value is the stand-in for a payload."""
+        if end - start != 1:
+            return False
+        cdef Py_ssize_t index = self.holes_before(start)
+        return index < self.hole_count and self.holes[index].pos == start
+
+    cpdef int64_t offset(self, int64_t pos) noexcept:
+        """Return the file offset of a position."""
+        cdef Py_ssize_t index = self.holes_before(pos)
+        return pos + (self.holes[index - 1].elided if index else 0)
+
+    cdef Payload payload(self, int64_t start, int64_t end):
+        """Return the place of a delimited value that is not a message."""
+        cdef int64_t offset
+        if isinstance(self.source, Memory) or self.is_hole(start, end):
+            offset = self.offset(start)
+            return payload_at(self.source, offset, self.offset(end) - offset)
+        return payload_at(self.memory, start, end - start)
+
+    cdef str text(self, int64_t start, int64_t end):
+        """Decode a `string` or `bytes` value so that any bytes round-trip."""
+        cdef Memory memory
+        if self.is_hole(start, end):
+            memory = self.payload(start, end).open()
+            return PyUnicode_DecodeUTF8(<const char*>memory.data, memory.size, "surrogateescape")
+        return PyUnicode_DecodeUTF8(<const char*>self.data + start, end - start, "surrogateescape")
+
+    cdef str shared_text(self, int64_t start, int64_t end):
+        """Decode a `string` that tends to recur, reusing the object of an equal, recent one.
+
+        A slot holds one text and a collision only evicts it, so no choice of names is slow.
+        """
+        cdef Py_ssize_t size = end - start
+        if self.texts == NULL:
+            self.text_mask = 7
+            while self.text_mask + 1 < <size_t>min(self.size // 32, MAX_SHARED_TEXTS):
+                self.text_mask += self.text_mask + 1
+            self.texts = <PyObject**>PyMem_Calloc(self.text_mask + 1, sizeof(PyObject*))
+            if self.texts == NULL:
+                raise MemoryError
+        cdef PyObject** slot = self.texts + (hash_bytes(self.data + start, size) & self.text_mask)
+        if (
+            slot[0] != NULL
+            and PyUnicode_GET_LENGTH(<object>slot[0]) == size
+            and memcmp(PyUnicode_DATA(<object>slot[0]), self.data + start, size) == 0
+        ):
+            return <str>slot[0]
+        text = PyUnicode_DecodeUTF8(<const char*>self.data + start, size, "surrogateescape")
+        if PyUnicode_IS_ASCII(text):  # only then are its characters its bytes
+            Py_INCREF(text)
+            Py_XDECREF(slot[0])
+            slot[0] = <PyObject*>text
+        return text
+
+
+cdef inline size_t hash_bytes(const uint8_t* data, Py_ssize_t size) noexcept:
+    cdef uint64_t state = size, word = 0, odd = 0x9E3779B97F4A7C15ULL
+    cdef Py_ssize_t i = 0
+    if size < 8:
+        for i in range(size):
+            word = word << 8 | data[i]
+    else:
+        while i + 8 < size:
+            memcpy(&word, data + i, 8)
+            state = (state ^ word) * odd
+            state ^= state >> 32
+            i += 8
+        memcpy(&word, data + size - 8, 8)
+    return (state ^ word) * odd >> 52
+
+
+cdef Structure new_structure(Memory memory, Memory holes, int root, str name, object limits):
+    cdef Structure structure = Structure.__new__(Structure)
+    structure.memory = structure.source = memory
+    structure.data = memory.data
+    structure.size = memory.size
+    structure.hole_memory = holes
+    structure.holes = <const Hole*>holes.data
+    structure.hole_count = holes.size // sizeof(Hole)
+    structure.root = root
+    structure.name = name
+    structure.limits = limits
+    return structure

@@ -1,0 +1,96 @@
+"""Decodes the fields that hold numbers, text or payloads, by protobuf's rules."""
+
+from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.string cimport memcpy
+
+from fastonnx._core.memory cimport Block, payload_at
+from fastonnx._core.table cimport (
+    BYTES,
+    FLOAT,
+    INT64,
+    SPECS,
+    STRING,
+    spec_of,
+)
+from fastonnx._core.wire cimport DELIMITED, VARINT, next_field, read_varint
+
+
+cdef bint find_last(Reader reader, int message, unsigned number, Field* found) noexcept nogil:
+    """Find the record of a singular field that counts: the last, unless its oneof moved on."""
+    cdef Field field
+    cdef const Spec* spec
+    cdef bint present = False, oneof = SPECS[message][number].oneof
+    while next_field(&reader, &field):
+        if field.number == number or oneof:
+            spec = spec_of(message, &field)
+            if spec != NULL and (field.number == number or spec.oneof):
+                present = field.number == number
+                found[0] = field
+    return present
+
+
+cdef object scalar(Structure structure, const Spec* spec, const Field* field):
+    if spec.kind == STRING:
+        return structure.shared_text(field.start, field.end)
+    if spec.kind != BYTES:
+        return number_of(spec, field.value)
+    if spec.payload:
+        return structure.payload(field.start, field.end)
+    return structure.text(field.start, field.end)
+
+
+cdef tuple scalars(Structure structure, Reader reader, int message, unsigned number):
+    """Return a list field's entries, packed or not, in order."""
+    cdef Field field
+    cdef const Spec* spec = &SPECS[message][number]
+    cdef int64_t pos
+    cdef uint64_t bits
+    cdef int used
+    cdef list found = []
+    while next_field(&reader, &field):
+        if field.number != number:
+            continue
+        if field.wire_type == spec.wire_type:
+            found.append(scalar(structure, spec, &field))
+        elif field.wire_type == DELIMITED:
+            pos = field.start
+            while pos < field.end:
+                if spec.wire_type == VARINT:
+                    used = read_varint(structure.data, pos, field.end, &bits)
+                else:  # outside a payload, only floats have a fixed size
+                    bits, used = 0, 4
+                    memcpy(&bits, structure.data + pos, 4)
+                found.append(number_of(spec, bits))
+                pos += used
+    return tuple(found)
+
+
+cdef tuple payload_runs(Structure structure, Reader reader, int message, unsigned number):
+    """Return a typed data field as packed runs, gathering entries that stand alone into runs."""
+    cdef Field field
+    cdef Block loose = Block()
+    cdef list runs = []
+    cdef bint more = True
+    while more:
+        more = next_field(&reader, &field)
+        if more and field.number != number:
+            continue
+        if more and field.wire_type == SPECS[message][number].wire_type:
+            loose.append(structure.data + field.start, field.end - field.start)
+        elif not more or (field.wire_type == DELIMITED and field.value):
+            if loose.size:
+                memory = loose.seal()
+                runs.append(payload_at(memory, 0, memory.size))
+            if more:
+                runs.append(structure.payload(field.start, field.end))
+    return tuple(runs)
+
+
+cdef inline object number_of(const Spec* spec, uint64_t bits):
+    cdef float single
+    if spec.kind == INT64:
+        return <int64_t>bits
+    if spec.kind == FLOAT:
+        memcpy(&single, &bits, 4)
+        return single
+    return <int32_t>bits

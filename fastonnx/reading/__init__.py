@@ -1,0 +1,1 @@
+"""Opens models, from wherever their bytes are."""

@@ -1,0 +1,67 @@
+"""Reads files whose suffix says that they are compressed."""
+
+import os
+from importlib import import_module
+from typing import Any
+
+from fastonnx import _faults
+from fastonnx._core.indexer import HEAD_BYTES
+from fastonnx._faults import Fault, Site
+from fastonnx._text import printable
+from fastonnx.diagnostics import Code
+from fastonnx.reading.identify import foreign
+
+# By suffix: the module that reads it, and how such a file starts.
+_FORMATS = {".gz": ("gzip", b"\x1f\x8b"), ".bz2": ("bz2", b"BZh"), ".xz": ("lzma", b"\xfd7zXZ")}
+
+_CUT = Fault(Code.TRUNCATED, "the compressed data ends early", _faults.TRUNCATED.hint)
+_DAMAGED = Fault(
+    Code.BAD_COMPRESSION,
+    "the file is named {suffix}, but does not decompress: {cause}",
+    "fetch it again, or drop the suffix if it is not compressed",
+)
+
+
+def _suffix(name: str) -> str:
+    return os.path.splitext(name)[1].lower()
+
+
+def is_compressed(name: str) -> bool:
+    """Tell whether a file's name asks for decompression."""
+    return _suffix(name) in _FORMATS
+
+
+class Decompressed:
+    """A file object over a compressed one, whose failures are coded errors."""
+
+    def __init__(self, file: Any, name: str) -> None:
+        module, self._magic = _FORMATS[_suffix(name)]
+        self._file, self._name = file, name
+        self._plain = import_module(module).open(file)
+        self._offset = 0
+
+    def read(self, size: int, /) -> bytes:
+        """Return up to `size` decompressed bytes."""
+        import lzma
+        import zlib
+
+        site = Site(self._name, offset=self._offset)
+        try:
+            chunk: bytes = self._plain.read(size)
+        except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
+            if getattr(error, "errno", None) is not None:
+                raise
+            if isinstance(error, EOFError):
+                raise _CUT.error(site) from None
+            cause = printable(str(error))
+            damaged = _DAMAGED.error(site, suffix=_suffix(self._name), cause=cause)
+            raise self._foreign(site) or damaged from None
+        self._offset += len(chunk)
+        return chunk
+
+    def _foreign(self, site: Site) -> Exception | None:
+        if not self._file.seekable():
+            return None
+        self._file.seek(0)
+        head = self._file.read(HEAD_BYTES)
+        return None if head.startswith(self._magic) else foreign(head, site)

@@ -1,0 +1,157 @@
+"""Gives external tensors their data, from a folder or from memory."""
+
+from __future__ import annotations
+
+import os
+import stat
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeAlias
+
+from fastonnx import _faults
+from fastonnx._core.mapping import MappedFile
+from fastonnx._core.memory import Memory, Payload, Source, borrow
+from fastonnx._core.places import ExternalData
+from fastonnx._faults import Fault
+from fastonnx._text import printable, quote
+from fastonnx.diagnostics import Code, OnnxError
+from fastonnx.reading.identify import is_lfs_pointer
+from fastonnx.reading.locations import confined, normalised
+from fastonnx.reading.sources import absolute
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+DataDir: TypeAlias = "str | os.PathLike[str] | Mapping[str, Buffer] | None"
+
+_MAX_POINTER_BYTES = 1024  # the Git LFS specification's limit
+# No flag may let the open follow a new link, or wait for a pipe that took the file's place.
+_OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
+
+_MISSING = Fault(
+    Code.EXTERNAL_MISSING,
+    "the data file {location} cannot be opened: {cause}",
+    "put it in {folder}, or pass data_dir= to say where it is",
+)
+_NOT_GIVEN = Fault(
+    Code.EXTERNAL_MISSING, "data_dir has no entry {location}", "add that file's bytes to it"
+)
+_LFS_POINTER = Fault(
+    Code.EXTERNAL_LFS_POINTER,
+    "the data file {location} is a Git LFS pointer, not the data that it stands for",
+    "run `git lfs pull`, or download the file itself rather than the repository's copy",
+)
+
+
+class DataFiles(ABC):
+    """The data files of one model. Each is opened on first use, and then kept."""
+
+    def __init__(self) -> None:
+        self._opened: dict[str, tuple[Source, int]] = {}
+
+    @abstractmethod
+    def _open(self, location: str) -> tuple[Source, int]:
+        """Return a file's source and size."""
+
+    def open(self, location: str) -> tuple[Source, int]:
+        """Return a file's source and size, or raise the coded error for why not."""
+        if location in self._opened:
+            return self._opened[location]
+        key = normalised(location)
+        if key not in self._opened:
+            source, size = self._open(location)
+            if size < _MAX_POINTER_BYTES and is_lfs_pointer(bytes(source.read(0, size))):
+                raise _LFS_POINTER.error(location=quote(location))
+            self._opened.setdefault(key, (source, size))
+        return self._opened[key]
+
+    def payload(self, external: ExternalData) -> Payload:
+        """Return the place of a tensor's data."""
+        source, size = self.open(external.location)
+        end = external.offset + external.length
+        if end > size:
+            raise _faults.EXTERNAL_RANGE.error(
+                end=end, location=quote(external.location), size=size
+            )
+        return Payload(source, external.offset, external.length)
+
+
+class GivenFiles(DataFiles):
+    """Data files that the caller has in memory."""
+
+    def __init__(self, files: Mapping[str, Buffer]) -> None:
+        super().__init__()
+        self._files = files
+
+    def _open(self, location: str) -> tuple[Source, int]:
+        for key in (location, normalised(location)):
+            if key in self._files:
+                memory = borrow(self._files[key])
+                return memory, memory.size
+        raise _NOT_GIVEN.error(location=quote(location))
+
+
+class Folder(DataFiles):
+    """Data files on disk. Those named in `locations` must stay what they are now.
+
+    Without `mmap`, a file is read whole into private memory on its first use.
+    """
+
+    def __init__(self, path: str, locations: Iterable[str] = (), *, mmap: bool = True) -> None:
+        super().__init__()
+        self.path = path
+        self._mmap = mmap
+        self._stamps: dict[str, tuple[int, ...]] = {}
+        for location in locations:
+            # Whatever is wrong with a location is reported when its tensor is read.
+            with suppress(OnnxError, OSError):
+                key = normalised(location)
+                self._stamps[key] = _stamp(os.stat(os.path.join(path, key)))
+
+    def _open(self, location: str) -> tuple[Source, int]:
+        try:
+            path = confined(self.path, location)
+            _require_regular(os.lstat(path))  # merely opening a device can have effects
+            fd = os.open(path, _OPEN_FLAGS)
+            try:
+                return self._take(fd, path, location)
+            finally:
+                os.close(fd)
+        except OSError as error:
+            raise _MISSING.error(
+                location=quote(location), cause=error.strerror, folder=printable(self.path)
+            ) from None
+
+    def _take(self, fd: int, path: str, location: str) -> tuple[Source, int]:
+        status = os.fstat(fd)
+        _require_regular(status)
+        if self._mmap and status.st_size:
+            memory: Memory = MappedFile(fd, path)
+        else:
+            with open(fd, "rb", buffering=0, closefd=False) as file:
+                memory = borrow(file.readall())
+        now = _stamp(os.fstat(fd))
+        if self._stamps.get(normalised(location), now) != now:
+            raise _faults.SOURCE_CHANGED.error(file=f"the data file {quote(location)}")
+        return memory, memory.size
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _require_regular(status: os.stat_result) -> None:
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError(0, "it is not a regular file")
+
+
+def data_files(
+    data_dir: DataDir, folder: str | None, locations: Iterable[str], *, mmap: bool = True
+) -> DataFiles | None:
+    """Return the data files that `data_dir` names, or else those in the model's `folder`."""
+    if isinstance(data_dir, Mapping):
+        return GivenFiles(data_dir)
+    if data_dir is not None:
+        folder = absolute(data_dir)
+    return None if folder is None else Folder(folder, locations, mmap=mmap)

@@ -1,0 +1,64 @@
+"""Loads a model or a lone tensor."""
+
+from typing import cast
+
+from fastonnx._core.record import root_record
+from fastonnx._core.tensor import Tensor
+from fastonnx._faults import Fault, Site
+from fastonnx.diagnostics import Code
+from fastonnx.limits import DEFAULT_LIMITS, Limits
+from fastonnx.model.model import Model
+from fastonnx.reading.external import DataDir, data_files
+from fastonnx.reading.identify import explain
+from fastonnx.reading.sources import ModelSource, index
+
+NO_GRAPH = Fault(
+    Code.MISSING_GRAPH,
+    "the file holds no graph",
+    "it was cut short or is no model; if it is a lone tensor, read it with load_tensor",
+)
+_NO_TENSOR = Fault(
+    Code.MISSING_DTYPE,
+    "the file holds no tensor with a data type",
+    "if it is a model, read it with load",
+)
+
+
+def load(
+    source: ModelSource,
+    *,
+    limits: Limits = DEFAULT_LIMITS,
+    data_dir: DataDir = None,
+    mmap: bool = True,
+) -> Model:
+    """Open a model. Its structure is read and checked now, and its weights when asked for.
+
+    Args:
+        source: A path, a bytes-like object or a binary file object. A file named `.gz`, `.bz2`
+            or `.xz` is decompressed into memory.
+        limits: What to refuse.
+        data_dir: Where external data lies: a folder, or a mapping from location to bytes. The
+            default is the model's folder, and `{}` allows none.
+        mmap: False to read into private memory, which later changes to the file cannot reach.
+
+    Raises:
+        ParseError: The bytes are not a model, or pass a limit.
+    """
+    structure, head, folder = index(source, "Model", limits, mmap=mmap)
+    model = cast(Model, root_record(structure))
+    if model._get("graph") is None:
+        raise explain(NO_GRAPH.error(Site(structure.name, "graph", structure.file_size)), head)
+    if structure.has_external_data:
+        structure.data_files = data_files(data_dir, folder, model.external_files(), mmap=mmap)
+    return model
+
+
+def load_tensor(source: ModelSource) -> Tensor:
+    """Open a file that holds one `TensorProto`, as test data sets do."""
+    structure, head, folder = index(source, "Tensor", DEFAULT_LIMITS)
+    tensor = cast(Tensor, root_record(structure))
+    if tensor._get("data_type") is None:
+        raise explain(_NO_TENSOR.error(Site(structure.name, "data_type", 0)), head)
+    if tensor._location is not None:
+        structure.data_files = data_files(None, folder, [tensor._location])
+    return tensor

@@ -1,0 +1,38 @@
+"""Builds the Cython core. Everything else about the package is in pyproject.toml."""
+
+import os
+import sys
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+CORE = Path("fastonnx/_core")
+HEADERS = sorted(path.as_posix() for path in CORE.rglob("*.h"))
+# No -march flag: vector code is compiled per function and chosen at run time.
+FLAGS = [] if sys.platform == "win32" else ["-O2", "-g0", "-fvisibility=hidden"]
+
+extensions = [
+    Extension(
+        ".".join(path.with_suffix("").parts),
+        [path.as_posix()],
+        include_dirs=[CORE.as_posix()],
+        depends=HEADERS,
+        extra_compile_args=FLAGS,
+    )
+    for path in sorted(CORE.rglob("*.pyx"))
+]
+
+setup(
+    ext_modules=cythonize(
+        extensions,
+        build_dir="build/cython",
+        compiler_directives={
+            "language_level": 3,
+            "auto_pickle": False,
+            "cdivision": True,
+            "annotation_typing": False,
+        },
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

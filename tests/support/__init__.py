@@ -1,0 +1,1 @@
+"""Builders and comparisons that tests and benchmarks share."""
