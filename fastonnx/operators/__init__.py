@@ -1,0 +1,1 @@
+"""What ONNX's operator sets define. `scripts/generate_operators.py` writes the data files."""

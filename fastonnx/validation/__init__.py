@@ -1,0 +1,1 @@
+"""Judges models: against the specification, and against what one consumer accepts."""

@@ -1,0 +1,42 @@
+import pytest
+from onnx import defs, helper
+
+from fastonnx import DataType
+from fastonnx.operators import versions
+from fastonnx.operators.schemas import find_schema, operators
+from scripts import generate_operators
+
+
+@pytest.mark.parametrize("name", generate_operators.FILES)
+def test_the_table_is_not_stale(name):
+    stored = (generate_operators.FOLDER / name).read_text(encoding="utf-8")
+    fresh = stored == generate_operators.FILES[name]()
+    assert fresh, "run python scripts/generate_operators.py"
+
+
+def test_each_opset_picks_the_schema_that_onnx_picks():
+    for domain, name in operators():
+        for opset in range(versions.LATEST_OPSETS[domain] + 2):
+            ours = find_schema(domain, name, opset)
+            assert (ours is not None) == defs.has(name, opset, domain)
+            if ours:
+                assert ours.since_version == defs.get_schema(name, opset, domain).since_version
+
+
+def test_facts_that_only_the_checker_knows_are_in_the_table():
+    assert find_schema("", "BatchNormalization", 15).refused_output_counts == (2,)
+    assert find_schema("", "BatchNormalization", 9).refused_output_counts == (2, 3, 4)
+    schemas = (find_schema(*key, v) for key, history in operators().items() for v in history)
+    assert [(s.name, s.since_version) for s in schemas if s.open_attributes] == [
+        ("LayerNormalization", 17)
+    ]
+    assert versions.DATA_TYPE_IR_VERSIONS[DataType.INT4] == 10
+
+
+def test_an_opset_needs_the_ir_version_of_its_release():
+    for opset in (1, 9, 17, 21, 29):
+        wanted = helper.find_min_ir_version_for([helper.make_opsetid("", opset)])
+        assert versions.opset_ir_version("ai.onnx", opset) == wanted
+    assert versions.opset_ir_version("", 3) == 3
+    assert versions.opset_ir_version("", 999) is None
+    assert versions.opset_ir_version("com.example", 1) is None
