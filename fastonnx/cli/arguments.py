@@ -1,0 +1,96 @@
+"""The arguments that commands share, and the opening of the model that they name."""
+
+import re
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from dataclasses import replace
+from typing import BinaryIO
+
+from fastonnx.cli.failures import UsageError
+from fastonnx.limits import DEFAULT_LIMITS, Limits
+from fastonnx.model.model import Model
+from fastonnx.reading.loading import load
+
+_PREFIXES = "kmgt"
+
+
+def add_model(parser: ArgumentParser) -> None:
+    """Add MODEL, `--data-dir` and `--limit`: all that `open_model` needs."""
+    parser.add_argument("model", metavar="MODEL", help="a file, a URL, or - for standard input")
+    add_data_dir(parser)
+    add_limits(parser)
+
+
+def add_data_dir(parser: ArgumentParser) -> None:
+    """Add `--data-dir`."""
+    parser.add_argument(
+        "--data-dir", metavar="DIR", help="where external data lies (default: beside the model)"
+    )
+
+
+def add_limits(parser: ArgumentParser) -> None:
+    """Add `--limit`, which `limits_of` reads."""
+    parser.add_argument(
+        "--limit",
+        metavar="NAME=N",
+        type=_limit,
+        action="append",
+        default=[],
+        help="change a limit on what is read, such as max_depth=200",
+    )
+
+
+def add_json(parser: ArgumentParser, help: str = "print JSON") -> None:
+    """Add `--json`."""
+    parser.add_argument("--json", action="store_true", help=help)
+
+
+def limits_of(args: Namespace, base: Limits = DEFAULT_LIMITS) -> Limits:
+    """Return `base`, changed as each `--limit` says."""
+    return replace(base, **dict(args.limit))
+
+
+def source_of(name: str) -> str | BinaryIO:
+    """Return what the library reads for a name on the command line: `-` is standard input."""
+    if name != "-":
+        return name
+    if sys.stdin is None or sys.stdin.isatty():
+        raise UsageError("- stands for standard input, but no model is piped in")
+    return sys.stdin.buffer
+
+
+def open_model(args: Namespace) -> Model:
+    """Load the model that the arguments of `add_model` name."""
+    return load(source_of(args.model), limits=limits_of(args), data_dir=args.data_dir)
+
+
+def byte_size(text: str) -> int:
+    """Read a size such as 4096, 500MB or 1.5GiB. It serves as an argument's `type`."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", text.strip().lower())
+    if match is None:
+        raise ArgumentTypeError(f"{text!r} is not a size such as 4096, 500MB or 1.5GiB")
+    number, prefix, binary = match.groups()
+    unit: int = (1024 if binary else 1000) ** (_PREFIXES.index(prefix) + 1) if prefix else 1
+    whole, _, fraction = number.partition(".")
+    return int(whole + fraction) * unit // int("1" + "0" * len(fraction))
+
+
+def count(text: str) -> int:
+    """Read a whole number from 0 up. It serves as an argument's `type`."""
+    if not text.strip().isdecimal():
+        raise ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
+    return int(text)
+
+
+def _limit(text: str) -> tuple[str, int]:
+    name, equals, number = text.partition("=")
+    name = name.strip().lower().replace("-", "_")
+    if not equals or name not in vars(DEFAULT_LIMITS):
+        names = ", ".join(vars(DEFAULT_LIMITS))
+        raise ArgumentTypeError(f"{text!r} is not NAME=N with a NAME among {names}")
+    value = byte_size(number) if name.endswith("_bytes") else count(number)
+    try:
+        Limits(**{name: value})
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
+    return name, value

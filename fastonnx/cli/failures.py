@@ -1,0 +1,60 @@
+"""The exit statuses, and errors in the words of the command line."""
+
+import os
+import re
+
+from fastonnx._text import printable
+from fastonnx.diagnostics import OnnxError
+
+FINE = 0
+FAILED = 1
+"""A bad model, findings or a difference."""
+WRONG_CALL = 2
+
+
+class UsageError(Exception):
+    """A wrong call that argparse cannot see. Later lines of the message start with two spaces."""
+
+
+_WRONG_CALLS = (
+    UsageError,
+    ImportError,
+    FileNotFoundError,
+    FileExistsError,
+    IsADirectoryError,
+    NotADirectoryError,
+    PermissionError,
+)
+
+# The library's hints name Python arguments.
+_OPTIONS = {
+    r"pass limits=Limits\((\w+)=\.\.\.\)": r"pass --limit \1=N",
+    r"pass data_dir=": "pass --data-dir",
+}
+
+
+def status_of(error: BaseException) -> int:
+    """Return the exit status for an error that ended a command."""
+    return WRONG_CALL if isinstance(error, _WRONG_CALLS) else FAILED
+
+
+def describe(error: BaseException) -> str:
+    """Word an error for someone who typed a command."""
+    if isinstance(error, OnnxError):
+        return with_options(str(error))
+    if isinstance(error, MemoryError):
+        return "there is not enough memory"
+    if isinstance(error, OSError) and error.strerror:
+        named = isinstance(error.filename, str | bytes | os.PathLike)
+        place = f"{printable(os.fsdecode(error.filename))}: " if named else ""
+        return f"{place}{error.strerror[0].lower()}{error.strerror[1:]}"
+    if isinstance(error, FileNotFoundError):  # fsspec gives only the URL
+        return f"{printable(str(error))}: no such file"
+    return str(error)
+
+
+def with_options(text: str) -> str:
+    """Replace the Python arguments that a hint names with their options."""
+    for argument, option in _OPTIONS.items():
+        text = re.sub(argument, option, text)
+    return text

@@ -1,0 +1,112 @@
+"""Finds the command, runs it, and turns whatever goes wrong into a message and an exit status."""
+
+import io
+import os
+import sys
+from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from fastonnx import __version__
+from fastonnx._text import printable
+from fastonnx.cli.failures import WRONG_CALL, UsageError, describe, status_of
+from fastonnx.diagnostics import OnnxError
+from fastonnx.render.terminal import print_error
+
+COMMANDS = {
+    "info": "say what a model is, on one screen",
+    "nodes": "list a model's nodes",
+    "tensors": "list a model's tensors, their statistics or their duplicates",
+    "scan": "summarize many models, a row for each",
+    "check": "find what is wrong with a model, or what a runtime cannot run",
+    "diff": "compare two models by meaning",
+    "convert": "rewrite a model: data layout, format, dimensions, node order",
+    "weights": "move weights between a model and a weights file",
+    "extract": "cut out the part of a model between some values",
+    "partition": "split a model into parts that run in order",
+    "draw": "draw the graph as DOT or SVG",
+    "report": "write one HTML page about a model",
+}
+
+_EXAMPLES = """
+fastonnx info model.onnx
+fastonnx tensors model.onnx --sort bytes --top 10
+fastonnx check --help
+"""
+
+# What a shell reports for a program that SIGINT or SIGPIPE ended.
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        print_error(f"{printable(message)}\n  hint: see {self.prog} --help")
+        self.exit(WRONG_CALL)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command line, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            return _run(sys.argv[1:] if argv is None else argv)
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        _discard_output()
+        return _PIPE_CLOSED
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except (OnnxError, OSError, ImportError, MemoryError, UsageError) as error:
+        print_error(describe(error))
+        return status_of(error)
+
+
+def _run(argv: Sequence[str]) -> int:
+    if not argv or argv[0] not in COMMANDS:
+        _overview(argv)
+    module = import_module(f"fastonnx.cli.{argv[0]}")
+    parser = _parser(f"fastonnx {argv[0]}", module.__doc__, module.EXAMPLES)
+    module.configure(parser)
+    status: int = module.run(parser.parse_args(argv[1:]))
+    return status
+
+
+def _parser(prog: str, description: str | None, examples: str) -> ArgumentParser:
+    lines = (f"  {line}" for line in examples.strip().splitlines())
+    return _Parser(
+        prog=prog,
+        description=description,
+        epilog="\n".join(["examples:", *lines]),
+        formatter_class=RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+
+
+def _overview(argv: Sequence[str]) -> NoReturn:
+    """Answer a command line that names no command."""
+    commands = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
+    description = f"Open, scan, check, cut and write ONNX models.\n\ncommands:\n{commands}"
+    parser = _parser("fastonnx", description, _EXAMPLES)
+    parser.usage = "fastonnx COMMAND [ARGUMENT ...]"
+    parser.add_argument("--version", action="version", version=f"fastonnx {__version__}")
+    if not argv:
+        parser.exit(WRONG_CALL, parser.format_help())
+    parser.parse_known_args(argv[:1])
+    parser.error(f"there is no command {argv[0]!r}{_suggestion(argv[0])}")
+
+
+def _suggestion(word: str) -> str:
+    from difflib import get_close_matches
+
+    if close := get_close_matches(word.lower(), COMMANDS, 1):
+        return f"; did you mean {close[0]}?"
+    return f"; did you mean info {word}?" if os.path.isfile(word) else ""
+
+
+def _discard_output() -> None:
+    """Keep Python's last flush of standard output from failing again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,32 @@
+"""Numbers as people read them."""
+
+from collections.abc import Iterable
+
+
+def human_bytes(count: int) -> str:
+    """Return a size in decimal units, to three digits: `90.4 MB`."""
+    return _scaled(count, (" B", " kB", " MB", " GB", " TB", " PB", " EB"))
+
+
+def human_count(count: int) -> str:
+    """Return a count to three digits: `22.6M`."""
+    return _scaled(count, ("", "K", "M", "B", "T"))
+
+
+def plural(count: int, noun: str) -> str:
+    """Return a count with its noun: `1 node`, `1,200 nodes`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def shape_text(shape: Iterable[object]) -> str:
+    """Return a shape as `[batch, 3, ?]`."""
+    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def _scaled(count: int, units: tuple[str, ...]) -> str:
+    if count < 1000:
+        return f"{count}{units[0]}"
+    for power, unit in enumerate(units[1:], 1):
+        if 2 * count < 1999 * 1000**power:
+            return f"{count / 1000**power:#.3g}".rstrip(".") + unit
+    return f"over 999{units[-1]}"
