@@ -14,6 +14,7 @@ from fastonnx.render.units import human_bytes
 
 _GAP = "  "
 _BAR_WIDTH = 12
+_READABLE_WIDTH = 24
 
 
 class Column(NamedTuple):
@@ -24,6 +25,7 @@ class Column(NamedTuple):
         right: Whether cells align to the right.
         shrink: The least width that cells may be cut to, in their middle. 0 never cuts them.
         bar: Whether a terminal gets a bar after each number, where there is room.
+        spare: Whether a terminal leaves the column out, rather than cut names very short.
     """
 
     title: str
@@ -32,11 +34,12 @@ class Column(NamedTuple):
     style: str = ""
     shrink: int = 0
     bar: bool = False
+    spare: bool = False
 
 
-def name_column(title: str, style: str = "") -> Column:
+def name_column(title: str, style: str = "", *, spare: bool = False) -> Column:
     """Return a column of text that gives way in a narrow terminal."""
-    return Column(title, style=style, shrink=12)
+    return Column(title, style=style, shrink=12, spare=spare)
 
 
 def count_column(title: str, *, bar: bool = False) -> Column:
@@ -65,29 +68,16 @@ def terminal_width() -> int:
 def table_lines(
     columns: Sequence[Column], rows: Sequence[Sequence[Any]], width: int
 ) -> Iterator[Line]:
-    """Lay out a header and rows in `width` cells, as far as the columns can shrink."""
-    from rich.cells import cell_len
-
-    if not rows:
-        return
-    header = [Styled(column.title, "bold") for column in columns]
-    cells = [[_cell(*pair) for pair in zip(columns, row, strict=True)] for row in rows]
-    wanted = [max(cell_len(cell.text) for cell in c) for c in zip(header, *cells, strict=True)]
-    room = width - len(_GAP) * (len(columns) - 1)
-    bars = {i: max(row[i] or 0 for row in rows) for i, c in enumerate(columns) if c.bar}
-    bar_width = _bar_width(room - sum(wanted), len(bars), width)
-    widths = _fit(columns, wanted, room - len(bars) * (bar_width + 1) * bool(bar_width))
-    for values, row in zip([None, *rows], [header, *cells], strict=True):
-        line: list[Span] = []
-        for i, (column, (text, style)) in enumerate(zip(columns, row, strict=True)):
-            text = shorten(text, widths[i])
-            pad = " " * (widths[i] - cell_len(text))
-            line += [pad, Styled(text, style)] if column.right else [Styled(text, style), pad]
-            if bar_width and i in bars:
-                share = (values[i] or 0) / bars[i] if values and bars[i] else 0
-                drawn = _bar(share, bar_width)
-                line += [" ", Styled(drawn, "blue"), " " * (bar_width - len(drawn))]
-            line.append(_GAP)
+    """Lay out a header and rows in `width` cells, as far as they can. Empty columns are left out."""
+    filled = [_Filled(column, [row[i] for row in rows]) for i, column in enumerate(columns)]
+    filled = [f for f in filled if any(cell.text for cell in f.cells[1:])]
+    for spare in [f for f in filled if f.column.spare]:
+        if sum(f.readable_width + len(_GAP) for f in filled) - len(_GAP) > width:
+            filled.remove(spare)
+    room = width - len(_GAP) * (len(filled) - 1)
+    _narrow(filled, room - _add_bars(filled, room))
+    for cells in zip(*(f.spans() for f in filled), strict=True):
+        line = [span for spans in cells for span in (*spans, _GAP)]
         while line and not styled(line[-1]).text.strip():
             line.pop()
         yield line
@@ -113,24 +103,52 @@ def _cell(column: Column, value: Any) -> Styled:
     return Styled(printable(text), style or column.style)
 
 
-def _bar_width(spare: int, count: int, width: int) -> int:
-    """Give bars the room that text leaves. In a wide terminal, text gives up a little for them."""
+class _Filled:
+    """A column with its cells, the header first, and the widths that it is given."""
+
+    def __init__(self, column: Column, values: list[Any]) -> None:
+        from rich.cells import cell_len
+
+        self.column, self.values = column, values
+        self.cells = [Styled(column.title, "bold"), *(_cell(column, value) for value in values)]
+        self.width = max(cell_len(cell.text) for cell in self.cells)
+        self.readable_width = min(self.width, _READABLE_WIDTH) if column.shrink else self.width
+        self.bar_width = 0
+
+    def spans(self) -> Iterator[list[Span]]:
+        from rich.cells import cell_len
+
+        largest = max(value or 0 for value in self.values) if self.bar_width else 0
+        for value, (text, style) in zip([None, *self.values], self.cells, strict=True):
+            cut = Styled(shorten(text, self.width), style)
+            pad = " " * (self.width - cell_len(cut.text))
+            spans: list[Span] = [pad, cut] if self.column.right else [cut, pad]
+            if self.bar_width:
+                bar = _bar(value / largest if value else 0, self.bar_width)
+                spans += [" ", Styled(bar, "blue"), " " * (self.bar_width - len(bar))]
+            yield spans
+
+
+def _add_bars(filled: list[_Filled], room: int) -> int:
+    """Give bars the room that text leaves, or a little of the text's. Return what they take."""
+    barred = [f for f in filled if f.column.bar]
     least = _BAR_WIDTH // 2
-    fits = min(spare // count - 1, _BAR_WIDTH) if count else 0
-    return fits if fits >= least else least if width >= 100 else 0
+    if not barred or sum(f.readable_width for f in filled) + (least + 1) * len(barred) > room:
+        return 0
+    left = (room - sum(f.width for f in filled)) // len(barred) - 1
+    for f in barred:
+        f.bar_width = max(least, min(left, _BAR_WIDTH))
+    return sum(f.bar_width + 1 for f in barred)
 
 
-def _fit(columns: Sequence[Column], wanted: list[int], room: int) -> list[int]:
-    """Narrow the widest of the columns that may shrink, until all fit or none can."""
-    widths = [
-        min(w, max(room, c.shrink)) if c.shrink else w for c, w in zip(columns, wanted, strict=True)
-    ]
-    for _ in range(sum(widths) - room):
-        giving = [i for i, c in enumerate(columns) if widths[i] > c.shrink > 0]
-        if not giving:
-            break
-        widths[max(giving, key=widths.__getitem__)] -= 1
-    return widths
+def _narrow(filled: list[_Filled], room: int) -> None:
+    """Take from the widest of the columns that may shrink, until all fit or none can."""
+    for f in filled:
+        if f.column.shrink:
+            f.width = min(f.width, max(room, f.column.shrink))
+    for _ in range(sum(f.width for f in filled) - room):
+        if giving := [f for f in filled if f.width > f.column.shrink > 0]:
+            max(giving, key=lambda f: f.width).width -= 1
 
 
 def _bar(share: float, width: int) -> str:

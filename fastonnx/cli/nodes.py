@@ -1,0 +1,138 @@
+"""List a model's nodes, those of subgraphs and functions too.
+
+A pipe gets a line for each node, with tabs between its path, operator, name,
+inputs, outputs and bytes of weights. --long adds its attributes.
+"""
+
+import re
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from fastonnx.cli.arguments import add_json, add_model, open_model
+from fastonnx.cli.failures import FINE
+from fastonnx.cli.listing import add_order, comma_list, matcher, natural, ordered, print_total
+from fastonnx.render.attributes import attribute_json, attribute_text
+from fastonnx.render.inventory import PlacedNode, operator_name, placed_nodes
+from fastonnx.render.tables import Column, name_column, print_table, size_column
+from fastonnx.render.terminal import Line, Styled, on_terminal, print_json, print_lines
+from fastonnx.render.units import human_bytes
+
+EXAMPLES = """
+fastonnx nodes model.onnx --op Conv,Gemm --long
+fastonnx nodes model.onnx --name layer.0/attention
+fastonnx nodes model.onnx --value input_ids
+fastonnx nodes model.onnx --sort bytes --top 10
+"""
+
+_ORDERS: dict[str, Callable[[PlacedNode], Any]] = {
+    "bytes": lambda placed: -placed.weight_bytes,
+    "name": lambda placed: natural(placed.node.name),
+    "op": lambda placed: operator_name(placed.node),
+}
+
+
+def configure(parser: ArgumentParser) -> None:
+    """Add the arguments."""
+    many: dict[str, Any] = {"metavar": "PATTERN", "default": []}
+    parser.add_argument(
+        "--op", action="extend", type=comma_list, help="only these operators: Conv,Reduce*", **many
+    )
+    parser.add_argument(
+        "--name",
+        action="append",
+        help="only names that hold this, or match it with * and ?",
+        **many,
+    )
+    parser.add_argument(
+        "--value", action="append", help="only nodes that read or write this value", **many
+    )
+    add_order(parser, _ORDERS)
+    parser.add_argument("-l", "--long", action="store_true", help="whole names, and attributes")
+    add_json(parser)
+    add_model(parser)
+
+
+def run(args: Namespace) -> int:
+    """List the nodes."""
+    every = list(placed_nodes(open_model(args)))
+    shown = ordered(list(filter(_filter(args), every)), args, _ORDERS)
+    if args.json:
+        print_json(list(map(_record, shown)))
+        return FINE
+    if args.long and on_terminal():
+        print_lines(line for placed in shown for line in _block(placed))
+    else:
+        print_table(_columns(), (_row(placed, args.long) for placed in shown))
+    print_total(len(shown), len(every), "node")
+    return FINE
+
+
+def _filter(args: Namespace) -> Callable[[PlacedNode], bool]:
+    op, name = matcher(args.op, whole=True), matcher(args.name)
+    value = matcher(args.value, whole=True)
+
+    def wanted(placed: PlacedNode) -> bool:
+        node = placed.node
+        return (
+            (op(node.op_type) or op(operator_name(node)))
+            and name(node.name)
+            and (not args.value or any(map(value, node.inputs + node.outputs)))
+        )
+
+    return wanted
+
+
+def _record(placed: PlacedNode) -> dict[str, object]:
+    node = placed.node
+    return {
+        "path": placed.path,
+        "op_type": node.op_type,
+        "domain": node.domain,
+        "overload": node.overload,
+        "name": node.name,
+        "inputs": node.inputs,
+        "outputs": node.outputs,
+        "attributes": {name: attribute_json(a) for name, a in node.attributes.items()},
+        "weight_bytes": placed.weight_bytes,
+    }
+
+
+def _columns() -> list[Column]:
+    return [
+        Column("#", _number, style="dim", shrink=12),
+        Column("Operator", style="cyan", shrink=22),
+        name_column("Name"),
+        name_column("Inputs", spare=True),
+        name_column("Outputs", spare=True),
+        size_column("Weights")._replace(show=lambda size: human_bytes(size) if size else ""),
+    ]
+
+
+def _number(path: str) -> str:
+    """Shorten `graph.node[7].attribute[1].g.node[2]` to `7.1.2`, and `functions[0]` to `f0`."""
+    kind = "" if path.startswith("graph") else path[0]
+    return kind + ".".join(re.findall(r"\d+", path))
+
+
+def _row(placed: PlacedNode, long: bool) -> list[object]:
+    node = placed.node
+    values = (", ".join(node.inputs), ", ".join(node.outputs))
+    row: list[object] = [placed.path, operator_name(node), node.name, *values, placed.weight_bytes]
+    return [*row, ", ".join(map(attribute_text, node.attributes.values()))] if long else row
+
+
+def _block(placed: PlacedNode) -> Iterator[Line]:
+    node = placed.node
+    name = [" ", Styled(node.name, "bold")] if node.name else []
+    yield [Styled(operator_name(node), "bold cyan"), *name, Styled(f"  {placed.path}", "dim")]
+    parts = {
+        "in": [value or "(omitted)" for value in node.inputs],
+        "out": [value or "(omitted)" for value in node.outputs],
+        "with": list(map(attribute_text, node.attributes.values())),
+        "weights": [human_bytes(placed.weight_bytes)] if placed.weight_bytes else [],
+    }
+    for label, texts in parts.items():
+        for i, text in enumerate(texts):
+            yield [Styled(f"  {'' if i else label:<9}", "dim"), text]
+    yield []
