@@ -2,6 +2,7 @@
 
 import re
 
+from fastonnx._core.schema import MESSAGES
 from fastonnx._faults import Fault, Site
 from fastonnx.diagnostics import Code, OnnxError
 
@@ -12,6 +13,12 @@ _LFS_POINTER = Fault(
     "run `git lfs pull`, or download the file itself rather than the repository's copy",
 )
 _FOREIGN = Fault(Code.NOT_ONNX, "this is {what}, not an ONNX model", "{remedy}")
+
+_UNLIKE = Fault(
+    Code.NOT_ONNX,
+    "the file does not begin like an ONNX model",
+    "it may be encrypted, of another format, or a later part of a split download",
+)
 
 _DIRECT_LINK = (
     "a server sent it in the model's place; check the address and your access "
@@ -80,6 +87,12 @@ def foreign(head: bytes, site: Site) -> OnnxError | None:
     return None
 
 
+def _begins_well(head: bytes) -> bool:
+    """Tell whether the first tag, of one or two bytes, is one that a model or a tensor has."""
+    tag = head[0] if head[0] < 0x80 else head[0] & 0x7F | int.from_bytes(head[1:2]) << 7
+    return any(tag >> 3 in MESSAGES[name] for name in ("Model", "Tensor"))
+
+
 def explain(error: OnnxError, head: bytes) -> OnnxError:
     """Return an error that names the file's true kind, or `error` if its first bytes do not."""
     site = Site(error.source, offset=0)
@@ -87,4 +100,7 @@ def explain(error: OnnxError, head: bytes) -> OnnxError:
         return error
     if not head:
         return error if error.code is Code.TRUNCATED else _EMPTY.error(site)
-    return foreign(head, site) or error
+    known = foreign(head, site)
+    if known is None and error.code is Code.TRUNCATED and not _begins_well(head):
+        return _UNLIKE.error(site)  # any bytes read as a field that is longer than the file
+    return known or error

@@ -205,11 +205,12 @@ def _readable(proto, base_dir):
         return False
     if array.shape != tuple(proto.dims):
         return False
-    if fastonnx.DataType(proto.data_type).bitwidth in (2, 4, 6):
+    bits = fastonnx.DataType(proto.data_type).bitwidth
+    if bits in (2, 4, 6):
         needed = len(numpy_helper.from_array(array).raw_data)
         if proto.HasField("raw_data"):
             return len(proto.raw_data) == needed
-        return len(proto.int32_data) in (needed, array.size)
+        return len(proto.int32_data) == (array.size if bits == 6 else needed)
     return True
 
 

@@ -1,6 +1,7 @@
 """Writes protobuf by hand, for bytes that no ordinary writer makes."""
 
 VARINT, FIXED64, DELIMITED, GROUP_START, GROUP_END, FIXED32 = range(6)
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:%s\nsize 9\n" % (b"a" * 64)
 
 
 def varint(value, size=1):
