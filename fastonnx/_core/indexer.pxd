@@ -16,7 +16,7 @@ cdef class Indexer:
     cdef int64_t wanted(self) noexcept nogil
     cdef int64_t window(self) noexcept nogil
     cdef int claim(self) except -1
-    cdef int check_size(self, int64_t size) except -1
+    cpdef int check_size(self, int64_t size) except -1
     cdef int raise_for(self, Status status) except -1
     cdef object site(self, int64_t pos)
     cdef Structure seal(self)

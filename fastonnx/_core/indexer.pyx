@@ -71,6 +71,11 @@ cdef class Indexer:
         return self.wanted()
 
     @property
+    def held(self):
+        """How many of the file's bytes are in memory."""
+        return self.state.block.size
+
+    @property
     def head(self):
         """The file's first bytes, for naming a file that is no model."""
         return self.first_bytes.data[:self.first_bytes.size]
@@ -156,7 +161,8 @@ cdef class Indexer:
         self.busy = True
         return 0
 
-    cdef int check_size(self, int64_t size) except -1:
+    cpdef int check_size(self, int64_t size) except -1:
+        """Raise if a file of `size` bytes passes the limit."""
         limit = self.limits.max_file_bytes
         if limit is not None and size > limit:
             raise _faults.FILE_SIZE.error(_faults.Site(self.name, offset=limit), limit=limit)

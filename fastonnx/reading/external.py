@@ -18,6 +18,7 @@ from fastonnx._text import printable, quote
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.reading.identify import is_lfs_pointer
 from fastonnx.reading.locations import confined, normalised
+from fastonnx.reading.remote import Remote, RemoteFile, resolved
 from fastonnx.reading.sources import absolute
 
 if TYPE_CHECKING:
@@ -66,6 +67,10 @@ class DataFiles(ABC):
             self._opened.setdefault(key, (source, size))
         return self._opened[key]
 
+    def size_of(self, location: str) -> int | None:
+        """Return a file's size, or None if only a download would tell. Raises as `open` does."""
+        return self.open(location)[1]
+
     def payload(self, external: ExternalData) -> Payload:
         """Return the place of a tensor's data."""
         source, size = self.open(external.location)
@@ -104,10 +109,18 @@ class Folder(DataFiles):
         self._mmap = mmap
         self._stamps: dict[str, tuple[int, ...]] = {}
         for location in locations:
-            # Whatever is wrong with a location is reported when its tensor is read.
-            with suppress(OnnxError, OSError):
-                key = normalised(location)
-                self._stamps[key] = _stamp(os.stat(os.path.join(path, key)))
+            if stamp := self._stamp_at(location):
+                self._stamps[normalised(location)] = stamp
+
+    def is_current(self, location: str) -> bool:
+        """Tell whether a location has the file that it had at the start, or still has none."""
+        return self._stamp_at(location) == self._stamps.get(os.path.normpath(location))
+
+    def _stamp_at(self, location: str) -> tuple[int, ...] | None:
+        # Whatever is wrong with a location is reported when its tensor is read.
+        with suppress(OnnxError, OSError):
+            return _stamp(os.stat(os.path.join(self.path, normalised(location))))
+        return None
 
     def _open(self, location: str) -> tuple[Source, int]:
         try:
@@ -137,6 +150,38 @@ class Folder(DataFiles):
         return memory, memory.size
 
 
+class RemoteFolder(DataFiles):
+    """Data files on a remote file system. A tensor is fetched each time that it is read."""
+
+    def __init__(self, folder: Remote) -> None:
+        super().__init__()
+        self._folder = folder
+        self._found: dict[str, RemoteFile] = {}
+
+    def _find(self, location: str) -> RemoteFile:
+        key = normalised(location)
+        if key not in self._found:
+            try:
+                self._found[key] = RemoteFile(self._folder.child(key))
+            except (FileNotFoundError, IsADirectoryError) as error:
+                raise _MISSING.error(
+                    location=quote(location),
+                    cause=error.strerror,
+                    folder=printable(self._folder.name),
+                ) from None
+        return self._found[key]
+
+    def _open(self, location: str) -> tuple[Source, int]:
+        file = self._find(location)
+        if file.size is not None:
+            return file, file.size
+        memory = file.download()
+        return memory, memory.size
+
+    def size_of(self, location: str) -> int | None:
+        return None if self._find(location).size is None else super().size_of(location)
+
+
 def _stamp(status: os.stat_result) -> tuple[int, ...]:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
@@ -147,11 +192,14 @@ def _require_regular(status: os.stat_result) -> None:
 
 
 def data_files(
-    data_dir: DataDir, folder: str | None, locations: Iterable[str], *, mmap: bool = True
+    data_dir: DataDir, folder: str | Remote | None, locations: Iterable[str], *, mmap: bool = True
 ) -> DataFiles | None:
     """Return the data files that `data_dir` names, or else those in the model's `folder`."""
     if isinstance(data_dir, Mapping):
         return GivenFiles(data_dir)
     if data_dir is not None:
-        folder = absolute(data_dir)
+        place = resolved(data_dir)
+        folder = place if isinstance(place, Remote) else absolute(place)
+    if isinstance(folder, Remote):
+        return RemoteFolder(folder)
     return None if folder is None else Folder(folder, locations, mmap=mmap)

@@ -10,7 +10,7 @@ from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.model.model import Model
 from fastonnx.reading.external import DataDir, data_files
 from fastonnx.reading.identify import explain
-from fastonnx.reading.sources import ModelSource, index
+from fastonnx.reading.sources import Indexed, ModelSource, index
 
 NO_GRAPH = Fault(
     Code.MISSING_GRAPH,
@@ -34,8 +34,8 @@ def load(
     """Open a model. Its structure is read and checked now, and its weights when asked for.
 
     Args:
-        source: A path, a bytes-like object or a binary file object. A file named `.gz`, `.bz2`
-            or `.xz` is decompressed into memory.
+        source: A path, a bytes-like object, a binary file object or an fsspec URL. A file named
+            `.gz`, `.bz2` or `.xz` is decompressed into memory.
         limits: What to refuse.
         data_dir: Where external data lies: a folder, or a mapping from location to bytes. The
             default is the model's folder, and `{}` allows none.
@@ -44,12 +44,31 @@ def load(
     Raises:
         ParseError: The bytes are not a model, or pass a limit.
     """
-    structure, head, folder = index(source, "Model", limits, mmap=mmap)
+    structure, _, folder = indexed = index(source, "Model", limits, mmap=mmap)
+    model = _model_of(indexed)
+    if structure.has_external_data:
+        structure.data_files = data_files(data_dir, folder, model.external_files(), mmap=mmap)
+    return model
+
+
+def outline(
+    source: ModelSource, *, limits: Limits = DEFAULT_LIMITS, data_dir: DataDir = None
+) -> Model:
+    """Open a model for its structure, in memory that does not grow with its weights.
+
+    This is `load`, but a source that can be read only once has its large payloads skipped.
+    """
+    structure, _, folder = indexed = index(source, "Model", limits, weights=False)
+    if structure.has_external_data:
+        structure.data_files = data_files(data_dir, folder, ())
+    return _model_of(indexed)
+
+
+def _model_of(indexed: Indexed) -> Model:
+    structure, head, _ = indexed
     model = cast(Model, root_record(structure))
     if model._get("graph") is None:
         raise explain(NO_GRAPH.error(Site(structure.name, "graph", structure.file_size)), head)
-    if structure.has_external_data:
-        structure.data_files = data_files(data_dir, folder, model.external_files(), mmap=mmap)
     return model
 
 

@@ -1,36 +1,33 @@
-"""Indexes a path, a bytes-like object or a file object."""
+"""Indexes a path, a URL, a bytes-like object or a file object."""
 
 from __future__ import annotations
 
-import io
 import os
 import stat
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from fastonnx import _faults
 from fastonnx._core.indexer import KEEP_PAYLOADS, Indexer
 from fastonnx._core.mapping import MappedFile
-from fastonnx._core.memory import borrow
+from fastonnx._core.memory import Memory, Source, borrow
+from fastonnx._core.pieces import Pieces
 from fastonnx._core.structure import Structure
 from fastonnx._faults import Fault, Site
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.limits import Limits
+from fastonnx.reading.chunks import Readable, check_expansion, chunks, disk_file, name_of, readable
 from fastonnx.reading.compression import Decompressed, is_compressed
 from fastonnx.reading.identify import explain
+from fastonnx.reading.remote import Download, Remote, RemoteFile, resolved
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
-
-class Readable(Protocol):
-    """A binary file object."""
-
-    def read(self, size: int, /) -> bytes: ...
-
-
 ModelSource: TypeAlias = "str | os.PathLike[str] | Buffer | Readable"
 
-_CHUNK = 1 << 20
+# A request costs about as much as 64 KiB. Longer ones are for long runs of structure.
+_MIN_RANGE, _MAX_RANGE = 1 << 16, 1 << 23
 
 _CHANGING = Fault(
     Code.SOURCE_CHANGED,
@@ -44,28 +41,59 @@ class Indexed(NamedTuple):
 
     structure: Structure
     head: bytes
-    folder: str | None
+    folder: str | Remote | None
     """The absolute folder of the file, as it was named: links are not followed."""
 
 
-def index(source: ModelSource, root: str, limits: Limits, *, mmap: bool = True) -> Indexed:
-    """Check the bytes of one `root` message, and return its structure."""
-    if isinstance(source, str | os.PathLike):
+class Opened(NamedTuple):
+    """A source that is ready to be read."""
+
+    data: Memory | RemoteFile | Readable
+    name: str = ""
+    folder: str | Remote | None = None
+    compressed: bool = False
+    status: os.stat_result | None = None
+    """Of a regular file on disk."""
+
+    @contextmanager
+    def as_file(self) -> Iterator[Readable]:
+        """Give the model's bytes as a file object. `data` must not be `Memory`."""
+        if isinstance(self.data, RemoteFile):
+            with closing(Download(self.data)) as download:
+                yield self._plain(download)
+        else:
+            yield self._plain(self.data)
+
+    def _plain(self, file: Any) -> Readable:
+        return Decompressed(file, self.name) if self.compressed else file
+
+
+@contextmanager
+def opened(source: ModelSource | Remote) -> Iterator[Opened]:
+    """Open a source of any kind. A file object that the caller gave is left open."""
+    source = source if isinstance(source, Remote) else resolved(source)
+    if isinstance(source, Remote):
+        yield Opened(RemoteFile(source), source.name, source.parent(), is_compressed(source.name))
+    elif isinstance(source, str | os.PathLike):
         with open(source, "rb", buffering=0) as file:
-            return _index_file(file, os.fsdecode(source), root, limits, mmap)
-    try:
-        memory = borrow(source)  # type: ignore[arg-type]
-    except TypeError:
-        return _index_file(_readable(source), _name_of(source), root, limits, mmap)
-    indexer = Indexer(root, limits) if mmap else Indexer(root, limits, "", KEEP_PAYLOADS)
-    try:
-        indexer.feed(memory, 0)
-        structure = indexer.finish(memory.size)
-    except OnnxError as error:
-        raise explain(error, indexer.head) from None
-    if mmap:
-        structure.source = memory
-    return Indexed(structure, indexer.head, None)
+            yield _opened_file(file, os.fsdecode(source))
+    else:
+        try:
+            found = Opened(borrow(source))  # type: ignore[arg-type]
+        except TypeError:
+            found = _opened_file(readable(source), name_of(source))
+        yield found
+
+
+def _opened_file(file: Readable, name: str) -> Opened:
+    disk = disk_file(file)
+    if disk is None:
+        return Opened(file, name)
+    status = os.fstat(disk.fileno())
+    if not stat.S_ISREG(status.st_mode):
+        return Opened(file, name, None, is_compressed(name))
+    folder = os.path.dirname(absolute(name)) if name else None
+    return Opened(file, name, folder, is_compressed(name), status)
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
@@ -74,73 +102,94 @@ def absolute(path: str | os.PathLike[str]) -> str:
     return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
 
 
-def _readable(source: Any) -> Readable:
-    if isinstance(source, io.TextIOBase):
-        raise TypeError("a model is binary; open the file with mode 'rb'")
-    if not hasattr(source, "read"):
-        raise TypeError(
-            f"a source is a path, bytes or a binary file object, not {type(source).__name__}"
-        )
-    readable: Readable = source
-    return readable
+def index(
+    source: ModelSource | Remote,
+    root: str,
+    limits: Limits,
+    *,
+    mmap: bool = True,
+    weights: bool = True,
+) -> Indexed:
+    """Check the bytes of one `root` message, and return its structure.
 
-
-def _disk_file(file: object) -> io.FileIO | None:
-    """Return the file on disk whose very bytes `file` gives. A GzipFile has a `fileno` too."""
-    raw = file.raw if isinstance(file, io.BufferedReader | io.BufferedRandom) else file
-    return raw if isinstance(raw, io.FileIO) else None
-
-
-def _name_of(file: object) -> str:
-    name = getattr(file, "name", None)
-    return os.fsdecode(name) if isinstance(name, str | bytes | os.PathLike) else ""
-
-
-def _index_file(file: Any, name: str, root: str, limits: Limits, mmap: bool) -> Indexed:
-    disk = _disk_file(file)
-    status = os.fstat(disk.fileno()) if disk else None
-    regular = status is not None and stat.S_ISREG(status.st_mode)
-    path = absolute(name) if name and regular else ""
-    compressed = disk is not None and is_compressed(name)
-    seeks = regular and not compressed and file.tell() == 0
-    maps = mmap and seeks and bool(status and status.st_size)
-    indexer = Indexer(root, limits, name) if maps else Indexer(root, limits, name, KEEP_PAYLOADS)
-    try:
-        if status and status.st_size and seeks:
-            structure = _read_regular(indexer, file.fileno(), status, path, maps)
-        elif compressed:
-            plain = Decompressed(file, name)
-            structure = _read_all(indexer, plain, Site(name), limits.max_dense_bytes)
+    Payloads stay in a source that can be read again, unless `mmap` is False. Any other source
+    has them copied into memory, or skipped if `weights` is False.
+    """
+    with opened(source) as found:
+        payloads = _lasting(found) if mmap else None
+        if payloads is None and weights:
+            indexer = Indexer(root, limits, found.name, KEEP_PAYLOADS)
         else:
-            structure = _read_all(indexer, file, Site(name), None)
-    except OnnxError as error:
-        raise explain(error, indexer.head) from None
-    return Indexed(structure, indexer.head, os.path.dirname(path) or None)
+            indexer = Indexer(root, limits, found.name)
+        try:
+            structure = _read(indexer, found, payloads is not None, limits)
+        except OnnxError as error:
+            raise explain(error, indexer.head) from error.__cause__
+    if payloads is not None or not weights:
+        structure.source = payloads or Pieces()
+    return Indexed(structure, indexer.head, found.folder)
 
 
-def _read_regular(
-    indexer: Indexer, fd: int, status: os.stat_result, path: str, maps: bool
-) -> Structure:
-    mapping = MappedFile(fd, path) if maps else None
+def _lasting(found: Opened) -> Source | None:
+    """Return what can give payloads later on, if the source allows it."""
+    data: Any = found.data
+    if isinstance(data, Memory):
+        return data
+    if isinstance(data, RemoteFile):
+        return data if not found.compressed and data.has_ranges() else None
+    if _is_whole_file(found):
+        return MappedFile(data.fileno(), absolute(found.name) if found.name else "")
+    return None
+
+
+def _is_whole_file(found: Opened) -> bool:
+    file: Any = found.data
+    return bool(found.status and found.status.st_size and not found.compressed and not file.tell())
+
+
+def _read(indexer: Indexer, found: Opened, lasting: bool, limits: Limits) -> Structure:
+    if isinstance(found.data, Memory):
+        indexer.feed(found.data, 0)
+        return indexer.finish(found.data.size)
+    if isinstance(found.data, RemoteFile) and lasting:
+        return _read_ranges(indexer, found.data)
+    if found.status and _is_whole_file(found):
+        return _read_regular(indexer, found.data, found.status, found.name)
+    size = 0
+    with found.as_file() as file:
+        for chunk in chunks(file, found.name):
+            indexer.feed(chunk, size)
+            size += memoryview(chunk).nbytes
+            if found.compressed:
+                check_expansion(indexer.held, limits, found.name)
+    return indexer.finish(size)
+
+
+def _read_regular(indexer: Indexer, file: Any, status: os.stat_result, name: str) -> Structure:
     try:
-        indexer.read_file(fd, status.st_size)
-        structure = indexer.finish(status.st_size)
+        indexer.read_file(file.fileno(), status.st_size)
+        return indexer.finish(status.st_size)
     finally:
         # A writer at work is the true cause of any fault, and may have left none.
-        now = os.fstat(fd)
+        now = os.fstat(file.fileno())
         if (now.st_size, now.st_mtime_ns) != (status.st_size, status.st_mtime_ns):
-            raise _CHANGING.error(Site(path))
-    if mapping is not None:
-        structure.source = mapping
+            raise _CHANGING.error(Site(name))
+
+
+def _read_ranges(indexer: Indexer, file: RemoteFile) -> Structure:
+    size = file.size or 0
+    indexer.check_size(size)
+    end = run = 0
+    try:
+        while (offset := indexer.position) < size:
+            run = run if offset == end else 0
+            end = min(offset + min(max(run, _MIN_RANGE), _MAX_RANGE), size)
+            indexer.feed(file.fetch(offset, end - offset), offset)
+            run += end - offset
+        structure = indexer.finish(size)
+    except OnnxError as error:
+        if error.code is not Code.READ_FAILED:
+            file.require_unchanged()  # a new upload would be the true cause
+        raise
+    file.require_unchanged()
     return structure
-
-
-def _read_all(indexer: Indexer, file: Readable, site: Site, limit: int | None) -> Structure:
-    size = 0
-    while chunk := file.read(_CHUNK):
-        if limit is not None and size + len(chunk) > limit:
-            what = "the compressed file"
-            raise _faults.DENSE_SIZE.error(site._replace(offset=limit), what=what, limit=limit)
-        indexer.feed(chunk, size)
-        size += len(chunk)
-    return indexer.finish(size)

@@ -1,0 +1,143 @@
+"""Scans many models, a bounded number at a time."""
+
+from __future__ import annotations
+
+import errno
+import glob
+import os
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import NamedTuple, TypeAlias
+
+from fastonnx.diagnostics import OnnxError
+from fastonnx.limits import DEFAULT_LIMITS, Limits
+from fastonnx.reading.remote import Remote, resolved
+from fastonnx.reading.scanning import scan
+from fastonnx.reading.summary import Summary
+
+Name: TypeAlias = "str | os.PathLike[str]"
+
+MAX_IN_FLIGHT = 256
+_MODEL_NAME = re.compile(r"\.onnx(\.(gz|bz2|xz))?\Z", re.IGNORECASE)
+_WILDCARD = re.compile(r"[*?[]")
+
+
+class ScanResult(NamedTuple):
+    """One file of `scan_many`. Either `summary` or `error` is None.
+
+    Attributes:
+        source: The file's path or URL.
+        error: An `OnnxError`, or the `OSError` of a file that cannot be opened.
+    """
+
+    source: str
+    summary: Summary | None
+    error: Exception | None
+
+
+def scan_many(
+    sources: Name | Iterable[Name],
+    *,
+    limits: Limits = DEFAULT_LIMITS,
+    executor: Executor | None = None,
+) -> Iterator[ScanResult]:
+    """Scan files, folders and globs, and yield a result for each file, in order.
+
+    A folder stands for the `.onnx` files at any depth below it, compressed ones too. A bad
+    file, or a glob that matches nothing, is one result with an error.
+
+    Args:
+        sources: Paths and URLs, or one of them. They are taken only as results are.
+        executor: Where the scans run. It is left running. The default is a pool of threads.
+    """
+    if isinstance(sources, str | os.PathLike):
+        sources = [sources]
+    pending: deque[tuple[str, Future[ScanResult]]] = deque()
+    with ExitStack() as stack:
+        pool = executor or stack.enter_context(ThreadPoolExecutor())
+        stack.callback(_cancel, pending)
+        for source in sources:
+            for name, error in _files(os.fsdecode(source)):
+                future = _failed(error) if error else pool.submit(_scan_one, name, limits)
+                pending.append((name, future))
+                while pending and (len(pending) >= MAX_IN_FLIGHT or pending[0][1].done()):
+                    yield _result(*pending.popleft())
+        while pending:
+            yield _result(*pending.popleft())
+
+
+def _scan_one(name: str, limits: Limits) -> ScanResult:
+    try:
+        return ScanResult(name, scan(name, limits=limits), None)
+    except (OnnxError, OSError) as error:
+        # Its traceback and causes would keep the file's mapping alive.
+        error.__cause__ = error.__context__ = None
+        return ScanResult(name, None, error.with_traceback(None))
+
+
+def _failed(error: Exception) -> Future[ScanResult]:
+    future: Future[ScanResult] = Future()
+    future.set_exception(error)
+    return future
+
+
+def _result(name: str, future: Future[ScanResult]) -> ScanResult:
+    try:
+        return future.result()
+    except Exception as error:  # a lost worker, or a file that took all memory
+        return ScanResult(name, None, error)
+
+
+def _cancel(pending: Iterable[tuple[str, Future[ScanResult]]]) -> None:
+    for _, future in pending:
+        future.cancel()
+
+
+def _files(source: str) -> Iterator[tuple[str, Exception | None]]:
+    """Yield the files that a source stands for, and the errors of looking for them."""
+    try:
+        place = resolved(source)
+        if isinstance(place, Remote):
+            yield from ((url, None) for url in _remote_files(source, place))
+        elif os.path.lexists(place) or not _WILDCARD.search(place):
+            yield from _local_files(place)
+        else:
+            for path in sorted(glob.glob(place, recursive=True)) or _no_match(source):
+                yield from _local_files(path)
+    except Exception as error:  # each remote file system has exceptions of its own
+        yield source, error
+
+
+def _no_match(pattern: str) -> list[str]:
+    raise FileNotFoundError(errno.ENOENT, "No file matches", pattern)
+
+
+def _local_files(path: str) -> Iterator[tuple[str, Exception | None]]:
+    if not os.path.isdir(path):
+        yield path, None
+        return
+    errors: list[OSError] = []
+    for folder, folders, names in os.walk(path, onerror=errors.append):
+        folders.sort()
+        for name in sorted(filter(_MODEL_NAME.search, names)):
+            yield os.path.join(folder, name), None
+    yield from ((error.filename, error) for error in errors)
+
+
+def _remote_files(url: str, place: Remote) -> list[str]:
+    """A web address is always one file: HTTP has no listings, and `?` starts its query."""
+    if place.is_http:
+        return [url]
+    if _WILDCARD.search(place.path):
+        paths = place.fs.glob(place.path) or _no_match(url)
+    elif place.fs.isdir(place.path):
+        paths = filter(_MODEL_NAME.search, place.fs.find(place.path))
+    else:
+        return [url]
+    # Of a chain such as zip://*.onnx::s3://bucket/zoo.zip, only the first link has the path.
+    scheme, rest = url.split("://", 1)
+    chain = "".join(rest.partition("::")[1:])
+    return [f"{scheme}://{path}{chain}" for path in sorted(paths)]

@@ -1,0 +1,152 @@
+"""Summarises a model without reading a weight."""
+
+import os
+import pickle
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import cast
+
+from fastonnx import _faults
+from fastonnx._core.census import Census
+from fastonnx._core.entries import TensorEntry
+from fastonnx._core.structure import Structure
+from fastonnx._faults import Fault, Site
+from fastonnx._text import quote
+from fastonnx.diagnostics import Code, Diagnostic, OnnxError
+from fastonnx.limits import DEFAULT_LIMITS, Limits
+from fastonnx.model.graph import Graph
+from fastonnx.model.model import Model
+from fastonnx.reading.external import DataDir, DataFiles
+from fastonnx.reading.loading import outline
+from fastonnx.reading.sources import ModelSource
+from fastonnx.reading.summary import DataTypeTotals, ExternalFile, FileStatus, Summary
+
+_FIRST_IR_WITH_OPSETS = 3
+
+_NO_OPSETS = Fault(
+    Code.MISSING_OPSET,
+    "the model has no opsets",
+    "they follow the graph in a file, so the download was probably cut short; fetch it again",
+)
+_SHORT = Fault(
+    Code.EXTERNAL_RANGE,
+    "the data file {location} has {size:,} bytes, but its tensors need {needed:,}",
+    _faults.EXTERNAL_RANGE.hint,
+)
+
+
+def scan(
+    source: ModelSource, *, limits: Limits = DEFAULT_LIMITS, data_dir: DataDir = None
+) -> Summary:
+    """Tell what is in a model. Time and memory follow its structure, not its weights.
+
+    The arguments are those of `load`. A pipe or a compressed file is read through, and its
+    weights are dropped as they pass. Trouble with a data file is reported, not raised.
+
+    Raises:
+        ParseError: The bytes are not a model, or pass a limit.
+    """
+    return summarise(outline(source, limits=limits, data_dir=data_dir))
+
+
+def summarise(model: Model) -> Summary:
+    """Return the summary of a model as `load` or `outline` gave it. Edits are not seen."""
+    structure = cast(Structure, model._structure)
+    census = Census(structure)
+    interface = _detached(model.graph)
+    defaults = census.initializer_names
+    files = list(_external_files(census, structure.data_files))
+    diagnostics = [diagnostic for _, diagnostic in files if diagnostic]
+    if not model.opsets and not 0 < model.ir_version < _FIRST_IR_WITH_OPSETS:
+        diagnostics.insert(0, _NO_OPSETS.diagnostic(Site("", "opset_import", structure.file_size)))
+    tallies = sorted(census.tallies.items(), key=lambda item: (-item[1].nbytes, item[0]))
+    dtypes = {dtype: DataTypeTotals(t.tensors, t.parameters, t.nbytes) for dtype, t in tallies}
+    return Summary(
+        ir_version=model.ir_version,
+        opsets=dict(model.opsets),
+        producer_name=model.producer_name,
+        producer_version=model.producer_version,
+        domain=model.domain,
+        model_version=model.model_version,
+        doc_string=model.doc_string,
+        metadata=dict(model.metadata),
+        graph_name=model.graph.name,
+        file_size=structure.file_size,
+        inputs=tuple(value for value in interface.inputs if value.name not in defaults),
+        optional_inputs=tuple(value for value in interface.inputs if value.name in defaults),
+        outputs=interface.outputs,
+        node_count=census.node_count,
+        total_node_count=structure.node_count,
+        subgraph_count=census.subgraph_count,
+        function_count=census.function_count,
+        op_counts=_op_counts(census),
+        initializer_count=census.initializer_count,
+        initializer_bytes=census.initializer_bytes,
+        tensor_bytes=sum(totals.nbytes for totals in dtypes.values()),
+        parameter_count=sum(totals.parameters for totals in dtypes.values()),
+        dtypes=dtypes,
+        external_files=tuple(file for file, _ in files),
+        diagnostics=tuple(diagnostics),
+        tensors=tuple(census.tensors),
+    )
+
+
+def _detached(graph: Graph) -> Graph:
+    """Copy the inputs and outputs, so that ten thousand summaries keep no file mapped."""
+    copy: Graph = pickle.loads(pickle.dumps(Graph(graph.inputs, graph.outputs)))
+    return copy
+
+
+def _op_counts(census: Census) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for domain, operators in census.operators.items():
+        prefix = "" if domain in ("", "ai.onnx") else f"{domain}::"
+        counts.update({prefix + name: count for name, count in operators.items()})
+    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+
+
+def _external_files(
+    census: Census, files: DataFiles | None
+) -> Iterator[tuple[ExternalFile, Diagnostic | None]]:
+    """Yield each data file in order of use, with what is wrong with it."""
+    by_location = defaultdict(list)
+    for entry in census.tensors:
+        if entry.file is not None:
+            by_location[entry.file].append(entry)
+    by_file = defaultdict(list)
+    for location in by_location:
+        by_file[os.path.normpath(location)].append(location)
+    for spellings in by_file.values():
+        entries = [entry for location in spellings for entry in by_location[location]]
+        error = next(filter(None, map(census.errors.get, spellings)), None)
+        yield _examine(spellings[0], entries, files, error)
+
+
+def _examine(
+    location: str, entries: list[TensorEntry], files: DataFiles | None, error: Diagnostic | None
+) -> tuple[ExternalFile, Diagnostic | None]:
+    ranges = sorted((e.offset, e.offset + e.length) for e in entries if e.offset is not None)
+    needed = max((end for _, end in ranges), default=0)
+    size = None
+    try:
+        size = None if files is None else files.size_of(location)
+    except OnnxError as found:
+        error = found.diagnostic
+    status: FileStatus = "unchecked" if size is None else "ok"
+    if error:
+        status = "missing" if error.code is Code.EXTERNAL_MISSING else "unusable"
+    elif size is not None and size < needed:
+        status = "short"
+        error = _SHORT.diagnostic(location=quote(location), size=size, needed=needed)
+    unused = None if size is None else size - _covered(ranges, size)
+    return ExternalFile(location, status, len(entries), needed, size, unused), error
+
+
+def _covered(ranges: Iterable[tuple[int, int]], size: int) -> int:
+    """Count the bytes below `size` that sorted ranges cover. Tied weights share their bytes."""
+    total = reached = 0
+    for start, end in ranges:
+        end = min(end, size)
+        total += max(end - max(start, reached), 0)
+        reached = max(reached, end)
+    return total
