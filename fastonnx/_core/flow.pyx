@@ -1,11 +1,13 @@
 """Which node of a graph or function makes each value and which read it, as tables of indices."""
 
 cimport cython
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.stdint cimport uint8_t
 
 from fastonnx._core.attribute cimport Attribute
 from fastonnx._core.ints cimport filled
 from fastonnx._core.record cimport Record
-from fastonnx._core.table cimport FUNCTION, NODE_ATTRIBUTE
+from fastonnx._core.table cimport FUNCTION, NODE_ATTRIBUTE, NODE_INPUT, NODE_OUTPUT
 from fastonnx._core.wire cimport DELIMITED, Field, Reader, next_field, reader_over
 
 from heapq import heappop, heappush
@@ -14,7 +16,7 @@ from fastonnx import _faults
 
 
 cdef extern from "Python.h":
-    int Py_EnterRecursiveCall(const char* where) except -1
+    int Py_EnterRecursiveCall(const char* where) except *
     void Py_LeaveRecursiveCall()
 
 cdef enum:
@@ -61,6 +63,16 @@ cdef tuple captured_by(tuple graphs):
         Py_LeaveRecursiveCall()
 
 
+cdef Ints waits_in(Flow flow):
+    """Count, for each node, the reads that another node has to come first for."""
+    cdef Ints counts = filled(len(flow.nodes), 0)
+    cdef int32_t node, at
+    for node in range(counts.count):
+        for at in range(flow.read_start.at[node], flow.read_start.at[node + 1]):
+            counts.at[node] += flow.maker.at[flow.reads.at[at]] >= 0
+    return counts
+
+
 @cython.final
 cdef class Flow:
     """The values of one scope. A node reads its inputs and what its subgraphs capture.
@@ -73,59 +85,84 @@ cdef class Flow:
     """
 
     def __cinit__(self, Record scope not None):
-        cdef int32_t index, value
-        self.nodes, self.captures, self.ids, self.names = scope._get("node"), {}, {}, []
+        cdef int32_t index
+        self.nodes, self.captures = scope._get("node"), {}
+        self.symbols, self.encoded = Symbols(), []
+        self.symbols.reserve(len(self.nodes) + 1)
         self.maker, self.reads, self.writes = Ints(), Ints(), Ints()
         self.read_start, self.write_start = filled(1, 0), filled(1, 0)
         if scope.message == FUNCTION:
-            given, outputs = scope.inputs, scope.outputs
+            self.declare(scope.inputs, INPUT)
+            outputs = scope.outputs
         else:
-            given = [*[i.name for i in scope.inputs], *scope.initializers]
-            given.extend(scope.sparse_initializers)
-            outputs = [output.name for output in scope.outputs]
-        for name in given:
-            if name:
-                value = self.intern(name)
-                self.maker.at[value] = GIVEN
+            self.declare([*scope.initializers, *scope.sparse_initializers], WEIGHT)
+            self.declare([value.name for value in scope.inputs], INPUT)
+            outputs = [value.name for value in scope.outputs]
         for index in range(len(self.nodes)):
             self.add(index, self.nodes[index])
-        for name in outputs:
-            if name:
-                self.intern(name)
+        self.declare(outputs, FREE)
         self.invert()
 
-    cdef int32_t intern(self, str name) except -1:
-        cdef int32_t value = self.ids.setdefault(name, self.maker.count)
+    cdef int declare(self, object names, int32_t maker) except -1:
+        cdef int32_t value
+        for name in names:
+            if name:
+                value = self.intern(self.encode(name))
+                if self.maker.at[value] == FREE:
+                    self.maker.at[value] = maker
+        return 0
+
+    cdef Name encode(self, str name) except *:
+        cdef bytes data = name.encode("utf-8", "surrogateescape")
+        self.encoded.append(data)
+        return Name(<const uint8_t*>data, len(data))
+
+    cdef int32_t intern(self, Name name) except -1:
+        cdef int32_t value = self.symbols.intern(name)
         if value == self.maker.count:
-            self.names.append(name)
             self.maker.push(FREE)
         return value
 
     cdef int32_t find(self, str name) except -2:
-        return self.ids.get(name, -1)
+        cdef bytes data = name.encode("utf-8", "surrogateescape")
+        return self.symbols.find(Name(<const uint8_t*>data, len(data)))
+
+    cdef str name(self, int32_t value):
+        cdef Name name = self.symbols.name(value)
+        return PyUnicode_DecodeUTF8(<const char*>name.data, name.size, "surrogateescape")
 
     cdef int add(self, int32_t index, Node node) except -1:
-        cdef int32_t value
+        cdef Reader reader = node.reader()
+        cdef Field field
+        if node.edits is None:  # no string is made
+            while next_field(&reader, &field):
+                if field.number <= NODE_OUTPUT and field.wire_type == DELIMITED:
+                    self.note(index, field.number, Name(reader.data + field.start, field.value))
+        else:
+            for name in node.field(NODE_INPUT):
+                self.note(index, NODE_INPUT, self.encode(name))
+            for name in node.field(NODE_OUTPUT):
+                self.note(index, NODE_OUTPUT, self.encode(name))
         cdef tuple graphs = subgraphs(node)
-        node.decode()
-        for name in node._inputs:
-            if name:
-                self.reads.push(self.intern(name))
         if graphs:
             self.captures[index] = captured_by(graphs)
             for name in self.captures[index]:
-                self.reads.push(self.intern(name))
-        for name in node._outputs:
-            if not name:
-                continue
-            value = self.intern(name)
-            if self.maker.at[value] == FREE:
-                self.maker.at[value] = index
-                self.writes.push(value)
-            elif self.duplicate is None:
-                self.duplicate = index, name
+                self.note(index, NODE_INPUT, self.encode(name))
         self.read_start.push(self.reads.count)
         self.write_start.push(self.writes.count)
+        return 0
+
+    cdef int note(self, int32_t index, unsigned number, Name name) except -1:
+        if name.size == 0:
+            return 0
+        cdef int32_t value = self.intern(name)
+        if number == NODE_INPUT:
+            self.reads.push(value)
+        elif self.maker.at[value] == FREE:
+            self.maker.at[value] = index
+            self.writes.push(value)
+        elif self.duplicate is None:
+            self.duplicate = index, self.name(value)
         return 0
 
     cdef int invert(self) except -1:
@@ -145,23 +182,10 @@ cdef class Flow:
                 self.readers.at[start[value]] = node
         return 0
 
-    cdef Ints waits(self):
-        """Count, for each node, the reads that another node has to come first for."""
-        cdef Ints counts = filled(len(self.nodes), 0)
-        cdef int32_t node, at
-        for node in range(counts.count):
-            for at in range(self.read_start.at[node], self.read_start.at[node + 1]):
-                counts.at[node] += self.maker.at[self.reads.at[at]] >= 0
-        return counts
-
     def defines(self, str name not None):
         """Tell whether the name is an input, an initializer or a node's output here."""
         cdef int32_t value = self.find(name)
         return value >= 0 and self.maker.at[value] != FREE
-
-    def mentions(self, str name not None):
-        """Tell whether the name is defined or read here."""
-        return self.find(name) >= 0
 
     def producer(self, str name not None):
         """Return the index of the node that makes a value, or None."""
@@ -183,7 +207,7 @@ cdef class Flow:
         """Return the names that are read here but not defined, in order of first use."""
         cdef int32_t value
         return [
-            self.names[value] for value in range(self.maker.count) if self.maker.at[value] == FREE
+            self.name(value) for value in range(self.maker.count) if self.maker.at[value] == FREE
         ]
 
     def order(self):
@@ -191,7 +215,7 @@ cdef class Flow:
 
         Nodes on or after a cycle are left out.
         """
-        cdef Ints waits = self.waits()
+        cdef Ints waits = waits_in(self)
         cdef int32_t scanned, node, reader, at, value, slot
         cdef list order = [], passed_over = []
         for scanned in range(waits.count):

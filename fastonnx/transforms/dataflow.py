@@ -1,7 +1,10 @@
 """Who makes each value of a graph, and who reads it."""
 
+from collections.abc import Set
+
 from fastonnx._core.flow import Flow
 from fastonnx._core.node import Node
+from fastonnx._core.regions import shape_nodes
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.transforms.ordering import run_order
@@ -42,6 +45,19 @@ class Dataflow:
             InvalidModelError: There is a cycle, or a value is defined twice.
         """
         return tuple(map(self._flow.nodes.__getitem__, run_order(self._flow)))
+
+    def shape_nodes(self) -> Set[Node]:
+        """Return the small computations on shapes, which are better left on the CPU.
+
+        They start at the outputs of Shape and Size, and take in arithmetic and indexing on those
+        and on constants of up to 100 elements. A Shape of a computed tensor is not among them:
+        it stays with that tensor, so that only the shape has to be copied. The set iterates in
+        an order that runs.
+        """
+        flow, graph = self._flow, self._graph
+        weights = graph.initializers.values() if isinstance(graph, Graph) else ()
+        indices = shape_nodes(flow, run_order(flow), weights)
+        return dict.fromkeys(map(flow.nodes.__getitem__, indices)).keys()
 
     def __repr__(self) -> str:
         return f"Dataflow({self._graph!r})"
