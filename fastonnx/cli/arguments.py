@@ -1,5 +1,6 @@
 """The arguments that commands share, and the opening of the model that they name."""
 
+import os
 import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -9,7 +10,8 @@ from typing import BinaryIO
 from fastonnx.cli.failures import UsageError
 from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.model.model import Model
-from fastonnx.reading.loading import load
+from fastonnx.reading.loading import load, outline
+from fastonnx.reading.remote import is_url
 
 _PREFIXES = "kmgt"
 
@@ -59,9 +61,21 @@ def source_of(name: str) -> str | BinaryIO:
     return sys.stdin.buffer
 
 
+def title_of(name: str) -> str:
+    """Return what a heading calls a source. The query of a URL may hold a key, so it goes."""
+    if name == "-":
+        return "standard input"
+    return os.path.basename(name.partition("?")[0] if is_url(name) else name)
+
+
 def open_model(args: Namespace) -> Model:
     """Load the model that the arguments of `add_model` name."""
     return load(source_of(args.model), limits=limits_of(args), data_dir=args.data_dir)
+
+
+def open_outline(args: Namespace) -> Model:
+    """Open that model for its structure alone: the weights of a pipe are dropped as they pass."""
+    return outline(source_of(args.model), limits=limits_of(args), data_dir=args.data_dir)
 
 
 def byte_size(text: str) -> int:

@@ -9,7 +9,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from fastonnx.cli.arguments import add_json, add_model, open_model
+from fastonnx.cli.arguments import add_json, add_model, open_outline
 from fastonnx.cli.failures import FINE
 from fastonnx.cli.listing import add_order, comma_list, matcher, natural, ordered, print_total
 from fastonnx.render.attributes import attribute_json, attribute_text
@@ -55,7 +55,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     """List the nodes."""
-    every = list(placed_nodes(open_model(args)))
+    every = list(placed_nodes(open_outline(args)))
     shown = ordered(list(filter(_filter(args), every)), args, _ORDERS)
     if args.json:
         print_json(list(map(_record, shown)))
@@ -124,8 +124,8 @@ def _row(placed: PlacedNode, long: bool) -> list[object]:
 
 def _block(placed: PlacedNode) -> Iterator[Line]:
     node = placed.node
-    name = [" ", Styled(node.name, "bold")] if node.name else []
-    yield [Styled(operator_name(node), "bold cyan"), *name, Styled(f"  {placed.path}", "dim")]
+    name = Styled(node.name and f" {node.name}", "bold")
+    yield [Styled(operator_name(node), "bold cyan"), name, Styled(f"  {placed.path}", "dim")]
     parts = {
         "in": [value or "(omitted)" for value in node.inputs],
         "out": [value or "(omitted)" for value in node.outputs],

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fastonnx._core.dtypes import STORAGE, DataType
-from fastonnx.cli.arguments import add_json, add_model, byte_size, open_model
+from fastonnx.cli.arguments import add_json, add_model, byte_size, open_model, open_outline
 from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.listing import add_order, comma_list, matcher, natural, ordered, print_total
 from fastonnx.cli.measures import Duplicates, Statistics, duplicates, statistics
@@ -67,7 +67,8 @@ def run(args: Namespace) -> int:
     """List the tensors."""
     if args.duplicates and args.sort:
         raise UsageError("--duplicates sorts by the bytes wasted, so it takes no --sort")
-    every = list(placed_tensors(open_model(args)))
+    model = open_model(args) if args.stats or args.duplicates else open_outline(args)
+    every = list(placed_tensors(model))
     named = matcher(args.name)
     chosen = [
         placed
@@ -172,4 +173,5 @@ def _group_rows(group: Duplicates) -> list[list[object]]:
         return [[*facts, *names]]
     if len(names) > _MOST_NAMES:
         names[_MOST_NAMES - 1 :] = [f"and {len(names) - _MOST_NAMES + 1:,} more"]
-    return [[*facts, names[0]], *([None] * len(facts) + [name] for name in names[1:])]
+    blank = [None] * len(facts)
+    return [[*(blank if i else facts), name] for i, name in enumerate(names)]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from fastonnx._core.node import Node
 from fastonnx._core.record import Record
 from fastonnx._core.tensor import Tensor
+from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
 
@@ -55,6 +56,13 @@ def placed_tensors(model: Model) -> Iterator[PlacedTensor]:
     for path, record, _, label in _walk(model):
         if isinstance(record, Tensor):
             yield PlacedTensor(path, label, record)
+
+
+def placed_bodies(model: Model) -> Iterator[tuple[str, Graph | Function]]:
+    """Yield the path of each graph and function with it, the main graph first."""
+    for path, record, _, _ in _walk(model):
+        if isinstance(record, Graph | Function):
+            yield path, record
 
 
 def operator_name(node: Node) -> str:

@@ -57,7 +57,12 @@ def print_table(columns: Sequence[Column], rows: Iterable[Sequence[Any]]) -> Non
     if on_terminal():
         print_lines(table_lines(columns, list(rows), terminal_width()))
     else:
-        sys.stdout.writelines(map(_plain, rows))
+        print_records(rows)
+
+
+def print_records(rows: Iterable[Sequence[Any]]) -> None:
+    """Write each row as a line, with tabs between its values."""
+    sys.stdout.writelines(map(_plain, rows))
 
 
 def terminal_width() -> int:
@@ -68,7 +73,7 @@ def terminal_width() -> int:
 def table_lines(
     columns: Sequence[Column], rows: Sequence[Sequence[Any]], width: int
 ) -> Iterator[Line]:
-    """Lay out a header and rows in `width` cells, as far as they can. Empty columns are left out."""
+    """Lay out a header and rows in `width` cells, as far as they can, without empty columns."""
     filled = [_Filled(column, [row[i] for row in rows]) for i, column in enumerate(columns)]
     filled = [f for f in filled if any(cell.text for cell in f.cells[1:])]
     for spare in [f for f in filled if f.column.spare]:

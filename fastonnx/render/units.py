@@ -1,5 +1,6 @@
-"""Numbers as people read them."""
+"""Numbers, shapes and names as people read them."""
 
+import re
 from collections.abc import Iterable
 
 
@@ -21,6 +22,11 @@ def plural(count: int, noun: str) -> str:
 def shape_text(shape: Iterable[object]) -> str:
     """Return a shape as `[batch, 3, ?]`."""
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def family(name: str) -> str:
+    """Return what `layer.0` and `layer.1` have in common: `layer.*`."""
+    return re.sub(r"\d+", "*", name)
 
 
 def _scaled(count: int, units: tuple[str, ...]) -> str:

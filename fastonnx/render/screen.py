@@ -1,0 +1,132 @@
+"""A summary on one screen of a terminal."""
+
+import heapq
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from rich.cells import cell_len
+
+from fastonnx._text import printable
+from fastonnx.reading.summary import Summary
+from fastonnx.render.facts import file_state, headline, interface_rows
+from fastonnx.render.tables import (
+    Column,
+    count_column,
+    name_column,
+    shorten,
+    size_column,
+    table_lines,
+)
+from fastonnx.render.terminal import Line, Span, Styled
+from fastonnx.render.units import human_bytes, human_count, shape_text
+
+_MOST_ROWS = 6
+_MOST_LINES = 3
+_LARGEST_TENSORS = 3
+_LABEL_WIDTH = 10
+_WIDEST = 110
+_STATES = {"ok": "green", "unchecked": "dim"}
+
+
+def screen_lines(summary: Summary, title: str, width: int, *, whole: bool) -> Iterator[Line]:
+    """Lay out a summary. Long lists are cut short, unless `whole`."""
+    most = None if whole else _MOST_ROWS
+    room = max(min(width, _WIDEST) - _LABEL_WIDTH, 20)
+    yield [Styled(title, "bold"), Styled(f"  {human_bytes(summary.file_size)}", "dim")]
+    for label, text in headline(summary).items():
+        most_lines = None if whole else _MOST_LINES
+        lines = textwrap.wrap(printable(text), room, max_lines=most_lines, placeholder=" ...")
+        yield from _labelled(label, ([line] for line in lines))
+    sections = [
+        _interface(summary, width, most),
+        _operators(summary.op_counts, room, whole),
+        *(_table(columns, rows, width, most) for columns, rows in _tables(summary, whole)),
+    ]
+    for section in filter(None, map(list, sections)):
+        yield []
+        yield from section
+
+
+def _labelled(label: str, lines: Iterable[Line]) -> Iterator[Line]:
+    for i, line in enumerate(lines):
+        yield [Styled(("" if i else label).ljust(_LABEL_WIDTH), "dim"), *line]
+
+
+def _more(count: int) -> Styled:
+    return Styled(f"and {count:,} more (--all lists them)", "dim")
+
+
+def _table(
+    columns: list[Column], rows: Sequence[Sequence[Any]], width: int, most: int | None
+) -> Iterator[Line]:
+    yield from table_lines(columns, rows[:most], width)
+    if most is not None and len(rows) > most:
+        yield [_more(len(rows) - most)]
+
+
+def _interface(summary: Summary, width: int, most: int | None) -> Iterator[Line]:
+    """List inputs and outputs so that their types line up."""
+    groups = {"Inputs": summary.inputs, "Outputs": summary.outputs}
+    if most is None:
+        groups["Optional"] = summary.optional_inputs
+    rows: list[tuple[str, Span, str]] = []
+    for label, values in groups.items():
+        found = interface_rows(values, most)
+        rows += [("" if i else label, *row) for i, row in enumerate(found[:most])]
+        if most is not None and len(found) > most:
+            rows.append(("", _more(len(found) - most), ""))
+    shrink = most is not None
+    columns = [
+        Column(" " * (_LABEL_WIDTH - 2), style="dim"),
+        Column("", lambda span: span, shrink=12 * shrink),
+        Column("", style="cyan", shrink=24 * shrink),
+    ]
+    lines = table_lines(columns, rows, width)
+    next(lines, None)
+    return lines
+
+
+def _operators(counts: Mapping[str, int], room: int, whole: bool) -> Iterator[Line]:
+    """Fill lines with operators and their counts, the most frequent first."""
+    lines: list[list[list[Span]]] = []
+    used = room
+    for name, count in counts.items():
+        shown, counted = shorten(printable(name), max(room - 32, 12)), f" {count:,}"
+        size = cell_len(f"{shown}{counted}  ")
+        last = not whole and len(lines) == _MOST_LINES
+        if last and used and used + size + len(f"and {len(counts):,} more") > room:
+            break
+        if used + size > room:
+            lines.append([])
+            used = 0
+        lines[-1].append([Styled(shown, "cyan"), counted])
+        used += size
+    rest = len(counts) - sum(map(len, lines))
+    if rest:
+        lines[-1].append([Styled(f"and {rest:,} more", "dim")])
+    spaced = ([span for entry in line for span in ("  ", *entry)][1:] for line in lines)
+    return _labelled("Operators", spaced)
+
+
+def _tables(summary: Summary, whole: bool) -> Iterator[tuple[list[Column], list[Sequence[Any]]]]:
+    parameters = Column("Parameters", human_count, right=True)
+    size = size_column("Size", bar=True)
+    yield (
+        [Column("Type", style="cyan"), count_column("Tensors"), parameters, size],
+        [(dtype, *totals) for dtype, totals in summary.dtypes.items()],
+    )
+    largest = heapq.nlargest(_LARGEST_TENSORS, summary.tensors, key=lambda entry: entry.nbytes)
+    yield (
+        [name_column("Largest tensors"), Column("Type", style="cyan", shrink=24), size],
+        [(t.name, f"{t.dtype}{shape_text(t.shape)}", t.nbytes) for t in largest],
+    )
+    state = Column("State", lambda f: Styled(file_state(f), _STATES.get(f.status, "bold red")))
+    yield (
+        [name_column("Data file"), count_column("Tensors"), size_column("Size"), state],
+        [(f.location, f.tensors, f.size or f.needed, f) for f in summary.external_files],
+    )
+    yield (
+        [name_column("Metadata", "dim"), Column("Value", shrink=12 * (not whole))],
+        list(summary.metadata.items()),
+    )
