@@ -12,8 +12,11 @@ cdef class Attribute(Record):
 
 
 cdef class Attributes:
-    cdef dict by_name
+    cdef tuple entries  # with distinct names
+    cdef dict by_name  # None until it is needed
 
+    cdef dict table(self)
+    cdef Attribute find(self, object name)
     cdef object typed(self, object name, int code, object default)
 
 

@@ -24,6 +24,14 @@ from fastonnx._core.attribute_types import VALUE_FIELDS, AttributeType
 from fastonnx._core.members import define
 from fastonnx._text import quote
 
+
+cdef extern from "Python.h":
+    bint PyObject_GC_IsTracked(object op)
+    void PyObject_GC_UnTrack(void* op)
+
+cdef enum:
+    FEW = 8  # attributes that are quicker to search than to hash
+
 cdef tuple TYPES = tuple(AttributeType)
 # By type code: the number of the field that holds the value, and what its absence reads as.
 cdef tuple NUMBERS = (0, *[FIELD_NUMBERS[<int>ATTRIBUTE][VALUE_FIELDS[t]] for t in TYPES[1:]])
@@ -210,43 +218,60 @@ cdef class Attributes:
     """
 
     def __cinit__(self):
-        self.by_name = {}
+        self.entries = ()
+
+    cdef dict table(self):
+        if self.by_name is None:
+            self.by_name = {(<Attribute>entry)._name: entry for entry in self.entries}
+        return self.by_name
+
+    cdef Attribute find(self, object name):
+        if len(self.entries) > FEW:
+            return self.table().get(name)
+        for entry in self.entries:
+            if (<Attribute>entry)._name == name:
+                return entry
+        return None
 
     def __getitem__(self, name):
-        return self.by_name[name]
+        attribute = self.find(name)
+        if attribute is None:
+            raise KeyError(name)
+        return attribute
 
     def __contains__(self, name):
-        return name in self.by_name
+        return self.find(name) is not None
 
     def __iter__(self):
-        return iter(self.by_name)
+        return iter(self.table())
 
     def __len__(self):
-        return len(self.by_name)
+        return len(self.entries)
 
     def __eq__(self, other):
-        return self.by_name == dict(other) if isinstance(other, Mapping) else NotImplemented
+        return self.table() == dict(other) if isinstance(other, Mapping) else NotImplemented
 
     def __repr__(self):
-        return f"Attributes({list(self.by_name.values())})"
+        return f"Attributes({list(self.entries)})"
 
     def __reduce__(self):
-        return attribute_map, (tuple(self.by_name.values()),)
+        return attribute_map, (self.entries,)
 
     def keys(self):
-        return self.by_name.keys()
+        return self.table().keys()
 
     def values(self):
-        return self.by_name.values()
+        return self.entries
 
     def items(self):
-        return self.by_name.items()
+        return self.table().items()
 
     def get(self, name, default=None):
-        return self.by_name.get(name, default)
+        attribute = self.find(name)
+        return default if attribute is None else attribute
 
     cdef object typed(self, object name, int code, object default):
-        cdef Attribute attribute = self.by_name.get(name)
+        cdef Attribute attribute = self.find(name)
         if attribute is None:
             return default
         if attribute.is_reference:
@@ -296,8 +321,23 @@ cpdef Attributes attribute_map(tuple attributes):
     cdef Attribute attribute
     for attribute in attributes:
         attribute.decode()
-        mapping.by_name[attribute._name] = attribute
+    mapping.entries = attributes
+    if may_repeat_a_name(attributes):
+        mapping.entries = tuple(mapping.table().values())
+    if not PyObject_GC_IsTracked(attributes):
+        PyObject_GC_UnTrack(<void*>mapping)
     return mapping
+
+
+cdef bint may_repeat_a_name(tuple attributes) except -1:
+    cdef Py_ssize_t i, j
+    if len(attributes) > FEW:
+        return True
+    for i in range(len(attributes)):
+        for j in range(i):
+            if (<Attribute>attributes[i])._name == (<Attribute>attributes[j])._name:
+                return True
+    return False
 
 
 cpdef list attribute_list(object attributes):

@@ -2,6 +2,8 @@
 
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
+from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GET_LENGTH
+from libc.string cimport memcmp
 
 from fastonnx._core.attribute cimport attribute_map
 from fastonnx._core.members cimport Member, build, replaced
@@ -23,10 +25,15 @@ from fastonnx._core.members import define, pairs
 
 
 cdef extern from "Python.h":
+    bint PyUnicode_IS_ASCII(object text)
     void PyObject_GC_UnTrack(void* op)
 
 cdef enum:
     FEW = 8  # names that are noted on the stack; a longer list takes a second walk
+
+cdef Attributes NO_ATTRIBUTES = attribute_map(())
+# Of the node decoded last. Very often they are just the next node's inputs, and can be shared.
+cdef tuple last_outputs = ()
 
 
 cdef class Node(Record):
@@ -62,6 +69,7 @@ cdef class Node(Record):
         return f"Node({operator!r}, {brief(self.inputs)}, {brief(self.outputs)}{name})"
 
     cdef int decode(self) except -1:
+        global last_outputs
         if self._op_type is not None:
             return 0
         if self.edits is not None:
@@ -96,10 +104,13 @@ cdef class Node(Record):
                 domain = structure.shared_text(field.start, field.end)
             elif field.number == NODE_ATTRIBUTE:
                 has_attributes = True
-        self._inputs = names(self, NODE_INPUT, inputs, input_count)
-        self._outputs = names(self, NODE_OUTPUT, outputs, output_count)
+        if input_count == 1 and is_last_output(structure, inputs[0]):
+            self._inputs = last_outputs
+        else:
+            self._inputs = names(self, NODE_INPUT, inputs, input_count)
+        self._outputs = last_outputs = names(self, NODE_OUTPUT, outputs, output_count)
         if not has_attributes:
-            self._attributes = attribute_map(())
+            self._attributes = NO_ATTRIBUTES
         self._name, self._domain, self._op_type = name, domain, op_type
         return 0
 
@@ -134,6 +145,17 @@ cdef class Node(Record):
         if self._attributes is None:
             self._attributes = attribute_map(self.field(NODE_ATTRIBUTE))
         return self._attributes
+
+
+cdef inline bint is_last_output(Structure structure, Span name) noexcept:
+    if len(last_outputs) != 1:
+        return False
+    last = last_outputs[0]
+    return (
+        PyUnicode_IS_ASCII(last)
+        and PyUnicode_GET_LENGTH(last) == name.end - name.start
+        and memcmp(PyUnicode_DATA(last), structure.data + name.start, name.end - name.start) == 0
+    )
 
 
 cdef inline tuple names(Node node, unsigned number, const Span* spans, Py_ssize_t count):

@@ -9,12 +9,17 @@ cdef class Record:
     cdef Span span
     cdef bytes more_spans  # if it was written in several records
     cdef dict edits  # field name -> value, over what the spans hold; None if unchanged
-    cdef dict children  # field number -> the records in the spans; shared with edited copies
+    # The records made from the spans: those of field `only_child`, or if that is 0 a dict by
+    # field number, which edited copies share. Most records have one such field at the most.
+    cdef object children
     cdef dict cache  # Member -> its public value
     cdef int message
+    cdef unsigned only_child
 
     cdef Reader reader(self) noexcept
     cdef object field(self, unsigned number)
+    cdef object child_records(self, unsigned number)
+    cdef dict child_table(self)
     cdef object read_children(self, unsigned number)
     cdef uint32_t present(self) noexcept
     cdef Record copy_as(self, type cls)

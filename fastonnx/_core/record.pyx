@@ -118,13 +118,7 @@ cdef class Record:
                 raise ValueError("the model is closed")
             return () if spec.repeated else None
         if spec.kind == MESSAGE:
-            if self.children is None:
-                self.children = {}
-            children = self.children
-            if number in children:
-                return children[number]
-            # Two threads may both get here. Both must return the same records.
-            return children.setdefault(number, self.read_children(number))
+            return self.child_records(number)
         if not spec.repeated:
             if find_last(self.reader(), self.message, number, &field):
                 return scalar(self.structure, spec, &field)
@@ -132,6 +126,27 @@ cdef class Record:
         if spec.payload:
             return payload_runs(self.structure, self.reader(), self.message, number)
         return scalars(self.structure, self.reader(), self.message, number)
+
+    cdef object child_records(self, unsigned number):
+        if self.only_child == number:
+            return self.children
+        if self.only_child == 0 and self.children is not None and number in <dict>self.children:
+            return (<dict>self.children)[number]
+        found = self.read_children(number)
+        if self.only_child == 0 and self.children is None:
+            self.children, self.only_child = found, number
+            return found
+        # Another thread may have got here first. Both must return the same records.
+        return self.child_table().setdefault(number, found)
+
+    cdef dict child_table(self):
+        table = {}  # made first, since making it can let another thread run
+        if self.only_child:
+            table[self.only_child] = self.children
+        elif self.children is not None:
+            return self.children
+        self.children, self.only_child = table, 0
+        return table
 
     cdef object read_children(self, unsigned number):
         # The local keeps the bytes alive if another thread closes the model meanwhile.
@@ -168,18 +183,21 @@ cdef class Record:
             first.more_spans = more.data[:more.size]
         if CHOOSERS[spec.child] is not None:
             found = [chosen(record) for record in found]
-        if spec.repeated:
-            return tuple(found)
-        return found[0] if found else None
+        if not spec.repeated:
+            return found[0] if found else None
+        records = tuple(found)
+        if is_plentiful(spec.child):
+            PyObject_GC_UnTrack(<void*>records)
+        return records
 
     cdef Record copy_as(self, type cls):
         if self.structure is None and self.edits is None:
             raise ValueError("the model is closed")
         cdef Record copy = fo_new(cls, ())
-        if self.children is None and self.structure is not None:
-            self.children = {}
+        if self.structure is not None:
+            copy.children = self.child_table()
         copy.message, copy.structure, copy.span = self.message, self.structure, self.span
-        copy.more_spans, copy.edits, copy.children = self.more_spans, self.edits, self.children
+        copy.more_spans, copy.edits = self.more_spans, self.edits
         return copy
 
     cpdef Record _edit(self, dict edits):
@@ -204,6 +222,12 @@ cdef class Record:
     def _close(self):
         """Let go of everything. Records handed out earlier have their own references."""
         self.structure = self.more_spans = self.edits = self.children = self.cache = None
+        self.only_child = 0
+
+
+cdef inline bint is_plentiful(int message) noexcept:
+    """Tell which records the collector is spared. Only an edit can bring one into a cycle."""
+    return message == NODE or message == ATTRIBUTE or message == TENSOR
 
 
 cdef inline Record new_record(Structure structure, int message, int64_t start, int64_t end):
@@ -211,8 +235,7 @@ cdef inline Record new_record(Structure structure, int message, int64_t start, i
     record.message = message
     record.structure = structure
     record.span = Span(start, end)
-    # Only an edit can bring in a user's object and so a cycle: spare the collector the many.
-    if message == NODE or message == ATTRIBUTE or message == TENSOR:
+    if is_plentiful(message):
         PyObject_GC_UnTrack(<void*>record)
     return record
 

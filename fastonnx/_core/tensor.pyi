@@ -6,7 +6,7 @@ from typing_extensions import Buffer
 
 from fastonnx._core.dtypes import DataType
 from fastonnx._core.members import Member
-from fastonnx._core.memory import Payload
+from fastonnx._core.memory import Payload, Source
 from fastonnx._core.places import ExternalData, Segment
 from fastonnx._core.record import Record
 
@@ -67,3 +67,12 @@ class Tensor(Record):
     def _location(self) -> str | None: ...
     def _payload(self) -> Payload: ...
     def _with_payload(self, payload: Payload | None) -> Self: ...
+
+class Computed(Source):
+    def __init__(
+        self,
+        compute: Callable[[], ArrayLike | Tensor],
+        dtype: DataType,
+        shape: tuple[int, ...],
+        name: str,
+    ) -> None: ...

@@ -15,6 +15,10 @@ from fastonnx._core.table cimport (
 from fastonnx._core.wire cimport DELIMITED, VARINT, next_field, read_varint
 
 
+cdef extern from "Python.h":
+    void PyObject_GC_UnTrack(void* op)
+
+
 cdef bint find_last(Reader reader, int message, unsigned number, Field* found) noexcept nogil:
     """Find the record of a singular field that counts: the last, unless its oneof moved on."""
     cdef Field field
@@ -62,13 +66,15 @@ cdef tuple scalars(Structure structure, Reader reader, int message, unsigned num
                     memcpy(&bits, structure.data + pos, 4)
                 found.append(number_of(spec, bits))
                 pos += used
-    return tuple(found)
+    entries = tuple(found)
+    PyObject_GC_UnTrack(<void*>entries)  # numbers and strings form no cycles
+    return entries
 
 
 cdef tuple payload_runs(Structure structure, Reader reader, int message, unsigned number):
     """Return a typed data field as packed runs, gathering entries that stand alone into runs."""
     cdef Field field
-    cdef Block loose = Block()
+    cdef Block loose = Block.__new__(Block)
     cdef list runs = []
     cdef bint more = True
     while more:
