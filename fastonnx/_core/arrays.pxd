@@ -10,6 +10,7 @@ cdef class Layout:
     cdef int64_t count
     cdef int bits
     cdef str typed_field
+    cdef bint typed_as_raw  # that field holds the raw layout, not varints
 
     cdef int require(self, int64_t needed, int64_t found, str unit, str field) except -1
     cdef int require_bytes(self, int64_t found, str field) except -1

@@ -54,6 +54,7 @@ cdef Layout layout_of(object dtype, tuple shape):
     storage = STORAGE.get(dtype) or storage_of(dtype)
     layout.dtype, layout.shape = dtype, shape
     layout.bits, layout.typed_field = storage.bits, storage.typed_field
+    layout.typed_as_raw = layout.typed_field in ("float_data", "double_data")
     layout.count = element_count(shape)
     if layout.count < 0:
         raise _faults.BAD_SHAPE.error(shape=list(shape))
@@ -86,7 +87,7 @@ cdef class Layout:
     cdef object allocate(self, Py_buffer* out):
         """Return a new array, and its address in `out`."""
         array = self.view(None)
-        PyObject_GetBuffer(array.reshape(-1).view("u1"), out, PyBUF_WRITABLE)
+        PyObject_GetBuffer(array, out, PyBUF_WRITABLE)
         PyBuffer_Release(out)  # the array is ours, so the address holds
         return array
 
@@ -104,7 +105,7 @@ cdef class Layout:
         cdef Py_buffer out
         cdef Payload run
         cdef list memories
-        if self.typed_field in ("float_data", "double_data"):
+        if self.typed_as_raw:
             self.require_bytes(sum([run.length for run in runs]), self.typed_field)
             memories = [run.open() for run in runs]
             if len(memories) == 1:

@@ -9,5 +9,6 @@ cdef class Node(Record):
     cdef tuple _inputs
     cdef tuple _outputs
     cdef Attributes _attributes  # None until they are read
+    cdef unsigned read_once  # field numbers, as bits
 
     cdef int decode(self) except -1

@@ -2,14 +2,10 @@
 
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
-from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GET_LENGTH
-from libc.string cimport memcmp
 
 from fastonnx._core.attribute cimport attribute_map
 from fastonnx._core.members cimport Member, build, replaced
-from fastonnx._core.structure cimport Structure
 from fastonnx._core.table cimport (
-    NODE,
     NODE_ATTRIBUTE,
     NODE_DOMAIN,
     NODE_INPUT,
@@ -17,23 +13,17 @@ from fastonnx._core.table cimport (
     NODE_OP_TYPE,
     NODE_OUTPUT,
 )
-from fastonnx._core.values cimport scalars
-from fastonnx._core.wire cimport DELIMITED, Field, Reader, Span, next_field
+from fastonnx._core.wire cimport DELIMITED, Field, Reader, Span, next_field, reader_over
 
 from fastonnx._core.attribute import attribute_list
 from fastonnx._core.members import define, pairs
 
 
 cdef extern from "Python.h":
-    bint PyUnicode_IS_ASCII(object text)
     void PyObject_GC_UnTrack(void* op)
 
 cdef enum:
     FEW = 8  # names that are noted on the stack; a longer list takes a second walk
-
-cdef Attributes NO_ATTRIBUTES = attribute_map(())
-# Of the node decoded last. Very often they are just the next node's inputs, and can be shared.
-cdef tuple last_outputs = ()
 
 
 cdef class Node(Record):
@@ -69,102 +59,83 @@ cdef class Node(Record):
         return f"Node({operator!r}, {brief(self.inputs)}, {brief(self.outputs)}{name})"
 
     cdef int decode(self) except -1:
-        global last_outputs
-        if self._op_type is not None:
-            return 0
-        if self.edits is not None:
-            self._inputs, self._outputs = self.field(NODE_INPUT), self.field(NODE_OUTPUT)
-            self._name, self._domain = self.field(NODE_NAME) or "", self.field(NODE_DOMAIN) or ""
-            self._op_type = self.field(NODE_OP_TYPE) or ""
-            return 0
-        cdef Structure structure = self.structure
-        if structure is None:
-            raise ValueError("the node was not initialised")
-        cdef Reader reader = self.reader()
-        cdef Field field
-        cdef Span inputs[FEW]
-        cdef Span outputs[FEW]
-        cdef Py_ssize_t input_count = 0, output_count = 0
-        cdef bint has_attributes = False
-        cdef str op_type = "", name = "", domain = ""
-        while next_field(&reader, &field):
-            if field.wire_type != DELIMITED:
-                continue
-            if field.number == NODE_INPUT:
-                inputs[input_count % FEW] = Span(field.start, field.end)
-                input_count += 1
-            elif field.number == NODE_OUTPUT:
-                outputs[output_count % FEW] = Span(field.start, field.end)
-                output_count += 1
-            elif field.number == NODE_NAME:
-                name = structure.text(field.start, field.end)
-            elif field.number == NODE_OP_TYPE:
-                op_type = structure.shared_text(field.start, field.end)
-            elif field.number == NODE_DOMAIN:
-                domain = structure.shared_text(field.start, field.end)
-            elif field.number == NODE_ATTRIBUTE:
-                has_attributes = True
-        if input_count == 1 and is_last_output(structure, inputs[0]):
-            self._inputs = last_outputs
-        else:
-            self._inputs = names(self, NODE_INPUT, inputs, input_count)
-        self._outputs = last_outputs = names(self, NODE_OUTPUT, outputs, output_count)
-        if not has_attributes:
-            self._attributes = NO_ATTRIBUTES
-        self._name, self._domain, self._op_type = name, domain, op_type
+        if self._op_type is None:
+            self._inputs, self._outputs = names(self, NODE_INPUT), names(self, NODE_OUTPUT)
+            self._name, self._domain = text(self, NODE_NAME), text(self, NODE_DOMAIN)
+            self._op_type = text(self, NODE_OP_TYPE)
         return 0
 
     @property
     def op_type(self):
-        self.decode()
-        return self._op_type
+        return self._op_type if kept(self, NODE_OP_TYPE) else text(self, NODE_OP_TYPE)
 
     @property
     def name(self):
-        self.decode()
-        return self._name
+        return self._name if kept(self, NODE_NAME) else text(self, NODE_NAME)
 
     @property
     def domain(self):
-        self.decode()
-        return self._domain
+        return self._domain if kept(self, NODE_DOMAIN) else text(self, NODE_DOMAIN)
 
     @property
     def inputs(self):
-        self.decode()
-        return self._inputs
+        return self._inputs if kept(self, NODE_INPUT) else names(self, NODE_INPUT)
 
     @property
     def outputs(self):
-        self.decode()
-        return self._outputs
+        return self._outputs if kept(self, NODE_OUTPUT) else names(self, NODE_OUTPUT)
 
     @property
     def attributes(self):
-        self.decode()
         if self._attributes is None:
-            self._attributes = attribute_map(self.field(NODE_ATTRIBUTE))
+            has_none = self.edits is None and not self.present() >> NODE_ATTRIBUTE & 1
+            self._attributes = attribute_map(() if has_none else self.field(NODE_ATTRIBUTE))
         return self._attributes
 
 
-cdef inline bint is_last_output(Structure structure, Span name) noexcept:
-    if len(last_outputs) != 1:
-        return False
-    last = last_outputs[0]
-    return (
-        PyUnicode_IS_ASCII(last)
-        and PyUnicode_GET_LENGTH(last) == name.end - name.start
-        and memcmp(PyUnicode_DATA(last), structure.data + name.start, name.end - name.start) == 0
-    )
+cdef inline bint kept(Node node, unsigned number) except -1:
+    """Tell whether the decoded fields are there, which they are from any field's second reading.
+
+    One pass over a large graph thus reuses a little memory, rather than faulting in much.
+    """
+    if node._op_type is None:
+        if not node.read_once >> number & 1:
+            node.read_once |= 1U << number
+            return False
+        node.decode()
+    return True
 
 
-cdef inline tuple names(Node node, unsigned number, const Span* spans, Py_ssize_t count):
-    if count == 0:
-        return ()
-    if count > FEW:
-        return scalars(node.structure, node.reader(), NODE, number)
+cdef inline str text(Node node, unsigned number):
+    if node.edits is not None or node.structure is None:
+        return node.field(number) or ""
+    cdef Reader reader = reader_over(node.structure.data, node.span.start, node.span.end)
+    cdef Field field
+    cdef Span last = Span(0, 0)
+    while next_field(&reader, &field):
+        if field.number == number and field.wire_type == DELIMITED:
+            last = Span(field.start, field.end)
+    if last.start == last.end:
+        return ""
+    if number == NODE_NAME:
+        return node.structure.text(last.start, last.end)
+    return node.structure.shared_text(last.start, last.end)
+
+
+cdef inline tuple names(Node node, unsigned number):
+    if node.edits is not None or node.structure is None:
+        return node.field(number)
+    cdef Reader reader = reader_over(node.structure.data, node.span.start, node.span.end)
+    cdef Field field
+    cdef Span spans[FEW]
+    cdef Py_ssize_t i, count = 0
+    while next_field(&reader, &field):
+        if field.number == number and field.wire_type == DELIMITED:
+            if count == FEW:
+                return node.field(number)
+            spans[count] = Span(field.start, field.end)
+            count += 1
     cdef tuple found = PyTuple_New(count)
-    cdef Py_ssize_t i
     PyObject_GC_UnTrack(<void*>found)  # strings form no cycles
     for i in range(count):
         name = node.structure.shared_text(spans[i].start, spans[i].end)

@@ -6,6 +6,7 @@ from fastonnx._core.arrays cimport element_count, layout_of, raw_layout
 from fastonnx._core.members cimport Member, build, checked, replaced
 from fastonnx._core.memory cimport Source
 from fastonnx._core.table cimport (
+    FIELD_NUMBERS,
     TENSOR,
     TENSOR_DATA_LOCATION,
     TENSOR_DATA_TYPE,
@@ -16,11 +17,13 @@ from fastonnx._core.table cimport (
     TENSOR_SEGMENT,
     spec_of,
 )
+from fastonnx._core.values cimport nearest_runs
 from fastonnx._core.wire cimport Field, Reader, next_field
 
 from math import prod
 
 from fastonnx import _faults
+from fastonnx._core import dlpack, segments as segmenting
 from fastonnx._core.dtypes import STORAGE, DataType, as_data_type
 from fastonnx._core.members import define, pairs
 from fastonnx._core.places import ExternalData, Segment, parse_byte_count
@@ -78,6 +81,23 @@ cdef class Tensor(Record):
     def replace(self, **fields):
         """Return a copy with other values for some fields. The stored bytes stay the same."""
         return replaced(self, fields)
+
+    def segments(self, max_bytes):
+        """Cut the tensor into records with `segment` set and up to `max_bytes` of data each."""
+        if self.dtype is STRING:
+            strings = self._get("string_data")
+            layout = self.layout()
+            layout.require(layout.count, len(strings), "entries", "string_data")
+            return segmenting.cut_strings(self, strings, max_bytes)
+        payload = self._payload()
+        if isinstance(payload.source, Computed):  # once, rather than for each segment
+            payload = Payload.of(payload.open())
+        return segmenting.cut_payload(self, payload, max_bytes)
+
+    @staticmethod
+    def join(segments):
+        """Put segments together, in any order. Gaps and overlaps are refused."""
+        return segmenting.join(segments)
 
     def _with_payload(self, Payload payload):
         """Return a copy whose only data is this raw_data, or that has none."""
@@ -229,6 +249,9 @@ cdef class Tensor(Record):
         cdef Payload payload = self.stored(layout)
         if payload is not None:
             return layout.from_raw(payload.open())
+        if self.edits is None and not layout.typed_as_raw:
+            number = FIELD_NUMBERS[<int>TENSOR][layout.typed_field]
+            return layout.from_runs(nearest_runs(self.structure, self.reader(), number))
         return layout.from_runs(self._get(layout.typed_field))
 
     cdef object placed(self, object error):
@@ -290,8 +313,9 @@ cdef class Tensor(Record):
         # Before DLPack 1.0 there is no way to say that memory is read-only.
         if copy is None and (max_version is None or max_version[0] < 1):
             copy = True
-        return self.numpy(copy=copy, aligned=True).__dlpack__(
-            stream=stream, max_version=max_version, dl_device=dl_device
+        array = self.numpy(copy=copy, aligned=True)
+        return dlpack.export(
+            array, self.dtype, stream=stream, max_version=max_version, dl_device=dl_device
         )
 
     def __dlpack_device__(self):

@@ -7,3 +7,4 @@ cdef bint find_last(Reader reader, int message, unsigned number, Field* found) n
 cdef object scalar(Structure structure, const Spec* spec, const Field* field)
 cdef tuple scalars(Structure structure, Reader reader, int message, unsigned number)
 cdef tuple payload_runs(Structure structure, Reader reader, int message, unsigned number)
+cdef tuple nearest_runs(Structure structure, Reader reader, unsigned number)

@@ -10,6 +10,7 @@ from fastonnx._core.table cimport (
     INT64,
     SPECS,
     STRING,
+    TENSOR,
     spec_of,
 )
 from fastonnx._core.wire cimport DELIMITED, VARINT, next_field, read_varint
@@ -73,6 +74,17 @@ cdef tuple scalars(Structure structure, Reader reader, int message, unsigned num
 
 cdef tuple payload_runs(Structure structure, Reader reader, int message, unsigned number):
     """Return a typed data field as packed runs, gathering entries that stand alone into runs."""
+    return gather_runs(structure, reader, &SPECS[message][number], number, False)
+
+
+cdef tuple nearest_runs(Structure structure, Reader reader, unsigned number):
+    """Like `payload_runs`, but take short runs from the structure, sparing the file a fault."""
+    return gather_runs(structure, reader, &SPECS[<int>TENSOR][number], number, True)
+
+
+cdef tuple gather_runs(
+    Structure structure, Reader reader, const Spec* spec, unsigned number, bint nearest
+):
     cdef Field field
     cdef Block loose = Block.__new__(Block)
     cdef list runs = []
@@ -81,13 +93,15 @@ cdef tuple payload_runs(Structure structure, Reader reader, int message, unsigne
         more = next_field(&reader, &field)
         if more and field.number != number:
             continue
-        if more and field.wire_type == SPECS[message][number].wire_type:
+        if more and field.wire_type == spec.wire_type:
             loose.append(structure.data + field.start, field.end - field.start)
         elif not more or (field.wire_type == DELIMITED and field.value):
             if loose.size:
                 memory = loose.seal()
                 runs.append(payload_at(memory, 0, memory.size))
-            if more:
+            if more and nearest and not structure.is_hole(field.start, field.end):
+                runs.append(payload_at(structure.memory, field.start, field.end - field.start))
+            elif more:
                 runs.append(structure.payload(field.start, field.end))
     return tuple(runs)
 
