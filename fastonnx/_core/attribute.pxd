@@ -22,3 +22,4 @@ cdef class Attributes:
 
 cpdef Attributes attribute_map(tuple attributes)
 cpdef list attribute_list(object attributes)
+cdef Attribute new_attribute(name, value, kind)

@@ -2,6 +2,7 @@
 
 cimport cython
 
+from fastonnx._core.collector cimport is_tracked, untrack
 from fastonnx._core.members cimport Member, build, check_value, replaced
 from fastonnx._core.table cimport (
     ATTRIBUTE,
@@ -24,10 +25,6 @@ from fastonnx._core.attribute_types import VALUE_FIELDS, AttributeType
 from fastonnx._core.members import define
 from fastonnx._text import quote
 
-
-cdef extern from "Python.h":
-    bint PyObject_GC_IsTracked(object op)
-    void PyObject_GC_UnTrack(void* op)
 
 cdef enum:
     FEW = 8  # attributes that are quicker to search than to hash
@@ -60,9 +57,7 @@ cdef class Attribute(Record):
 
     def __init__(self, name, value=None, *, type=None, ref_attr_name="", doc_string=""):
         """The type follows from the value. A reference or an empty list needs `type`."""
-        fields = {"name": name}
-        if ref_attr_name or doc_string:
-            fields.update(ref_attr_name=ref_attr_name, doc_string=doc_string)
+        fields = {"name": name, "ref_attr_name": ref_attr_name, "doc_string": doc_string}
         build(self, "Attribute", fields)
         set_value(self.edits, name, value, type, bool(ref_attr_name))
 
@@ -138,6 +133,34 @@ cdef class Attribute(Record):
             if value is not None and value != ():
                 return value
         return None
+
+
+cdef Attribute new_attribute(name, value, kind):
+    """Do as `Attribute(name, value, type=kind)`, quickly for the usual numbers and strings."""
+    cdef int code = plain_type(value) if type(name) is str and name else 0
+    if code == 0 or (kind is not None and kind is not TYPES[code]):
+        return Attribute(name, value, type=kind)
+    cdef Attribute attribute = Attribute.__new__(Attribute)
+    value = check_value(ATTRIBUTE, NUMBERS[code], name, value)
+    attribute.message, attribute._name, attribute.code = ATTRIBUTE, name, code
+    attribute.edits = {"name": name, VALUE_FIELDS[code]: value, "type": code}
+    untrack(value)
+    untrack(attribute.edits)
+    untrack(attribute)
+    return attribute
+
+
+cdef int plain_type(value) except -1:
+    """Return the type of an int, float or str, or of a list of just one of these; else 0."""
+    if type(value) is not list and type(value) is not tuple:
+        return KNOWN_CLASSES.get(type(value), 0)
+    if not value or type(value[0]) not in KNOWN_CLASSES:
+        return 0
+    first = type(value[0])
+    for entry in value:
+        if type(entry) is not first:
+            return 0
+    return LIST_TYPES[KNOWN_CLASSES[first]]
 
 
 cdef set_value(dict edits, name, value, kind, bint is_reference):
@@ -324,8 +347,8 @@ cpdef Attributes attribute_map(tuple attributes):
     mapping.entries = attributes
     if may_repeat_a_name(attributes):
         mapping.entries = tuple(mapping.table().values())
-    if not PyObject_GC_IsTracked(attributes):
-        PyObject_GC_UnTrack(<void*>mapping)
+    if not is_tracked(attributes):
+        untrack(mapping)
     return mapping
 
 
@@ -344,14 +367,14 @@ cpdef list attribute_list(object attributes):
     """Take `Attribute`s, or a mapping from name to one or to a plain value. None is left out."""
     if attributes is None:
         return []
-    if not isinstance(attributes, (dict, Mapping)):
+    if type(attributes) is not dict and not isinstance(attributes, Mapping):
         return list(attributes)
     cdef list found = []
     for name, value in attributes.items():
         if isinstance(value, Attribute):
             found.append(value if value.name == name else value.replace(name=name))
         elif value is not None:
-            found.append(Attribute(name, value))
+            found.append(new_attribute(name, value, None))
     return found
 
 

@@ -133,9 +133,11 @@ cdef object check_entry(const Spec* spec, str name, object value):
             return value.decode("utf-8", "surrogateescape")
         wanted = "str"
     elif spec.kind == FLOAT:
-        if hasattr(value, "__float__"):
+        if type(value) is float or hasattr(value, "__float__"):
             return <float><double>value
         wanted = "float"
+    elif type(value) is int and -0x80000000 <= value <= 0x7FFFFFFF:
+        return value
     elif hasattr(value, "__index__"):
         value = int(PyNumber_Index(value))
         bits = 64 if spec.kind == INT64 else 32

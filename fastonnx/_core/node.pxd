@@ -12,3 +12,8 @@ cdef class Node(Record):
     cdef unsigned read_once  # field numbers, as bits
 
     cdef int decode(self) except -1
+
+
+cdef Node new_node(
+    str op_type, tuple inputs, tuple outputs, tuple attributes, str name, str domain
+)

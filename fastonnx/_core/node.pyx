@@ -3,9 +3,11 @@
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 
-from fastonnx._core.attribute cimport attribute_map
+from fastonnx._core.attribute cimport Attribute, attribute_list, attribute_map
+from fastonnx._core.collector cimport PyObject_GC_UnTrack, is_tracked, untrack
 from fastonnx._core.members cimport Member, build, replaced
 from fastonnx._core.table cimport (
+    NODE,
     NODE_ATTRIBUTE,
     NODE_DOMAIN,
     NODE_INPUT,
@@ -15,12 +17,8 @@ from fastonnx._core.table cimport (
 )
 from fastonnx._core.wire cimport DELIMITED, Field, Reader, Span, next_field, reader_over
 
-from fastonnx._core.attribute import attribute_list
 from fastonnx._core.members import define, pairs
 
-
-cdef extern from "Python.h":
-    void PyObject_GC_UnTrack(void* op)
 
 cdef enum:
     FEW = 8  # names that are noted on the stack; a longer list takes a second walk
@@ -39,15 +37,20 @@ cdef class Node(Record):
         overload="", doc_string="", metadata=None, device_configurations=(),
     ):
         """`attributes` is a mapping to plain values or `Attribute`s, or a sequence of the last."""
-        fields = {"op_type": op_type, "inputs": inputs, "outputs": outputs, "name": name}
-        if attributes is not None:
-            fields["attributes"] = attributes
-        if domain != "" or overload != "" or doc_string != "" or metadata or device_configurations:
-            fields.update(
-                domain=domain, overload=overload, doc_string=doc_string, metadata=metadata,
-                device_configurations=device_configurations,
-            )
-        build(self, "Node", fields)
+        cdef tuple listed = () if attributes is None else tuple(attribute_list(attributes))
+        if (
+            type(op_type) is type(name) is type(domain) is str
+            and overload == doc_string == "" and not metadata and not device_configurations
+            and all_of(inputs, str) and all_of(outputs, str) and all_of(listed, Attribute)
+            and type(self) is Node and self.edits is None and self.structure is None
+        ):
+            fill(self, op_type, tuple(inputs), tuple(outputs), listed, name, domain)
+            return
+        build(self, "Node", {
+            "op_type": op_type, "inputs": inputs, "outputs": outputs, "attributes": listed,
+            "name": name, "domain": domain, "overload": overload, "doc_string": doc_string,
+            "metadata": metadata, "device_configurations": device_configurations,
+        })
 
     def replace(self, **fields):
         """Return a copy with other values for some fields."""
@@ -91,6 +94,48 @@ cdef class Node(Record):
             has_none = self.edits is None and not self.present() >> NODE_ATTRIBUTE & 1
             self._attributes = attribute_map(() if has_none else self.field(NODE_ATTRIBUTE))
         return self._attributes
+
+
+cdef Node new_node(
+    str op_type, tuple inputs, tuple outputs, tuple attributes, str name, str domain
+):
+    """Make a node from values that are known to be exactly `str`s and `Attribute`s."""
+    cdef Node node = Node.__new__(Node)
+    fill(node, op_type, inputs, outputs, attributes, name, domain)
+    return node
+
+
+cdef int fill(
+    Node node, str op_type, tuple inputs, tuple outputs, tuple attributes, str name, str domain
+) except -1:
+    cdef dict edits = {"input": inputs, "output": outputs, "op_type": op_type or None}
+    if name:
+        edits["name"] = name
+    if domain:
+        edits["domain"] = domain
+    if attributes:
+        edits["attribute"] = attributes
+    node.message, node.edits = NODE, edits
+    node._inputs, node._outputs, node._name, node._domain = inputs, outputs, name, domain
+    node._op_type = op_type
+    untrack(inputs)
+    untrack(outputs)
+    for attribute in attributes:
+        if is_tracked(attribute):
+            return 0
+    untrack(attributes)
+    untrack(edits)
+    untrack(node)
+    return 0
+
+
+cdef bint all_of(values, type cls) except -1:
+    if type(values) is not list and type(values) is not tuple:
+        return False
+    for value in values:
+        if type(value) is not cls:
+            return False
+    return True
 
 
 cdef inline bint kept(Node node, unsigned number) except -1:
@@ -163,5 +208,5 @@ define(
     domain=Member("domain", ""),
     inputs=Member("input", store=slots),
     outputs=Member("output", store=slots),
-    attributes=Member("attribute", store=attribute_list),
+    attributes=Member("attribute", store=lambda given: attribute_list(given)),
 )

@@ -8,6 +8,7 @@ that the public classes leave out can be lost.
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
 
+from fastonnx._core.collector cimport PyObject_GC_UnTrack, untrack
 from fastonnx._core.memory cimport Block
 from fastonnx._core.table cimport (
     ATTRIBUTE,
@@ -39,7 +40,6 @@ cdef extern from *:
     }
     """
     object fo_new(object cls, tuple no_args)
-    void PyObject_GC_UnTrack(void* op)
 
 
 cdef list CLASSES = [Record] * MAX_MESSAGES
@@ -187,7 +187,7 @@ cdef class Record:
             return found[0] if found else None
         records = tuple(found)
         if is_plentiful(spec.child):
-            PyObject_GC_UnTrack(<void*>records)
+            untrack(records)
         return records
 
     cdef Record copy_as(self, type cls):

@@ -3,6 +3,7 @@
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
+from fastonnx._core.collector cimport untrack
 from fastonnx._core.memory cimport Block, payload_at
 from fastonnx._core.table cimport (
     BYTES,
@@ -14,10 +15,6 @@ from fastonnx._core.table cimport (
     spec_of,
 )
 from fastonnx._core.wire cimport DELIMITED, VARINT, next_field, read_varint
-
-
-cdef extern from "Python.h":
-    void PyObject_GC_UnTrack(void* op)
 
 
 cdef bint find_last(Reader reader, int message, unsigned number, Field* found) noexcept nogil:
@@ -68,7 +65,7 @@ cdef tuple scalars(Structure structure, Reader reader, int message, unsigned num
                 found.append(number_of(spec, bits))
                 pos += used
     entries = tuple(found)
-    PyObject_GC_UnTrack(<void*>entries)  # numbers and strings form no cycles
+    untrack(entries)
     return entries
 
 

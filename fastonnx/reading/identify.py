@@ -61,7 +61,7 @@ _SIGNATURES = (
     (rb"\x08\x01\x12[\x80-\xff]{0,4}[\x01-\x7f][\x0a\x12]", "a TensorFlow SavedModel", _TF2ONNX),
 )
 # The faults that a file of another kind ends in.
-_VAGUE = {
+VAGUE = {
     Code.TRUNCATED,
     Code.BAD_VARINT,
     Code.BAD_TAG,
@@ -96,7 +96,7 @@ def _begins_well(head: bytes) -> bool:
 def explain(error: OnnxError, head: bytes) -> OnnxError:
     """Return an error that names the file's true kind, or `error` if its first bytes do not."""
     site = Site(error.source, offset=0)
-    if error.code not in _VAGUE:
+    if error.code not in VAGUE:
         return error
     if not head:
         return error if error.code is Code.TRUNCATED else _EMPTY.error(site)

@@ -107,7 +107,10 @@ def test_of_two_attributes_with_one_name_the_last_counts(others):
     node = helper.make_node("Op", [], [], **{f"x{i}": i for i in range(others)})
     node.attribute.extend([helper.make_attribute("a", 1), helper.make_attribute("a", 2)])
     attributes = fo.load(models.model_of([node]).SerializeToString()).graph.nodes[0].attributes
-    assert (attributes["a"].value, len(attributes), len(attributes.values())) == (2, *[others + 1] * 2)
+    assert (attributes["a"].value, len(attributes), len(attributes.values())) == (
+        2,
+        *[others + 1] * 2,
+    )
 
 
 def test_an_attribute_without_a_type_shows_the_value_that_it_has():
@@ -169,7 +172,10 @@ def test_types_read_well(model):
 
 def test_small_values_compare_by_value_and_holders_of_tensors_by_identity(model):
     twin = fo.load(models.all_fields().SerializeToString())
-    assert set(model.graph.inputs + model.graph.outputs) == {*twin.graph.inputs, *twin.graph.outputs}
+    assert set(model.graph.inputs + model.graph.outputs) == {
+        *twin.graph.inputs,
+        *twin.graph.outputs,
+    }
     assert len(set(model.graph.inputs)) == 6
     assert model.graph.nodes[0].device_configurations == twin.graph.nodes[0].device_configurations
     assert model.graph.nodes[1] in model.graph.nodes
