@@ -9,6 +9,7 @@ from fastonnx._core.output cimport Mark, Output
 from fastonnx._core.record cimport Record
 from fastonnx._core.structure cimport Structure
 from fastonnx._core.table cimport (
+    DOUBLE,
     FIELD_NUMBERS,
     FLOAT,
     MESSAGE,
@@ -18,30 +19,36 @@ from fastonnx._core.table cimport (
 )
 from fastonnx._core.values cimport find_last
 from fastonnx._core.wire cimport (
+    DELIMITED,
     FIXED32,
     VARINT,
     Field,
     Reader,
     next_field,
     reader_over,
+    varint_size,
     write_varint,
 )
 
 from fastonnx import _faults
 
+cdef enum:
+    PADDING_FIELD = 4  # a tensor's float_data, in which an empty run means nothing
+
 
 cdef extern from "Python.h":
     bint PyUnicode_IS_ASCII(object text)
-    int Py_EnterRecursiveCall(const char* where) except -1
+    int Py_EnterRecursiveCall(const char* where) except *
     void Py_LeaveRecursiveCall()
 
 
-def encode(Record record not None, *, bint rewrite=False):
+def encode(Record record not None, *, bint rewrite=False, int64_t align=0):
     """Return a record's bytes as a list of payloads, without reading a weight.
 
-    With `rewrite`, unchanged records are written field by field too.
+    With `rewrite`, unchanged records are written field by field too. With `align`, a power
+    of two above 1, each tensor so written is padded until a view of its data is aligned.
     """
-    cdef Encoder encoder = Encoder(rewrite)
+    cdef Encoder encoder = Encoder(rewrite, align)
     try:
         encoder.put_record(record)
     except RecursionError:
@@ -53,10 +60,11 @@ def encode(Record record not None, *, bint rewrite=False):
 cdef class Encoder:
     cdef Output out
     cdef bint rewrite
+    cdef int64_t align
 
-    def __cinit__(self, bint rewrite):
-        self.out = Output()
-        self.rewrite = rewrite
+    def __cinit__(self, bint rewrite, int64_t align):
+        self.out = Output(align != 0)
+        self.rewrite, self.align = rewrite, align
 
     cdef int put_record(self, Record record) except -1:
         if record.structure is None and record.edits is None:
@@ -90,10 +98,10 @@ cdef class Encoder:
                 pass
             elif spec.kind == FLOAT and not spec.payload and not edited >> number & 1:
                 self.copy_floats(record, number, spec)
+            elif spec.payload:
+                self.put_data(number, spec, record.field(number))
             elif not spec.repeated:
                 self.put_value(number, spec, record.field(number))
-            elif spec.payload:
-                self.put_runs(number, record.field(number))
             else:
                 for value in <tuple?>record.field(number):
                     self.put_value(number, spec, value)
@@ -118,9 +126,6 @@ cdef class Encoder:
         if spec.wire_type == FIXED32:
             single = value
             return self.out.block.append(&single, 4)
-        if spec.payload:
-            self.out.put_varint((<Payload?>value).length)
-            return self.out.put_payload(value)
         if PyUnicode_IS_ASCII(<str?>value):
             self.out.put_varint(PyUnicode_GET_LENGTH(value))
             return self.out.block.append(PyUnicode_DATA(value), PyUnicode_GET_LENGTH(value))
@@ -128,13 +133,21 @@ cdef class Encoder:
         self.out.put_varint(len(data))
         return self.out.block.append(<const char*>data, len(data))
 
-    cdef int put_runs(self, unsigned number, tuple runs) except -1:
-        cdef Mark mark
-        if runs:
-            mark = self.out.open_field(number)
-            for run in runs:
-                self.out.put_payload(run)
-            self.out.close_field(mark)
+    cdef int put_data(self, unsigned number, const Spec* spec, object value) except -1:
+        """Write raw_data, or the runs of a typed field as one."""
+        cdef Payload run
+        cdef int64_t length = 0
+        if not value:
+            return 0
+        cdef tuple runs = value if spec.repeated else (value,)
+        for run in runs:
+            length += run.length
+        if self.align and length and (spec.kind in (FLOAT, DOUBLE) or not spec.repeated):
+            self.out.pad(PADDING_FIELD, 1 + varint_size(length), self.align)
+        self.out.put_tag(number, DELIMITED)
+        self.out.put_varint(length)
+        for run in runs:
+            self.out.put_payload(run)
         return 0
 
     cdef int copy_floats(self, Record record, unsigned number, const Spec* spec) except -1:

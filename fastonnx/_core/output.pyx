@@ -7,11 +7,17 @@ from libc.string cimport memcpy, memmove
 from fastonnx._core.memory cimport Memory, payload_at
 from fastonnx._core.wire cimport DELIMITED, varint_size, write_varint
 
+cdef enum:
+    WIDEST_LENGTH = 5  # protobuf takes a length that is padded to this many bytes
+
 
 @cython.final
 cdef class Output:
-    def __cinit__(self):
+    """With `pads`, `pad` may be called, and the fields around it get lengths of five bytes."""
+
+    def __cinit__(self, bint pads=False):
         self.block, self.positions, self.payloads = Block(), Block(), []
+        self.width = WIDEST_LENGTH if pads else 1
 
     @property
     def size(self):
@@ -33,23 +39,41 @@ cdef class Output:
             self.referenced += payload.length
         return 0
 
+    cdef int pad(self, unsigned number, int64_t ahead, int64_t align) except -1:
+        """Write empty runs of a packed field below 16, until the byte `ahead` is aligned."""
+        cdef int64_t gap = -(self.block.size + self.referenced + ahead) & (align - 1)
+        cdef int width
+        if gap == 1:  # the shortest run takes two bytes
+            gap += align
+        while gap:
+            width = 1 + gap % 2
+            self.put_tag(number, DELIMITED)
+            write_varint(self.block.extend(width), 0, width)
+            gap -= 1 + width
+        self.pinned = self.block.size
+        return 0
+
     cdef Mark open_field(self, unsigned number) except *:
-        """Begin a delimited field, in the hope that its length will take one byte."""
+        """Begin a delimited field, with a guess at the width of its length."""
         self.put_tag(number, DELIMITED)
-        self.block.extend(1)
-        return Mark(self.block.size, self.referenced, len(self.payloads))
+        self.block.extend(self.width)
+        return Mark(self.block.size, self.referenced, len(self.payloads), self.width)
 
     cdef int close_field(self, Mark mark) except -1:
         cdef int64_t written = self.block.size - mark.start
         cdef int64_t length = written + self.referenced - mark.referenced
-        cdef int extra = varint_size(length) - 1
+        cdef int width = varint_size(length)
+        if mark.start <= self.pinned:
+            width = max(width, mark.width)
+        cdef int extra = width - mark.width
         cdef Py_ssize_t i
         if extra:
-            self.block.extend(extra)
+            self.block.extend(max(extra, 0))
+            self.block.size += min(extra, 0)
             memmove(self.block.data + mark.start + extra, self.block.data + mark.start, written)
             for i in range(mark.first_payload, len(self.payloads)):
                 (<int64_t*>self.positions.data)[i] += extra
-        write_varint(self.block.data + mark.start - 1, length, extra + 1)
+        write_varint(self.block.data + mark.start - mark.width, length, width)
         return 0
 
     def finish(self):
@@ -79,5 +103,7 @@ def join(list pieces):
         memory = piece.open()
         with nogil:
             memcpy(out, memory.data, memory.size)
+        if isinstance(piece.source, Memory):  # a mapped file may have changed meanwhile
+            piece.source.verify()
         out += memory.size
     return joined

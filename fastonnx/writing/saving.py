@@ -1,24 +1,162 @@
 """Saves a model."""
 
+from __future__ import annotations
+
+import io
+import operator
 import os
 from pathlib import Path
+from typing import Literal
 
 from fastonnx._core.encoder import encode
 from fastonnx._core.output import join
 from fastonnx._core.tensor import Tensor
+from fastonnx._faults import Fault
+from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model
+from fastonnx.reading.sources import absolute
+from fastonnx.writing.commit import commit, commit_alone
+from fastonnx.writing.copying import Copier, Progress, Writable, object_sink
+from fastonnx.writing.layout import Options, fits, lay_out, model_file, require_fit
+from fastonnx.writing.origins import Origins, locations_of
+from fastonnx.writing.staging import Staging, is_stream
+
+_MAX_ALIGN = 1 << 16
+
+_NO_FOLDER = Fault(
+    Code.UNSUPPORTED_FEATURE,
+    "the model has external data, and a stream has no folder to put it in",
+    "save it to a path, or bring the data inline with external_data=False",
+)
 
 
 def to_bytes(model_or_tensor: Model | Tensor) -> bytes:
-    """Return a model or a lone tensor as a file would hold it."""
-    return join(encode(model_or_tensor))
+    """Return a model or a lone tensor as a file holds it. External tensors stay references.
+
+    Raises:
+        ParseError: With `size-limit`, if the result would pass 2 GiB.
+    """
+    if not isinstance(model_or_tensor, Model | Tensor):
+        raise TypeError(f"to_bytes takes a Model or a Tensor, not {_kind(model_or_tensor)}")
+    return join(require_fit(encode(model_or_tensor)))
 
 
-def save(model: Model, target: str | os.PathLike[str]) -> list[Path]:
-    """Write a model to a file."""
-    temporary = f"{os.fspath(target)}.tmp"
-    with open(temporary, "wb") as file:
-        for piece in encode(model):
-            file.write(piece.open())
-    os.replace(temporary, target)
-    return [Path(target)]
+def save(
+    model: Model,
+    target: str | os.PathLike[str] | Writable,
+    *,
+    external_data: bool | Literal["auto"] | str | os.PathLike[str] = "auto",
+    size_threshold: int = 1024,
+    max_shard_bytes: int | None = None,
+    align: int | None = None,
+    progress: Progress | None = None,
+) -> list[Path]:
+    """Write a model and its data. At every moment the path holds the old model or the new one.
+
+    Args:
+        target: A path, or a binary file object for a model with no external data. A file named
+            `.gz`, `.bz2` or `.xz` is compressed.
+        external_data: "auto" keeps each tensor inline or external as it is, and moves weights
+            out if the file would pass 2 GiB. True moves them to `<target>.data`, and a file name
+            to that file beside the model. False puts them inline.
+        size_threshold: When weights are moved out, tensors of fewer bytes are kept inline.
+        max_shard_bytes: Cut external data into files of at most this size. A larger tensor
+            gets a file of its own.
+        align: Pad inline data to a multiple of this power of two, so that views are aligned.
+        progress: Called with the bytes written so far, and their total.
+
+    Returns:
+        The model's file and then its data files; nothing for a file object.
+
+    Raises:
+        ParseError: With `size-limit`, before anything is written, if the model file cannot be
+            kept within 2 GiB; with `source-changed`, if a file that holds weights has changed.
+        ExternalDataError: The data of an external tensor cannot be read.
+        FileExistsError: A file to write holds the data of the model file that was loaded.
+    """
+    if not isinstance(model, Model):
+        raise TypeError(f"save takes a Model first, not {_kind(model)}")
+    options = _options(external_data, size_threshold, max_shard_bytes, align)
+    copier = Copier(progress)
+    if not isinstance(target, str | os.PathLike):
+        _save_to_stream(model, _writable(target), options, copier)
+        return []
+    named = Path(target)
+    if "://" in os.fspath(target) and not named.parent.is_dir():
+        raise ValueError(f"save writes to local paths and file objects, and {target!r} is a URL")
+    if is_stream(path := absolute(target)):
+        with open(path, "wb") as stream:
+            _save_to_stream(model, stream, options, copier)
+        return [named]
+    with Staging(path) as staging:
+        names = _save_to_path(model, staging, options, copier)
+    return [named, *(named.parent / name for name in names)]
+
+
+def _kind(value: object) -> str:
+    hint = "; convert it with fastonnx.interop.from_onnx" if hasattr(value, "DESCRIPTOR") else ""
+    return f"{type(value).__name__}{hint}"
+
+
+def _options(
+    external_data: object, size_threshold: int, max_shard_bytes: int | None, align: int | None
+) -> Options:
+    if isinstance(external_data, os.PathLike):
+        external_data = os.fsdecode(external_data)
+    if not isinstance(external_data, bool | str):
+        raise TypeError(f'external_data takes "auto", a bool or a name, not {external_data!r}')
+    if isinstance(external_data, str) and (
+        os.sep in external_data or not external_data.strip(". ")
+    ):
+        raise ValueError(
+            f"external_data takes the name of a file beside the model, not {external_data!r}"
+        )
+    if size_threshold < 0:
+        raise ValueError(f"size_threshold cannot be negative, and is {size_threshold}")
+    if max_shard_bytes is not None and max_shard_bytes < 1:
+        raise ValueError(f"max_shard_bytes must be positive, not {max_shard_bytes}")
+    if max_shard_bytes is not None and external_data is False:
+        raise ValueError("max_shard_bytes cuts external data, and external_data=False has none")
+    if align is not None and not (
+        0 < align <= _MAX_ALIGN and operator.index(align).bit_count() == 1
+    ):
+        raise ValueError(f"align takes a power of two up to {_MAX_ALIGN}, not {align}")
+    return Options(external_data, size_threshold, max_shard_bytes, align)
+
+
+def _writable(target: Writable) -> Writable:
+    if isinstance(target, io.TextIOBase):
+        raise TypeError("a model is binary; open the file with mode 'wb'")
+    if not hasattr(target, "write"):
+        raise TypeError(f"a target is a path or a binary file object, not {type(target).__name__}")
+    return target
+
+
+def _save_to_stream(model: Model, file: Writable, options: Options, copier: Copier) -> None:
+    if options.external_data == "auto" and not model.external_files():
+        pieces = require_fit(model_file(model, options.align))
+    elif options.external_data is False:
+        pieces = lay_out(model, list(model.all_tensors()), "", options).model
+    else:
+        raise _NO_FOLDER.error()
+    copier.expect([pieces])
+    copier.copy(pieces, object_sink(file))
+
+
+def _save_to_path(model: Model, staging: Staging, options: Options, copier: Copier) -> list[str]:
+    """Return the names of the data files."""
+    default_name = data_name = f"{staging.name}.data"
+    if isinstance(options.external_data, str) and options.external_data != "auto":
+        data_name = options.external_data
+    tensors = list(model.all_tensors())
+    external = [tensor for tensor in tensors if tensor._location is not None]
+    if external and options.external_data == "auto" and options.max_shard_bytes is None:
+        pieces = model_file(model, options.align)
+        if fits(pieces) and commit_alone(staging, pieces, external, copier):
+            return sorted(locations_of(external))
+    layout = lay_out(model, tensors, data_name, options)
+    unmoved = bool(external) and layout.places == {tensor: tensor.external for tensor in external}
+    if not (unmoved and commit_alone(staging, layout.model, external, copier)):
+        origins = Origins([model, *tensors], staging.path)
+        commit(staging, layout, copier, origins, {default_name, data_name})
+    return list(layout.data)

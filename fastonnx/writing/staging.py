@@ -1,0 +1,145 @@
+"""Writes files under temporary names, and puts them in place durably."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO, Self
+
+_TEMPORARY = re.compile(r"fastonnx-[0-9a-f]{16}\.tmp(\.\w+)?")
+_LOCK_SECONDS = 10
+
+
+def is_temporary(name: str) -> bool:
+    """Tell whether a name is of the kind that `Staging` makes up."""
+    return _TEMPORARY.fullmatch(name) is not None
+
+
+def is_stream(path: str) -> bool:
+    """Tell whether a path is a pipe or a device, to be written to rather than replaced."""
+    if os.path.isdir(path):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+    # /dev/stdout is a link, and may lead to a regular file.
+    return os.path.exists(path) and (not os.path.isfile(path) or os.path.dirname(path) == "/dev")
+
+
+class Staging:
+    """One folder's new files. On leaving, those still in `disposable` are removed.
+
+    Only directory entries change, so nothing is ever written through a link.
+    """
+
+    def __init__(self, path: str) -> None:
+        """Prepare to write the file `path`, and others beside it."""
+        self.path = path
+        self.folder, self.name = os.path.split(path)
+        self.disposable: set[str] = set()
+
+    def __enter__(self) -> Self:
+        try:
+            self._fd = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, self.path) from None
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self._dispose()
+        os.close(self._fd)
+        if isinstance(error, OSError) and is_temporary(os.path.basename(str(error.filename))):
+            # The caller knows the file by its final name.
+            raise OSError(error.errno, error.strerror, error.filename2 or self.path) from None
+
+    def _dispose(self) -> None:
+        while self.disposable:
+            with suppress(OSError):
+                os.unlink(self.path_of(self.disposable.pop()))
+
+    def path_of(self, name: str) -> str:
+        """Return the path of a name in the folder."""
+        return os.path.join(self.folder, name)
+
+    def new_name(self, suffix: str = "") -> str:
+        """Make up the name of a temporary file."""
+        name = f"fastonnx-{os.urandom(8).hex()}.tmp{suffix}"
+        self.disposable.add(name)
+        return name
+
+    @contextmanager
+    def create(self, name: str) -> Iterator[BinaryIO]:
+        """Give a new file to fill, and then wait until its bytes are on the disk."""
+        path = self.path_of(name)
+        try:
+            with open(path, "xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename:
+                error.filename = path
+            raise
+
+    def duplicate(self, name: str) -> str:
+        """Return a second temporary name for a file's bytes."""
+        twin = self.new_name()
+        try:
+            os.link(self.path_of(name), self.path_of(twin))
+        except OSError:  # FAT and many network file systems have no hard links
+            with open(self.path_of(name), "rb") as source, self.create(twin) as file:
+                shutil.copyfileobj(source, file)
+        return twin
+
+    def rename(self, name: str, final: str) -> None:
+        """Give a file its final name, in one step. Only `sync` makes that durable."""
+        os.replace(self.path_of(name), self.path_of(final))
+        self.disposable.discard(name)
+
+    def sync(self) -> None:
+        """Wait until the folder's entries are on the disk."""
+        try:
+            os.fsync(self._fd)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # the file system cannot
+                raise
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Take turns with other saves in the folder. What is disposable goes within the turn."""
+        # Another program may hold the lock for good, and NFS locks no folders: go on regardless.
+        deadline = time.monotonic() + _LOCK_SECONDS
+        with suppress(OSError):
+            while not self._try_lock() and time.monotonic() < deadline:
+                time.sleep(0.002)
+        try:
+            yield
+        finally:
+            self._dispose()
+            with suppress(OSError):
+                fcntl.flock(self._fd, fcntl.LOCK_UN)
+
+    def _try_lock(self) -> bool:
+        try:
+            fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+
+@contextmanager
+def replacing(path: str) -> Iterator[BinaryIO]:
+    """Give a file to fill, which takes the place of `path` only once it is whole."""
+    if is_stream(path):
+        with open(path, "wb") as stream:
+            yield stream
+        return
+    with Staging(path) as staging:
+        name = staging.new_name()
+        with staging.create(name) as file:
+            yield file
+        staging.rename(name, staging.name)
+        staging.sync()
