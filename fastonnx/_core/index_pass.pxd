@@ -71,6 +71,7 @@ cdef class IndexPass:
     cdef Status check_packed(self, const Field* field, const Spec* spec) noexcept nogil
     cdef Status open_frame(self, const Field* field, int message) noexcept nogil
     cdef void close_frame(self) noexcept nogil
+    cdef Status cut_payload(self, const Field* field, const Spec* spec) noexcept nogil
     cdef Status cut_hole(self, const Field* field) noexcept nogil
     cdef void skim_nodes(self, int64_t stop) noexcept nogil
     cdef void note(self, Oddity oddity, int64_t pos) noexcept nogil

@@ -40,6 +40,7 @@ from fastonnx._core.wire cimport (
     MAX_VARINT,
     VARINT,
     Header,
+    is_padded,
     read_header,
     read_varint,
     write_varint,
@@ -106,6 +107,8 @@ cdef class IndexPass:
                 continue
             header = read_header(self.block.data, self.pos, stop, &field)
             if header == HEADER_OK:
+                if is_padded(&field) and field.start != self.last_hole:
+                    return BAD_LENGTH
                 status = OVERRUN if field.end > end else self.check_field(&field)
             elif header == HEADER_CUT:
                 status = OVERRUN if stop == end else NEEDS_BYTES
@@ -162,7 +165,7 @@ cdef class IndexPass:
                         if field.value % (4 if spec.wire_type == FIXED32 else 8):
                             return CUT_FLOAT
                     if <int64_t>field.value >= self.min_payload:
-                        return self.cut_hole(field)
+                        return self.cut_payload(field, spec)
                 elif <int64_t>field.value >= self.min_blob:
                     if spec.kind == BYTES if spec != NULL else top.message != GROUP:
                         return self.cut_hole(field)
@@ -269,6 +272,13 @@ cdef class IndexPass:
             shorten(self.block.data, field, field.value - elided)
         self.top -= 1
         self.frames.size -= sizeof(Frame)
+
+    cdef Status cut_payload(self, const Field* field, const Spec* spec) noexcept nogil:
+        """A short run of varints is checked first, so that no fault depends on `min_payload`."""
+        cdef Status status = RUNNING
+        if spec.wire_type == VARINT and field.value < MAX_CHECKED_RUN:
+            status = NEEDS_BYTES if field.end > self.block.size else self.check_packed(field, spec)
+        return self.cut_hole(field) if status == RUNNING else status
 
     cdef Status cut_hole(self, const Field* field) noexcept nogil:
         """Leave out a value, but for its last byte, and meet its field again when that comes.

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from fastonnx._core.index_pass cimport IndexPass, Status
-from fastonnx._core.memory cimport Block
+from fastonnx._core.memory cimport Block, Memory
 from fastonnx._core.structure cimport Structure
 
 
@@ -13,6 +13,8 @@ cdef class Indexer:
     cdef object limits
     cdef bint busy
 
+    cdef int begin(self, Memory chunk, int64_t offset) except -1
+    cdef Status take(self, Memory chunk, int64_t offset) noexcept nogil
     cdef int64_t wanted(self) noexcept nogil
     cdef int64_t window(self) noexcept nogil
     cdef int claim(self) except -1

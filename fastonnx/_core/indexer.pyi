@@ -1,5 +1,3 @@
-from typing import Self
-
 from typing_extensions import Buffer
 
 from fastonnx._core.structure import Structure
@@ -9,7 +7,9 @@ HEAD_BYTES: int
 KEEP_PAYLOADS: int
 
 class Indexer:
-    def __new__(cls, root: str, limits: Limits, name: str = "", min_payload: int = ...) -> Self: ...
+    def __init__(
+        self, root: str, limits: Limits, name: str = "", min_payload: int = ...
+    ) -> None: ...
     @property
     def position(self) -> int: ...
     @property

@@ -6,7 +6,7 @@ from libc.string cimport memcpy
 
 from fastonnx._core cimport index_pass
 from fastonnx._core.index_pass cimport MAX_NESTING, MAX_NOTED, NEEDS_BYTES, OUT_OF_MEMORY, Frame
-from fastonnx._core.memory cimport Memory, borrow
+from fastonnx._core.memory cimport borrow
 from fastonnx._core.structure cimport new_structure
 from fastonnx._core.system cimport fo_read_ahead, fo_read_at
 from fastonnx._core.table cimport MESSAGE_IDS
@@ -56,7 +56,7 @@ cdef class Indexer:
     structure is the whole file, and its own source.
     """
 
-    def __cinit__(self, str root, limits, str name="", int64_t min_payload=MIN_WINDOW):
+    def __init__(self, str root, limits, str name="", int64_t min_payload=MIN_WINDOW):
         self.root = MESSAGE_IDS[root]
         self.name = name
         self.limits = limits
@@ -83,24 +83,11 @@ cdef class Indexer:
     def feed(self, chunk, int64_t offset):
         """Take what is wanted of `chunk`, the bytes from `offset` on. It must not start later."""
         cdef Memory memory = borrow(chunk)
-        cdef Block block = self.state.block
         cdef Status status = NEEDS_BYTES
-        cdef int64_t count, end = offset + memory.size
-        if not 0 <= offset <= self.wanted():
-            raise ValueError(f"the bytes from {self.wanted()} on are wanted, not from {offset}")
-        if offset == self.first_bytes.size:
-            self.first_bytes.append(memory.data, min(memory.size, MIN_WINDOW - offset))
-        self.check_size(end)
-        self.claim()
+        self.begin(memory, offset)
         with nogil:
-            while status == NEEDS_BYTES and self.wanted() < end:
-                count = min(self.window(), end - self.wanted())
-                if not block.reserve(count):
-                    status = OUT_OF_MEMORY
-                    break
-                memcpy(block.data + block.size, memory.data + (self.wanted() - offset), count)
-                block.size += count
-                status = self.state.advance()
+            while status == NEEDS_BYTES and self.wanted() < offset + memory.size:
+                status = self.take(memory, offset)
         self.raise_for(status)
 
     def read_file(self, int fd, int64_t size):
@@ -146,6 +133,25 @@ cdef class Indexer:
             needed = (<Frame*>state.frames.data)[1].end
         site = self.site(pos)._replace(offset=size)
         raise _faults.TRUNCATED.error(site, missing=max(needed - size, 1))
+
+    cdef int begin(self, Memory chunk, int64_t offset) except -1:
+        if not 0 <= offset <= self.wanted():
+            raise ValueError(f"the bytes from {self.wanted()} on are wanted, not from {offset}")
+        self.check_size(offset + chunk.size)
+        self.claim()
+        if offset == self.first_bytes.size:
+            self.first_bytes.append(chunk.data, min(chunk.size, MIN_WINDOW - offset))
+        return 0
+
+    cdef Status take(self, Memory chunk, int64_t offset) noexcept nogil:
+        """Run the pass over the next window of a chunk that reaches past `wanted`."""
+        cdef int64_t start = self.wanted() - offset
+        cdef int64_t count = min(self.window(), chunk.size - start)
+        if not self.state.block.reserve(count):
+            return OUT_OF_MEMORY
+        memcpy(self.state.block.data + self.state.block.size, chunk.data + start, count)
+        self.state.block.size += count
+        return self.state.advance()
 
     cdef int64_t wanted(self) noexcept nogil:
         return self.state.block.size + self.state.elided

@@ -21,6 +21,7 @@ from fastonnx._core.wire cimport (
     HEADER_OK,
     Field,
     Reader,
+    is_padded,
     next_field,
     read_header,
     reader_over,
@@ -47,15 +48,18 @@ def locate(Structure structure not None, positions):
     A site is the innermost field that holds the position, from its tag on. The structure may
     be cut short or damaged from the last position on.
     """
-    cdef list levels = [enter(structure, structure.root, 0, structure.size, "")]
-    cdef Level level
+    cdef Level level = enter(structure, structure.root, 0, structure.size, "")
+    cdef list levels = [level]
+    cdef int number
+    for number in range(MAX_FIELDS):
+        level.counts[number] = structure.first_index
     sites = {}
     for pos in sorted(set(positions)):
         while len(levels) > 1 and (<Level>levels[-1]).end <= pos:
             levels.pop()
         leaf = descend(structure, levels, pos)
         name = ""
-        steps = []
+        steps = [structure.root_path] if structure.root_path else []
         for level in levels[1:]:
             steps.append(level.step)
             name = level.name or name
@@ -110,6 +114,8 @@ cdef Level enter(Structure structure, int message, int64_t start, int64_t end, s
     if message != GRAPH and message != ATTRIBUTE:
         name_number = FIELD_NUMBERS[message].get("name", 0)
     while name_number and next_field(&reader, &field):
+        if field.number == name_number and is_padded(&field):
+            break  # the damage that is being located
         if field.number == name_number and field.wire_type == DELIMITED:
             level.name = structure.text(field.start, field.end)
     return level

@@ -19,6 +19,9 @@ cdef class Structure:
     cdef Memory hole_memory
     cdef PyObject** texts
     cdef size_t text_mask
+    # A fragment is one field of a longer file. A first hole at position -1 gives its offset.
+    cdef str root_path  # of the message that the field belongs to; None for the model
+    cdef int64_t first_index  # of the field in its list
 
     cdef readonly str name
     cdef readonly object limits

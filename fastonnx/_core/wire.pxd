@@ -102,8 +102,7 @@ cdef inline Header read_header(
         used = read_varint(data, pos, end, &field.value)
         if used == 0:
             return HEADER_CUT
-        # Protobuf allows five bytes. More are taken only from a length that needs them.
-        if used < 0 or (used > 5 and (field.value >> 35 == 0 or field.value >> 62)):
+        if used < 0 or field.value >> 62:
             return HEADER_BAD_LENGTH
         field.start = pos + used
         field.end = field.start + <int64_t>field.value
@@ -125,6 +124,11 @@ cdef inline Header read_header(
     elif field.wire_type > FIXED32:
         return HEADER_BAD_TYPE
     return HEADER_OK
+
+
+cdef inline bint is_padded(const Field* field) noexcept nogil:
+    """Protobuf allows a length five bytes. More are taken only from one that needs them."""
+    return field.start - field.tag_end > 5 and field.value >> 35 == 0
 
 
 cdef inline int64_t skip_group(const uint8_t* data, int64_t pos, int64_t end) noexcept nogil:

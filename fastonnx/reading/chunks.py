@@ -6,15 +6,12 @@ import errno
 import io
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from fastonnx import _faults
 from fastonnx._faults import Fault, Site
 from fastonnx.diagnostics import Code
 from fastonnx.limits import Limits
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
 
 CHUNK_BYTES = 1 << 18  # small enough to be copied on while it is still in the cache
 
@@ -51,7 +48,7 @@ def disk_file(file: object) -> io.FileIO | None:
     return raw if isinstance(raw, io.FileIO) else None
 
 
-def chunks(file: Readable, name: str) -> Iterator[Buffer]:
+def read_chunks(file: Readable, name: str) -> Iterator[bytes | memoryview]:
     """Yield a file's bytes as they come. A chunk is valid only until the next is asked for."""
     size = 0
     try:

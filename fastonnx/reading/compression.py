@@ -31,13 +31,18 @@ def is_compressed(name: str) -> bool:
     return _suffix(name) in _FORMATS
 
 
+def module_for(name: str) -> str | None:
+    """Return the standard module for the compression that a file's name asks for."""
+    return _FORMATS[_suffix(name)][0] if is_compressed(name) else None
+
+
 class Decompressed:
     """A file object over a compressed one, whose failures are coded errors."""
 
     def __init__(self, file: Any, name: str) -> None:
         module, self._magic = _FORMATS[_suffix(name)]
-        self._file, self._name = file, name
-        self._plain = import_module(module).open(file)
+        self._file, self._name = _Recorded(file), name
+        self._plain = import_module(module).open(self._file)
         self._offset = 0
 
     def read(self, size: int, /) -> bytes:
@@ -52,6 +57,8 @@ class Decompressed:
             if getattr(error, "errno", None) is not None:
                 raise
             if isinstance(error, EOFError):
+                if not self._file.head:
+                    return b""
                 raise _CUT.error(site) from None
             cause = printable(str(error))
             damaged = _DAMAGED.error(site, suffix=_suffix(self._name), cause=cause)
@@ -60,8 +67,18 @@ class Decompressed:
         return chunk
 
     def _foreign(self, site: Site) -> Exception | None:
-        if not self._file.seekable():
-            return None
-        self._file.seek(0)
-        head = self._file.read(HEAD_BYTES)
+        self._file.read(HEAD_BYTES)
+        head = self._file.head
         return None if head.startswith(self._magic) else foreign(head, site)
+
+
+class _Recorded:
+    """Keeps the first bytes of a file that may not be able to go back for them."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self.head = file, b""
+
+    def read(self, size: int, /) -> bytes:
+        chunk: bytes = self._file.read(size)
+        self.head += chunk[: HEAD_BYTES - len(self.head)]
+        return chunk

@@ -144,13 +144,15 @@ class RemoteFile(Source):
 
     def fetch(self, offset: int, length: int) -> bytes:
         """Return one range of a file that `has_ranges`."""
-        with self._lock, self._failures(offset):
-            self._ranged.seek(offset)
-            data: bytes = self._ranged.read(length)
-        if len(data) != length:
-            self.require_unchanged()
-            cause = f"{len(data):,} bytes came where {length:,} were asked for"
-            raise _FAILED.error(Site(self.place.name, offset=offset), cause=cause)
+        try:
+            with self._lock, self._failures(offset):
+                self._ranged.seek(offset)
+                data: bytes = self._ranged.read(length)
+                if len(data) != length:
+                    raise EOFError(f"{len(data):,} bytes came where {length:,} were asked for")
+        except OnnxError:
+            self.require_unchanged()  # a new upload would be the true cause
+            raise
         return data
 
     def read(self, offset: int, length: int) -> Buffer:
@@ -186,6 +188,7 @@ class RemoteFile(Source):
     def _info(self) -> dict[str, Any]:
         name = self.place.name
         try:
+            self.place.fs.invalidate_cache(self.place.path)
             return dict(self.place.fs.info(self.place.path))
         except FileNotFoundError as error:
             # For HTTP, fsspec calls every failure a missing file.
@@ -231,10 +234,6 @@ class Download:
                 raise EOFError(f"it ended after {self._offset:,} of {self._remote.size:,} bytes")
         self._offset += len(chunk)
         return chunk
-
-    def seekable(self) -> bool:
-        """Return False."""
-        return False
 
     def close(self) -> None:
         """End the transfer."""

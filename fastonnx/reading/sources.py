@@ -16,7 +16,15 @@ from fastonnx._core.structure import Structure
 from fastonnx._faults import Fault, Site
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.limits import Limits
-from fastonnx.reading.chunks import Readable, check_expansion, chunks, disk_file, name_of, readable
+from fastonnx.reading.chunks import (
+    CHUNK_BYTES,
+    Readable,
+    check_expansion,
+    disk_file,
+    name_of,
+    read_chunks,
+    readable,
+)
 from fastonnx.reading.compression import Decompressed, is_compressed
 from fastonnx.reading.identify import explain
 from fastonnx.reading.remote import Download, Remote, RemoteFile, resolved
@@ -55,17 +63,19 @@ class Opened(NamedTuple):
     status: os.stat_result | None = None
     """Of a regular file on disk."""
 
-    @contextmanager
-    def as_file(self) -> Iterator[Readable]:
-        """Give the model's bytes as a file object. `data` must not be `Memory`."""
-        if isinstance(self.data, RemoteFile):
+    def chunks(self) -> Iterator[bytes | memoryview]:
+        """Yield the model's bytes in one pass. A chunk is valid until the next is asked for."""
+        if isinstance(self.data, Memory):
+            view = memoryview(self.data)
+            yield from (view[i : i + CHUNK_BYTES] for i in range(0, len(view), CHUNK_BYTES))
+        elif isinstance(self.data, RemoteFile):
             with closing(Download(self.data)) as download:
-                yield self._plain(download)
+                yield from self._chunks_of(download)
         else:
-            yield self._plain(self.data)
+            yield from self._chunks_of(self.data)
 
-    def _plain(self, file: Any) -> Readable:
-        return Decompressed(file, self.name) if self.compressed else file
+    def _chunks_of(self, file: Readable) -> Iterator[bytes | memoryview]:
+        return read_chunks(Decompressed(file, self.name) if self.compressed else file, self.name)
 
 
 @contextmanager
@@ -156,12 +166,11 @@ def _read(indexer: Indexer, found: Opened, lasting: bool, limits: Limits) -> Str
     if found.status and _is_whole_file(found):
         return _read_regular(indexer, found.data, found.status, found.name)
     size = 0
-    with found.as_file() as file:
-        for chunk in chunks(file, found.name):
-            indexer.feed(chunk, size)
-            size += memoryview(chunk).nbytes
-            if found.compressed:
-                check_expansion(indexer.held, limits, found.name)
+    for chunk in found.chunks():
+        indexer.feed(chunk, size)
+        size += len(chunk)
+        if found.compressed:
+            check_expansion(indexer.held, limits, found.name)
     return indexer.finish(size)
 
 
@@ -189,7 +198,7 @@ def _read_ranges(indexer: Indexer, file: RemoteFile) -> Structure:
         structure = indexer.finish(size)
     except OnnxError as error:
         if error.code is not Code.READ_FAILED:
-            file.require_unchanged()  # a new upload would be the true cause
+            file.require_unchanged()  # parts of two uploads need not fit together
         raise
     file.require_unchanged()
     return structure
