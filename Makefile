@@ -3,14 +3,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CYTHON_FILES = $(shell find fastonnx -name '*.pyx' -o -name '*.pxd')
 
-.PHONY: build demo test lint bench clean
+FUZZ_TARGETS ?= load stream check write weights differential
+FUZZ_FLAGS ?= -max_total_time=600
+
+.PHONY: build demo test lint bench sanitized test-sanitized fuzz clean
 
 # Compiles what has changed, in place.
 build: $(VENV)/build.stamp
 	$(BIN)/python setup.py --quiet build_ext --inplace
 
 demo: build $(if $(MODEL),,$(VENV)/demo.stamp)
-	$(BIN)/python examples/demo.py $(if $(MODEL),"$(MODEL)")
+	$(BIN)/python examples/demo.py $(if $(MODEL),"$$MODEL")
 
 test: build $(VENV)/test.stamp
 	$(BIN)/python -m pytest
@@ -20,9 +23,21 @@ lint: $(VENV)/lint.stamp $(VENV)/test.stamp
 	$(BIN)/ruff format --check .
 	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(CYTHON_FILES)
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 bench: build $(VENV)/test.stamp
 	$(BIN)/python -m pytest bench --quiet $(BENCH)
+
+sanitized: $(VENV)/build.stamp $(VENV)/test.stamp $(VENV)/fuzz.stamp
+	fuzz/sanitized $(BIN)/python
+
+test-sanitized: sanitized
+	fuzz/sanitized $(BIN)/python -m pytest -m 'not unsanitized'
+
+fuzz: $(addprefix fuzz-,$(FUZZ_TARGETS))
+
+fuzz-%: sanitized
+	fuzz/sanitized $(BIN)/python -m fuzz $(abspath build/fuzz) $* $(FUZZ_FLAGS)
 
 clean:
 	rm -rf build dist *.egg-info

@@ -35,8 +35,8 @@ class Table:
         self._benchmark._mode = "timed"
         return timer.stats.stats.median
 
-    def compare(self, work, subject, ours, peers, *, target, rounds=9, setup=None):
-        """Add a row: our time, and how many times longer each of `peers` takes."""
+    def compare(self, work, subject, ours, peers, *, target, floor=None, rounds=9, setup=None):
+        """Add a row: our time, how many times longer each of `peers` takes, and the floor."""
         own = self.seconds(ours, rounds=rounds, setup=setup)
         ratios = {
             name: self.seconds(call, rounds=min(rounds, 5), setup=setup) / own
@@ -44,6 +44,8 @@ class Table:
         }
         _RATIOS[self._title, work].append(next(iter(ratios.values())))
         cells = {f"against {name}": f"{ratio:.1f}x" for name, ratio in ratios.items()}
+        if floor:
+            cells["floor"] = f"{self.seconds(floor, rounds=rounds, setup=setup) * 1e3:,.2f} ms"
         self.add(work, subject, fastonnx=f"{own * 1e3:,.2f} ms", **cells, target=target)
 
     def add(self, work, subject, **cells):
@@ -60,7 +62,7 @@ def pytest_terminal_summary(terminalreporter):
     write = terminalreporter.write_line
     for title, rows in _ROWS.items():
         columns = list(dict.fromkeys(column for row in rows for column in row))
-        columns.sort(key=lambda column: column == "target")
+        columns.sort(key=lambda column: (column == "target", column == "floor"))
         write(f"\n### {title}\n")
         write(f"| {' | '.join(column.capitalize() for column in columns)} |")
         write("|---" * len(columns) + "|")

@@ -11,8 +11,11 @@ TYPED_COUNT = 10_000_000
 
 
 def written(path, model):
-    """Write a model and flush it, so that no write-back runs while it is timed."""
-    models.write(path, model)
+    return flushed(models.write(path, model))
+
+
+def flushed(path):
+    """Flush a file, so that no write-back runs while it is timed."""
     with path.open("rb") as file:
         os.fsync(file.fileno())
     return path

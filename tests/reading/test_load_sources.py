@@ -193,7 +193,7 @@ def test_reading_the_structure_imports_no_heavy_package(path):
     assert run_python(code, path) == "set() 1.0 {'numpy'}"
 
 
-@pytest.mark.measures_memory
+@pytest.mark.unsanitized
 def test_viewing_every_weight_of_kokoro_adds_under_10_mb():
     code = """
         import sys, numpy, fastonnx

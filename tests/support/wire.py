@@ -37,10 +37,15 @@ def model_with_tensor(tensor):
     return model_with_graph(field(5, tensor))
 
 
-def nested_graphs(depth):
-    """Return a model with `depth` levels of subgraphs below the main graph."""
+def nested(numbers):
+    """Return empty messages, each inside the last, with these field numbers."""
     heads, size = [], 0
-    for number in [6, 5, 1] * depth:  # attribute.g, node.attribute, graph.node
+    for number in reversed(numbers):
         heads.append(tag(number, DELIMITED) + varint(size))
         size += len(heads[-1])
-    return model_with_graph(b"".join(reversed(heads)))
+    return b"".join(reversed(heads))
+
+
+def nested_graphs(depth):
+    """Return a model with `depth` levels of subgraphs below the main graph."""
+    return model_with_graph(nested([1, 5, 6] * depth))  # node, attribute, g

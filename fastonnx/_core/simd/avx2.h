@@ -4,13 +4,23 @@
 
 #include <immintrin.h>
 
+#include "shuffles.h"
+
 #define FO_VECTOR_NAME "avx2"
-#define FO_TARGET __attribute__((target("avx2,popcnt")))
 #define FO_STEP FO_TARGET static FO_INLINE
 
+#ifdef __GNUC__
+#define FO_TARGET __attribute__((target("avx2,popcnt")))
 static int fo_vector_supported(void) {
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("popcnt");
 }
+#else /* MSVC compiles any intrinsic without being asked. */
+#include <windows.h>
+#define FO_TARGET
+static int fo_vector_supported(void) {
+    return IsProcessorFeaturePresent(PF_AVX2_INSTRUCTIONS_AVAILABLE);
+}
+#endif
 
 FO_STEP __m256i fo_load32(const void *in) { return _mm256_loadu_si256((const __m256i *)in); }
 FO_STEP __m128i fo_load16(const void *in) { return _mm_loadu_si128((const __m128i *)in); }

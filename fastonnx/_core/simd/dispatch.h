@@ -4,16 +4,21 @@
 
 #include "portable.h"
 
-#if defined(__GNUC__) && (defined(__x86_64__) || defined(__aarch64__))
+#ifdef __GNUC__
 #define FO_INLINE inline __attribute__((always_inline))
 #define FO_UNROLL _Pragma("GCC unroll 8")
 #define fo_popcount(bits) ((size_t)__builtin_popcountll(bits))
-#include "shuffles.h"
-#ifdef __x86_64__
-#include "avx2.h"
-#else
-#include "neon.h"
+#else /* MSVC */
+#define FO_INLINE __forceinline
+#define FO_UNROLL
+#define fo_popcount(bits) ((size_t)_mm_popcnt_u64(bits))
 #endif
+
+#if defined(__x86_64__) || defined(_M_X64)
+#include "avx2.h"
+#include "vector.h"
+#elif defined(__aarch64__)
+#include "neon.h"
 #include "vector.h"
 #endif
 

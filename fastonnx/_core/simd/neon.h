@@ -4,6 +4,8 @@
 
 #include <arm_neon.h>
 
+#include "shuffles.h"
+
 #define FO_VECTOR_NAME "neon"
 #define FO_TARGET
 #define FO_STEP static FO_INLINE
