@@ -46,8 +46,11 @@ class Code(StrEnum):
     BAD_TAG = "bad-tag", _PARSE
     BAD_WIRE_TYPE = "bad-wire-type", _PARSE
     BAD_LENGTH = "bad-length", _PARSE
+    BAD_ENUM = "bad-enum", _PARSE
+    BAD_TEXT = "bad-text", _PARSE
     BAD_COMPRESSION = "bad-compression", _PARSE
     DUPLICATE_FIELD = "duplicate-field", _PARSE
+    REPEATED_FIELD = "repeated-field", _PARSE
     MISSING_GRAPH = "missing-graph", _PARSE
     SOURCE_CHANGED = "source-changed", _PARSE
     READ_FAILED = "read-failed", _PARSE
@@ -57,6 +60,7 @@ class Code(StrEnum):
     NODE_LIMIT = "node-limit", _PARSE
     RECORD_LIMIT = "record-limit", _PARSE
     RANK_LIMIT = "rank-limit", _PARSE
+    FUNCTION_LIMIT = "function-limit", _PARSE
     SIZE_LIMIT = "size-limit", _PARSE
 
     MISSING_DTYPE = "missing-dtype", _INVALID
@@ -68,18 +72,28 @@ class Code(StrEnum):
 
     INCOMPLETE_NODE = "incomplete-node", _INVALID
     INCOMPLETE_ATTRIBUTE = "incomplete-attribute", _INVALID
+    AMBIGUOUS_ATTRIBUTE = "ambiguous-attribute", _INVALID
+    BAD_REFERENCE = "bad-reference", _INVALID
     EMPTY_NAME = "empty-name", _INVALID
     DUPLICATE_ATTRIBUTE = "duplicate-attribute", _INVALID
     DUPLICATE_INITIALIZER = "duplicate-initializer", _INVALID
     DUPLICATE_INPUT = "duplicate-input", _INVALID
+    DUPLICATE_OUTPUT = "duplicate-output", _INVALID
+    DUPLICATE_FUNCTION = "duplicate-function", _INVALID
+    DUPLICATE_METADATA = "duplicate-metadata", _INVALID
     DUPLICATE_OPSET = "duplicate-opset", _INVALID
     DUPLICATE_VALUE = "duplicate-value", _INVALID
     MISSING_OPSET = "missing-opset", _INVALID
+    OPSET_MISMATCH = "opset-mismatch", _INVALID
+    IR_MISMATCH = "ir-mismatch", _INVALID
     UNSORTED_NODES = "unsorted-nodes", _INVALID
     CYCLE = "cycle", _INVALID
     UNDEFINED_VALUE = "undefined-value", _INVALID
     UNDEFINED_OUTPUT = "undefined-output", _INVALID
     FUNCTION_CYCLE = "function-cycle", _INVALID
+    INCOMPLETE_FUNCTION = "incomplete-function", _INVALID
+    UNKNOWN_OP = "unknown-op", _INVALID
+    DEPRECATED_OP = "deprecated-op", _INVALID
     SCHEMA_MISMATCH = "schema-mismatch", _INVALID
     MISSING_SHAPE = "missing-shape", _INVALID
     MISSING_TYPE = "missing-type", _INVALID
@@ -98,6 +112,8 @@ class Code(StrEnum):
     EXTERNAL_ESCAPE = "external-escape", _EXTERNAL
     EXTERNAL_RANGE = "external-range", _EXTERNAL
     EXTERNAL_LFS_POINTER = "external-lfs-pointer", _EXTERNAL
+    EXTERNAL_ENTRY = "external-entry", _EXTERNAL
+    EXTERNAL_CHECKSUM = "external-checksum", _EXTERNAL
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,39 @@
+from libc.stdint cimport int64_t
+
+from fastonnx._core.memory cimport Block
+from fastonnx._core.structure cimport Structure
+
+
+cdef enum:
+    MAX_DATA_TYPES = 64
+
+# How far a profile takes a data type.
+cdef enum Use:
+    REFUSED
+    AS_INDEX
+    ANYWHERE
+
+cdef struct TypeRule:
+    int ir_version  # the first that has the type; 0 for an unknown type
+    Use use
+
+
+cdef class Tally:
+    cdef readonly list kept
+    cdef readonly int64_t more
+
+
+cdef class Audit:
+    cdef Structure structure
+    cdef object profile
+    cdef int64_t ir_version
+    cdef TypeRule types[<int>MAX_DATA_TYPES]
+    cdef set told
+    cdef Block outside
+    cdef readonly dict findings
+    cdef readonly set external, padded, sparse
+
+    cpdef int add(self, str rule, int64_t pos, dict facts=*) except -1
+    cpdef int add_once(self, str rule, int64_t pos, dict facts=*) except -1
+    cdef int refuses(self, str feature, int64_t pos) except -1
+    cdef int accepts_type(self, int code, Use use, int64_t pos) except -1

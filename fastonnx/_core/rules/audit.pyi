@@ -1,0 +1,25 @@
+from collections.abc import Sequence
+from typing import Any, Self, final
+
+from fastonnx._core.dtypes import DataType
+from fastonnx._core.structure import Structure
+
+MAX_KEPT: int
+
+@final
+class Tally:
+    kept: list[tuple[int, dict[str, Any]]]
+    more: int
+
+@final
+class Audit:
+    findings: dict[str, Tally]
+    external: set[int]
+    padded: set[int]
+    sparse: set[int]
+    def __new__(
+        cls, structure: Structure, profile: Any, type_ir_versions: dict[DataType, int]
+    ) -> Self: ...
+    def take_unsupported(self) -> Sequence[int]: ...
+    def add(self, rule: str, pos: int, facts: dict[str, Any] | None = None) -> int: ...
+    def add_once(self, rule: str, pos: int, facts: dict[str, Any] | None = None) -> int: ...

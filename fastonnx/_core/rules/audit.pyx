@@ -1,0 +1,89 @@
+"""What one check works from, and what it has found."""
+
+cimport cython
+
+from fastonnx._core.dtypes import DataType
+
+cdef enum:
+    KEPT = 100
+    MAX_TOLD = 100000  # past so many causes, repeats of further ones are counted too
+
+MAX_KEPT = KEPT
+
+
+@cython.final
+cdef class Tally:
+    """The findings of one rule: position and facts of the first, and how many more there are."""
+
+    def __cinit__(self):
+        self.kept = []
+
+
+@cython.final
+cdef class Audit:
+    """Facts that are text from the model are `bytes`.
+
+    Attributes:
+        findings: A `Tally` for each rule that is broken.
+        external: Positions of the otherwise sound tensors whose data is in another file.
+        padded: Likewise of those whose raw data has spare bits that must be zero.
+        sparse: Likewise of the sparse tensors that have indices to read.
+    """
+
+    def __cinit__(self, Structure structure not None, profile, dict type_ir_versions):
+        cdef TypeRule* rule
+        self.structure, self.profile = structure, profile
+        self.findings, self.told, self.outside = {}, set(), Block()
+        self.external, self.padded, self.sparse = set(), set(), set()
+        accepted, as_index = profile.data_types, profile.index_types
+        for dtype, ir_version in type_ir_versions.items():
+            rule = &self.types[<int>dtype]
+            rule.ir_version = ir_version
+            if accepted is None or dtype in accepted:
+                rule.use = ANYWHERE
+            elif dtype in as_index:
+                rule.use = AS_INDEX
+
+    def take_unsupported(self):
+        """Hand over the positions of the nodes outside the profile's operators."""
+        return memoryview(self.outside.seal()).cast("q")
+
+    cpdef int add(self, str rule, int64_t pos, dict facts=None) except -1:
+        cdef Tally tally = self.findings.get(rule)
+        if tally is None:
+            tally = self.findings[rule] = Tally()
+        if len(tally.kept) < KEPT:
+            tally.kept.append((pos, facts or {}))
+        else:
+            tally.more += 1
+        return 0
+
+    cpdef int add_once(self, str rule, int64_t pos, dict facts=None) except -1:
+        """Add a finding unless an earlier one had the same facts, and so the same cause."""
+        cause = (rule, *facts.values()) if facts else rule
+        if cause not in self.told:
+            if len(self.told) < MAX_TOLD:
+                self.told.add(cause)
+            self.add(rule, pos, facts)
+        return 0
+
+    cdef int refuses(self, str feature, int64_t pos) except -1:
+        """Tell whether the profile refuses a feature, and if so report its first use."""
+        if feature not in self.profile.refused_features:
+            return False
+        self.add_once("refused-feature", pos, {"feature": feature})
+        return True
+
+    cdef int accepts_type(self, int code, Use use, int64_t pos) except -1:
+        """Tell whether a data type is known and the profile takes it. Report what is wrong."""
+        if not 0 < code < MAX_DATA_TYPES or self.types[code].ir_version == 0:
+            self.add("unknown-dtype", pos, {"code": code})
+            return False
+        cdef TypeRule rule = self.types[code]
+        if rule.use < use:
+            self.add("refused-dtype", pos, {"dtype": DataType(code)})
+            return False
+        if rule.ir_version > self.ir_version:
+            facts = {"dtype": DataType(code), "needed": rule.ir_version, "found": self.ir_version}
+            self.add_once("early-dtype", pos, facts)
+        return True

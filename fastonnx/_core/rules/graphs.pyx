@@ -1,0 +1,169 @@
+"""Walks graphs. Each step is a generator that yields the steps below it, so no depth of nesting
+can overflow the C stack."""
+
+cimport cython
+
+from fastonnx._core.rules.attributes cimport (
+    ATTRIBUTE_GRAPH,
+    ATTRIBUTE_GRAPHS,
+    GRAPH_FIELDS,
+    Parameter,
+    read_attribute,
+)
+from fastonnx._core.rules.parts cimport (
+    GRAPH_INITIALIZER,
+    GRAPH_INPUT,
+    GRAPH_NAME,
+    GRAPH_OUTPUT,
+    GRAPH_SPARSE_INITIALIZER,
+    GRAPH_VALUE_INFO,
+    SPARSE_VALUES,
+    VALUE_INFO_NAME,
+    child,
+    entries_of,
+    last_string,
+    lists_of,
+    next_entry,
+    part_of,
+    position,
+    string_of,
+)
+from fastonnx._core.rules.scopes cimport Scope, Scopes
+from fastonnx._core.rules.tensors cimport check_sparse, check_tensor
+from fastonnx._core.rules.types cimport check_value_type
+from fastonnx._core.symbols cimport Name
+from fastonnx._core.table cimport GRAPH_NODE, TENSOR_NAME
+
+
+@cython.final
+cdef class Walk:
+    def __cinit__(self, Audit audit):
+        self.audit, self.rules = audit, NodeRules(audit)
+        self.repeat_bytes = audit.structure.size + (1 << 20)
+
+    cdef int run(self, steps) except -1:
+        cdef list stack = [steps]
+        while stack:
+            below = next(stack[-1], None)
+            if below is None:
+                stack.pop()
+            else:
+                stack.append(below)
+        return 0
+
+    def graph(self, Part graph, Role role):
+        cdef Scopes scopes = self.rules.scopes
+        cdef Lists lists = lists_of(graph.reader)
+        cdef Scope outer
+        cdef Reader entry
+        cdef Name name
+        if role >= SUBGRAPH:
+            outer = scopes.enter(role == SUBGRAPH)
+        self.declare(graph, lists, role)
+        if lists.of[GRAPH_NODE].left:
+            yield self.nodes(lists, GRAPH_NODE)
+        while next_entry(&lists.of[GRAPH_OUTPUT], &entry):
+            name = required_name(self.audit, entry, VALUE_INFO_NAME, "output")
+            if name.size:
+                scopes.require_output(name, position(entry), role == EXTENSION)
+                check_value_type(self.audit, entry, role == MAIN)
+        if role >= SUBGRAPH:
+            scopes.leave(outer)
+
+    def nodes(self, Lists lists, unsigned number):
+        cdef Node node
+        cdef Reader attribute
+        cdef Part default
+        while self.next_holder(&lists.of[number], &node):
+            while next_entry(&node.attributes, &attribute):
+                yield self.graphs_in(part_of(attribute))
+                default = self.referenced_default(attribute)
+                if default is not None:
+                    parameters, self.rules.parameters = self.rules.parameters, None
+                    yield self.graphs_in(default)
+                    self.rules.parameters = parameters
+            self.rules.end(&node)
+
+    def graphs_in(self, Part attribute):
+        cdef Part graph = child(attribute.reader, ATTRIBUTE_GRAPH)
+        cdef Entries graphs = entries_of(attribute.reader, ATTRIBUTE_GRAPHS)
+        cdef Reader entry
+        if graph is not None:
+            yield self.graph(graph, SUBGRAPH)
+        while next_entry(&graphs, &entry):
+            yield self.graph(part_of(entry), SUBGRAPH)
+
+    cdef int next_holder(self, Entries* nodes, Node* node) except -1:
+        """Check nodes up to one that may hold graphs, which is left open. False at the end."""
+        cdef Reader entry
+        while next_entry(nodes, &entry):
+            if self.rules.begin(entry, node):
+                return True
+            self.rules.end(node)
+        return False
+
+    cdef Part referenced_default(self, Reader reader):
+        """Return the default that an attribute refers to, if it has graphs to check here.
+
+        Their names mean what they mean at each reference. The repeats are bounded, or many
+        references to a large graph would take quadratic time.
+        """
+        cdef Name reference = read_attribute(reader).reference
+        if reference.size == 0 or self.rules.parameters is None:
+            return None
+        cdef Parameter* parameter = self.rules.parameters.find(reference)
+        if parameter == NULL or not parameter.default.values & GRAPH_FIELDS:
+            return None
+        if parameter.referenced:
+            self.repeat_bytes -= parameter.default.reader.end - parameter.default.reader.pos
+            if self.repeat_bytes < 0:
+                return None
+        parameter.referenced = True
+        return part_of(parameter.default.reader)
+
+    cdef int declare(self, Part graph, Lists lists, Role role) except -1:
+        """Check all that comes before the nodes."""
+        cdef Audit audit = self.audit
+        cdef Scopes scopes = self.rules.scopes
+        cdef Reader entry
+        cdef Name name
+        cdef Part values
+        if last_string(lists.of[GRAPH_NAME]).size == 0:
+            audit.add("empty-name", graph.pos, {"what": "graph"})
+        scopes.expect(
+            lists.of[GRAPH_INPUT].left + lists.of[GRAPH_INITIALIZER].left
+            + lists.of[GRAPH_NODE].left
+        )
+        while next_entry(&lists.of[GRAPH_INPUT], &entry):
+            name = required_name(audit, entry, VALUE_INFO_NAME, "input")
+            if name.size:
+                scopes.declare_input(name, position(entry))
+                check_value_type(audit, entry, role == MAIN)
+        while next_entry(&lists.of[GRAPH_INITIALIZER], &entry):
+            name = required_name(audit, entry, TENSOR_NAME, "initializer")
+            if name.size:
+                scopes.declare_initializer(name, position(entry), True)
+            check_tensor(audit, entry)
+        while next_entry(&lists.of[GRAPH_SPARSE_INITIALIZER], &entry):
+            values = child(entry, SPARSE_VALUES)
+            if values is not None:
+                name = required_name(audit, values.reader, TENSOR_NAME, "initializer")
+                if name.size:
+                    scopes.declare_initializer(name, values.pos, False)
+            check_sparse(audit, entry)
+        return self.check_value_infos(lists.of[GRAPH_VALUE_INFO])
+
+    cdef int check_value_infos(self, Entries entries) except -1:
+        cdef Reader entry
+        while next_entry(&entries, &entry):
+            if string_of(entry, VALUE_INFO_NAME).size == 0:
+                self.audit.add("unnamed-value-info", position(entry))
+            check_value_type(self.audit, entry, False)
+        return 0
+
+
+cdef Name required_name(Audit audit, Reader reader, unsigned number, str what) except *:
+    cdef Name name = string_of(reader, number)
+    if name.size == 0:
+        audit.add("empty-name", position(reader), {"what": what})
+    return name

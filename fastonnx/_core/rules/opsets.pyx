@@ -1,0 +1,86 @@
+"""The opsets that a model or a function imports."""
+
+cimport cython
+from libc.stdint cimport INT32_MAX
+
+from fastonnx._core.rules.catalog cimport Domain
+from fastonnx._core.rules.parts cimport name_of, next_entry, position, same, spelled, string_of
+from fastonnx._core.table cimport MESSAGE_IDS
+from fastonnx._core.values cimport find_last
+from fastonnx._core.wire cimport Field, Reader
+
+cdef enum:
+    OPSET_DOMAIN = 1
+    OPSET_VERSION = 2
+
+cdef int OPSET = MESSAGE_IDS["OperatorSetId"]
+
+
+cdef Name canonical(Name domain) noexcept:
+    """Return an empty name for both spellings of the default domain."""
+    return Name(domain.data, 0) if same(domain, name_of(b"ai.onnx")) else domain
+
+
+@cython.final
+cdef class Opsets:
+    def __cinit__(self, Audit audit, Catalog catalog, dict model_versions):
+        self.audit, self.catalog, self.model_versions = audit, catalog, model_versions
+        self.domains, self.imports, self.reported = Symbols(), Block(), set()
+        self.default = self.alias_pos = -1
+
+    cdef int read(self, Entries entries, bint of_model) except -1:
+        """Of two imports of a domain the last counts, but `ai.onnx` never beats `""`."""
+        cdef Reader entry
+        cdef Field field
+        cdef Name written, domain
+        cdef int64_t version, pos
+        while next_entry(&entries, &entry):
+            written, pos = string_of(entry, OPSET_DOMAIN), position(entry)
+            domain = canonical(written)
+            version = <int64_t>field.value if find_last(entry, OPSET, OPSET_VERSION, &field) else 0
+            self.judge(spelled(domain), version, pos)
+            if self.find(domain) != NULL:
+                self.audit.add("duplicate-opset", pos, {"domain": spelled(written)})
+            if domain.size == 0:
+                if written.size and self.default >= 0 and self.alias_pos < 0:
+                    continue
+                self.alias_pos = pos if written.size else -1
+            self.add(domain, version, of_model)
+        return 0
+
+    cdef int add(self, Name domain, int64_t version, bint of_model) except -1:
+        cdef int64_t count = self.domains.count, symbol = self.domains.intern(domain)
+        cdef Import added = Import(version, version, NULL)
+        standard = self.catalog.domains.get(spelled(domain))
+        if standard is not None and version >= 1:
+            if of_model:
+                self.model_versions[standard] = version
+            added.domain = <PyObject*>standard
+            added.model_version = self.model_versions.setdefault(standard, version)
+        if symbol == count:
+            self.imports.extend(sizeof(Import))
+        (<Import*>self.imports.data)[symbol] = added
+        if domain.size == 0:
+            self.default = symbol
+        return 0
+
+    cdef int judge(self, bytes domain, int64_t version, int64_t pos) except -1:
+        cdef Domain standard = self.catalog.domains.get(domain)
+        accepted = self.audit.profile.opsets.get(domain.decode("utf-8", "surrogateescape"))
+        facts = {"domain": domain or b"ai.onnx", "version": version}
+        if accepted is not None and not accepted[0] <= version <= accepted[1]:
+            low, high = accepted
+            self.audit.add_once("refused-opset", pos, facts | {"low": low, "high": high})
+        elif not (0 if standard is None else 1) <= version <= INT32_MAX:
+            self.audit.add_once("bad-opset", pos, facts)
+        elif standard is not None and version > standard.latest:
+            self.audit.add_once("new-opset", pos, facts | {"latest": standard.latest})
+        return 0
+
+    cdef const Import* find(self, Name domain) noexcept:
+        cdef int64_t symbol = self.domains.find(domain) if domain.size else self.default
+        return <Import*>self.imports.data + symbol if symbol >= 0 else NULL
+
+    cdef int excuses(self, Name domain) except -1:
+        """Tell whether the lack of a domain's import has been reported already."""
+        return self.none_reported or spelled(domain) in self.reported

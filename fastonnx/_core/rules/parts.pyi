@@ -1,0 +1,3 @@
+from fastonnx._core.record import Record
+
+def position_of(record: Record) -> int: ...

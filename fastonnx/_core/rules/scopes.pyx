@@ -1,0 +1,139 @@
+"""Follows value names through nested graphs, and tells unsorted, cyclic and undefined apart."""
+
+cimport cython
+from libc.stdint cimport INT32_MAX
+
+from fastonnx._core.rules.digraph cimport Vertex
+from fastonnx._core.rules.parts cimport spelled
+
+
+@cython.final
+cdef class Scopes:
+    """The names of one outermost graph or function, and of all graphs inside it."""
+
+    def __cinit__(self, Audit audit):
+        self.audit, self.symbols, self.needs = audit, Symbols(), Digraph()
+        self.bindings, self.shadowed, self.misses = Block(), Block(), Block()
+        self.scope = Scope(1, 0, -1, -1, 0)
+
+    cdef Scope enter(self, bint held) noexcept:
+        """Begin an inner graph, `held` by the node in hand. Return what `leave` takes."""
+        cdef Scope outer = self.scope
+        cdef int32_t owner = outer.node if held else -1
+        self.scope = Scope(outer.depth + 1, self.node_count, -1, owner, self.shadowed.size)
+        return outer
+
+    cdef void leave(self, Scope outer) noexcept:
+        cdef Shadowed* old
+        cdef Binding* binding
+        while self.shadowed.size > self.scope.shadowed:
+            self.shadowed.size -= sizeof(Shadowed)
+            old = <Shadowed*>(self.shadowed.data + self.shadowed.size)
+            binding = <Binding*>self.bindings.data + old.symbol
+            binding.depth, binding.producer = old.depth, old.producer
+        self.scope = outer
+
+    cdef int expect(self, int64_t count) except -1:
+        """Make room for so many more names at once."""
+        if not self.bindings.reserve(count * sizeof(Binding)):
+            raise MemoryError
+        return self.symbols.reserve(self.symbols.count + count)
+
+    cdef inline Binding* binding(self, Name name) except NULL:
+        cdef int64_t count = self.symbols.count, symbol = self.symbols.intern(name)
+        if symbol == count:
+            (<Binding*>self.bindings.extend(sizeof(Binding)))[0] = Binding(0, 0, -1)
+        return <Binding*>self.bindings.data + symbol
+
+    cdef inline int bind(self, Binding* binding, int32_t producer) except -1:
+        if self.scope.depth > 1:
+            (<Shadowed*>self.shadowed.extend(sizeof(Shadowed)))[0] = Shadowed(
+                binding - <Binding*>self.bindings.data, binding.depth, binding.producer
+            )
+        binding.depth, binding.producer = self.scope.depth, producer
+        return 0
+
+    cdef int declare_input(self, Name name, int64_t pos) except -1:
+        cdef Binding* binding = self.binding(name)
+        if binding.depth == self.scope.depth:
+            return self.audit.add("duplicate-input", pos, {"name": spelled(name)})
+        return self.bind(binding, INPUT)
+
+    cdef int declare_initializer(self, Name name, int64_t pos, bint dense) except -1:
+        cdef Binding* binding = self.binding(name)
+        if binding.depth != self.scope.depth:
+            if dense and self.audit.ir_version <= 3:
+                self.audit.add_once("initializer-not-input", pos)
+        elif binding.producer == INITIALIZER:
+            return self.audit.add("duplicate-initializer", pos)
+        return self.bind(binding, INITIALIZER)
+
+    cdef int begin_node(self) except -1:
+        if self.node_count == INT32_MAX:
+            raise MemoryError
+        self.scope.node = self.node_count
+        self.node_count += 1
+        return self.needs.add(self.scope.owner, self.scope.node) if self.scope.owner >= 0 else 0
+
+    cdef int use(self, Name name, int64_t pos) except -1:
+        cdef Binding* binding = self.binding(name)
+        cdef int32_t node = self.scope.node
+        if binding.depth:
+            return self.needs.add(node, binding.producer) if binding.producer >= 0 else 0
+        if binding.miss < 0 or (<Miss*>self.misses.data)[binding.miss].node != node:
+            (<Miss*>self.misses.extend(sizeof(Miss)))[0] = Miss(
+                pos, binding.miss, binding - <Binding*>self.bindings.data, node, -1, -1
+            )
+            binding.miss = self.misses.size // sizeof(Miss) - 1
+        return 0
+
+    cdef int define(self, Name name, int64_t pos) except -1:
+        cdef Binding* binding = self.binding(name)
+        cdef Miss* miss
+        if binding.depth:
+            rule = "duplicate-value" if binding.depth == self.scope.depth else "shadowed-value"
+            return self.audit.add(rule, pos, {"name": spelled(name)})
+        # Uses from before this graph began cannot see into it.
+        while binding.miss >= 0:
+            miss = <Miss*>self.misses.data + binding.miss
+            if miss.node < self.scope.first_node:
+                break
+            miss.producer, miss.graph = self.scope.node, self.scope.first_node
+            self.needs.add(miss.node, miss.producer)
+            binding.miss = miss.previous
+        return self.bind(binding, self.scope.node)
+
+    cdef int require_output(self, Name name, int64_t pos, bint from_outer) except -1:
+        """Check an output of the graph in hand, which may come `from_outer` graphs or not."""
+        cdef Binding* binding = self.binding(name)
+        if binding.depth == 0:
+            if binding.miss < 0:  # else its first use is reported
+                self.audit.add("undefined-output", pos, {"name": spelled(name)})
+        elif binding.depth != self.scope.depth and not from_outer:
+            self.audit.add("outer-output", pos)
+        return 0
+
+    cdef int finish(self) except -1:
+        """Report each undefined name, each cycle and each unsorted graph at its first use."""
+        cdef const Vertex* nodes = NULL
+        cdef const Miss* miss
+        cdef size_t i
+        cdef set cycles = set(), graphs = set()
+        for i in range(self.misses.size // sizeof(Miss)):
+            miss = <Miss*>self.misses.data + i
+            if miss.producer < 0:
+                if miss.previous >= 0:
+                    continue
+                rule = "undefined-value"
+            else:
+                if nodes == NULL:
+                    nodes = self.needs.solve(self.node_count)
+                if nodes[miss.node].component == nodes[miss.producer].component:
+                    rule, told, cause = "cycle", cycles, nodes[miss.node].component
+                else:
+                    rule, told, cause = "unsorted-nodes", graphs, miss.graph
+                if cause in told:
+                    continue
+                told.add(cause)
+            self.audit.add(rule, miss.pos, {"name": spelled(self.symbols.name(miss.symbol))})
+        return 0

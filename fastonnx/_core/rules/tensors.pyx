@@ -1,0 +1,232 @@
+"""The rules for dense and sparse tensors. A tensor gets one finding at most."""
+
+from libc.stdint cimport INT64_MAX, INT64_MIN, int32_t, int64_t, uint32_t
+
+from fastonnx._core.arrays cimport element_count
+from fastonnx._core.elements cimport packed_size
+from fastonnx._core.rules.audit cimport ANYWHERE, AS_INDEX, MAX_DATA_TYPES
+from fastonnx._core.rules.entries cimport Typed, count_typed
+from fastonnx._core.rules.parts cimport SPARSE_VALUES, Part, child, next_known, position
+from fastonnx._core.table cimport (
+    FIELD_NAMES,
+    FIELD_NUMBERS,
+    MAX_FIELDS,
+    MESSAGE_IDS,
+    SPARSE_TENSOR,
+    SPECS,
+    TENSOR,
+    TENSOR_DATA_LOCATION,
+    TENSOR_DATA_TYPE,
+    TENSOR_DIMS,
+    TENSOR_RAW_DATA,
+    TENSOR_SEGMENT,
+)
+from fastonnx._core.values cimport find_last, scalars
+from fastonnx._core.wire cimport DELIMITED, Field
+
+from fastonnx._core.dtypes import STORAGE, DataType
+
+cdef enum:
+    TENSOR_STRING_DATA = 6
+    SEGMENT_BEGIN = 1
+    SEGMENT_END = 2
+    SPARSE_INDICES = 2
+    SPARSE_DIMS = 3
+
+cdef struct Layout:
+    int bits
+    int entries  # for each element: 2 if it is complex
+    Typed typed
+
+cdef struct Stored:
+    int dtype
+    uint32_t fields  # those that hold data, as bits
+    int64_t raw_size  # -1 if raw_data is absent
+    bint external
+    bint segmented
+
+cdef int SEGMENT = MESSAGE_IDS["Tensor.Segment"]
+cdef int INT64 = DataType.INT64
+cdef Layout LAYOUTS[<int>MAX_DATA_TYPES]
+
+
+cdef fill_layouts():
+    for dtype, storage in STORAGE.items():
+        if dtype is DataType.BOOL:
+            low, high = 0, 1
+        elif storage.bits in (2, 4):  # an entry is a packed byte
+            low, high = 0, 0xFF
+        elif storage.bits >= 64:
+            low, high = INT64_MIN, INT64_MAX
+        elif storage.numpy_name.startswith("int"):
+            low, high = -(1 << storage.bits - 1), (1 << storage.bits - 1) - 1
+        else:
+            low, high = 0, (1 << storage.bits) - 1
+        LAYOUTS[<int>dtype] = Layout(
+            storage.bits,
+            1 + storage.numpy_name.startswith("complex"),
+            Typed(FIELD_NUMBERS[TENSOR][storage.typed_field], low, high),
+        )
+
+
+fill_layouts()
+
+
+cdef tuple check_tensor(Audit audit, Reader tensor):
+    """Return the shape of a sound tensor, or None."""
+    cdef int64_t count, pos = position(tensor)
+    cdef Stored stored = read_stored(audit, tensor)
+    cdef tuple shape = checked_shape(audit, tensor, TENSOR, TENSOR_DIMS)
+    if shape is None:
+        return None
+    if stored.dtype == 0:
+        audit.add("missing-dtype", pos)
+        return None
+    if stored.external and audit.refuses("external_data", pos):
+        return None
+    if not audit.accepts_type(stored.dtype, AS_INDEX if len(shape) <= 1 else ANYWHERE, pos):
+        return None
+    count = element_count(shape)
+    if stored.segmented:
+        count = segment_count(audit, child(tensor, TENSOR_SEGMENT), count)
+    if count < 0 or not has_one_place(audit, &stored, pos):
+        return None
+    if stored.external:
+        audit.external.add(pos)
+        return shape
+    return shape if has_right_size(audit, tensor, &stored, shape, count) else None
+
+
+cdef Stored read_stored(Audit audit, Reader reader) noexcept:
+    cdef Stored stored = Stored(0, 0, -1, False, False)
+    cdef Field field
+    while next_known(&reader, TENSOR, &field):
+        if field.number == TENSOR_DATA_TYPE:
+            stored.dtype = <int32_t>field.value
+        elif field.number == TENSOR_RAW_DATA:
+            stored.raw_size = (
+                audit.structure.offset(field.end) - audit.structure.offset(field.start)
+            )
+        elif field.number == TENSOR_DATA_LOCATION:
+            stored.external = <int32_t>field.value
+        elif field.number == TENSOR_SEGMENT:
+            stored.segmented = True
+        elif field.number == TENSOR_STRING_DATA:
+            stored.fields |= 1U << field.number
+        elif SPECS[<int>TENSOR][field.number].payload:
+            # An empty run is padding.
+            if field.wire_type != DELIMITED or field.value:
+                stored.fields |= 1U << field.number
+    # Even an empty raw_data hides a typed field from readers.
+    if stored.raw_size > 0 or (stored.raw_size == 0 and stored.fields):
+        stored.fields |= 1U << TENSOR_RAW_DATA
+    return stored
+
+
+cdef tuple checked_shape(Audit audit, Reader reader, int message, unsigned number):
+    cdef tuple shape = scalars(audit.structure, reader, message, number)
+    # The index pass counts axes record by record, and merged records add up.
+    if reader.more_count and len(shape) > audit.structure.limits.max_rank:
+        audit.add("rank-limit", position(reader), {"limit": audit.structure.limits.max_rank})
+    elif element_count(shape) < 0:
+        audit.add("bad-shape", position(reader), {"shape": list(shape)})
+    else:
+        return shape
+    return None
+
+
+cdef int64_t segment_count(Audit audit, Part segment, int64_t size) except -2:
+    cdef Field first, last
+    if audit.refuses("segments", segment.pos):
+        return -1
+    if not (
+        find_last(segment.reader, SEGMENT, SEGMENT_BEGIN, &first)
+        and find_last(segment.reader, SEGMENT, SEGMENT_END, &last)
+    ):
+        audit.add("open-segment", segment.pos)
+        return -1
+    cdef int64_t begin = <int64_t>first.value, end = <int64_t>last.value
+    if 0 <= begin <= end <= size:
+        return end - begin
+    audit.add("bad-segment", segment.pos, {"begin": begin, "end": end, "size": size})
+    return -1
+
+
+cdef int has_one_place(Audit audit, const Stored* stored, int64_t pos) except -1:
+    cdef const Layout* layout = &LAYOUTS[stored.dtype]
+    cdef uint32_t fields = stored.fields | <uint32_t>stored.external << TENSOR_DATA_LOCATION
+    cdef uint32_t allowed = 1U << layout.typed.number
+    if layout.bits:
+        allowed |= 1U << TENSOR_RAW_DATA | 1U << TENSOR_DATA_LOCATION
+    if fields & (fields - 1):
+        audit.add("ambiguous-payload", pos, {"places": places(fields)})
+    elif fields & ~allowed:
+        facts = {"found": places(fields), "needed": places(1U << layout.typed.number)}
+        audit.add("misplaced-payload", pos, facts | {"dtype": DataType(stored.dtype)})
+    else:
+        return True
+    return False
+
+
+cdef str places(uint32_t fields):
+    cdef int number
+    return " and ".join([
+        "an external file" if number == TENSOR_DATA_LOCATION else FIELD_NAMES[TENSOR][number]
+        for number in range(MAX_FIELDS) if fields >> number & 1
+    ])
+
+
+cdef int has_right_size(
+    Audit audit, Reader tensor, const Stored* stored, tuple shape, int64_t count
+) except -1:
+    cdef const Layout* layout = &LAYOUTS[stored.dtype]
+    cdef int64_t found, needed = packed_size(count, layout.bits)
+    cdef unsigned number = layout.typed.number
+    if stored.raw_size >= 0 and layout.bits:
+        number, found, unit = TENSOR_RAW_DATA, stored.raw_size, "bytes"
+        if found == needed and layout.bits == 6 and count % 4:
+            audit.padded.add(position(tensor))
+    else:
+        found, unit = count_typed(audit, tensor, stored.dtype, &layout.typed), "entries"
+        if layout.bits != 2 and layout.bits != 4:
+            needed = count * layout.entries
+    if found >= 0 and found != needed:
+        facts = {
+            "dtype": DataType(stored.dtype), "shape": list(shape), "needed": needed,
+            "found": found, "unit": unit, "field": FIELD_NAMES[TENSOR][number],
+        }
+        audit.add("payload-size", position(tensor), facts)
+    return found == needed
+
+
+cdef int check_sparse(Audit audit, Reader sparse) except -1:
+    cdef int64_t pos = position(sparse)
+    cdef Part values = child(sparse, SPARSE_VALUES), indices = child(sparse, SPARSE_INDICES)
+    if audit.refuses("sparse_tensors", pos):
+        return 0
+    if values is None:
+        return audit.add("bad-sparse", pos, {"problem": "has no values"})
+    shape = checked_shape(audit, sparse, SPARSE_TENSOR, SPARSE_DIMS)
+    counts = check_tensor(audit, values.reader)
+    index_shape = () if indices is None else check_tensor(audit, indices.reader)
+    if shape is None or counts is None or index_shape is None:
+        return 0
+    if not shape or 0 in shape:
+        return audit.add("empty-sparse", pos, {"shape": list(shape)})
+    if len(counts) != 1:
+        return audit.add("bad-sparse", pos, {"problem": "needs values of rank 1"})
+    count, rank = counts[0], len(shape)
+    if indices is None and count == 0:
+        return 0
+    if index_shape != (count,) and index_shape != (count, rank):
+        problem = f"needs indices of shape [{count}] or [{count}, {rank}]"
+        return audit.add("bad-sparse", pos, {"problem": problem})
+    cdef Stored stored = read_stored(audit, indices.reader)
+    if stored.dtype != INT64:
+        problem = f"has indices of type {DataType(stored.dtype)}, not INT64"
+        return audit.add("bad-sparse", pos, {"problem": problem})
+    if stored.segmented:
+        return audit.add("bad-sparse", pos, {"problem": "has only a segment of its indices"})
+    if count:
+        audit.sparse.add(pos)
+    return 0

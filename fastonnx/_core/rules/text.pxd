@@ -1,0 +1,4 @@
+from fastonnx._core.rules.audit cimport Audit
+
+
+cdef int check_text(Audit audit) except -1

@@ -1,0 +1,5 @@
+from fastonnx._core.rules.graphs cimport Walk
+from fastonnx._core.rules.parts cimport Entries, Part
+
+
+cdef int check_training(Walk walk, Part main, Entries infos) except -1

@@ -1,0 +1,141 @@
+"""Find all that is wrong with models, or all that one runtime cannot take.
+
+The exit status is 1 if any model has an error. A profile is onnx (the
+specification), embedded, verification, or a TOML file.
+"""
+
+import os
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterator
+
+from fastonnx.cli.arguments import add_data_dir, add_json, add_limits, limits_of, source_of
+from fastonnx.cli.failures import (
+    FAILED,
+    FINE,
+    UsageError,
+    describe,
+    status_of,
+    with_options,
+)
+from fastonnx.diagnostics import Code, Severity
+from fastonnx.render.terminal import Line, Styled, print_error, print_json_lines, print_lines
+from fastonnx.render.units import plural
+from fastonnx.validation.checking import check
+from fastonnx.validation.profile import Profile
+from fastonnx.validation.report import Report
+from fastonnx.validation.settings import as_code, as_operator
+
+EXAMPLES = """
+fastonnx check model.onnx
+fastonnx check models/*.onnx --strict --ignore unknown-opset
+fastonnx check model.onnx --profile embedded --ops Add,MatMul,com.microsoft::Gelu
+fastonnx check model.onnx --profile runtime.toml --json | jq .unsupported_nodes
+"""
+
+_STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow"}
+
+
+def configure(parser: ArgumentParser) -> None:
+    """Add the arguments."""
+    parser.add_argument(
+        "models", metavar="MODEL", nargs="+", help="a file, a URL, or - for standard input"
+    )
+    parser.add_argument("--profile", default="onnx", help="what to accept (default: onnx)")
+    parser.add_argument(
+        "--ops",
+        type=_operators,
+        action="extend",
+        help="list the nodes of all other operators: names with commas between, or a file of them",
+    )
+    parser.add_argument(
+        "--ignore",
+        metavar="CODE",
+        type=_codes,
+        action="extend",
+        default=[],
+        help="leave out the findings of a code",
+    )
+    parser.add_argument("--strict", action="store_true", help="make warnings errors")
+    add_json(parser, "print JSON, a line for each model")
+    add_data_dir(parser)
+    add_limits(parser)
+
+
+def run(args: Namespace) -> int:
+    """Check each model. One that cannot be opened does not stop the others."""
+    profile = _profile_of(args)
+    status = FINE
+    for name in args.models:
+        try:
+            report = check(source_of(name), profile=profile, data_dir=args.data_dir)
+        except OSError as error:
+            print_error(describe(error))
+            status = max(status, status_of(error))
+            continue
+        report.source = "-" if name == "-" else report.source or name
+        if args.json:
+            print_json_lines([report.to_dict()])
+        else:
+            print_lines(_lines(report))
+        status = max(status, FINE if report.ok else FAILED)
+    return status
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"""[^\s,;"']+""", re.sub(r"#.*", "", text))
+
+
+def _codes(text: str) -> list[Code]:
+    try:
+        return [as_code(word) for word in _words(text)]
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
+
+
+def _operators(text: str) -> list[str]:
+    source = "it names no file, and"
+    try:
+        if os.path.exists(text) and not os.path.isdir(text):
+            source = f"in {text},"
+            with open(text, encoding="utf-8-sig") as file:
+                text = file.read()
+        if not (words := _words(text)):
+            raise ValueError("there is no operator")
+        return [as_operator(word) for word in words]
+    except UnicodeDecodeError:
+        raise ArgumentTypeError(f"{text} is not UTF-8; save it as UTF-8") from None
+    except ValueError as error:
+        raise ArgumentTypeError(f"{source} {error}") from None
+
+
+def _profile_of(args: Namespace) -> Profile:
+    try:
+        profile = Profile.load(args.profile)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    return profile.replace(
+        limits=limits_of(args, profile.limits),
+        operators=[*(profile.operators or ()), *args.ops] if args.ops else profile.operators,
+        errors=list(Code) if args.strict else profile.errors,
+        ignore=[*profile.ignore, *args.ignore],
+    )
+
+
+def _lines(report: Report) -> Iterator[Line]:
+    for diagnostic in report.diagnostics:
+        first, *rest = str(diagnostic).split("\n")
+        severity = Styled(f"{diagnostic.severity}: ", _STYLES[diagnostic.severity])
+        yield [f"{report.source}: ", severity, first]
+        yield from ([Styled(with_options(line), "dim")] for line in rest)
+    for code, count in report.omitted.items():
+        yield [f"{report.source}: and {count:,} more [{code}]"]
+    if Code.UNSUPPORTED_OP in (diagnostic.code for diagnostic in report.diagnostics):
+        yield [f"{report.source}: {plural(len(report.unsupported_nodes), 'unsupported node')}:"]
+        yield from ([f"  {entry}"] for entry in report.unsupported_nodes)
+    counts = {"error": len(report.errors), "warning": len(report.warnings)}
+    parts = [plural(count, noun) for noun, count in counts.items() if count]
+    if report.omitted:
+        parts.append(f"{sum(report.omitted.values()):,} more")
+    verdict = Styled("ok", "bold green") if report.ok else Styled("failed", "bold red")
+    yield [f"{report.source}: ", verdict, f" ({', '.join(parts)})" if parts else ""]

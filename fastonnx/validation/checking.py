@@ -1,0 +1,139 @@
+"""Runs the rules, and turns what they find into a report."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+from fastonnx import _faults
+from fastonnx._core.rules.audit import MAX_KEPT, Audit
+from fastonnx._core.rules.catalog import Catalog
+from fastonnx._core.rules.model import NO_POSITION, check_model
+from fastonnx.diagnostics import Code, Diagnostic, OnnxError, Severity
+from fastonnx.model.model import Model
+from fastonnx.operators import schemas, versions
+from fastonnx.reading.external import DataDir, DataFiles, data_files
+from fastonnx.reading.loading import load
+from fastonnx.reading.sources import ModelSource
+from fastonnx.validation.contents import check_contents
+from fastonnx.validation.external import check_external
+from fastonnx.validation.profile import Profile
+from fastonnx.validation.report import Report, UnsupportedNode
+from fastonnx.validation.subject import Subject
+from fastonnx.validation.wording import RULES, worded
+
+_MAX_PROTOBUF_BYTES = 2**31 - 1
+
+
+def check(
+    source_or_model: ModelSource | Model,
+    *,
+    profile: str | os.PathLike[str] | Profile = "onnx",
+    data_dir: DataDir = None,
+    mmap: bool = True,
+) -> Report:
+    """Find all that is wrong with a model. Whatever the file holds, the result is a report.
+
+    Args:
+        source_or_model: What `load` takes, or a model that was loaded, edited or built.
+        profile: What to accept: `onnx`, `embedded`, `verification`, the path of a TOML file or
+            a `Profile`. It carries the limits.
+        data_dir: Where external data lies, as for `load`. For a model, the default is where its
+            tensors would look.
+        mmap: False to read into private memory, which later changes to the file cannot reach.
+
+    Raises:
+        OSError: The model's file or the profile's cannot be opened.
+        ValueError: The profile is not understood.
+    """
+    if not isinstance(profile, Profile):
+        profile = Profile.load(profile)
+    model, given = None, None
+    try:
+        if isinstance(source_or_model, Model):
+            model, given = source_or_model, data_files(data_dir, None, (), mmap=mmap)
+        else:
+            model = load(source_or_model, limits=profile.limits, data_dir=data_dir, mmap=mmap)
+        return _examine(model, profile, given)
+    except OnnxError as error:
+        fatal = error.diagnostic
+        if model is not None and model._edited:
+            fatal = replace(fatal, offset=None)
+        return Report([fatal], {}, model, profile.name, error.source or _name_of(model))
+
+
+@cache
+def _catalog() -> Catalog:
+    return Catalog(
+        versions.LATEST_IR_VERSION, versions.LATEST_OPSETS, schemas.operators(), schemas.find_schema
+    )
+
+
+def _name_of(model: Model | None) -> str:
+    return model._structure.name if model is not None and model._structure else ""
+
+
+def _examine(model: Model, profile: Profile, given: DataFiles | None) -> Report:
+    subject = Subject(model, profile.limits)
+    structure = subject.structure
+    audit = Audit(structure, profile, versions.DATA_TYPE_IR_VERSIONS)
+    unlisted: Counter[str] = Counter()
+    for oddity, (count, positions) in structure.oddities.items():
+        for position in positions:
+            audit.add(oddity, position)
+        unlisted[oddity] = count - len(positions)
+    if subject.is_file and structure.file_size > _MAX_PROTOBUF_BYTES:
+        audit.add("too-large-for-protobuf", NO_POSITION)
+    check_model(audit, _catalog())
+    raised = list(check_external(audit, subject, given))
+    check_contents(audit, subject, given)
+
+    unlisted.update({rule: tally.more for rule, tally in audit.findings.items()})
+    diagnostics, omitted = _capped(_diagnostics(audit, raised, subject, profile), unlisted, profile)
+    unsupported = partial(_unsupported_nodes, subject, audit.take_unsupported())
+    return Report(diagnostics, omitted, model, profile.name, _name_of(model), unsupported)
+
+
+def _diagnostics(
+    audit: Audit, raised: list[tuple[int, OnnxError]], subject: Subject, profile: Profile
+) -> list[Diagnostic]:
+    """Word the findings, in the order of the file."""
+    findings = [
+        (position, worded(rule, facts, profile.name))
+        for rule, tally in audit.findings.items()
+        for position, facts in tally.kept
+    ]
+    findings = sorted(findings + raised, key=lambda finding: finding[0])
+    sites = subject.sites([position for position, _ in findings])
+    placed = (_faults.place(e, site) for (_, e), site in zip(findings, sites, strict=True))
+    # A function's default is checked at each reference to it, so a finding may come twice.
+    return list(dict.fromkeys(error.diagnostic for error in placed))
+
+
+def _capped(
+    found: list[Diagnostic], unlisted: Counter[str], profile: Profile
+) -> tuple[list[Diagnostic], dict[Code, int]]:
+    """Apply the profile's severities, and keep the first findings of each code, errors first."""
+    found = [replace(d, severity=Severity.ERROR) if d.code in profile.errors else d for d in found]
+    kept: list[Diagnostic] = []
+    listed: Counter[Code] = Counter()
+    omitted: Counter[Code] = Counter()
+    for rule, count in unlisted.items():
+        omitted[RULES[rule].fault.code] += count
+    for diagnostic in sorted(found, key=lambda d: d.severity is Severity.WARNING):
+        if listed[diagnostic.code] == MAX_KEPT:
+            omitted[diagnostic.code] += 1
+        elif diagnostic.code not in profile.ignore:
+            listed[diagnostic.code] += 1
+            kept.append(diagnostic)
+    return kept, {code: count for code, count in omitted.items() if count and code in listed}
+
+
+def _unsupported_nodes(subject: Subject, positions: Sequence[int]) -> Iterator[UnsupportedNode]:
+    nodes = dict(subject.records("Node", set(positions)))
+    ordered = sorted(nodes)
+    for position, site in zip(ordered, subject.sites(ordered), strict=True):
+        yield UnsupportedNode(nodes[position], site.path)

@@ -1,0 +1,136 @@
+"""What one consumer of models accepts."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from fastonnx._core.dtypes import DataType
+from fastonnx._text import printable
+from fastonnx.limits import DEFAULT_LIMITS, Limits
+from fastonnx.validation.settings import CONVERTERS, as_limits, one_of
+
+BUILT_IN = ("onnx", "embedded", "verification")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    """What a consumer accepts, within the specification. None accepts anything.
+
+    Ranges include both ends. Lists become frozensets, and names take their usual spelling.
+
+    Attributes:
+        name: What findings call the profile.
+        limits: What to refuse while reading.
+        ir_versions: The range of IR versions.
+        opsets: A range for each of some domains. Other domains may have any version.
+        required_opsets: The domains that a model must import.
+        operators: Such as `Relu` and `com.microsoft::Gelu`. Any other is an `unsupported-op`
+            warning, and its nodes are in `Report.unsupported_nodes`.
+        data_types: The element types of tensors and values.
+        index_types: Further types for stored tensors of rank 0 or 1, such as shapes and axes.
+        refused_features: Among `external_data`, `segments`, `sparse_tensors`, `functions`,
+            `overloads`, `attribute_references`, `subgraphs`, `graph_lists`, `training_info`
+            and `device_configurations`.
+        interface_types: What the model's inputs and outputs may be: `tensor`, `sequence`, `map`,
+            `optional`, `sparse_tensor` or `opaque`.
+        max_interface_rank: Their most axes.
+        interface_dims: The range of their fixed sizes.
+        errors: The codes whose warnings are errors.
+        ignore: The codes to leave out. A file that cannot be read fails all the same.
+
+    Raises:
+        ValueError: A setting is not understood. The message names the nearest right word.
+    """
+
+    name: str = "custom"
+    limits: Limits = DEFAULT_LIMITS
+    ir_versions: tuple[int, int] | None = None
+    opsets: Mapping[str, tuple[int, int]] = field(default_factory=dict, hash=False)
+    required_opsets: Collection[str] = ()
+    operators: Collection[str] | None = None
+    data_types: Collection[DataType | str] | None = None
+    index_types: Collection[DataType | str] = ()
+    refused_features: Collection[str] = ()
+    interface_types: Collection[str] | None = None
+    max_interface_rank: int | None = None
+    interface_dims: tuple[int, int] | None = None
+    errors: Collection[str] = ()
+    ignore: Collection[str] = ()
+
+    def __post_init__(self) -> None:
+        for key, convert in CONVERTERS.items():
+            with _blaming(key):
+                object.__setattr__(self, key, convert(getattr(self, key)))
+
+    @staticmethod
+    def load(source: str | os.PathLike[str]) -> Profile:
+        """Return the built-in profile of that name, or the one in a TOML file."""
+        return _load(source, "", ())
+
+    def replace(self, **fields: Any) -> Profile:
+        """Return a copy with other values for some fields."""
+        return Profile(**vars(self) | {one_of(k, CONVERTERS, "key"): v for k, v in fields.items()})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (vars(self) | {"opsets": dict(self.opsets)},)
+
+
+def _unpickled(fields: dict[str, Any]) -> Profile:
+    return Profile(**fields)
+
+
+@contextmanager
+def _blaming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{printable(place)}: {error}") from None
+
+
+def _load(source: str | os.PathLike[str], folder: str, extending: tuple[str, ...]) -> Profile:
+    if isinstance(source, str) and source in BUILT_IN:
+        return _built_in(source)
+    path = os.path.join(folder, source)
+    if isinstance(source, str) and source.strip().isidentifier() and not os.path.isfile(path):
+        return _built_in(one_of(source, BUILT_IN, "built-in profile"))
+    return _read(path, extending)
+
+
+@cache
+def _built_in(name: str) -> Profile:
+    return _read(os.path.join(os.path.dirname(__file__), "profiles", f"{name}.toml"), ())
+
+
+def _read(path: str, extending: tuple[str, ...]) -> Profile:
+    import tomllib
+
+    with _blaming(path), open(path, encoding="utf-8-sig") as file:
+        if os.path.realpath(path) in extending:
+            raise ValueError("the profile extends itself")
+        written = tomllib.loads(file.read())
+        table = {one_of(key, [*CONVERTERS, "extends"], "key"): v for key, v in written.items()}
+        if len(table) < len(written):
+            raise ValueError("a key is given twice, in different spellings")
+        base = Profile()
+        if "extends" in table:
+            chain = (*extending, os.path.realpath(path))
+            base = _load(str(table.pop("extends")), os.path.dirname(path), chain)
+        table.setdefault("name", os.path.splitext(os.path.basename(path))[0])
+        return _extended(base, table)
+
+
+def _extended(base: Profile, table: dict[str, Any]) -> Profile:
+    """A key replaces the base's, but the two tables are merged entry by entry."""
+    for key in ("limits", "opsets"):
+        inner = table.get(key)
+        if isinstance(inner, dict) and (strays := sorted(inner.keys() & CONVERTERS.keys())):
+            raise ValueError(f"{strays[0]} is inside [{key}]; move it above the first table")
+    with _blaming("limits"):
+        table["limits"] = as_limits(table.get("limits", {}), base.limits)
+    table["opsets"] = {**base.opsets, **Profile(opsets=table.get("opsets", {})).opsets}
+    return base.replace(**table)

@@ -1,0 +1,164 @@
+"""Turns what people write in a profile into its one form, or says what is wrong with it."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cache
+from types import MappingProxyType
+from typing import Any, TypeVar
+
+from fastonnx._core.dtypes import STORAGE, DataType
+from fastonnx.diagnostics import Code
+from fastonnx.limits import DEFAULT_LIMITS, Limits
+from fastonnx.operators.schemas import operators
+from fastonnx.operators.versions import canonical_domain
+
+T = TypeVar("T")
+
+FEATURES = {
+    "external_data": "external data",
+    "segments": "segmented tensors",
+    "sparse_tensors": "sparse tensors",
+    "functions": "functions",
+    "overloads": "overloads",
+    "attribute_references": "attribute references",
+    "subgraphs": "subgraphs",
+    "graph_lists": "lists of graphs",
+    "training_info": "training info",
+    "device_configurations": "device configurations",
+}
+_TYPE_KINDS = ("tensor", "sequence", "map", "optional", "sparse_tensor", "opaque")
+_DATA_TYPES = {storage.numpy_name: dtype for dtype, storage in STORAGE.items()} | {
+    dtype.name: dtype for dtype in STORAGE
+}
+
+
+def _loose(word: str) -> str:
+    return word.strip().casefold().replace("-", "_")
+
+
+def one_of(word: object, known: Collection[str], what: str) -> str:
+    """Return the known word that `word` spells, in any case and with `-` or `_`."""
+    spellings = {_loose(entry): entry for entry in known}
+    if _loose(str(word)) in spellings:
+        return spellings[_loose(str(word))]
+    from difflib import get_close_matches
+
+    (nearest,) = get_close_matches(_loose(str(word)), spellings, 1, cutoff=0)
+    raise ValueError(f"there is no {what} {word!r}; the nearest is {spellings[nearest]!r}")
+
+
+def as_code(word: object) -> Code:
+    """Return the code that a word names."""
+    return Code(one_of(word, [code.value for code in Code], "code"))
+
+
+def as_operator(word: object) -> str:
+    """Return `Op` for an operator of the default domain, and `domain::Op` for any other."""
+    match = re.fullmatch(r"(?:([^\s:]*)::)?([^\W\d]\w*)", _text(word).strip())
+    if match is None:
+        raise ValueError(f"{word!r} is not an operator such as Relu or com.microsoft::Gelu")
+    domain, name = match.groups()
+    if domain is None:
+        return _standard_operators().get(name.casefold(), name)
+    written = _operator_id(canonical_domain(domain), name)
+    standard = _standard_operators().get(name.casefold(), written)
+    return standard if standard.casefold() == written.casefold() else written
+
+
+def _operator_id(domain: str, name: str) -> str:
+    return f"{domain}::{name}" if domain else name
+
+
+@cache
+def _standard_operators() -> dict[str, str]:
+    # The default domain comes last, so it wins a name that two domains have.
+    keys = sorted(operators(), reverse=True)
+    return {name.casefold(): _operator_id(domain, name) for domain, name in keys}
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"it takes text, not {value!r}")
+    return value
+
+
+def _integer(value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not -(1 << 63) <= value < 1 << 63:
+        raise ValueError(f"it takes a whole number, not {value!r}")
+    return value
+
+
+def _range(value: object) -> tuple[int, int]:
+    ends = list(value) if isinstance(value, list | tuple) else [value, value]
+    if len(ends) != 2 or _integer(ends[0]) > _integer(ends[1]):
+        raise ValueError(f"it takes [lowest, highest] or one number, not {value!r}")
+    return _integer(ends[0]), _integer(ends[1])
+
+
+def _domain(value: object) -> str:
+    return canonical_domain(_text(value).strip())
+
+
+def _opsets(value: object) -> Mapping[str, tuple[int, int]]:
+    return MappingProxyType({_domain(key): _range(ends) for key, ends in as_table(value).items()})
+
+
+def as_table(value: object) -> dict[str, Any]:
+    """Return a mapping's entries. TOML reads an unquoted `com.microsoft` as nested tables."""
+    if not isinstance(value, Mapping):
+        raise ValueError(f"it takes a table, not {value!r}")
+    table: dict[str, Any] = {}
+    for key, entry in value.items():
+        if isinstance(entry, Mapping):
+            table |= {f"{key}.{inner}": leaf for inner, leaf in as_table(entry).items()}
+        else:
+            table[key] = entry
+    return table
+
+
+def as_limits(value: object, base: Limits = DEFAULT_LIMITS) -> Limits:
+    """Take `Limits`, or a table of changes to `base`."""
+    if isinstance(value, Limits):
+        return value
+    changes = {one_of(key, vars(base), "limit"): count for key, count in as_table(value).items()}
+    try:
+        return Limits(**vars(base) | changes)
+    except TypeError as error:
+        raise ValueError(str(error)) from None
+
+
+def _data_type(value: object) -> DataType:
+    if isinstance(value, int) and not isinstance(value, bool) and value in STORAGE:
+        return DataType(value)
+    return _DATA_TYPES[one_of(value, _DATA_TYPES, "data type")]
+
+
+def _set_of(entry: Callable[[object], T]) -> Callable[[object], frozenset[T]]:
+    def convert(values: object) -> frozenset[T]:
+        if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+            raise ValueError(f"it takes a list, not {values!r}")
+        return frozenset(map(entry, values))
+
+    return convert
+
+
+def _optional(convert: Callable[[object], T]) -> Callable[[object], T | None]:
+    return lambda value: None if value is None else convert(value)
+
+
+CONVERTERS: dict[str, Callable[[object], object]] = {
+    "name": _text,
+    "limits": as_limits,
+    "ir_versions": _optional(_range),
+    "opsets": _opsets,
+    "required_opsets": _set_of(_domain),
+    "operators": _optional(_set_of(as_operator)),
+    "data_types": _optional(_set_of(_data_type)),
+    "index_types": _set_of(_data_type),
+    "refused_features": _set_of(lambda word: one_of(word, FEATURES, "feature")),
+    "interface_types": _optional(_set_of(lambda word: one_of(word, _TYPE_KINDS, "kind of type"))),
+    "max_interface_rank": _optional(_integer),
+    "interface_dims": _optional(_range),
+    "errors": _set_of(as_code),
+    "ignore": _set_of(as_code),
+}
