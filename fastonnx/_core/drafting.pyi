@@ -1,0 +1,30 @@
+from collections.abc import Mapping, Sequence
+from typing import Any, final
+
+from fastonnx._core.dtypes import DataType
+from fastonnx._core.node import Node
+
+@final
+class Scope:
+    def __init__(self, outer: Scope | None = None) -> None: ...
+    @property
+    def outer(self) -> Scope | None: ...
+    def __contains__(self, name: str, /) -> bool: ...
+    def dtype(self, name: str) -> DataType | None: ...
+    def define(self, name: str, dtype: DataType | None) -> str: ...
+
+class NodeList:
+    def __init__(self, scope: Scope, signatures: dict[str, dict[str, Any]]) -> None: ...
+    @property
+    def scope(self) -> Scope: ...
+    @property
+    def nodes(self) -> list[Node]: ...
+    def add_node(
+        self,
+        op_type: str,
+        inputs: Sequence[Any],
+        attributes: Mapping[str, Any] | None,
+        outputs: Sequence[str],
+        domain: str = "",
+        name: str = "",
+    ) -> tuple[str, ...]: ...
