@@ -1,5 +1,17 @@
 """Hands models to onnx, onnx-ir, onnxruntime and networkx, and takes them back."""
 
+from fastonnx.interop.digraphs import to_networkx
+from fastonnx.interop.ir import from_ir, to_ir
 from fastonnx.interop.protos import from_onnx, to_onnx
+from fastonnx.interop.sessions import inference_session
+from fastonnx.interop.shapes import infer_shapes
 
-__all__ = ["from_onnx", "to_onnx"]
+__all__ = [
+    "from_ir",
+    "from_onnx",
+    "infer_shapes",
+    "inference_session",
+    "to_ir",
+    "to_networkx",
+    "to_onnx",
+]

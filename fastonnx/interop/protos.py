@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, overload
 from fastonnx._core.encoder import encode
 from fastonnx._core.memory import Payload
 from fastonnx._core.output import join
-from fastonnx._core.record import Record, plain_record, root_record
+from fastonnx._core.record import Record, root_record
 from fastonnx._core.schema import MESSAGES, FieldSpec
 from fastonnx._core.tensor import Tensor
 from fastonnx._core.walk import replace_all
@@ -22,12 +22,12 @@ from fastonnx.model.pickling import inlined
 from fastonnx.reading.external import DataDir, DataFiles, data_files
 from fastonnx.reading.loading import NO_GRAPH
 from fastonnx.reading.sources import index
+from fastonnx.writing.layout import MAX_FILE_BYTES
 
 if TYPE_CHECKING:
     import onnx
     from google.protobuf.message import Message
 
-_MAX_MESSAGE_BYTES = (1 << 31) - 1
 _KINDS = (
     "Model",
     "Graph",
@@ -89,7 +89,7 @@ def _divisible(kind: str) -> list[FieldSpec]:
 
 def _fill(proto: Any, record: Record) -> None:
     pieces = encode(record)
-    if sum(piece.length for piece in pieces) <= _MAX_MESSAGE_BYTES:
+    if sum(piece.length for piece in pieces) <= MAX_FILE_BYTES:
         proto.MergeFromString(join(pieces))
         return
     specs = _divisible(record._message)
@@ -143,8 +143,6 @@ def _serialized_without(proto: Any, specs: list[FieldSpec]) -> bytes:
 
 
 def _parse(data: bytes, kind: str, files: DataFiles | None) -> Record:
-    if not data:  # an empty message is no empty file
-        return plain_record(kind)
     structure = index(data, kind, DEFAULT_LIMITS).structure
     structure.data_files = files
     return root_record(structure)

@@ -1,0 +1,113 @@
+"""Starts onnxruntime on a model that is in memory.
+
+The weights are lent as in-memory data files, one for each. onnxruntime takes those only for
+the initializers and Constant nodes of the main graph, so those of subgraphs are moved there.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+from fastonnx._core.encoder import encode
+from fastonnx._core.memory import Memory
+from fastonnx._core.node import Node
+from fastonnx._core.tensor import Tensor
+from fastonnx._core.walk import replace_all
+from fastonnx._extras import require
+from fastonnx.interop.stand_ins import is_weight, stand_in
+from fastonnx.model.graph import Graph
+from fastonnx.model.model import Model
+from fastonnx.model.pickling import inlined
+from fastonnx.operators.versions import canonical_domain
+from fastonnx.transforms.names import NameMaker
+from fastonnx.transforms.renaming import Renamer
+from fastonnx.writing.layout import MAX_FILE_BYTES
+from fastonnx.writing.saving import to_bytes
+
+# Options that are used twice refuse a file name that they have seen.
+_FILE_NUMBERS = count()
+
+
+def inference_session(
+    model: Model,
+    sess_options: Any = None,
+    providers: Sequence[str | tuple[str, dict[Any, Any]]] | None = None,
+    **kwargs: Any,
+) -> Any:
+    """Return an `onnxruntime.InferenceSession` for a model of any size. No file is written.
+
+    The other arguments are those of that class. For a model above 2 GiB, the weights are added
+    to `sess_options`, which then no longer suit a model that has data files on disk.
+    """
+    runtime = require("onnxruntime", "onnxruntime")
+    if not isinstance(model, Model):
+        raise TypeError(f"inference_session takes a Model, not {type(model).__name__}")
+    model = replace_all(model, "Tensor", inlined)
+    files: dict[str, Memory] = {}
+    # Options can be neither copied nor cleared, so the caller's are changed only if they must be.
+    if sess_options is None or sum(piece.length for piece in encode(model)) > MAX_FILE_BYTES:
+        model = model.replace(graph=_lend(_hoisted(model), files))
+        sess_options = sess_options or runtime.SessionOptions()
+    structure = to_bytes(model)
+    if files:
+        buffers = list(files.values())
+        sess_options.add_external_initializers_from_files_in_memory(
+            list(files), buffers, [buffer.size for buffer in buffers]
+        )
+    session = runtime.InferenceSession(structure, sess_options, providers, **kwargs)
+    session._fastonnx_files = files  # set_providers starts the session anew, and reads them again
+    return session
+
+
+def _constant_weight(node: Node) -> Tensor | None:
+    if node.op_type != "Constant" or canonical_domain(node.domain) or len(node.outputs) != 1:
+        return None
+    value = node.attributes["value"].value if "value" in node.attributes else None
+    return value if isinstance(value, Tensor) and is_weight(value) else None
+
+
+def _lend(graph: Graph, files: dict[str, Memory]) -> Graph:
+    """Move a graph's own weights into `files`."""
+
+    def lend(tensor: Tensor) -> Tensor:
+        if not is_weight(tensor):
+            return tensor
+        location = f"fastonnx-{next(_FILE_NUMBERS)}"
+        files[location] = tensor._payload().open()
+        return stand_in(tensor, location)
+
+    nodes = (replace_all(n, "Tensor", lend) if _constant_weight(n) else n for n in graph.nodes)
+    initializers = map(lend, graph._get("initializer"))
+    return graph._edit({"node": tuple(nodes), "initializer": tuple(initializers)})
+
+
+def _hoisted(model: Model) -> Graph:
+    """Return the main graph with the weights of its subgraphs as further initializers."""
+    maker = NameMaker(model)
+    hoisted: list[Tensor] = []
+
+    def hoist(graph: Graph) -> Graph:
+        inputs = {value.name for value in graph.inputs}
+        weights = {n: t for n, t in graph.initializers.items() if is_weight(t) and n not in inputs}
+        weights |= {n.outputs[0]: t for n in graph.nodes if (t := _constant_weight(n))}
+        if not weights:
+            return graph
+        nodes = [node for node in graph.nodes if not _constant_weight(node)]
+        names = {name: maker.like(name) for name in weights}
+        outputs = {value.name for value in graph.outputs}
+        for name, tensor in weights.items():
+            outer = names[name]
+            if name in outputs:  # a subgraph cannot return an outer value as it is
+                outer = maker.like(name)
+                nodes.insert(0, Node("Identity", [outer], [name]))
+            hoisted.append(tensor.replace(name=outer))
+        kept = tuple(tensor for tensor in graph._get("initializer") if tensor.name not in weights)
+        rest = graph._edit({"node": tuple(nodes), "initializer": kept})
+        return Renamer((), maker).graph(ChainMap(names), rest)
+
+    nodes = tuple(replace_all(node, "Graph", hoist) for node in model.graph.nodes)
+    initializers = (*model.graph._get("initializer"), *hoisted)
+    return model.graph._edit({"node": nodes, "initializer": initializers})

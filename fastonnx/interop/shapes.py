@@ -1,0 +1,48 @@
+"""Runs onnx's shape inference on the structure alone."""
+
+from fastonnx._core.tensor import Tensor
+from fastonnx._core.walk import replace_all
+from fastonnx._extras import require
+from fastonnx.interop.protos import from_onnx
+from fastonnx.interop.stand_ins import is_weight, stand_in
+from fastonnx.model.graph import Graph
+from fastonnx.model.model import Model
+from fastonnx.model.pickling import inlined
+from fastonnx.writing.saving import to_bytes
+
+_TYPED_FIELDS = ("input", "output", "value_info")
+
+
+def infer_shapes(
+    model: Model, *, check_type: bool = False, strict_mode: bool = False, data_prop: bool = False
+) -> Model:
+    """Return a model of any size with the types and shapes that onnx infers, in every graph.
+
+    Only the inputs, outputs and `value_info` of graphs change, and no weight is read. The
+    options are those of `onnx.shape_inference.infer_shapes`.
+    """
+    inference = require("onnx.shape_inference", "onnx")
+    structure = to_bytes(replace_all(model, "Tensor", _without_weight))
+    inferred = from_onnx(inference.infer_shapes(structure, check_type, strict_mode, data_prop))
+    twins = iter(_graphs(inferred))
+    return replace_all(model, "Graph", lambda graph: _typed_like(graph, next(twins)))
+
+
+def _graphs(model: Model) -> list[Graph]:
+    """List the graphs in the order in which `replace_all` meets them."""
+    found: list[Graph] = []
+
+    def note(graph: Graph) -> Graph:
+        found.append(graph)
+        return graph
+
+    replace_all(model, "Graph", note)
+    return found
+
+
+def _without_weight(tensor: Tensor) -> Tensor:
+    return stand_in(tensor, "withheld") if is_weight(tensor) else inlined(tensor)
+
+
+def _typed_like(graph: Graph, twin: Graph) -> Graph:
+    return graph._edit({name: twin._get(name) for name in _TYPED_FIELDS})

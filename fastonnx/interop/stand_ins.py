@@ -1,0 +1,21 @@
+"""Takes the weights out of a structure that is about to pass through protobuf."""
+
+from fastonnx._core.dtypes import DataType
+from fastonnx._core.record import plain_record
+from fastonnx._core.tensor import Tensor
+
+SMALL_BYTES = 1024
+_SMALL_INDEX_BYTES = 1 << 20  # a list of sizes, as for Split, can be long
+
+
+def is_weight(tensor: Tensor) -> bool:
+    """Whether shape inference, which reads sizes, axes and scales, can do without the data."""
+    indices = len(tensor.shape) == 1 and tensor.dtype in (DataType.INT32, DataType.INT64)
+    small = _SMALL_INDEX_BYTES if indices else SMALL_BYTES
+    return tensor.dtype.bitwidth > 0 and tensor.nbytes > small
+
+
+def stand_in(tensor: Tensor, location: str) -> Tensor:
+    """Return a tensor of the same name, type and shape that claims to fill a data file."""
+    entry = plain_record("StringStringEntry", key="location", value=location)
+    return tensor._with_payload(None)._edit({"data_location": 1, "external_data": (entry,)})

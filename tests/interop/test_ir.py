@@ -1,0 +1,92 @@
+import numpy as np
+import onnx_ir as ir
+import pytest
+from onnx import TensorProto, numpy_helper
+
+import fastonnx
+from fastonnx import interop
+from tests.support import models
+from tests.support.corpus import real_model
+from tests.support.errors import raises_code
+from tests.support.weighted import assert_runs_like, weights_everywhere
+
+
+def holding(*tensors):
+    return fastonnx.Model(fastonnx.Graph(initializers=tensors), ir_version=14, opsets={"": 21})
+
+
+def ir_holding(tensor):
+    values = [ir.Value(name=tensor.name, const_value=tensor)]
+    return ir.Model(ir.Graph([], [], nodes=[], initializers=values), ir_version=10)
+
+
+def unreadable():
+    raise AssertionError("a weight was read")
+
+
+def test_the_result_is_what_onnx_ir_makes_of_the_proto():
+    proto = weights_everywhere()
+    expected = ir.to_proto(ir.from_proto(proto))
+    converted = interop.to_ir(interop.from_onnx(proto))
+    assert ir.to_proto(converted) == expected
+    assert interop.to_onnx(interop.from_ir(converted)) == expected
+    assert interop.to_onnx(interop.from_ir(ir.from_proto(proto))) == expected
+    assert_runs_like(interop.inference_session(interop.from_ir(converted)), proto)
+
+
+def test_minilm_shares_its_mapped_weights_both_ways():
+    model = fastonnx.load(real_model("minilm"))
+    converted = interop.to_ir(model)
+    back = interop.from_ir(converted)
+    assert len(back.graph.nodes) == len(model.graph.nodes)
+    for name, tensor in model.graph.initializers.items():
+        view = converted.graph.initializers[name].const_value.numpy()
+        assert np.shares_memory(view, tensor.numpy())
+        assert np.shares_memory(back.graph.initializers[name].numpy(), tensor.numpy())
+
+
+def test_no_weight_is_read_on_the_way():
+    model = holding(fastonnx.Tensor.lazy(unreadable, "float32", [1 << 31], "huge"))
+    assert interop.from_ir(interop.to_ir(model)).graph.initializers["huge"].shape == (1 << 31,)
+    lazy = ir.LazyTensor(unreadable, ir.DataType.FLOAT, ir.Shape([1 << 31]), name="huge")
+    assert interop.from_ir(ir_holding(lazy)).graph.initializers["huge"].nbytes == 1 << 33
+
+
+@pytest.mark.parametrize("code", [c for c in models.DATA_TYPES if c != TensorProto.STRING])
+def test_every_data_type_keeps_its_bits(code):
+    array = models.random_array(code, (3, 2001))
+    raw = numpy_helper.from_array(array).raw_data
+    converted = interop.to_ir(holding(fastonnx.Tensor(array, "t")))
+    assert converted.graph.initializers["t"].const_value.tobytes() == raw
+    model = interop.from_ir(ir_holding(ir.Tensor(array, name="t")))
+    assert model.graph.initializers["t"].tobytes() == raw
+
+
+def test_edits_in_onnx_ir_come_back_and_its_model_is_left_alone():
+    converted = interop.to_ir(holding(fastonnx.Tensor(np.ones(999), "old", doc_string="doc")))
+    value = converted.graph.initializers["old"]
+    tensor = value.const_value
+    value.name = "new"
+    tensor.metadata_props["unit"] = "m"
+    back = interop.from_ir(converted).graph.initializers["new"]
+    assert (back.doc_string, back.metadata, back.numpy().sum()) == ("doc", {"unit": "m"}, 999)
+    assert value.const_value is tensor
+
+
+def test_external_data_crosses_both_ways_and_survives_a_save_over_it(tmp_path):
+    proto, path = weights_everywhere(), tmp_path / "model.onnx"
+    ir.save(ir.from_proto(proto), path, external_data="model.onnx.data", size_threshold_bytes=0)
+    assert_runs_like(
+        interop.inference_session(interop.from_ir(interop.to_ir(fastonnx.load(path)))), proto
+    )
+    model = interop.from_ir(ir.load(path))
+    fastonnx.save(holding(fastonnx.Tensor(np.zeros(9999), "w")), path, external_data=True)
+    assert_runs_like(interop.inference_session(model), proto)
+
+
+def test_what_onnx_ir_would_drop_is_refused():
+    model = interop.from_onnx(models.all_fields())
+    with raises_code("unsupported-feature", "sparse tensors"):
+        interop.to_ir(model)
+    with raises_code("unsupported-feature", "training information"):
+        interop.to_ir(holding().replace(training_info=model.training_info))

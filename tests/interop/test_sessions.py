@@ -1,0 +1,66 @@
+import gc
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import fastonnx
+from fastonnx import interop
+from fastonnx.interop import sessions
+from tests.support import models
+from tests.support.corpus import real_model
+from tests.support.weighted import SIZE, assert_runs_like, weights_everywhere
+
+
+def test_minilm_runs_as_from_its_file():
+    path, ids = real_model("minilm-quantized"), np.array([[101, 7592, 2088, 102]])
+    feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+    np.testing.assert_array_equal(
+        interop.inference_session(fastonnx.load(path)).run(None, feed),
+        onnxruntime.InferenceSession(path).run(None, feed),
+    )
+
+
+def test_weights_of_all_graphs_are_lent_rather_than_serialised():
+    proto = weights_everywhere()
+    session = interop.inference_session(interop.from_onnx(proto))
+    assert_runs_like(session, proto)
+    assert len(session._model_bytes) < 2 * 4 * SIZE  # the function's constant alone is inline
+
+
+def test_external_data_needs_no_working_directory(tmp_path):
+    path = tmp_path / "model.onnx"
+    onnx.save(weights_everywhere(), path, save_as_external_data=True, convert_attribute=True)
+    assert_runs_like(interop.inference_session(fastonnx.load(path)), weights_everywhere())
+
+
+def test_typed_and_lazy_weights_outlive_the_model_for_set_providers():
+    builder = fastonnx.GraphBuilder()
+    typed = interop.from_onnx(models.typed_tensor(np.arange(900, dtype=np.int32).reshape(3, -1)))
+    lazy = fastonnx.Tensor.lazy(lambda: np.full((3, 300), 7, np.int32), "int32", [3, 300])
+    builder.output(builder.op("Add", [typed, lazy]))
+    session = interop.inference_session(builder.model())
+    del builder, typed, lazy
+    gc.collect()
+    session.set_providers(["CPUExecutionProvider"])
+    np.testing.assert_array_equal(session.run(None, {})[0].ravel(), np.arange(900) + 7)
+
+
+def test_the_callers_options_apply_and_still_suit_a_model_on_disk(tmp_path):
+    proto, options = weights_everywhere(), onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = interop.inference_session(interop.from_onnx(proto), options, ["CPUExecutionProvider"])
+    assert session.get_session_options().intra_op_num_threads == 1
+    assert_runs_like(session, proto)
+    onnx.save(weights_everywhere(), tmp_path / "model.onnx", save_as_external_data=True)
+    assert_runs_like(onnxruntime.InferenceSession(tmp_path / "model.onnx", options), proto)
+
+
+@pytest.mark.parametrize("level", ["ORT_DISABLE_ALL", "ORT_ENABLE_ALL"])
+def test_one_set_of_options_serves_several_large_models(monkeypatch, level):
+    monkeypatch.setattr(sessions, "MAX_FILE_BYTES", 0)
+    proto, options = weights_everywhere(), onnxruntime.SessionOptions()
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+    for _ in range(2):
+        assert_runs_like(interop.inference_session(interop.from_onnx(proto), options), proto)
