@@ -6,6 +6,7 @@ from libc.string cimport memcpy
 from fastonnx._core.memory cimport Memory
 from fastonnx._core.record cimport record_at
 from fastonnx._core.structure cimport new_structure
+from fastonnx._core.system cimport fo_prefer_huge_pages
 from fastonnx._core.table cimport TENSOR, TENSOR_DATA_TYPE, TENSOR_NAME, TENSOR_RAW_DATA
 from fastonnx._core.wire cimport Field, read_header
 
@@ -47,7 +48,8 @@ cdef class Keeper:
     cdef int make_room(self, int64_t count) except -1:
         cdef int64_t trusted = max(FIRST_ROOM, GROWTH * (self.filling.size + count))
         # If so much is refused, `extend` asks for no more than it needs.
-        self.filling.reserve(min(self.missing, trusted))
+        if self.filling.reserve(min(self.missing, trusted)) and self.filling.capacity >= FIRST_ROOM:
+            fo_prefer_huge_pages(self.filling.data, self.filling.capacity)
         return 0
 
     cdef bint wants(self, int64_t length) except -1:

@@ -58,6 +58,14 @@ static inline void fo_read_ahead(int fd, int enabled) {
 #endif
 }
 
+/* Filling fresh memory in small pages costs more in page faults than in copying. */
+static inline void fo_prefer_huge_pages(const uint8_t *data, int64_t size) {
+#ifdef MADV_HUGEPAGE
+    uintptr_t skew = (uintptr_t)data % (uintptr_t)sysconf(_SC_PAGESIZE);
+    madvise((void *)(data - skew), (size_t)size + skew, MADV_HUGEPAGE);
+#endif
+}
+
 static inline int fo_duplicate(int fd) { return fcntl(fd, F_DUPFD_CLOEXEC, 0); }
 static inline void fo_close(int fd) { close(fd); }
 

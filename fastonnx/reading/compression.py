@@ -31,11 +31,6 @@ def is_compressed(name: str) -> bool:
     return _suffix(name) in _FORMATS
 
 
-def module_for(name: str) -> str | None:
-    """Return the standard module for the compression that a file's name asks for."""
-    return _FORMATS[_suffix(name)][0] if is_compressed(name) else None
-
-
 class Decompressed:
     """A file object over a compressed one, whose failures are coded errors."""
 
