@@ -88,11 +88,17 @@ def test_stream_from_a_pipe(table, name):
         ("5 GB in one file", huge.inline_model, 1_250_000),
     ],
 )
-def test_scan_of_a_huge_model(table, tmp_path, subject, write, count):
-    """Each has 1,000 weights. A tiny one is four floats."""
+@pytest.mark.parametrize("depth", [6, 1])
+def test_scan_of_a_huge_model(table, tmp_path, subject, write, count, depth):
+    """Each has 1,000 weights, and a tiny one is four floats.
+
+    MiniLM has six nodes for each weight. One is the worst case: a large inline weight costs a
+    read call, and there is little other work beside it.
+    """
+    subject += f", {depth * 1000:,} nodes"
     large, tiny = (
-        write(tmp_path / "large.onnx", 1000, count),
-        write(tmp_path / "tiny.onnx", 1000, 4),
+        write(tmp_path / "large.onnx", 1000, count, depth),
+        write(tmp_path / "tiny.onnx", 1000, 4, depth),
     )
     own = table.seconds(lambda: fastonnx.scan(large), rounds=31)
     floor = table.seconds(lambda: fastonnx.scan(tiny), rounds=31)

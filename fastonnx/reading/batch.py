@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, NoReturn, TypeAlias
 
 from fastonnx.diagnostics import OnnxError
 from fastonnx.limits import DEFAULT_LIMITS, Limits
@@ -105,13 +105,14 @@ def _files(source: str) -> Iterator[tuple[str, Exception | None]]:
         elif os.path.lexists(place) or not _WILDCARD.search(place):
             yield from _local_files(place)
         else:
-            for path in sorted(glob.glob(place, recursive=True)) or _no_match(source):
-                yield from _local_files(path)
+            # A pattern with ** may match both a folder and what is in it.
+            matches = sorted(glob.glob(place, recursive=True)) or _no_match(source)
+            yield from dict(file for path in matches for file in _local_files(path)).items()
     except Exception as error:  # each remote file system has exceptions of its own
         yield source, error
 
 
-def _no_match(pattern: str) -> list[str]:
+def _no_match(pattern: str) -> NoReturn:
     raise FileNotFoundError(errno.ENOENT, "No file matches", pattern)
 
 
@@ -123,7 +124,10 @@ def _local_files(path: str) -> Iterator[tuple[str, Exception | None]]:
     for folder, folders, names in os.walk(path, onerror=errors.append):
         folders.sort()
         for name in sorted(filter(_MODEL_NAME.search, names)):
-            yield os.path.join(folder, name), None
+            file = os.path.join(folder, name)
+            # A named pipe would be waited on for ever. A broken link is a result.
+            if os.path.isfile(file) or not os.path.exists(file):
+                yield file, None
     yield from ((error.filename, error) for error in errors)
 
 
@@ -132,11 +136,15 @@ def _remote_files(url: str, place: Remote) -> list[str]:
     if place.is_http:
         return [url]
     if _WILDCARD.search(place.path):
-        paths = place.fs.glob(place.path) or _no_match(url)
+        matches = place.fs.glob(place.path, detail=True) or _no_match(url)
+        folders = {path for path, info in matches.items() if info["type"] == "directory"}
+        paths = set(matches) - folders
     elif place.fs.isdir(place.path):
-        paths = filter(_MODEL_NAME.search, place.fs.find(place.path))
+        folders, paths = {place.path}, set()
     else:
         return [url]
+    for folder in folders:
+        paths.update(filter(_MODEL_NAME.search, place.fs.find(folder)))
     # Of a chain such as zip://*.onnx::s3://bucket/zoo.zip, only the first link has the path.
     scheme, rest = url.split("://", 1)
     chain = "".join(rest.partition("::")[1:])

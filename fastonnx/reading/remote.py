@@ -80,16 +80,17 @@ def is_url(source: object) -> bool:
 
 
 def resolved(source: _T) -> _T | str | Remote:
-    """Turn a URL or an unread fsspec file into a `Remote`, or a path if it is on this machine."""
+    """Turn a URL, or what `fsspec.open` returns, into a `Remote` or a local path."""
     if isinstance(source, str):
-        return place_on(*_file_system(source)) if is_url(source) else source
+        return _place_on(*_file_system(source)) if is_url(source) else source
     found: Any = source
-    if hasattr(found, "fs") and hasattr(found, "read") and found.tell() == 0:
-        return place_on(found.fs, found.path)
+    # A file that is open already is read as it is: it may have options that its path lacks.
+    if hasattr(found, "fs") and hasattr(found, "path") and not hasattr(found, "read"):
+        return _place_on(found.fs, found.path)
     return source
 
 
-def place_on(fs: Any, path: str) -> str | Remote:
+def _place_on(fs: Any, path: str) -> str | Remote:
     """Return a file of a file system. A local one is a path, so that it is mapped and confined."""
     return path if fs.protocol[0] == "file" else Remote(fs, path)
 

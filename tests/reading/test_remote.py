@@ -58,6 +58,12 @@ def test_a_tensor_is_fetched_only_when_it_is_read(path, server, name):
     assert ARRAY.nbytes <= server.bytes_sent <= ARRAY.nbytes + 1
 
 
+def test_options_given_to_fsspec_open_reach_the_model_and_its_data(path, server):
+    source = fsspec.open(f"{server.url}/model.onnx", params={"token": "1"})
+    _assert_reads_as_the_file(source, path)
+    assert all(target.endswith("?token=1") for _, target, _ in server.requests)
+
+
 def test_every_field_arrives(tmp_path, server):
     models.write(tmp_path / "model.onnx", models.all_fields())
     (tmp_path / "weights.bin").write_bytes(bytes(range(16)))
@@ -192,8 +198,8 @@ def test_s3_serves_models_and_their_data(path, s3):
     assert fastonnx.scan("s3://zoo/whole/model.onnx") == fastonnx.scan(path)
     _assert_reads_as_the_file("s3://zoo/whole/model.onnx", path)
     with s3.open("zoo/whole/model.onnx") as file:
-        _assert_reads_as_the_file(file, path)
-    for source in ("s3://zoo/whole", "s3://zoo/wh*/*.onnx"):
+        assert fastonnx.scan(file).tensors == fastonnx.scan(path).tensors
+    for source in ("s3://zoo/whole", "s3://zoo/wh*/*.onnx", "s3://zoo/wh*"):
         (result,) = fastonnx.scan_many(source)
         assert result == ("s3://zoo/whole/model.onnx", fastonnx.scan(path), None)
 

@@ -1,6 +1,7 @@
 import gzip
 import itertools
 import multiprocessing
+import os
 import zipfile
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
@@ -44,6 +45,16 @@ def test_files_and_globs_give_results_in_order(zoo):
         ("gone.onnx", FileNotFoundError),
         ("*.pb", FileNotFoundError),
     ]
+
+
+def test_a_file_that_a_glob_reaches_twice_is_scanned_once(zoo):
+    assert _brief(fastonnx.scan_many(f"{zoo}/deep/**")) == [("B[1].ONNX", 2)]
+
+
+def test_in_a_folder_a_broken_link_is_a_result_and_a_named_pipe_is_not(tmp_path):
+    (tmp_path / "link.onnx").symlink_to("gone")
+    os.mkfifo(tmp_path / "pipe.onnx")
+    assert _brief(fastonnx.scan_many(tmp_path)) == [("link.onnx", FileNotFoundError)]
 
 
 def test_a_glob_may_lie_inside_an_archive(zoo):

@@ -35,23 +35,26 @@ def write_sparse(path, graph_parts):
     return path
 
 
-def _layers(count):
-    return [helper.make_node("Mul", [f"v{i}", f"w{i}"], [f"v{i + 1}"]) for i in range(count)]
+def _layers(count, depth):
+    return [
+        helper.make_node("Mul", [f"v{i}", f"w{i // depth}"], [f"v{i + 1}"])
+        for i in range(count * depth)
+    ]
 
 
-def inline_model(path, layers, count):
-    """Write one file that has a node and a weight of `count` floats for each layer."""
-    parts = [field(1, node.SerializeToString()) for node in _layers(layers)]
+def inline_model(path, layers, count, depth=1):
+    """Write one file that has `depth` nodes and a weight of `count` floats for each layer."""
+    parts = [field(1, node.SerializeToString()) for node in _layers(layers, depth)]
     for i in range(layers):
         parts += nested([5], zeros(f"w{i}", count))
     return write_sparse(path, parts)
 
 
-def external_model(path, layers, count, shards=10):
-    """Write the same graph with its weights in data files."""
+def external_model(path, layers, count, depth=1):
+    """Write the same graph with its weights in ten data files."""
     weights, sizes = [], {}
     for i in range(layers):
-        location = f"{path.stem}-{i % shards}.data"
+        location = f"{path.stem}-{i % 10}.data"
         keys = {"location": location, "offset": sizes.get(location, 0), "length": 4 * count}
         entries = [{"key": key, "value": str(value)} for key, value in keys.items()]
         weights.append(
@@ -63,7 +66,7 @@ def external_model(path, layers, count, shards=10):
     for location, size in sizes.items():
         with path.with_name(location).open("wb") as file:
             file.truncate(size)
-    return models.write(path, models.model_of(_layers(layers), initializers=weights))
+    return models.write(path, models.model_of(_layers(layers, depth), initializers=weights))
 
 
 @contextmanager
