@@ -1,17 +1,22 @@
 """The arguments that commands share, and the opening of the model that they name."""
 
+from __future__ import annotations
+
 import os
 import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import replace
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from fastonnx.cli.failures import UsageError
 from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.model.model import Model
 from fastonnx.reading.loading import load, outline
 from fastonnx.reading.remote import is_url
+
+if TYPE_CHECKING:
+    from fastonnx.validation.profile import Profile
 
 _PREFIXES = "kmgt"
 
@@ -50,6 +55,17 @@ def add_json(parser: ArgumentParser, help: str = "print JSON") -> None:
 def limits_of(args: Namespace, base: Limits = DEFAULT_LIMITS) -> Limits:
     """Return `base`, changed as each `--limit` says."""
     return replace(base, **dict(args.limit))
+
+
+def profile_of(args: Namespace) -> Profile:
+    """Return the profile that `--profile` names, with the limits that `--limit` changes."""
+    from fastonnx.validation.profile import Profile
+
+    try:
+        profile = Profile.load(args.profile)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    return profile.replace(limits=limits_of(args, profile.limits))
 
 
 def source_of(name: str) -> str | BinaryIO:

@@ -30,6 +30,14 @@ _WRONG_CALLS = (
 _OPTIONS = {
     r"pass limits=Limits\((\w+)=\.\.\.\)": r"pass --limit \1=N",
     r"pass data_dir=": "pass --data-dir",
+    r"pass types=": "pass --type NAME=TYPE",
+    r"pass format=": "pass --format",
+    r'format="(\w+)"': r"--format \1",
+    r"save it to a path with external_data=True": "write it to a file, and leave out --inline",
+    r"with external_data=False": "with --inline",
+    r"below size_threshold": "below --size-threshold",
+    r"strict=False": "--no-strict",
+    r"load the model again(; mmap=False.*)?": "run the command again",
 }
 
 

@@ -54,9 +54,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             return _run(sys.argv[1:] if argv is None else argv)
         finally:
-            sys.stdout.flush()
+            _flush()
     except BrokenPipeError:
-        _discard_output()
         return _PIPE_CLOSED
     except KeyboardInterrupt:
         return _INTERRUPTED
@@ -107,6 +106,10 @@ def _suggestion(word: str) -> str:
     return f"; did you mean info {word}?" if os.path.isfile(word) else ""
 
 
-def _discard_output() -> None:
-    """Keep Python's last flush of standard output from failing again."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+def _flush() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # Python flushes once more as it exits, and would print that failure itself.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise

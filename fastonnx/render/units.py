@@ -29,6 +29,12 @@ def family(name: str) -> str:
     return re.sub(r"\d+", "*", name)
 
 
+def abridged(text: str, length: int) -> str:
+    """Cut the middle out of text that has more than `length` characters."""
+    head = length // 3
+    return text if len(text) <= length else f"{text[:head]}…{text[head + 1 - length :]}"
+
+
 def _scaled(count: int, units: tuple[str, ...]) -> str:
     if count < 1000:
         return f"{count}{units[0]}"

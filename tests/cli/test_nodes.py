@@ -1,0 +1,82 @@
+import onnx
+import pytest
+from rich.cells import cell_len
+
+from tests.support.commands import run, run_on_terminal, without_styles
+from tests.support.corpus import real_model
+from tests.support.models import all_fields, chain, write
+
+
+def names(*args):
+    return [row[2] for row in run("nodes", *args).rows()]
+
+
+def test_the_nodes_are_those_that_onnx_finds():
+    path = real_model("minilm-quantized")
+    expected = [
+        [f"graph.node[{i}]", n.op_type, n.name, ", ".join(n.input), ", ".join(n.output)]
+        for i, n in enumerate(onnx.load(path).graph.node)
+    ]
+    assert [row[:5] for row in run("nodes", path).rows()] == expected
+
+
+def test_nested_nodes_have_paths_that_lead_to_them(tmp_path):
+    model = all_fields()
+    found = run("nodes", write(tmp_path / "model.onnx", model), "--json").json()
+    assert len(found) == 8
+    for node in found:
+        assert eval(f"model.{node['path']}").output == node["outputs"]
+
+
+def test_attributes_are_shown_as_json_and_as_text(tmp_path):
+    path = write(tmp_path / "model.onnx", all_fields())
+    attributes = run("nodes", path, "--json").json()[0]["attributes"]
+    assert attributes["ints"] == [1, -1, 1 << 40]
+    assert attributes["s"] == "bytes \udcff"
+    assert attributes["t"] == {"dtype": "FLOAT", "shape": [2]}
+    assert attributes["graphs"][1] == {"graph": "g1", "node_count": 1}
+    text = run("nodes", path, "--long").rows()[0][6]
+    assert text.startswith('f=0.1, i=-5, s="bytes \\udcff", t=FLOAT[2], g=graph(1 node)')
+
+
+@pytest.mark.parametrize(
+    ("options", "count"),
+    [
+        (["--op", "softmax, ERF"], 12),
+        (["--op", "Mul"], 26),
+        (["--op", "*mul", "--op", "Cast"], 75),
+        (["--name", "Layer.0/attention/self/query"], 2),
+        (["--name", "*/query/Add", "--op", "Add"], 6),
+        (["--value", "input_ids"], 2),
+        (["--name", "[a-z]"], 0),
+    ],
+)
+def test_filters_take_any_letter_case_and_wildcards(options, count):
+    assert len(names(real_model("minilm"), *options)) == count
+
+
+def test_an_operator_is_found_with_or_without_its_domain(tmp_path):
+    path = write(tmp_path / "model.onnx", all_fields())
+    assert names(path, "--op", "Scale") == names(path, "--op", "local::*") == ["node"]
+
+
+def test_the_node_that_reads_the_most_weights_sorts_first():
+    (row,) = run("nodes", real_model("minilm"), "--sort", "bytes", "--top", 1).rows()
+    assert (row[2], row[5]) == ("/embeddings/word_embeddings/Gather", str(30522 * 384 * 4))
+
+
+def test_names_sort_by_the_value_of_their_numbers(tmp_path):
+    model = chain(12)
+    model.graph.node.reverse()
+    path = write(tmp_path / "model.onnx", model)
+    assert names(path, "--sort", "name") == [f"n{i}" for i in range(12)]
+
+
+@pytest.mark.parametrize(("columns", "titles"), [(80, "Outputs"), (120, "Inputs Outputs")])
+def test_a_terminal_gets_a_line_for_each_node_within_its_width(columns, titles):
+    shown = run_on_terminal("nodes", real_model("minilm"), "--op", "MatMul", columns=columns)
+    header, *rows, total = without_styles(shown).splitlines()
+    assert header.split() == f"# Operator Name {titles} Weights".split()
+    assert (len(rows), total) == (48, "48 of 637 nodes")
+    assert max(map(cell_len, rows)) <= columns
+    assert "/query/MatMul " in rows[0]
