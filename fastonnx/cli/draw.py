@@ -1,0 +1,141 @@
+"""Draw a model's graph, or a part of it.
+
+A large graph is folded by name scope: each module becomes one box, and the
+largest are opened while there is room. The result is DOT. For SVG, PNG and PDF
+it is passed to Graphviz's dot, which must be installed.
+"""
+
+import subprocess
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from fastonnx._core.node import Node
+from fastonnx._text import printable, quote
+from fastonnx.cli.arguments import add_model, count, open_outline
+from fastonnx.cli.failures import FINE, UsageError
+from fastonnx.cli.output import write_output
+from fastonnx.model.function import Function
+from fastonnx.model.graph import Graph
+from fastonnx.model.model import Model
+from fastonnx.render.diagram import Body, diagram
+from fastonnx.render.dot import dot_text
+from fastonnx.render.inventory import placed_bodies
+from fastonnx.render.scopes import grouped, open_to_depth, open_to_fit
+from fastonnx.transforms.wording import listed
+
+EXAMPLES = """
+fastonnx draw model.onnx -o model.svg
+fastonnx draw model.onnx --scope encoder/layer.0/attention -o attention.svg
+fastonnx draw model.onnx --around /encoder/layer.0/output/Add --radius 3 -o add.png
+fastonnx draw model.onnx --unfold > model.dot
+"""
+
+_FORMATS = ("dot", "svg", "png", "pdf")
+
+
+def configure(parser: ArgumentParser) -> None:
+    """Add the arguments."""
+    add = parser.add_argument
+    add("-o", "--output", metavar="FILE", default="-", help="default: standard output")
+    add("--format", choices=_FORMATS, type=str.lower, help="default: by the file's name, or dot")
+    add("--graph", metavar="NAME", help="draw a subgraph or function, by its name or path")
+    part = parser.add_mutually_exclusive_group().add_argument
+    part("--scope", metavar="NAME", help="draw only this name scope")
+    part("--around", metavar="NAME", help="draw only the neighbours of this node or value")
+    add("--radius", metavar="N", type=count, default=2, help="steps for --around (default: 2)")
+    fold = parser.add_mutually_exclusive_group().add_argument
+    fold("--boxes", metavar="N", type=count, default=40, help="fold to about N (default: 40)")
+    fold("--depth", metavar="N", type=count, help="open N levels of scopes, and fold the rest")
+    fold("--unfold", action="store_true", help="draw every node")
+    add("--horizontal", action="store_true", help="run from left to right")
+    add_model(parser)
+
+
+def run(args: Namespace) -> int:
+    """Draw the graph."""
+    form = args.format or _format_of(args.output)
+    body = Body(_chosen_body(open_outline(args), args))
+    focus = [] if args.around is None else _centre(body, args.around)
+    nodes = body.neighbourhood(focus, args.radius) if focus else body.nodes
+    root = grouped(nodes if args.scope is None else _in_scope(body, args.scope), body.scopes)
+    if args.unfold or args.depth is not None:
+        open_to_depth(root, args.depth)
+    else:
+        open_to_fit(root, args.boxes)
+    source = dot_text(diagram(body, root, focus), horizontal=args.horizontal).encode()
+    picture = source if form == "dot" else _graphviz(source, form)
+    write_output(picture, args, text=form in ("dot", "svg"))
+    return FINE
+
+
+def _format_of(output: str) -> str:
+    suffix = Path(output).suffix.lower().removeprefix(".")
+    if output == "-" or suffix == "gv":
+        return "dot"
+    if suffix not in _FORMATS:
+        endings = ", ".join(f".{form}" for form in _FORMATS)
+        raise UsageError(f"{quote(output)} ends in none of {endings}\n  hint: or pass --format")
+    return suffix
+
+
+def _chosen_body(model: Model, args: Namespace) -> Graph | Function:
+    """Return the body that `--graph` names, or else the first that has what `--around` names."""
+    if args.graph is None:
+        if args.around is not None:
+            for _, body in placed_bodies(model):
+                if any(args.around in (n.name, *n.inputs, *n.outputs) for n in body.nodes):
+                    return body
+        return model.graph
+    bodies = dict(placed_bodies(model))
+    found = {path: body for path, body in bodies.items() if args.graph in (path, body.name)}
+    if len(found) == 1:
+        return found.popitem()[1]
+    if found:
+        raise UsageError(f"that name is ambiguous\n  hint: give a path, one of {listed(found)}")
+    known = [body.name or path for path, body in bodies.items()]
+    raise UsageError(
+        f"no graph or function is named {quote(args.graph)}; there are {listed(known)}"
+    )
+
+
+def _centre(body: Body, name: str) -> list[Node]:
+    """Return the named node, or a value's maker. An input or a constant has only its readers."""
+    named = [node for node in body.scopes if node.name == name]
+    values = [value for node in named for value in node.outputs] or [name]
+    makers = [node for node in body.nodes if node.name == name or name in node.outputs]
+    centre = makers or [reader for value in values for reader in body.flow.consumers(value)]
+    if not centre or not name:
+        raise UsageError(
+            f"no node or value is named {quote(name)}\n"
+            "  hint: `fastonnx nodes MODEL --long --name PART` shows whole names"
+        )
+    return centre
+
+
+def _in_scope(body: Body, name: str) -> list[Node]:
+    """Return the nodes of each scope that has these parts, with either separator between them."""
+    wanted = _dotted(name.strip("/."))
+    nodes = [node for node in body.nodes if wanted in _dotted("/".join(body.scopes[node]))]
+    if not nodes:
+        known = dict.fromkeys("/".join(body.scopes[node][:2]) for node in body.nodes)
+        known.pop("", None)
+        raise UsageError(f"no scope is named {quote(name)}; the outer ones are {listed(known)}")
+    return nodes
+
+
+def _dotted(scope: str) -> str:
+    return f".{scope.replace('/', '.').casefold()}."
+
+
+def _graphviz(source: bytes, form: str) -> bytes:
+    try:
+        result = subprocess.run(["dot", f"-T{form}"], input=source, capture_output=True)
+    except FileNotFoundError:
+        raise UsageError(
+            f"{form.upper()} needs Graphviz, but its program dot is not on the PATH\n"
+            "  hint: install Graphviz, or write a .dot file"
+        ) from None
+    if result.returncode:
+        said = printable(result.stderr.decode(errors="replace").strip())
+        raise OSError(f"Graphviz failed: {said}\n  hint: draw less, with --scope or --around")
+    return result.stdout

@@ -1,0 +1,41 @@
+"""Write one HTML page about a model.
+
+The page holds a summary, the inputs and outputs, the findings of `check`, a map
+of where the bytes are, operator counts, and a table of tensors to sort and
+search. It needs no other file and no network, and holds no weights.
+"""
+
+from argparse import ArgumentParser, Namespace
+
+from fastonnx.cli.arguments import add_model, profile_of, source_of, title_of
+from fastonnx.cli.failures import FINE, UsageError
+from fastonnx.cli.output import write_output
+from fastonnx.reading.loading import load
+from fastonnx.render.page import page_html
+from fastonnx.render.terminal import on_terminal
+from fastonnx.validation.checking import check
+
+EXAMPLES = """
+fastonnx report model.onnx -o model.html
+fastonnx report model.onnx --profile runtime.toml -o model.html
+"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    """Add the arguments."""
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", default="-", help="default: standard output"
+    )
+    parser.add_argument("--profile", default="onnx", help="what to check against, as for `check`")
+    add_model(parser)
+
+
+def run(args: Namespace) -> int:
+    """Write the page. Findings are part of it, so they do not change the exit status."""
+    if args.output == "-" and on_terminal():
+        raise UsageError("a terminal cannot show the page\n  hint: name a file with -o")
+    profile = profile_of(args)
+    model = load(source_of(args.model), limits=profile.limits, data_dir=args.data_dir)
+    page = page_html(model, check(model, profile=profile), title_of(args.model))
+    write_output(page.encode(), args)
+    return FINE

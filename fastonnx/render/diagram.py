@@ -1,0 +1,265 @@
+"""Decides what a drawing of a graph shows: its boxes, frames and arrows."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+from fastonnx._core.dtypes import DataType
+from fastonnx._core.node import Node
+from fastonnx._core.tensor import Tensor
+from fastonnx.model.function import Function
+from fastonnx.model.graph import Graph
+from fastonnx.model.sparse import SparseTensor
+from fastonnx.render.attributes import attribute_text
+from fastonnx.render.inventory import attribute_bytes, initializer_sizes, operator_name
+from fastonnx.render.scopes import Group, node_scopes, own_name
+from fastonnx.render.units import family, human_bytes, plural, shape_text
+from fastonnx.transforms.dataflow import Dataflow
+
+Kind: TypeAlias = Literal["input", "output", "elsewhere", "node", "weighted", "focus", "folded"]
+
+_MOST_DETAILS = 4
+_MOST_PORTS = 12
+
+
+class Box(NamedTuple):
+    """A node, a folded scope, or values that enter or leave. `note` is its whole name."""
+
+    id: str
+    kind: Kind
+    title: str
+    details: Sequence[str]
+    note: str
+
+
+class Frame(NamedTuple):
+    """An open scope."""
+
+    title: str
+    members: Sequence["Frame | Box"]
+
+
+class Arrow(NamedTuple):
+    """The values that go from one box to another. `captured` if only subgraphs read them."""
+
+    tail: str
+    head: str
+    label: str
+    values: Sequence[str]
+    captured: bool
+
+
+class Diagram(NamedTuple):
+    """All that is drawn."""
+
+    members: Sequence[Frame | Box]
+    arrows: Sequence[Arrow]
+
+
+class Body:
+    """A graph or function as a drawing sees it: constants are parts of the nodes that read them."""
+
+    def __init__(self, body: Graph | Function) -> None:
+        self.flow = Dataflow(body)
+        self.scopes = node_scopes(body.nodes, self.flow)
+        self.weights: dict[str, tuple[str, int]] = {}
+        """The bytes of each constant value, after its type if that is worth showing."""
+        if isinstance(body, Graph):
+            declared = (*body.value_info, *body.outputs, *body.inputs)
+            self.inputs = [value.name for value in body.required_inputs]
+            self.outputs = [value.name for value in body.outputs]
+            sizes = initializer_sizes(body)
+            for stored in (body.initializers, body.sparse_initializers):
+                for name, tensor in stored.items():
+                    self.weights[name] = _weight_type(tensor), sizes[name]
+        else:
+            declared = body.value_info
+            self.inputs, self.outputs = list(body.inputs), list(body.outputs)
+        self.declared = {value.name: value for value in declared}
+        results = set(self.outputs)
+        self.nodes = []
+        for node in body.nodes:
+            value = node.outputs[0] if operator_name(node) == "Constant" and node.outputs else ""
+            if value and value not in results and self.flow.consumers(value):
+                self.weights[value] = "", attribute_bytes(node)
+            else:
+                self.nodes.append(node)
+
+    def reads(self, node: Node) -> list[str]:
+        """Return the values that a node or its subgraphs read, once each."""
+        return [value for value in dict.fromkeys(node.inputs + self.flow.captures(node)) if value]
+
+    def neighbourhood(self, centre: Sequence[Node], radius: int) -> list[Node]:
+        """Return the nodes up to `radius` steps before or after some nodes, in file order."""
+
+        def before(node: Node) -> Iterable[Node | None]:
+            return (self.flow.producer(v) for v in self.reads(node) if v not in self.weights)
+
+        def after(node: Node) -> Iterable[Node | None]:
+            return (reader for value in node.outputs for reader in self.flow.consumers(value))
+
+        near = _reach(centre, before, radius) | _reach(centre, after, radius)
+        return [node for node in self.nodes if node in near]
+
+
+def _weight_type(tensor: Tensor | SparseTensor) -> str:
+    """Return nothing for a scalar or a list of axes, which is a setting rather than a weight."""
+    axes = tensor.dtype is DataType.INT64 and len(tensor.shape) == 1
+    return "" if axes or not tensor.shape else f"{tensor.dtype}{shape_text(tensor.shape)}"
+
+
+def _reach(
+    start: Sequence[Node], step: Callable[[Node], Iterable[Node | None]], radius: int
+) -> set[Node]:
+    found, edge = set(start), set(start)
+    while edge and radius:
+        edge = {other for node in edge for other in step(node) if other is not None} - found
+        found |= edge
+        radius -= 1
+    return found
+
+
+def diagram(body: Body, root: Group, focus: Iterable[Node] = ()) -> Diagram:
+    """Draw the nodes of `root`, with its groups open or folded as they are."""
+    return _Drawing(body, set(focus)).of(root)
+
+
+class _Drawing:
+    def __init__(self, body: Body, focus: set[Node]) -> None:
+        self._body, self._focus = body, focus
+        self._box_of: dict[Node, str] = {}
+        self._scope_sizes = Counter(body.scopes[node] for node in body.nodes)
+        self._box_count = 0
+        self._links: dict[tuple[str, str], dict[str, bool]] = defaultdict(dict)
+        """By tail and head: the values, each with whether it is only captured."""
+
+    def of(self, root: Group) -> Diagram:
+        members = self._members(root)
+        made = {v: self._box_of[node] for node in root.nodes for v in node.outputs if v}
+        entering = self._entering(root.nodes, made)
+        for node in root.nodes:
+            direct = set(node.inputs)
+            for value in self._body.reads(node):
+                self._link(made.get(value), self._box_of[node], value, value not in direct)
+        leaving = self._leaving(root.nodes, made)
+        return Diagram([*entering, *members, *leaving], list(self._arrows()))
+
+    def _box(self, kind: Kind, title: str, details: Sequence[str], note: str) -> Box:
+        self._box_count += 1
+        return Box(f"n{self._box_count}", kind, title, details, note)
+
+    def _members(self, group: Group) -> list[Frame | Box]:
+        members: list[Frame | Box] = []
+        for member in group.members:
+            if isinstance(member, Group) and member.open:
+                members.append(Frame(member.name, self._members(member)))
+                continue
+            box = self._folded(member) if isinstance(member, Group) else self._node(member)
+            nodes = member.nodes if isinstance(member, Group) else [member]
+            self._box_of |= dict.fromkeys(nodes, box.id)
+            members.append(box if self._focus.isdisjoint(nodes) else box._replace(kind="focus"))
+        return members
+
+    def _weights(self, nodes: Iterable[Node]) -> list[tuple[str, int]]:
+        read = dict.fromkeys(value for node in nodes for value in self._body.reads(node))
+        return [self._body.weights[value] for value in read if value in self._body.weights]
+
+    def _node(self, node: Node) -> Box:
+        weights = [type_ for type_, _ in self._weights([node]) if type_]
+        details = weights + list(map(attribute_text, node.attributes.values()))
+        if len(details) > _MOST_DETAILS:
+            details[_MOST_DETAILS - 1 :] = [f"and {len(details) - _MOST_DETAILS + 1:,} more"]
+        details = [name, *details] if (name := self._telling_name(node)) else details
+        return self._box("weighted" if weights else "node", operator_name(node), details, node.name)
+
+    def _telling_name(self, node: Node) -> str:
+        """Return the part of a name that the operator and the frames do not already say."""
+        name, scope = own_name(node), self._body.scopes[node]
+        if name.removeprefix("node_").rstrip("0123456789_") != node.op_type:
+            return name
+        return scope[-1] if scope and self._scope_sizes[scope] == 1 else ""
+
+    def _folded(self, group: Group) -> Box:
+        size = sum(size for _, size in self._weights(group.nodes))
+        counted = plural(len(group.nodes), "node")
+        counts = Counter(node.op_type for node in group.nodes)
+        sizes: Counter[str] = Counter()
+        for node in group.nodes:
+            sizes[node.op_type] += sum(size for _, size in self._weights([node])) // 1000
+        # The operators that hold the weights say most about what a module does.
+        main = sorted(counts, key=lambda op: (-sizes[op], -counts[op]))[:3]
+        operators = ", ".join(f"{counts[op]:,} {op}" for op in main)
+        details = [f"{counted}, {human_bytes(size)}" if size >= 1000 else counted, operators]
+        return self._box("folded", group.name, details, group.name)
+
+    def _entering(self, nodes: Sequence[Node], made: dict[str, str]) -> list[Box]:
+        """Make boxes for the values that come from outside the drawing, and add them to `made`."""
+        body = self._body
+        read = dict.fromkeys(v for node in nodes for v in body.reads(node) if v not in body.weights)
+        whole = len(nodes) == len(body.nodes)
+        inputs = dict.fromkeys(v for v in body.inputs if whole or v in read)
+        others = [value for value in read if value not in made and value not in inputs]
+        boxes = []
+        for box, values in (*self._ports("input", inputs), *self._ports("elsewhere", others)):
+            made |= dict.fromkeys(values, box.id)
+            boxes.append(box)
+        return boxes
+
+    def _leaving(self, nodes: Sequence[Node], made: dict[str, str]) -> list[Box]:
+        """Make boxes for the values that are used outside the drawing, and link them."""
+        body = self._body
+        whole = len(nodes) == len(body.nodes)
+        outputs = dict.fromkeys(v for v in body.outputs if whole or v in made)
+        others = [
+            value
+            for node in nodes
+            for value in node.outputs
+            if value not in outputs
+            and any(reader not in self._box_of for reader in body.flow.consumers(value))
+        ]
+        boxes = []
+        for box, values in (*self._ports("output", outputs), *self._ports("elsewhere", others)):
+            for value in values:
+                self._link(made.get(value), box.id, value, False)
+            boxes.append(box)
+        return boxes
+
+    def _ports(self, kind: Kind, values: Iterable[str]) -> Iterator[tuple[Box, list[str]]]:
+        """Give each value a box. If there are many, `past.0` and `past.1` share one, or all do."""
+        values = list(values)
+        for key in (str, family, lambda value: "…"):
+            groups = defaultdict(list)
+            for value in values:
+                groups[key(value)].append(value)
+            if len(groups) <= _MOST_PORTS:
+                break
+        for title, names in groups.items():
+            if len(names) > 1:
+                yield self._box(kind, title, [plural(len(names), "value")], title), names
+            else:
+                declared = self._body.declared.get(names[0])
+                details = [str(declared.type)] if declared and declared.type else []
+                title = names[0].rpartition("/")[2] if kind == "elsewhere" else names[0]
+                yield self._box(kind, title, details, names[0]), names
+
+    def _link(self, tail: str | None, head: str, value: str, captured: bool) -> None:
+        if tail is not None and tail != head:
+            values = self._links[tail, head]
+            values[value] = values.get(value, True) and captured
+
+    def _arrows(self) -> Iterator[Arrow]:
+        inner = set(self._box_of.values())
+        for (tail, head), values in self._links.items():
+            label = self._label(list(values)) if tail in inner and head in inner else ""
+            yield Arrow(tail, head, label, list(values), all(values.values()))
+
+    def _label(self, values: list[str]) -> str:
+        if len(values) > 1:
+            return plural(len(values), "value")
+        declared = self._body.declared.get(values[0])
+        if declared is None or declared.shape is None:
+            return ""
+        # onnx's shape inference makes up a name for each size that it does not know.
+        return shape_text(
+            None if str(size).startswith("unk__") else size for size in declared.shape
+        )

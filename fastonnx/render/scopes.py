@@ -1,0 +1,162 @@
+"""Name scopes: the modules that an exporter says each node came from, and folding by them."""
+
+import heapq
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count, groupby
+from typing import TypeAlias
+
+from fastonnx._core.node import Node
+from fastonnx.render.units import family
+from fastonnx.transforms.dataflow import Dataflow
+
+Scope: TypeAlias = tuple[str, ...]
+
+_DEEPEST = 12
+_SHORTEST_RUN = 3
+_TORCH_SCOPES = "pkg.torch.onnx.name_scopes"
+# Graphviz lays out this many boxes in about a second, and people still find their way in them.
+_MOST_BOXES = 400
+
+
+def scope_of_name(name: str) -> Scope:
+    """Return all but the last part of `a/b/c`, or of `a.b.c`. An index stays with its list."""
+    parts = name.split("/") if "/" in name else re.split(r"\.(?!\d+(?:\.|$))", name)
+    return tuple(filter(None, parts[:-1]))[:_DEEPEST]
+
+
+def own_name(node: Node) -> str:
+    """Return a node's name without the scopes before it."""
+    return node.name.rpartition("/")[2]
+
+
+def node_scopes(nodes: Sequence[Node], flow: Dataflow) -> dict[Node, Scope]:
+    """Return each node's scope. One that states none joins the nodes that read it."""
+    scopes: dict[Node, Scope] = {}
+    for node in reversed(nodes):
+        scope = _stated_scope(node)
+        if not scope and not node.name.startswith("/"):
+            readers = [scopes.get(n, ()) for value in node.outputs for n in flow.consumers(value)]
+            scope = _shared(min(readers, default=()), max(readers, default=()))
+        scopes[node] = scope
+    return scopes
+
+
+def _shared(a: Scope, b: Scope) -> Scope:
+    return next((a[:i] for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), a)
+
+
+def _stated_scope(node: Node) -> Scope:
+    if listed := node.metadata.get(_TORCH_SCOPES):
+        # Such as "['', 'encoder', 'encoder.fc', 'linear']", where the last is the operator.
+        module = "".join(re.findall(r"'([^']*)'", listed)[-2:-1])
+        return scope_of_name(f"{module}.operator")
+    return scope_of_name(node.name)
+
+
+@dataclass(eq=False)
+class Group:
+    """The nodes of a scope. It is drawn as one box, or if open as a frame around its members."""
+
+    name: str
+    nodes: list[Node] = field(default_factory=list)
+    members: list["Group | Node"] = field(default_factory=list)
+    open: bool = False
+
+    def groups(self) -> Iterator["Group"]:
+        """Yield the members that are groups."""
+        return (member for member in self.members if isinstance(member, Group))
+
+
+def grouped(nodes: Sequence[Node], scopes: Mapping[Node, Scope]) -> Group:
+    """Return the tree of scopes, in which every group but the root has several members."""
+    root = Group("", list(nodes), open=True)
+    groups: dict[Scope, Group] = {}
+    for node in nodes:
+        scope, parent = scopes[node], root
+        for depth in range(1, len(scope) + 1):
+            group = groups.get(scope[:depth])
+            if group is None:
+                group = groups[scope[:depth]] = Group(scope[depth - 1])
+                parent.members.append(group)
+            group.nodes.append(node)
+            parent = group
+        parent.members.append(node)
+    root.members = list(map(_shortened, root.members))
+    return root
+
+
+def _shortened(member: Group | Node) -> Group | Node:
+    if isinstance(member, Group):
+        member.members = list(map(_shortened, member.members))
+        if len(member.members) == 1:
+            only = member.members[0]
+            if isinstance(only, Group):
+                only.name = f"{member.name}/{only.name}"
+            return only
+    return member
+
+
+def open_to_depth(group: Group, depth: int | None) -> None:
+    """Open `depth` levels of groups below this one. None opens all."""
+    if depth != 0:
+        for inner in group.groups():
+            inner.open = True
+            open_to_depth(inner, None if depth is None else depth - 1)
+
+
+def open_to_fit(root: Group, boxes: int) -> None:
+    """Open the largest groups while the drawing stays within a number of boxes.
+
+    Small groups stay folded, so that all parts are shown in like detail. Of `layer.0`, `layer.1`
+    and so on only the first opens, as it stands for the rest. A group with most of the nodes
+    opens in any case, or the drawing would say nothing.
+    """
+    total = len(root.nodes)
+    if total <= boxes:
+        open_to_depth(root, None)
+        return
+    drawn = 1
+    waiting = [(0, 0, root)]
+    arrivals = count(1)
+    while waiting:
+        group = heapq.heappop(waiting)[2]
+        members = _with_loose_nodes_folded(group)
+        if 2 * len(group.nodes) > total:
+            members = (
+                _in_runs(members, boxes) if len(members) > max(_MOST_BOXES, boxes) else members
+            )
+        elif drawn + len(members) - 1 > boxes or len(group.nodes) * boxes < 2 * total:
+            continue
+        group.members, group.open = members, True
+        drawn += len(members) - 1
+        firsts = {family(inner.name): inner for inner in reversed(list(group.groups()))}
+        for inner in reversed(firsts.values()):
+            heapq.heappush(waiting, (-len(inner.nodes), next(arrivals), inner))
+
+
+def _with_loose_nodes_folded(group: Group) -> list[Group | Node]:
+    """Fold each run of nodes that no inner group interrupts. A wider run would draw false loops."""
+    owners = {node: inner for inner in group.groups() for node in inner.nodes}
+    if not owners:
+        return group.members
+    members: list[Group | Node] = []
+    for owner, nodes in groupby(group.nodes, owners.get):
+        run: list[Group | Node] = [owner] if owner else list(nodes)
+        members += [_run(run)] if len(run) >= _SHORTEST_RUN else run
+    return list(dict.fromkeys(members))
+
+
+def _in_runs(members: list[Group | Node], boxes: int) -> list[Group | Node]:
+    """Fold members that no scope divides into runs of one length, in file order."""
+    length = max(len(members) // max(boxes, 2), 2)
+    runs = (members[start : start + length] for start in range(0, len(members), length))
+    return [_run(run) if len(run) > 1 else run[0] for run in runs]
+
+
+def _run(members: list[Group | Node]) -> Group:
+    nodes = [n for m in members for n in (m.nodes if isinstance(m, Group) else [m])]
+    ends = (members[0], members[-1])
+    names = (e.name if isinstance(e, Group) else own_name(e) or e.op_type for e in ends)
+    return Group(" … ".join(names), nodes, members)
