@@ -55,12 +55,12 @@ cpdef tuple subgraphs(Node node):
 cdef tuple captured_by(tuple graphs):
     try:
         Py_EnterRecursiveCall("")
+        try:
+            return tuple({name: None for graph in graphs for name in Flow(graph).free()})
+        finally:
+            Py_LeaveRecursiveCall()
     except RecursionError:
         raise _faults.TOO_DEEP_TO_EDIT.error() from None
-    try:
-        return tuple({name: None for graph in graphs for name in Flow(graph).free()})
-    finally:
-        Py_LeaveRecursiveCall()
 
 
 cdef Ints waits_in(Flow flow):

@@ -27,7 +27,7 @@ GivenTypes: TypeAlias = "Mapping[str, Type | int | DTypeLike] | None"
 MISSING_TYPE = Fault(
     Code.MISSING_TYPE,
     "the cut needs types that the model neither states nor implies, for {names}",
-    "pass types= with the type of each{shortcut}",
+    "pass types= for each{shortcut}",
 )
 
 

@@ -100,6 +100,7 @@ def _output(schema: Schema, parameter: str) -> Output:
 
 
 _FLOAT, _INT64, _STRING = map(tensor_of, (DataType.FLOAT, DataType.INT64, DataType.STRING))
+_UINT8 = tensor_of(DataType.UINT8)
 _PLAIN = {float: _FLOAT, int: _INT64, str: _STRING}
 
 
@@ -146,9 +147,9 @@ def _constant(call: Call) -> Type | None:
     return _held_by("value", empty.get(next(iter(call.attributes), "")))(call)
 
 
-def _quantized(call: Call) -> Type | None:
-    # A zero point would have given its type already, unless that is unknown.
-    return None if call.has_input(2) else tensor_of(DataType.UINT8)
+def _unless_given(index: int, rule: Rule) -> Rule:
+    """Return a rule that yields to an optional input, even one whose type is unknown."""
+    return lambda call: None if call.has_input(index) else rule(call)
 
 
 def _optional(call: Call) -> Type | None:
@@ -204,17 +205,18 @@ _RULES: dict[str, dict[str, Rule]] = {
         "Constant": _constant,
         "ConstantOfShape": _held_by("value", _FLOAT),
         "DequantizeLinear": _named_by("output_dtype", lambda call: call.input(1)),
-        "DequantizePacked": _named_by("output_dtype"),
+        "DequantizePacked": _named_by("output_dtype", _always(_FLOAT)),
         "EyeLike": _dtype_or_input,
         "HammingWindow": _window,
         "HannWindow": _window,
         "LayerNormalization": _named_by("stash_type", _always(_FLOAT)),
+        "LinearAttention": _unless_given(3, _first_input),
         "MelWeightMatrix": _window,
         "Multinomial": _named_by("dtype", _always(tensor_of(DataType.INT32))),
         "Optional": _optional,
         "OptionalGetElement": lambda call: unwrapped(OptionalType, call.input(0)),
-        "Pack": _named_by("output_type"),
-        "QuantizeLinear": _named_by("output_dtype", _quantized),
+        "Pack": _named_by("output_type", _always(_UINT8)),
+        "QuantizeLinear": _named_by("output_dtype", _unless_given(2, _always(_UINT8))),
         "RandomNormal": _dtype_or_float,
         "RandomNormalLike": _dtype_or_input,
         "RandomUniform": _dtype_or_float,

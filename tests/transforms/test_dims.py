@@ -1,0 +1,72 @@
+import onnx
+import pytest
+
+import fastonnx
+from fastonnx import set_dims
+from tests.support.errors import raises_code
+from tests.support.graphs import loaded, parsed, with_graph
+from tests.support.models import all_fields
+
+MODEL = """
+g (float[batch, len, 3] x, float[?, -1] y, bool c) => (float[batch, len] out, float[?, -1] y)
+<float[batch, 7] inner> {
+    out = If(c) <then_branch = t () => (seq(float[batch]) s) { s = SequenceConstruct(x) }>
+}
+"""
+
+
+def shapes(values):
+    return [value.shape for value in values]
+
+
+@pytest.mark.parametrize("key", ["batch", ("x", 0), ("x", -3)])
+def test_a_symbol_is_fixed_wherever_it_stands(key):
+    graph = set_dims(parsed(MODEL), {key: 1}).graph
+    assert shapes(graph.inputs) == [(1, "len", 3), (None, -1), ()]
+    assert shapes(graph.outputs + graph.value_info) == [(1, "len"), (None, -1), (1, 7)]
+    assert graph.nodes[0].attributes["then_branch"].value.outputs[0].type.elem_type.shape == (1,)
+
+
+def test_symbols_can_swap_or_become_unknown():
+    model = parsed(MODEL)
+    swapped = set_dims(model, {"batch": "len", "len": "batch"})
+    assert swapped.graph.inputs[0].shape == ("len", "batch", 3)
+    assert set_dims(model, {"batch": None, "len": -1}).graph.inputs[0].shape == (None, None, 3)
+
+
+def test_unknown_axes_and_a_stored_minus_one_are_set_by_position():
+    graph = set_dims(parsed(MODEL), {("y", 0): 2, ("y", 1): "width"}).graph
+    assert graph.inputs[1].shape == graph.outputs[1].shape == (2, "width")
+
+
+def test_axes_named_with_a_question_mark_are_independent():
+    model = parsed(MODEL)
+    model = with_graph(model, inputs=[model.graph.inputs[0].replace(shape=["?", "?"])])
+    assert set_dims(model, {("x", 0): 2, ("x", 1): 3}).graph.inputs[0].shape == (2, 3)
+
+
+def test_all_else_is_kept():
+    renamed = set_dims(loaded(all_fields()), {"n": "m"})
+    assert b"\x12\x01n" not in fastonnx.to_bytes(renamed)
+    restored = fastonnx.to_bytes(set_dims(renamed, {"m": "n"}))
+    assert onnx.load_from_string(restored) == all_fields()
+
+
+@pytest.mark.parametrize(
+    ("dims", "code", "message"),
+    [
+        ({"Batch": 1}, "unknown-name", 'symbols are: "batch", "len"'),
+        ({("z", 0): 1}, "unknown-name", 'inputs are: "x", "y", "c"'),
+        ({("x", 3): 1}, "bad-shape", r"FLOAT\[batch, len, 3\], which has no axis 3"),
+        ({("x", 2): 4}, "bad-shape", "fixed at 3"),
+        ({"batch": 1, ("x", 0): 2}, "bad-shape", "both to 1 and to 2"),
+    ],
+)
+def test_a_wrong_request_names_its_cause(dims, code, message):
+    with raises_code(code, message):
+        set_dims(parsed(MODEL), dims)
+
+
+def test_a_negative_size_is_refused():
+    with pytest.raises(ValueError, match="cannot have size -2"):
+        set_dims(parsed(MODEL), {"batch": -2})

@@ -1,0 +1,179 @@
+import random
+
+import numpy as np
+import onnx
+import pytest
+
+import fastonnx
+from fastonnx import QuantizationAnnotation, SparseTensor, Tensor, extract
+from tests.support.corpus import real_model
+from tests.support.errors import raises_code
+from tests.support.graphs import (
+    FUNCTION,
+    RANDOM_INPUTS,
+    assert_same_values,
+    assert_valid_but_for_shapes,
+    evaluate,
+    evaluate_in_order,
+    loaded,
+    minilm_inputs,
+    names,
+    operators,
+    parsed,
+    random_model,
+    with_graph,
+)
+from tests.support.models import chain
+
+MODEL = f"""
+g (float[2] x, bool c) => (float[2] y)
+<float[2] early = {{1, 2}}, float[2] late = {{3, 4}}, float[2] a, float[2] b> {{
+    [first] a = local.Before(x, early)
+    b = Neg(a)
+    y = If(c) <
+        then_branch = yes () => (float[2] t) {{ t = local.InBranch(b) }},
+        else_branch = no () => (float[2] e) {{ e = Add(b, late) }}
+    >
+}}
+{FUNCTION} Before (p, q) => (r) {{ r = Mul(p, q) }}
+{FUNCTION} Helper (p) => (r) {{ r = Abs(p) }}
+{FUNCTION} InBranch (p) => (r) {{ r = local.Helper(p) }}
+"""
+X = {"x": np.float32([1, -2])}
+
+
+def test_a_cut_keeps_just_the_nodes_weights_and_functions_that_it_needs():
+    model = parsed(MODEL)
+    head, tail = extract(model, ["x"], ["a"]), extract(model, ["a", "c"], ["y"])
+    assert (list(head.graph.initializers), names(head.functions)) == (["early"], ["Before"])
+    assert (list(tail.graph.initializers), names(tail.graph.value_info)) == (["late"], ["b"])
+    assert names(tail.functions) == ["Helper", "InBranch"]
+    assert tail.graph.nodes == model.graph.nodes[1:]
+    onnx.checker.check_model(fastonnx.to_bytes(tail), full_check=True)
+    assert evaluate_in_order([head, tail], X | {"c": np.array(True)})["y"].tolist() == [1, 4]
+
+
+def test_none_stands_for_the_models_own_inputs_and_outputs():
+    model = parsed(MODEL)
+    assert names(extract(model, None, "b").graph.inputs) == ["x"]
+    assert fastonnx.to_bytes(extract(model, None, None)) == fastonnx.to_bytes(model)
+
+
+def test_minilm_is_cut_as_onnx_cuts_it(tmp_path):
+    middle, path = "/encoder/layer.2/output/LayerNorm/Add_1_output_0", real_model("minilm")
+    model, inputs = fastonnx.load(path), minilm_inputs()
+    head = extract(model, inputs, [middle])
+    tail = extract(model, [middle, "attention_mask"], None)
+    assert_same_values(evaluate_in_order([head, tail], inputs), evaluate(model, inputs))
+    onnx.utils.extract_model(path, tmp_path / "head.onnx", list(inputs), [middle], False)
+    theirs = fastonnx.load(tmp_path / "head.onnx").graph
+    assert sorted(names(head.graph.nodes)) == sorted(names(theirs.nodes))
+    assert set(head.graph.initializers) == set(theirs.initializers)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_values_of_a_generated_graph_can_be_inputs_and_outputs(seed):
+    model, rng = random_model(seed), random.Random(seed)
+    made = [name for node in model.graph.nodes for name in node.outputs]
+    values = RANDOM_INPUTS | evaluate(fastonnx.add_outputs(model, made), RANDOM_INPUTS)
+    outputs = rng.sample(made, 4)
+    part = extract(model, ["x", "y", *rng.sample(made, 8)], outputs)
+    assert_valid_but_for_shapes(part)
+    assert_same_values(evaluate(part, values), {name: values[name] for name in outputs})
+
+
+def test_one_output_of_a_needed_node_can_be_an_input():
+    model = parsed("""g (float[2] x) => (float[1] y) {
+        a, b = Split <num_outputs = 2> (x)
+        y = Add(a, b)
+    }""")
+    part = extract(model, ["x", "a"], ["y"])
+    assert_valid_but_for_shapes(part)
+    assert evaluate(part, X | {"a": np.float32([10])})["y"].tolist() == [8]
+
+
+def test_a_weight_named_as_an_input_becomes_one():
+    graph = extract(parsed(MODEL), ["x", "early"], ["a"]).graph
+    assert (str(graph.inputs[1].type), list(graph.initializers)) == ("FLOAT[2]", [])
+
+
+@pytest.mark.parametrize("inputs", [["a"], ["a", "v"]])
+def test_weights_stay_listed_as_inputs_as_ir_3_requires(inputs):
+    text = """g (float[2] x, float[2] u = {1, 2}, float[2] v = {3, 4}) => (float[2] y)
+    <float[2] a> {
+        a = Add(x, u)
+        y = Add(a, v)
+    }"""
+    part = extract(parsed(text, '<ir_version: 3, opset_import: ["": 8]>'), inputs, ["y"])
+    assert (names(part.graph.inputs), list(part.graph.initializers)) == (["a", "v"], ["v"])
+    onnx.checker.check_model(fastonnx.to_bytes(part))
+
+
+def test_sparse_weights_and_annotations_go_with_their_values():
+    model = parsed("g (float[2] x) => (float[2] y) { a = Add(x, s)  y = Add(a, t) }")
+    model = with_graph(
+        model,
+        sparse_initializers=[SparseTensor(np.float32([5]), [1], [2], name=name) for name in "st"],
+        initializers={"scale": np.float32(1)},
+        quantization_annotations=[QuantizationAnnotation("y", {"SCALE_TENSOR": "scale"})],
+    )
+    head, tail = extract(model, ["x"], ["a"]), extract(model, ["a"], ["y"])
+    assert [*head.graph.sparse_initializers, *head.graph.initializers] == ["s"]
+    assert [*tail.graph.sparse_initializers, *tail.graph.initializers] == ["t", "scale"]
+    assert head.graph.quantization_annotations == ()
+    assert tail.graph.quantization_annotations == model.graph.quantization_annotations
+    assert evaluate_in_order([head, tail], X)["y"].tolist() == [1, 8]
+
+
+def test_unknown_fields_and_metadata_survive():
+    proto = chain(3)
+    for message in proto, proto.graph, proto.graph.node[0]:
+        message.MergeFromString(b"\xf8\x07\x01")
+        message.metadata_props.add(key="k", value="v")
+    found = onnx.load_from_string(fastonnx.to_bytes(extract(loaded(proto), ["v0"], ["v1"])))
+    del proto.graph.node[1:]
+    proto.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("v1", 1, None))
+    assert found == proto
+
+
+def test_no_weight_is_read():
+    def unreadable(tensor):
+        return Tensor.lazy(pytest.fail, tensor.dtype, tensor.shape)
+
+    model = fastonnx.rewrite(fastonnx.load(real_model("minilm")), tensor=unreadable)
+    assert len(extract(model, None, None).graph.initializers) == len(model.graph.initializers)
+    for assign in fastonnx.assign_by_device(model), fastonnx.assign_by_weight(model, 1 << 25):
+        assert len(fastonnx.partition(model, assign)) > 1
+
+
+def test_a_long_unsorted_chain_is_cut_and_comes_out_sorted():
+    model = loaded(chain(20_000))
+    part = extract(with_graph(model, nodes=model.graph.nodes[::-1]), ["v5"], ["v19000"])
+    assert part.graph.nodes == model.graph.nodes[5:19000]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "code", "message"),
+    [
+        (["early"], ["y"], "undefined-value", 'also depend on "x", "c"'),
+        (["x"], ["t"], "unknown-name", r'(?s)subgraph "yes" of "If".*node\[2\].attribute\[0\].g'),
+        (["x"], ["r"], "unknown-name", 'inside function "Before"'),
+        (["first"], ["b"], "unknown-name", 'name of a node, whose outputs are "a"'),
+        (["x"], [""], "unknown-name", 'no value named ""'),
+    ],
+)
+def test_an_impossible_cut_names_its_cause(inputs, outputs, code, message):
+    with raises_code(code, message):
+        extract(parsed(MODEL), inputs, outputs)
+
+
+def test_a_value_that_nothing_defines_matters_only_inside_the_cut():
+    model = parsed("g (float x) => (float y) { a = Neg(x)  y = Add(a, lost) }")
+    assert operators(extract(model, ["x"], ["a"]).graph.nodes) == ["Neg"]
+    with raises_code("undefined-value", '"lost" is needed'):
+        extract(model, ["x"], ["y"])
+
+
+def test_a_cut_needs_an_output():
+    with pytest.raises(ValueError, match="at least one output"):
+        extract(parsed(MODEL), ["x"], [])
