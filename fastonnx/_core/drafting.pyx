@@ -121,7 +121,7 @@ cdef inline str text(object value, str what):
 cdef class NodeList:
     """Appends nodes to a graph. A subclass supplies whatever is not needed for every node.
 
-    It defines `signature`, `literal` for an input that is data, and `attribute` for one that
+    It defines `signature`, `store_data` for inputs that are data, and `attribute` for one that
     is no plain number, string or list.
     """
 
@@ -173,17 +173,15 @@ cdef class NodeList:
     cdef tuple input_names(self, object inputs, object signature):
         if not isinstance(inputs, (list, tuple)):
             raise TypeError(f"inputs are given as a list, not as a {type(inputs).__name__}")
-        cdef list names = list(inputs)
-        cdef Py_ssize_t i
-        for i in range(len(names)):
-            value = names[i]
-            if isinstance(value, str):
-                names[i] = text(value, "")
-                if value and self.scope.owner(value) is None:
-                    raise UNDEFINED.error(name=quote(value))
-            else:
-                names[i] = "" if value is None else self.literal(signature, inputs, i)
-        return tuple(names)
+        for value in inputs:
+            if value is not None and not isinstance(value, str):
+                inputs = self.store_data(signature, inputs)
+                break
+        cdef tuple names = tuple(["" if value is None else text(value, "") for value in inputs])
+        for value in names:
+            if value and self.scope.owner(value) is None:
+                raise UNDEFINED.error(name=quote(value))
+        return names
 
     cdef tuple lower(self, object attributes, object signature):
         if type(attributes) is not dict and not isinstance(attributes, Mapping):

@@ -54,6 +54,8 @@ def translate(
     Raises:
         UnsupportedError: Operators have no handler. It lists all, and no handler has run.
     """
+    if not isinstance(model, Model) or not isinstance(inputs, Mapping):
+        raise TypeError("translate takes a Model, its handlers, and a mapping of inputs by name")
     run = _Run(Plan(model, handlers), constant or as_array)
     graph = model.graph
     known = {value.name: None for value in graph.inputs}

@@ -1,6 +1,7 @@
 import ml_dtypes
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
@@ -15,10 +16,9 @@ both_reals = pytest.mark.parametrize("real", ["float32", "float64"])
 
 def run(builder, **inputs):
     """Check the builder's model with onnx, and return its outputs in onnxruntime."""
-    import onnxruntime
-
     data = fastonnx.to_bytes(builder.model())
     onnx.checker.check_model(data, full_check=True)
+    fastonnx.check(data).raise_for_errors()
     feed = {name: np.asarray(value) for name, value in inputs.items()}
     return onnxruntime.InferenceSession(data).run(None, feed)
 
@@ -193,6 +193,21 @@ def test_small_constants_are_stored_once_and_large_ones_are_not_copied():
     one, kept, shared = builder.model().all_tensors()
     assert (one.numpy(), kept.numpy().sum()) == (1, 3)
     assert np.shares_memory(shared.numpy(), large)
+
+
+def test_a_tensor_that_is_given_twice_is_stored_once():
+    builder, x = with_x()
+    weight = Tensor(np.eye(3, dtype=np.float32), doc_string="kept")
+    builder.op("MatMul", [builder.op("MatMul", [x, weight]), weight])
+    assert [tensor.doc_string for tensor in builder.model().all_tensors()] == ["kept"]
+
+
+def test_before_cast_like_data_beside_a_value_of_unknown_type_is_real():
+    builder, x = with_x(opsets={"": 13})
+    double = builder.function("Double", domain="local")
+    double.output(double.op("Mul", [double.input("x"), 2]))
+    builder.output(builder.op("Double", [x], domain="local"), "float32", ["batch", 3])
+    assert_array_equal(run(builder, x=X)[0], 2 * X)
 
 
 def test_attributes_take_the_operators_types():

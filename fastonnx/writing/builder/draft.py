@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +19,7 @@ from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.operators.schemas import find_schema
 from fastonnx.operators.versions import canonical_domain
-from fastonnx.writing.builder.literals import as_tensor, converted, natural_dtype
+from fastonnx.writing.builder.literals import as_tensor, common_dtype, converted
 from fastonnx.writing.builder.signatures import Signature
 from fastonnx.writing.builder.versions import WITH_FREE_INITIALIZERS, WITH_OPSETS, ir_version_for
 
@@ -70,7 +70,7 @@ class Draft(NodeList):
         self.initializers: dict[str, Tensor | SparseTensor] = {}
         self.is_main = scope.outer is None and not in_function
         self._sparse: set[str] = set()
-        self._small: dict[tuple[DataType, tuple[int, ...], bytes], str] = {}
+        self._stored: dict[Hashable, str] = {}
 
     def graph(self) -> Graph:
         """Return the graph as it stands."""
@@ -118,7 +118,9 @@ class Draft(NodeList):
     def tensor(self, data: Any, dtype: DataType | None) -> Tensor | SparseTensor:
         """Hold data in the given type, or else in its natural one."""
         tensor = as_tensor(data)
-        return converted(tensor, dtype or natural_dtype(data, tensor, self.shared.real))
+        if dtype is None and tensor is not data:
+            dtype = common_dtype([tensor.dtype], (), self.shared.real)
+        return converted(tensor, dtype or tensor.dtype)
 
     def add_constant(self, tensor: Tensor | SparseTensor, name: str = "") -> str:
         """Append a Constant node."""
@@ -137,41 +139,54 @@ class Draft(NodeList):
         self.shared.need(max(ir_version_for(tensor), WITH_FREE_INITIALIZERS))
         return name
 
-    def literal(self, signature: Signature, inputs: Sequence[Any], index: int) -> str:
-        """Store an input that is data, in the type that the operator needs for it."""
-        data, parameter = inputs[index], signature.parameter(index)
-        if isinstance(data, Tensor | SparseTensor):
-            return self._store(data)
-        peers = [data]
-        if parameter is not None:
-            peers = [v for i, v in enumerate(inputs) if signature.parameter(i) == parameter]
-        values = [peer for peer in peers if isinstance(peer, str) and peer]
+    def store_data(self, signature: Signature, inputs: Sequence[Any]) -> list[Any]:
+        """Return a node's inputs with a value in place of each that is data."""
+        groups: dict[str | int, list[int]] = {}
+        for index, given in enumerate(inputs):
+            if given is not None and not (isinstance(given, str) and not given):
+                groups.setdefault(signature.parameter(index) or index, []).append(index)
+        values = list(inputs)
+        for indices in groups.values():
+            allowed = signature.allowed(signature.parameter(indices[0]))
+            stored = self._store_peers([inputs[index] for index in indices], allowed)
+            for index, value in zip(indices, stored, strict=True):
+                values[index] = value
+        return values
+
+    def _store_peers(self, peers: list[Any], allowed: Sequence[DataType]) -> list[str]:
+        """Return values for inputs that must all have one of the allowed types."""
+        values = [peer for peer in peers if isinstance(peer, str)]
         known = [self.scope.dtype(value) for value in values]
         known += [peer.dtype for peer in peers if isinstance(peer, Tensor | SparseTensor)]
-        allowed = signature.allowed(parameter)
+        loose = {
+            index: as_tensor(peer)
+            for index, peer in enumerate(peers)
+            if not isinstance(peer, str | Tensor | SparseTensor)
+        }
         dtype = allowed[0] if len(allowed) == 1 else next(filter(None, known), None)
-        if dtype is not None:
-            return self._store(self.tensor(data, dtype))
-        literals = [peer for peer in peers if peer is not None and not isinstance(peer, str)]
-        name = self._store(self.tensor(data, self._common_dtype(literals, allowed)))
-        if values and self.shared.opsets[""] >= _CAST_LIKE_OPSET:
-            return self.add_node("CastLike", (name, values[0]), None, [""])[0]
-        return name
+        # Only at run time can data take the type of a value that is not known now.
+        cast = dtype is None and bool(values) and self.shared.opsets[""] >= _CAST_LIKE_OPSET
+        if loose and dtype is None:
+            own = [] if values and not cast else [tensor.dtype for tensor in loose.values()]
+            dtype = common_dtype(own, allowed, self.shared.real)
+        names = []
+        for index, peer in enumerate(peers):
+            if index in loose and dtype is not None:
+                peer = self._store_copy(converted(loose[index], dtype))
+                peer = self.add_node("CastLike", (peer, values[0]), None, [""])[0] if cast else peer
+            names.append(peer if isinstance(peer, str) else self._store(peer, peer))
+        return names
 
-    def _common_dtype(self, literals: Sequence[Any], allowed: Sequence[DataType]) -> DataType:
-        """Choose one type for inputs that are all data."""
-        real = self.shared.real
-        natural = [natural_dtype(data, as_tensor(data), real) for data in literals]
-        wishes = [real] if real in natural else [natural[0], real]
-        return next((dtype for dtype in wishes if dtype in (allowed or wishes)), None) or allowed[0]
+    def _store_copy(self, tensor: Tensor | SparseTensor) -> str:
+        """Store a tensor made of data. A small one is copied, once for all that equal it."""
+        if isinstance(tensor, Tensor) and tensor.dtype.bitwidth and tensor.nbytes <= _SMALL_BYTES:
+            content = tensor.tobytes(), tensor.dtype, tensor.shape
+            return self._stored.get(content) or self._store(Tensor.from_bytes(*content), content)
+        return self._store(tensor, tensor)
 
-    def _store(self, tensor: Tensor | SparseTensor) -> str:
-        if isinstance(tensor, SparseTensor):
+    def _store(self, tensor: Tensor | SparseTensor, key: Hashable) -> str:
+        if key not in self._stored:
             # Operators take dense values, and that is what a Constant makes of a sparse one.
-            return self.add_constant(tensor)
-        if not tensor.dtype.bitwidth or tensor.nbytes > _SMALL_BYTES:
-            return self.add_initializer(tensor)
-        key = tensor.dtype, tensor.shape, tensor.tobytes()
-        if key not in self._small:
-            self._small[key] = self.add_initializer(Tensor.from_bytes(key[2], *key[:2]))
-        return self._small[key]
+            add = self.add_initializer if isinstance(tensor, Tensor) else self.add_constant
+            self._stored[key] = add(tensor)
+        return self._stored[key]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from fastonnx._core.dtypes import DataType
@@ -30,9 +31,10 @@ def as_tensor(data: Any) -> Tensor | SparseTensor:
     return Tensor(array)
 
 
-def natural_dtype(data: Any, tensor: Tensor | SparseTensor, real: DataType) -> DataType:
-    """Return the type for `data`, held by `tensor`, where nothing asks for a certain one."""
-    return real if tensor is not data and tensor.dtype in REAL_TYPES else tensor.dtype
+def common_dtype(own: Sequence[DataType], allowed: Sequence[DataType], real: DataType) -> DataType:
+    """Choose one type for data that has these. An empty `allowed` allows any."""
+    wishes = [real] if any(dtype in REAL_TYPES for dtype in own) else [*own[:1], real]
+    return next((dtype for dtype in wishes if dtype in (allowed or wishes)), None) or allowed[0]
 
 
 def converted(tensor: Tensor | SparseTensor, dtype: DataType) -> Tensor | SparseTensor:
