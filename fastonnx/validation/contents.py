@@ -1,11 +1,12 @@
 """The two rules that look at raw data: spare bits, and sparse indices. No lazy tensor is run."""
 
+from contextlib import suppress
 from math import prod
 
 from fastonnx._core.memory import Payload
 from fastonnx._core.rules.audit import Audit
 from fastonnx._core.tensor import Computed, Tensor
-from fastonnx.diagnostics import Category, Code, OnnxError
+from fastonnx.diagnostics import OnnxError
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.reading.external import DataFiles
 from fastonnx.validation.external import files_of
@@ -15,47 +16,46 @@ from fastonnx.validation.subject import Subject
 def check_contents(audit: Audit, subject: Subject, given: DataFiles | None) -> None:
     """Add the findings to `audit`."""
     for position, tensor in subject.records("Tensor", audit.padded):
-        if not _is_lazy(tensor) and _spare_bits(tensor):
+        raw = tensor._get("raw_data")
+        last = _opened(audit, position, Payload(raw.source, raw.offset + raw.length - 1, 1))
+        if last is not None and last[0] >> _used_bits(tensor):
             audit.add("spare-bits", position, {"dtype": tensor.dtype})
     for position, sparse in subject.records("SparseTensor", audit.sparse):
-        indices = _readable(sparse.indices, given)
-        if indices is not None and (problem := _index_problem(sparse, indices)):
+        data = _opened(audit, position, _raw_layout(sparse.indices, given))
+        if data is not None and (problem := _index_problem(sparse, sparse.indices.shape, data)):
             audit.add("bad-sparse", position, {"problem": problem})
 
 
-def _is_lazy(tensor: Tensor) -> bool:
-    raw = tensor._get("raw_data")
-    return raw is not None and isinstance(raw.source, Computed)
+def _opened(audit: Audit, position: int, payload: Payload | None) -> memoryview | None:
+    if payload is None or isinstance(payload.source, Computed):
+        return None
+    memory = audit.open(payload, position)
+    return None if memory is None else memoryview(memory)
 
 
-def _spare_bits(tensor: Tensor) -> int:
-    raw, segment = tensor._get("raw_data"), tensor.segment
+def _used_bits(tensor: Tensor) -> int:
+    segment = tensor.segment
     count = tensor.size if segment is None else segment.end - segment.begin
-    (last,) = bytes(Payload(raw.source, raw.offset + raw.length - 1, 1).open())
-    return last >> count * tensor.dtype.bitwidth % 8
+    return count * tensor.dtype.bitwidth % 8
 
 
-def _readable(tensor: Tensor, given: DataFiles | None) -> Tensor | None:
-    """Return a tensor that can be read, or None if it is lazy or its data file is reported."""
-    if tensor._location is None:
-        return None if _is_lazy(tensor) else tensor
+def _raw_layout(tensor: Tensor, given: DataFiles | None) -> Payload | None:
+    """Return None if the data cannot be had. The other rules have reported why."""
     files = files_of(tensor, given)
-    try:
+    with suppress(OnnxError):
         external = tensor.external
-        if files is None or external is None or external.length != tensor.nbytes:
-            return None
-        return tensor._with_payload(files.payload(external))
-    except OnnxError as error:
-        if error.code.category is Category.EXTERNAL_DATA or error.code is Code.SOURCE_CHANGED:
-            return None
-        raise
+        if external is None:
+            return tensor._payload()
+        if files is not None and external.length == tensor.nbytes:
+            return files.payload(external)
+    return None
 
 
-def _index_problem(sparse: SparseTensor, indices: Tensor) -> str | None:
+def _index_problem(sparse: SparseTensor, shape: tuple[int, ...], data: memoryview) -> str | None:
     import numpy as np
 
-    rows = indices.numpy().reshape(indices.shape[0], -1)
-    sizes = sparse.shape if len(indices.shape) == 2 else (prod(sparse.shape),)
+    rows = np.frombuffer(data, "<i8").reshape(shape[0], -1)
+    sizes = sparse.shape if len(shape) == 2 else (prod(sparse.shape),)
     outside = ((rows < 0) | (rows >= np.array(sizes))).any(axis=1)
     if outside.any():
         return f"has index {int(outside.argmax()):,} outside shape {list(sparse.shape)}"

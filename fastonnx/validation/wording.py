@@ -130,6 +130,11 @@ _TENSORS = {
         Code.VALUE_OUT_OF_RANGE, "an entry is {value}, but those of {dtype} are {low} to {high}"
     ),
     "spare-bits": _error(Code.VALUE_OUT_OF_RANGE, "the spare bits after {dtype} data are not zero"),
+    "payload-skipped": _warning(
+        Code.PAYLOAD_SKIPPED,
+        "tensor data was skipped as the model streamed by, so it is not checked",
+        "check the model's file instead",
+    ),
     "bad-sparse": Rule(_faults.BAD_SPARSE),
     "empty-sparse": _error(
         Code.BAD_SHAPE, "a sparse tensor needs one or more axes, none empty, but has shape {shape}"

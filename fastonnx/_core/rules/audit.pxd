@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from fastonnx._core.memory cimport Block
+from fastonnx._core.memory cimport Block, Memory, Payload
 from fastonnx._core.structure cimport Structure
 
 
@@ -35,5 +35,6 @@ cdef class Audit:
 
     cpdef int add(self, str rule, int64_t pos, dict facts=*) except -1
     cpdef int add_once(self, str rule, int64_t pos, dict facts=*) except -1
+    cpdef Memory open(self, Payload payload, int64_t pos)
     cdef int refuses(self, str feature, int64_t pos) except -1
     cdef int accepts_type(self, int code, Use use, int64_t pos) except -1

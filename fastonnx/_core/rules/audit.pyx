@@ -3,6 +3,7 @@
 cimport cython
 
 from fastonnx._core.dtypes import DataType
+from fastonnx.diagnostics import Code, OnnxError
 
 cdef enum:
     KEPT = 100
@@ -66,6 +67,16 @@ cdef class Audit:
                 self.told.add(cause)
             self.add(rule, pos, facts)
         return 0
+
+    cpdef Memory open(self, Payload payload, int64_t pos):
+        """Return a tensor's data, or None after noting that a stream has dropped it."""
+        try:
+            return payload.open()
+        except OnnxError as error:
+            if error.code is not Code.PAYLOAD_SKIPPED:
+                raise
+        self.add_once("payload-skipped", pos)
+        return None
 
     cdef int refuses(self, str feature, int64_t pos) except -1:
         """Tell whether the profile refuses a feature, and if so report its first use."""

@@ -21,7 +21,7 @@ cdef struct Stray:
 
 
 cdef int64_t count_typed(Audit audit, Reader tensor, int dtype, const Typed* typed) except -2:
-    """Return how many entries there are, or -1 after reporting one that is wrong."""
+    """Return how many entries there are, or -1 after reporting why there is no telling."""
     cdef Structure structure = audit.structure
     cdef const Spec* spec = &SPECS[<int>TENSOR][typed.number]
     cdef Reader reader = tensor
@@ -38,7 +38,6 @@ cdef int64_t count_typed(Audit audit, Reader tensor, int dtype, const Typed* typ
         elif spec.wire_type == VARINT:
             entries = read_run(audit, &field, typed, &stray)
             if entries < 0:
-                audit.add("long-varint", field.head)
                 return -1
         else:
             entries = structure.offset(field.end) - structure.offset(field.start)
@@ -57,16 +56,21 @@ cdef int64_t read_run(Audit audit, const Field* field, const Typed* typed, Stray
     cdef bint unseen = size >= MAX_CHECKED_RUN, overflows
     cdef Memory memory
     if audit.structure.is_hole(field.start, field.end):
-        memory = audit.structure.payload(field.start, field.end).open()
+        memory = audit.open(audit.structure.payload(field.start, field.end), field.head)
+        if memory is None:
+            return -1
         data, size, unseen = memory.data, memory.size, True
     with nogil:
         count = count_varints(data, size)
         overflows = unseen and has_overflow(data, size)
         if count > 0 and typed.high != INT64_MAX:
             decode_run(data, size, typed, stray)
-    if overflows and count >= 0:
+    if count < 0:
+        audit.add("long-varint", field.head)
+        return -1
+    if overflows:
         audit.add("overflowing-varint", field.head)
-    return max(count, -1)
+    return count
 
 
 cdef void decode_run(

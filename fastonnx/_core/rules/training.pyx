@@ -12,14 +12,15 @@ from fastonnx._core.rules.parts cimport (
     child,
     entries_of,
     next_entry,
+    next_known,
     position,
     spelled,
     string_of,
 )
 from fastonnx._core.rules.scopes cimport Scopes
 from fastonnx._core.symbols cimport Name
-from fastonnx._core.table cimport TENSOR_NAME
-from fastonnx._core.wire cimport Reader
+from fastonnx._core.table cimport GRAPH, TENSOR_NAME
+from fastonnx._core.wire cimport Field, Reader
 
 cdef enum:
     INITIALIZATION = 1
@@ -59,9 +60,11 @@ cdef int check_training(Walk walk, Part main, Entries infos) except -1:
 cdef Part graph_in(Reader info, unsigned number):
     """An empty graph is as good as none."""
     cdef Part graph = child(info, number)
-    if graph is None or (graph.reader.pos == graph.reader.end and graph.spans is None):
+    if graph is None:
         return None
-    return graph
+    cdef Reader reader = graph.reader
+    cdef Field field
+    return graph if next_known(&reader, GRAPH, &field) else None
 
 
 cdef NameSet names_in(Part graph, unsigned number, unsigned name_number):
