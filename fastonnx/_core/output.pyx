@@ -2,12 +2,20 @@
 
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, memmove
 
 from fastonnx._core.memory cimport Memory, payload_at
 from fastonnx._core.wire cimport DELIMITED, varint_size, write_varint
 
+
+cdef extern from "output.h" nogil:
+    void fo_map_pages(const uint8_t* data, int64_t size)
+    void fo_start_flush(int fd)
+
+
 cdef enum:
+    MIN_ADVISED = 16384  # for fewer bytes a system call costs more than it saves
     WIDEST_LENGTH = 5  # protobuf takes a length that is padded to this many bytes
 
 
@@ -107,3 +115,18 @@ def join(list pieces):
             piece.source.verify()
         out += memory.size
     return joined
+
+
+def map_pages(list parts):
+    """Advise that memory is about to be written to a file."""
+    cdef Memory part
+    for part in parts:
+        if part.size >= MIN_ADVISED:
+            with nogil:
+                fo_map_pages(part.data, part.size)
+
+
+def start_flush(int fd):
+    """Advise that what has been written to a file can go to the disk."""
+    with nogil:
+        fo_start_flush(fd)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from fastonnx._core.memory import Memory, Payload, Source
+from fastonnx._core.output import map_pages, start_flush
 from fastonnx._core.tensor import Computed, Tensor
 
 if TYPE_CHECKING:
@@ -43,8 +44,10 @@ def descriptor_sink(fd: int) -> Sink:
     """Write to a file descriptor, with one system call for a batch."""
 
     def write(parts: list[Memory]) -> None:
+        map_pages(parts)
         while parts:
             parts = _after(parts, os.writev(fd, parts))
+        start_flush(fd)
 
     return write
 
