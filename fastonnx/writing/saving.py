@@ -14,6 +14,7 @@ from fastonnx._core.tensor import Tensor
 from fastonnx._faults import Fault
 from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model
+from fastonnx.reading.remote import is_url
 from fastonnx.reading.sources import absolute
 from fastonnx.writing.commit import commit, commit_alone
 from fastonnx.writing.copying import Copier, Progress, Writable, object_sink
@@ -21,6 +22,7 @@ from fastonnx.writing.layout import Options, fits, lay_out, model_file, require_
 from fastonnx.writing.origins import Origins, locations_of
 from fastonnx.writing.staging import Staging, is_stream
 
+_SIZE_THRESHOLD = 1024
 _MAX_ALIGN = 1 << 16
 
 _NO_FOLDER = Fault(
@@ -46,7 +48,7 @@ def save(
     target: str | os.PathLike[str] | Writable,
     *,
     external_data: bool | Literal["auto"] | str | os.PathLike[str] = "auto",
-    size_threshold: int = 1024,
+    size_threshold: int = _SIZE_THRESHOLD,
     max_shard_bytes: int | None = None,
     align: int | None = None,
     progress: Progress | None = None,
@@ -76,13 +78,13 @@ def save(
     """
     if not isinstance(model, Model):
         raise TypeError(f"save takes a Model first, not {_kind(model)}")
-    options = _options(external_data, size_threshold, max_shard_bytes, align)
+    options = checked_options(external_data, size_threshold, max_shard_bytes, align)
     copier = Copier(progress)
     if not isinstance(target, str | os.PathLike):
         _save_to_stream(model, _writable(target), options, copier)
         return []
     named = Path(target)
-    if "://" in os.fspath(target) and not named.parent.is_dir():
+    if is_url(target):
         raise ValueError(f"save writes to local paths and file objects, and {target!r} is a URL")
     if is_stream(path := absolute(target)):
         with open(path, "wb") as stream:
@@ -98,9 +100,13 @@ def _kind(value: object) -> str:
     return f"{type(value).__name__}{hint}"
 
 
-def _options(
-    external_data: object, size_threshold: int, max_shard_bytes: int | None, align: int | None
+def checked_options(
+    external_data: object,
+    size_threshold: int = _SIZE_THRESHOLD,
+    max_shard_bytes: int | None = None,
+    align: int | None = None,
 ) -> Options:
+    """Return the arguments of `save` that shape its files, or raise for a wrong one."""
     if isinstance(external_data, os.PathLike):
         external_data = os.fsdecode(external_data)
     if not isinstance(external_data, bool | str):

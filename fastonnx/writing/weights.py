@@ -33,7 +33,7 @@ _MAX_SUGGESTIONS = 10
 
 _MISMATCH = Fault(
     Code.WEIGHT_MISMATCH,
-    "{count:,} of {total:,} weights cannot be attached to the model:\n{lines}\n ",
+    "{count:,} of {total:,} weights cannot be attached to the model:\n{lines}",
     "check that the weights belong to this model; "
     "strict=False skips unknown names, and takes other shapes and types",
 )

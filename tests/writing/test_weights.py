@@ -128,7 +128,7 @@ def test_all_mismatches_are_reported_at_once():
     wrong = {"w0": np.zeros(300), "w3": floats(1), "layer.weights": X, "y": X, "x": X, "\x1b": X}
     with raises_code("weight-mismatch", "5 of 6") as caught:
         attach_weights(split_weights(ours(proto))[0], wrong)
-    assert [line.strip() for line in str(caught.value).splitlines()[1:6]] == [
+    assert [line.strip() for line in caught.value.diagnostic.message.splitlines()[1:]] == [
         '"w0" is DOUBLE[300], but the model has FLOAT[300]',
         '"w3" is FLOAT[1], but the model has FLOAT[2]',
         '"layer.weights" is not a weight or an input of the model; did you mean "layer.weight"?',

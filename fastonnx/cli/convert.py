@@ -1,0 +1,105 @@
+"""Copy a model with all its data, and change how it is stored on the way.
+
+Files named .json, .textproto or .onnxtxt are read and written as onnx's text formats, and
+files named .gz, .bz2 or .xz are compressed. OUT may be IN: it is replaced only once the new
+model is whole.
+"""
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+
+from fastonnx._text import quote
+from fastonnx.cli.arguments import count
+from fastonnx.cli.failures import FINE, UsageError
+from fastonnx.cli.files import add_input, add_layout, read_model, write_model
+from fastonnx.model.model import Model
+from fastonnx.model.types import Dim
+from fastonnx.transforms.dims import set_dims
+from fastonnx.transforms.ordering import sort_nodes
+
+EXAMPLES = """
+fastonnx convert model.onnx copy/model.onnx
+fastonnx convert model.onnx sharded.onnx --max-shard-size 2GB
+fastonnx convert model.onnx single.onnx --inline --align 64
+fastonnx convert model.onnx model.onnx --metadata license=MIT
+fastonnx convert model.onnx fixed.onnx --dim batch=1 --dim input_ids:1=128 --sort
+fastonnx convert model.onnxtxt model.onnx
+"""
+
+_INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_input(parser, "IN")
+    parser.add_argument("output", metavar="OUT", help="a file, or - for standard output")
+    add_layout(parser)
+    edits = parser.add_argument_group("changes to the model")
+    edits.add_argument(
+        "--metadata",
+        metavar="KEY=VALUE",
+        type=_entry,
+        action="append",
+        default=[],
+        help="set an entry of the model's metadata",
+    )
+    edits.add_argument(
+        "--ir-version", metavar="N", type=_ir_version, help="set the IR version, and nothing else"
+    )
+    edits.add_argument(
+        "--dim",
+        metavar="NAME=SIZE",
+        type=_dim,
+        action="append",
+        default=[],
+        help="fix or rename a symbolic dimension; INPUT:AXIS=SIZE sets one axis of an input",
+    )
+    edits.add_argument("--sort", action="store_true", help="put nodes in topological order")
+
+
+def run(args: Namespace) -> int:
+    write_model(_edited(read_model(args), args), args.output, args)
+    return FINE
+
+
+def _edited(model: Model, args: Namespace) -> Model:
+    if args.metadata:
+        model = model.replace(metadata={**model.metadata, **dict(args.metadata)})
+    if args.ir_version is not None:
+        model = model.replace(ir_version=args.ir_version)
+    if args.dim:
+        model = set_dims(model, _dims(model, args.dim))
+    return sort_nodes(model) if args.sort else model
+
+
+def _dims(model: Model, given: list[tuple[str, Dim]]) -> dict[str | tuple[str, int], Dim]:
+    """Names may hold colons, so `x:1` is an axis only if the model has an input `x`."""
+    inputs = {value.name for value in model.graph.inputs}
+    dims: dict[str | tuple[str, int], Dim] = {}
+    for text, size in given:
+        name, _, axis = text.rpartition(":")
+        key = (name, int(axis)) if name in inputs and _INTEGER.fullmatch(axis) else text
+        if dims.setdefault(key, size) != size:
+            raise UsageError(f"--dim gives {quote(text)} two sizes")
+    return dims
+
+
+def _entry(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise ArgumentTypeError(f"{text!r} is not KEY=VALUE")
+    return key.strip(), value
+
+
+def _ir_version(text: str) -> int:
+    if not 0 < count(text) < 1 << 63:
+        raise ArgumentTypeError(f"{text!r} is not an IR version")
+    return count(text)
+
+
+def _dim(text: str) -> tuple[str, Dim]:
+    name, _, size = (part.strip() for part in text.rpartition("="))
+    if name and _INTEGER.fullmatch(size) and int(size) >= -1:
+        return name, int(size)
+    if name and size and size[0] not in "+-.0123456789":
+        return name, None if size == "?" else size
+    raise ArgumentTypeError(f"{text!r} is not NAME=SIZE with a whole number, a symbol or ?")

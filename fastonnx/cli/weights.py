@@ -1,0 +1,108 @@
+"""Move weights between a model and a file that holds only weights.
+
+A weights file is safetensors, npz or records, as its suffix or --format says.
+"""
+
+import os
+from argparse import ArgumentParser, Namespace
+
+from fastonnx._core.tensor import Tensor
+from fastonnx._text import quote
+from fastonnx.cli.failures import FINE, UsageError
+from fastonnx.cli.files import (
+    add_input,
+    add_layout,
+    layout_of,
+    make_folder,
+    print_files,
+    read_model,
+    write_model,
+)
+from fastonnx.render.progress import progress_bar
+from fastonnx.render.terminal import print_note
+from fastonnx.render.units import plural
+from fastonnx.writing.weight_files import FORMATS, format_for, load_weights, refusals, save_weights
+from fastonnx.writing.weights import attach_weights, split_weights
+
+EXAMPLES = """
+fastonnx weights split model.onnx structure.onnx weights.safetensors
+fastonnx weights split model.onnx structure.onnx weights.bin --format records
+fastonnx weights attach structure.onnx weights.safetensors model.onnx
+fastonnx weights attach model.onnx patch.npz patched.onnx
+"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    actions = parser.add_subparsers(metavar="ACTION", required=True)
+    summary = "write a model's structure and its weights as two files"
+    split = actions.add_parser("split", help=summary, description=summary, allow_abbrev=False)
+    add_input(split, "MODEL")
+    split.add_argument("output", metavar="STRUCTURE", help="the model to write, without weights")
+    split.add_argument("weights", metavar="WEIGHTS", help="the weights file to write")
+    split.set_defaults(action=_split)
+
+    summary = "put weights into a model, in the place of any that have their names"
+    attach = actions.add_parser("attach", help=summary, description=summary, allow_abbrev=False)
+    add_input(attach, "STRUCTURE")
+    attach.add_argument("weights", metavar="WEIGHTS", nargs="+", help="one or more weights files")
+    attach.add_argument("output", metavar="OUT", help="a file, or - for standard output")
+    attach.add_argument(
+        "--no-strict", action="store_true", help="skip unknown names, and take any shape and type"
+    )
+    attach.set_defaults(action=_attach)
+
+    for action in (split, attach):
+        action.add_argument(
+            "--format", type=str.lower, choices=FORMATS, help="of WEIGHTS (default: by its suffix)"
+        )
+        add_layout(action)
+
+
+def run(args: Namespace) -> int:
+    args.action(args)
+    return FINE
+
+
+def _split(args: Namespace) -> None:
+    format = format_for(args.weights, args.format)
+    if format is None:
+        raise UsageError(f"the suffix of {quote(args.weights)} names no format; pass --format")
+    _require_apart([args.weights], [args.model, args.output])
+    layout_of(args.output, args)  # a wrong call must write nothing
+    structure, weights = split_weights(read_model(args))
+    unfit = refusals(weights, format)
+    # The weights go first, since STRUCTURE may replace MODEL.
+    with progress_bar("Saving weights") as advance:
+        fit = {name: tensor for name, tensor in weights.items() if name not in unfit}
+        save_weights(fit, make_folder(args.weights), format=format, progress=advance)
+    write_model(
+        attach_weights(structure, {name: weights[name] for name in unfit}), args.output, args
+    )
+    if args.output != "-":
+        print_files([args.weights])
+    for name, reason in unfit.items():
+        print_note(
+            f"note: {quote(name)} {reason}, which {format} cannot hold; it stays in the structure"
+        )
+
+
+def _attach(args: Namespace) -> None:
+    _require_apart(args.weights, [args.output])
+    if format_for(args.output, None):  # with OUT left out, the last weights file would be lost
+        raise UsageError(f"OUT is the model to write, and {quote(args.output)} names weights")
+    structure = read_model(args)
+    weights: dict[str, Tensor] = {}
+    for path in args.weights:
+        weights |= load_weights(path, format=args.format)
+    model = attach_weights(structure, weights, strict=not args.no_strict)
+    write_model(model, args.output, args)
+    inputs = plural(len(model.graph.required_inputs), "input")
+    print_note(f"read {plural(len(weights), 'weight')}; the model now needs {inputs}")
+
+
+def _require_apart(weights: list[str], models: list[str]) -> None:
+    for path in weights:
+        if path == "-":
+            raise UsageError("WEIGHTS is a file, and cannot be -")
+        if os.path.realpath(path) in map(os.path.realpath, models):
+            raise UsageError(f"{quote(path)} cannot be both a model and a weights file")

@@ -1,0 +1,91 @@
+"""Reads and writes the text formats that onnx knows by suffix."""
+
+import json
+import os
+import warnings
+
+from fastonnx._extras import require
+from fastonnx._faults import Fault, Site
+from fastonnx._text import printable
+from fastonnx.diagnostics import Code
+from fastonnx.interop.protos import to_onnx
+from fastonnx.limits import Limits
+from fastonnx.model.model import Model
+from fastonnx.reading.loading import load
+from fastonnx.reading.sources import absolute
+
+# onnx's own table, repeated so that a binary file never waits for onnx's import.
+_FORMATS = {
+    **dict.fromkeys((".json", ".onnxjson"), "json"),
+    **dict.fromkeys((".textproto", ".txtpb", ".prototxt", ".pbtxt"), "textproto"),
+    **dict.fromkeys((".onnxtxt", ".onnxtext"), "onnxtxt"),
+}
+_LONGEST_CAUSE = 300
+
+_NOT_TEXT = Fault(
+    Code.NOT_ONNX,
+    "the file is not a model in the {format} format: {cause}",
+    "correct the text, or give the file the suffix of the format that it has",
+)
+_NO_TEXT = Fault(
+    Code.UNSUPPORTED_FEATURE,
+    "onnx cannot write this model as {format}: {cause}",
+    "choose another format; the binary one holds everything",
+)
+
+
+def text_format(name: str) -> str | None:
+    """Return the text format that a file's suffix names, or None for a binary one."""
+    return _FORMATS.get(os.path.splitext(name)[1].lower())
+
+
+def load_text(path: str, format: str, *, limits: Limits, data_dir: str | None) -> Model:
+    """Read a model from a text file, in UTF-8 or with a byte order mark."""
+    with open(path, "rb") as file:
+        data = file.read()
+    folder = os.path.dirname(absolute(path)) if data_dir is None else data_dir
+    return load(_parse(data, format, Site(path)), limits=limits, data_dir=folder)
+
+
+def to_text(model: Model, format: str) -> bytes:
+    """Return a model as text, with its external data inside."""
+    serializer = require("onnx", "onnx").serialization.registry.get(format)
+    proto = to_onnx(model)
+    try:
+        text: bytes = serializer.serialize_proto(proto)
+    except _failures() as error:
+        raise _NO_TEXT.error(format=format, cause=_cause(error)) from None
+    return text
+
+
+def _parse(data: bytes, format: str, site: Site) -> bytes:
+    onnx = require("onnx", "onnx")
+    serializer = onnx.serialization.registry.get(format)
+    try:
+        text = data.decode(json.detect_encoding(data))
+        with warnings.catch_warnings(action="ignore"):  # onnxtxt calls itself experimental
+            proto = serializer.deserialize_proto(text, onnx.ModelProto())
+    except _failures() as error:
+        raise _NOT_TEXT.error(site, format=format, cause=_cause(error)) from None
+    if not proto.HasField("graph"):
+        raise _NOT_TEXT.error(site, format=format, cause="it holds no graph")
+    binary: bytes = proto.SerializeToString()
+    return binary
+
+
+def _failures() -> tuple[type[Exception], ...]:
+    from google.protobuf import json_format, message, text_format
+    from onnx import checker, parser, shape_inference
+
+    of_protobuf = json_format.Error, message.Error, text_format.Error
+    of_onnx = checker.ValidationError, parser.ParseError, shape_inference.InferenceError
+    # Exceptions from onnx's C++ arrive as built-in ones too.
+    return *of_protobuf, *of_onnx, IndexError, RuntimeError, TypeError, ValueError
+
+
+def _cause(error: Exception) -> str:
+    text = error.args[0] if len(error.args) == 1 else error
+    words = text.decode(errors="replace") if isinstance(text, bytes) else str(text)
+    words = printable(" ".join(words.split()))
+    half = _LONGEST_CAUSE // 2
+    return words if len(words) <= _LONGEST_CAUSE else f"{words[:half]} ... {words[-half:]}"

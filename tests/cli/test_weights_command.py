@@ -1,0 +1,83 @@
+"""`fastonnx weights`."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import fastonnx
+from tests.support.commands import run
+from tests.support.models import write
+from tests.support.saving import as_onnx_reads, contents, names_in, ours, weighted
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "in.onnx", weighted())
+    return tmp_path
+
+
+@pytest.mark.parametrize("weights", [["w.safetensors"], ["w.npz"], ["w.bin", "--format=Records"]])
+def test_split_and_attach_restore_the_file(folder, weights):
+    listed = run("weights", "split", "in.onnx", "s.onnx", *weights).out
+    assert [line.split()[0] for line in listed.splitlines()] == ["s.onnx", weights[0]]
+    assert not fastonnx.load("s.onnx").graph.initializers
+    result = run("weights", "attach", "s.onnx", weights[0], "out.onnx", *weights[1:])
+    assert "read 4 weights; the model now needs 1 input" in result.err
+    assert (folder / "out.onnx").read_bytes() == (folder / "in.onnx").read_bytes()
+
+
+def test_a_model_with_external_data_can_be_split_in_place(folder):
+    run("convert", "in.onnx", "in.onnx", "--external")
+    run("weights", "split", "in.onnx", "in.onnx", "w.npz")
+    assert names_in(folder) == ["in.onnx", "w.npz"]
+    run("weights", "attach", "in.onnx", "w.npz", "in.onnx", "--external")
+    assert names_in(folder) == ["in.onnx", "in.onnx.data", "w.npz"]
+    assert as_onnx_reads("in.onnx") == weighted()
+
+
+def test_weights_that_the_format_cannot_hold_stay_in_the_structure(folder):
+    proto = weighted()
+    proto.graph.initializer.append(numpy_helper.from_array(np.arange(3), "ids"))
+    result = run("weights", "split", write(folder / "in.onnx", proto), "s.onnx", "w.records")
+    assert '"ids" is INT64' in result.err
+    assert list(fastonnx.load("s.onnx").graph.initializers) == ["ids"]
+    run("weights", "attach", "s.onnx", "w.records", "out.onnx")
+    assert sorted(contents(fastonnx.load("out.onnx"))) == sorted(contents(ours(proto)))
+
+
+def test_later_weight_files_win():
+    np.savez("a.npz", w3=np.zeros(2, np.float32), w0=np.zeros(300, np.float32))
+    np.savez("b.npz", w3=np.ones(2, np.float32))
+    run("weights", "attach", "in.onnx", "a.npz", "b.npz", "out.onnx")
+    sums = [numpy_helper.to_array(t).sum() for t in onnx.load("out.onnx").graph.initializer]
+    assert (sums[0], sums[3]) == (0, 2)
+
+
+def test_mismatches_fail_unless_they_are_allowed(folder):
+    np.savez("w.npz", w3=np.zeros(5, np.float32), other=np.zeros(1))
+    err = run("weights", "attach", "in.onnx", "w.npz", "out.onnx", status=1).err
+    assert all(words in err for words in ("weight-mismatch", '"w3"', '"other"'))
+    assert not (folder / "out.onnx").exists()
+    run("weights", "attach", "in.onnx", "w.npz", "out.onnx", "--no-strict")
+    assert fastonnx.load("out.onnx").graph.initializers["w3"].shape == (5,)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ([], "ACTION"),
+        (["split", "in.onnx", "s.onnx", "w.bin"], "--format"),
+        (["split", "in.onnx", "s.onnx", "./in.onnx", "--format", "npz"], "both"),
+        (["split", "in.onnx", "s.onnx", "w.npz", "--inline", "--external"], "--inline"),
+        (["split", "in.onnx", "s.onnx", "w.npz", "--align", "3"], "power of two"),
+        (["attach", "in.onnx", "w.npz", "w.npz"], "both"),
+        (["attach", "in.onnx", "-", "out.onnx"], "cannot be -"),
+        (["attach", "in.onnx", "absent.npz", "out.onnx"], "no such file"),
+        (["attach", "in.onnx", "a.npz", "b.npz"], "OUT"),
+    ],
+)
+def test_a_wrong_call_writes_nothing(folder, arguments, words):
+    assert words in run("weights", *arguments, status=2).err
+    assert names_in(folder) == ["in.onnx"]
