@@ -14,6 +14,7 @@ from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.model.model import Model
 from fastonnx.reading.loading import load, outline
 from fastonnx.reading.remote import is_url
+from fastonnx.render.progress import spinner
 
 if TYPE_CHECKING:
     from fastonnx.validation.profile import Profile
@@ -86,12 +87,14 @@ def title_of(name: str) -> str:
 
 def open_model(args: Namespace) -> Model:
     """Load the model that the arguments of `add_model` name."""
-    return load(source_of(args.model), limits=limits_of(args), data_dir=args.data_dir)
+    with spinner("Reading"):
+        return load(source_of(args.model), limits=limits_of(args), data_dir=args.data_dir)
 
 
 def open_outline(args: Namespace) -> Model:
     """Open that model for its structure alone: the weights of a pipe are dropped as they pass."""
-    return outline(source_of(args.model), limits=limits_of(args), data_dir=args.data_dir)
+    with spinner("Reading"):
+        return outline(source_of(args.model), limits=limits_of(args), data_dir=args.data_dir)
 
 
 def byte_size(text: str) -> int:

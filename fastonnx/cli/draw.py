@@ -20,6 +20,7 @@ from fastonnx.model.model import Model
 from fastonnx.render.diagram import Body, diagram
 from fastonnx.render.dot import dot_text
 from fastonnx.render.inventory import placed_bodies
+from fastonnx.render.progress import spinner
 from fastonnx.render.scopes import grouped, open_to_depth, open_to_fit
 from fastonnx.transforms.wording import listed
 
@@ -129,7 +130,8 @@ def _dotted(scope: str) -> str:
 
 def _graphviz(source: bytes, form: str) -> bytes:
     try:
-        result = subprocess.run(["dot", f"-T{form}"], input=source, capture_output=True)
+        with spinner("Laying out"):
+            result = subprocess.run(["dot", f"-T{form}"], input=source, capture_output=True)
     except FileNotFoundError:
         raise UsageError(
             f"{form.upper()} needs Graphviz, but its program dot is not on the PATH\n"

@@ -5,6 +5,7 @@ import os
 import sys
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from typing import NoReturn
 
@@ -48,6 +49,8 @@ class _Parser(ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command line, and return its exit status."""
+    # A program that was started with one of these closed has None in its place.
+    sys.stdout, sys.stderr = (s or io.TextIOWrapper(io.BytesIO()) for s in (sys.stdout, sys.stderr))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -80,7 +83,8 @@ def _parser(prog: str, description: str | None, examples: str) -> ArgumentParser
         prog=prog,
         description=description,
         epilog="\n".join(["examples:", *lines]),
-        formatter_class=RawDescriptionHelpFormatter,
+        # Descriptions are wrapped to this width, and asking for the terminal's imports shutil.
+        formatter_class=partial(RawDescriptionHelpFormatter, width=80),
         allow_abbrev=False,
     )
 

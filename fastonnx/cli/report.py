@@ -12,6 +12,7 @@ from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.output import write_output
 from fastonnx.reading.loading import load
 from fastonnx.render.page import page_html
+from fastonnx.render.progress import spinner
 from fastonnx.render.terminal import on_terminal
 from fastonnx.validation.checking import check
 
@@ -35,7 +36,8 @@ def run(args: Namespace) -> int:
     if args.output == "-" and on_terminal():
         raise UsageError("a terminal cannot show the page\n  hint: name a file with -o")
     profile = profile_of(args)
-    model = load(source_of(args.model), limits=profile.limits, data_dir=args.data_dir)
-    page = page_html(model, check(model, profile=profile), title_of(args.model))
+    with spinner("Reading"):
+        model = load(source_of(args.model), limits=profile.limits, data_dir=args.data_dir)
+        page = page_html(model, check(model, profile=profile), title_of(args.model))
     write_output(page.encode(), args)
     return FINE

@@ -1,15 +1,18 @@
-"""A progress bar on standard error, for work that turns out to be long."""
+"""Signs of life on standard error, for work that turns out to be long."""
 
 from __future__ import annotations
 
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import TypeAlias
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import TYPE_CHECKING, TypeAlias
 
 from fastonnx._text import printable
 from fastonnx.render.terminal import console
+
+if TYPE_CHECKING:
+    from rich.progress import ProgressColumn
 
 Advance: TypeAlias = Callable[[int, int | None], None]
 
@@ -39,18 +42,39 @@ def progress_bar(label: str, *, in_bytes: bool = True) -> Iterator[Advance]:
 
 
 @contextmanager
-def _bar(label: str, in_bytes: bool) -> Iterator[Advance]:
+def spinner(label: str) -> Iterator[None]:
+    """Show, as `progress_bar` does, that work goes on which cannot say how far it is."""
+    with ExitStack() as shown, ExitStack() as waiting:
+        if sys.stderr.isatty():
+            from threading import Timer
+
+            timer = Timer(_PATIENCE_SECONDS, lambda: shown.enter_context(_spinning(label)))
+            timer.start()
+            waiting.callback(timer.join)
+            waiting.callback(timer.cancel)
+        yield
+
+
+def _spinning(label: str) -> AbstractContextManager[Advance]:
     from rich import progress
 
-    bar = progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.DownloadColumn() if in_bytes else progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(),
-        console=console(sys.stderr),
-        transient=True,
-        redirect_stdout=False,
-    )
-    task = bar.add_task(printable(label), total=None)
-    with bar:
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+    return _display(label, progress.SpinnerColumn("line"), progress.TimeElapsedColumn())
+
+
+def _bar(label: str, in_bytes: bool) -> AbstractContextManager[Advance]:
+    from rich import progress
+
+    amount = progress.DownloadColumn() if in_bytes else progress.MofNCompleteColumn()
+    return _display(label, progress.BarColumn(), amount, progress.TimeRemainingColumn())
+
+
+@contextmanager
+def _display(label: str, *columns: ProgressColumn) -> Iterator[Advance]:
+    from rich.progress import Progress, TextColumn
+
+    named = TextColumn("{task.description}", markup=False)
+    screen = console(sys.stderr)
+    display = Progress(named, *columns, console=screen, transient=True, redirect_stdout=False)
+    task = display.add_task(printable(label), total=None)
+    with display:
+        yield lambda done, total: display.update(task, completed=done, total=total)

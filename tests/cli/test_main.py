@@ -3,15 +3,16 @@ import signal
 import subprocess
 import sys
 from importlib import import_module
+from random import Random
 from shlex import split
 
 import pytest
 
 import fastonnx
 from fastonnx.cli.arguments import byte_size
-from fastonnx.cli.main import COMMANDS
+from fastonnx.cli.main import COMMANDS, main
 from tests.support.commands import FASTONNX, environment, run, run_on_terminal, without_styles
-from tests.support.models import chain, write
+from tests.support.models import all_fields, chain, write
 from tests.support.programs import run_python
 
 READERS = ["info", "nodes", "tensors", "draw", "report"]
@@ -121,6 +122,11 @@ def test_a_full_disk_is_one_error(model):
         assert (process.stderr.read(), process.wait()) == (b"error: no space left on device\n", 1)
 
 
+def test_closed_outputs_do_not_fail_the_command(model):
+    command = ["sh", "-c", '"$@" >&- 2>&-', "sh", *FASTONNX, "info", model]
+    assert subprocess.run(command, env=environment()).returncode == 0
+
+
 def test_no_color_leaves_no_colour(model):
     coloured, plain = run_on_terminal("info", model), run_on_terminal("info", model, NO_COLOR="1")
     assert "\x1b[36m" in coloured
@@ -138,3 +144,28 @@ def test_a_listing_into_a_pipe_imports_nothing_heavy(model, command):
         print([name for name in ("numpy", "rich", "onnx", "fsspec") if name in sys.modules])
     """
     assert run_python(code, command, model).endswith("[]")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "info",
+        "nodes -l",
+        "nodes --json",
+        "tensors --stats",
+        "tensors --duplicates",
+        "draw",
+        "report",
+    ],
+)
+def test_a_damaged_model_gives_a_result_or_a_coded_error(call, tmp_path, capsys):
+    whole = all_fields()
+    del whole.graph.initializer[2]  # its missing data file would end every reading of weights
+    data, path, random = whole.SerializeToString(), tmp_path / "model.onnx", Random(0)
+    statuses = set()
+    for _ in range(60):
+        at = random.randrange(len(data))
+        path.write_bytes(data[:at] + bytes([data[at] ^ 1 << random.randrange(8)]) + data[at + 1 :])
+        statuses.add(main([*call.split(), str(path)]))
+        assert re.match(r"\Z|error: .* \[[a-z-]+\]\n", capsys.readouterr().err)
+    assert statuses == {0, 1}

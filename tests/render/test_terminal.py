@@ -6,8 +6,10 @@ from tests.support.commands import run_on_terminal
 
 WORK = """
 import time
-from fastonnx.render.progress import progress_bar
+from fastonnx.render.progress import progress_bar, spinner
 
+with spinner("Waiting"):
+    time.sleep(1)
 with progress_bar("Copying [b]") as advance:
     time.sleep(0.4)
     advance(500_000, 2_000_000)
@@ -19,12 +21,13 @@ def test_floats_that_json_lacks_become_strings():
     assert json.loads(json_text(value)) == {"a": ["NaN", "Infinity", "-Infinity", 1.5]}
 
 
-def test_long_work_shows_a_bar_on_a_terminal():
+def test_long_work_shows_its_progress_on_a_terminal():
     shown = run_on_terminal(WORK, command=(sys.executable, "-c"))
+    assert "Waiting" in shown
     assert "Copying [b]" in shown
     assert "0.5/2.0 MB" in shown
 
 
-def test_long_work_shows_no_bar_in_a_pipe(capsys):
+def test_long_work_shows_nothing_in_a_pipe(capsys):
     exec(WORK)
     assert capsys.readouterr() == ("", "")
