@@ -5,6 +5,7 @@ from libc.stdint cimport int64_t, uint32_t
 from libc.string cimport memset
 
 from fastonnx._core.arrays cimport element_count
+from fastonnx._core.collector cimport untrack
 from fastonnx._core.elements cimport packed_size
 from fastonnx._core.memory cimport Block
 from fastonnx._core.record cimport record_at
@@ -165,8 +166,10 @@ cdef class Census:
         else:
             file, offset, length, raw = self.inline_place(tensor, tally)
         nbytes = packed_size(count, tally.bits) if tally.bits else length
-        entry = (tensor._name, tensor._dtype, tensor._shape, file, offset, length, nbytes, raw)
-        self.tensors.append(new_tuple(TensorEntry, entry))
+        fields = (tensor._name, tensor._dtype, tensor._shape, file, offset, length, nbytes, raw)
+        entry = new_tuple(TensorEntry, fields)
+        untrack(entry)
+        self.tensors.append(entry)
         tally.tensors += 1
         tally.nbytes += nbytes
         if not is_index:

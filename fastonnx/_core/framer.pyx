@@ -8,6 +8,7 @@ cimport cython
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memmove
 
+from fastonnx._core.collector cimport untrack
 from fastonnx._core.index_pass cimport NEEDS_BYTES, Frame, IndexPass, Status
 from fastonnx._core.indexer cimport Indexer
 from fastonnx._core.keeper cimport Keeper
@@ -152,7 +153,9 @@ cdef class Framer(Indexer):
             if spec.child == OPSET or spec.child == ENTRY:
                 value = as_pair(value)
         kind = (<dict>KINDS[message])[field.number]
-        events.append(new_tuple(Event, (kind, value, fragment.offset(0))))
+        event = new_tuple(Event, (kind, value, fragment.offset(0)))
+        untrack(event)
+        events.append(event)
         return 0
 
     cdef Structure fragment(self, int message, unsigned number, int64_t start, int64_t end):
@@ -172,13 +175,16 @@ cdef class Framer(Indexer):
         cdef Structure fragment = new_structure(
             data.seal(), holes.seal(), message, self.name, self.limits
         )
-        fragment.source = (
-            Pieces(offsets, self.keeper.kept[first:self.handed]) if offsets else NO_PIECES
-        )
+        fragment.source = NO_PIECES
+        if offsets:
+            fragment.source = Pieces(offsets, self.keeper.kept[first:self.handed])
         fragment.data_files = self.data_files
         fragment.has_external_data = self.state.has_external_data
         fragment.root_path = "graph" if message == GRAPH else None
         fragment.first_index = self.counts[message][number] if number < MAX_FIELDS else 0
+        untrack(fragment.memory)
+        untrack(fragment.hole_memory)
+        untrack(fragment)
         return fragment
 
     cdef int drop(self, int64_t end) except -1:

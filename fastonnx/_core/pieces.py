@@ -17,6 +17,8 @@ _SKIPPED = Fault(
 class Pieces(Source):
     """Payloads by their ascending file offsets. None stands for one that was skipped."""
 
+    __slots__ = ("_kept", "_offsets")
+
     def __init__(self, offsets: Sequence[int] = (), kept: Sequence[Memory | None] = ()) -> None:
         self._offsets, self._kept = offsets, kept
 

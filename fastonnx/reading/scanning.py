@@ -55,7 +55,9 @@ def summarise(model: Model) -> Summary:
     census = Census(structure)
     interface = _detached(model.graph)
     defaults = census.initializer_names
-    files = list(_external_files(census, structure.data_files))
+    files = list(
+        _external_files(census, structure.data_files) if structure.has_external_data else ()
+    )
     diagnostics = [diagnostic for _, diagnostic in files if diagnostic]
     if not model.opsets and not 0 < model.ir_version < _FIRST_IR_WITH_OPSETS:
         diagnostics.insert(0, _NO_OPSETS.diagnostic(Site("", "opset_import", structure.file_size)))
