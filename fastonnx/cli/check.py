@@ -9,15 +9,8 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
 
-from fastonnx.cli.arguments import add_data_dir, add_json, add_limits, limits_of, source_of
-from fastonnx.cli.failures import (
-    FAILED,
-    FINE,
-    UsageError,
-    describe,
-    status_of,
-    with_options,
-)
+from fastonnx.cli.arguments import add_data_dir, add_json, add_limits, profile_of, source_of
+from fastonnx.cli.failures import FAILED, FINE, describe, status_of, with_options
 from fastonnx.diagnostics import Code, Severity
 from fastonnx.render.terminal import Line, Styled, print_error, print_json_lines, print_lines
 from fastonnx.render.units import plural
@@ -64,7 +57,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     """Check each model. One that cannot be opened does not stop the others."""
-    profile = _profile_of(args)
+    profile = _full_profile(args)
     status = FINE
     for name in args.models:
         try:
@@ -109,13 +102,9 @@ def _operators(text: str) -> list[str]:
         raise ArgumentTypeError(f"{source} {error}") from None
 
 
-def _profile_of(args: Namespace) -> Profile:
-    try:
-        profile = Profile.load(args.profile)
-    except ValueError as error:
-        raise UsageError(str(error)) from None
+def _full_profile(args: Namespace) -> Profile:
+    profile = profile_of(args)
     return profile.replace(
-        limits=limits_of(args, profile.limits),
         operators=[*(profile.operators or ()), *args.ops] if args.ops else profile.operators,
         errors=list(Code) if args.strict else profile.errors,
         ignore=[*profile.ignore, *args.ignore],

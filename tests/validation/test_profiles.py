@@ -1,0 +1,248 @@
+import pickle
+
+import onnx
+import pytest
+from onnx import TensorProto as T
+from onnx import helper
+
+import fastonnx
+from fastonnx import DataType, Limits, Profile
+from tests.support import wire
+from tests.support.findings import (
+    call,
+    changed,
+    codes_of,
+    custom,
+    function,
+    graph,
+    holding,
+    model,
+    node,
+    only_finding,
+    opsets,
+    report_of,
+    weight,
+    with_tensor,
+)
+from tests.support.models import float_value
+from tests.support.wire import field
+
+RELU = node("Relu", ["x"], ["y"])
+VALID = model(RELU).SerializeToString()
+FLOATS = helper.make_tensor_type_proto(T.FLOAT, [1])
+
+
+def nested(depth, innermost):
+    for level in range(depth):
+        innermost = custom(outputs=[f"level{level}"], body=graph(innermost))
+    return model(innermost)
+
+
+def taking(value_type):
+    return model(inputs=[helper.make_value_info("x", value_type)])
+
+
+BROKEN = {
+    "empty file": (b"", "empty-file"),
+    "depth": (nested(17, RELU), "depth-limit"),
+    "nodes": (wire.model_with_graph(field(1, b"") * 100_001), "node-limit"),
+    "overflowing varint": (VALID + b"\x28" + b"\xff" * 9 + b"\x7f", "bad-varint"),
+    "group": (VALID + wire.group(30), "bad-wire-type"),
+    "wire type": (VALID + field(2, 1), "bad-wire-type"),
+    "two graphs": (VALID + field(7, b""), "duplicate-field"),
+    "two raw": (with_tensor(weight().SerializeToString() + field(9, bytes(4))), "duplicate-field"),
+    "two opsets": (model(opset_imports=opsets() * 2), "duplicate-opset"),
+    "two attributes": (
+        model(custom(["x"], ["y"], {"name": "a", "type": 2}, a=1)),
+        "duplicate-attribute",
+    ),
+    "two initializers": (holding(weight(), weight()), "duplicate-initializer"),
+    "two inputs": (model(inputs=["x", "x"]), "duplicate-input"),
+    "two values": (model(RELU, RELU), "duplicate-value"),
+    "raw and typed": (holding(weight(raw_data=bytes(4), float_data=[1])), "ambiguous-payload"),
+    "no data type": (holding(weight("w", 0)), "missing-dtype"),
+    "element count": (holding(weight(float_data=[1, 2])), "payload-size"),
+    "integer range": (holding(weight("w", T.UINT8, int32_data=[256])), "value-out-of-range"),
+    "bool range": (holding(weight("w", T.BOOL, int32_data=[2])), "value-out-of-range"),
+    "no operator": (model(node("", ["x"], ["y"])), "incomplete-node"),
+    "no output": (model(custom(outputs=[])), "incomplete-node"),
+    "attribute name": (model(custom(["x"], ["y"], {"type": 2})), "incomplete-attribute"),
+    "attribute type": (model(custom(["x"], ["y"], {"name": "a"})), "incomplete-attribute"),
+    "input name": (model(inputs=[""]), "empty-name"),
+    "value_info name": (changed(model(), lambda m: m.graph.value_info.add()), "empty-name"),
+    "low dimension": (model(inputs=[float_value("x", [-2])]), "bad-shape"),
+    "high dimension": (model(outputs=[float_value("x", [2**31])]), "bad-shape"),
+    "domain": (model(custom(), opset_imports=opsets()), "missing-opset"),
+    "order": (model(custom(["y"], ["z"]), RELU), "unsorted-nodes"),
+    "capture": (nested(3, custom(["gone"])), "undefined-value"),
+    "output": (nested(3, custom(body=graph(outputs=["gone"]))), "undefined-output"),
+    "no graph": (field(1, 10), "missing-graph"),
+}
+UNSUPPORTED = {
+    "float16": holding(weight("w", T.FLOAT16, int32_data=[0])),
+    "double constant": model(custom(t=weight("w", T.DOUBLE, double_data=[0]))),
+    "uint64 input": taking(helper.make_tensor_type_proto(T.UINT64, [1])),
+    "string": holding(weight("w", T.STRING, string_data=[b""])),
+    "external": holding(weight(data_location=1, external_data=[{"key": "location", "value": "f"}])),
+    "segment": holding(weight(segment={"begin": 0, "end": 1}, float_data=[1])),
+    "sparse": model(custom(s=onnx.SparseTensorProto(values=weight(), dims=[1]))),
+    "function": model(call("F"), functions=[function("F"), function("G")]),
+    "overload": model(node("Op", ["x"], ["y"], domain="custom", overload="v2")),
+    "reference": model(custom(["x"], ["y"], {"name": "a", "type": 1, "ref_attr_name": "p"})),
+    "graphs": model(custom(bodies=[graph()])),
+    "training": changed(model(), lambda m: m.training_info.add()),
+    "devices": changed(model(), lambda m: m.configuration.add()),
+    "node devices": changed(model(RELU), lambda m: m.graph.node[0].device_configurations.add()),
+    "map": taking(helper.make_map_type_proto(T.INT64, FLOATS)),
+    "optional": taking(helper.make_optional_type_proto(FLOATS)),
+    "rank": model(inputs=[float_value("x", [1] * 7)]),
+}
+VERSIONS = {
+    "old IR": model(ir_version=2),
+    "new IR": model(ir_version=11),
+    "no default": model(RELU, opset_imports=opsets(None, custom=1)),
+    "no opsets": model(RELU, opset_imports=[]),
+    "old opset": model(opset_imports=opsets(12)),
+    "new opset": model(opset_imports=opsets(18)),
+    "microsoft": model(opset_imports=opsets(com_microsoft=2)),
+}
+
+
+def refusal(source):
+    finding = only_finding(source, profile="embedded")
+    assert finding.severity == "error"
+    return finding
+
+
+@pytest.mark.parametrize("case", BROKEN)
+def test_embedded_refuses_as_a_parse_error_or_an_invalid_model(case):
+    source, code = BROKEN[case]
+    finding = refusal(source)
+    assert finding.code == code
+    assert finding.category in ("parse-error", "invalid-model")
+
+
+def test_embedded_refuses_a_file_over_512_mib_without_reading_it(tmp_path):
+    with open(tmp_path / "large.onnx", "wb") as file:
+        file.truncate((512 << 20) + 1)
+    finding = refusal(tmp_path / "large.onnx")
+    assert (finding.code, finding.category) == ("size-limit", "parse-error")
+
+
+@pytest.mark.parametrize("case", UNSUPPORTED)
+def test_embedded_refuses_as_unsupported(case):
+    assert refusal(UNSUPPORTED[case]).category == "unsupported"
+
+
+@pytest.mark.parametrize("case", VERSIONS)
+def test_embedded_refuses_as_an_unknown_version(case):
+    assert refusal(VERSIONS[case]).category == "unknown-version"
+
+
+def test_embedded_takes_what_lies_on_each_bound():
+    for source in (
+        nested(16, RELU),
+        model(inputs=[float_value("x", [-1, 2**31 - 1, "n", None, 0, 1])]),
+        taking(helper.make_sequence_type_proto(FLOATS)),
+        model(ir_version=3, opset_imports=opsets(13, com_microsoft=1)),
+    ):
+        assert codes_of(source, profile="embedded") == []
+
+
+def test_nodes_outside_the_operators_are_listed_without_failing():
+    inner = graph(node("Neg", ["x"], ["a"], "deep"), node("Relu", ["x"], ["b"]))
+    source = model(custom(body=inner), node("Neg", ["y"], ["z"], "last"))
+    report = report_of(source, profile=Profile.load("embedded").replace(operators=["Relu"]))
+    assert report.ok
+    assert [d.code for d in report.warnings] == ["unsupported-op"] * 2
+    assert [(str(entry), entry.path) for entry in report.unsupported_nodes] == [
+        ("graph.node[0] [custom::Op]", "graph.node[0]"),
+        ("deep [ai.onnx::Neg]", "graph.node[0].attribute[0].g.node[0]"),
+        ("last [ai.onnx::Neg]", "graph.node[1]"),
+    ]
+    assert report.unsupported_nodes[2].node is report.model.graph.nodes[1]
+    assert report_of(source, profile="embedded").unsupported_nodes == ()
+
+
+def test_a_call_is_supported_where_functions_are_but_its_body_is_judged():
+    source = model(call("F"), functions=[function("F", RELU)])
+    listed = report_of(source, profile=Profile(operators=[])).unsupported_nodes
+    assert [entry.path for entry in listed] == ["functions[0].node[0]"]
+
+
+def test_verification_takes_float_networks_with_integer_shapes():
+    shape = weight("shape", T.INT64, [1], int64_data=[1])
+    nodes = [node("Reshape", ["x", "shape"], ["flat"]), node("MatMul", ["flat", "w"], ["y"])]
+    source = model(*nodes, outputs=["y"], initializers=[shape, weight()])
+    assert codes_of(source, profile="verification") == []
+
+
+@pytest.mark.parametrize(
+    ("source", "code"),
+    [
+        (model(node("Sigmoid", ["x"], ["y"])), "unsupported-op"),
+        (holding(weight("w", T.DOUBLE, double_data=[0])), "unsupported-dtype"),
+        (holding(weight("w", T.INT64, [1, 1], int64_data=[0])), "unsupported-dtype"),
+        (taking(helper.make_sequence_type_proto(FLOATS)), "unsupported-feature"),
+        (model(inputs=[float_value("x", None)]), "missing-shape"),
+    ],
+    ids=range(5),
+)
+def test_verification_refuses(source, code):
+    finding = only_finding(source, profile="verification")
+    assert (finding.code, finding.severity) == (code, "error")
+
+
+def test_a_profile_can_ignore_a_code_but_not_an_unreadable_file():
+    lenient = Profile(ignore=["undefined-output", "truncated"])
+    assert codes_of(model(outputs=["gone"]), profile=lenient) == []
+    assert codes_of(VALID[:20], profile=lenient) == ["truncated"]
+
+
+def test_a_file_extends_another_and_its_tables_are_merged(tmp_path):
+    (tmp_path / "base.toml").write_text('extends = "embedded"\n[limits]\nmax_depth = 2')
+    (tmp_path / "mine.toml").write_text(
+        'extends = "base.toml"\noperators = ["Relu"]\n[opsets]\ncom.microsoft = 2'
+    )
+    profile = Profile.load(tmp_path / "mine.toml")
+    assert profile == Profile.load("embedded").replace(
+        name="mine",
+        operators=["Relu"],
+        limits=Limits(max_depth=2, max_nodes=100_000, max_file_bytes=512 << 20),
+        opsets={"": (13, 17), "com.microsoft": (2, 2)},
+    )
+    assert pickle.loads(pickle.dumps(profile)) == profile
+    assert codes_of(nested(3, RELU), profile=str(tmp_path / "mine.toml")) == ["depth-limit"]
+
+
+def test_a_file_may_be_typed_loosely(tmp_path):
+    text = 'Data-Types = ["float32", "Int64", 9]\r\nOPERATORS = ["relu", "ai.onnx::add", "ZipMap"]'
+    (tmp_path / "p.toml").write_bytes(text.encode("utf-8-sig"))
+    profile = Profile.load(tmp_path / "p.toml")
+    assert profile.data_types == {DataType.FLOAT, DataType.INT64, DataType.BOOL}
+    assert profile.operators == {"Relu", "Add", "ai.onnx.ml::ZipMap"}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("operaters = []", "no key 'operaters'; the nearest is 'operators'"),
+        ("[limits]\nmax_dept = 1", "the nearest is 'max_depth'"),
+        ("[limits]\nmax_depth = 'deep'", "must be an integer"),
+        ("[opsets]\noperators = ['Relu']", "move it above"),
+        ("errors = ['unsuported-op']", "the nearest is 'unsupported-op'"),
+        ("data_types = ['flaot']", "the nearest is 'FLOAT'"),
+        ("refused_features = ['function']", "the nearest is 'functions'"),
+        ("extends = 'embeded'", "the nearest is 'embedded'"),
+        ("extends = 'p.toml'", "extends itself"),
+        ("operators = 'Relu'", "operators: it takes a list"),
+        ("operators = ['Relu, Add']", "is not an operator"),
+        ("ir_versions = [9, 3]", r"\[lowest, highest\]"),
+        ("name = 'a'\nName = 'b'", "twice"),
+        ("name = ", "line 1|end of document"),
+    ],
+)
+def test_a_mistake_in_a_file_is_named(tmp_path, text, words):
+    (tmp_path / "p.toml").write_text(text)
+    with pytest.raises(ValueError, match=rf"p\.toml: .*({words})"):
+        fastonnx.check(VALID, profile=tmp_path / "p.toml")
