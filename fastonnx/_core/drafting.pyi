@@ -1,6 +1,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, final
 
+from fastonnx._core.attribute_types import AttributeType
 from fastonnx._core.dtypes import DataType
 from fastonnx._core.node import Node
 
@@ -12,6 +13,21 @@ class Scope:
     def __contains__(self, name: str, /) -> bool: ...
     def dtype(self, name: str) -> DataType | None: ...
     def define(self, name: str, dtype: DataType | None) -> str: ...
+
+class Operator:
+    def __init__(
+        self,
+        domain: str,
+        op_type: str,
+        attribute_types: dict[str, AttributeType],
+        typed_like: int,
+    ) -> None: ...
+    @property
+    def domain(self) -> str: ...
+    @property
+    def op_type(self) -> str: ...
+    @property
+    def attribute_types(self) -> dict[str, AttributeType]: ...
 
 class NodeList:
     def __init__(self, scope: Scope, signatures: dict[str, dict[str, Any]]) -> None: ...

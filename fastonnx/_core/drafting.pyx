@@ -65,18 +65,18 @@ cdef class Scope:
         """Tell whether a value is this graph's own."""
         return name in self.dtypes
 
-    cdef Scope owner(self, object name):
-        cdef Scope scope = self
-        while scope is not None and name not in scope.dtypes:
-            scope = scope.outer
-        return scope
+    cdef bint sees(self, str name) except -1:
+        return name in self.dtypes or (self.outer is not None and self.outer.sees(name))
 
     cpdef object dtype(self, name):
         """Return the element type of a visible value, if that is known."""
-        cdef Scope scope = self.owner(name)
-        if scope is None:
-            raise UNDEFINED.error(name=quote(name))
-        return scope.dtypes[name]
+        cdef Scope scope = self
+        while scope is not None:
+            dtype = scope.dtypes.get(name, self)
+            if dtype is not self:
+                return dtype
+            scope = scope.outer
+        raise UNDEFINED.error(name=quote(name))
 
     def define(self, name, dtype):
         """Add a value, and return its name: a generated one in place of an empty one."""
@@ -93,7 +93,7 @@ cdef class Scope:
         cdef Py_ssize_t i
         for name in names:
             if name:
-                if name in wished or name in self.inner_names or self.owner(name) is not None:
+                if name in wished or name in self.inner_names or self.sees(name):
                     raise TAKEN.error(name=quote(name))
                 wished.add(name)
                 self.namer.chosen.add(name)
@@ -116,6 +116,22 @@ cdef inline str text(object value, str what):
     if isinstance(value, str):
         return str.__str__(value)
     raise TypeError(f"{what} is a str, not {type(value).__name__}")
+
+
+cdef class Operator:
+    """What each node needs of its operator. A subclass defines `result` for the rest."""
+
+    cdef readonly str domain
+    cdef readonly str op_type
+    cdef readonly dict attribute_types
+    cdef str node_stem
+    cdef Py_ssize_t typed_like
+
+    def __init__(self, domain, op_type, dict attribute_types not None, Py_ssize_t typed_like):
+        """`typed_like` is the input that has the type of the first output, or -1."""
+        self.domain, self.op_type = text(domain, "a domain"), text(op_type, "an op_type")
+        self.attribute_types, self.typed_like = attribute_types, typed_like
+        self.node_stem = f"node_{op_type}_"
 
 
 cdef class NodeList:
@@ -141,9 +157,9 @@ cdef class NodeList:
         cdef Scope scope = self.scope
         cdef Py_ssize_t i, like
         cdef dict operators = self.signatures.get(domain)
-        signature = None if operators is None else operators.get(op_type)
+        cdef Operator signature = None if operators is None else operators.get(op_type)
         if signature is None:
-            signature = self.signature(text(domain, "a domain"), text(op_type, "an op_type"))
+            signature = self.signature(domain, op_type)
         cdef tuple lowered = self.lower(attributes, signature) if attributes else ()
         cdef tuple names = self.input_names(inputs, signature)
         cdef tuple made = scope.free_names(outputs)
@@ -170,20 +186,21 @@ cdef class NodeList:
         self.namer.chosen.add(name)
         return name
 
-    cdef tuple input_names(self, object inputs, object signature):
+    cdef tuple input_names(self, object inputs, Operator signature):
         if not isinstance(inputs, (list, tuple)):
             raise TypeError(f"inputs are given as a list, not as a {type(inputs).__name__}")
-        for value in inputs:
-            if value is not None and not isinstance(value, str):
-                inputs = self.store_data(signature, inputs)
-                break
-        cdef tuple names = tuple(["" if value is None else text(value, "") for value in inputs])
+        cdef tuple names = tuple(inputs)
         for value in names:
-            if value and self.scope.owner(value) is None:
+            if type(value) is not str:
+                stored = self.store_data(signature, names)
+                names = tuple([text(value or "", "an input") for value in stored])
+                break
+        for value in names:
+            if value and not self.scope.sees(value):
                 raise UNDEFINED.error(name=quote(value))
         return names
 
-    cdef tuple lower(self, object attributes, object signature):
+    cdef tuple lower(self, object attributes, Operator signature):
         if type(attributes) is not dict and not isinstance(attributes, Mapping):
             raise TypeError(
                 f"attributes are given as a mapping, not as a {type(attributes).__name__}"

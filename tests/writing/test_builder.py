@@ -141,7 +141,7 @@ def test_a_sparse_matrix_stays_sparse(real):
         ("Range", [0, 5, 1], ["INT64"] * 3),
         ("Where", [True, 1, 0.5], ["BOOL", "DOUBLE", "DOUBLE"]),
         ("Concat", ["byte", [1], [2]], ["UINT8"] * 2),
-        ("Equal", [["a"], ["b"]], ["STRING"] * 2),
+        ("Equal", [np.array(["a"]), np.array("b")], ["STRING"] * 2),
         ("Unknown", [np.float32(1), np.float16(1), 1], ["DOUBLE", "FLOAT16", "INT64"]),
     ],
 )
@@ -163,7 +163,7 @@ def test_data_that_would_change_is_refused(dtype, data):
         builder.op("Equal", [builder.input("x", dtype), data])
 
 
-@pytest.mark.parametrize("data", [1j, ["a"], [1, "a"], {"a": 1}, [None]])
+@pytest.mark.parametrize("data", [1j, np.array(["a"]), [1, "a"], {"a": 1}, [None]])
 def test_data_of_another_kind_is_refused(data):
     builder, x = with_x()
     with pytest.raises(TypeError):
@@ -323,6 +323,10 @@ def test_misuse_is_named():
         builder.output(builder.op("F", [x], domain="d"))
     for match, misuse in {
         "as a list": lambda: builder.op("Neg", x),
+        "list of names": lambda: builder.op("Concat", [[x, x]]),
+        "as shape=": lambda: builder.input("y", [1, 3]),
+        "-1 outputs": lambda: builder.op_multi_out("Split", [x], num_outputs=-1),
+        "domains to versions": lambda: GraphBuilder(opsets=21),
         "as a mapping": lambda: builder.op("Neg", [x], x),
         "either num_outputs": lambda: builder.op_multi_out("Split", [x]),
         "this builder's subgraph": lambda: function.op("If", [], {"g": builder.subgraph()}),

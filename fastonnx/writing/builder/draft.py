@@ -143,6 +143,11 @@ class Draft(NodeList):
         """Return a node's inputs with a value in place of each that is data."""
         groups: dict[str | int, list[int]] = {}
         for index, given in enumerate(inputs):
+            if isinstance(given, list | tuple) and any(isinstance(entry, str) for entry in given):
+                raise TypeError(
+                    f"input {index} is a list of names; give each value as an input of its own, "
+                    "or make strings into data with constant()"
+                )
             if given is not None and not (isinstance(given, str) and not given):
                 groups.setdefault(signature.parameter(index) or index, []).append(index)
         values = list(inputs)

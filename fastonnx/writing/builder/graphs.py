@@ -143,6 +143,8 @@ class GraphBuilder(Drafter):
         """Add a node as `op` does, with a number of outputs or with a list of their names."""
         if (num_outputs is None) == (outputs is None) or isinstance(outputs, str):
             raise TypeError("op_multi_out takes either num_outputs or a list of outputs")
+        if num_outputs is not None and num_outputs < 0:
+            raise ValueError(f"a node cannot have {num_outputs} outputs")
         names = [""] * (num_outputs or 0) if outputs is None else outputs
         return self._draft.add_node(op_type, inputs, attributes, names, domain, name)
 
@@ -252,12 +254,16 @@ class FunctionBuilder(GraphBuilder):
 
 
 def _type(dtype: TypeLike, shape: Iterable[Dim] | None) -> Type | None:
+    if isinstance(dtype, list | tuple):
+        raise TypeError(f"{dtype!r} is no data type; give a shape as shape={dtype!r}")
     if isinstance(dtype, Type):
         return dtype if shape is None else dtype.replace(shape=shape)
     return None if dtype is None else TensorType(dtype, shape)
 
 
 def _checked_opsets(given: Mapping[str, int]) -> dict[str, int]:
+    if not isinstance(given, Mapping):
+        raise TypeError(f'opsets maps domains to versions, as in {{"": 21}}; it is not {given!r}')
     opsets = {"": _DEFAULT_OPSET} | {canonical_domain(d): version for d, version in given.items()}
     for domain, version in opsets.items():
         latest = LATEST_OPSETS.get(domain)

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fastonnx._core.attribute_types import AttributeType
-from fastonnx._core.drafting import Scope
+from fastonnx._core.drafting import Operator, Scope
 from fastonnx._core.dtypes import DataType
 from fastonnx._core.node import Node
 from fastonnx.operators.schemas import Schema, Slot
@@ -16,16 +15,13 @@ _BODIES = {"If": ("then_branch", 0), "Scan": ("body", 0), "Loop": ("body", 1)}
 _TENSOR_TYPES = {f"tensor({dtype.name.lower()})": dtype for dtype in DataType}
 
 
-class Signature:
+class Signature(Operator):
     """An operator or function. Without a schema, nothing is known of its inputs and outputs."""
 
     def __init__(self, domain: str, op_type: str, schema: Schema | None = None) -> None:
-        self.domain, self.op_type, self._schema = domain, op_type, schema
-        self.node_stem = f"node_{op_type}_"
-        rules = schema.attributes if schema else {}
-        self.attribute_types: dict[str, AttributeType] = {n: r.type for n, r in rules.items()}
-        self.typed_like = self._input_like(0)
-        """The input that has the type of the first output, or -1."""
+        self._schema = schema
+        types = {name: rule.type for name, rule in schema.attributes.items()} if schema else {}
+        super().__init__(domain, op_type, types, self._input_like(0))
 
     def parameter(self, index: int) -> str | None:
         """Return the type parameter of an input. Inputs that share one have one type."""
