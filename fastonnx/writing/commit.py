@@ -51,7 +51,8 @@ def commit_alone(
 ) -> bool:
     """Replace only the model file, if its `external` tensors are where they belong already."""
     with staging.exclusive():
-        if not lie_beside(external, staging.path):
+        # The interim model of a save that was killed should get proper names again.
+        if any(map(is_temporary, locations_of(external))) or not lie_beside(external, staging.path):
             return False
         copier.expect([pieces])
         staging.rename(_stage_model(staging, pieces, copier), staging.name)

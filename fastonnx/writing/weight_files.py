@@ -145,12 +145,12 @@ def _shown_by(head: bytes) -> str | None:
 
 def _hint(error: Malformed, chosen: str, shown: str | None) -> str:
     if shown not in (None, chosen):
-        return f'its content looks like {shown}; pass format="{shown}"'
+        return f'its content looks like {shown}; try format="{shown}"'
     remedy = "cut short; fetch it again" if isinstance(error, Cut) else "damaged; write it again"
     if shown == chosen:
         return f"it may have been {remedy}"
     others = " or ".join(f'format="{name}"' for name in FORMATS if name != chosen)
-    return f"it may have been {remedy}, or if it has another format, pass {others}"
+    return f"it may have been {remedy}, or if it has another format, try {others}"
 
 
 def _unfit(reasons: dict[str, str], format: str) -> OnnxError:

@@ -81,3 +81,9 @@ def test_mismatches_fail_unless_they_are_allowed(folder):
 def test_a_wrong_call_writes_nothing(folder, arguments, words):
     assert words in run("weights", *arguments, status=2).err
     assert names_in(folder) == ["in.onnx"]
+
+
+def test_a_misnamed_weights_file_gets_the_option_to_pass():
+    fastonnx.save_weights({"w3": np.zeros(2, np.float32)}, "w.npz", format="safetensors")
+    err = run("weights", "attach", "in.onnx", "w.npz", "out.onnx", status=1).err
+    assert "--format safetensors" in err

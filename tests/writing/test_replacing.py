@@ -242,9 +242,11 @@ def test_a_kill_at_any_file_operation_leaves_the_old_or_the_new_model(
     found = [model for model, _ in itertools.groupby(map(found_at, moments))]
     assert found == ["old" if before else "none", "new"]
     assert names_in(path.parent) == sorted(file.name for file in files)
-    for moment in moments[::5]:
-        fastonnx.save(ours(OLD), moment, **after)
-        assert as_onnx_reads(moment) == OLD
+    for moment in filter(os.path.exists, moments[::3]):
+        expected = found_at(moment)
+        again = fastonnx.save(fastonnx.load(moment), moment)
+        assert not any(file.suffix == ".tmp" for file in again)
+        assert found_at(moment) == expected
 
 
 @CHANGES
