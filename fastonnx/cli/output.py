@@ -6,6 +6,7 @@ from argparse import Namespace
 
 from fastonnx._text import quote
 from fastonnx.cli.failures import UsageError
+from fastonnx.cli.files import make_folder
 from fastonnx.reading.sources import absolute
 from fastonnx.render.terminal import on_terminal
 from fastonnx.writing.staging import replacing
@@ -21,5 +22,5 @@ def write_output(data: bytes, args: Namespace, *, text: bool = True) -> None:
     both = os.path.exists(args.output) and os.path.exists(args.model)
     if both and os.path.samefile(args.output, args.model):
         raise UsageError(f"the output {quote(args.output)} is the model itself")
-    with replacing(absolute(args.output)) as file:
+    with replacing(absolute(make_folder(args.output))) as file:
         file.write(data)

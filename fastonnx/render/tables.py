@@ -14,7 +14,8 @@ from fastonnx.render.units import human_bytes
 
 _GAP = "  "
 _BAR_WIDTH = 12
-_READABLE_WIDTH = 24
+_READABLE_WIDTH = 34
+_READABLE_SPARE_WIDTH = 24
 
 
 class Column(NamedTuple):
@@ -117,7 +118,8 @@ class _Filled:
         self.column, self.values = column, values
         self.cells = [Styled(column.title, "bold"), *(_cell(column, value) for value in values)]
         self.width = max(cell_len(cell.text) for cell in self.cells)
-        self.readable_width = min(self.width, _READABLE_WIDTH) if column.shrink else self.width
+        enough = _READABLE_SPARE_WIDTH if column.spare else _READABLE_WIDTH
+        self.readable_width = min(self.width, enough) if column.shrink else self.width
         self.bar_width = 0
 
     def spans(self) -> Iterator[list[Span]]:

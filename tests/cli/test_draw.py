@@ -177,7 +177,7 @@ def test_names_stay_text_in_the_svg(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "start"),
-    [("a.gv", b"digraph"), ("a.SVG", b"<?xml"), ("a.png", b"\x89PNG"), ("a.pdf", b"%PDF")],
+    [("new/a.gv", b"digraph"), ("a.SVG", b"<?xml"), ("a.png", b"\x89PNG"), ("a.pdf", b"%PDF")],
 )
 def test_the_format_follows_the_name_of_the_file(tmp_path, monkeypatch, name, start):
     require("dot")
@@ -194,7 +194,6 @@ def test_the_format_follows_the_name_of_the_file(tmp_path, monkeypatch, name, st
         (("--graph", "nothing"), 'there are "main", "no", "yes"'),
         (("-o", "model.jpg"), "ends in none of .dot, .svg"),
         (("-o", "model.onnx", "--format", "dot"), "is the model itself"),
-        (("-o", "absent/model.dot"), "absent/model.dot: no such file"),
     ],
 )
 def test_a_wrong_call_is_explained_and_writes_nothing(tmp_path, monkeypatch, option, said):

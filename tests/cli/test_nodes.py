@@ -72,7 +72,7 @@ def test_names_sort_by_the_value_of_their_numbers(tmp_path):
     assert names(path, "--sort", "name") == [f"n{i}" for i in range(12)]
 
 
-@pytest.mark.parametrize(("columns", "titles"), [(80, "Outputs"), (120, "Inputs Outputs")])
+@pytest.mark.parametrize(("columns", "titles"), [(80, ""), (120, "Inputs Outputs")])
 def test_a_terminal_gets_a_line_for_each_node_within_its_width(columns, titles):
     shown = run_on_terminal("nodes", real_model("minilm"), "--op", "MatMul", columns=columns)
     header, *rows, total = without_styles(shown).splitlines()
