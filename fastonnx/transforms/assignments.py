@@ -1,6 +1,7 @@
 """Ready ways to label nodes for `partition`."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
 from operator import index as as_index
 
 from fastonnx._core.flow import Flow
@@ -8,14 +9,17 @@ from fastonnx._core.node import Node
 from fastonnx._core.regions import needed, static_nodes
 from fastonnx._core.tensor import Tensor
 from fastonnx._core.walk import find_all
+from fastonnx.model.function import Function
 from fastonnx.model.model import Model
-from fastonnx.transforms.cutting import called_functions
+from fastonnx.transforms.arguments import require_model
+from fastonnx.transforms.cutting import direct_calls, with_callees
 from fastonnx.transforms.dataflow import Dataflow
 from fastonnx.transforms.ordering import reads, run_order
 
 
 def assign_by_device(model: Model) -> Callable[[Node], str]:
     """Label `Dataflow.shape_nodes` as `"host"`, and all other nodes as `"device"`."""
+    require_model(model)
     host = Dataflow(model.graph).shape_nodes()
     return lambda node: "host" if node in host else "device"
 
@@ -26,14 +30,15 @@ def assign_by_weight(model: Model, max_bytes: int) -> Callable[[Node], int]:
     Initializers count, and so do tensors in attributes, subgraphs and called functions. A node
     whose own tensors pass the budget shares its label with no other that has any.
     """
+    require_model(model)
     if as_index(max_bytes) < 1:
         raise ValueError(f"max_bytes must be at least 1, not {max_bytes}")
     flow = Flow(model.graph)
     live = needed(flow, run_order(flow), [value.name for value in model.graph.outputs])
-    pipeline = _Pipeline(max_bytes)
+    pipeline, behind = _Pipeline(max_bytes), cache(partial(_function_tensors, model))
     labels: dict[Node, int] = {}
     for step in _steps(flow, live):
-        tensors = {flow.nodes[index]: _tensors(model, flow, index) for index in step}
+        tensors = {flow.nodes[index]: _tensors(model, flow, index, behind) for index in step}
         together = set().union(*tensors.values())
         if _bytes(together) <= max_bytes:
             pipeline.add(together)
@@ -81,15 +86,21 @@ def _steps(flow: Flow, live: list[int]) -> Iterator[list[int]]:
     yield list(waiting)
 
 
-def _tensors(model: Model, flow: Flow, index: int) -> set[Tensor]:
+def _tensors(
+    model: Model, flow: Flow, index: int, behind: Callable[[Function], set[Tensor]]
+) -> set[Tensor]:
     """Return the tensors that a part has to hold for a node."""
     node, graph = flow.nodes[index], model.graph
     names = reads(flow, index)
     sparse = filter(None, map(graph.sparse_initializers.get, names))
     found = set(filter(None, map(graph.initializers.get, names)))
-    for holder in (node, *sparse, *called_functions(model, [node])):
+    for holder in (node, *sparse):
         found.update(find_all(holder, "Tensor"))
-    return found
+    return found.union(*map(behind, direct_calls(model, [node])))
+
+
+def _function_tensors(model: Model, function: Function) -> set[Tensor]:
+    return {tensor for called in with_callees(model, [function]) for tensor in called.all_tensors()}
 
 
 def _bytes(tensors: Iterable[Tensor]) -> int:

@@ -11,6 +11,7 @@ from fastonnx.model.training import TrainingInfo
 from fastonnx.model.types import ShapedType
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.operators.versions import canonical_domain
+from fastonnx.transforms.arguments import require_model
 from fastonnx.transforms.changes import Diff
 from fastonnx.transforms.graph_comparison import Wiring
 from fastonnx.transforms.ledger import Ledger, aligned
@@ -39,9 +40,8 @@ def diff(a: Model, b: Model, *, atol: float = 0.0, rtol: float = 0.0) -> Diff:
     Raises:
         OnnxError: A graph has a cycle or defines a value twice, or a weight cannot be read.
     """
-    for model in a, b:
-        if not isinstance(model, Model):
-            raise TypeError(f"diff takes two Models, not a {type(model).__name__}; load it first")
+    require_model(a)
+    require_model(b)
     if not (atol >= 0 and rtol >= 0):
         raise ValueError(f"tolerances must be 0 or more, not atol={atol} and rtol={rtol}")
     ledger = Ledger(atol, rtol)

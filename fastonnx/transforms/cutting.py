@@ -45,16 +45,22 @@ def require_defined(flow: Flow, names: Iterable[str]) -> None:
             raise UNDEFINED_VALUE.error(name=quote(name))
 
 
-def called_functions(model: Model, nodes: Iterable[Node]) -> set[Function]:
-    """Return the functions that some nodes call: themselves, in subgraphs or through others."""
-    found: set[Function] = set()
-    pending = list(_with_nested(nodes)) if model.functions else []
+def direct_calls(model: Model, nodes: Iterable[Node]) -> set[Function]:
+    """Return the functions that some nodes call, themselves or in their subgraphs."""
+    if not model.functions:
+        return set()
+    called = (model.function(n.op_type, n.domain, n.overload) for n in _with_nested(nodes))
+    return set(filter(None, called))
+
+
+def with_callees(model: Model, functions: Iterable[Function]) -> set[Function]:
+    """Return some functions and all that they call, however indirectly."""
+    found = set(functions)
+    pending = list(found)
     while pending:
-        node = pending.pop()
-        function = model.function(node.op_type, node.domain, node.overload)
-        if function is not None and function not in found:
-            found.add(function)
-            pending.extend(function.all_nodes())
+        new = direct_calls(model, pending.pop().all_nodes()) - found
+        found |= new
+        pending += new
     return found
 
 
@@ -129,7 +135,9 @@ class Cutter:
                 "quantization_annotation": annotations,
             }
         )
-        functions = self._functions.pick(called_functions(self._model, nodes))
+        functions = self._functions.pick(
+            with_callees(self._model, direct_calls(self._model, nodes))
+        )
         return self._model._edit({"graph": graph, "functions": functions, "training_info": ()})
 
     @cached_property

@@ -12,6 +12,7 @@ from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model
 from fastonnx.model.types import Dim, dim_fields, size_of
 from fastonnx.model.value_info import ValueInfo
+from fastonnx.transforms.arguments import require_model
 from fastonnx.transforms.wording import listed
 
 UNKNOWN_SYMBOL = Fault(
@@ -32,7 +33,7 @@ TWO_SIZES = Fault(
 
 _MESSAGES = ("TensorShape.Dimension", "SimpleShardedDim")
 # Exporters write these for "unknown", so two axes that have one need not agree.
-_NO_SYMBOLS = ("", "?")
+_NO_SYMBOLS = ("", "?", "-1")
 
 
 def set_dims(
@@ -49,6 +50,7 @@ def set_dims(
         InvalidModelError: A symbol, input or axis does not exist, or an axis is already fixed
             at another size. A stored -1 counts as unknown.
     """
+    require_model(model)
     inputs = {value.name: value for value in model.graph.inputs}
     symbols: dict[str, Dim] = {}
     axes: dict[str, dict[int, Dim]] = {}

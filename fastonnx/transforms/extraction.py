@@ -7,6 +7,7 @@ from fastonnx._core.regions import needed, sources
 from fastonnx._faults import Fault
 from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model
+from fastonnx.transforms.arguments import require_model
 from fastonnx.transforms.borders import Borders, GivenTypes
 from fastonnx.transforms.cutting import Cutter, require_defined
 from fastonnx.transforms.names import known_values
@@ -40,6 +41,7 @@ def extract(
     Raises:
         InvalidModelError: A name is unknown, the inputs do not suffice, or a type is missing.
     """
+    require_model(model)
     graph = model.graph
     flow = Flow(graph)
     order, cutter = run_order(flow), Cutter(model, flow)
@@ -76,6 +78,7 @@ def add_outputs(model: Model, names: Iterable[str], *, types: GivenTypes = None)
     Raises:
         InvalidModelError: A name is unknown, or a type is missing.
     """
+    require_model(model)
     graph = model.graph
     flow = Flow(graph)
     present = {value.name for value in graph.outputs}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import islice
 
 from fastonnx._core.flow import Flow, subgraphs
 from fastonnx._core.walk import find_all
@@ -19,7 +20,7 @@ NESTED_VALUE = Fault(
     "use an input or output of the node that holds or calls it",
 )
 
-_MOST_COMPARED = 20_000
+_MOST_COMPARED = 5_000
 
 
 def defined_names(graph: Graph) -> Iterator[str]:
@@ -59,7 +60,6 @@ def _unknown_value(model: Model, name: str) -> OnnxError:
 
 def _suggestion(graph: Graph, name: str) -> str:
     from difflib import get_close_matches
-    from itertools import islice
 
     for node in graph.nodes:
         if name and node.name == name:

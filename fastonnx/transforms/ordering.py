@@ -10,6 +10,7 @@ from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
+from fastonnx.transforms.arguments import require_model
 from fastonnx.transforms.wording import listed
 
 _Scope = TypeVar("_Scope", Graph, Function)
@@ -35,6 +36,7 @@ def sort_nodes(model: Model) -> Model:
     Raises:
         InvalidModelError: There is a cycle, or a value is defined twice.
     """
+    require_model(model)
     return replace_all(replace_all(model, "Graph", _sorted), "Function", _sorted)
 
 

@@ -10,6 +10,7 @@ from fastonnx._core.node import Node
 from fastonnx._core.regions import needed, sources
 from fastonnx._core.stages import stages
 from fastonnx.model.model import Model
+from fastonnx.transforms.arguments import require_model
 from fastonnx.transforms.borders import Borders, GivenTypes
 from fastonnx.transforms.cutting import Cutter, require_defined
 from fastonnx.transforms.ordering import run_order
@@ -49,6 +50,7 @@ def partition(
     Raises:
         InvalidModelError: The graph cannot run, or a value at a cut has no type.
     """
+    require_model(model)
     flow = Flow(model.graph)
     order, cutter = run_order(flow), Cutter(model, flow)
     results = [value.name for value in model.graph.outputs]

@@ -16,6 +16,7 @@ from fastonnx.diagnostics import Code
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
 from fastonnx.model.training import TrainingInfo
+from fastonnx.transforms.arguments import require_model
 from fastonnx.transforms.names import NameMaker, defined_names, known_values
 
 _R = TypeVar("_R", bound=Record)
@@ -42,6 +43,7 @@ def rename_values(model: Model, names: Mapping[str, str]) -> Model:
     Raises:
         InvalidModelError: An old name does not exist, or a new one is empty or taken.
     """
+    require_model(model)
     flow = Flow(model.graph)
     olds = known_values(model, flow, names)
     changes = {old: checked("ValueInfo", "name", names[old]) for old in olds if names[old] != old}

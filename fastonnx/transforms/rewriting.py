@@ -10,6 +10,7 @@ from fastonnx._core.tensor import Tensor
 from fastonnx._core.walk import replace_all
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
+from fastonnx.transforms.arguments import require_model
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -33,6 +34,7 @@ def rewrite(
             sees initializers, attributes, and the values and indices of sparse tensors.
         graph: Returns a graph.
     """
+    require_model(model)
     if tensor is not None:
         model = replace_all(model, "Tensor", lambda old: _as_tensor(tensor(old), old))
     if node is not None:

@@ -253,7 +253,7 @@ def test_a_weight_that_cannot_be_read_is_an_error_and_not_equal():
 
 
 def test_wrong_arguments_are_refused():
-    with pytest.raises(TypeError, match="load it first"):
+    with pytest.raises(TypeError, match="not a str"):
         diff("a.onnx", "b.onnx")
     with pytest.raises(ValueError, match="0 or more"):
         diff(parsed(BASE), parsed(BASE), atol=float("nan"))

@@ -1,0 +1,129 @@
+"""Cutting graphs.
+
+File to file, both sides end with their file on the disk, and start with no file at the target.
+"""
+
+import os
+import shutil
+
+import onnx
+import pytest
+
+import fastonnx
+from tests.support.corpus import real_model
+from tests.support.huge import external_model
+from tests.support.models import chain, float_value, write
+from tests.support.programs import run_python
+from tests.support.wire import field
+
+MIDDLE = "/encoder/layer.2/output/LayerNorm/Add_1_output_0"
+HALVES = {
+    "first": (["input_ids", "attention_mask", "token_type_ids"], [MIDDLE]),
+    "second": ([MIDDLE, "attention_mask"], ["last_hidden_state"]),
+}
+LAYERS, FLOATS = 100, 12_500_000
+
+COMMAND = """
+    import sys, threading, time
+    from fastonnx.cli.main import main
+    from tests.support.memory import anonymous_bytes
+
+    peak = 0
+
+    def watch():
+        global peak
+        while True:
+            peak = max(peak, anonymous_bytes())
+            time.sleep(0.005)
+
+    threading.Thread(target=watch, daemon=True).start()
+    assert main(sys.argv[1:]) == 0
+    print(peak)
+"""
+
+
+@pytest.mark.parametrize("half", HALVES)
+def test_extract_half_of_minilm(table, tmp_path, half):
+    source, target = real_model("minilm"), tmp_path / "half.onnx"
+    inputs, outputs = HALVES[half]
+
+    def ours():
+        fastonnx.save(fastonnx.extract(fastonnx.load(source), inputs, outputs), target)
+
+    def with_onnx():
+        # Its checker is off: ours does not run either.
+        onnx.utils.extract_model(source, target, inputs, outputs, check_model=False)
+        with target.open("rb") as file:
+            os.fsync(file.fileno())
+
+    table.compare(
+        "extract, file to file",
+        f"{half} half of MiniLM",
+        ours,
+        {"onnx": with_onnx},
+        target="5x",
+        setup=lambda: target.unlink(missing_ok=True),
+    )
+
+
+@pytest.mark.parametrize(
+    ("command", "target", "options", "layers"),
+    [
+        ("extract", "half.onnx", ["--outputs", f"v{LAYERS // 2}"], LAYERS // 2),
+        ("partition", "", ["--max-weights", "1GB"], LAYERS),
+    ],
+)
+def test_memory(table, tmp_path, command, target, options, layers):
+    source, folder = external_model(tmp_path / "model.onnx", LAYERS, FLOATS), tmp_path / "out"
+    proto = onnx.load(source, load_external_data=False)
+    proto.graph.input.append(float_value("v0", [FLOATS]))
+    proto.graph.output.append(float_value(f"v{LAYERS}", [FLOATS]))
+    try:
+        printed = run_python(COMMAND, command, write(source, proto), folder / target, *options)
+        written = sum(file.stat().st_size for file in folder.iterdir())
+    finally:
+        shutil.rmtree(tmp_path)
+    assert written > layers * FLOATS * 4
+    peak = f"{int(printed.split()[-1]) / 1e6:,.0f} MB"
+    work = f"fastonnx {command}, peak anonymous memory"
+    table.add(work, "5 GB", fastonnx=peak, target="under 100 MB")
+
+
+def ladder(count):
+    """Return the bytes of a model whose nodes each add the last value and the tenth before."""
+    empty = chain(0)
+    empty.graph.output[0].name = f"v{count}"
+    graph = empty.graph.SerializeToString()
+    empty.ClearField("graph")
+    nodes = (
+        field(1, f"v{i}") + field(1, f"v{max(i - 10, 0)}") + field(2, f"v{i + 1}") + field(4, "Add")
+        for i in range(count)
+    )
+    return empty.SerializeToString() + field(7, b"".join(field(1, node) for node in nodes) + graph)
+
+
+@pytest.fixture(scope="module")
+def ladders():
+    return {count: ladder(count) for count in (100_000, 1_000_000)}
+
+
+def dataflow(model, count):
+    assert len(fastonnx.Dataflow(model.graph).sorted_nodes()) == count
+
+
+def extract(model, count):
+    assert len(fastonnx.extract(model, ["v0"], [f"v{count // 2}"]).graph.nodes) == count // 2
+
+
+def partition(model, count):
+    assert len(fastonnx.partition(model, lambda node: int(node.outputs[0][1:]) // 1001)) > 99
+
+
+@pytest.mark.parametrize("work", [dataflow, extract, partition])
+def test_growth(table, ladders, work):
+    def seconds(count):
+        return table.seconds(lambda: work(fastonnx.load(ladders[count]), count), rounds=3)
+
+    small, large = map(seconds, ladders)
+    cost = f"{large * 1e3:,.0f} ms, {large / small:.1f} times that of 100,000"
+    table.add(f"load and {work.__name__}", "a million nodes", fastonnx=cost, target="15 times")

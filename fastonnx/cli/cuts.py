@@ -1,0 +1,80 @@
+"""What `extract` and `partition` share: the types of the values at a cut."""
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from importlib.util import find_spec
+
+from fastonnx._core.dtypes import STORAGE, DataType
+from fastonnx.interop.shapes import infer_shapes
+from fastonnx.model.model import Model
+from fastonnx.model.types import Dim, TensorType, Type
+from fastonnx.render.terminal import print_note
+from fastonnx.transforms.type_rules import without_shape
+
+_TYPE = re.compile(r"(?P<name>.+)=\s*(?P<dtype>\w+)\s*(?:\[(?P<shape>[^\[\]=]*)\])?\s*", re.DOTALL)
+_DATA_TYPES = {
+    name: dtype
+    for dtype, storage in STORAGE.items()
+    for name in (dtype.name.lower(), storage.numpy_name)
+}
+
+
+def add_types(parser: ArgumentParser) -> None:
+    """Add the options that `cut_types` reads."""
+    group = parser.add_argument_group(
+        "types at the cut",
+        "Element types follow from the operators. If onnx is installed, it adds shapes.",
+    )
+    group.add_argument(
+        "--type",
+        metavar="NAME=TYPE",
+        type=_typed_name,
+        action="append",
+        default=[],
+        help="give a value's type, such as hidden=float32 or 'hidden=float32[batch,384]'",
+    )
+    group.add_argument("--no-shapes", action="store_true", help="do not run onnx's inference")
+
+
+def cut_types(model: Model, args: Namespace) -> dict[str, Type | DataType]:
+    """Return the types that onnx infers for the outputs of nodes, under those that are given."""
+    types: dict[str, Type | DataType] = {}
+    if not args.no_shapes and find_spec("onnx"):
+        types.update(_inferred(model))
+    return types | dict(args.type)
+
+
+def _inferred(model: Model) -> dict[str, Type]:
+    from onnx.checker import ValidationError
+    from onnx.shape_inference import InferenceError
+
+    try:
+        declared = infer_shapes(model).graph.value_info
+    except (InferenceError, ValidationError) as error:
+        print_note(f"onnx could not infer shapes, so none are added: {error}")
+        return {}
+    made = {name for node in model.graph.nodes for name in node.outputs if name}
+    return {v.name: v.type for v in declared if v.name in made and v.type and without_shape(v.type)}
+
+
+def _typed_name(text: str) -> tuple[str, Type | DataType]:
+    match = _TYPE.fullmatch(text)
+    dtype = match and _DATA_TYPES.get(match["dtype"].lower())
+    if not match or not dtype:
+        raise ArgumentTypeError(
+            f"{text!r} is not NAME=TYPE with a type such as int64 or float[n,3]"
+        )
+    if match["shape"] is None:
+        return match["name"].strip(), dtype
+    sizes = match["shape"].split(",") if match["shape"].strip() else []
+    return match["name"].strip(), TensorType(dtype, [_size(size.strip()) for size in sizes])
+
+
+def _size(text: str) -> Dim:
+    if text in ("?", "-1", ""):
+        return None
+    if text[0] not in "+-.0123456789":
+        return text
+    if not text.isdecimal() or len(text) > 18:
+        raise ArgumentTypeError(f"{text!r} is not a size, a symbol or ?")
+    return int(text)

@@ -1,0 +1,56 @@
+"""Cut out the part of a model between some values.
+
+The result holds just the nodes, weights and functions that it takes to compute
+the outputs from the inputs. `fastonnx nodes` lists the names of the values.
+"""
+
+from argparse import ArgumentParser, Namespace
+
+from fastonnx.cli.cuts import add_types, cut_types
+from fastonnx.cli.failures import FINE, UsageError
+from fastonnx.cli.files import add_input, add_layout, read_model, write_model
+from fastonnx.cli.listing import comma_list
+from fastonnx.model.graph import Graph
+from fastonnx.transforms.extraction import extract
+from fastonnx.transforms.names import defined_names
+
+EXAMPLES = """
+fastonnx extract model.onnx head.onnx --outputs /embeddings/Add_1_output_0
+fastonnx extract model.onnx tail.onnx --inputs /embeddings/Add_1_output_0 attention_mask
+fastonnx extract model.onnx part.onnx -i a b -o c --type 'a=float32[batch,384]'
+"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    """Add the arguments."""
+    add_input(parser, "MODEL")
+    parser.add_argument("target", metavar="OUT", help="a file, or - for standard output")
+    for side, default in ("inputs", "those of the model that it needs"), ("outputs", "the model's"):
+        parser.add_argument(
+            f"-{side[0]}",
+            f"--{side}",
+            metavar="NAME",
+            nargs="+",
+            action="extend",
+            help=f"the {side} of the part (default: {default})",
+        )
+    add_types(parser)
+    add_layout(parser)
+
+
+def run(args: Namespace) -> int:
+    """Write the part."""
+    model = read_model(args)
+    if args.outputs is None and not model.graph.outputs:
+        raise UsageError("the model has no outputs; name some with --outputs")
+    inputs, outputs = (_names(model.graph, words) for words in (args.inputs, args.outputs))
+    write_model(extract(model, inputs, outputs, types=cut_types(model, args)), args.target, args)
+    return FINE
+
+
+def _names(graph: Graph, words: list[str] | None) -> list[str] | None:
+    """Split `a,b`, unless that is the name of a value."""
+    if words is None or not any("," in word for word in words):
+        return words
+    known = set(defined_names(graph))
+    return [name for word in words for name in ([word] if word in known else comma_list(word))]

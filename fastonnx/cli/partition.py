@@ -1,0 +1,175 @@
+"""Split a model into parts that run in order.
+
+DIR gets a model for each part, and manifest.json, which lists the parts in
+running order with their labels, files, inputs and outputs.
+"""
+
+import os
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Hashable
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+from fastonnx._core.node import Node
+from fastonnx._text import printable, quote
+from fastonnx.cli.arguments import add_json, byte_size
+from fastonnx.cli.cuts import add_types, cut_types
+from fastonnx.cli.failures import FINE, UsageError
+from fastonnx.cli.files import add_input, make_folder, read_model
+from fastonnx.cli.listing import matcher
+from fastonnx.model.model import Model
+from fastonnx.reading.sources import absolute
+from fastonnx.render.progress import Advance, progress_bar
+from fastonnx.render.tables import count_column, name_column, print_table, size_column
+from fastonnx.render.terminal import json_text, print_json, print_note
+from fastonnx.render.units import human_bytes
+from fastonnx.transforms.assignments import assign_by_device, assign_by_weight
+from fastonnx.transforms.partitioning import Part, partition
+from fastonnx.writing.saving import save
+from fastonnx.writing.staging import replacing
+
+EXAMPLES = """
+fastonnx partition model.onnx parts --host-device
+fastonnx partition model.onnx parts --max-weights 2GB
+fastonnx partition model.onnx parts --label 'front=/embeddings/*' --label 'back=*'
+"""
+
+_MANIFEST = "manifest.json"
+_UNLABELLED = "rest"
+_COLUMNS = (
+    name_column("File"),
+    name_column("Label", "cyan"),
+    count_column("Nodes"),
+    count_column("Inputs"),
+    count_column("Outputs"),
+    size_column("Weights", bar=True),
+)
+
+
+def configure(parser: ArgumentParser) -> None:
+    """Add the arguments."""
+    add_input(parser, "MODEL")
+    parser.add_argument("folder", metavar="DIR", help="a new or empty folder")
+    rule = parser.add_argument_group("how to split").add_mutually_exclusive_group(required=True)
+    rule.add_argument(
+        "--host-device", action="store_true", help="computations on shapes apart from the rest"
+    )
+    rule.add_argument(
+        "--max-weights",
+        metavar="SIZE",
+        type=_budget,
+        help="a pipeline with at most this much of weights in each part, such as 2GB",
+    )
+    rule.add_argument(
+        "--label",
+        metavar="LABEL=PATTERN",
+        type=_label_rule,
+        action="append",
+        help="label nodes whose names hold this, or match it with * and ?; "
+        f"the first match counts, and other nodes are {_UNLABELLED!r}",
+    )
+    parser.add_argument("--force", action="store_true", help="write into a folder that has files")
+    add_json(parser, "print the manifest")
+    add_types(parser)
+
+
+def run(args: Namespace) -> int:
+    """Write the parts, and last of all the manifest."""
+    folder = Path(args.folder)
+    if not args.force and folder.exists() and os.listdir(folder):
+        raise UsageError(
+            f"{printable(args.folder)} is not empty\n  hint: name a new folder, or pass --force"
+        )
+    model = read_model(args)
+    parts = partition(model, _assignment(model, args), types=cut_types(model, args))
+    entries = [_entry(part, number, len(parts)) for number, part in enumerate(parts)]
+    manifest = {
+        "inputs": [value.name for value in model.graph.required_inputs],
+        "outputs": [value.name for value in model.graph.outputs],
+        "parts": entries,
+    }
+    _refuse_to_replace(args.model, [folder / entry["file"] for entry in entries])
+    manifest_path = Path(make_folder(os.path.join(args.folder, _MANIFEST)))
+    manifest_path.unlink(missing_ok=True)  # it must never describe a mix of two runs
+    _save_parts(parts, entries, folder)
+    with replacing(absolute(manifest_path)) as file:
+        file.write(f"{json_text(manifest, indent=2)}\n".encode())
+    _report(manifest, args)
+    return FINE
+
+
+def _assignment(model: Model, args: Namespace) -> Callable[[Node], Hashable]:
+    if args.host_device:
+        return assign_by_device(model)
+    if args.max_weights:
+        return assign_by_weight(model, args.max_weights)
+    rules = [(label, matcher([pattern])) for label, pattern in args.label]
+    for (_, pattern), (_, matches) in zip(args.label, rules, strict=True):
+        if not any(matches(node.name) for node in model.graph.nodes):
+            raise UsageError(f"no node's name matches {quote(pattern)}")
+    return lambda node: next((label for label, test in rules if test(node.name)), _UNLABELLED)
+
+
+def _entry(part: Part, number: int, count: int) -> dict[str, Any]:
+    # The number alone makes the name unique, so a label may lose whatever is unsafe.
+    words = re.findall(r"[A-Za-z0-9_]+", part.label[:40]) if isinstance(part.label, str) else []
+    return {
+        "file": "-".join(["part", f"{number:0{len(str(count - 1))}}", *words]) + ".onnx",
+        "data_files": [],
+        "label": part.label,
+        "inputs": part.inputs,
+        "outputs": part.outputs,
+        "node_count": len(part.model.graph.nodes),
+        "tensor_bytes": sum(tensor.nbytes for tensor in part.model.all_tensors()),
+    }
+
+
+def _refuse_to_replace(source: str, targets: list[Path]) -> None:
+    for target in targets:
+        if os.path.isfile(source) and target.exists() and target.samefile(source):
+            raise UsageError(f"a part would replace {printable(source)}; name another folder")
+
+
+def _save_parts(parts: list[Part], entries: list[dict[str, Any]], folder: Path) -> None:
+    starts = [0, *accumulate(entry["tensor_bytes"] for entry in entries)]
+
+    def progress_of(advance: Advance, start: int, end: int) -> Callable[[int, int], None]:
+        return lambda done, _: advance(min(start + done, end), starts[-1])
+
+    with progress_bar("Saving") as advance:
+        for part, entry, start, end in zip(parts, entries, starts, starts[1:], strict=False):
+            progress = progress_of(advance, start, end)
+            _, *data = save(part.model, folder / entry["file"], progress=progress)
+            entry["data_files"] = [path.name for path in data]
+
+
+def _report(manifest: dict[str, Any], args: Namespace) -> None:
+    entries = manifest["parts"]
+    if args.json:
+        print_json(manifest)
+    else:
+        print_table(_COLUMNS, map(_row, entries))
+    for entry in entries:
+        if args.max_weights and entry["tensor_bytes"] > args.max_weights:
+            size = human_bytes(entry["tensor_bytes"])
+            print_note(f"{entry['file']} is over the budget: one node needs {size} of weights")
+
+
+def _row(entry: dict[str, Any]) -> list[object]:
+    counts = entry["node_count"], len(entry["inputs"]), len(entry["outputs"])
+    return [entry["file"], entry["label"], *counts, entry["tensor_bytes"]]
+
+
+def _budget(text: str) -> int:
+    if size := byte_size(text):
+        return size
+    raise ArgumentTypeError("a budget must be at least one byte")
+
+
+def _label_rule(text: str) -> tuple[str, str]:
+    label, _, pattern = (part.strip() for part in text.partition("="))
+    if not (label and pattern):
+        raise ArgumentTypeError(f"{text!r} is not LABEL=PATTERN")
+    return label, pattern

@@ -1,0 +1,169 @@
+import json
+
+import numpy as np
+import pytest
+
+import fastonnx
+from tests.support.commands import run, run_on_terminal, without_styles
+from tests.support.corpus import real_model
+from tests.support.graphs import (
+    assert_same_values,
+    evaluate,
+    evaluate_in_order,
+    minilm_inputs,
+    names,
+    parsed,
+)
+from tests.support.programs import run_python
+
+MODEL = """g (float[n, 2] x) => (float[n, 2] y) <float[2] w = {1, 2}> {
+    [front] a = Add(x, w)
+    [middle] b = other.Mystery(a)
+    [back] y = Mul(b, w)
+}"""
+HEADER = '<ir_version: 10, opset_import: ["": 21, "other": 1]>'
+
+
+@pytest.fixture
+def source(tmp_path):
+    return fastonnx.save(parsed(MODEL, HEADER), tmp_path / "model.onnx")[0]
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def types_of(values):
+    return [str(value.type) for value in values]
+
+
+def test_extract_adds_the_shapes_that_onnx_infers(source, out):
+    run("extract", source, out, "--outputs", "a")
+    assert types_of(fastonnx.load(out).graph.outputs) == ["FLOAT[n, 2]"]
+    run("extract", source, out, "--outputs", "a", "--no-shapes")
+    assert types_of(fastonnx.load(out).graph.outputs) == ["FLOAT"]
+
+
+def test_extract_needs_neither_onnx_nor_numpy(source, out):
+    script = """
+        import sys
+        sys.modules["onnx"] = sys.modules["numpy"] = None
+        from fastonnx.cli.main import main
+        assert main(sys.argv[1:]) == 0
+    """
+    run_python(script, "extract", source, out, "-o", "a")
+    assert types_of(fastonnx.load(out).graph.outputs) == ["FLOAT"]
+
+
+def test_extract_goes_on_where_onnx_cannot_infer(tmp_path, out):
+    fastonnx.save(parsed(MODEL), tmp_path / "no_opset.onnx")
+    assert "could not infer" in run("extract", tmp_path / "no_opset.onnx", out, "-o", "a").err
+    assert types_of(fastonnx.load(out).graph.outputs) == ["FLOAT"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        ("b=float32", "FLOAT"),
+        ("b = Float16[ n, ?,2 ] ", "FLOAT16[n, ?, 2]"),
+        ("b=double[]", "DOUBLE[]"),
+    ],
+)
+def test_extract_asks_for_a_type_and_takes_it_as_typed(source, out, typed, expected):
+    assert "pass --type" in run("extract", source, out, "-i", "b", status=1).err
+    assert not out.exists()
+    run("extract", source, out, "-i", "b", "--type", typed)
+    assert types_of(fastonnx.load(out).graph.inputs) == [expected]
+
+
+def test_extract_splits_names_at_commas_unless_they_hold_one(source, out):
+    run("extract", source, out, "-o", "a, y")
+    assert names(fastonnx.load(out).graph.outputs) == ["a", "y"]
+    fastonnx.save(fastonnx.rename_values(fastonnx.load(source), {"a": "a,y"}), source)
+    run("extract", source, out, "-o", "a,y")
+    assert names(fastonnx.load(out).graph.outputs) == ["a,y"]
+
+
+@pytest.mark.parametrize("rule", [["--host-device"], ["--max-weights", "30MB"]])
+def test_the_manifest_is_enough_to_run_the_parts_of_minilm(out, rule):
+    printed = run("partition", real_model("minilm"), out, *rule, "--json").json()
+    manifest = json.loads((out / "manifest.json").read_text())
+    assert manifest == printed
+    models = [fastonnx.load(out / part["file"]) for part in manifest["parts"]]
+    for part, model in zip(manifest["parts"], models, strict=True):
+        assert part["inputs"] == names(model.graph.inputs)
+        assert part["outputs"] == names(model.graph.outputs)
+    expected = evaluate(fastonnx.load(real_model("minilm")), minilm_inputs())
+    assert list(expected) == manifest["outputs"]
+    assert_same_values(evaluate_in_order(models, minilm_inputs()), expected)
+
+
+def test_partition_says_when_one_node_passes_the_budget(source, out):
+    assert "part-0.onnx is over the budget" in run("partition", source, out, "--max-weights", 4).err
+
+
+def test_labels_cannot_steer_file_names(source, out):
+    labels = ["--label", "../../up\x1b=FRONT", "--label", f"{'/' * 300}=b*"]
+    rows = run("partition", source, out, *labels, "--type", "b=float").rows()
+    files = ["part-0-up.onnx", "part-1-rest.onnx", "part-2.onnx"]
+    assert [row[0] for row in rows] == files
+    assert sorted(path.name for path in out.iterdir()) == ["manifest.json", *files]
+    assert json.loads((out / "manifest.json").read_text())["parts"][0]["label"] == "../../up\x1b"
+
+
+def test_each_part_takes_its_own_external_data(source, out):
+    data = fastonnx.save(fastonnx.load(source), source, external_data=True, size_threshold=0)[1]
+    parts = run("partition", source, out, "--label", "a=front", "--json").json()["parts"]
+    data.unlink()
+    for part in parts:
+        model = fastonnx.load(out / part["file"])
+        assert part["data_files"] == list(model.external_files()) != []
+        assert model.graph.initializers["w"].numpy().tolist() == [1, 2]
+
+
+def test_partition_replaces_files_only_by_force_and_never_its_source(source, out):
+    run("partition", source, out, "--max-weights", "1MB")
+    assert "--force" in run("partition", source, out, "--max-weights", "1MB", status=2).err
+    run("partition", source, out, "--max-weights", "1MB", "--force")
+    again = run("partition", out / "part-0.onnx", out, "--max-weights", 1, "--force", status=2)
+    assert "would replace" in again.err
+    assert (out / "manifest.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ([], "one of the arguments"),
+        (["--max-weights", "0"], "at least one byte"),
+        (["--label", "front"], "not LABEL=PATTERN"),
+        (["--label", "a=nowhere"], "no node's name matches"),
+        (["--host-device", "--type", "b=real"], "not NAME=TYPE"),
+        (["--host-device", "--type", f"b=float[{'9' * 30}]"], "is not a size"),
+    ],
+)
+def test_a_wrong_call_of_partition_writes_nothing(source, out, options, message):
+    assert message in run("partition", source, out, *options, status=2).err
+    assert not out.exists()
+
+
+def test_diff_exits_with_1_for_a_difference_beyond_the_tolerance(source, out):
+    model = fastonnx.load(source)
+    fastonnx.save(fastonnx.rewrite(model, tensor=lambda t: t.numpy() + np.float32(0.25)), out)
+    line = 'changed weight "w": FLOAT[2], largest difference 0.25\n'
+    assert run("diff", source, out, status=1).out == line
+    assert run("diff", source, out, "--json", status=1).json()["changes"][0]["name"] == "w"
+    assert run("diff", source, out, "--atol", "0.25").out == ""
+    assert "1 change" in without_styles(run_on_terminal("diff", source, out, status=1))
+
+
+def test_diff_reads_standard_input_and_data_from_elsewhere(source, out):
+    out.mkdir()
+    moved = fastonnx.save(fastonnx.load(source), out / "m", external_data=True, size_threshold=0)[0]
+    found = run("diff", source, "-", "--data-dir-b", out, "--json", stdin=moved.read_bytes())
+    assert found.json() == {"equal": True, "changes": []}
+
+
+@pytest.mark.parametrize("call", [["-", "-"], ["a", "b", "--rtol", "nan"], ["a", "b", "--atol=x"]])
+def test_a_wrong_call_of_diff_exits_with_2(call):
+    assert run("diff", *call, status=2).err.startswith("error: ")
