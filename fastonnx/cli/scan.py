@@ -70,7 +70,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    """Scan the models. A pipe gets each row as soon as it is known."""
+    """Scan the models. Only a table on a terminal needs all rows at once."""
     tabulates = on_terminal() and not args.json
     rows, problems = [], []
     done = 0
