@@ -113,13 +113,16 @@ def model_file(
     return encode(edited, align=align)
 
 
-def lay_out(model: Model, tensors: list[Tensor], data_name: str, options: Options) -> Layout:
-    """Return the first layout that `options` allow whose model file is small enough."""
-    for outside in _choices(model, tensors, options):
+def lay_out(model: Model, external: list[Tensor], data_name: str, options: Options) -> Layout:
+    """Return the first layout that `options` allow whose model file is small enough.
+
+    `external` are the tensors of the model that are external now.
+    """
+    for outside in _choices(model, external, options):
         data, places = _fill_shards(outside, data_name, options.max_shard_bytes)
         changed = {tensor: pointing_at(tensor, where) for tensor, where in places.items()}
-        for tensor in tensors:
-            if tensor not in places and tensor._location is not None:
+        for tensor in external:
+            if tensor not in places:
                 changed[tensor] = tensor._with_payload(_stored(tensor))
         pieces = model_file(model, options.align, changed)
         if fits(pieces):
@@ -127,15 +130,15 @@ def lay_out(model: Model, tensors: list[Tensor], data_name: str, options: Option
     raise _too_large(pieces, _NOTHING_TO_MOVE if options.external_data else _USE_EXTERNAL_DATA)
 
 
-def _choices(model: Model, tensors: list[Tensor], options: Options) -> Iterable[list[Tensor]]:
+def _choices(model: Model, external: list[Tensor], options: Options) -> Iterable[list[Tensor]]:
     """Yield the tensors to put in data files: what was asked for, and then ever more."""
     if options.external_data is False:
         yield []
         return
     if options.external_data == "auto":
-        yield [tensor for tensor in tensors if tensor._location is not None]
+        yield external
     threshold = max(options.size_threshold, 1)
-    large = [tensor for tensor in tensors if _can_move(tensor) and tensor.nbytes >= threshold]
+    large = [t for t in model.all_tensors() if _can_move(t) and t.nbytes >= threshold]
     # onnx's checker refuses a sparse tensor whose indices are external.
     indices = {sparse.indices for sparse in find_all(model, "SparseTensor")}
     yield [tensor for tensor in large if tensor not in indices]

@@ -28,7 +28,7 @@ def model_at(path: str) -> Model:
 def external_at(path: str) -> list[Tensor]:
     """Return the external tensors of the model at a path; none if there is no model."""
     try:
-        return _external(model_at(path))
+        return external_in(model_at(path))
     except FileNotFoundError:
         return []
     except OnnxError as error:
@@ -42,8 +42,9 @@ def locations_of(tensors: Iterable[Tensor]) -> set[str]:
     return {os.path.normpath(tensor._location or "") for tensor in tensors}
 
 
-def _external(root: Record) -> list[Tensor]:
-    if root._structure is None or not root._structure.has_external_data:
+def external_in(root: Record) -> list[Tensor]:
+    """Return the external tensors below a record. The index spares most records the search."""
+    if root._structure and not root._structure.has_external_data and not root._edited:
         return []
     tensors = [root] if isinstance(root, Tensor) else find_all(root, "Tensor")
     return [tensor for tensor in tensors if tensor._location is not None]
@@ -96,7 +97,7 @@ class Origins:
         files: Folder = structure.data_files
         file = getattr(structure.source, "path", structure.name)
         lives_on = os.path.isfile(file) and _entry(target) not in _entries(file)
-        for location in locations_of(_external(root_record(structure))):
+        for location in locations_of(external_in(root_record(structure))):
             path = os.path.join(files.path, location)
             with suppress(ValueError):  # a location with a NUL names no file
                 for entry in _entries(path):

@@ -19,7 +19,7 @@ from fastonnx.reading.sources import absolute
 from fastonnx.writing.commit import commit, commit_alone
 from fastonnx.writing.copying import Copier, Progress, Writable, object_sink
 from fastonnx.writing.layout import Options, fits, lay_out, model_file, require_fit
-from fastonnx.writing.origins import Origins, locations_of
+from fastonnx.writing.origins import Origins, external_in, locations_of
 from fastonnx.writing.staging import Staging, is_stream
 
 _SIZE_THRESHOLD = 1024
@@ -138,11 +138,17 @@ def _writable(target: Writable) -> Writable:
     return target
 
 
+def _external(model: Model) -> list[Tensor]:
+    parts = model.graph, *model.functions, *model.training_info
+    return [tensor for part in parts for tensor in external_in(part)]
+
+
 def _save_to_stream(model: Model, file: Writable, options: Options, copier: Copier) -> None:
-    if options.external_data == "auto" and not model.external_files():
+    external = _external(model)
+    if options.external_data == "auto" and not external:
         pieces = require_fit(model_file(model, options.align))
     elif options.external_data is False:
-        pieces = lay_out(model, list(model.all_tensors()), "", options).model
+        pieces = lay_out(model, external, "", options).model
     else:
         raise _NO_FOLDER.error()
     copier.expect([pieces])
@@ -154,15 +160,14 @@ def _save_to_path(model: Model, staging: Staging, options: Options, copier: Copi
     default_name = data_name = f"{staging.name}.data"
     if isinstance(options.external_data, str) and options.external_data != "auto":
         data_name = options.external_data
-    tensors = list(model.all_tensors())
-    external = [tensor for tensor in tensors if tensor._location is not None]
+    external = _external(model)
     if external and options.external_data == "auto" and options.max_shard_bytes is None:
         pieces = model_file(model, options.align)
         if fits(pieces) and commit_alone(staging, pieces, external, copier):
             return sorted(locations_of(external))
-    layout = lay_out(model, tensors, data_name, options)
+    layout = lay_out(model, external, data_name, options)
     unmoved = bool(external) and layout.places == {tensor: tensor.external for tensor in external}
     if not (unmoved and commit_alone(staging, layout.model, external, copier)):
-        origins = Origins([model, *tensors], staging.path)
+        origins = Origins([model, model.graph, *external], staging.path)
         commit(staging, layout, copier, origins, {default_name, data_name})
     return list(layout.data)
