@@ -5,13 +5,16 @@ collide.
 """
 
 cimport cython
-from libc.stdlib cimport calloc, free
-from libc.string cimport memcmp, memcpy
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcmp, memcpy, memset
+
+from fastonnx._core.system cimport fo_prefer_huge_pages
 
 import os
 
 cdef enum:
     MAX_SYMBOLS = 0x7FFFFFFF
+    MANY_SLOTS = 1 << 19  # from here on, page faults and TLB misses outweigh the hashing
 
 cdef uint64_t KEY[2]
 cdef bytes drawn = os.urandom(sizeof(KEY))
@@ -60,9 +63,14 @@ cdef class Symbols:
             return 0
         if count > MAX_SYMBOLS or not self.names.reserve((size // 2 - self.count) * sizeof(Name)):
             raise MemoryError
-        cdef uint64_t* slots = <uint64_t*>calloc(size, sizeof(uint64_t))
+        cdef uint64_t* slots = <uint64_t*>malloc(size * sizeof(uint64_t))
         if slots == NULL:
             raise MemoryError
+        if size >= MANY_SLOTS:
+            fo_prefer_huge_pages(<uint8_t*>slots, size * sizeof(uint64_t))
+            fo_prefer_huge_pages(self.names.data, self.names.capacity)
+        # Not calloc: a fresh page that is read before it is written faults twice.
+        memset(slots, 0, size * sizeof(uint64_t))
         for old in range(self.mask + 1 if self.count else 0):
             if self.slots[old]:
                 index = self.slots[old] >> 32 & (size - 1)

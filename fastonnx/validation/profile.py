@@ -113,6 +113,8 @@ def _read(path: str, extending: tuple[str, ...]) -> Profile:
         if os.path.realpath(path) in extending:
             raise ValueError("the profile extends itself")
         written = tomllib.loads(file.read())
+        if not written:
+            raise ValueError("the file is empty, and would accept any valid model")
         table = {one_of(key, [*CONVERTERS, "extends"], "key"): v for key, v in written.items()}
         if len(table) < len(written):
             raise ValueError("a key is given twice, in different spellings")

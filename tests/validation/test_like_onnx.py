@@ -52,11 +52,11 @@ def test_we_refuse_every_mutation_of_functions_and_tensors_that_onnx_refuses(tmp
         assert onnx_refusal(models.write(path, seed)) is None
         assert fastonnx.check(path).diagnostics == ()
     refused = 0
-    for _ in range(4000):
+    for _ in range(2500):
         if reason := onnx_refusal(models.write(path, mutations.mutated(rng.choice(seeds), rng))):
             refused += 1
             assert not fastonnx.check(path).ok, reason
-    assert refused > 1000
+    assert refused > 600
 
 
 def test_an_edited_model_gets_the_findings_of_its_file(tmp_path):

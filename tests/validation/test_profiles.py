@@ -226,6 +226,7 @@ def test_a_file_may_be_typed_loosely(tmp_path):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
+        ("# nothing", "is empty"),
         ("operaters = []", "no key 'operaters'; the nearest is 'operators'"),
         ("[limits]\nmax_dept = 1", "the nearest is 'max_depth'"),
         ("[limits]\nmax_depth = 'deep'", "must be an integer"),

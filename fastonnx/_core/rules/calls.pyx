@@ -36,7 +36,7 @@ cdef class OperatorIds:
         return symbol
 
     cdef int64_t find(self, Name domain, Name name, Name overload) except -2:
-        return self.symbols.find(self.join(domain, name, overload)) if self.ids else -1
+        return self.symbols.find(self.join(domain, name, overload))
 
 
 @cython.final

@@ -5,6 +5,7 @@ from fastonnx._core.symbols cimport Name, Symbols
 
 cdef enum:
     MAX_SLOTS = 64  # so a set of slots or attributes fits a uint64_t
+    RECENT = 256
 
 # The inputs or the outputs of an operator.
 cdef struct Arity:
@@ -31,6 +32,7 @@ cdef class Domain:
     cdef bint closed
     cdef list op_types
     cdef Symbols symbols
+    cdef int recent[<int>RECENT]  # symbols by a cheap hash; a collision only evicts
     cdef list signatures  # by operator and opset; False until first asked for
     cdef object find_schema
 

@@ -40,6 +40,7 @@ cdef Arity arity(tuple slots, tuple counts, tuple refused) except *:
 
 
 @cython.final
+@cython.wraparound(False)
 cdef class Domain:
     def __cinit__(self, str name, int64_t latest, list op_types, find_schema):
         self.name, self.latest, self.closed = name, latest, name in CLOSED_DOMAINS
@@ -49,10 +50,15 @@ cdef class Domain:
             self.symbols.intern(name_of(op_type))
 
     cdef Signature find(self, Name op_type, int64_t opset):
-        """Return the operator's version at an opset of 1 or more, or None."""
-        cdef int64_t symbol = self.symbols.find(op_type)
-        if symbol < 0:
-            return None
+        """Return the version of a named operator at an opset of 1 or more, or None."""
+        cdef size_t cheap = op_type.size * 67 + op_type.data[0] * 5 + op_type.data[op_type.size - 1]
+        cdef int* recent = &self.recent[cheap % <size_t>RECENT]
+        cdef int64_t symbol = recent[0]
+        if not self.op_types or not same(op_type, name_of(<bytes>self.op_types[symbol])):
+            symbol = self.symbols.find(op_type)
+            if symbol < 0:
+                return None
+            recent[0] = symbol
         opset = min(opset, self.latest)
         cdef Py_ssize_t index = symbol * self.latest + opset - 1
         if self.signatures[index] is False:

@@ -2,6 +2,7 @@
 can overflow the C stack."""
 
 cimport cython
+from libc.stdint cimport uint8_t
 
 from fastonnx._core.rules.attributes cimport (
     ATTRIBUTE_GRAPH,
@@ -28,11 +29,12 @@ from fastonnx._core.rules.parts cimport (
     position,
     string_of,
 )
-from fastonnx._core.rules.scopes cimport Scope, Scopes
+from fastonnx._core.rules.scopes cimport FORESIGHT, Scope, Scopes
 from fastonnx._core.rules.tensors cimport check_sparse, check_tensor
 from fastonnx._core.rules.types cimport check_value_type
 from fastonnx._core.symbols cimport Name
-from fastonnx._core.table cimport GRAPH_NODE, TENSOR_NAME
+from fastonnx._core.table cimport GRAPH_NODE, NODE_INPUT, NODE_OUTPUT, TENSOR_NAME
+from fastonnx._core.wire cimport DELIMITED
 
 
 @cython.final
@@ -95,9 +97,15 @@ cdef class Walk:
 
     cdef int next_holder(self, Entries* nodes, Node* node) except -1:
         """Check nodes up to one that may hold graphs, which is left open. False at the end."""
-        cdef Reader entry
+        cdef Entries coming = nodes[0]
+        cdef Reader entry, other
+        cdef int ahead = 0
         while next_entry(nodes, &entry):
-            if self.rules.begin(entry, node):
+            while ahead < FORESIGHT and next_entry(&coming, &other):
+                foresee(self.rules.scopes, other.data, other.pos, other.end, ahead)
+                ahead += 1
+            ahead -= 1
+            if self.rules.begin(&entry, node):
                 return True
             self.rules.end(node)
         return False
@@ -160,6 +168,16 @@ cdef class Walk:
                 self.audit.add("unnamed-value-info", position(entry))
             check_value_type(self.audit, entry, False)
         return 0
+
+
+cdef inline void foresee(
+    Scopes scopes, const uint8_t* data, int64_t pos, int64_t end, int ahead
+) noexcept:
+    """Announce a node's first output, if only short inputs come before it, as is usual."""
+    while pos < end and data[pos] == (NODE_INPUT << 3 | DELIMITED) and data[pos + 1] < 0x80:
+        pos += 2 + data[pos + 1]
+    if pos < end and data[pos] == (NODE_OUTPUT << 3 | DELIMITED) and data[pos + 1] < 0x80:
+        scopes.foresee(Name(data + pos + 2, data[pos + 1]), ahead)
 
 
 cdef Name required_name(Audit audit, Reader reader, unsigned number, str what) except *:

@@ -36,9 +36,9 @@ cdef class NodeRules:
     cdef Parameters parameters  # None outside a function's body
     cdef int64_t caller  # the function's number, or -1
 
-    cdef int begin(self, Reader reader, Node* node) except -1
+    cdef int begin(self, Reader* reader, Node* node) except -1
     cdef int end(self, Node* node) except -1
-    cdef int read(self, Reader reader, Node* node) except -1
+    cdef int read(self, Reader* reader, Node* node) except -1
     cdef Signature resolve(self, const Node* node)
     cdef int classify(self, const Node* node) except -1
     cdef int check_attributes(self, const Node* node, Signature signature) except -1

@@ -51,7 +51,7 @@ cdef class NodeRules:
             for operator in audit.profile.operators:
                 self.accepted.add((operator if "::" in operator else f"::{operator}").encode())
 
-    cdef int begin(self, Reader reader, Node* node) except -1:
+    cdef int begin(self, Reader* reader, Node* node) except -1:
         """Check all but the node's graphs and outputs. Tell whether it may have graphs."""
         cdef Signature signature = None
         self.read(reader, node)
@@ -81,14 +81,14 @@ cdef class NodeRules:
                 self.scopes.define(as_name(output), position(output))
         return 0
 
-    cdef inline int read(self, Reader reader, Node* node) except -1:
+    cdef inline int read(self, Reader* reader, Node* node) except -1:
         cdef Field field
-        node.pos = position(reader)
+        node.pos = position(reader[0])
         node.op_type = node.domain = node.overload = Name(reader.data, 0)
         node.input_count = node.outputs.left = node.attributes.left = 0
         node.empty_inputs = node.empty_outputs = 0
         self.scopes.begin_node()
-        while next_field(&reader, &field):
+        while next_field(reader, &field):
             if field.wire_type != DELIMITED:
                 continue
             if field.number == NODE_INPUT:
@@ -100,11 +100,11 @@ cdef class NodeRules:
             elif field.number == NODE_OUTPUT:
                 if field.value == 0 and node.outputs.left < MAX_SLOTS:
                     node.empty_outputs |= 1ULL << node.outputs.left
-                count_entry(&node.outputs, &reader, &field)
+                count_entry(&node.outputs, reader, &field)
             elif field.number == NODE_OP_TYPE:
                 node.op_type = name_at(reader.data, &field)
             elif field.number == NODE_ATTRIBUTE:
-                count_entry(&node.attributes, &reader, &field)
+                count_entry(&node.attributes, reader, &field)
             elif field.number == NODE_DOMAIN:
                 node.domain = name_at(reader.data, &field)
             elif field.number == NODE_OVERLOAD:
@@ -115,7 +115,9 @@ cdef class NodeRules:
 
     cdef inline int classify(self, const Node* node) except -1:
         """Note a call of one of the model's functions, and an operator outside the profile."""
-        cdef int64_t callee = self.calls.functions.find(node.domain, node.op_type, node.overload)
+        cdef int64_t callee = -1
+        if self.calls.positions:
+            callee = self.calls.functions.find(node.domain, node.op_type, node.overload)
         if node.overload.size:
             self.audit.refuses("overloads", node.pos)
         if callee >= 0 and self.caller >= 0:

@@ -1,4 +1,4 @@
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t
 
 from fastonnx._core.memory cimport Block
 from fastonnx._core.rules.audit cimport Audit
@@ -10,6 +10,9 @@ from fastonnx._core.symbols cimport Name, Symbols
 cdef enum:
     INPUT = -1
     INITIALIZER = -2
+
+cdef enum:
+    FORESIGHT = 8  # how many nodes ahead the table's memory is asked for
 
 # What a name means at the point that the walk has reached.
 cdef struct Binding:
@@ -32,6 +35,10 @@ cdef struct Miss:
     int32_t producer  # -1 while it is open
     int32_t graph  # the first node of the producer's graph
 
+cdef struct Hashed:
+    const void* data
+    uint32_t hash
+
 cdef struct Scope:
     int32_t depth
     int32_t first_node
@@ -47,16 +54,20 @@ cdef class Scopes:
     cdef Digraph needs  # from a node to the producers of its inputs, and to the nodes it holds
     cdef Scope scope
     cdef int32_t node_count
+    cdef Hashed foreseen[2 * FORESIGHT]  # by node number: the first output
+    cdef Name latest  # the last name defined, which the next node tends to use
+    cdef int64_t latest_symbol
 
     cdef Scope enter(self, bint held) noexcept
     cdef void leave(self, Scope outer) noexcept
     cdef int expect(self, int64_t count) except -1
     cdef int declare_input(self, Name name, int64_t pos) except -1
     cdef int declare_initializer(self, Name name, int64_t pos, bint dense) except -1
+    cdef void foresee(self, Name output, int ahead) noexcept
     cdef int begin_node(self) except -1
     cdef int use(self, Name name, int64_t pos) except -1
     cdef int define(self, Name name, int64_t pos) except -1
     cdef int require_output(self, Name name, int64_t pos, bint from_outer) except -1
     cdef int finish(self) except -1
-    cdef Binding* binding(self, Name name) except NULL
+    cdef Binding* binding(self, Name name, uint32_t hash) except NULL
     cdef int bind(self, Binding* binding, int32_t producer) except -1

@@ -3,8 +3,25 @@
 cimport cython
 from libc.stdint cimport INT32_MAX
 
-from fastonnx._core.rules.digraph cimport Vertex
-from fastonnx._core.rules.parts cimport spelled
+from fastonnx._core.rules.digraph cimport Edge, Vertex
+from fastonnx._core.rules.parts cimport same, spelled
+from fastonnx._core.symbols cimport hash_name
+from fastonnx._core.system cimport fo_prefer_huge_pages
+
+
+cdef extern from *:
+    """
+    #ifdef __GNUC__
+    #define fo_prefetch(address) __builtin_prefetch(address)
+    #else
+    #define fo_prefetch(address) ((void)(address))
+    #endif
+    """
+    void fo_prefetch(const void* address)
+
+cdef enum:
+    MANY = 1 << 18
+    MAX_EXPECTED = 1 << 21  # millions of empty nodes define nothing
 
 
 @cython.final
@@ -35,12 +52,13 @@ cdef class Scopes:
 
     cdef int expect(self, int64_t count) except -1:
         """Make room for so many more names at once."""
-        if not self.bindings.reserve(count * sizeof(Binding)):
-            raise MemoryError
+        count = min(count, MAX_EXPECTED)
+        reserve(self.bindings, count, sizeof(Binding))
+        reserve(self.needs.edges, count, sizeof(Edge))
         return self.symbols.reserve(self.symbols.count + count)
 
-    cdef inline Binding* binding(self, Name name) except NULL:
-        cdef int64_t count = self.symbols.count, symbol = self.symbols.intern(name)
+    cdef inline Binding* binding(self, Name name, uint32_t hash) except NULL:
+        cdef int64_t count = self.symbols.count, symbol = self.symbols.intern_hashed(name, hash)
         if symbol == count:
             (<Binding*>self.bindings.extend(sizeof(Binding)))[0] = Binding(0, 0, -1)
         return <Binding*>self.bindings.data + symbol
@@ -54,19 +72,27 @@ cdef class Scopes:
         return 0
 
     cdef int declare_input(self, Name name, int64_t pos) except -1:
-        cdef Binding* binding = self.binding(name)
+        cdef Binding* binding = self.binding(name, hash_name(name))
         if binding.depth == self.scope.depth:
             return self.audit.add("duplicate-input", pos, {"name": spelled(name)})
         return self.bind(binding, INPUT)
 
     cdef int declare_initializer(self, Name name, int64_t pos, bint dense) except -1:
-        cdef Binding* binding = self.binding(name)
+        cdef Binding* binding = self.binding(name, hash_name(name))
         if binding.depth != self.scope.depth:
             if dense and self.audit.ir_version <= 3:
                 self.audit.add_once("initializer-not-input", pos)
         elif binding.producer == INITIALIZER:
             return self.audit.add("duplicate-initializer", pos)
         return self.bind(binding, INITIALIZER)
+
+    cdef void foresee(self, Name output, int ahead) noexcept:
+        """Get ready for a coming node. A new name lands anywhere in the table: a cache miss."""
+        cdef uint32_t hash = hash_name(output)
+        self.foreseen[(<int64_t>self.node_count + ahead) % (2 * FORESIGHT)] = Hashed(
+            output.data, hash
+        )
+        fo_prefetch(self.symbols.slots + (hash & self.symbols.mask))
 
     cdef int begin_node(self) except -1:
         if self.node_count == INT32_MAX:
@@ -76,8 +102,12 @@ cdef class Scopes:
         return self.needs.add(self.scope.owner, self.scope.node) if self.scope.owner >= 0 else 0
 
     cdef int use(self, Name name, int64_t pos) except -1:
-        cdef Binding* binding = self.binding(name)
+        cdef Binding* binding
         cdef int32_t node = self.scope.node
+        if same(name, self.latest):
+            binding = <Binding*>self.bindings.data + self.latest_symbol
+        else:
+            binding = self.binding(name, hash_name(name))
         if binding.depth:
             return self.needs.add(node, binding.producer) if binding.producer >= 0 else 0
         if binding.miss < 0 or (<Miss*>self.misses.data)[binding.miss].node != node:
@@ -88,8 +118,12 @@ cdef class Scopes:
         return 0
 
     cdef int define(self, Name name, int64_t pos) except -1:
-        cdef Binding* binding = self.binding(name)
+        cdef Hashed foreseen = self.foreseen[self.scope.node % (2 * FORESIGHT)]
+        cdef Binding* binding = self.binding(
+            name, foreseen.hash if foreseen.data == name.data else hash_name(name)
+        )
         cdef Miss* miss
+        self.latest, self.latest_symbol = name, binding - <Binding*>self.bindings.data
         if binding.depth:
             rule = "duplicate-value" if binding.depth == self.scope.depth else "shadowed-value"
             return self.audit.add(rule, pos, {"name": spelled(name)})
@@ -105,7 +139,7 @@ cdef class Scopes:
 
     cdef int require_output(self, Name name, int64_t pos, bint from_outer) except -1:
         """Check an output of the graph in hand, which may come `from_outer` graphs or not."""
-        cdef Binding* binding = self.binding(name)
+        cdef Binding* binding = self.binding(name, hash_name(name))
         if binding.depth == 0:
             if binding.miss < 0:  # else its first use is reported
                 self.audit.add("undefined-output", pos, {"name": spelled(name)})
@@ -137,3 +171,11 @@ cdef class Scopes:
                 told.add(cause)
             self.audit.add(rule, miss.pos, {"name": spelled(self.symbols.name(miss.symbol))})
         return 0
+
+
+cdef int reserve(Block block, int64_t count, size_t size) except -1:
+    if not block.reserve(count * size):
+        raise MemoryError
+    if count >= MANY:
+        fo_prefer_huge_pages(block.data, block.capacity)
+    return 0
