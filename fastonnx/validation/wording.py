@@ -189,7 +189,7 @@ _VALUES = {
     "unsorted-nodes": _error(
         Code.UNSORTED_NODES,
         "the nodes are out of order: {name} is used before the node that gives it",
-        "sort them with fastonnx.sort_nodes, or with `fastonnx convert`",
+        "sort them with fastonnx.sort_nodes, or with `fastonnx convert --sort`",
     ),
     "cycle": _error(
         Code.CYCLE,

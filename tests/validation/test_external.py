@@ -72,6 +72,11 @@ def test_a_bad_entry_is_one_finding(folder, tensor, code):
     assert only_finding(holding(tensor), data_dir=folder).code == code
 
 
+def test_a_data_file_that_is_a_git_lfs_pointer_is_named_as_one():
+    files = {"data.bin": b"version https://git-lfs.github.com/spec/v1\nsize 16\n"}
+    assert codes_of(holding(external()), data_dir=files) == ["external-lfs-pointer"]
+
+
 def test_data_dir_says_where_the_files_are(folder):
     source = holding(external())
     assert codes_of(source) == ["external-missing"]
