@@ -1,6 +1,7 @@
 from libc.stdint cimport int64_t, uint32_t
 
 from fastonnx._core.memory cimport Block
+from fastonnx._core.skim cimport Allowance
 from fastonnx._core.table cimport Spec
 from fastonnx._core.wire cimport Field
 
@@ -59,8 +60,8 @@ cdef class IndexPass:
     cdef int64_t pos  # of the next field in `block`
     cdef int64_t elided
     cdef int64_t last_hole
-    cdef int64_t min_payload, min_blob
-    cdef int64_t max_depth, max_rank, nodes_left, records_left
+    cdef int64_t min_blob, max_depth
+    cdef Allowance allowance
     cdef bint has_external_data
     cdef int64_t oddity_counts[<int>ODDITY_KINDS]
     cdef int64_t oddity_positions[<int>ODDITY_KINDS][<int>MAX_NOTED]
@@ -73,7 +74,6 @@ cdef class IndexPass:
     cdef void close_frame(self) noexcept nogil
     cdef Status cut_payload(self, const Field* field, const Spec* spec) noexcept nogil
     cdef Status cut_hole(self, const Field* field) noexcept nogil
-    cdef void skim_nodes(self, int64_t stop) noexcept nogil
     cdef void note(self, Oddity oddity, int64_t pos) noexcept nogil
     cdef void note_unknown(self, const Field* field) noexcept nogil
     cdef bint at_root(self) noexcept nogil

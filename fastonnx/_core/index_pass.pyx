@@ -9,19 +9,18 @@ cimport cython
 from libc.stdint cimport INT64_MAX, uint8_t, uint64_t
 from libc.string cimport memset
 
+from fastonnx._core.skim cimport skim_graph
 from fastonnx._core.structure cimport Hole
 from fastonnx._core.table cimport (
     BYTES,
     FUNCTION,
     GRAPH,
-    GRAPH_NODE,
     GROUP,
     MAX_FIELDS,
     MESSAGE,
     MODEL,
     NODE,
     SPECS,
-    STRING,
     TENSOR,
     TENSOR_DATA_LOCATION,
     UNKNOWN,
@@ -49,24 +48,6 @@ from fastonnx._core.wire cimport (
 cdef enum:
     MIN_BLOB = 65536  # from this size on, other `bytes` and unknown fields are cut out too
     MAX_CHECKED_RUN = 512  # a longer run of tensor varints is checked when the tensor is read
-    IS_LIST = 1
-
-# By a node field's first byte: 0 unless it is a string; IS_LIST; or a bit of its own.
-cdef uint8_t NODE_STRINGS[256]
-
-
-cdef void fill_node_strings() noexcept:
-    cdef int number, bit = IS_LIST
-    for number in range(16):
-        if SPECS[<int>NODE][number].kind == STRING:
-            if SPECS[<int>NODE][number].repeated:
-                NODE_STRINGS[number << 3 | DELIMITED] = IS_LIST
-            else:
-                bit <<= 1
-                NODE_STRINGS[number << 3 | DELIMITED] = bit
-
-
-fill_node_strings()
 
 
 @cython.final
@@ -79,10 +60,11 @@ cdef class IndexPass:
         self.top.message, self.top.end = root, INT64_MAX
         self.top.graphs = root == GRAPH or root == FUNCTION
         self.last_hole = -1
-        self.min_payload = min_payload
         self.min_blob = max(min_payload, MIN_BLOB)
-        self.max_depth, self.max_rank = limits.max_depth, limits.max_rank
-        self.nodes_left, self.records_left = limits.max_nodes, limits.max_records
+        self.max_depth = limits.max_depth
+        self.allowance = Allowance(
+            limits.max_nodes, limits.max_records, limits.max_rank, min_payload
+        )
         return 0
 
     cdef bint at_root(self) noexcept nogil:
@@ -98,7 +80,7 @@ cdef class IndexPass:
             end = self.top.end - self.elided
             stop = min(end, self.block.size)
             if self.top.message == GRAPH:
-                self.skim_nodes(stop)
+                self.pos = skim_graph(self.block.data, self.pos, stop, &self.allowance)
             if self.pos == end:
                 if self.top.message == GROUP:
                     self.pos = self.top.field.head
@@ -120,38 +102,6 @@ cdef class IndexPass:
                 status = BAD_LENGTH if header == HEADER_BAD_LENGTH else LONG_VARINT
         return status
 
-    cdef void skim_nodes(self, int64_t stop) noexcept nogil:
-        """Step over whole nodes that hold only short strings, up to the first other field."""
-        cdef const uint8_t* data = self.block.data
-        cdef int64_t pos = self.pos, inner, end, count = 0
-        cdef int64_t allowed = min(self.nodes_left, self.records_left)
-        cdef unsigned seen, bit
-        while pos + 3 < stop and data[pos] == (GRAPH_NODE << 3 | DELIMITED) and count < allowed:
-            if data[pos + 1] < 0x80:
-                inner = pos + 2
-                end = inner + data[pos + 1]
-            elif data[pos + 2] < 0x80:
-                inner = pos + 3
-                end = inner + (data[pos + 1] & 0x7F) + (data[pos + 2] << 7)
-            else:
-                break
-            if end >= stop:  # not equal either: the loop below reads one byte ahead
-                break
-            seen = 0
-            while inner < end:
-                bit = NODE_STRINGS[data[inner]]
-                if bit == 0 or seen & bit or data[inner + 1] >= 0x80:
-                    break
-                seen |= bit & ~IS_LIST
-                inner += 2 + data[inner + 1]
-            if inner != end:
-                break
-            pos = end
-            count += 1
-        self.pos = pos
-        self.nodes_left -= count
-        self.records_left -= count
-
     cdef inline Status check_field(self, const Field* field) noexcept nogil:
         cdef Frame* top = self.top
         cdef const Spec* spec = spec_of(top.message, field)
@@ -164,7 +114,7 @@ cdef class IndexPass:
                     if spec.wire_type != DELIMITED and spec.wire_type != VARINT:
                         if field.value % (4 if spec.wire_type == FIXED32 else 8):
                             return CUT_FLOAT
-                    if <int64_t>field.value >= self.min_payload:
+                    if <int64_t>field.value >= self.allowance.min_payload:
                         return self.cut_payload(field, spec)
                 elif <int64_t>field.value >= self.min_blob:
                     if spec.kind == BYTES if spec != NULL else top.message != GROUP:
@@ -203,7 +153,7 @@ cdef class IndexPass:
                 status = self.check_packed(field, spec)
                 if status != RUNNING:
                     return status
-            if top.axes > self.max_rank:
+            if top.axes > self.allowance.max_rank:
                 return RANK_LIMIT
 
         if is_message:
@@ -239,9 +189,9 @@ cdef class IndexPass:
         cdef int nesting = 0 if message == GRAPH else self.top.nesting + 1
         cdef int64_t end = self.top.end if message == GROUP else field.end + self.elided
         if message == NODE:
-            if self.nodes_left == 0:
+            if self.allowance.nodes == 0:
                 return NODE_LIMIT
-            self.nodes_left -= 1
+            self.allowance.nodes -= 1
         # A function's body stands level with the main graph.
         if graphs == 0 and message == FUNCTION:
             graphs = 1
@@ -249,9 +199,9 @@ cdef class IndexPass:
             return GRAPH_DEPTH
         if nesting > MAX_NESTING:
             return NESTING
-        if self.records_left == 0:
+        if self.allowance.records == 0:
             return RECORD_LIMIT
-        self.records_left -= 1
+        self.allowance.records -= 1
         if self.frames.capacity - self.frames.size < <int64_t>sizeof(Frame):
             if not self.frames.reserve(16 * sizeof(Frame)):
                 return OUT_OF_MEMORY

@@ -98,7 +98,7 @@ cdef class Indexer:
         cdef Block block = self.state.block
         cdef Status status = NEEDS_BYTES
         cdef int64_t count
-        cdef bint sparse = self.state.min_payload != INT64_MAX
+        cdef bint sparse = self.state.allowance.min_payload != INT64_MAX
         self.check_size(size)
         self.claim()
         self.first_bytes.extend(MIN_WINDOW)
@@ -195,7 +195,7 @@ cdef class Indexer:
         )
         cdef int kind
         cdef int64_t count
-        structure.node_count = self.limits.max_nodes - state.nodes_left
+        structure.node_count = self.limits.max_nodes - state.allowance.nodes
         structure.has_external_data = state.has_external_data
         structure.oddities = {}
         for kind, name in enumerate(ODDITIES):

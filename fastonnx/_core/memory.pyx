@@ -11,6 +11,8 @@ from libc.stdint cimport uintptr_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy, memmove
 
+from fastonnx._core.system cimport fo_mark_unused
+
 from fastonnx import _faults
 
 cdef enum:
@@ -139,6 +141,8 @@ cdef class Block:
         """Hand the bytes over, and start again empty."""
         cdef Memory memory = Memory.__new__(Memory)
         self.extend(0)  # an empty block needs an address too
+        cdef uint8_t* end = self.data + self.size
+        fo_mark_unused(end, self.allocation + self.capacity + ALIGNMENT - end)
         memory.data = self.data
         memory.size = self.size
         memory.allocation = self.allocation

@@ -1,5 +1,5 @@
 from cpython.object cimport PyObject
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 
 from fastonnx._core.memory cimport Memory, Payload, Source
 
@@ -7,6 +7,10 @@ from fastonnx._core.memory cimport Memory, Payload, Source
 cdef struct Hole:
     int64_t pos  # of the payload's last byte, which stands in for all of it
     int64_t elided  # bytes left out by this hole and all before it
+
+cdef struct SharedText:
+    uint64_t key
+    PyObject* text
 
 
 cdef class Structure:
@@ -17,7 +21,7 @@ cdef class Structure:
     cdef int root
     cdef Memory memory
     cdef Memory hole_memory
-    cdef PyObject** texts
+    cdef SharedText* texts
     cdef size_t text_mask
     # A fragment is one field of a longer file. A first hole at position -1 gives its offset.
     cdef str root_path  # of the message that the field belongs to; None for the model

@@ -19,7 +19,9 @@ cdef extern from "Python.h":
     bint PyUnicode_IS_ASCII(object text)
 
 cdef enum:
-    MAX_SHARED_TEXTS = 4096
+    MAX_SHARED_TEXTS = 1024  # with their objects, they fit the fastest caches
+
+cdef uint64_t MIXER = 0x9E3779B97F4A7C15ULL
 
 
 @cython.final
@@ -37,7 +39,7 @@ cdef class Structure:
         cdef size_t slot
         if self.texts != NULL:
             for slot in range(self.text_mask + 1):
-                Py_XDECREF(self.texts[slot])
+                Py_XDECREF(self.texts[slot].text)
             PyMem_Free(self.texts)
 
     @property
@@ -80,8 +82,8 @@ cdef class Structure:
         cdef Memory memory
         if self.is_hole(start, end):
             memory = self.payload(start, end).open()
-            return PyUnicode_DecodeUTF8(<const char*>memory.data, memory.size, "surrogateescape")
-        return PyUnicode_DecodeUTF8(<const char*>self.data + start, end - start, "surrogateescape")
+            return decoded(memory.data, memory.size)
+        return decoded(self.data + start, end - start)
 
     cdef str shared_text(self, int64_t start, int64_t end):
         """Decode a `string` that tends to recur, reusing the object of an equal, recent one.
@@ -93,38 +95,47 @@ cdef class Structure:
             self.text_mask = 7
             while self.text_mask + 1 < <size_t>min(self.size // 32, MAX_SHARED_TEXTS):
                 self.text_mask += self.text_mask + 1
-            self.texts = <PyObject**>PyMem_Calloc(self.text_mask + 1, sizeof(PyObject*))
+            self.texts = <SharedText*>PyMem_Calloc(self.text_mask + 1, sizeof(SharedText))
             if self.texts == NULL:
                 raise MemoryError
-        cdef PyObject** slot = self.texts + (hash_bytes(self.data + start, size) & self.text_mask)
-        if (
-            slot[0] != NULL
-            and PyUnicode_GET_LENGTH(<object>slot[0]) == size
-            and memcmp(PyUnicode_DATA(<object>slot[0]), self.data + start, size) == 0
-        ):
-            return <str>slot[0]
-        text = PyUnicode_DecodeUTF8(<const char*>self.data + start, size, "surrogateescape")
+        cdef const uint8_t* data = self.data + start
+        cdef uint64_t key = text_key(data, size, self.size - start)
+        cdef SharedText* slot = self.texts + ((key * MIXER >> 52) & self.text_mask)
+        # Comparing keys first spares a look at the object, which has often left the cache.
+        if slot.key == key and slot.text != NULL:
+            if PyUnicode_GET_LENGTH(<object>slot.text) == size and (
+                size <= 8 or memcmp(PyUnicode_DATA(<object>slot.text), data, size) == 0
+            ):
+                return <str>slot.text
+        text = decoded(data, size)
         if PyUnicode_IS_ASCII(text):  # only then are its characters its bytes
             Py_INCREF(text)
-            Py_XDECREF(slot[0])
-            slot[0] = <PyObject*>text
+            Py_XDECREF(slot.text)
+            slot[0] = SharedText(key, <PyObject*>text)
         return text
 
 
-cdef inline size_t hash_bytes(const uint8_t* data, Py_ssize_t size) noexcept:
-    cdef uint64_t state = size, word = 0, odd = 0x9E3779B97F4A7C15ULL
+cdef inline uint64_t text_key(const uint8_t* data, Py_ssize_t size, int64_t readable) noexcept:
+    """Return up to eight bytes as they are, and a hash of more."""
+    cdef uint64_t state = 0, word = 0
     cdef Py_ssize_t i = 0
     if size < 8:
-        for i in range(size):
-            word = word << 8 | data[i]
-    else:
-        while i + 8 < size:
-            memcpy(&word, data + i, 8)
-            state = (state ^ word) * odd
-            state ^= state >> 32
-            i += 8
-        memcpy(&word, data + size - 8, 8)
-    return (state ^ word) * odd >> 52
+        if readable < 8:
+            memcpy(&word, data, size)
+            return word
+        memcpy(&word, data, 8)
+        return word & ((1ULL << 8 * size) - 1)
+    while i + 8 < size:
+        memcpy(&word, data + i, 8)
+        state = (state ^ word) * MIXER
+        state ^= state >> 32
+        i += 8
+    memcpy(&word, data + size - 8, 8)
+    return state ^ word
+
+
+cdef inline str decoded(const uint8_t* data, Py_ssize_t size):
+    return <str>PyUnicode_DecodeUTF8(<const char*>data, size, "surrogateescape")
 
 
 cdef Structure new_structure(Memory memory, Memory holes, int root, str name, object limits):

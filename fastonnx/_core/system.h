@@ -1,14 +1,9 @@
-/* The operating system's file calls: the core's one seam to the platform.
- * Calls that can fail return -1 or NULL and leave the cause in errno. */
+/* The operating system's file and memory calls: the core's one seam to the platform.
+ * system.pxd lists them. Those that can fail return -1 or NULL and leave the cause in errno. */
 #ifndef FASTONNX_SYSTEM_H
 #define FASTONNX_SYSTEM_H
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdint.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 /* Which file this is, and which version of it. The change time would also catch a restored
  * modification time, but it moves on a mere rename or unlink, which a mapping survives. */
@@ -17,56 +12,21 @@ typedef struct {
     int64_t size, modified_ns;
 } fo_stamp;
 
-/* Stamps the open file, or with fd < 0 whatever is at `path`. */
-static inline int fo_stamp_file(int fd, const char *path, fo_stamp *stamp) {
-    struct stat status;
-    if ((fd < 0 ? stat(path, &status) : fstat(fd, &status)) < 0) return -1;
-#ifdef __APPLE__
-    struct timespec modified = status.st_mtimespec;
+#ifdef _WIN32
+#include "platforms/windows_calls.h"
 #else
-    struct timespec modified = status.st_mtim;
+#include "platforms/posix_calls.h"
 #endif
-    stamp->device = (uint64_t)status.st_dev;
-    stamp->inode = (uint64_t)status.st_ino;
-    stamp->size = status.st_size;
-    stamp->modified_ns = (int64_t)((uint64_t)modified.tv_sec * 1000000000 + modified.tv_nsec);
-    return 0;
-}
 
-static inline const uint8_t *fo_map(int fd, int64_t size) {
-    void *data = mmap(NULL, (size_t)size, PROT_READ, MAP_PRIVATE, fd, 0);
-    return data == MAP_FAILED ? NULL : (const uint8_t *)data;
-}
-
-static inline void fo_unmap(const uint8_t *data, int64_t size) {
-    munmap((void *)data, (size_t)size);
-}
-
-static inline int64_t fo_read_at(int fd, uint8_t *out, int64_t size, int64_t offset) {
-    ssize_t count;
-    do count = pread(fd, out, (size_t)size, (off_t)offset);
-    while (count < 0 && errno == EINTR);
-    return count;
-}
-
-/* Read-ahead would pull in the weights between two records of the structure. */
-static inline void fo_read_ahead(int fd, int enabled) {
-#ifdef POSIX_FADV_RANDOM
-    posix_fadvise(fd, 0, 0, enabled ? POSIX_FADV_NORMAL : POSIX_FADV_RANDOM);
-#elif defined(F_RDAHEAD)
-    fcntl(fd, F_RDAHEAD, enabled);
+/* Has AddressSanitizer report any read of an allocation's unused part. */
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer)
+void __asan_poison_memory_region(const volatile void *data, size_t size);
+#define fo_mark_unused __asan_poison_memory_region
 #endif
-}
-
-/* Filling fresh memory in small pages costs more in page faults than in copying. */
-static inline void fo_prefer_huge_pages(const uint8_t *data, int64_t size) {
-#ifdef MADV_HUGEPAGE
-    uintptr_t skew = (uintptr_t)data % (uintptr_t)sysconf(_SC_PAGESIZE);
-    madvise((void *)(data - skew), (size_t)size + skew, MADV_HUGEPAGE);
 #endif
-}
-
-static inline int fo_duplicate(int fd) { return fcntl(fd, F_DUPFD_CLOEXEC, 0); }
-static inline void fo_close(int fd) { close(fd); }
+#ifndef fo_mark_unused
+#define fo_mark_unused(data, size) ((void)0)
+#endif
 
 #endif

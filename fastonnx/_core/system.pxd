@@ -16,3 +16,4 @@ cdef extern from "system.h" nogil:
     void fo_prefer_huge_pages(const uint8_t* data, int64_t size)
     int fo_duplicate(int fd)
     void fo_close(int fd)
+    void fo_mark_unused(const uint8_t* data, size_t size)

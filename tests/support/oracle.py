@@ -1,6 +1,7 @@
 """Compares what fastonnx reads, through its public API alone, with what onnx reads."""
 
 import struct
+from functools import cache
 
 import onnx
 from onnx import TensorProto, helper, numpy_helper
@@ -224,12 +225,12 @@ def touch_all(record):
         elif hasattr(item, "values") and hasattr(item, "keys"):
             pending.extend(item.values())
         elif hasattr(item, "_get"):
-            for name in ["__repr__", *(name for name in dir(item) if name[0] != "_")]:
+            for name in _members(type(item)):
                 try:
                     value = getattr(item, name)
                     if name in _READERS:
                         value()
-                    elif not callable(value) and name != "required_inputs":
+                    elif name != "required_inputs":
                         pending.append(value)
                 except fastonnx.OnnxError as error:
                     errors.append(error)
@@ -237,3 +238,9 @@ def touch_all(record):
 
 
 _READERS = {"__repr__", "numpy", "tobytes", "to_dense", "external_files"}
+
+
+@cache
+def _members(cls):
+    values = [name for name in dir(cls) if name[0] != "_" and not callable(getattr(cls, name))]
+    return values + sorted(_READERS.intersection(dir(cls)))
