@@ -21,7 +21,7 @@ class Table:
         """Return the median time of a call, after one warm-up. `setup` is not timed."""
         # A pytest-benchmark fixture times once, so each call gets a fresh copy of it.
         timer = object.__new__(type(self._benchmark))
-        vars(timer).update(vars(self._benchmark), _add_stats=lambda stats: None)
+        vars(timer).update(vars(self._benchmark), _add_stats=lambda stats: None, _mode=None)
         gc.collect()
 
         def prepare():

@@ -95,8 +95,16 @@ class Model(Container):
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
+    def _is_closed(self) -> bool:
+        return self._structure is None and not self._edited
+
+    def _repr_html_(self) -> str | None:
+        from fastonnx.render.notebook import summary_html
+
+        return None if self._is_closed() else summary_html(self)
+
     def __repr__(self) -> str:
-        if self._structure is None and not self._edited:
+        if self._is_closed():
             return "Model(closed)"
         return f"Model({self.graph!r}, ir_version={self.ir_version}, opsets={dict(self.opsets)})"
 

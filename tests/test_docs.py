@@ -1,0 +1,41 @@
+"""Runs the examples in the docs, and follows their links."""
+
+import re
+import shutil
+
+import pytest
+
+from tests.support.corpus import real_model
+from tests.support.programs import ROOT, run_python
+
+PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+# A block that cannot run here, such as one with a URL, is fenced as `py`.
+EXAMPLES = {
+    name: "\n".join(blocks)
+    for name, page in PAGES.items()
+    if (blocks := re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
+}
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_the_examples_of_a_page_run(tmp_path, name):
+    shutil.copyfile(real_model("minilm"), tmp_path / "model.onnx")
+    run_python(f"import os, sys\nos.chdir(sys.argv[1])\n{EXAMPLES[name]}", tmp_path)
+    shutil.rmtree(tmp_path)
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_the_links_of_a_page_lead_somewhere(name):
+    text = re.sub(r"```.*?```|`[^`\n]*`", "", PAGES[name].read_text(), flags=re.S)
+    for target, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        path = PAGES[name].parent / (target or name)
+        assert path.exists(), target
+        if heading:
+            titles = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            assert heading in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES["README.md"].read_text()
+    assert [name for name in PAGES if f"docs/{name}" not in readme] == ["README.md"]
