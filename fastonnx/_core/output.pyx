@@ -2,17 +2,11 @@
 
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, memmove
 
 from fastonnx._core.memory cimport Memory, payload_at
+from fastonnx._core.system cimport fo_map_pages, fo_start_flush
 from fastonnx._core.wire cimport DELIMITED, varint_size, write_varint
-
-
-cdef extern from "output.h" nogil:
-    void fo_map_pages(const uint8_t* data, int64_t size)
-    void fo_start_flush(int fd)
-
 
 cdef enum:
     MIN_ADVISED = 16384  # for fewer bytes a system call costs more than it saves

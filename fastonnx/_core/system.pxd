@@ -17,3 +17,5 @@ cdef extern from "system.h" nogil:
     int fo_duplicate(int fd)
     void fo_close(int fd)
     void fo_mark_unused(const uint8_t* data, size_t size)
+    void fo_map_pages(const uint8_t* data, int64_t size)
+    void fo_start_flush(int fd)

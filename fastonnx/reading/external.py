@@ -14,6 +14,7 @@ from fastonnx._core.mapping import MappedFile
 from fastonnx._core.memory import Memory, Payload, Source, borrow
 from fastonnx._core.places import ExternalData
 from fastonnx._faults import Fault
+from fastonnx._system import open_plain_file
 from fastonnx._text import printable, quote
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.reading.identify import is_lfs_pointer
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
 DataDir: TypeAlias = "str | os.PathLike[str] | Mapping[str, Buffer] | None"
 
 _MAX_POINTER_BYTES = 1024  # the Git LFS specification's limit
-# No flag may let the open follow a new link, or wait for a pipe that took the file's place.
-_OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 _MISSING = Fault(
     Code.EXTERNAL_MISSING,
@@ -126,7 +125,7 @@ class Folder(DataFiles):
         try:
             path = confined(self.path, location)
             _require_regular(os.lstat(path))  # merely opening a device can have effects
-            fd = os.open(path, _OPEN_FLAGS)
+            fd = open_plain_file(path)
             try:
                 return self._take(fd, path, location)
             finally:

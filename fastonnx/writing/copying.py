@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from fastonnx._core.memory import Memory, Payload, Source
 from fastonnx._core.output import map_pages, start_flush
 from fastonnx._core.tensor import Computed, Tensor
+from fastonnx._system import write_some
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -46,7 +46,7 @@ def descriptor_sink(fd: int) -> Sink:
     def write(parts: list[Memory]) -> None:
         map_pages(parts)
         while parts:
-            parts = _after(parts, os.writev(fd, parts))
+            parts = _after(parts, write_some(fd, parts))
         start_flush(fd)
 
     return write

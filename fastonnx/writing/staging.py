@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import fcntl
 import os
 import re
 import shutil
@@ -11,6 +10,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO, Self
+
+from fastonnx._system import Directory
 
 _TEMPORARY = re.compile(r"fastonnx-[0-9a-f]{16}\.tmp(\.\w+)?")
 _LOCK_SECONDS = 10
@@ -43,14 +44,14 @@ class Staging:
 
     def __enter__(self) -> Self:
         try:
-            self._fd = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+            self._directory = Directory(self.folder)
         except OSError as error:
             raise OSError(error.errno, error.strerror, self.path) from None
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         self._dispose()
-        os.close(self._fd)
+        self._directory.close()
         if isinstance(error, OSError) and is_temporary(os.path.basename(str(error.filename))):
             # The caller knows the file by its final name.
             raise OSError(error.errno, error.strerror, error.filename2 or self.path) from None
@@ -101,11 +102,7 @@ class Staging:
 
     def sync(self) -> None:
         """Wait until the folder's entries are on the disk."""
-        try:
-            os.fsync(self._fd)
-        except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # the file system cannot
-                raise
+        self._directory.sync()
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -113,21 +110,14 @@ class Staging:
         # Another program may hold the lock for good, and NFS locks no folders: go on regardless.
         deadline = time.monotonic() + _LOCK_SECONDS
         with suppress(OSError):
-            while not self._try_lock() and time.monotonic() < deadline:
+            while not self._directory.try_lock() and time.monotonic() < deadline:
                 time.sleep(0.002)
         try:
             yield
         finally:
             self._dispose()
             with suppress(OSError):
-                fcntl.flock(self._fd, fcntl.LOCK_UN)
-
-    def _try_lock(self) -> bool:
-        try:
-            fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
+                self._directory.unlock()
 
 
 @contextmanager

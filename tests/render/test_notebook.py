@@ -3,14 +3,13 @@ from xml.etree import ElementTree
 import fastonnx
 from fastonnx._text import printable
 from fastonnx.render.facts import headline
-from fastonnx.render.notebook import summary_html
 from tests.support.corpus import real_model
 from tests.support.models import all_fields
 from tests.support.names import AWKWARD_NAMES, awkward_model
 
 
 def rows_of(model):
-    root = ElementTree.fromstring(summary_html(model))
+    root = ElementTree.fromstring(model._repr_html_())
     assert {e.tag for e in root.iter()} <= {
         "div",
         "strong",

@@ -1,0 +1,74 @@
+"""The file calls that differ between systems: the Python layer's one seam to the platform."""
+
+from __future__ import annotations
+
+import errno
+import os
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+if sys.platform == "win32":
+
+    def open_plain_file(path: str) -> int:
+        return os.open(path, os.O_RDONLY | os.O_BINARY)
+
+    def write_some(fd: int, parts: Sequence[Buffer]) -> int:
+        return os.write(fd, parts[0])
+
+    class Directory:
+        """Windows can neither flush nor lock a folder."""
+
+        def __init__(self, path: str) -> None:
+            os.scandir(path).close()
+
+        def close(self) -> None: ...
+
+        def sync(self) -> None: ...
+
+        def try_lock(self) -> bool:
+            return True
+
+        def unlock(self) -> None: ...
+
+else:
+    import fcntl
+
+    def open_plain_file(path: str) -> int:
+        """Open to read, without following a link or waiting for a pipe in the file's place."""
+        return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+    def write_some(fd: int, parts: Sequence[Buffer]) -> int:
+        """Write as much of the parts as one call takes, and return the count of bytes."""
+        return os.writev(fd, parts)
+
+    class Directory:
+        """An open folder."""
+
+        def __init__(self, path: str) -> None:
+            self._fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+
+        def close(self) -> None:
+            os.close(self._fd)
+
+        def sync(self) -> None:
+            """Wait until the folder's entries are on the disk."""
+            try:
+                os.fsync(self._fd)
+            except OSError as error:
+                if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # the file system cannot
+                    raise
+
+        def try_lock(self) -> bool:
+            """Take the folder's advisory lock, unless another has it."""
+            try:
+                fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return False
+            return True
+
+        def unlock(self) -> None:
+            fcntl.flock(self._fd, fcntl.LOCK_UN)
