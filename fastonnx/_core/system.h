@@ -26,7 +26,7 @@ void __asan_poison_memory_region(const volatile void *data, size_t size);
 #endif
 #endif
 #ifndef fo_mark_unused
-#define fo_mark_unused(data, size) ((void)0)
+#define fo_mark_unused(data, size) ((void)(data))
 #endif
 
 #endif
