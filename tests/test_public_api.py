@@ -23,7 +23,7 @@ from tests.support import commands, models
 from tests.support.programs import ROOT
 
 # Under these keys the keys come from the model.
-FREE_KEYS = {"opsets", "metadata", "op_counts", "data_types", "attributes", "omitted"}
+FREE_KEYS = {"opsets", "metadata", "op_counts", "dtypes", "attributes", "omitted"}
 
 
 def _parameters(function):
@@ -106,18 +106,20 @@ def _json_lines(folder):
     plain = fastonnx.load(models.chain(2).SerializeToString())
     plain = plain.replace(graph=plain.graph.replace(initializers=twins))
     small = fastonnx.save(plain, folder / "small.onnx")[0]
+    other = plain.replace(graph=plain.graph.replace(initializers={"a": np.zeros(4, "f")}))
+    changed = fastonnx.save(other, folder / "changed.onnx")[0]
     calls = [
-        ["info", full],
-        ["nodes", full],
-        ["tensors", full],
-        ["tensors", small, "--stats"],
-        ["tensors", small, "--duplicates"],
-        ["scan", full, folder / "absent.onnx"],
-        ["check", full, "--profile", "verification"],
-        ["diff", full, small],
+        (1, "info", full),
+        (0, "nodes", full),
+        (0, "tensors", full),
+        (0, "tensors", small, "--stats"),
+        (0, "tensors", small, "--duplicates"),
+        (1, "scan", full, folder / "absent.onnx"),
+        (1, "check", full, "--profile", "verification"),
+        (1, "diff", small, changed),
     ]
-    for command, *arguments in calls:
-        rest = commands.run(command, *arguments, "--json").stdout.strip()
+    for status, command, *arguments in calls:
+        rest = commands.run(command, *arguments, "--json", status=status).out.strip()
         while rest:
             value, end = json.JSONDecoder().raw_decode(rest)
             yield from _keys(value, f"{command} --json ")
