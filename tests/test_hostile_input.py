@@ -171,6 +171,7 @@ def test_ten_thousand_loads_leak_nothing(tmp_path):
                     fastonnx.check(path), fastonnx.scan(path), list(fastonnx.stream(path))
             del model, tensor
             gc.collect()
+            sys._clear_type_cache()  # it keeps the names that were looked up
             maps = pathlib.Path("/proc/self/maps").read_text().count(str(folder))
             files = len(os.listdir("/proc/self/fd"))
             return memory.anonymous_bytes(), sys.getallocatedblocks(), files, maps

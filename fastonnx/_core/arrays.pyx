@@ -15,7 +15,7 @@ from fastonnx._core.kernels cimport unpack_bits
 from fastonnx._core.memory cimport Payload, borrow
 
 from fastonnx import _faults
-from fastonnx._core.dtypes import STORAGE, storage_of
+from fastonnx._core.dtypes import storage_of
 
 cdef enum:
     MAX_ARRAY_RANK = 64
@@ -24,14 +24,16 @@ cdef enum:
 cdef int64_t MAX_ELEMENTS = (<int64_t>1 << 59) - 1
 
 cdef object np = None
+cdef object ndarray = None
 cdef dict NUMPY_DTYPES = {}
+cdef dict SCALARS = {}  # data type -> the layout of one element
 
 
 cdef object numpy():
-    global np
+    global np, ndarray
     if np is None:
         import numpy
-        np = numpy
+        np, ndarray = numpy, numpy.ndarray
     return np
 
 
@@ -51,10 +53,15 @@ cdef int64_t element_count(tuple shape) noexcept:
 
 cdef Layout layout_of(object dtype, tuple shape):
     cdef Layout layout = Layout.__new__(Layout)
-    storage = STORAGE.get(dtype) or storage_of(dtype)
-    layout.dtype, layout.shape = dtype, shape
-    layout.bits, layout.typed_field = storage.bits, storage.typed_field
-    layout.typed_as_raw = layout.typed_field in ("float_data", "double_data")
+    cdef Layout scalar = SCALARS.get(dtype)
+    if scalar is None:
+        storage = storage_of(dtype)
+        scalar = Layout.__new__(Layout)
+        scalar.bits, scalar.typed_field = storage.bits, storage.typed_field
+        scalar.typed_as_raw = scalar.typed_field in ("float_data", "double_data")
+        SCALARS[dtype] = scalar
+    layout.dtype, layout.shape, layout.bits = dtype, shape, scalar.bits
+    layout.typed_field, layout.typed_as_raw = scalar.typed_field, scalar.typed_as_raw
     layout.count = element_count(shape)
     if layout.count < 0:
         raise _faults.BAD_SHAPE.error(shape=list(shape))
@@ -81,8 +88,8 @@ cdef class Layout:
             raise _faults.ARRAY_RANK.error(rank=len(self.shape))
         dtype = NUMPY_DTYPES.get(self.dtype)
         if dtype is None:
-            dtype = NUMPY_DTYPES[self.dtype] = self.dtype.numpy()
-        return numpy().ndarray(self.shape, dtype, memory)
+            dtype = NUMPY_DTYPES[self.dtype] = numpy().dtype(self.dtype.numpy())
+        return ndarray(self.shape, dtype, memory)
 
     cdef object allocate(self, Py_buffer* out):
         """Return a new array, and its address in `out`."""

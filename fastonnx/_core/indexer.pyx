@@ -17,6 +17,7 @@ from fastonnx._core.locate import locate
 
 cdef enum:
     MIN_WINDOW = 512
+    MIN_READ = 2048
     MAX_WINDOW = 262144  # small enough to be checked while it is still in the cache
 
 HEAD_BYTES = MIN_WINDOW
@@ -95,25 +96,31 @@ cdef class Indexer:
 
         A read costs less than the page fault that it saves, and cannot end in SIGBUS.
         """
-        cdef Block block = self.state.block
+        cdef Block scratch = Block()
+        cdef Memory chunk = Memory.__new__(Memory)
         cdef Status status = NEEDS_BYTES
-        cdef int64_t count
-        cdef bint sparse = self.state.allowance.min_payload != INT64_MAX
+        cdef int64_t offset = 0, length = 0, count = 1
         self.check_size(size)
         self.claim()
         self.first_bytes.extend(MIN_WINDOW)
+        self.first_bytes.size = 0
         with nogil:
-            fo_read_ahead(fd, not sparse)
-            count = fo_read_at(fd, self.first_bytes.data, MIN_WINDOW, 0)
-            self.first_bytes.size = max(count, 0)
+            fo_read_ahead(fd, self.state.allowance.min_payload == INT64_MAX)
             while count > 0 and status == NEEDS_BYTES and self.wanted() < size:
-                count = min(self.window(), size - self.wanted())
-                if not block.reserve(count):
+                # Reading through a small payload is cheaper than another call after it.
+                length = 2 * length if self.wanted() - (offset + length) < MIN_READ else 0
+                length = min(max(length, MIN_READ), MAX_WINDOW)
+                offset = self.wanted()
+                if not scratch.reserve(length):
                     status = OUT_OF_MEMORY
                     break
-                count = fo_read_at(fd, block.data + block.size, count, self.wanted())
-                block.size += max(count, 0)
-                status = self.state.advance()
+                count = fo_read_at(fd, scratch.data, min(length, size - offset), offset)
+                chunk.data, chunk.size = scratch.data, max(count, 0)
+                if offset == 0:
+                    self.first_bytes.size = min(chunk.size, MIN_WINDOW)
+                    memcpy(self.first_bytes.data, chunk.data, self.first_bytes.size)
+                while status == NEEDS_BYTES and self.wanted() < offset + chunk.size:
+                    status = self.take(chunk, offset)
             fo_read_ahead(fd, True)
         if count < 0:
             PyErr_SetFromErrnoWithFilenameObject(OSError, self.name)

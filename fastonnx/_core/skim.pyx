@@ -94,7 +94,8 @@ cdef int64_t skim_graph(
     cdef const Step* step
     cdef const uint8_t* start
     cdef const uint8_t* end
-    cdef int64_t records
+    cdef uint32_t seen
+    cdef int64_t records, nodes_left = allowance.nodes, records_left = allowance.records
     while pos + SLACK < stop:
         step = &STEPS[<int>GRAPH][data[pos]]
         if step.action != CHILD or data[pos] >= 0x80:
@@ -103,16 +104,31 @@ cdef int64_t skim_graph(
         end = delimited(&start)
         if end == NULL or end - data + SLACK > stop:
             break
-        records = skim(start, end, step.detail, MAX_LEVELS, allowance)
-        if records == REFUSED or records > allowance.records:
+        seen = 0
+        start = after_short_texts(start, end, STEPS[step.detail], &seen)
+        # Most nodes end here.
+        records = 1 if start == end else skim(start, end, step.detail, seen, MAX_LEVELS, allowance)
+        if records == REFUSED or records > records_left or (step.detail == NODE) > nodes_left:
             break
-        if step.detail == NODE:
-            if allowance.nodes == 0:
-                break
-            allowance.nodes -= 1
-        allowance.records -= records
+        nodes_left -= step.detail == NODE
+        records_left -= records
         pos = end - data
+    allowance.nodes, allowance.records = nodes_left, records_left
     return pos
+
+
+cdef inline const uint8_t* after_short_texts(
+    const uint8_t* at, const uint8_t* end, const Step* steps, uint32_t* seen
+) noexcept nogil:
+    """Step over texts whose tag and length are a byte each. The result may pass `end`."""
+    cdef const Step* step
+    while at < end:
+        step = steps + at[0]
+        if step.action != TEXT or (at[0] | at[1]) >= 0x80 or seen[0] & step.bit:
+            break
+        seen[0] |= step.bit
+        at += 2 + at[1]
+    return at
 
 
 cdef inline const uint8_t* delimited(const uint8_t** at) noexcept nogil:
@@ -126,13 +142,17 @@ cdef inline const uint8_t* delimited(const uint8_t** at) noexcept nogil:
 
 
 cdef int64_t skim(
-    const uint8_t* at, const uint8_t* end, int message, int levels, const Allowance* allowance
+    const uint8_t* at,
+    const uint8_t* end,
+    int message,
+    uint32_t seen,
+    int levels,
+    const Allowance* allowance,
 ) noexcept nogil:
     """Return how many records a message is, with those inside it, or REFUSED."""
     cdef const Step* steps = STEPS[message]
     cdef const Step* step
     cdef const uint8_t* after
-    cdef uint32_t seen = 0
     cdef int64_t records = 1, axes = 0, inner
     while at < end:
         step = steps + at[0]
@@ -149,14 +169,14 @@ cdef int64_t skim(
         if after == NULL or after > end:
             return REFUSED
         if step.action == CHILD:
-            inner = skim(at, after, step.detail, levels - 1, allowance) if levels else REFUSED
+            inner = skim(at, after, step.detail, 0, levels - 1, allowance) if levels else REFUSED
             if inner == REFUSED:
                 return REFUSED
             records += inner
         elif step.action > CHILD and not is_plain_run(at, after - at, step, allowance):
             return REFUSED
         at = after
-    return records if axes <= allowance.max_rank else REFUSED
+    return records if at == end and axes <= allowance.max_rank else REFUSED
 
 
 cdef inline const uint8_t* scalar_end(const uint8_t* at, const Step* step) noexcept nogil:

@@ -299,7 +299,7 @@ cdef class Tensor(Record):
         if not is_view and not copy:
             if copy is not None and array.size:
                 raise ValueError(f"{self!r} is not stored as this array, so it needs a copy")
-            array.flags.writeable = False
+            array.setflags(False)
         return array
 
     def __array__(self, dtype=None, copy=None):
