@@ -18,6 +18,7 @@ from fastonnx._core.locate import locate
 cdef enum:
     MIN_WINDOW = 512
     MIN_READ = 2048
+    MAX_READ = 65536
     MAX_WINDOW = 262144  # small enough to be checked while it is still in the cache
 
 HEAD_BYTES = MIN_WINDOW
@@ -109,7 +110,7 @@ cdef class Indexer:
             while count > 0 and status == NEEDS_BYTES and self.wanted() < size:
                 # Reading through a small payload is cheaper than another call after it.
                 length = 2 * length if self.wanted() - (offset + length) < MIN_READ else 0
-                length = min(max(length, MIN_READ), MAX_WINDOW)
+                length = min(max(length, MIN_READ), MAX_READ)
                 offset = self.wanted()
                 if not scratch.reserve(length):
                     status = OUT_OF_MEMORY
