@@ -7,7 +7,7 @@ from fastonnx._core.memory cimport Memory
 from fastonnx._core.record cimport record_at
 from fastonnx._core.structure cimport new_structure
 from fastonnx._core.system cimport fo_prefer_huge_pages
-from fastonnx._core.table cimport TENSOR, TENSOR_DATA_TYPE, TENSOR_NAME, TENSOR_RAW_DATA
+from fastonnx._core.table cimport GRAPH, TENSOR, TENSOR_DATA_TYPE, TENSOR_NAME, TENSOR_RAW_DATA
 from fastonnx._core.wire cimport Field, read_header
 
 cdef enum:
@@ -69,12 +69,15 @@ cdef class Keeper:
         Writers go by field number, so most typed data comes before the name.
         """
         cdef IndexPass state = self.state
+        cdef unsigned seen = state.top.seen
         cdef Field data
         cdef Tensor tensor
         self.tensor_head, self.tensor_end = state.top.field.head, state.top.end
         self.accepted, self.undecided = True, 1
         read_header(state.block.data, state.pos, state.block.size, &data)
-        if data.number > TENSOR_NAME and state.top.seen >> TENSOR_DATA_TYPE & 1:
+        # An initializer's name is sure to come. The tensor of a Constant node often has none.
+        cdef bint lacks_name = state.top[-1].message == GRAPH and not seen >> TENSOR_NAME & 1
+        if data.number > TENSOR_NAME and seen >> TENSOR_DATA_TYPE & 1 and not lacks_name:
             tensor = self.tensor_in(state.top.field.start, state.pos)
             if data.number != TENSOR_RAW_DATA or tensor.nbytes == length:
                 self.accepted, self.undecided = self.ask(tensor), 0

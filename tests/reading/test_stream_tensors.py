@@ -134,3 +134,10 @@ def test_memory_follows_the_largest_record(tmp_path):
 def test_memory_does_not_follow_the_number_of_nodes(tmp_path):
     node = field(1, field(4, "Relu") + field(6, "x" * 500))
     assert _growth(huge.write_sparse(tmp_path / "model.onnx", [node * 100_000]), True) < 8 * MB
+
+
+@pytest.mark.parametrize("size", [1, 1 << 16])
+def test_a_predicate_waits_for_an_initializer_whose_name_follows_its_data(size):
+    data = model_with_tensor(field(1, 2) + field(2, 2) + field(9, b"ab") + field(8, "w"))
+    events = decode(data, size, tensors=lambda name, dtype, shape: name == "w")
+    assert [tensor.tobytes() for tensor in values(events, "initializer")] == [b"ab"]
