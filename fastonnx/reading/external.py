@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 DataDir: TypeAlias = "str | os.PathLike[str] | Mapping[str, Buffer] | None"
 
 _MAX_POINTER_BYTES = 1024  # the Git LFS specification's limit
+_PARALLEL_REQUESTS = 16  # some exporters write a file for each tensor
 
 _MISSING = Fault(
     Code.EXTERNAL_MISSING,
@@ -150,12 +151,21 @@ class Folder(DataFiles):
 
 
 class RemoteFolder(DataFiles):
-    """Data files on a remote file system. A tensor is fetched each time that it is read."""
+    """Data files on a remote file system. Those named in `locations` must stay what they are now.
 
-    def __init__(self, folder: Remote) -> None:
+    A tensor is fetched each time that it is read.
+    """
+
+    def __init__(self, folder: Remote, locations: Iterable[str] = ()) -> None:
+        from concurrent.futures import ThreadPoolExecutor
+
         super().__init__()
         self._folder = folder
         self._found: dict[str, RemoteFile] = {}
+        with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
+            for location in locations:
+                # Whatever is wrong with a location is reported when its tensor is read.
+                pool.submit(self._find, location)
 
     def _find(self, location: str) -> RemoteFile:
         key = normalised(location)
@@ -200,5 +210,5 @@ def data_files(
         place = resolved(data_dir)
         folder = place if isinstance(place, Remote) else absolute(place)
     if isinstance(folder, Remote):
-        return RemoteFolder(folder)
+        return RemoteFolder(folder, locations)
     return None if folder is None else Folder(folder, locations, mmap=mmap)

@@ -106,7 +106,12 @@ def _file_system(url: str) -> tuple[Any, str]:
         )
         configured = fsspec.config.conf.get(scheme, {}).get("client_kwargs", {})
         options["client_kwargs"] = {"timeout": timeout, **configured}
-    fs, path = fsspec.url_to_fs(f"{scheme}://{rest}", **options)
+    try:
+        fs, path = fsspec.url_to_fs(f"{scheme}://{rest}", **options)
+    except (ImportError, FileNotFoundError, MemoryError):
+        raise
+    except Exception as error:  # an unknown protocol, a damaged archive, a refused login
+        raise _FAILED.error(cause=printable(str(error) or type(error).__name__)) from error
     return fs, path
 
 

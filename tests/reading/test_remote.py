@@ -213,3 +213,27 @@ def test_s3_objects_that_are_missing_or_replaced_are_named(path, s3):
     s3.pipe("zoo/alone/model.onnx", bytes(path.stat().st_size))
     with raises_code("source-changed"):
         tensor.numpy()
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_data_file_replaced_before_its_first_use_is_noticed(path, server, ranges):
+    server.ranges = ranges
+    model = fastonnx.load(f"{server.url}/model.onnx")
+    data = path.parent / LOCATION
+    data.write_bytes(bytes(data.stat().st_size))
+    os.utime(data, ns=(1, 1))
+    with raises_code("source-changed"):
+        model.graph.initializers["external"].numpy()
+
+
+def test_the_structure_loads_without_its_remote_data(path, server):
+    (path.parent / LOCATION).unlink()
+    model = fastonnx.load(f"{server.url}/model.onnx")
+    with raises_code("external-missing"):
+        model.graph.initializers["external"].numpy()
+
+
+@pytest.mark.parametrize("url", ["htps://model.onnx", "zip://model.onnx::{path}"])
+def test_a_file_system_that_cannot_be_opened_has_a_code(path, url):
+    with raises_code("read-failed"):
+        fastonnx.load(url.format(path=path))
