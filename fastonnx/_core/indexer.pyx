@@ -82,6 +82,10 @@ cdef class Indexer:
         """The file's first bytes, for naming a file that is no model."""
         return self.first_bytes.data[:self.first_bytes.size]
 
+    def keep_strings(self):
+        """From now on, leave out nothing but the numbers of tensors."""
+        self.state.min_blob = INT64_MAX
+
     def feed(self, chunk, int64_t offset):
         """Take what is wanted of `chunk`, the bytes from `offset` on. It must not start later."""
         cdef Memory memory = borrow(chunk)

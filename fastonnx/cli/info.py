@@ -7,11 +7,12 @@ between. The exit status is 1 if the model is cut short or lacks its data.
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
-from fastonnx.cli.arguments import add_json, add_model, open_outline, title_of
+from fastonnx.cli.arguments import add_json, add_model, limits_of, source_of, title_of
 from fastonnx.cli.failures import FAILED, FINE, with_options
-from fastonnx.reading.scanning import summarise
+from fastonnx.reading.scanning import scan
 from fastonnx.reading.summary import Summary
 from fastonnx.render.facts import type_text
+from fastonnx.render.progress import spinner
 from fastonnx.render.tables import print_records, terminal_width
 from fastonnx.render.terminal import Styled, on_terminal, print_json, print_line, print_lines
 
@@ -34,7 +35,8 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     """Describe the model."""
-    summary = summarise(open_outline(args))
+    with spinner("Reading"):
+        summary = scan(source_of(args.model), limits=limits_of(args), data_dir=args.data_dir)
     if args.json:
         print_json(summary.to_dict())
     elif on_terminal():

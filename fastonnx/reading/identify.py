@@ -27,6 +27,7 @@ _DIRECT_LINK = (
 _CONVERT = "if it is a model as text, make it binary with `fastonnx convert`"
 _EXPORT = "load it with the framework that wrote it, and export that to ONNX"
 _TF2ONNX = "convert it with tf2onnx"
+_OR_BARE = f"{_TF2ONNX}; a bare ONNX graph starts alike, and needs a model around it"
 _SUFFIX = "decompress it, or give it the suffix {} so that it is decompressed on loading"
 _SPACE = rb"(?:\xef\xbb\xbf)?\s*"
 _TEXT = rb"[^\x00-\x08\x0e-\x1f]"
@@ -57,9 +58,21 @@ _SIGNATURES = (
     (rb"(?:\xff\xfe|\xfe\xff)", "UTF-16 text", "a shell's `>` may have recoded it; fetch it again"),
     (_TEXT + rb"{4,}\Z", "text", _CONVERT),
     # Field 1 is a number in a model, and a list of nodes, each with a name first, in a GraphDef.
-    (rb"\x0a[\x80-\xff]{0,4}[\x01-\x7f]\x0a", "a TensorFlow graph", _TF2ONNX),
+    (rb"\x0a[\x80-\xff]{0,4}[\x01-\x7f]\x0a", "a TensorFlow graph", _OR_BARE),
     (rb"\x08\x01\x12[\x80-\xff]{0,4}[\x01-\x7f][\x0a\x12]", "a TensorFlow SavedModel", _TF2ONNX),
 )
+# By what was asked for: how the other kind of ONNX file starts, and the fault for it. Field 2 is
+# a tensor's data type, a number after its dims, and a model's producer, a string.
+_MIX_UPS = {
+    "Model": (
+        rb"(?:\x08[\x80-\xff]{0,9}[\x00-\x7f])*\x10[\x01-\x1f]",
+        Fault(Code.MISSING_GRAPH, "this is a lone tensor, not a model", "read it with load_tensor"),
+    ),
+    "Tensor": (
+        rb"\x08[\x01-\x7f]\x12",
+        Fault(Code.MISSING_DTYPE, "this is a model, not a lone tensor", "read it with load"),
+    ),
+}
 # The faults that a file of another kind ends in.
 VAGUE = {
     Code.TRUNCATED,
@@ -93,7 +106,7 @@ def _begins_well(head: bytes) -> bool:
     return any(tag >> 3 in MESSAGES[name] for name in ("Model", "Tensor"))
 
 
-def explain(error: OnnxError, head: bytes) -> OnnxError:
+def explain(error: OnnxError, head: bytes, root: str = "Model") -> OnnxError:
     """Return an error that names the file's true kind, or `error` if its first bytes do not."""
     site = Site(error.source, offset=0)
     if error.code not in VAGUE:
@@ -101,6 +114,9 @@ def explain(error: OnnxError, head: bytes) -> OnnxError:
     if not head:
         return error if error.code is Code.TRUNCATED else _EMPTY.error(site)
     known = foreign(head, site)
+    if known is None and root in _MIX_UPS:
+        pattern, mix_up = _MIX_UPS[root]
+        known = mix_up.error(site) if re.match(pattern, head) else None
     if known is None and error.code is Code.TRUNCATED and not _begins_well(head):
         return _UNLIKE.error(site)  # any bytes read as a field that is longer than the file
     return known or error

@@ -52,13 +52,18 @@ def load(
 
 
 def outline(
-    source: ModelSource, *, limits: Limits = DEFAULT_LIMITS, data_dir: DataDir = None
+    source: ModelSource,
+    *,
+    limits: Limits = DEFAULT_LIMITS,
+    data_dir: DataDir = None,
+    strings: bool = True,
 ) -> Model:
     """Open a model for its structure, in memory that does not grow with its weights.
 
-    This is `load`, but a source that can be read only once has its large payloads skipped.
+    This is `load`, but a source that can be read only once has its large payloads skipped, and
+    its long strings too unless `strings`.
     """
-    structure, _, folder = indexed = index(source, "Model", limits, weights=False)
+    structure, _, folder = indexed = index(source, "Model", limits, weights=False, strings=strings)
     if structure.has_external_data:
         structure.data_files = data_files(data_dir, folder, ())
     return _model_of(indexed)
@@ -77,7 +82,7 @@ def load_tensor(source: ModelSource) -> Tensor:
     structure, head, folder = index(source, "Tensor", DEFAULT_LIMITS)
     tensor = cast(Tensor, root_record(structure))
     if tensor._get("data_type") is None:
-        raise explain(_NO_TENSOR.error(Site(structure.name, "data_type", 0)), head)
+        raise explain(_NO_TENSOR.error(Site(structure.name, "data_type", 0)), head, "Tensor")
     if tensor._location is not None:
         structure.data_files = data_files(None, folder, [tensor._location])
     return tensor

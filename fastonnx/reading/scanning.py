@@ -46,7 +46,7 @@ def scan(
     Raises:
         ParseError: The bytes are not a model, or pass a limit.
     """
-    return summarise(outline(source, limits=limits, data_dir=data_dir))
+    return summarise(outline(source, limits=limits, data_dir=data_dir, strings=False))
 
 
 def summarise(model: Model) -> Summary:

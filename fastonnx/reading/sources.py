@@ -92,6 +92,8 @@ def opened(source: ModelSource | Remote) -> Iterator[Opened]:
             found = Opened(borrow(source))  # type: ignore[arg-type]
         except TypeError:
             found = _opened_file(readable(source), name_of(source))
+            if found.folder and not _is_at_its_name(found):
+                found = found._replace(folder=None)
         yield found
 
 
@@ -104,6 +106,14 @@ def _opened_file(file: Readable, name: str) -> Opened:
         return Opened(file, name, None, is_compressed(name))
     folder = os.path.dirname(absolute(name)) if name else None
     return Opened(file, name, folder, is_compressed(name), status)
+
+
+def _is_at_its_name(found: Opened) -> bool:
+    """A file object's name may be `<stdin>`, or count from an earlier working directory."""
+    try:
+        return found.status is not None and os.path.samestat(found.status, os.stat(found.name))
+    except OSError:
+        return False
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
@@ -119,11 +129,13 @@ def index(
     *,
     mmap: bool = True,
     weights: bool = True,
+    strings: bool = True,
 ) -> Indexed:
     """Check the bytes of one `root` message, and return its structure.
 
     Payloads stay in a source that can be read again, unless `mmap` is False. Any other source
-    has them copied into memory, or skipped if `weights` is False.
+    has them copied into memory, or skipped if `weights` is False. If `strings` is False too, so
+    are the long strings of attributes and tensors.
     """
     with opened(source) as found:
         payloads = _lasting(found) if mmap else None
@@ -131,10 +143,12 @@ def index(
             indexer = Indexer(root, limits, found.name, KEEP_PAYLOADS)
         else:
             indexer = Indexer(root, limits, found.name)
+            if payloads is None and strings:
+                indexer.keep_strings()
         try:
             structure = _read(indexer, found, payloads is not None, limits)
         except OnnxError as error:
-            raise explain(error, indexer.head) from error.__cause__
+            raise explain(error, indexer.head, root) from error.__cause__
     if payloads is not None or not weights:
         structure.source = payloads or Pieces()
     return Indexed(structure, indexer.head, found.folder)

@@ -4,7 +4,7 @@ from rich.cells import cell_len
 
 from tests.support.commands import run, run_on_terminal, without_styles
 from tests.support.corpus import real_model
-from tests.support.models import all_fields, chain, write
+from tests.support.models import all_fields, chain, model_of, write
 
 
 def names(*args):
@@ -80,3 +80,13 @@ def test_a_terminal_gets_a_line_for_each_node_within_its_width(columns, titles):
     assert (len(rows), total) == (48, "48 of 637 nodes")
     assert max(map(cell_len, rows)) <= columns
     assert "/query/MatMul " in rows[0]
+
+
+def test_the_long_strings_of_a_piped_model_are_kept():
+    vocabulary = "word " * 20_000
+    node = onnx.helper.make_node("Tokenizer", [], ["y"], vocabulary=vocabulary)
+    words = onnx.helper.make_tensor("words", onnx.TensorProto.STRING, [1], [vocabulary])
+    data = model_of([node], initializers=[words]).SerializeToString()
+    [record] = run("nodes", "-", "--json", stdin=data).json()
+    assert record["attributes"] == {"vocabulary": vocabulary}
+    assert run("tensors", "-", stdin=data).rows()[0][:4] == ["words", "STRING", "[1]", "100000"]

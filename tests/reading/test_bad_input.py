@@ -4,6 +4,7 @@ import json
 import pickle
 import tarfile
 import zipfile
+from math import prod
 
 import numpy as np
 import onnx
@@ -246,3 +247,19 @@ def test_groups_nest_as_deep_as_protobuf_allows():
 def test_a_limit_is_a_count(bad):
     with pytest.raises((TypeError, ValueError), match=next(iter(bad))):
         Limits(**bad)
+
+
+@pytest.mark.parametrize("shape", [(), (4,), (300, 2)])
+@pytest.mark.parametrize("name", ["", "input"])
+def test_a_lone_tensor_is_not_called_a_damaged_model(shape, name):
+    data = fastonnx.to_bytes(fastonnx.Tensor.from_bytes(bytes(prod(shape)), 2, shape, name))
+    for read in (fastonnx.load, lambda source: list(fastonnx.stream(source))):
+        with pytest.raises(fastonnx.OnnxError, match="this is a lone tensor"):
+            read(data)
+    with raises_code("truncated"):
+        fastonnx.load_tensor(data[:-1])
+
+
+def test_a_model_is_not_called_a_damaged_tensor():
+    with pytest.raises(fastonnx.OnnxError, match="this is a model"):
+        fastonnx.load_tensor(models.all_fields().SerializeToString())

@@ -231,3 +231,17 @@ def test_5000_data_files_need_few_descriptors(tmp_path):
     """
     path = models.write(tmp_path / "model.onnx", models.model_of(initializers=tensors))
     assert int(run_python(code, path)) == sum(range(5000))
+
+
+def test_a_file_object_has_a_folder_only_while_its_name_leads_to_it(tmp_path, monkeypatch):
+    put(tmp_path / "m/data.bin")
+    put(tmp_path / "data.bin", bytes(16))
+    monkeypatch.chdir(write_model(tmp_path / "m").parent)
+    with open("model.onnx", "rb") as file:
+        assert read(file) == WEIGHT.tolist()
+        monkeypatch.chdir(tmp_path)
+        with raises_code("external-missing"):
+            read(file)
+        write_model(tmp_path)
+        with raises_code("external-missing"):
+            read(file)
