@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+_MOST = (1 << 63) - 1
+
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
@@ -30,8 +32,10 @@ class Limits:
                 continue
             if isinstance(value, bool) or not isinstance(value, int):
                 raise TypeError(f"{name} must be an integer, not {value!r}")
-            if not 0 <= value < 1 << 63:
+            if not 0 <= value <= _MOST:
                 raise ValueError(f"{name} must be from 0 to 2**63 - 1, not {value}")
 
 
 DEFAULT_LIMITS = Limits()
+UNLIMITED = Limits(max_depth=_MOST, max_nodes=_MOST, max_records=_MOST, max_rank=_MOST)
+"""Takes any structure, as when fastonnx reads its own output. `max_dense_bytes` still holds."""

@@ -2,6 +2,7 @@
 
 import copyreg
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from fastonnx._core.encoder import encode
@@ -10,9 +11,7 @@ from fastonnx._core.output import join
 from fastonnx._core.record import Record, root_record
 from fastonnx._core.tensor import Tensor
 from fastonnx._core.walk import replace_all
-from fastonnx.limits import DEFAULT_LIMITS, Limits
-
-_ANY = (1 << 63) - 1
+from fastonnx.limits import DEFAULT_LIMITS, UNLIMITED
 
 
 def inlined(tensor: Tensor) -> Tensor:
@@ -28,13 +27,7 @@ def _reduce(record: Record) -> tuple[Any, ...]:
 
 # Stored pickles name this function and its arguments, so neither may change.
 def _restore(message: str, data: bytes, max_dense_bytes: int) -> Record:
-    limits = Limits(
-        max_depth=_ANY,
-        max_nodes=_ANY,
-        max_records=_ANY,
-        max_rank=_ANY,
-        max_dense_bytes=max_dense_bytes,
-    )
+    limits = replace(UNLIMITED, max_dense_bytes=max_dense_bytes)
     indexer = Indexer(message, limits, min_payload=KEEP_PAYLOADS)
     indexer.feed(data, 0)
     return root_record(indexer.finish(len(data)))

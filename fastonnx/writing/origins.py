@@ -11,18 +11,15 @@ from fastonnx._core.structure import Structure
 from fastonnx._core.tensor import Tensor
 from fastonnx._core.walk import find_all
 from fastonnx.diagnostics import Code, OnnxError
-from fastonnx.limits import Limits
+from fastonnx.limits import UNLIMITED
 from fastonnx.model.model import Model
 from fastonnx.reading.external import Folder
 from fastonnx.reading.loading import load
 
-_ANY = (1 << 63) - 1
-_UNLIMITED = Limits(max_depth=_ANY, max_nodes=_ANY, max_records=_ANY, max_rank=_ANY)
-
 
 def model_at(path: str) -> Model:
     """Open a model file of any depth and size, without its data files."""
-    return load(Path(path), limits=_UNLIMITED, data_dir={})
+    return load(Path(path), limits=UNLIMITED, data_dir={})
 
 
 def external_at(path: str) -> list[Tensor]:
