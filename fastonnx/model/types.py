@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 from fastonnx._core.dtypes import DataType, as_data_type
 from fastonnx._core.members import Member, build, checked, define, replaced
 from fastonnx._core.record import Record, plain_record, register
+from fastonnx._faults import RANK_LIMIT
 from fastonnx._text import printable
 from fastonnx.model.base import Value
 
@@ -82,7 +83,13 @@ class ShapedType(Type):
     def shape(self) -> Shape | None:
         """A size, a symbol or None for each axis; None if the rank is unknown."""
         shape = self._details()._get("shape")
-        return None if shape is None else tuple(map(size_of, shape._get("dim")))
+        if shape is None:
+            return None
+        dims = shape._get("dim")
+        # The index pass counts axes record by record, and merged records add up.
+        if not shape._edited and len(dims) > (limit := shape._structure.limits.max_rank):
+            raise RANK_LIMIT.error(shape._site(), limit=limit)
+        return tuple(map(size_of, dims))
 
     @property
     def dim_denotations(self) -> tuple[str, ...]:

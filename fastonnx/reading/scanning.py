@@ -95,6 +95,8 @@ def summarise(model: Model) -> Summary:
 
 def _detached(graph: Graph) -> Graph:
     """Copy the inputs and outputs, so that ten thousand summaries keep no file mapped."""
+    for value in graph.inputs + graph.outputs:
+        _ = value.shape  # raises if it passes the rank limit, which a copy no longer has
     copy: Graph = pickle.loads(pickle.dumps(Graph(graph.inputs, graph.outputs)))
     return copy
 

@@ -225,6 +225,16 @@ def test_merged_records_cannot_slip_past_the_rank_limit():
         _ = next(model.all_tensors()).shape
 
 
+def test_a_merged_shape_cannot_slip_past_the_rank_limit():
+    half = field(2, field(1, field(1, 2)) * 40)
+    data = model_with_graph(field(11, field(2, field(1, half * 2))))
+    with raises_code("rank-limit"):
+        _ = fastonnx.load(data).graph.inputs[0].shape
+    with raises_code("rank-limit"):
+        fastonnx.scan(data)
+    assert fastonnx.scan(data, limits=Limits(max_rank=80)).inputs[0].shape == (2,) * 80
+
+
 def test_a_raised_depth_limit_overflows_no_stack():
     model = fastonnx.load(nested_graphs(50_000), limits=Limits(max_depth=50_000))
     assert sum(1 for _ in model.all_nodes()) == 50_000
