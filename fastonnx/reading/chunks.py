@@ -56,7 +56,7 @@ def read_chunks(file: Readable, name: str) -> Iterator[bytes | memoryview]:
             if chunk is None:
                 raise BlockingIOError(errno.EAGAIN, "feed a non-blocking source to a StreamDecoder")
             if not chunk:
-                return
+                break
             size += len(chunk)
             yield chunk
     except Exception as error:
@@ -66,6 +66,17 @@ def read_chunks(file: Readable, name: str) -> Iterator[bytes | memoryview]:
         if isinstance(error, EOFError | IncompleteRead | ReadError):
             raise _CUT.error(Site(name, offset=size)) from error
         raise
+    if missing := _undelivered(file):
+        raise _faults.TRUNCATED.error(Site(name, offset=size), missing=missing)
+
+
+def _undelivered(file: object) -> int:
+    """Return what a server still owes: urllib's `read(size)` takes a lost connection for an end."""
+    if not hasattr(file, "length"):
+        return 0
+    from http.client import HTTPResponse
+
+    return (file.length or 0) if isinstance(file, HTTPResponse) else 0
 
 
 def _reads(file: Readable) -> Iterator[bytes | memoryview | None]:

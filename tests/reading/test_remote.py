@@ -2,6 +2,7 @@ import gzip
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.request import urlopen
 
 import fsspec
 import numpy as np
@@ -237,3 +238,12 @@ def test_the_structure_loads_without_its_remote_data(path, server):
 def test_a_file_system_that_cannot_be_opened_has_a_code(path, url):
     with raises_code("read-failed"):
         fastonnx.load(url.format(path=path))
+
+
+@pytest.mark.parametrize("read", [fastonnx.load, lambda source: list(fastonnx.stream(source))])
+def test_a_response_that_breaks_off_between_two_records_is_truncated(tmp_path, server, read):
+    opset = field(8, field(2, 20))
+    (tmp_path / "model.onnx").write_bytes(field(1, 10) + field(7, field(2, "main")) + opset)
+    server.withheld = len(opset)
+    with urlopen(f"{server.url}/model.onnx") as response, raises_code("truncated"):
+        read(response)
