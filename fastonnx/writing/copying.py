@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import errno
+import io
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
-from fastonnx._core.memory import Memory, Payload, Source
+from fastonnx._core.memory import Memory, Payload, Source, borrow
 from fastonnx._core.output import map_pages, start_flush
 from fastonnx._core.tensor import Computed, Tensor
 from fastonnx._system import write_some
@@ -60,6 +62,8 @@ def object_sink(file: Writable) -> Sink:
             rest = memoryview(part)
             while rest:
                 written = file.write(rest)
+                if written is None and isinstance(file, io.RawIOBase):  # it took nothing
+                    raise BlockingIOError(errno.EAGAIN, "The target is non-blocking, and is full")
                 rest = rest[len(rest) if written is None else written :]
 
     return write
@@ -94,7 +98,7 @@ class Copier:
             whole = batch[0].open()
             return self.copy([Payload.of(whole)], sink)
         try:
-            sink([piece.open() for piece in batch])
+            sink([_opened(piece) for piece in batch])
         finally:
             # A mapped file that changed meanwhile is the cause of any error, or has left none.
             for source in {piece.source for piece in batch}:
@@ -106,6 +110,12 @@ class Copier:
         self._done += count
         if self._progress is not None:
             self._progress(self._done, self._total)
+
+
+def _opened(piece: Payload) -> Memory:
+    """Read a piece of a batch. The next lazy tensor may be computed into this one's array."""
+    memory = piece.open()
+    return borrow(bytes(memory)) if isinstance(piece.source, Computed) else memory
 
 
 def _coalesced(pieces: Iterable[Payload]) -> Iterator[tuple[Source, int, int]]:

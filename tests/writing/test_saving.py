@@ -383,3 +383,22 @@ def test_minilm_gives_identical_outputs_in_every_layout(tmp_path, path):
         np.testing.assert_array_equal(outputs(path, **MINILM_FEEDS), expected)
         source = path
     assert all(t.numpy().ctypes.data % 64 == 0 for t in fastonnx.load(path).all_tensors() if t.size)
+
+
+@pytest.mark.parametrize("external_data", [False, True])
+def test_lazy_tensors_may_be_computed_into_one_array(path, external_data):
+    scratch = np.empty(1000, np.float32)
+
+    def lazy(value):
+        return Tensor.lazy(lambda: np.add(value, 0, out=scratch), np.float32, [1000])
+
+    model = with_weights(ours(model_of()), a=lazy(1), b=lazy(2))
+    fastonnx.save(model, path, external_data=external_data)
+    assert [set(t.numpy()) for t in fastonnx.load(path).all_tensors()] == [{1}, {2}]
+
+
+def test_a_full_non_blocking_pipe_is_an_error_and_no_cut_model():
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    with open(reading, "rb"), open(writing, "wb", 0) as pipe, pytest.raises(BlockingIOError):
+        fastonnx.save(ours(weighted(sizes=[1 << 20])), pipe)
