@@ -5,6 +5,7 @@ A weights file is safetensors, npz or records, as its suffix or --format says.
 
 import os
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from fastonnx._core.tensor import Tensor
 from fastonnx._text import quote
@@ -21,6 +22,7 @@ from fastonnx.cli.files import (
 from fastonnx.render.progress import progress_bar
 from fastonnx.render.terminal import print_note
 from fastonnx.render.units import plural
+from fastonnx.writing.layout import default_data_name, is_shard_of
 from fastonnx.writing.weight_files import FORMATS, format_for, load_weights, refusals, save_weights
 from fastonnx.writing.weights import attach_weights, split_weights
 
@@ -67,7 +69,7 @@ def _split(args: Namespace) -> None:
     format = format_for(args.weights, args.format)
     if format is None:
         raise UsageError(f"the suffix of {quote(args.weights)} names no format; pass --format")
-    _require_apart([args.weights], [args.model, args.output])
+    _require_apart([args.weights], [args.model, args.output], args)
     layout_of(args.output, args)  # a wrong call must write nothing
     structure, weights = split_weights(read_model(args))
     unfit = refusals(weights, format)
@@ -87,7 +89,7 @@ def _split(args: Namespace) -> None:
 
 
 def _attach(args: Namespace) -> None:
-    _require_apart(args.weights, [args.output])
+    _require_apart(args.weights, [args.output], args)
     if format_for(args.output, None):  # with OUT left out, the last weights file would be lost
         raise UsageError(f"OUT is the model to write, and {quote(args.output)} names weights")
     structure = read_model(args)
@@ -100,9 +102,16 @@ def _attach(args: Namespace) -> None:
     print_note(f"read {plural(len(weights), 'weight')}; the model now needs {inputs}")
 
 
-def _require_apart(weights: list[str], models: list[str]) -> None:
+def _require_apart(weights: list[str], models: list[str], args: Namespace) -> None:
+    output = Path(args.output)
+    data_name = args.data_name or default_data_name(output.name)
     for path in weights:
         if path == "-":
             raise UsageError("WEIGHTS is a file, and cannot be -")
         if os.path.realpath(path) in map(os.path.realpath, models):
             raise UsageError(f"{quote(path)} cannot be both a model and a weights file")
+        file = Path(os.path.realpath(path))
+        if str(file.parent) == os.path.realpath(output.parent) and is_shard_of(
+            file.name, data_name
+        ):
+            raise UsageError(f"{quote(path)} cannot be both a model's data and a weights file")

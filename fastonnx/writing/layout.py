@@ -52,6 +52,11 @@ class Layout(NamedTuple):
     places: dict[Tensor, ExternalData]
 
 
+def default_data_name(model_name: str) -> str:
+    """Return the name of a model's data file, where none is chosen."""
+    return f"{model_name}.data"
+
+
 def shard_names(name: str, count: int) -> list[str]:
     """Return the names of a data file that is cut into `count` parts."""
     if count == 1:

@@ -94,6 +94,8 @@ class Origins:
         files: Folder = structure.data_files
         file = getattr(structure.source, "path", structure.name)
         lives_on = os.path.isfile(file) and _entry(target) not in _entries(file)
+        if lives_on:
+            self._owners |= dict.fromkeys(_entries(file), file)
         for location in locations_of(external_in(root_record(structure))):
             path = os.path.join(files.path, location)
             with suppress(ValueError):  # a location with a NUL names no file
@@ -103,15 +105,15 @@ class Origins:
                         self._owners[entry] = file
 
     def is_needed(self, path: str) -> bool:
-        """Tell whether a file holds the data of a source model that this save leaves in place."""
+        """Tell whether a file is part of a source model that this save leaves in place."""
         return _entry(path) in self._owners
 
     def require_free(self, paths: Iterable[str]) -> None:
-        """Raise rather than overwrite the data of a source model that stays."""
+        """Raise rather than overwrite a file of a source model that stays."""
         for path in paths:
             if self.is_needed(path):
                 owner = self._owners[_entry(path)]
-                cause = f"The model {owner!r} keeps its data there; choose another name"
+                cause = f"The model {owner!r} needs that file; choose another name"
                 raise FileExistsError(errno.EEXIST, cause, path)
 
     def hold(self, paths: Iterable[str]) -> None:

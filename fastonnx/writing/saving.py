@@ -18,7 +18,14 @@ from fastonnx.reading.remote import is_url
 from fastonnx.reading.sources import absolute
 from fastonnx.writing.commit import commit, commit_alone
 from fastonnx.writing.copying import Copier, Progress, Writable, object_sink
-from fastonnx.writing.layout import Options, fits, lay_out, model_file, require_fit
+from fastonnx.writing.layout import (
+    Options,
+    default_data_name,
+    fits,
+    lay_out,
+    model_file,
+    require_fit,
+)
 from fastonnx.writing.origins import Origins, external_in, locations_of
 from fastonnx.writing.staging import Staging, is_stream
 
@@ -74,7 +81,7 @@ def save(
         ParseError: With `size-limit`, before anything is written, if the model file cannot be
             kept within 2 GiB; with `source-changed`, if a file that holds weights has changed.
         ExternalDataError: The data of an external tensor cannot be read.
-        FileExistsError: A file to write holds the data of the model file that was loaded.
+        FileExistsError: A file to write is part of the model that was loaded, and that stays.
     """
     if not isinstance(model, Model):
         raise TypeError(f"save takes a Model first, not {_kind(model)}")
@@ -157,7 +164,7 @@ def _save_to_stream(model: Model, file: Writable, options: Options, copier: Copi
 
 def _save_to_path(model: Model, staging: Staging, options: Options, copier: Copier) -> list[str]:
     """Return the names of the data files."""
-    default_name = data_name = f"{staging.name}.data"
+    default_name = data_name = default_data_name(staging.name)
     if isinstance(options.external_data, str) and options.external_data != "auto":
         data_name = options.external_data
     external = _external(model)

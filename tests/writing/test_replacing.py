@@ -107,6 +107,7 @@ def test_the_data_of_the_source_model_is_neither_overwritten_nor_removed(tmp_pat
     backup = shutil.copy(path, tmp_path / "backup.onnx")
     for target, options in [
         (tmp_path / "other.onnx", {"external_data": "model.onnx.data"}),
+        (tmp_path / "other.onnx", {"external_data": "backup.onnx"}),
         (tmp_path / "model.onnx.data", INLINE),
         (path, {"external_data": True, "size_threshold": 2000}),
     ]:
