@@ -18,6 +18,7 @@ from fastonnx.model.model import Model
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
+from fastonnx.writing.builder.versions import WITH_FREE_INITIALIZERS
 from fastonnx.writing.layout import has_data
 
 if TYPE_CHECKING:
@@ -28,7 +29,6 @@ _Slot: TypeAlias = Tensor | SparseTensor | ValueInfo
 
 # A metadata key on an input that was an input before its weight left, and so must stay one.
 _OVERRIDABLE = "fastonnx.overridable"
-_FIRST_IR_WITH_CONSTANTS = 4  # before it, every initializer had to be an input too
 _MAX_SUGGESTIONS = 10
 
 _MISMATCH = Fault(
@@ -108,9 +108,7 @@ def _leaves(tensor: Tensor) -> bool:
 def _as_inputs(graph: Graph, weights: Mapping[str, Tensor], ir_version: int) -> Graph:
     """Return the main graph with inputs in the place of these initializers."""
     inputs = [
-        _marked(value)
-        if value.name in weights and ir_version >= _FIRST_IR_WITH_CONSTANTS
-        else value
+        _marked(value) if value.name in weights and ir_version >= WITH_FREE_INITIALIZERS else value
         for value in graph.inputs
     ]
     listed = {value.name for value in inputs}
@@ -257,6 +255,7 @@ def _with_initializers(graph: Graph, tensors: Mapping[str, Tensor], ir_version: 
             "initializer": tuple(initializers),
             "sparse_initializer": tuple(sparse),
             "input": tuple(_inputs(graph, tensors, ir_version)),
+            "output": tuple(_restated(value, tensors) for value in graph.outputs),
             "value_info": tuple(_restated(value, tensors) for value in graph.value_info),
         }
     )
@@ -264,7 +263,7 @@ def _with_initializers(graph: Graph, tensors: Mapping[str, Tensor], ir_version: 
 
 def _inputs(graph: Graph, tensors: Mapping[str, Tensor], ir_version: int) -> Iterator[ValueInfo]:
     """Yield the inputs that remain. A runtime folds no constants from a weight that is one."""
-    lists_all = ir_version < _FIRST_IR_WITH_CONSTANTS
+    lists_all = ir_version < WITH_FREE_INITIALIZERS
     required = {value.name for value in graph.required_inputs}
     for value in graph.inputs:
         if value.name in tensors and _OVERRIDABLE in value.metadata:

@@ -176,3 +176,10 @@ def test_minilm_gives_identical_outputs_after_a_trip_through_a_weights_file(tmp_
     np.testing.assert_array_equal(
         outputs(to_bytes(model), **MINILM_FEEDS), outputs(real_model("minilm"), **MINILM_FEEDS)
     )
+
+
+def test_an_output_that_is_a_weight_follows_its_new_type():
+    builder = fastonnx.GraphBuilder()
+    builder.output(builder.initializer([1.0], name="w"), shape=[1])
+    model = fastonnx.attach_weights(builder.model(), {"w": np.ones(3)}, strict=False)
+    assert model.graph.outputs[0].type == fastonnx.TensorType("float64", [3])

@@ -13,7 +13,7 @@ from fastonnx.model.value_info import ValueInfo
 from fastonnx.operators.versions import DATA_TYPE_IR_VERSIONS, LATEST_IR_VERSION
 
 WITH_OPSETS = 3
-WITH_FREE_INITIALIZERS = 4
+WITH_FREE_INITIALIZERS = 4  # before it, every initializer had to be an input too
 _WITH_SPARSE_TENSORS = 6
 WITH_FUNCTIONS = 8
 _WITH_OPTIONAL_AND_SPARSE_TYPES = 8
