@@ -13,6 +13,7 @@ from fastonnx._core.tensor import Tensor
 from fastonnx._core.walk import find_all, replace_all
 from fastonnx._extras import require
 from fastonnx._faults import Fault
+from fastonnx._text import printable
 from fastonnx.diagnostics import Code
 from fastonnx.interop.protos import from_onnx, to_onnx
 from fastonnx.interop.stand_ins import SMALL_BYTES, is_weight, stand_in
@@ -24,8 +25,15 @@ if TYPE_CHECKING:
     import onnx_ir
 
 _WOULD_LOSE = Fault(Code.UNSUPPORTED_FEATURE, "onnx-ir cannot hold {what}", "{remedy}")
+_REFUSED = Fault(
+    Code.UNSUPPORTED_FEATURE,
+    "onnx-ir refuses the model: {cause}",
+    "fastonnx.check tells whether the model is at fault",
+)
 _UNSUPPORTED = {
     "SparseTensor": ("sparse tensors", "put a Tensor of its to_dense() in its place"),
+    "Tensor.Segment": ("segmented tensors", "put them together with Tensor.join"),
+    "Type.Map": ("map types", "cut them off, as ZipMap's output, with fastonnx.extract"),
     "TrainingInfo": ("training information", "drop it with model.replace(training_info=())"),
 }
 
@@ -43,8 +51,8 @@ def to_ir(model: Model) -> onnx_ir.Model:
     """Return an onnx-ir model whose weights are lazy views of this one's.
 
     Raises:
-        UnsupportedError: The model has sparse tensors or training information, which onnx-ir
-            would drop.
+        UnsupportedError: The model has what onnx-ir would drop or refuses: sparse or segmented
+            tensors, map types or training information.
     """
     ir = require("onnx_ir", "ir")
     for message, (what, remedy) in _UNSUPPORTED.items():
@@ -64,7 +72,10 @@ def to_ir(model: Model) -> onnx_ir.Model:
         return ir.LazyTensor(_Reader(withheld[int(tensor.location)]), **_description(tensor))
 
     structure = to_onnx(replace_all(model, "Tensor", withhold), load_external_data=False)
-    result: onnx_ir.Model = ir.serde.deserialize_model(structure)
+    try:
+        result: onnx_ir.Model = ir.serde.deserialize_model(structure)
+    except ir.serde.SerdeError as error:
+        raise _REFUSED.error(cause=printable(str(_first_cause(error)))) from error
     for put, _, lazy in _changes(result, make_lazy):
         put(lazy)
     return result
@@ -101,6 +112,10 @@ def from_ir(model: onnx_ir.Model) -> Model:
         structure = ir.serde.serialize_model(model)
     converted: Model = from_onnx(structure)
     return replace_all(converted, "Tensor", restore)
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    return error if error.__cause__ is None else _first_cause(error.__cause__)
 
 
 def _description(tensor: Any) -> dict[str, Any]:

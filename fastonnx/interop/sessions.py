@@ -21,9 +21,12 @@ from fastonnx.interop.stand_ins import is_weight, stand_in
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
 from fastonnx.model.pickling import inlined
+from fastonnx.model.types import TensorType
+from fastonnx.model.value_info import ValueInfo
 from fastonnx.operators.versions import canonical_domain
 from fastonnx.transforms.names import NameMaker
 from fastonnx.transforms.renaming import Renamer
+from fastonnx.writing.builder.versions import WITH_FREE_INITIALIZERS
 from fastonnx.writing.layout import MAX_FILE_BYTES
 from fastonnx.writing.saving import to_bytes
 
@@ -110,4 +113,7 @@ def _hoisted(model: Model) -> Graph:
 
     nodes = tuple(replace_all(node, "Graph", hoist) for node in model.graph.nodes)
     initializers = (*model.graph._get("initializer"), *hoisted)
-    return model.graph._edit({"node": nodes, "initializer": initializers})
+    inputs = model.graph.inputs
+    if model.ir_version < WITH_FREE_INITIALIZERS:
+        inputs = (*inputs, *(ValueInfo(t.name, TensorType(t.dtype, t.shape)) for t in hoisted))
+    return model.graph._edit({"node": nodes, "initializer": initializers, "input": tuple(inputs)})

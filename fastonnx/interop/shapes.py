@@ -4,7 +4,7 @@ from fastonnx._core.tensor import Tensor
 from fastonnx._core.walk import replace_all
 from fastonnx._extras import require
 from fastonnx.interop.protos import from_onnx
-from fastonnx.interop.stand_ins import is_weight, stand_in
+from fastonnx.interop.stand_ins import is_index_list, is_weight, stand_in
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
 from fastonnx.model.pickling import inlined
@@ -22,7 +22,13 @@ def infer_shapes(
     options are those of `onnx.shape_inference.infer_shapes`.
     """
     inference = require("onnx.shape_inference", "onnx")
-    structure = to_bytes(replace_all(model, "Tensor", _without_weight))
+
+    def without_weight(tensor: Tensor) -> Tensor:
+        # Data propagation reads integer vectors of any length, and fails on a missing one.
+        needed = not is_weight(tensor) or (data_prop and is_index_list(tensor))
+        return inlined(tensor) if needed else stand_in(tensor, "withheld")
+
+    structure = to_bytes(replace_all(model, "Tensor", without_weight))
     inferred = from_onnx(inference.infer_shapes(structure, check_type, strict_mode, data_prop))
     twins = iter(_graphs(inferred))
     return replace_all(model, "Graph", lambda graph: _typed_like(graph, next(twins)))
@@ -38,10 +44,6 @@ def _graphs(model: Model) -> list[Graph]:
 
     replace_all(model, "Graph", note)
     return found
-
-
-def _without_weight(tensor: Tensor) -> Tensor:
-    return stand_in(tensor, "withheld") if is_weight(tensor) else inlined(tensor)
 
 
 def _typed_like(graph: Graph, twin: Graph) -> Graph:

@@ -8,10 +8,14 @@ SMALL_BYTES = 1024
 _SMALL_INDEX_BYTES = 1 << 20  # a list of sizes, as for Split, can be long
 
 
+def is_index_list(tensor: Tensor) -> bool:
+    """Whether a tensor has the form of a list of sizes or axes."""
+    return len(tensor.shape) == 1 and tensor.dtype in (DataType.INT32, DataType.INT64)
+
+
 def is_weight(tensor: Tensor) -> bool:
     """Whether shape inference, which reads sizes, axes and scales, can do without the data."""
-    indices = len(tensor.shape) == 1 and tensor.dtype in (DataType.INT32, DataType.INT64)
-    small = _SMALL_INDEX_BYTES if indices else SMALL_BYTES
+    small = _SMALL_INDEX_BYTES if is_index_list(tensor) else SMALL_BYTES
     return tensor.dtype.bitwidth > 0 and tensor.nbytes > small
 
 

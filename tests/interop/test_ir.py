@@ -90,3 +90,19 @@ def test_what_onnx_ir_would_drop_is_refused():
         interop.to_ir(model)
     with raises_code("unsupported-feature", "training information"):
         interop.to_ir(holding().replace(training_info=model.training_info))
+
+
+def test_segments_are_refused_since_only_the_last_would_stay():
+    with raises_code("unsupported-feature", "segmented tensors"):
+        interop.to_ir(holding(*fastonnx.Tensor(np.ones(8), "w").segments(32)))
+
+
+def test_what_onnx_ir_refuses_is_a_coded_error_with_the_cause():
+    def model_of(**fields):
+        return holding().replace(graph=fastonnx.Graph(**fields))
+
+    scores = fastonnx.MapType("int64", fastonnx.TensorType("float32"))
+    with raises_code("unsupported-feature", "map types"):
+        interop.to_ir(model_of(inputs=[fastonnx.ValueInfo("x", fastonnx.SequenceType(scores))]))
+    with raises_code("unsupported-feature", "can't decode byte 0xfe"):
+        interop.to_ir(model_of(nodes=[fastonnx.Node("X", [], ["y"], {"a": ["\udcfe"]})]))

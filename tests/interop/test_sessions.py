@@ -64,3 +64,14 @@ def test_one_set_of_options_serves_several_large_models(monkeypatch, level):
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     for _ in range(2):
         assert_runs_like(interop.inference_session(interop.from_onnx(proto), options), proto)
+
+
+def test_weights_of_subgraphs_are_lent_at_ir_version_3_too():
+    builder = fastonnx.GraphBuilder(opsets={"": 8})
+    branches = {"then_branch": builder.subgraph(), "else_branch": builder.subgraph()}
+    for value, branch in enumerate(branches.values(), 1):
+        branch.output(np.full(999, value, np.float32))
+    builder.output(builder.op("If", [builder.input("c", "bool", [])], branches))
+    session = interop.inference_session(builder.model(ir_version=3))
+    assert [value.name for value in session.get_inputs()] == ["c"]
+    assert [session.run(None, {"c": np.array(c)})[0][0] for c in (True, False)] == [1, 2]

@@ -60,3 +60,10 @@ def test_strict_mode_reports_a_conflict():
     builder.output(builder.op("MatMul", [builder.input("x", shape=[2, 3]), np.ones((400, 5))]))
     with pytest.raises(onnx.shape_inference.InferenceError, match="MatMul"):
         interop.infer_shapes(builder.model(), strict_mode=True)
+
+
+def test_data_propagation_gets_long_integer_vectors():
+    builder = fastonnx.GraphBuilder()
+    builder.output(builder.op("Add", [np.arange(200_000), 1]))
+    inferred = interop.infer_shapes(builder.model(), data_prop=True, strict_mode=True)
+    assert inferred.graph.outputs[0].shape == (200_000,)
