@@ -26,6 +26,13 @@ from fastonnx.validation.subject import Subject
 from fastonnx.validation.wording import RULES, worded
 
 _MAX_PROTOBUF_BYTES = 2**31 - 1
+# The settings whose findings stand in for further ones, by the code that they report.
+_LIFTED: dict[str, dict[str, object]] = {
+    Code.UNKNOWN_IR_VERSION: {"ir_versions": None},
+    Code.UNKNOWN_OPSET: {"required_opsets": ()},
+    Code.UNSUPPORTED_DTYPE: {"data_types": None},
+    Code.UNSUPPORTED_FEATURE: {"refused_features": (), "interface_types": None},
+}
 
 
 def check(
@@ -79,7 +86,7 @@ def _name_of(model: Model | None) -> str:
 def _examine(model: Model, profile: Profile, given: DataFiles | None) -> Report:
     subject = Subject(model, profile.limits)
     structure = subject.structure
-    audit = Audit(structure, profile, versions.DATA_TYPE_IR_VERSIONS)
+    audit = Audit(structure, _in_force(profile), versions.DATA_TYPE_IR_VERSIONS)
     unlisted: Counter[str] = Counter()
     for oddity, (count, positions) in structure.oddities.items():
         for position in positions:
@@ -95,6 +102,13 @@ def _examine(model: Model, profile: Profile, given: DataFiles | None) -> Report:
     diagnostics, omitted = _capped(_diagnostics(audit, raised, subject, profile), unlisted, profile)
     unsupported = partial(_unsupported_nodes, subject, audit.take_unsupported())
     return Report(diagnostics, omitted, model, profile.name, _name_of(model), unsupported)
+
+
+def _in_force(profile: Profile) -> Profile:
+    """What a profile refuses is not examined further, so a refusal that is ignored must go."""
+    for code in _LIFTED.keys() & profile.ignore:
+        profile = profile.replace(**_LIFTED[code])
+    return profile
 
 
 def _diagnostics(

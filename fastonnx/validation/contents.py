@@ -1,8 +1,9 @@
-"""The two rules that look at raw data: spare bits, and sparse indices. No lazy tensor is run."""
+"""The rules that look at raw data: spare bits, bools and sparse indices. No lazy tensor is run."""
 
 from contextlib import suppress
 from math import prod
 
+from fastonnx._core.dtypes import DataType
 from fastonnx._core.memory import Payload
 from fastonnx._core.rules.audit import Audit
 from fastonnx._core.tensor import Computed, Tensor
@@ -12,14 +13,14 @@ from fastonnx.reading.external import DataFiles
 from fastonnx.validation.external import files_of
 from fastonnx.validation.subject import Subject
 
+_SCANNED_AT_ONCE = 1 << 20
+
 
 def check_contents(audit: Audit, subject: Subject, given: DataFiles | None) -> None:
     """Add the findings to `audit`."""
     for position, tensor in subject.records("Tensor", audit.padded):
-        raw = tensor._get("raw_data")
-        last = _opened(audit, position, Payload(raw.source, raw.offset + raw.length - 1, 1))
-        if last is not None and last[0] >> _used_bits(tensor):
-            audit.add("spare-bits", position, {"dtype": tensor.dtype})
+        check = _check_bools if tensor.dtype is DataType.BOOL else _check_spare_bits
+        check(audit, position, tensor)
     for position, sparse in subject.records("SparseTensor", audit.sparse):
         data = _opened(audit, position, _raw_layout(sparse.indices, given))
         if data is not None and (problem := _index_problem(sparse, sparse.indices.shape, data)):
@@ -33,10 +34,21 @@ def _opened(audit: Audit, position: int, payload: Payload | None) -> memoryview 
     return None if memory is None else memoryview(memory)
 
 
-def _used_bits(tensor: Tensor) -> int:
-    segment = tensor.segment
+def _check_spare_bits(audit: Audit, position: int, tensor: Tensor) -> None:
+    raw, segment = tensor._get("raw_data"), tensor.segment
     count = tensor.size if segment is None else segment.end - segment.begin
-    return count * tensor.dtype.bitwidth % 8
+    last = _opened(audit, position, Payload(raw.source, raw.offset + raw.length - 1, 1))
+    if last is not None and last[0] >> count * tensor.dtype.bitwidth % 8:
+        audit.add("spare-bits", position, {"dtype": tensor.dtype})
+
+
+def _check_bools(audit: Audit, position: int, tensor: Tensor) -> None:
+    data = _opened(audit, position, tensor._get("raw_data")) or b""
+    for start in range(0, len(data), _SCANNED_AT_ONCE):
+        if others := bytes(data[start : start + _SCANNED_AT_ONCE]).translate(None, b"\0\1"):
+            facts = {"dtype": tensor.dtype, "value": others[0], "low": 0, "high": 1}
+            audit.add("value-out-of-range", position, facts)
+            return
 
 
 def _raw_layout(tensor: Tensor, given: DataFiles | None) -> Payload | None:

@@ -40,6 +40,7 @@ class Profile:
             `optional`, `sparse_tensor` or `opaque`.
         max_interface_rank: Their most axes.
         interface_dims: The range of their fixed sizes.
+        check_raw_bools: Whether to read inline raw bools, and refuse any but 0 and 1.
         errors: The codes whose warnings are errors.
         ignore: The codes to leave out. A file that cannot be read fails all the same.
 
@@ -59,6 +60,7 @@ class Profile:
     interface_types: Collection[str] | None = None
     max_interface_rank: int | None = None
     interface_dims: tuple[int, int] | None = None
+    check_raw_bools: bool = False
     errors: Collection[str] = ()
     ignore: Collection[str] = ()
 
@@ -127,7 +129,7 @@ def _read(path: str, extending: tuple[str, ...]) -> Profile:
 
 
 def _extended(base: Profile, table: dict[str, Any]) -> Profile:
-    """A key replaces the base's, but the two tables are merged entry by entry."""
+    """A key replaces the base's, but `errors` adds to it and the two tables are merged by entry."""
     for key in ("limits", "opsets"):
         inner = table.get(key)
         if isinstance(inner, dict) and (strays := sorted(inner.keys() & CONVERTERS.keys())):
@@ -135,4 +137,5 @@ def _extended(base: Profile, table: dict[str, Any]) -> Profile:
     with _blaming("limits"):
         table["limits"] = as_limits(table.get("limits", {}), base.limits)
     table["opsets"] = {**base.opsets, **Profile(opsets=table.get("opsets", {})).opsets}
+    table["errors"] = [*base.errors, *Profile(errors=table.get("errors", ())).errors]
     return base.replace(**table)

@@ -26,6 +26,8 @@ FEATURES = {
     "training_info": "training info",
     "device_configurations": "device configurations",
 }
+_OPERATOR = re.compile(r"(?:([^\s:]*)::)?([^\W\d]\w*)")
+_CUSTOM_OPERATOR = re.compile(r"(?!ai\.onnx::)([^\s:]+)::(\w[\w.:-]*)")
 _TYPE_KINDS = ("tensor", "sequence", "map", "optional", "sparse_tensor", "opaque")
 _DATA_TYPES = {storage.numpy_name: dtype for dtype, storage in STORAGE.items()} | {
     dtype.name: dtype for dtype in STORAGE
@@ -54,7 +56,8 @@ def as_code(word: object) -> Code:
 
 def as_operator(word: object) -> str:
     """Return `Op` for an operator of the default domain, and `domain::Op` for any other."""
-    match = re.fullmatch(r"(?:([^\s:]*)::)?([^\W\d]\w*)", _text(word).strip())
+    text = _text(word).strip()
+    match = _CUSTOM_OPERATOR.fullmatch(text) or _OPERATOR.fullmatch(text)
     if match is None:
         raise ValueError(f"{word!r} is not an operator such as Relu or com.microsoft::Gelu")
     domain, name = match.groups()
@@ -79,6 +82,12 @@ def _standard_operators() -> dict[str, str]:
 def _text(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError(f"it takes text, not {value!r}")
+    return value
+
+
+def _flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"it takes true or false, not {value!r}")
     return value
 
 
@@ -159,6 +168,7 @@ CONVERTERS: dict[str, Callable[[object], object]] = {
     "interface_types": _optional(_set_of(lambda word: one_of(word, _TYPE_KINDS, "kind of type"))),
     "max_interface_rank": _optional(_integer),
     "interface_dims": _optional(_range),
+    "check_raw_bools": _flag,
     "errors": _set_of(as_code),
     "ignore": _set_of(as_code),
 }

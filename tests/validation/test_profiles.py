@@ -64,6 +64,7 @@ BROKEN = {
     "element count": (holding(weight(float_data=[1, 2])), "payload-size"),
     "integer range": (holding(weight("w", T.UINT8, int32_data=[256])), "value-out-of-range"),
     "bool range": (holding(weight("w", T.BOOL, int32_data=[2])), "value-out-of-range"),
+    "raw bool": (holding(weight("w", T.BOOL, raw_data=b"\2")), "value-out-of-range"),
     "no operator": (model(node("", ["x"], ["y"])), "incomplete-node"),
     "no output": (model(custom(outputs=[])), "incomplete-node"),
     "attribute name": (model(custom(["x"], ["y"], {"type": 2})), "incomplete-attribute"),
@@ -149,6 +150,17 @@ def test_embedded_takes_what_lies_on_each_bound():
         assert codes_of(source, profile="embedded") == []
 
 
+@pytest.mark.parametrize("size", [0, 3, 3 << 20])
+def test_raw_bools_are_read_only_where_a_profile_asks(size):
+    sound = holding(weight("w", T.BOOL, [size], raw_data=b"\0\1\1" * (size // 3)))
+    assert codes_of(sound, profile="embedded") == []
+    faulty = holding(weight("w", T.BOOL, [size + 1], raw_data=b"\1" * size + b"\xff"))
+    report = report_of(faulty)
+    assert report.diagnostics == ()
+    for source in (faulty, report.model.replace(doc_string="edited")):
+        assert "is 255, but those of BOOL are 0 to 1" in refusal(source).message
+
+
 def test_nodes_outside_the_operators_are_listed_without_failing():
     inner = graph(node("Neg", ["x"], ["a"], "deep"), node("Relu", ["x"], ["b"]))
     source = model(custom(body=inner), node("Neg", ["y"], ["z"], "last"))
@@ -175,6 +187,10 @@ def test_verification_takes_float_networks_with_integer_shapes():
     nodes = [node("Reshape", ["x", "shape"], ["flat"]), node("MatMul", ["flat", "w"], ["y"])]
     source = model(*nodes, outputs=["y"], initializers=[shape, weight()])
     assert codes_of(source, profile="verification") == []
+    source.graph.input.extend([helper.make_tensor_value_info("shape", T.INT64, [1])])
+    assert codes_of(source, profile="verification") == []
+    del source.graph.initializer[0]
+    assert codes_of(source, profile="verification") == ["unsupported-dtype"]
 
 
 @pytest.mark.parametrize(
@@ -197,6 +213,35 @@ def test_a_profile_can_ignore_a_code_but_not_an_unreadable_file():
     lenient = Profile(ignore=["undefined-output", "truncated"])
     assert codes_of(model(outputs=["gone"]), profile=lenient) == []
     assert codes_of(VALID[:20], profile=lenient) == ["truncated"]
+
+
+@pytest.mark.parametrize(
+    ("source", "refused", "hidden"),
+    [
+        (holding(weight("w", T.DOUBLE)), "unsupported-dtype", "payload-size"),
+        (UNSUPPORTED["external"], "unsupported-feature", "external-missing"),
+        (taking(onnx.TypeProto(optional_type={})), "unsupported-feature", "missing-type"),
+        (VERSIONS["no default"], "unknown-opset", "missing-opset"),
+        (VERSIONS["old IR"], "unknown-ir-version", "ir-mismatch"),
+    ],
+    ids=range(5),
+)
+def test_ignoring_a_refusal_hides_no_fault_behind_it(source, refused, hidden):
+    assert codes_of(source, profile="embedded") == [refused]
+    assert codes_of(source, profile=Profile.load("embedded").replace(ignore=[refused])) == [hidden]
+
+
+def test_further_errors_keep_those_of_the_base(tmp_path):
+    path = tmp_path / "mine.toml"
+    path.write_text('extends = "embedded"\noperators = []\nerrors = ["unsupported-op"]')
+    errors = report_of(VALID + wire.group(30), profile=path).errors
+    assert [d.code for d in errors] == ["unsupported-op", "bad-wire-type"]
+
+
+@pytest.mark.parametrize("op_type", ["my-op", "nn.Linear", "aten::add", "3d"])
+def test_a_custom_operator_may_have_any_usual_name(op_type):
+    source = model(node(op_type, ["x"], ["y"], domain="custom"))
+    assert codes_of(source, profile=Profile(operators=[f"custom::{op_type}"])) == []
 
 
 def test_a_file_extends_another_and_its_tables_are_merged(tmp_path):
@@ -238,6 +283,7 @@ def test_a_file_may_be_typed_loosely(tmp_path):
         ("extends = 'p.toml'", "extends itself"),
         ("operators = 'Relu'", "operators: it takes a list"),
         ("operators = ['Relu, Add']", "is not an operator"),
+        ("check_raw_bools = 'yes'", "true or false"),
         ("ir_versions = [9, 3]", r"\[lowest, highest\]"),
         ("name = 'a'\nName = 'b'", "twice"),
         ("name = ", "line 1|end of document"),

@@ -183,6 +183,7 @@ ERRORS = {
         (model(node("Sum", [], ["y"])), "1 or more"),
         (model(node("BatchNormalization", ["x"] * 5, ["y", "z"])), "takes 1 or 3"),
         (model(node("Add", ["x", ""], ["y"])), "input 1 (B)"),
+        (model(node("Relu", ["x"], [""])), "output 0 (Y)"),
         (model(node("Concat", ["x"], ["y"])), 'needs attribute "axis"'),
         (model(node("Concat", ["x"], ["y"], axis=1.0)), "is INT, not FLOAT"),
         (model(node("Relu", ["x"], ["y"], axis=1)), 'no attribute "axis"'),
@@ -240,7 +241,11 @@ WARNINGS = {
     "unknown-opset": [(model(RELU, opset_imports=opsets(999)), "999")],
     "duplicate-opset": [(model(opset_imports=opsets(ai_onnx=17)), '"ai.onnx"')],
     "empty-name": [(changed(model(), lambda m: m.graph.value_info.add()), "value_info")],
-    "incomplete-node": [(model(custom(outputs=[])), "no output")],
+    "incomplete-node": [
+        (model(custom(outputs=[])), "no output"),
+        (model(custom(outputs=["", ""])), "no output"),
+        (model(node("LSTM", ["x"] * 3, [])), "no output"),
+    ],
     "deprecated-op": [(model(node("ATen", ["x"], ["y"], anything=1)), "experimental")],
 }
 

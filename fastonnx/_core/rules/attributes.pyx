@@ -4,6 +4,7 @@ cimport cython
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
+from fastonnx._core.rules.audit cimport AS_INDEX
 from fastonnx._core.rules.parts cimport (
     Entries,
     Part,
@@ -118,7 +119,7 @@ cdef int check_message(Audit audit, int message, Part part) except -1:
         return 0
     if message == SPARSE_TENSOR:
         return check_sparse(audit, part.reader)
-    return check_type(audit, part, False)
+    return check_type(audit, part, False, AS_INDEX)
 
 
 @cython.final

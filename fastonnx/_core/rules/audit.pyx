@@ -27,7 +27,7 @@ cdef class Audit:
     Attributes:
         findings: A `Tally` for each rule that is broken.
         external: Positions of the otherwise sound tensors whose data is in another file.
-        padded: Likewise of those whose raw data has spare bits that must be zero.
+        padded: Likewise of those whose raw data has bits that must be zero: 6-bit, or bool.
         sparse: Likewise of the sparse tensors that have indices to read.
     """
 

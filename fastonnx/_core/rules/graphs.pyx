@@ -11,6 +11,7 @@ from fastonnx._core.rules.attributes cimport (
     Parameter,
     read_attribute,
 )
+from fastonnx._core.rules.audit cimport ANYWHERE, AS_INDEX
 from fastonnx._core.rules.parts cimport (
     GRAPH_INITIALIZER,
     GRAPH_INPUT,
@@ -29,10 +30,10 @@ from fastonnx._core.rules.parts cimport (
     position,
     string_of,
 )
-from fastonnx._core.rules.scopes cimport FORESIGHT, Scope, Scopes
+from fastonnx._core.rules.scopes cimport FORESIGHT, INPUT, Scope, Scopes
 from fastonnx._core.rules.tensors cimport check_sparse, check_tensor
 from fastonnx._core.rules.types cimport check_value_type
-from fastonnx._core.symbols cimport Name
+from fastonnx._core.symbols cimport Name, hash_name
 from fastonnx._core.table cimport GRAPH_NODE, NODE_INPUT, NODE_OUTPUT, TENSOR_NAME
 from fastonnx._core.wire cimport DELIMITED
 
@@ -68,7 +69,8 @@ cdef class Walk:
             name = required_name(self.audit, entry, VALUE_INFO_NAME, "output")
             if name.size:
                 scopes.require_output(name, position(entry), role == EXTENSION)
-                check_value_type(self.audit, entry, role == MAIN)
+                use = ANYWHERE if role == MAIN else AS_INDEX
+                check_value_type(self.audit, entry, role == MAIN, use)
         if role >= SUBGRAPH:
             scopes.leave(outer)
 
@@ -136,6 +138,7 @@ cdef class Walk:
         cdef Reader entry
         cdef Name name
         cdef Part values
+        cdef Entries inputs = lists.of[GRAPH_INPUT]
         if last_string(lists.of[GRAPH_NAME]).size == 0:
             audit.add("empty-name", graph.pos, {"what": "graph"})
         scopes.expect(
@@ -146,7 +149,6 @@ cdef class Walk:
             name = required_name(audit, entry, VALUE_INFO_NAME, "input")
             if name.size:
                 scopes.declare_input(name, position(entry))
-                check_value_type(audit, entry, role == MAIN)
         while next_entry(&lists.of[GRAPH_INITIALIZER], &entry):
             name = required_name(audit, entry, TENSOR_NAME, "initializer")
             if name.size:
@@ -159,6 +161,7 @@ cdef class Walk:
                 if name.size:
                     scopes.declare_initializer(name, values.pos, False)
             check_sparse(audit, entry)
+        check_input_types(audit, scopes, inputs, role == MAIN)
         return self.check_value_infos(lists.of[GRAPH_VALUE_INFO])
 
     cdef int check_value_infos(self, Entries entries) except -1:
@@ -166,8 +169,21 @@ cdef class Walk:
         while next_entry(&entries, &entry):
             if string_of(entry, VALUE_INFO_NAME).size == 0:
                 self.audit.add("unnamed-value-info", position(entry))
-            check_value_type(self.audit, entry, False)
+            check_value_type(self.audit, entry, False, AS_INDEX)
         return 0
+
+
+cdef int check_input_types(Audit audit, Scopes scopes, Entries inputs, bint main) except -1:
+    """An input that has an initializer, as each weight has up to IR 3, may be of an index type."""
+    cdef Reader entry
+    cdef Name name
+    cdef bint fed
+    while next_entry(&inputs, &entry):
+        name = string_of(entry, VALUE_INFO_NAME)
+        if name.size:
+            fed = main and scopes.binding(name, hash_name(name)).producer == INPUT
+            check_value_type(audit, entry, main, ANYWHERE if fed else AS_INDEX)
+    return 0
 
 
 cdef inline void foresee(

@@ -60,11 +60,8 @@ cdef class NodeRules:
         else:
             self.classify(node)
             signature = self.resolve(node)
-            if node.outputs.left == 0:
-                if signature is not None or node.input_count == 0:
-                    self.audit.add("no-output", node.pos)
-                else:
-                    self.audit.add("sink-node", node.pos)
+            if node.outputs.left == 0 or node.empty_outputs:
+                check_has_output(self.audit, node, signature)
         if signature is not None:
             check_slots(self.audit, node, signature, True)
             if node.outputs.left:
@@ -242,6 +239,19 @@ cdef int check_same_version(
         facts = {"op": operator_id(node), "found": opset.version, "needed": opset.model_version}
         audit.add_once("opset-mismatch", node.pos, facts)
     return 0
+
+
+cdef int check_has_output(Audit audit, const Node* node, Signature signature) except -1:
+    """Custom operators may go without, and so may a few standard ones, such as LSTM."""
+    cdef int64_t count = node.outputs.left
+    if count == 0:
+        if node.input_count == 0 or (signature is not None and signature.outputs.low):
+            return audit.add("no-output", node.pos)
+    elif count >= MAX_SLOTS or node.empty_outputs != (1ULL << count) - 1:
+        return 0
+    elif signature is not None and signature.outputs.mandatory:
+        return 0  # the empty slot is reported
+    return audit.add("sink-node", node.pos)
 
 
 cdef inline int check_slots(

@@ -46,7 +46,7 @@ cdef struct Stored:
     bint segmented
 
 cdef int SEGMENT = MESSAGE_IDS["Tensor.Segment"]
-cdef int INT64 = DataType.INT64
+cdef int BOOL = DataType.BOOL, INT64 = DataType.INT64
 cdef Layout LAYOUTS[<int>MAX_DATA_TYPES]
 
 
@@ -184,7 +184,10 @@ cdef int has_right_size(
     cdef unsigned number = layout.typed.number
     if stored.raw_size >= 0 and layout.bits:
         number, found, unit = TENSOR_RAW_DATA, stored.raw_size, "bytes"
-        if found == needed and layout.bits == 6 and count % 4:
+        if found == needed and (
+            audit.profile.check_raw_bools if stored.dtype == BOOL
+            else layout.bits == 6 and count % 4
+        ):
             audit.padded.add(position(tensor))
     else:
         found, unit = count_typed(audit, tensor, stored.dtype, &layout.typed), "entries"

@@ -2,7 +2,6 @@
 
 from libc.stdint cimport int32_t, int64_t
 
-from fastonnx._core.rules.audit cimport ANYWHERE, AS_INDEX
 from fastonnx._core.rules.parts cimport (
     Entries,
     child,
@@ -36,14 +35,14 @@ cdef enum:
 cdef int DIMENSION = MESSAGE_IDS["TensorShape.Dimension"]
 
 
-cdef int check_value_type(Audit audit, Reader value_info, bint interface) except -1:
+cdef int check_value_type(Audit audit, Reader value_info, bint interface, Use use) except -1:
     cdef Part type = child(value_info, VALUE_INFO_TYPE)
     if type is None and interface:
         return audit.add("missing-type", position(value_info), {"what": "type"})
-    return check_type(audit, type, interface)
+    return check_type(audit, type, interface, use)
 
 
-cdef int check_type(Audit audit, Part type, bint interface) except -1:
+cdef int check_type(Audit audit, Part type, bint interface, Use use) except -1:
     cdef bint whole = interface  # only the outermost type must be complete
     cdef unsigned kind
     cdef int code
@@ -66,7 +65,7 @@ cdef int check_type(Audit audit, Part type, bint interface) except -1:
             if find_last(case.reader, SPECS[<int>TYPE][kind].child, ELEMENT, &field):
                 code = <int32_t>field.value
             if code:
-                audit.accepts_type(code, ANYWHERE if interface else AS_INDEX, case.pos)
+                audit.accepts_type(code, use, case.pos)
             elif whole:
                 what = "key type" if kind == MAP_TYPE else "element type"
                 return audit.add("missing-type", case.pos, {"what": what})
