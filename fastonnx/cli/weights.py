@@ -5,7 +5,6 @@ A weights file is safetensors, npz or records, as its suffix or --format says.
 
 import os
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from fastonnx._core.tensor import Tensor
 from fastonnx._text import quote
@@ -103,15 +102,12 @@ def _attach(args: Namespace) -> None:
 
 
 def _require_apart(weights: list[str], models: list[str], args: Namespace) -> None:
-    output = Path(args.output)
-    data_name = args.data_name or default_data_name(output.name)
+    folder, name = os.path.split(args.output)
+    data = os.path.join(os.path.realpath(folder), args.data_name or default_data_name(name))
     for path in weights:
         if path == "-":
             raise UsageError("WEIGHTS is a file, and cannot be -")
         if os.path.realpath(path) in map(os.path.realpath, models):
             raise UsageError(f"{quote(path)} cannot be both a model and a weights file")
-        file = Path(os.path.realpath(path))
-        if str(file.parent) == os.path.realpath(output.parent) and is_shard_of(
-            file.name, data_name
-        ):
+        if is_shard_of(os.path.realpath(path), data):
             raise UsageError(f"{quote(path)} cannot be both a model's data and a weights file")

@@ -11,6 +11,7 @@ from fastonnx.diagnostics import Code
 from fastonnx.interop.protos import to_onnx
 from fastonnx.limits import Limits
 from fastonnx.model.model import Model
+from fastonnx.reading.external import Folder
 from fastonnx.reading.loading import load
 from fastonnx.reading.sources import absolute
 
@@ -44,7 +45,10 @@ def load_text(path: str, format: str, *, limits: Limits, data_dir: str | None) -
     with open(path, "rb") as file:
         data = file.read()
     folder = os.path.dirname(absolute(path)) if data_dir is None else data_dir
-    return load(_parse(data, format, Site(path)), limits=limits, data_dir=folder)
+    model = load(_parse(data, format, Site(path)), limits=limits, data_dir=folder)
+    if model._structure and isinstance(model._structure.data_files, Folder):
+        model._structure.data_files.text_model = absolute(path)  # so that a save spares its data
+    return model
 
 
 def to_text(model: Model, format: str) -> bytes:

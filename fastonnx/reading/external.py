@@ -106,6 +106,8 @@ class Folder(DataFiles):
     def __init__(self, path: str, locations: Iterable[str] = (), *, mmap: bool = True) -> None:
         super().__init__()
         self.path = path
+        self.text_model = ""
+        """The path of the model that owns the files, if it was parsed from text."""
         self._mmap = mmap
         self._stamps: dict[str, tuple[int, ...]] = {}
         for location in locations:

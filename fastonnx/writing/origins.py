@@ -92,7 +92,7 @@ class Origins:
 
     def _add(self, structure: Structure, target: str) -> None:
         files: Folder = structure.data_files
-        file = getattr(structure.source, "path", structure.name)
+        file = files.text_model or getattr(structure.source, "path", structure.name)
         lives_on = os.path.isfile(file) and _entry(target) not in _entries(file)
         if lives_on:
             self._owners |= dict.fromkeys(_entries(file), file)

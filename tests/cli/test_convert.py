@@ -122,6 +122,12 @@ def test_text_may_point_at_external_data(folder):
     assert as_onnx_reads("out/m.onnx") == weighted()
 
 
+def test_the_data_of_a_text_model_is_not_laid_out_anew_beneath_it(folder):
+    onnx.save(weighted(), "m.json", save_as_external_data=True, location="m.onnx.data")
+    assert "m.json" in run("convert", "m.json", "m.onnx", status=2).err
+    assert as_onnx_reads("m.json") == weighted()
+
+
 @pytest.mark.parametrize("suffix", ["json", "textproto", "onnxtxt"])
 @pytest.mark.parametrize("data", [b"", b"{}", b"[1]", b"\x1b[2J{ graph", b"\x08\x0a\xff"])
 def test_bad_text_is_a_coded_error(folder, suffix, data):
@@ -145,7 +151,7 @@ def test_a_model_that_text_cannot_hold_is_a_coded_error(folder):
         (["out.onnx", "--align", "3"], "power of two"),
         (["out.onnx", "--max-shard-size", "0"], "positive"),
         (["out.onnx", "--data-name", "a/b"], "beside the model"),
-        (["out.onnx", "--data-name", "in.onnx.data"], "keeps its data there"),
+        (["out.onnx", "--data-name", "in.onnx.data"], "needs that file"),
         (["out.onnx", "--metadata", "key"], "KEY=VALUE"),
         (["out.onnx", "--ir-version", "0"], "IR version"),
         (["out.onnx", "--dim", "batch=1.5"], "NAME=SIZE"),
