@@ -18,12 +18,13 @@ demo: build $(if $(MODEL),,$(VENV)/demo.stamp)
 test: build $(VENV)/test.stamp
 	$(BIN)/python -m pytest
 
-lint: $(VENV)/lint.stamp $(VENV)/test.stamp
+lint: build $(VENV)/lint.stamp $(VENV)/test.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(CYTHON_FILES)
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/python -m mypy.stubtest --concise --allowlist tests/stubtest_allowlist.txt fastonnx._core
+	$(BIN)/lint-imports --no-logo
 
 bench: build $(VENV)/test.stamp
 	$(BIN)/python -m pytest bench --quiet $(BENCH)

@@ -22,6 +22,8 @@ from fastonnx.cli.main import COMMANDS
 from tests.support import commands, models
 from tests.support.programs import ROOT
 
+# Only fastonnx makes these, so their constructors are private.
+RESULTS = {"Change", "Diff", "FunctionBuilder", "Report", "Summary", "TranslationContext"}
 # Under these keys the keys come from the model.
 FREE_KEYS = {"opsets", "metadata", "op_counts", "dtypes", "attributes", "omitted"}
 
@@ -53,13 +55,14 @@ def _class_lines(name, cls):
         yield name + _compiled_constructor(cls)
     elif issubclass(cls, tuple):
         yield name + _parameters(cls)
-    elif inspect.isfunction(cls.__init__):
+    elif inspect.isfunction(cls.__init__) and name not in RESULTS:
         yield name + _parameters(cls.__init__)
     for base in cls.__mro__[1:]:
         if base.__name__ in fastonnx.__all__ or base is ValueError:
             yield f"{name} is a {base.__name__}"
     ours = [base for base in cls.__mro__ if base.__module__.startswith("fastonnx")]
     members = {member for base in ours for member in vars(base)}
+    members |= {member for base in ours for member in inspect.get_annotations(base)}
     if dataclasses.is_dataclass(cls):
         members |= {field.name for field in dataclasses.fields(cls)}
     for member in sorted(members - set(getattr(cls, "__members__", ()))):
