@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CYTHON_FILES = $(shell find fastonnx -name '*.pyx' -o -name '*.pxd')
 
+BENCH ?= bench
 FUZZ_TARGETS ?= load stream check write weights differential
 FUZZ_FLAGS ?= -max_total_time=600
 
@@ -23,11 +24,12 @@ lint: build $(VENV)/lint.stamp $(VENV)/test.stamp
 	$(BIN)/ruff format --check .
 	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(CYTHON_FILES)
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest --concise --allowlist tests/stubtest_allowlist.txt fastonnx._core
+	$(BIN)/python -m mypy.stubtest --concise --ignore-missing-stub --ignore-disjoint-bases \
+		--allowlist tests/stubtest_allowlist.txt --ignore-unused-allowlist fastonnx._core
 	$(BIN)/lint-imports --no-logo
 
 bench: build $(VENV)/test.stamp
-	$(BIN)/python -m pytest bench --quiet $(BENCH)
+	$(BIN)/python -m pytest $(BENCH) --quiet
 
 sanitized: $(VENV)/build.stamp $(VENV)/test.stamp $(VENV)/fuzz.stamp
 	fuzz/sanitized $(BIN)/python

@@ -6,8 +6,20 @@ from statistics import geometric_mean
 
 import pytest
 
+from bench import publish
+from tests.support.corpus import REAL_MODELS
+
 _ROWS = defaultdict(list)  # table -> rows of {column: text}
-_RATIOS = defaultdict(list)  # (table, work) -> ratios against the first peer
+_RATIOS = defaultdict(dict)  # (table, work) -> subject -> ratio against the first peer
+_CHARTED = {
+    "`load`": "load",
+    "`load`, cold page cache": "load, with a cold page cache",
+    "`load`, every initializer as an array": "load, and every weight as an array",
+    "the same, then read every byte": "load, and read every weight byte",
+    "`load`, walk every node": "load, and walk every node",
+    "`scan`": "scan, against onnx.load",
+    "`check`": "check",
+}
 
 
 class Table:
@@ -42,7 +54,7 @@ class Table:
             name: self.seconds(call, rounds=min(rounds, 5), setup=setup) / own
             for name, call in peers.items()
         }
-        _RATIOS[self._title, work].append(next(iter(ratios.values())))
+        _RATIOS[self._title, work][subject] = next(iter(ratios.values()))
         cells = {f"against {name}": f"{ratio:.1f}x" for name, ratio in ratios.items()}
         if floor:
             cells["floor"] = f"{self.seconds(floor, rounds=rounds, setup=setup) * 1e3:,.2f} ms"
@@ -58,16 +70,35 @@ def table(request, benchmark):
     return Table(request, benchmark)
 
 
-def pytest_terminal_summary(terminalreporter):
-    write = terminalreporter.write_line
-    for title, rows in _ROWS.items():
-        columns = list(dict.fromkeys(column for row in rows for column in row))
-        columns.sort(key=lambda column: (column == "target", column == "floor"))
-        write(f"\n### {title}\n")
-        write(f"| {' | '.join(column.capitalize() for column in columns)} |")
-        write("|---" * len(columns) + "|")
-        for row in rows:
-            write(f"| {' | '.join(row.get(column, '') for column in columns)} |")
-        for (owner, work), ratios in _RATIOS.items():
-            if owner == title and len(ratios) == 5:
-                write(f"\nGeometric mean for {work}: {geometric_mean(ratios):.1f}x")
+def _markdown(title, rows):
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    columns.sort(key=lambda column: (column == "target", column == "floor"))
+    lines = [[column.capitalize() for column in columns], ["---"] * len(columns)]
+    lines += [[row.get(column, "") for column in columns] for row in rows]
+    text = f"\n## {title}\n\n" + "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+    means = [
+        f"- {work}: {geometric_mean(ratios):.1f}x\n"
+        for (owner, work), ratios in _on_real_models().items()
+        if owner == title
+    ]
+    return text + ("\nGeometric means over the real models:\n\n" + "".join(means) if means else "")
+
+
+def _on_real_models():
+    return {
+        key: [ratios[name] for name in REAL_MODELS]
+        for key, ratios in _RATIOS.items()
+        if REAL_MODELS.keys() <= ratios.keys()
+    }
+
+
+def pytest_terminal_summary(terminalreporter, exitstatus, config):
+    """Print the tables. A whole, clean run also goes into the docs."""
+    titles = sorted(_ROWS, key=lambda title: title != "Loading")
+    tables = "".join(_markdown(title, _ROWS[title]) for title in titles)
+    terminalreporter.write(tables)
+    if exitstatus == 0 and config.args == ["bench"] and not config.option.keyword:
+        publish.write_tables(tables)
+        found = _on_real_models().items()
+        charted = {work: ratios for (_, work), ratios in found if work in _CHARTED}
+        publish.write_chart({label: charted[work] for work, label in _CHARTED.items()})

@@ -5,7 +5,6 @@
 
 import argparse
 import ast
-import dataclasses
 import enum
 import inspect
 import json
@@ -63,8 +62,6 @@ def _class_lines(name, cls):
     ours = [base for base in cls.__mro__ if base.__module__.startswith("fastonnx")]
     members = {member for base in ours for member in vars(base)}
     members |= {member for base in ours for member in inspect.get_annotations(base)}
-    if dataclasses.is_dataclass(cls):
-        members |= {field.name for field in dataclasses.fields(cls)}
     for member in sorted(members - set(getattr(cls, "__members__", ()))):
         if member[0] != "_":
             value = getattr(cls, member, None)

@@ -289,8 +289,8 @@ cdef class Attributes:
     def items(self):
         return self.table().items()
 
-    def get(self, name, default=None):
-        attribute = self.find(name)
+    def get(self, key, default=None, /):
+        attribute = self.find(key)
         return default if attribute is None else attribute
 
     cdef object typed(self, object name, int code, object default):
