@@ -18,7 +18,6 @@ from fastonnx._core.table cimport (
     GROUP,
     MAX_FIELDS,
     MESSAGE,
-    MODEL,
     NODE,
     SPECS,
     TENSOR,
@@ -139,7 +138,7 @@ cdef class IndexPass:
         elif not spec.repeated:
             if top.seen >> field.number & 1:
                 self.note(
-                    REPEATED_BULK if spec.payload or (is_message and top.message == MODEL)
+                    REPEATED_BULK if spec.payload or (is_message and spec.child in (GRAPH, TENSOR))
                     else REPEATED_FIELD,
                     field.head,
                 )

@@ -41,7 +41,7 @@ _WIRE = {
         Code.BAD_ENUM, "a field has a value that ONNX does not define, so it is ignored", _UPGRADE
     ),
     "repeated-bulk": _warning(
-        Code.DUPLICATE_FIELD, "the main graph or a tensor's raw_data is written twice", _RESAVE
+        Code.DUPLICATE_FIELD, "a graph, a tensor or its raw_data is written twice", _RESAVE
     ),
     "repeated-field": _warning(Code.REPEATED_FIELD, "a single field is written twice", _RESAVE),
     "bad-text": _error(Code.BAD_TEXT, "the text {text} is not UTF-8"),

@@ -42,6 +42,14 @@ def taking(value_type):
     return model(inputs=[helper.make_value_info("x", value_type)])
 
 
+def written_twice(attribute_type, number, value):
+    records = field(number, value.SerializeToString()) + field(number, b"")
+    attribute = field(1, "a") + field(20, attribute_type) + records
+    holder = custom([]).SerializeToString() + field(5, attribute)
+    imports = field(8, field(2, 17)) + field(8, field(1, "custom") + field(2, 1))
+    return field(1, 10) + field(7, field(2, "main") + field(1, holder)) + imports
+
+
 BROKEN = {
     "empty file": (b"", "empty-file"),
     "depth": (nested(17, RELU), "depth-limit"),
@@ -50,6 +58,8 @@ BROKEN = {
     "group": (VALID + wire.group(30), "bad-wire-type"),
     "wire type": (VALID + field(2, 1), "bad-wire-type"),
     "two graphs": (VALID + field(7, b""), "duplicate-field"),
+    "two subgraphs": (written_twice(5, 6, graph()), "duplicate-field"),
+    "two tensors": (written_twice(4, 5, weight()), "duplicate-field"),
     "two raw": (with_tensor(weight().SerializeToString() + field(9, bytes(4))), "duplicate-field"),
     "two opsets": (model(opset_imports=opsets() * 2), "duplicate-opset"),
     "two attributes": (
