@@ -34,7 +34,9 @@ def write_tables(tables):
 def write_chart(ratios):
     """Draw, for each job, a dot for each model's ratio against onnx, on a log scale."""
     bottom = 44 + _ROW * len(ratios)
-    parts = ['<text x="16" y="24" font-weight="600">Times faster than onnx, on five real models</text>']
+    parts = [
+        '<text x="16" y="24" font-weight="600">Times faster than onnx, on five real models</text>'
+    ]
     for ratio in (1, 3, 10, 30, 100, 300, 1000):
         x = _x(ratio)
         parts.append(f'<line x1="{x}" x2="{x}" y1="40" y2="{bottom}"/>')

@@ -52,7 +52,7 @@ def compare(table, work, subject, path):
 
 @pytest.mark.parametrize("name", corpus.REAL_MODELS)
 def test_real_model(table, name):
-    compare(table, "check", name, corpus.real_model(name))
+    compare(table, "`check`", name, corpus.real_model(name))
 
 
 def test_chain(table, tmp_path):
