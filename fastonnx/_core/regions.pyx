@@ -11,6 +11,8 @@ from fastonnx._core.node cimport Node
 
 from math import prod
 
+from fastonnx._core.dtypes import DataType
+
 cdef enum:
     WANTED = 1
     STOPPED = 2
@@ -31,6 +33,11 @@ cdef frozenset ARITHMETIC = frozenset(
     "GreaterOrEqual Identity Less LessOrEqual Max Min Mod Mul Neg Not Or Pow Reciprocal ReduceMax "
     "ReduceMin ReduceProd ReduceSum Reshape Round Sign Slice Split Sqrt Squeeze Sub Sum Transpose "
     "Unsqueeze Where Xor".split()
+)
+
+# CPUs have few kernels for these.
+cdef frozenset NARROW_FLOATS = frozenset(
+    dtype for dtype in DataType if "FLOAT" in dtype.name and dtype is not DataType.FLOAT
 )
 
 
@@ -105,7 +112,7 @@ def shape_nodes(Flow flow not None, list order not None, weights):
     cdef int32_t node, at, kind, maker
     cdef bint chosen
     cdef list found = []
-    mark(flow, kinds, [w.name for w in weights if prod(w.shape) <= SMALL], SMALL_CONSTANT)
+    mark(flow, kinds, [w.name for w in weights if suits_host(w)], SMALL_CONSTANT)
     for node in order:
         kind = node_kinds.at[node] = kind_made(flow, kinds, node)
         for at in range(flow.write_start.at[node], flow.write_start.at[node + 1]):
@@ -138,17 +145,26 @@ cdef int32_t kind_made(Flow flow, Ints kinds, int32_t index) except -1:
     if node._op_type in ("Shape", "Size"):
         return SHAPE if kind == DATA else RANK
     if node._op_type == "ConstantOfShape":  # an entry for each axis, as exporters make for Expand
-        return SHAPE if kind == RANK else DATA
+        return SHAPE if kind == RANK and attributes_suit_host(node) else DATA
     if node._op_type == "Constant":
-        for attribute in node.attributes.values():
-            if element_count(attribute.value) > SMALL:
-                return DATA
-        return SMALL_CONSTANT
+        return SMALL_CONSTANT if attributes_suit_host(node) else DATA
+    if node._op_type == "Cast" and "to" in node.attributes:
+        target = node.attributes["to"].value
+        if isinstance(target, int) and target in NARROW_FLOATS:
+            return DATA
     return kind if node._op_type in ARITHMETIC else DATA
 
 
-cdef object element_count(object value):
-    return len(value) if type(value) is tuple else prod(getattr(value, "shape", ()))
+cdef bint attributes_suit_host(Node node) except -1:
+    return all([suits_host(attribute.value) for attribute in node.attributes.values()])
+
+
+cdef bint suits_host(object value) except -1:
+    if type(value) is tuple:
+        return len(value) <= SMALL
+    if getattr(value, "dtype", None) in NARROW_FLOATS:
+        return False
+    return prod(getattr(value, "shape", None) or ()) <= SMALL
 
 
 cdef bint is_read(Flow flow, int32_t node) noexcept:

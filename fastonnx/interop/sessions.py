@@ -109,7 +109,7 @@ def _hoisted(model: Model) -> Graph:
             hoisted.append(tensor.replace(name=outer))
         kept = tuple(tensor for tensor in graph._get("initializer") if tensor.name not in weights)
         rest = graph._edit({"node": tuple(nodes), "initializer": kept})
-        return Renamer((), maker).graph(ChainMap(names), rest)
+        return Renamer(lambda name: False, maker).graph(ChainMap(names), rest)
 
     nodes = tuple(replace_all(node, "Graph", hoist) for node in model.graph.nodes)
     initializers = (*model.graph._get("initializer"), *hoisted)

@@ -1,6 +1,6 @@
 """Makes models of some of a model's nodes, with just the weights and functions that they use."""
 
-from collections import ChainMap, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
 from itertools import chain
@@ -18,7 +18,7 @@ from fastonnx.model.model import Model
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.reading.loading import load
 from fastonnx.transforms.names import NameMaker
-from fastonnx.transforms.renaming import Renamer
+from fastonnx.transforms.ordering import arranged
 from fastonnx.writing.saving import to_bytes
 
 UNDEFINED_VALUE = Fault(
@@ -154,11 +154,8 @@ class Cutter:
         flow = self._flow
         cut = {name for name in inputs if flow.producer(name) is not None}
         makers = set(map(flow.producer, cut))
-        renamer = Renamer(cut, self._maker)
-        nodes = list(map(flow.nodes.__getitem__, indices))
+        nodes = arranged(flow, indices, self._maker, cut)
         for position, index in enumerate(indices if cut else ()):
-            if index in flow.captures:
-                nodes[position] = renamer.node(ChainMap(), nodes[position])
             if index in makers:  # another of its outputs is needed
                 node = nodes[position]
                 names = (self._maker.like(n) if n in cut else n for n in node.outputs)

@@ -50,9 +50,9 @@ class Dataflow:
         """Return the small computations on shapes, which are better left on the CPU.
 
         They start at the outputs of Shape and Size, and take in arithmetic and indexing on those
-        and on constants of up to 100 elements. A Shape of a computed tensor is not among them:
-        it stays with that tensor, so that only the shape has to be copied. The set iterates in
-        an order that runs.
+        and on constants of up to 100 elements, unless in floats of under 32 bits. A Shape of a
+        computed tensor is not among them: it stays with that tensor, so that only the shape has
+        to be copied. The set iterates in an order that runs.
         """
         flow, graph = self._flow, self._graph
         weights = graph.initializers.values() if isinstance(graph, Graph) else ()

@@ -81,7 +81,10 @@ class NameMaker:
     @cached_property
     def _taken(self) -> set[str]:
         graphs = find_all(self._model, "Graph")
-        return {*self._reserved, *(name for graph in graphs for name in defined_names(graph))}
+        taken = {*self._reserved, *(name for graph in graphs for name in defined_names(graph))}
+        for function in self._model.functions:
+            taken.update(function.inputs, *(node.outputs for node in function.nodes))
+        return taken
 
     def like(self, stem: str) -> str:
         """Return the stem with the first number that makes it new."""

@@ -1,7 +1,7 @@
 """Renames values, by the rules of lexical scope."""
 
 from collections import ChainMap
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
@@ -54,7 +54,7 @@ def rename_values(model: Model, names: Mapping[str, str]) -> Model:
         if new in taken or (flow.defines(new) and new not in changes):
             raise NAME_TAKEN.error(old=quote(old), new=quote(new))
         taken.add(new)
-    renamer, scope = Renamer(taken, NameMaker(model, taken)), ChainMap(changes)
+    renamer, scope = Renamer(taken.__contains__, NameMaker(model, taken)), ChainMap(changes)
     try:
         return _changed(
             model,
@@ -66,10 +66,10 @@ def rename_values(model: Model, names: Mapping[str, str]) -> Model:
 
 
 class Renamer:
-    """Applies a mapping of names, and moves the values of subgraphs out of the way of `outer`."""
+    """Applies a mapping of names, and renames each value of a subgraph whose name `clashes`."""
 
-    def __init__(self, outer: Container[str], maker: NameMaker) -> None:
-        self._outer, self._maker = outer, maker
+    def __init__(self, clashes: Callable[[str], bool], maker: NameMaker) -> None:
+        self._clashes, self._maker = clashes, maker
 
     def graph(self, names: _Names, graph: Graph) -> Graph:
         """Rename in a graph whose own values `names` already accounts for."""
@@ -116,7 +116,7 @@ class Renamer:
 
     def _inside(self, names: _Names, graph: Graph) -> _Names:
         own = dict.fromkeys(defined_names(graph))
-        return names.new_child({n: self._maker.like(n) if n in self._outer else n for n in own})
+        return names.new_child({n: self._maker.like(n) if self._clashes(n) else n for n in own})
 
 
 def _lookup(names: _Names) -> Callable[[str], str]:

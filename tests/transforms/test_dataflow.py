@@ -1,6 +1,7 @@
 import random
 
 import networkx
+import numpy as np
 import pytest
 from onnx import helper
 
@@ -98,6 +99,39 @@ def test_sorting_always_takes_the_earliest_node_that_can_run(seed):
     assert flow.sorted_nodes() == tuple(expected)
 
 
+LATE_NAMESAKE = """{
+    y = If(c) <
+        then_branch = yes () => (float[2] t) { late = Neg(b)  t = Mul(late, b) },
+        else_branch = no () => (float[2] last) { last = Abs(b) }
+    >
+    late = Add(x, x)
+    late_1 = Add(late, x)
+    b = Add(late_1, x)
+    last = Neg(y)
+}"""
+SIGNATURE = "g (float[2] x, bool c) => (float[2] last)"
+CALL = f"{SIGNATURE} {{ last = local.F(x, c) }} {FUNCTION} F (x, c) => (last)"
+
+
+@pytest.mark.parametrize(
+    ("head", "sort"),
+    [
+        (SIGNATURE, fastonnx.sort_nodes),
+        (CALL, fastonnx.sort_nodes),
+        (SIGNATURE, lambda model: fastonnx.extract(model, None, None)),
+        (SIGNATURE, lambda model: fastonnx.partition(model, lambda node: 0)[0].model),
+    ],
+)
+def test_a_subgraph_gives_up_the_name_of_a_value_that_moves_ahead_of_it(head, sort):
+    model = sort(parsed(head + LATE_NAMESAKE))
+    assert_valid_but_for_shapes(model)
+    (branch,) = (node for node in model.all_nodes() if node.op_type == "If")
+    made = [n.outputs[0] for a in branch.attributes.values() for n in a.value.nodes]
+    assert made == ["late_2", "t", "last"]
+    inputs = {"x": np.array([1, 2], np.float32), "c": np.array(True)}
+    assert evaluate(model, inputs)["last"].tolist() == [16, 64]
+
+
 def test_a_long_reversed_chain_is_sorted_without_recursion():
     model = loaded(chain(20_000))
     backward = with_graph(model, nodes=model.graph.nodes[::-1])
@@ -152,6 +186,21 @@ def test_shape_nodes_start_after_the_shape_of_data_and_stop_before_data():
     }""")
     found = [node.outputs[0] for node in Dataflow(model.graph).shape_nodes()]
     assert found == ["input_shape", "rows", "four", "joined", "rank", "ones", "target"]
+
+
+def test_work_in_narrow_floats_is_no_shape_computation():
+    model = parsed("""g (float[n] x) => () <float16 stored = {1}> {
+        shape = Shape(x)
+        wide = Cast <to = 1> (shape)
+        root = Sqrt(wide)
+        half = Cast <to = 10> (shape)
+        half_root = Sqrt(half)
+        like_stored = CastLike(shape, stored)
+        constant = Constant <value = bfloat16 {1}> ()
+        like_constant = CastLike(shape, constant)
+    }""")
+    found = [node.outputs[0] for node in Dataflow(model.graph).shape_nodes()]
+    assert found == ["shape", "wide", "root"]
 
 
 def test_a_lookup_in_a_large_table_is_no_shape_computation():
