@@ -1,18 +1,25 @@
 """Fixes or renames the dimensions that a model declares."""
 
 from collections.abc import Mapping
+from functools import partial
 from operator import index
 from typing import Any
 
+from fastonnx import _faults
+from fastonnx._core.flow import subgraphs
+from fastonnx._core.node import Node
 from fastonnx._core.record import Record
 from fastonnx._core.walk import find_all, replace_all
 from fastonnx._faults import Fault
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code
+from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
 from fastonnx.model.types import Dim, dim_fields, size_of
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.transforms.arguments import require_model
+from fastonnx.transforms.names import defined_names
+from fastonnx.transforms.renaming import changed
 from fastonnx.transforms.wording import listed
 
 UNKNOWN_SYMBOL = Fault(
@@ -62,17 +69,20 @@ def set_dims(
         name, axis = key
         if name not in inputs:
             raise UNKNOWN_INPUT.error(name=quote(name), known=listed(inputs))
-        axis, stored = _axis_of(inputs[name], axis, size)
+        axis, stored = _axis_of(inputs[name], index(axis), size)
         if isinstance(stored, str) and stored not in _NO_SYMBOLS:
             _assign(symbols, stored, size, stored)
         else:
             _assign(axes.setdefault(name, {}), axis, size, f"{name}:{axis}")
-    return _set_axes(_set_symbols(model, symbols), axes)
+    try:
+        return changed(_set_symbols(model, symbols), graph=partial(_set_axes, axes))
+    except RecursionError:
+        raise _faults.TOO_DEEP_TO_EDIT.error() from None
 
 
 def _as_dim(size: Dim) -> Dim:
     if size is None or isinstance(size, str):
-        return size
+        return size or None
     if index(size) < -1:
         raise ValueError(f"a dimension cannot have size {size}")
     return None if size == -1 else index(size)
@@ -112,16 +122,23 @@ def _set_symbols(model: Model, symbols: dict[str, Dim]) -> Model:
     return model
 
 
-def _set_axes(model: Model, axes: dict[str, dict[int, Dim]]) -> Model:
-    def change(value: ValueInfo) -> ValueInfo:
+def _set_axes(axes: dict[str, dict[int, Dim]], graph: Graph) -> Graph:
+    """Change every declaration of some inputs, also in the subgraphs that capture them."""
+
+    def declared(value: ValueInfo) -> ValueInfo:
         sizes, shape = axes.get(value.name), value.shape
         if sizes is None or shape is None:
             return value
         return value.replace(shape=[sizes.get(axis, size) for axis, size in enumerate(shape)])
 
+    def inner(body: Graph) -> Graph:
+        own = set(defined_names(body))
+        return _set_axes({name: axes[name] for name in axes if name not in own}, body)
+
+    def holder(node: Node) -> Node:
+        in_attribute = partial(changed, g=inner, graphs=inner)
+        return changed(node, attribute=in_attribute) if subgraphs(node) else node
+
     if not axes:
-        return model
-    # An input can be an output too, or be declared again in value_info.
-    graph = model.graph
-    edits = {f: tuple(map(change, graph._get(f))) for f in ("input", "output", "value_info")}
-    return model._edit({"graph": graph._edit(edits)})
+        return graph
+    return changed(graph, node=holder, input=declared, output=declared, value_info=declared)

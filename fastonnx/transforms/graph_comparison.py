@@ -91,7 +91,11 @@ class Wiring:
         name, same_operator = _node_name(theirs), operator_of(ours) == operator_of(theirs)
         same_slots = len(inputs) == len(other_inputs) and _made(ours) == _made(theirs)
         if not (same_operator and same_slots and all(wires)):
-            self.ledger.note("node", name, scope, _node_text(ours), _node_text(theirs))
+            before, after = _node_text(ours), _node_text(theirs)
+            if before == after and not all(wires):  # the same names stand for other values
+                rewired = inputs[wires.index(False)]
+                before, after = (f"{before}, with {_source(side, rewired)}" for side in (a, b))
+            self.ledger.note("node", name, scope, before, after)
         if not same_operator:
             return
         inside = f"{scope} > {quote(name)}" if scope else quote(name)
@@ -147,6 +151,15 @@ def _made(node: Node) -> list[bool]:
 
 def _origin(side: Side, name: str) -> str:
     return _node_text(side.nodes[side.makers[name][0]]) if name in side.makers else name
+
+
+def _source(side: Side, name: str) -> str:
+    owner = side.owner(name) or side
+    if name in owner.makers:
+        return f"{name} from {_origin(owner, name)}"
+    if name in owner.inputs:
+        return f"{name} as input {owner.inputs.index(name)}"
+    return f"{name} as a weight" if name in owner.weights else f"{name} undefined"
 
 
 def _entries(attribute: Attribute) -> Sequence[Any]:

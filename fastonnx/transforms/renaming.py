@@ -56,7 +56,7 @@ def rename_values(model: Model, names: Mapping[str, str]) -> Model:
         taken.add(new)
     renamer, scope = Renamer(taken.__contains__, NameMaker(model, taken)), ChainMap(changes)
     try:
-        return _changed(
+        return changed(
             model,
             graph=partial(renamer.graph, scope),
             training_info=partial(renamer.training, scope),
@@ -74,17 +74,17 @@ class Renamer:
     def graph(self, names: _Names, graph: Graph) -> Graph:
         """Rename in a graph whose own values `names` already accounts for."""
         new = _lookup(names)
-        named = partial(_changed, name=new)
-        return _changed(
+        named = partial(changed, name=new)
+        return changed(
             graph,
             node=partial(self.node, names),
             input=named,
             output=named,
             value_info=named,
             initializer=named,
-            sparse_initializer=partial(_changed, values=named),
+            sparse_initializer=partial(changed, values=named),
             quantization_annotation=partial(
-                _changed, tensor_name=new, quant_parameter_tensor_names=partial(_changed, value=new)
+                changed, tensor_name=new, quant_parameter_tensor_names=partial(changed, value=new)
             ),
         )
 
@@ -94,21 +94,21 @@ class Renamer:
         changes: dict[str, Callable[[Any], Any]] = {"input": new, "output": new}
         if subgraphs(node):
             inner = partial(self._subgraph, names)
-            changes["attribute"] = partial(_changed, g=inner, graphs=inner)
+            changes["attribute"] = partial(changed, g=inner, graphs=inner)
         elif (node.domain, node.op_type) == _GRADIENT:
-            changes["attribute"] = partial(_changed, s=new, strings=new)
-        specs = partial(_changed, sharding_spec=partial(_changed, tensor_name=new))
-        return _changed(node, device_configurations=specs, **changes)
+            changes["attribute"] = partial(changed, s=new, strings=new)
+        specs = partial(changed, sharding_spec=partial(changed, tensor_name=new))
+        return changed(node, device_configurations=specs, **changes)
 
     def training(self, names: _Names, info: TrainingInfo) -> TrainingInfo:
         """Rename in a training step, which sees the main graph's values."""
         names = self._inside(names, info.algorithm) if info.algorithm else names
         new = _lookup(names)
-        return _changed(
+        return changed(
             info,
             algorithm=partial(self.graph, names),
-            initialization_binding=partial(_changed, key=new),
-            update_binding=partial(_changed, key=new, value=new),
+            initialization_binding=partial(changed, key=new),
+            update_binding=partial(changed, key=new, value=new),
         )
 
     def _subgraph(self, names: _Names, graph: Graph) -> Graph:
@@ -129,7 +129,7 @@ def _lookup(names: _Names) -> Callable[[str], str]:
     return new
 
 
-def _changed(record: _R, /, **changes: Callable[[Any], Any]) -> _R:
+def changed(record: _R, /, **changes: Callable[[Any], Any]) -> _R:
     """Apply a function to each of some fields, or to each entry. Edit only those that change."""
     edits = {}
     for field, change in changes.items():

@@ -257,3 +257,13 @@ def test_wrong_arguments_are_refused():
         diff("a.onnx", "b.onnx")
     with pytest.raises(ValueError, match="0 or more"):
         diff(parsed(BASE), parsed(BASE), atol=float("nan"))
+
+
+def test_a_node_that_reads_other_values_by_the_same_names_says_where_they_come_from():
+    a, b = (
+        parsed(f"g (float[2] x) => (float[1] y) {{ {halves} = Split(x)  y = Sub(p, q) }}")
+        for halves in ("p, q", "q, p")
+    )
+    (change,) = fastonnx.diff(a, b).changes
+    assert change.before == "Sub(p, q) -> y, with p from Split(x) -> p, q"
+    assert change.after == "Sub(p, q) -> y, with p from Split(x) -> q, p"

@@ -70,3 +70,16 @@ def test_a_wrong_request_names_its_cause(dims, code, message):
 def test_a_negative_size_is_refused():
     with pytest.raises(ValueError, match="cannot have size -2"):
         set_dims(parsed(MODEL), {"batch": -2})
+
+
+def test_an_axis_follows_its_input_into_subgraphs_that_do_not_shadow_it():
+    model = parsed("""g (float[?, 2] x, int64 n) => (float[?, 2] y) {
+        y = Custom(n) <
+            captures = a () => (float[?, 2] t) <float[?, 2] x> { t = Neg(x) },
+            shadows = b (float[?, 5] x) => (float[?, 5] x) {}
+        >
+    }""")
+    bodies = fastonnx.set_dims(model, {("x", 0): 3}).graph.nodes[0].attributes
+    captures, shadows = bodies["captures"].value, bodies["shadows"].value
+    assert [value.shape for value in captures.value_info] == [(3, 2)]
+    assert [value.shape for value in (*shadows.inputs, *shadows.outputs)] == [(None, 5)] * 2
