@@ -23,16 +23,19 @@ extensions = [
     for path in sorted(CORE.rglob("*.pyx"))
 ]
 
-setup(
-    ext_modules=cythonize(
-        extensions,
-        build_dir="build/cython",
-        compiler_directives={
-            "language_level": 3,
-            "auto_pickle": False,
-            "cdivision": True,
-            "annotation_typing": False,
-        },
-    ),
-    options={"build_ext": {"parallel": os.cpu_count()}},
-)
+if __name__ == "__main__":  # not in the workers that cythonize starts
+    setup(
+        ext_modules=cythonize(
+            extensions,
+            build_dir="build/cython",
+            nthreads=os.cpu_count(),
+            quiet=True,
+            compiler_directives={
+                "language_level": 3,
+                "auto_pickle": False,
+                "cdivision": True,
+                "annotation_typing": False,
+            },
+        ),
+        options={"build_ext": {"parallel": os.cpu_count()}},
+    )
