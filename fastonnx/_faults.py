@@ -78,7 +78,7 @@ NESTING = Fault(Code.DEPTH_LIMIT, "types or groups nest more than {limit:,} deep
 TOO_DEEP_TO_EDIT = Fault(
     Code.DEPTH_LIMIT,
     "records nest deeper than Python's recursion limit allows to edit or write",
-    "raise the limit with sys.setrecursionlimit",
+    "such a model can be read, scanned and checked; export it with fewer levels to change it",
 )
 NODE_LIMIT = Fault(Code.NODE_LIMIT, "there are more than {limit:,} nodes", _over("max_nodes"))
 RECORD_LIMIT = Fault(

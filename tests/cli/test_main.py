@@ -2,6 +2,7 @@ import re
 import signal
 import subprocess
 import sys
+from functools import partial
 from importlib import import_module
 from random import Random
 from shlex import split
@@ -107,7 +108,9 @@ def test_a_closed_pipe_ends_the_command_quietly(tmp_path, length):
 
 
 def test_ctrl_c_ends_the_command_quietly():
-    with started("info", "-", stdin=subprocess.PIPE) as process:
+    # A shell's background job, such as CI, hands down a SIGINT that is ignored.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with started("info", "-", stdin=subprocess.PIPE, preexec_fn=heed) as process:
         # A pipe holds far less, so the command is reading by the time that this returns.
         process.stdin.write(chain(20_000).SerializeToString()[:-100])
         process.stdin.flush()
@@ -139,6 +142,7 @@ def test_no_color_leaves_no_colour(model):
 def test_a_listing_into_a_pipe_imports_nothing_heavy(model, command):
     code = """
         import sys
+from functools import partial
         from fastonnx.cli.main import main
         main(sys.argv[1:])
         print([name for name in ("numpy", "rich", "onnx", "fsspec") if name in sys.modules])

@@ -9,6 +9,8 @@ from tests.support.corpus import real_model
 from tests.support.models import all_fields, chain, external_tensor, model_of, write
 from tests.support.names import AWKWARD_NAMES, awkward_model
 
+pytestmark = pytest.mark.unsanitized  # Chromium hangs under their runtime
+
 
 @pytest.fixture(scope="module")
 def browser():

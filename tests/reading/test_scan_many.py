@@ -66,7 +66,7 @@ def test_a_glob_may_lie_inside_an_archive(zoo):
 
 def test_an_unknown_protocol_is_one_result(zoo):
     results = fastonnx.scan_many(["nonsense://x.onnx", zoo / "a.onnx"])
-    assert _brief(results) == [("x.onnx", ValueError), ("a.onnx", 1)]
+    assert _brief(results) == [("x.onnx", "read-failed"), ("a.onnx", 1)]
 
 
 def test_limits_hold_for_each_file(zoo):

@@ -161,7 +161,7 @@ def test_a_value_defined_twice_has_no_order():
 
 def test_subgraphs_nested_past_the_recursion_limit_get_a_coded_error():
     graph = Graph()
-    for _ in range(3000):
+    for _ in range(20_000):
         graph = Graph(nodes=[Node("If", ["c"], ["y"], {"then_branch": graph})])
     with raises_code("depth-limit"):
         Dataflow(graph)
