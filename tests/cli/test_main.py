@@ -142,7 +142,6 @@ def test_no_color_leaves_no_colour(model):
 def test_a_listing_into_a_pipe_imports_nothing_heavy(model, command):
     code = """
         import sys
-from functools import partial
         from fastonnx.cli.main import main
         main(sys.argv[1:])
         print([name for name in ("numpy", "rich", "onnx", "fsspec") if name in sys.modules])

@@ -199,6 +199,7 @@ def test_each_data_file_is_reported(tmp_path):
     assert fastonnx.scan(path.read_bytes()).external_files[0].status == "unchecked"
 
 
+@pytest.mark.unsanitized
 def test_a_pipe_gives_the_same_facts_in_bounded_memory(tmp_path):
     path, found = huge.inline_model(tmp_path / "model.onnx", 4, 1 << 24), []
     with huge.piped(path) as pipe:
@@ -216,6 +217,7 @@ def test_only_a_compressed_files_structure_counts_against_the_limit(tmp_path):
         fastonnx.scan(path, limits=limits)
 
 
+@pytest.mark.unsanitized
 def test_a_model_of_100_gb_is_scanned_in_little_memory(tmp_path):
     path, found = huge.external_model(tmp_path / "model.onnx", 1000, 25_000_000), []
     assert huge.peak_growth(lambda: found.append(fastonnx.scan(path))) < 64 << 20

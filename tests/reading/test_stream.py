@@ -32,6 +32,7 @@ def test_every_operator_test_streams_as_it_loads(size):
 
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("name", corpus.REAL_MODELS)
+@pytest.mark.unsanitized
 def test_real_models_stream_as_they_load(name, size):
     """To save time, the middle of each large weight is one chunk."""
     path = corpus.real_model(name)

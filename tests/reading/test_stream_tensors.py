@@ -122,15 +122,18 @@ PLACES = {
 
 @pytest.mark.parametrize("tensors", [False, lambda *description: False], ids=["off", "declined"])
 @pytest.mark.parametrize("place", PLACES)
+@pytest.mark.unsanitized
 def test_skipped_weights_take_no_memory_wherever_they_sit(tmp_path, place, tensors):
     assert _growth(huge.write_sparse(tmp_path / "model.onnx", PLACES[place]), tensors) < 32 * MB
 
 
+@pytest.mark.unsanitized
 def test_memory_follows_the_largest_record(tmp_path):
     path = huge.write_sparse(tmp_path / "model.onnx", _each([5], 4, 64 * MB))
     assert 60 * MB < _growth(path, True) < 80 * MB
 
 
+@pytest.mark.unsanitized
 def test_memory_does_not_follow_the_number_of_nodes(tmp_path):
     node = field(1, field(4, "Relu") + field(6, "x" * 500))
     assert _growth(huge.write_sparse(tmp_path / "model.onnx", [node * 100_000]), True) < 8 * MB
