@@ -28,6 +28,7 @@ class Table:
     def __init__(self, request, benchmark):
         self._title = request.module.__doc__.splitlines()[0].rstrip(".")
         self._benchmark = benchmark
+        benchmark._mode = "copied"  # or it would warn that it was never used
 
     def seconds(self, call, *, rounds=9, setup=None):
         """Return the median time of a call, after one warm-up. `setup` is not timed."""
@@ -44,7 +45,6 @@ class Table:
             call()  # the result is dropped inside the timing, so freeing and unmapping count
 
         timer.pedantic(run, setup=prepare, rounds=rounds, warmup_rounds=1)
-        self._benchmark._mode = "timed"
         return timer.stats.stats.median
 
     def compare(self, work, subject, ours, peers, *, target, floor=None, rounds=9, setup=None):

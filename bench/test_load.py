@@ -92,7 +92,9 @@ def test_typed_fields(table, tmp_path, dtype):
 def test_int4(table, tmp_path):
     count = 100_000_000
     data = np.random.default_rng(0).bytes(count // 2)
-    tensor = onnx.TensorProto(name="w", data_type="INT4", dims=[count], raw_data=data)
+    tensor = onnx.TensorProto(
+        name="w", data_type=onnx.TensorProto.INT4, dims=[count], raw_data=data
+    )
     path = subjects.written(tmp_path / "int4.onnx", models.model_of(initializers=[tensor]))
     floor = partial(floors.decoding, path, count)
     compare(table, "arrays", "100 million int4", path, "3x", floor=floor, work="unpack to an array")
