@@ -73,7 +73,10 @@ def table(request, benchmark):
 def _markdown(title, rows):
     columns = list(dict.fromkeys(column for row in rows for column in row))
     columns.sort(key=lambda column: (column == "target", column == "floor"))
-    lines = [[column.capitalize() for column in columns], ["---"] * len(columns)]
+    lines = [
+        [c if c == "fastonnx" else c[0].upper() + c[1:] for c in columns],
+        ["---"] * len(columns),
+    ]
     lines += [[row.get(column, "") for column in columns] for row in rows]
     text = f"\n## {title}\n\n" + "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
     means = [

@@ -6,11 +6,13 @@ inference. Both get a path, with the file in the page cache.
 
 import subprocess
 import sys
+from functools import partial
 
 import onnx
 import pytest
 
 import fastonnx
+from bench.floors import Floors
 from tests.support import corpus, models
 from tests.support.commands import environment
 from tests.support.wire import field
@@ -47,7 +49,8 @@ def passes(path):
 
 def compare(table, work, subject, path):
     peers = {"onnx": lambda: onnx.checker.check_model(path)}
-    table.compare(work, subject, lambda: passes(path), peers, target="10x")
+    floor = partial(Floors(path).load, path)
+    table.compare(work, subject, lambda: passes(path), peers, floor=floor, target="10x")
 
 
 @pytest.mark.parametrize("name", corpus.REAL_MODELS)
