@@ -25,7 +25,8 @@ lint: build $(VENV)/lint.stamp $(VENV)/test.stamp
 	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(CYTHON_FILES)
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --concise --ignore-missing-stub --ignore-disjoint-bases \
-		--allowlist tests/stubtest_allowlist.txt --ignore-unused-allowlist fastonnx._core
+		--allowlist tests/stubtest_allowlist.txt --ignore-unused-allowlist \
+		--mypy-config-file pyproject.toml fastonnx._core
 	$(BIN)/lint-imports --no-logo
 
 bench: build $(VENV)/test.stamp
