@@ -1,4 +1,4 @@
-/* Compares the vector kernels with the portable ones, and prints the name of those it ran.
+/* Compares the vector kernels with the portable ones, and prints the names of those it ran.
  * Every buffer ends at a page that cannot be touched, so an overrun is a crash. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -66,12 +66,14 @@ static void compare_bits(const fo_kernels *portable, const fo_kernels *vector, i
 
 int main(void) {
     fo_kernels sets[FO_MAX_KERNEL_SETS];
-    const fo_kernels *vector = &sets[fo_find_kernels(sets) - 1];
+    int count = fo_find_kernels(sets);
     input_end = guarded_end(), expected_end = guarded_end(), found_end = guarded_end();
-    for (; round_number < 10000; round_number++) {
-        compare_varints(&sets[0], vector);
-        compare_bits(&sets[0], vector, 2 + 2 * (round_number % 3));
+    for (const fo_kernels *set = sets; set < sets + count; set++) {
+        printf("%s\n", set->name);
+        for (round_number = 0; round_number < 10000; round_number++) {
+            compare_varints(&sets[0], set);
+            compare_bits(&sets[0], set, 2 + 2 * (round_number % 3));
+        }
     }
-    puts(vector->name);
     return 0;
 }

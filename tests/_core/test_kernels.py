@@ -13,22 +13,29 @@ from tests.support.oracle import assert_same
 from tests.support.programs import ROOT, require
 
 
-@pytest.mark.parametrize(
-    ("machine", "cpu", "expected"),
-    [("x86_64", "max", "avx2"), ("x86_64", "Nehalem", "portable"), ("aarch64", "max", "neon")],
-)
-def test_each_cpu_gets_its_kernels_and_they_match_the_portable_ones(
-    tmp_path, machine, cpu, expected
-):
-    native = machine == platform.machine()
-    compiler = require("cc" if native else f"{machine}-linux-gnu-gcc")
+def compared_sets(folder, machine, *emulator):
+    """Hold every set of kernels that a CPU runs against the portable one, and name them."""
+    compiler = require("cc" if machine == platform.machine() else f"{machine}-linux-gnu-gcc")
     source = Path(__file__).with_name("kernels_against_portable.c")
     flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-static", f"-I{ROOT}/fastonnx/_core"]
-    subprocess.run([compiler, *flags, source, "-o", tmp_path / "compare"], check=True)
-    runs_here = native and expected == kernels.available()[-1]
-    emulator = [] if runs_here else [require(f"qemu-{machine}"), "-cpu", cpu]
-    result = subprocess.run([*emulator, tmp_path / "compare"], capture_output=True, text=True)
-    assert (result.stdout.strip(), result.returncode) == (expected, 0)
+    subprocess.run([compiler, *flags, source, "-o", folder / "compare"], check=True)
+    result = subprocess.run([*emulator, folder / "compare"], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
+    return result.stdout.split()
+
+
+def test_the_kernels_of_this_cpu_match_the_portable_ones(tmp_path):
+    assert compared_sets(tmp_path, platform.machine()) == kernels.available()
+
+
+# qemu has no AVX-512, so those kernels are tested only where the CPU has it.
+@pytest.mark.parametrize(
+    ("machine", "cpu", "vectors"),
+    [("x86_64", "Haswell", ["avx2"]), ("x86_64", "Nehalem", []), ("aarch64", "max", ["neon"])],
+)
+def test_other_cpus_get_their_kernels_and_they_match_too(tmp_path, machine, cpu, vectors):
+    emulator = require(f"qemu-{machine}"), "-cpu", cpu
+    assert compared_sets(tmp_path, machine, *emulator) == ["portable", *vectors]
 
 
 @pytest.fixture(params=kernels.available())

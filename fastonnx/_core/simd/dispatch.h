@@ -17,6 +17,9 @@
 #if defined(__x86_64__) || defined(_M_X64)
 #include "avx2.h"
 #include "vector.h"
+#if __GNUC__ >= 8 || (defined(__clang__) && !defined(_MSC_VER))
+#include "avx512.h"
+#endif
 #elif defined(__aarch64__)
 #include "neon.h"
 #include "vector.h"
@@ -34,7 +37,7 @@ typedef struct {
     void (*unpack)(const uint8_t *in, uint8_t *out, size_t count, int bits);
 } fo_kernels;
 
-#define FO_MAX_KERNEL_SETS 2
+#define FO_MAX_KERNEL_SETS 3
 
 /* Fills `sets`, the fastest last, and returns how many there are. */
 static int fo_find_kernels(fo_kernels *sets) {
@@ -45,6 +48,11 @@ static int fo_find_kernels(fo_kernels *sets) {
         fo_fill_shuffles();
         sets[count++] = (fo_kernels){FO_VECTOR_NAME, fo_count_vector, fo_decode_vector, fo_unpack_vector};
     }
+#endif
+#ifdef FO_TARGET_512
+    /* Counting and unpacking wait for memory, so wider vectors gain them nothing. */
+    if (fo_vector_supported() && fo_avx512_supported())
+        sets[count++] = (fo_kernels){"avx512", fo_count_vector, fo_decode_512, fo_unpack_vector};
 #endif
     return count;
 }

@@ -14,6 +14,15 @@
 #define FO_MAX_VARINT 10
 #define FO_TOO_LONG (-1)
 
+/* The body of a decoding kernel. Each width gets a loop of its own, in which it is a constant. */
+#define FO_BY_WIDTH(loop)                               \
+    switch (width) {                                    \
+    case 1: return loop(in, size, out, room, 1, used);  \
+    case 2: return loop(in, size, out, room, 2, used);  \
+    case 4: return loop(in, size, out, room, 4, used);  \
+    default: return loop(in, size, out, room, 8, used); \
+    }
+
 /* `run` continuation bytes came just before `in`. */
 static int64_t fo_count_after(const uint8_t *in, size_t size, size_t run) {
     int64_t count = 0;
@@ -50,12 +59,17 @@ static inline size_t fo_decode_as(const uint8_t *in, size_t size, uint8_t *out, 
 
 static size_t fo_decode_portable(const uint8_t *in, size_t size, uint8_t *out, size_t room,
                                  int width, size_t *used) {
-    switch (width) { /* a constant width turns the copy into one store */
-    case 1: return fo_decode_as(in, size, out, room, 1, used);
-    case 2: return fo_decode_as(in, size, out, room, 2, used);
-    case 4: return fo_decode_as(in, size, out, room, 4, used);
-    default: return fo_decode_as(in, size, out, room, 8, used);
-    }
+    FO_BY_WIDTH(fo_decode_as)
+}
+
+/* Finishes for a vector kernel that stopped at `pos`, perhaps `inside` the last of `count`. */
+static inline size_t fo_decode_rest(const uint8_t *in, size_t size, uint8_t *out, size_t room,
+                                    int width, size_t *used, size_t pos, size_t count,
+                                    uint64_t inside) {
+    while (inside && pos < size) inside = in[pos++] >> 7;
+    count += fo_decode_portable(in + pos, size - pos, out + count * width, room - count, width, used);
+    *used += pos;
+    return count;
 }
 
 static void fo_unpack_portable(const uint8_t *in, uint8_t *out, size_t count, int bits) {

@@ -74,20 +74,12 @@ FO_TARGET static FO_INLINE size_t fo_decode_blocks(const uint8_t *in, size_t siz
             count += listed;
         }
     }
-    while (inside && pos < size) inside = in[pos++] >> 7;
-    count += fo_decode_portable(in + pos, size - pos, out + count * width, room - count, width, used);
-    *used += pos;
-    return count;
+    return fo_decode_rest(in, size, out, room, width, used, pos, count, inside);
 }
 
 FO_TARGET static size_t fo_decode_vector(const uint8_t *in, size_t size, uint8_t *out,
                                          size_t room, int width, size_t *used) {
-    switch (width) {
-    case 1: return fo_decode_blocks(in, size, out, room, 1, used);
-    case 2: return fo_decode_blocks(in, size, out, room, 2, used);
-    case 4: return fo_decode_blocks(in, size, out, room, 4, used);
-    default: return fo_decode_blocks(in, size, out, room, 8, used);
-    }
+    FO_BY_WIDTH(fo_decode_blocks)
 }
 
 FO_TARGET static void fo_unpack_vector(const uint8_t *in, uint8_t *out, size_t count, int bits) {
