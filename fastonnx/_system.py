@@ -1,4 +1,4 @@
-"""The file calls that differ between systems: the Python layer's one seam to the platform."""
+"""The calls that differ between systems: the Python layer's one seam to the platform."""
 
 from __future__ import annotations
 
@@ -10,6 +10,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
+
+
+def usable_cpus() -> int:
+    """Count the CPUs that this process may run on."""
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
 
 if sys.platform == "win32":
 

@@ -18,7 +18,6 @@ cdef class Layout:
     cdef object from_raw(self, Memory memory)
     cdef object from_runs(self, tuple runs)
     cdef object from_strings(self, tuple strings)
-    cdef object allocate(self, Py_buffer* out)
 
 
 cdef int64_t element_count(tuple shape) noexcept

@@ -1,17 +1,8 @@
 """Makes numpy arrays of tensor data, and the reverse. It imports numpy on first use."""
 
 cimport cython
-from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
-from libc.stdint cimport uint8_t
 
-from fastonnx._core.elements cimport (
-    count_entries,
-    decode_entries,
-    join_runs,
-    packed,
-    packed_size,
-)
-from fastonnx._core.kernels cimport unpack_bits
+from fastonnx._core.elements cimport Varints, counted, join_runs, packed, packed_size, unpack
 from fastonnx._core.memory cimport Payload, borrow
 
 from fastonnx import _faults
@@ -91,25 +82,15 @@ cdef class Layout:
             dtype = NUMPY_DTYPES[self.dtype] = numpy().dtype(self.dtype.numpy())
         return ndarray(self.shape, dtype, memory)
 
-    cdef object allocate(self, Py_buffer* out):
-        """Return a new array, and its address in `out`."""
-        array = self.view(None)
-        PyObject_GetBuffer(array, out, PyBUF_WRITABLE)
-        PyBuffer_Release(out)  # the array is ours, so the address holds
-        return array
-
     cdef object from_raw(self, Memory memory):
         """The memory's size must have been checked."""
-        cdef Py_buffer out
         if self.bits >= 8:
             return self.view(memory)
-        array = self.allocate(&out)
-        with nogil:
-            unpack_bits(memory.data, <uint8_t*>out.buf, self.count, self.bits)
+        array = self.view(None)
+        unpack(memory, array, self.count, self.bits)
         return array
 
     cdef object from_runs(self, tuple runs):
-        cdef Py_buffer out
         cdef Payload run
         cdef list memories
         if self.typed_as_raw:
@@ -117,16 +98,16 @@ cdef class Layout:
             memories = [run.open() for run in runs]
             if len(memories) == 1:
                 return self.view(memories[0])
-            array = self.allocate(&out)
-            join_runs(memories, <uint8_t*>out.buf)
+            array = self.view(None)
+            join_runs(memories, array)
             return array
-        memories = [run.open() for run in runs]
+        cdef Varints varints = counted([run.open() for run in runs])
         self.require(
             self.count if self.bits >= 6 else packed_size(self.count, self.bits),
-            count_entries(memories), "entries", self.typed_field,
+            varints.count, "entries", self.typed_field,
         )
-        array = self.allocate(&out)
-        decode_entries(memories, <uint8_t*>out.buf, self.count, self.bits)
+        array = self.view(None)
+        varints.decode(array, self.count, self.bits)
         return array
 
     cdef object from_strings(self, tuple strings):

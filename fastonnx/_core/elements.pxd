@@ -3,8 +3,16 @@ from libc.stdint cimport int64_t, uint8_t
 from fastonnx._core.memory cimport Memory
 
 
+cdef class Varints:
+    cdef list shares
+    cdef bint is_large
+    cdef int64_t count
+
+    cdef int decode(self, object array, int64_t size, int bits) except -1
+
+
 cdef int64_t packed_size(int64_t count, int bits) noexcept nogil
-cdef int64_t count_entries(list runs) except -1
-cdef int decode_entries(list runs, uint8_t* out, int64_t count, int bits) except -1
-cdef int join_runs(list runs, uint8_t* out) except -1
+cdef Varints counted(list runs)
+cdef int unpack(Memory memory, object array, int64_t size, int bits) except -1
+cdef int join_runs(list runs, object array) except -1
 cdef Memory packed(Memory elements, int bits)
