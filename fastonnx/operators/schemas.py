@@ -9,8 +9,6 @@ from typing import Literal, NamedTuple
 from fastonnx._core.attribute_types import AttributeType
 from fastonnx.operators.versions import canonical_domain
 
-UNBOUNDED = 2**31 - 1
-
 
 class Slot(NamedTuple):
     """A formal input or output. Only the last can be variadic."""
@@ -31,7 +29,7 @@ class AttributeRule(NamedTuple):
 
 
 class Schema(NamedTuple):
-    """One version of an operator. Ranges include both ends, and may end at `UNBOUNDED`."""
+    """One version of an operator. Ranges include both ends, and end at 2**31 - 1 if open."""
 
     domain: str
     name: str
@@ -47,6 +45,10 @@ class Schema(NamedTuple):
     attributes: Mapping[str, AttributeRule]
     type_constraints: Mapping[str, tuple[str, ...]]
     """The types that each parameter may stand for, such as `T`: `tensor(float)`, ..."""
+
+    def allowed(self, parameter: str) -> tuple[str, ...]:
+        """Return the types that a slot's type stands for."""
+        return self.type_constraints.get(parameter, (parameter,))
 
 
 @cache

@@ -14,9 +14,9 @@ from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.model.model import Model
 from fastonnx.model.types import TensorType, Type
 from fastonnx.model.value_info import ValueInfo
+from fastonnx.operators.type_rules import tensor_of, without_shape
 from fastonnx.transforms.names import known_values
 from fastonnx.transforms.propagation import Scope, declarations, weight_type
-from fastonnx.transforms.type_rules import tensor_of, without_shape
 from fastonnx.transforms.wording import listed
 
 if TYPE_CHECKING:

@@ -14,9 +14,7 @@ from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
 from fastonnx.model.types import SequenceType, TensorType, Type
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.operators.versions import canonical_domain
-from fastonnx.transforms.type_rules import (
-    Call,
+from fastonnx.operators.type_rules import (
     Types,
     outputs_of,
     tensor_of,
@@ -24,6 +22,7 @@ from fastonnx.transforms.type_rules import (
     without_shape,
     wrapped,
 )
+from fastonnx.operators.versions import canonical_domain
 
 _CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
 
@@ -78,15 +77,7 @@ class Scope:
         if not domain and node.op_type in _CONTROL_FLOW:
             return self._control_flow(node, inputs)
         outputs = outputs_of(domain, node.op_type, frame.opsets.get(domain, 0))
-        found = []
-        for fixed, like, rule in outputs:
-            result = fixed
-            for index in like:
-                result = result or (inputs[index] if index < len(inputs) else None)
-            if result is None and rule:
-                values = {name: a.value for name, a in frame.attributes(node).items()}
-                result = rule(Call(inputs, [not name for name in node.inputs], values))
-            found.append(result)
+        found = [output.type_in(node, inputs, frame.attributes) for output in outputs]
         # Only the last formal output can be variadic.
         return found + found[-1:] * (len(node.outputs) - len(found))
 

@@ -5,7 +5,7 @@ import pytest
 import fastonnx
 import fastonnx.interop
 from fastonnx import DataType, OnnxError, TensorType, ValueInfo, add_outputs
-from fastonnx.transforms.type_rules import without_shape
+from fastonnx.operators.type_rules import without_shape
 from tests.support.corpus import node_cases, real_model
 from tests.support.errors import raises_code
 from tests.support.graphs import FUNCTION, loaded, names, parsed, with_graph

@@ -184,6 +184,32 @@ def test_types_follow_through_comparisons_shapes_and_casts():
     assert "CastLike" not in {node.op_type for node in builder.model().all_nodes()}
 
 
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "attributes", "dtype"),
+    [
+        ("Constant", [], {"value_ints": [1, 2]}, "int64"),
+        ("ConstantOfShape", [[2]], {}, "float32"),
+        ("RandomUniform", [], {"shape": [2], "dtype": DataType.DOUBLE}, "float64"),
+        ("RandomNormalLike", [X[0, :2]], {}, "float32"),
+        ("QuantizeLinear", [X[0, :2], 0.5], {}, "uint8"),
+        ("QuantizeLinear", [X[0, :2], 0.5, Tensor(np.int8(0))], {}, "int8"),
+    ],
+)
+def test_types_follow_from_attributes_and_their_defaults(op_type, inputs, attributes, dtype):
+    builder = GraphBuilder()
+    builder.output(builder.op(op_type, inputs, attributes), shape=[2])
+    assert run(builder)[0].dtype == dtype
+
+
+def test_a_type_that_the_call_chooses_is_not_taken_for_the_default():
+    builder = GraphBuilder()
+    noise = builder.function("Noise", domain="local")
+    attributes = {"shape": [2], "dtype": noise.attribute("dtype", type=AttributeType.INT)}
+    noise.output(noise.op("Add", [noise.op("RandomUniform", [], attributes), 1]))
+    builder.output(builder.op("Noise", [], {"dtype": 11}, domain="local"), "float64", [2])
+    assert run(builder)[0].min() >= 1
+
+
 def test_small_constants_are_stored_once_and_large_ones_are_not_copied():
     builder, x = with_x()
     large, small = np.ones((3, 100), np.float32), np.ones(3, np.float32)
