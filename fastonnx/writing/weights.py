@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, TypeAlias
 
 from fastonnx._core.dtypes import DataType
+from fastonnx._core.flow import Flow
 from fastonnx._core.record import Record, plain_record
 from fastonnx._core.tensor import Tensor
-from fastonnx._core.walk import find_all, replace_all
+from fastonnx._core.walk import replace_all
 from fastonnx._faults import Fault
 from fastonnx._text import printable, quote
 from fastonnx.diagnostics import Code
@@ -172,21 +173,8 @@ def _main_slots(graph: Graph, *, needs_undefined: set[str]) -> dict[str, _Slot]:
     slots |= graph.initializers
     if not needs_undefined <= slots.keys():
         declared = {value.name: value for value in (*graph.value_info, *graph.outputs)}
-        slots |= {name: declared.get(name) or ValueInfo(name) for name in _undefined(graph)}
+        slots |= {name: declared.get(name) or ValueInfo(name) for name in Flow(graph).free()}
     return slots
-
-
-def _undefined(main: Graph) -> list[str]:
-    used: dict[str, None] = {}
-    defined = {""}
-    for graph in (main, *find_all(main, "Graph")):
-        defined.update(graph.initializers, graph.sparse_initializers)
-        defined.update(value.name for value in graph.inputs)
-        for node in graph.nodes:
-            used |= dict.fromkeys(node.inputs)
-            defined.update(node.outputs)
-        used |= dict.fromkeys(value.name for value in graph.outputs)
-    return [name for name in used if name not in defined]
 
 
 def _require_match(tensors: Mapping[str, Tensor], slots: Mapping[str, _Slot]) -> None:

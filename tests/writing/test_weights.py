@@ -9,6 +9,7 @@ import fastonnx
 from fastonnx import Tensor, attach_weights, split_weights, to_bytes
 from tests.support.corpus import real_model
 from tests.support.errors import raises_code
+from tests.support.graphs import parsed
 from tests.support.models import all_fields, float_value, model_of, write
 from tests.support.saving import MINILM_FEEDS, contents, ours, outputs, weighted
 
@@ -150,6 +151,17 @@ def test_without_strict_unknown_names_are_skipped_and_declarations_follow():
     model = attach_weights(ours(proto), {"w3": np.zeros(5, np.int8), "y": X}, strict=False)
     assert list(model.graph.initializers) == ["w0", "w1", "w2", "w3"]
     assert (model.graph.inputs[1].dtype.name, model.graph.inputs[1].shape) == ("INT8", (5,))
+
+
+def test_a_missing_weight_may_share_its_name_with_a_value_of_a_branch():
+    model = parsed("""g (bool c, float[1] x) => (float[1] y) {
+        z = If (c) <
+            then_branch = a () => (float[1] w) { w = Neg(x) },
+            else_branch = b () => (float[1] v) { v = Abs(x) }
+        >
+        y = Add(z, w)
+    }""")
+    assert list(attach_weights(model, {"w": X}).graph.initializers) == ["w"]
 
 
 def test_what_is_no_mapping_of_tensors_is_named():
