@@ -1,5 +1,7 @@
 """The words for each fault that the core can meet, and the means to word others."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -44,6 +46,15 @@ def place(error: OnnxError, site: Site) -> OnnxError:
     if error.diagnostic.path:
         return error
     return error_for(_placed(error.diagnostic, site), site.source or error.source)
+
+
+@contextmanager
+def bounded_depth() -> Iterator[None]:
+    """Give a code to the end of Python's stack, in work that recurses into subgraphs."""
+    try:
+        yield
+    except RecursionError:
+        raise TOO_DEEP_TO_EDIT.error() from None
 
 
 def _placed(diagnostic: Diagnostic, site: Site) -> Diagnostic:

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, TypeAlias
 
-from fastonnx import _faults
 from fastonnx._core.flow import Flow
 from fastonnx._core.regions import needed, sources
-from fastonnx._faults import Fault
+from fastonnx._faults import Fault, bounded_depth
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.model.model import Model
@@ -67,10 +66,8 @@ class Borders:
             weight = graph.initializers.get(name) or graph.sparse_initializers.get(name)
             if weight and weight.dtype and name not in known:
                 known[name] = tensor_of(weight.dtype)
-        try:
+        with bounded_depth():
             Scope.of(self._model, known).run(map(flow.nodes.__getitem__, ancestors))
-        except RecursionError:
-            raise _faults.TOO_DEEP_TO_EDIT.error() from None
         implied = {name: result for name in missing if (result := known.get(name))}
         if len(implied) < len(missing):
             raise self._error([n for n in missing if n not in implied], ancestors, known)

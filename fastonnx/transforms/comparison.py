@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from fastonnx import _faults
+from fastonnx._faults import bounded_depth
 from fastonnx._text import quote
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
@@ -47,10 +47,8 @@ def diff(a: Model, b: Model, *, atol: float = 0.0, rtol: float = 0.0) -> Diff:
     ledger = Ledger(atol, rtol)
     ledger.mappings("model", "", _facts(a), _facts(b))
     _headers(ledger, a, b, "")
-    try:
+    with bounded_depth():
         _bodies(Wiring(ledger), a, b)
-    except RecursionError:
-        raise _faults.TOO_DEEP_TO_EDIT.error() from None
     return Diff(tuple(ledger.changes))
 
 

@@ -5,12 +5,11 @@ from functools import partial
 from operator import index
 from typing import Any
 
-from fastonnx import _faults
 from fastonnx._core.flow import subgraphs
 from fastonnx._core.node import Node
 from fastonnx._core.record import Record
 from fastonnx._core.walk import find_all, replace_all
-from fastonnx._faults import Fault
+from fastonnx._faults import Fault, bounded_depth
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code
 from fastonnx.model.graph import Graph
@@ -74,10 +73,8 @@ def set_dims(
             _assign(symbols, stored, size, stored)
         else:
             _assign(axes.setdefault(name, {}), axis, size, f"{name}:{axis}")
-    try:
+    with bounded_depth():
         return changed(_set_symbols(model, symbols), graph=partial(_set_axes, axes))
-    except RecursionError:
-        raise _faults.TOO_DEEP_TO_EDIT.error() from None
 
 
 def _as_dim(size: Dim) -> Dim:

@@ -8,7 +8,7 @@ from typing import TypeVar
 from fastonnx._core.flow import Flow
 from fastonnx._core.node import Node
 from fastonnx._core.walk import replace_all
-from fastonnx._faults import Fault
+from fastonnx._faults import Fault, bounded_depth
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.model.function import Function
@@ -74,7 +74,8 @@ def arranged(
     for position, index in enumerate(indices):
         if index in flow.captures:
             renamer = Renamer(partial(clashes, index), maker)
-            nodes[position] = renamer.node(ChainMap(), nodes[position])
+            with bounded_depth():
+                nodes[position] = renamer.node(ChainMap(), nodes[position])
         placed.add(index)
     return nodes
 

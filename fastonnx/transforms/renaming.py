@@ -5,12 +5,11 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
-from fastonnx import _faults
 from fastonnx._core.flow import Flow, subgraphs
 from fastonnx._core.members import checked
 from fastonnx._core.node import Node
 from fastonnx._core.record import Record
-from fastonnx._faults import Fault
+from fastonnx._faults import Fault, bounded_depth
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code
 from fastonnx.model.graph import Graph
@@ -55,14 +54,12 @@ def rename_values(model: Model, names: Mapping[str, str]) -> Model:
             raise NAME_TAKEN.error(old=quote(old), new=quote(new))
         taken.add(new)
     renamer, scope = Renamer(taken.__contains__, NameMaker(model, taken)), ChainMap(changes)
-    try:
+    with bounded_depth():
         return changed(
             model,
             graph=partial(renamer.graph, scope),
             training_info=partial(renamer.training, scope),
         )
-    except RecursionError:
-        raise _faults.TOO_DEEP_TO_EDIT.error() from None
 
 
 class Renamer:

@@ -167,6 +167,25 @@ def test_subgraphs_nested_past_the_recursion_limit_get_a_coded_error():
         Dataflow(graph)
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [
+        fastonnx.sort_nodes,
+        lambda model: fastonnx.extract(model, ["c"], ["y"]),
+        lambda model: fastonnx.partition(model, lambda node: node.op_type),
+        lambda model: fastonnx.rename_values(model, {"c": "d"}),
+        lambda model: fastonnx.set_dims(model, {("x", 0): 1}),
+    ],
+)
+def test_edits_that_recurse_past_the_limit_get_a_coded_error(edit):
+    model = parsed("g (bool[1] x) => (bool[1] y) { c = Not(x)  y = Not(c) }")
+    first, node = model.graph.nodes
+    for _ in range(200):
+        node = Node("If", ["c"], ["y"], {"then_branch": Graph(nodes=[node])})
+    with raises_code("depth-limit"):
+        edit(with_graph(model, nodes=[node, first]))
+
+
 def test_shape_nodes_start_after_the_shape_of_data_and_stop_before_data():
     model = parsed("""
     g (float[n, 4] x) => (float[n, 4] y) <int64[1] zero = {0}, float scale = {2}> {
