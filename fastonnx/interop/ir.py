@@ -20,6 +20,7 @@ from fastonnx.interop.stand_ins import SMALL_BYTES, is_weight, stand_in
 from fastonnx.model.model import Model
 from fastonnx.reading.external import Folder
 from fastonnx.reading.sources import absolute
+from fastonnx.writing.arguments import require_model
 
 if TYPE_CHECKING:
     import onnx_ir
@@ -54,6 +55,7 @@ def to_ir(model: Model) -> onnx_ir.Model:
         UnsupportedError: The model has what onnx-ir would drop or refuses: sparse or segmented
             tensors, map types or training information.
     """
+    require_model(model)
     ir = require("onnx_ir", "ir")
     for message, (what, remedy) in _UNSUPPORTED.items():
         for record in find_all(model, message):

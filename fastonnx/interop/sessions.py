@@ -26,6 +26,7 @@ from fastonnx.model.value_info import ValueInfo
 from fastonnx.operators.versions import canonical_domain
 from fastonnx.transforms.names import NameMaker
 from fastonnx.transforms.renaming import Renamer
+from fastonnx.writing.arguments import require_model
 from fastonnx.writing.builder.versions import WITH_FREE_INITIALIZERS
 from fastonnx.writing.layout import MAX_FILE_BYTES
 from fastonnx.writing.saving import to_bytes
@@ -46,8 +47,7 @@ def inference_session(
     to `sess_options`, which then no longer suit a model that has data files on disk.
     """
     runtime = require("onnxruntime", "onnxruntime")
-    if not isinstance(model, Model):
-        raise TypeError(f"inference_session takes a Model, not {type(model).__name__}")
+    require_model(model)
     model = replace_all(model, "Tensor", inlined)
     files: dict[str, Memory] = {}
     # Options can be neither copied nor cleared, so the caller's are changed only if they must be.

@@ -8,6 +8,7 @@ from fastonnx.interop.stand_ins import is_index_list, is_weight, stand_in
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
 from fastonnx.model.pickling import inlined
+from fastonnx.writing.arguments import require_model
 from fastonnx.writing.saving import to_bytes
 
 _TYPED_FIELDS = ("input", "output", "value_info")
@@ -21,6 +22,7 @@ def infer_shapes(
     Only the inputs, outputs and `value_info` of graphs change, and no weight is read. The
     options are those of `onnx.shape_inference.infer_shapes`.
     """
+    require_model(model)
     inference = require("onnx.shape_inference", "onnx")
 
     def without_weight(tensor: Tensor) -> Tensor:

@@ -11,10 +11,10 @@ from fastonnx._core.tensor import Tensor
 from fastonnx._core.walk import find_all
 from fastonnx.model.function import Function
 from fastonnx.model.model import Model
-from fastonnx.transforms.arguments import require_model
 from fastonnx.transforms.cutting import direct_calls, with_callees
 from fastonnx.transforms.dataflow import Dataflow
 from fastonnx.transforms.ordering import reads, run_order
+from fastonnx.writing.arguments import require_model
 
 
 def assign_by_device(model: Model) -> Callable[[Node], str]:

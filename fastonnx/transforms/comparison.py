@@ -11,12 +11,12 @@ from fastonnx.model.training import TrainingInfo
 from fastonnx.model.types import ShapedType
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.operators.versions import canonical_domain
-from fastonnx.transforms.arguments import require_model
 from fastonnx.transforms.changes import Diff
 from fastonnx.transforms.graph_comparison import Wiring
 from fastonnx.transforms.ledger import Ledger, aligned
 from fastonnx.transforms.matching import Pairs
 from fastonnx.transforms.sides import Side
+from fastonnx.writing.arguments import require_model
 
 _FIELDS = (
     "ir_version",

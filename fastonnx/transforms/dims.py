@@ -16,10 +16,10 @@ from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
 from fastonnx.model.types import Dim, dim_fields, size_of
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.transforms.arguments import require_model
 from fastonnx.transforms.names import defined_names
 from fastonnx.transforms.renaming import changed
 from fastonnx.transforms.wording import listed
+from fastonnx.writing.arguments import require_model
 
 UNKNOWN_SYMBOL = Fault(
     Code.UNKNOWN_NAME, "no dimension is named {name}; the model's symbols are: {known}"

@@ -7,12 +7,12 @@ from fastonnx._core.regions import needed, sources
 from fastonnx._faults import Fault
 from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model
-from fastonnx.transforms.arguments import require_model
 from fastonnx.transforms.borders import Borders, GivenTypes
 from fastonnx.transforms.cutting import Cutter, require_defined
 from fastonnx.transforms.names import known_values
 from fastonnx.transforms.ordering import run_order
 from fastonnx.transforms.wording import listed
+from fastonnx.writing.arguments import require_model
 
 OPEN_CUT = Fault(
     Code.UNDEFINED_VALUE,

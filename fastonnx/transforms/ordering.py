@@ -14,10 +14,10 @@ from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
-from fastonnx.transforms.arguments import require_model
 from fastonnx.transforms.names import NameMaker
 from fastonnx.transforms.renaming import Renamer
 from fastonnx.transforms.wording import listed
+from fastonnx.writing.arguments import require_model
 
 _Scope = TypeVar("_Scope", Graph, Function)
 

@@ -10,10 +10,10 @@ from fastonnx._core.node import Node
 from fastonnx._core.regions import needed, sources
 from fastonnx._core.stages import stages
 from fastonnx.model.model import Model
-from fastonnx.transforms.arguments import require_model
 from fastonnx.transforms.borders import Borders, GivenTypes
 from fastonnx.transforms.cutting import Cutter, require_defined
 from fastonnx.transforms.ordering import run_order
+from fastonnx.writing.arguments import require_model
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from fastonnx.diagnostics import Code
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
 from fastonnx.model.training import TrainingInfo
-from fastonnx.transforms.arguments import require_model
 from fastonnx.transforms.names import NameMaker, defined_names, known_values
+from fastonnx.writing.arguments import require_model
 
 _R = TypeVar("_R", bound=Record)
 _Names = ChainMap[str, str]

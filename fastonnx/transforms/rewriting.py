@@ -10,7 +10,7 @@ from fastonnx._core.tensor import Tensor
 from fastonnx._core.walk import replace_all
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
-from fastonnx.transforms.arguments import require_model
+from fastonnx.writing.arguments import require_model
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -26,6 +26,7 @@ from fastonnx.transforms.translation_plan import (
     operator_name,
 )
 from fastonnx.transforms.wording import listed
+from fastonnx.writing.arguments import require_model
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -54,8 +55,9 @@ def translate(
     Raises:
         UnsupportedError: Operators have no handler. It lists all, and no handler has run.
     """
-    if not isinstance(model, Model) or not isinstance(inputs, Mapping):
-        raise TypeError("translate takes a Model, its handlers, and a mapping of inputs by name")
+    require_model(model)
+    if not isinstance(inputs, Mapping):
+        raise TypeError(f"inputs are a mapping from name to value, not a {type(inputs).__name__}")
     run = _Run(Plan(model, handlers), constant or as_array)
     graph = model.graph
     known = {value.name: None for value in graph.inputs}

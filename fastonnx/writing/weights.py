@@ -19,6 +19,7 @@ from fastonnx.model.model import Model
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
+from fastonnx.writing.arguments import require_model
 from fastonnx.writing.builder.versions import WITH_FREE_INITIALIZERS
 from fastonnx.writing.layout import has_data
 
@@ -46,6 +47,7 @@ def split_weights(model: Model) -> tuple[Model, Mapping[str, Tensor]]:
     The weights are the dense initializers. Those of the main graph become its inputs. Those of
     other graphs stay as entries without data, and get `#2`, `#3`... if their name is taken.
     """
+    require_model(model)
     graph = model.graph
     weights = {name: tensor for name, tensor in graph.initializers.items() if _leaves(tensor)}
     main = _as_inputs(graph, weights, model.ir_version)
@@ -72,6 +74,7 @@ def attach_weights(model: Model, weights: Weights, *, strict: bool = True) -> Mo
     Raises:
         InvalidModelError: With `weight-mismatch`, listing every weight that does not fit.
     """
+    require_model(model)
     tensors = as_tensors(weights)
     nested: dict[str, Tensor] = {}
     _change_nested(model, nested.setdefault)

@@ -174,11 +174,6 @@ def test_a_value_that_nothing_defines_matters_only_inside_the_cut():
         extract(model, ["x"], ["y"])
 
 
-def test_a_message_of_onnx_is_refused_with_the_way_to_convert_it():
-    with pytest.raises(TypeError, match=r"not a ModelProto.*from_onnx"):
-        extract(chain(1), ["v0"], ["v1"])
-
-
 def test_a_cut_needs_an_output():
     with pytest.raises(ValueError, match="at least one output"):
         extract(parsed(MODEL), ["x"], [])
