@@ -16,6 +16,9 @@ from fastonnx._core.schema import MESSAGES, FieldSpec
 from fastonnx._core.tensor import Tensor
 from fastonnx._core.walk import replace_all
 from fastonnx._extras import require
+from fastonnx._faults import Fault
+from fastonnx._text import printable
+from fastonnx.diagnostics import Code
 from fastonnx.limits import DEFAULT_LIMITS
 from fastonnx.model.model import Model
 from fastonnx.model.pickling import inlined
@@ -27,6 +30,12 @@ from fastonnx.writing.layout import MAX_FILE_BYTES
 if TYPE_CHECKING:
     import onnx
     from google.protobuf.message import Message
+
+REFUSED = Fault(
+    Code.UNSUPPORTED_FEATURE,
+    "onnx refuses the model: {cause}",
+    "protobuf takes subgraphs only about 30 deep; else fastonnx.check tells what is at fault",
+)
 
 _KINDS = (
     "Model",
@@ -53,11 +62,19 @@ def to_onnx(record: Record, /, *, load_external_data: bool = True) -> Any:
     Args:
         load_external_data: Put external data into the message, as `onnx.load` does. With False,
             external tensors keep pointing at their files.
+
+    Raises:
+        UnsupportedError: Records nest deeper than protobuf reads.
     """
     if not isinstance(record, Record) or record._message not in _KINDS:
         raise TypeError(f"to_onnx takes a Model or a part of one, not {type(record).__name__}")
     proto = getattr(require("onnx", "onnx"), f"{record._message}Proto")()
-    _fill(proto, replace_all(record, "Tensor", inlined) if load_external_data else record)
+    from google.protobuf.message import DecodeError
+
+    try:
+        _fill(proto, replace_all(record, "Tensor", inlined) if load_external_data else record)
+    except DecodeError as error:
+        raise REFUSED.error(cause=printable(str(error))) from None
     return proto
 
 

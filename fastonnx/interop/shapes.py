@@ -3,7 +3,8 @@
 from fastonnx._core.tensor import Tensor
 from fastonnx._core.walk import replace_all
 from fastonnx._extras import require
-from fastonnx.interop.protos import from_onnx
+from fastonnx._text import printable
+from fastonnx.interop.protos import REFUSED, from_onnx
 from fastonnx.interop.stand_ins import is_index_list, is_weight, stand_in
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
@@ -31,8 +32,11 @@ def infer_shapes(
         return inlined(tensor) if needed else stand_in(tensor, "withheld")
 
     structure = to_bytes(replace_all(model, "Tensor", without_weight))
-    inferred = from_onnx(inference.infer_shapes(structure, check_type, strict_mode, data_prop))
-    twins = iter(_graphs(inferred))
+    try:
+        inferred = inference.infer_shapes(structure, check_type, strict_mode, data_prop)
+    except ValueError as error:  # onnx has classes of its own for what inference finds
+        raise REFUSED.error(cause=printable(str(error))) from None
+    twins = iter(_graphs(from_onnx(inferred)))
     return replace_all(model, "Graph", lambda graph: _typed_like(graph, next(twins)))
 
 

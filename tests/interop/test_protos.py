@@ -8,7 +8,7 @@ from onnx import numpy_helper
 import fastonnx
 from fastonnx import interop
 from fastonnx.interop import protos
-from tests.support import models
+from tests.support import models, wire
 from tests.support.errors import raises_code
 
 UNKNOWN_FIELD = b"\xf8\x07\x2a"
@@ -73,6 +73,13 @@ def test_records_over_protobufs_limit_cross_in_parts(monkeypatch, limit):
     assert model.graph.inputs[0].shape == (3, "n", None)
     assert fastonnx.to_bytes(model) == proto.SerializeToString()
     assert interop.to_onnx(model, load_external_data=False) == proto
+
+
+@pytest.mark.parametrize("function", [interop.to_onnx, interop.to_ir, interop.infer_shapes])
+def test_subgraphs_too_deep_for_protobuf_are_a_coded_error(function):
+    assert function(fastonnx.load(wire.nested_graphs(30))).graph is not None
+    with raises_code("unsupported-feature", "30 deep"):
+        function(fastonnx.load(wire.nested_graphs(40)))
 
 
 def test_wrong_arguments_are_named():
