@@ -6,17 +6,34 @@ import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Any
+from functools import cache, wraps
+from typing import Any, TypeVar
 
 from fastonnx._core.dtypes import DataType
 from fastonnx._text import printable
 from fastonnx.limits import DEFAULT_LIMITS, Limits
-from fastonnx.validation.settings import CONVERTERS, as_limits, one_of
+from fastonnx.validation.settings import CONVERTERS, as_limits, no_such, one_of
+
+_T = TypeVar("_T")
 
 BUILT_IN = ("onnx", "embedded", "verification")
 
 
+def _naming_the_nearest_key(cls: type[_T]) -> type[_T]:
+    generated = cls.__init__
+
+    @wraps(generated)
+    def init(self: _T, *arguments: Any, **fields: Any) -> None:
+        for key in fields:
+            if key not in CONVERTERS:
+                raise TypeError(no_such(key, CONVERTERS, "key"))
+        generated(self, *arguments, **fields)
+
+    cls.__init__ = init  # type: ignore[assignment, method-assign]
+    return cls
+
+
+@_naming_the_nearest_key
 @dataclass(frozen=True, kw_only=True)
 class Profile:
     """What a consumer accepts, within the specification. None accepts anything.
@@ -46,6 +63,7 @@ class Profile:
 
     Raises:
         ValueError: A setting is not understood. The message names the nearest right word.
+        TypeError: A keyword is not one of these. The message names the nearest.
     """
 
     name: str = "custom"

@@ -41,12 +41,18 @@ def _loose(word: str) -> str:
 def one_of(word: object, known: Collection[str], what: str) -> str:
     """Return the known word that `word` spells, in any case and with `-` or `_`."""
     spellings = {_loose(entry): entry for entry in known}
-    if _loose(str(word)) in spellings:
-        return spellings[_loose(str(word))]
+    if _loose(str(word)) not in spellings:
+        raise ValueError(no_such(word, known, what))
+    return spellings[_loose(str(word))]
+
+
+def no_such(word: object, known: Collection[str], what: str) -> str:
+    """Say that a word is unknown, and which known one is nearest."""
     from difflib import get_close_matches
 
+    spellings = {_loose(entry): entry for entry in known}
     (nearest,) = get_close_matches(_loose(str(word)), spellings, 1, cutoff=0)
-    raise ValueError(f"there is no {what} {word!r}; the nearest is {spellings[nearest]!r}")
+    return f"there is no {what} {word!r}; the nearest is {spellings[nearest]!r}"
 
 
 def as_code(word: object) -> Code:
@@ -109,17 +115,17 @@ def _domain(value: object) -> str:
 
 
 def _opsets(value: object) -> Mapping[str, tuple[int, int]]:
-    return MappingProxyType({_domain(key): _range(ends) for key, ends in as_table(value).items()})
+    return MappingProxyType({_domain(key): _range(ends) for key, ends in _table(value).items()})
 
 
-def as_table(value: object) -> dict[str, Any]:
+def _table(value: object) -> dict[str, Any]:
     """Return a mapping's entries. TOML reads an unquoted `com.microsoft` as nested tables."""
     if not isinstance(value, Mapping):
         raise ValueError(f"it takes a table, not {value!r}")
     table: dict[str, Any] = {}
     for key, entry in value.items():
         if isinstance(entry, Mapping):
-            table |= {f"{key}.{inner}": leaf for inner, leaf in as_table(entry).items()}
+            table |= {f"{key}.{inner}": leaf for inner, leaf in _table(entry).items()}
         else:
             table[key] = entry
     return table
@@ -129,7 +135,7 @@ def as_limits(value: object, base: Limits = DEFAULT_LIMITS) -> Limits:
     """Take `Limits`, or a table of changes to `base`."""
     if isinstance(value, Limits):
         return value
-    changes = {one_of(key, vars(base), "limit"): count for key, count in as_table(value).items()}
+    changes = {one_of(key, vars(base), "limit"): count for key, count in _table(value).items()}
     try:
         return Limits(**vars(base) | changes)
     except TypeError as error:

@@ -303,3 +303,8 @@ def test_a_mistake_in_a_file_is_named(tmp_path, text, words):
     (tmp_path / "p.toml").write_text(text)
     with pytest.raises(ValueError, match=rf"p\.toml: .*({words})"):
         fastonnx.check(VALID, profile=tmp_path / "p.toml")
+
+
+def test_a_mistyped_keyword_names_the_nearest():
+    with pytest.raises(TypeError, match="no key 'operaters'; the nearest is 'operators'"):
+        Profile(operaters=["Relu"])
