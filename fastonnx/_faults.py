@@ -63,7 +63,10 @@ def _placed(diagnostic: Diagnostic, site: Site) -> Diagnostic:
 
 
 _DAMAGED = "the file is damaged or was altered as text; fetch or export it again"
-_EXPORT = "the program that wrote the model is at fault; export it again"
+UPGRADE = "the model may be newer than this version of fastonnx; upgrade it"
+REFETCH_DATA = "the data file was cut short or belongs to another model; fetch it again"
+LFS_PULL = "run `git lfs pull`, or download the file itself rather than the repository's copy"
+EXPORT_AGAIN = "the program that wrote the model is at fault; export it again"
 
 
 def _over(limit: str) -> str:
@@ -115,17 +118,13 @@ SHORT_READ = Fault(
     "load the model again",
 )
 
-MISSING_DTYPE = Fault(Code.MISSING_DTYPE, "the tensor has no data type", _EXPORT)
-UNKNOWN_DTYPE = Fault(
-    Code.UNSUPPORTED_DTYPE,
-    "data type {code} is unknown",
-    "the model may be newer than this version of fastonnx; upgrade it",
-)
-BAD_SHAPE = Fault(Code.BAD_SHAPE, "shape {shape} has a negative or too large size", _EXPORT)
+MISSING_DTYPE = Fault(Code.MISSING_DTYPE, "the tensor has no data type", EXPORT_AGAIN)
+UNKNOWN_DTYPE = Fault(Code.UNSUPPORTED_DTYPE, "data type {code} is unknown", UPGRADE)
+BAD_SHAPE = Fault(Code.BAD_SHAPE, "shape {shape} has a negative or too large size", EXPORT_AGAIN)
 PAYLOAD_SIZE = Fault(
     Code.PAYLOAD_SIZE,
     "{dtype} of shape {shape} needs {needed:,} {unit}, but {field} holds {found:,}",
-    _EXPORT,
+    EXPORT_AGAIN,
 )
 SEGMENTED = Fault(
     Code.UNSUPPORTED_FEATURE,
@@ -133,20 +132,20 @@ SEGMENTED = Fault(
     "put the segments together with Tensor.join",
 )
 BAD_SEGMENT = Fault(
-    Code.BAD_SHAPE, "segment {begin:,} to {end:,} does not fit {size:,} elements", _EXPORT
+    Code.BAD_SHAPE, "segment {begin:,} to {end:,} does not fit {size:,} elements", EXPORT_AGAIN
 )
 STRING_BYTES = Fault(
     Code.UNSUPPORTED_DTYPE, "a tensor of strings has no raw layout", "use numpy() instead"
 )
-BAD_SPARSE = Fault(Code.BAD_SPARSE_INDICES, "the sparse tensor {problem}", _EXPORT)
+BAD_SPARSE = Fault(Code.BAD_SPARSE_INDICES, "the sparse tensor {problem}", EXPORT_AGAIN)
 
 EXTERNAL_NUMBER = Fault(
-    Code.EXTERNAL_RANGE, "the external data's {key} is {text}, not a count of bytes", _EXPORT
+    Code.EXTERNAL_RANGE, "the external data's {key} is {text}, not a count of bytes", EXPORT_AGAIN
 )
 EXTERNAL_RANGE = Fault(
     Code.EXTERNAL_RANGE,
     "the tensor ends at byte {end:,} of {location}, which has only {size:,} bytes",
-    "the data file was cut short or belongs to another model; fetch it again",
+    REFETCH_DATA,
 )
 NO_DATA_DIR = Fault(
     Code.EXTERNAL_MISSING,

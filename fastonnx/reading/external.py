@@ -13,7 +13,7 @@ from fastonnx import _faults
 from fastonnx._core.mapping import MappedFile
 from fastonnx._core.memory import Memory, Payload, Source, borrow
 from fastonnx._core.places import ExternalData
-from fastonnx._faults import Fault
+from fastonnx._faults import LFS_PULL, Fault
 from fastonnx._system import open_plain_file
 from fastonnx._text import printable, quote
 from fastonnx.diagnostics import Code, OnnxError
@@ -41,7 +41,7 @@ _NOT_GIVEN = Fault(
 _LFS_POINTER = Fault(
     Code.EXTERNAL_LFS_POINTER,
     "the data file {location} is a Git LFS pointer, not the data that it stands for",
-    "run `git lfs pull`, or download the file itself rather than the repository's copy",
+    LFS_PULL,
 )
 
 

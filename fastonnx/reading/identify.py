@@ -3,14 +3,14 @@
 import re
 
 from fastonnx._core.schema import MESSAGES
-from fastonnx._faults import Fault, Site
+from fastonnx._faults import LFS_PULL, Fault, Site
 from fastonnx.diagnostics import Code, OnnxError
 
 _EMPTY = Fault(Code.EMPTY_FILE, "the file is empty", "the download or export failed; repeat it")
 _LFS_POINTER = Fault(
     Code.LFS_POINTER,
     "this is a Git LFS pointer, not the model that it stands for",
-    "run `git lfs pull`, or download the file itself rather than the repository's copy",
+    LFS_PULL,
 )
 _FOREIGN = Fault(Code.NOT_ONNX, "this is {what}, not an ONNX model", "{remedy}")
 

@@ -3,14 +3,14 @@
 import os
 import re
 
-from fastonnx._faults import Fault
+from fastonnx._faults import EXPORT_AGAIN, Fault
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code
 
 _NO_LOCATION = Fault(
     Code.EXTERNAL_MISSING,
     "the tensor is marked as external, but {location} names no file",
-    "the program that wrote the model is at fault; export it again",
+    EXPORT_AGAIN,
 )
 _ESCAPES = Fault(
     Code.EXTERNAL_ESCAPE,

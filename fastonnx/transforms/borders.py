@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 GivenTypes: TypeAlias = "Mapping[str, Type | int | DTypeLike] | None"
 
-MISSING_TYPE = Fault(
+_MISSING_TYPE = Fault(
     Code.MISSING_TYPE,
     "the cut needs types that the model neither states nor implies, for {names}",
     "pass types= for each{shortcut}",
@@ -82,8 +82,8 @@ class Borders:
             lost = [name for name in node.outputs if name and not known.get(name)]
             operator = quote(f"{node.domain}::{node.op_type}".removeprefix("::"))
             shortcut = f"; types are first lost at {listed(lost)}, made by {operator}"
-            return MISSING_TYPE.error(node._site(), names=listed(names), shortcut=shortcut)
-        return MISSING_TYPE.error(names=listed(names), shortcut="")
+            return _MISSING_TYPE.error(node._site(), names=listed(names), shortcut=shortcut)
+        return _MISSING_TYPE.error(names=listed(names), shortcut="")
 
 
 def _with_element_type(value: ValueInfo, bare: Type) -> ValueInfo:

@@ -21,7 +21,7 @@ from fastonnx.transforms.names import NameMaker
 from fastonnx.transforms.ordering import arranged
 from fastonnx.writing.saving import to_bytes
 
-UNDEFINED_VALUE = Fault(
+_UNDEFINED_VALUE = Fault(
     Code.UNDEFINED_VALUE,
     "{name} is needed, but no input, initializer or node defines it",
     "the model is broken; `fastonnx check` says where",
@@ -42,7 +42,7 @@ def require_defined(flow: Flow, names: Iterable[str]) -> None:
     """Raise for the first name that the graph gives no value."""
     for name in names:
         if not flow.defines(name):
-            raise UNDEFINED_VALUE.error(name=quote(name))
+            raise _UNDEFINED_VALUE.error(name=quote(name))
 
 
 def direct_calls(model: Model, nodes: Iterable[Node]) -> set[Function]:

@@ -21,17 +21,17 @@ from fastonnx.transforms.renaming import changed
 from fastonnx.transforms.wording import listed
 from fastonnx.writing.arguments import require_model
 
-UNKNOWN_SYMBOL = Fault(
+_UNKNOWN_SYMBOL = Fault(
     Code.UNKNOWN_NAME, "no dimension is named {name}; the model's symbols are: {known}"
 )
-UNKNOWN_INPUT = Fault(Code.UNKNOWN_NAME, "no input is named {name}; the inputs are: {known}")
-NO_SUCH_AXIS = Fault(Code.BAD_SHAPE, "input {name} is {type}, which has no axis {axis}")
-FIXED_AXIS = Fault(
+_UNKNOWN_INPUT = Fault(Code.UNKNOWN_NAME, "no input is named {name}; the inputs are: {known}")
+_NO_SUCH_AXIS = Fault(Code.BAD_SHAPE, "input {name} is {type}, which has no axis {axis}")
+_FIXED_AXIS = Fault(
     Code.BAD_SHAPE,
     "axis {axis} of input {name} is fixed at {size}, and the rest of the model may rely on that",
     "export the model with that axis dynamic, or change the input with ValueInfo.replace",
 )
-TWO_SIZES = Fault(
+_TWO_SIZES = Fault(
     Code.BAD_SHAPE,
     "dimension {name} is set both to {first!r} and to {second!r}",
     "axes that share a symbol have one size",
@@ -67,7 +67,7 @@ def set_dims(
             continue
         name, axis = key
         if name not in inputs:
-            raise UNKNOWN_INPUT.error(name=quote(name), known=listed(inputs))
+            raise _UNKNOWN_INPUT.error(name=quote(name), known=listed(inputs))
         axis, stored = _axis_of(inputs[name], index(axis), size)
         if isinstance(stored, str) and stored not in _NO_SYMBOLS:
             _assign(symbols, stored, size, stored)
@@ -87,17 +87,17 @@ def _as_dim(size: Dim) -> Dim:
 
 def _assign(sizes: dict[Any, Dim], key: str | int, size: Dim, name: str) -> None:
     if sizes.setdefault(key, size) != size:
-        raise TWO_SIZES.error(name=quote(name), first=sizes[key], second=size)
+        raise _TWO_SIZES.error(name=quote(name), first=sizes[key], second=size)
 
 
 def _axis_of(value: ValueInfo, axis: int, size: Dim) -> tuple[int, Dim]:
     """Return the axis counted from the front and its stored size, if it may take `size`."""
     shape, name = value.shape or (), quote(value.name)
     if not -len(shape) <= axis < len(shape):
-        raise NO_SUCH_AXIS.error(name=name, type=value.type or "untyped", axis=axis)
+        raise _NO_SUCH_AXIS.error(name=name, type=value.type or "untyped", axis=axis)
     stored = shape[axis]
     if isinstance(stored, int) and stored >= 0 and stored != size:
-        raise FIXED_AXIS.error(name=name, axis=axis, size=stored)
+        raise _FIXED_AXIS.error(name=name, axis=axis, size=stored)
     return axis % len(shape), stored
 
 
@@ -108,7 +108,7 @@ def _set_symbols(model: Model, symbols: dict[str, Dim]) -> Model:
     known = {size: None for size in sizes if isinstance(size, str) and size}
     for symbol in symbols:
         if symbol not in known:
-            raise UNKNOWN_SYMBOL.error(name=quote(symbol), known=listed(known))
+            raise _UNKNOWN_SYMBOL.error(name=quote(symbol), known=listed(known))
 
     def change(dim: Record) -> Record:
         symbol = dim._get("dim_param")

@@ -14,7 +14,7 @@ from fastonnx.transforms.ordering import run_order
 from fastonnx.transforms.wording import listed
 from fastonnx.writing.arguments import require_model
 
-OPEN_CUT = Fault(
+_OPEN_CUT = Fault(
     Code.UNDEFINED_VALUE,
     "the cut is open: its outputs also depend on {names}",
     "add these to the inputs, or add values that lie between them and the outputs",
@@ -64,7 +64,7 @@ def extract(
     if inputs is None:
         starts = lacking
     elif lacking:
-        raise OPEN_CUT.error(names=listed(lacking))
+        raise _OPEN_CUT.error(names=listed(lacking))
     declared = Borders(model, flow, order, types).declare(starts + ends)
     return cutter.cut(indices, [declared[n] for n in starts], [declared[n] for n in ends], weights)
 

@@ -13,8 +13,8 @@ from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
 from fastonnx.transforms.wording import listed
 
-UNKNOWN_VALUE = Fault(Code.UNKNOWN_NAME, "the graph has no value named {name}", "{hint}")
-NESTED_VALUE = Fault(
+_UNKNOWN_VALUE = Fault(Code.UNKNOWN_NAME, "the graph has no value named {name}", "{hint}")
+_NESTED_VALUE = Fault(
     Code.UNKNOWN_NAME,
     "{name} cannot be reached from the main graph: it is defined inside {holder}",
     "use an input or output of the node that holds or calls it",
@@ -49,13 +49,13 @@ def _unknown_value(model: Model, name: str) -> OnnxError:
                 owner = f"{quote(node.op_type)} node {quote(node.name)}"
                 holder = f"subgraph {quote(graph.name)} of {owner}"
                 site = graph._site()._replace(name="")
-                return NESTED_VALUE.error(site, name=quote(name), holder=holder)
+                return _NESTED_VALUE.error(site, name=quote(name), holder=holder)
     for function in model.functions:
         if Flow(function).defines(name):
             holder = f"function {quote(function.name)}"
             site = function._site()._replace(name="")
-            return NESTED_VALUE.error(site, name=quote(name), holder=holder)
-    return UNKNOWN_VALUE.error(name=quote(name), hint=_suggestion(model.graph, name))
+            return _NESTED_VALUE.error(site, name=quote(name), holder=holder)
+    return _UNKNOWN_VALUE.error(name=quote(name), hint=_suggestion(model.graph, name))
 
 
 def _suggestion(graph: Graph, name: str) -> str:

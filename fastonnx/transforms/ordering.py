@@ -21,12 +21,12 @@ from fastonnx.writing.arguments import require_model
 
 _Scope = TypeVar("_Scope", Graph, Function)
 
-CYCLE = Fault(
+_CYCLE = Fault(
     Code.CYCLE,
     "no order of the nodes can run, because these values depend on themselves: {values}",
     "a graph cannot feed back; express the recurrence with Loop or Scan",
 )
-DUPLICATE_VALUE = Fault(
+_DUPLICATE_VALUE = Fault(
     Code.DUPLICATE_VALUE,
     "{name} is defined twice, so it is not clear which one its readers mean",
     "give each value a name of its own",
@@ -84,7 +84,7 @@ def run_order(flow: Flow) -> list[int]:
     """Return the indices of all nodes in an order that runs, or raise if there is none."""
     if flow.duplicate is not None:
         index, name = flow.duplicate
-        raise DUPLICATE_VALUE.error(flow.nodes[index]._site(), name=quote(name))
+        raise _DUPLICATE_VALUE.error(flow.nodes[index]._site(), name=quote(name))
     order = flow.order()
     if len(order) < len(flow.nodes):
         raise _cycle_error(flow, set(range(len(flow.nodes))).difference(order))
@@ -104,4 +104,4 @@ def _cycle_error(flow: Flow, stuck: set[int]) -> OnnxError:
         producers = ((name, flow.producer(name)) for name in reads(flow, index))
         waits_for[index], index = next((n, p) for n, p in producers if p is not None and p in stuck)
     values = list(waits_for.values())[list(waits_for).index(index) :]
-    return CYCLE.error(flow.nodes[index]._site(), values=listed(values[::-1]))
+    return _CYCLE.error(flow.nodes[index]._site(), values=listed(values[::-1]))

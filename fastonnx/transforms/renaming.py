@@ -21,12 +21,12 @@ from fastonnx.writing.arguments import require_model
 _R = TypeVar("_R", bound=Record)
 _Names = ChainMap[str, str]
 
-NAME_TAKEN = Fault(
+_NAME_TAKEN = Fault(
     Code.DUPLICATE_VALUE,
     "{old} cannot become {new}, because another value would have that name too",
     "choose another name, or rename the other value in the same call",
 )
-EMPTY_NAME = Fault(
+_EMPTY_NAME = Fault(
     Code.EMPTY_NAME, "{old} cannot get an empty name, which stands for an omitted value"
 )
 
@@ -49,9 +49,9 @@ def rename_values(model: Model, names: Mapping[str, str]) -> Model:
     taken: set[str] = set()
     for old, new in changes.items():
         if not new:
-            raise EMPTY_NAME.error(old=quote(old))
+            raise _EMPTY_NAME.error(old=quote(old))
         if new in taken or (flow.defines(new) and new not in changes):
-            raise NAME_TAKEN.error(old=quote(old), new=quote(new))
+            raise _NAME_TAKEN.error(old=quote(old), new=quote(new))
         taken.add(new)
     renamer, scope = Renamer(taken.__contains__, NameMaker(model, taken)), ChainMap(changes)
     with bounded_depth():

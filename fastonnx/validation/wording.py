@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fastonnx import _faults
-from fastonnx._faults import Fault
+from fastonnx._faults import EXPORT_AGAIN, REFETCH_DATA, UPGRADE, Fault
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code, OnnxError, Severity, error_for
 from fastonnx.validation.settings import FEATURES
@@ -17,16 +17,14 @@ class Rule(NamedTuple):
     severity: Severity = Severity.ERROR
 
 
-_EXPORT = "the program that wrote the model is at fault; export it again"
 _RESAVE = "runtimes may read this differently; export the model again"
-_UPGRADE = "the model may be newer than this version of fastonnx; upgrade it"
 
 
-def _error(code: Code, message: str, hint: str = _EXPORT) -> Rule:
+def _error(code: Code, message: str, hint: str = EXPORT_AGAIN) -> Rule:
     return Rule(Fault(code, message, hint))
 
 
-def _warning(code: Code, message: str, hint: str = _EXPORT) -> Rule:
+def _warning(code: Code, message: str, hint: str = EXPORT_AGAIN) -> Rule:
     return Rule(Fault(code, message, hint), Severity.WARNING)
 
 
@@ -38,7 +36,7 @@ _WIRE = {
     ),
     "group": _warning(Code.BAD_WIRE_TYPE, "there is a group, which ONNX does not use", _RESAVE),
     "unknown-enum": _warning(
-        Code.BAD_ENUM, "a field has a value that ONNX does not define, so it is ignored", _UPGRADE
+        Code.BAD_ENUM, "a field has a value that ONNX does not define, so it is ignored", UPGRADE
     ),
     "repeated-bulk": _warning(
         Code.DUPLICATE_FIELD, "a graph, a tensor or its raw_data is written twice", _RESAVE
@@ -58,7 +56,7 @@ _VERSIONS = {
     "unknown-ir-version": _error(
         Code.UNKNOWN_IR_VERSION,
         "IR version {version} is outside the known range, 1 to {latest}",
-        _UPGRADE,
+        UPGRADE,
     ),
     "no-opsets": _error(
         Code.MISSING_OPSET,
@@ -84,7 +82,7 @@ _VERSIONS = {
     "new-opset": _warning(
         Code.UNKNOWN_OPSET,
         "opset {version} of {domain} is newer than {latest}, by which its nodes are checked",
-        _UPGRADE,
+        UPGRADE,
     ),
     "duplicate-opset": _warning(
         Code.DUPLICATE_OPSET, "domain {domain} is imported twice", "keep one import"
@@ -150,7 +148,7 @@ _TENSORS = {
         Code.EXTERNAL_RANGE,
         "the data file {location} has {size:,} bytes where {needed:,} are needed, "
         "which cuts off {count:,} of its tensors",
-        "the data file was cut short or belongs to another model; fetch it again",
+        REFETCH_DATA,
     ),
     "wrong-checksum": _error(
         Code.EXTERNAL_CHECKSUM,

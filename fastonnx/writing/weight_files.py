@@ -10,7 +10,7 @@ from typing import cast
 from fastonnx._core.mapping import MappedFile
 from fastonnx._core.memory import Memory, borrow
 from fastonnx._core.tensor import Tensor
-from fastonnx._faults import Fault, Site
+from fastonnx._faults import LFS_PULL, Fault, Site
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.reading.identify import is_lfs_pointer
@@ -33,7 +33,7 @@ _MALFORMED = Fault(
 _POINTER = Fault(
     Code.LFS_POINTER,
     "the file is a Git LFS pointer, not the weights that it stands for",
-    "run `git lfs pull`, or download the file itself rather than the repository's copy",
+    LFS_PULL,
 )
 _UNFIT = Fault(
     Code.UNSUPPORTED_DTYPE,
