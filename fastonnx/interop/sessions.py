@@ -23,7 +23,7 @@ from fastonnx.model.model import Model
 from fastonnx.model.pickling import inlined
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.operators.versions import canonical_domain
+from fastonnx.operators.domains import canonical_domain
 from fastonnx.transforms.names import NameMaker
 from fastonnx.transforms.renaming import Renamer
 from fastonnx.writing.arguments import require_model

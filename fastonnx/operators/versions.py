@@ -4,6 +4,7 @@ import json
 import os
 
 from fastonnx._core.dtypes import DataType
+from fastonnx.operators.domains import canonical_domain
 
 with open(os.path.join(os.path.dirname(__file__), "versions.json"), "rb") as _file:
     _TABLE = json.load(_file)
@@ -14,11 +15,6 @@ LATEST_OPSETS: dict[str, int] = {domain: len(irs) for domain, irs in _TABLE["ops
 DATA_TYPE_IR_VERSIONS: dict[DataType, int] = {
     DataType[name]: ir_version for name, ir_version in _TABLE["data_types"].items()
 }
-
-
-def canonical_domain(domain: str) -> str:
-    """Return `""` for both spellings of the default domain."""
-    return "" if domain == "ai.onnx" else domain
 
 
 def opset_ir_version(domain: str, version: int) -> int | None:

@@ -13,6 +13,7 @@ from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.model.model import Model
 from fastonnx.model.types import TensorType, Type
 from fastonnx.model.value_info import ValueInfo
+from fastonnx.operators.domains import operator_id
 from fastonnx.operators.type_rules import tensor_of, without_shape
 from fastonnx.transforms.names import known_values
 from fastonnx.transforms.propagation import Scope, declarations, weight_type
@@ -80,7 +81,7 @@ class Borders:
         for index in needed(self._flow, ancestors, names, filter(known.get, known)):
             node = self._flow.nodes[index]
             lost = [name for name in node.outputs if name and not known.get(name)]
-            operator = quote(f"{node.domain}::{node.op_type}".removeprefix("::"))
+            operator = quote(operator_id(node.domain, node.op_type))
             shortcut = f"; types are first lost at {listed(lost)}, made by {operator}"
             return _MISSING_TYPE.error(node._site(), names=listed(names), shortcut=shortcut)
         return _MISSING_TYPE.error(names=listed(names), shortcut="")

@@ -10,7 +10,7 @@ from fastonnx.model.model import Model
 from fastonnx.model.training import TrainingInfo
 from fastonnx.model.types import ShapedType
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.operators.versions import canonical_domain
+from fastonnx.operators.domains import canonical_domain
 from fastonnx.transforms.changes import Diff
 from fastonnx.transforms.graph_comparison import Wiring
 from fastonnx.transforms.ledger import Ledger, aligned

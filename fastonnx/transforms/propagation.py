@@ -14,6 +14,7 @@ from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
 from fastonnx.model.types import SequenceType, TensorType, Type
 from fastonnx.model.value_info import ValueInfo
+from fastonnx.operators.domains import canonical_domain, canonical_opsets
 from fastonnx.operators.type_rules import (
     Types,
     outputs_of,
@@ -22,7 +23,6 @@ from fastonnx.operators.type_rules import (
     without_shape,
     wrapped,
 )
-from fastonnx.operators.versions import canonical_domain
 
 _CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
 
@@ -122,7 +122,7 @@ class _Frame:
         self, calls: _Calls, opsets: Mapping[str, int], arguments: Mapping[str, Attribute]
     ) -> None:
         self.calls, self._arguments = calls, arguments
-        self.opsets = {canonical_domain(domain): version for domain, version in opsets.items()}
+        self.opsets = canonical_opsets(opsets)
 
     def attributes(self, node: Node) -> dict[str, Attribute]:
         """Return a node's attributes, with each reference resolved or else left out."""

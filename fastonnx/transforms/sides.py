@@ -8,7 +8,7 @@ from fastonnx._core.flow import Flow
 from fastonnx._core.node import Node
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
-from fastonnx.operators.versions import canonical_domain
+from fastonnx.operators.domains import operator_id
 from fastonnx.transforms.distance import Weight
 from fastonnx.transforms.ordering import run_order
 from fastonnx.transforms.translation_constants import constant_tensor
@@ -64,8 +64,7 @@ class Side:
 
 def operator_of(node: Node) -> str:
     """Return `Relu`, `domain::op` or `domain::op:overload`."""
-    domain = canonical_domain(node.domain)
-    operator = f"{domain}::{node.op_type}" if domain else node.op_type
+    operator = operator_id(node.domain, node.op_type)
     return f"{operator}:{node.overload}" if node.overload else operator
 
 

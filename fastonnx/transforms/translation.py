@@ -15,7 +15,7 @@ from fastonnx.diagnostics import Code
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
-from fastonnx.operators.versions import canonical_domain
+from fastonnx.operators.domains import canonical_domain, canonical_opsets
 from fastonnx.transforms.translation_constants import Constant, Converter, as_array, constant_tensor
 from fastonnx.transforms.translation_plan import (
     Handler,
@@ -65,7 +65,7 @@ def translate(
         raise _UNKNOWN_INPUTS.error(names=listed(unknown), known=listed(known))
     if missing := [value.name for value in graph.required_inputs if value.name not in inputs]:
         raise _MISSING_INPUTS.error(names=listed(missing))
-    outputs = run.graph(graph, _Frame({}, _canonical(model.opsets), {}, {}), inputs)
+    outputs = run.graph(graph, _Frame({}, canonical_opsets(model.opsets), {}, {}), inputs)
     return {value.name: output for value, output in zip(graph.outputs, outputs, strict=True)}
 
 
@@ -172,7 +172,7 @@ class _Run:
         caller: _Frame,
         frames: Mapping[Graph, _Frame],
     ) -> list[Any]:
-        opsets = {**caller.opsets, **_canonical(function.opsets)}
+        opsets = {**caller.opsets, **canonical_opsets(function.opsets)}
         attributes = {**function.attribute_defaults, **node.attributes}
         defaults = dict.fromkeys(default_graphs(function), _Frame({}, opsets, {}, {}))
         values = dict(zip_longest(function.inputs, inputs))
@@ -214,7 +214,3 @@ def _handle(
 
 def _public(value: Any) -> Any:
     return value.value if isinstance(value, Constant) else value
-
-
-def _canonical(opsets: Mapping[str, int]) -> dict[str, int]:
-    return {canonical_domain(domain): version for domain, version in opsets.items()}

@@ -14,7 +14,7 @@ from fastonnx.diagnostics import Code
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
-from fastonnx.operators.versions import canonical_domain
+from fastonnx.operators.domains import canonical_domain, operator_id
 from fastonnx.transforms.ordering import run_order
 
 Handler: TypeAlias = Callable[..., Any]
@@ -162,8 +162,7 @@ def _note_last_reads(steps: list[Step], outputs: tuple[str, ...]) -> None:
 
 def operator_name(node: Node) -> str:
     """Return a node's operator as it stands in a message."""
-    domain = canonical_domain(node.domain)
-    return printable(f"{domain}::{node.op_type}" if domain else node.op_type)
+    return printable(operator_id(node.domain, node.op_type))
 
 
 def _tally(nodes: list[Node]) -> str:

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from fastonnx._core.dtypes import STORAGE, DataType
 from fastonnx.diagnostics import Code
 from fastonnx.limits import DEFAULT_LIMITS, Limits
+from fastonnx.operators.domains import canonical_domain, operator_id
 from fastonnx.operators.schemas import operators
-from fastonnx.operators.versions import canonical_domain
 
 T = TypeVar("T")
 
@@ -61,7 +61,7 @@ def as_code(word: object) -> Code:
 
 
 def as_operator(word: object) -> str:
-    """Return `Op` for an operator of the default domain, and `domain::Op` for any other."""
+    """Return the `operator_id` of the operator that a word names."""
     text = _text(word).strip()
     match = _CUSTOM_OPERATOR.fullmatch(text) or _OPERATOR.fullmatch(text)
     if match is None:
@@ -69,20 +69,16 @@ def as_operator(word: object) -> str:
     domain, name = match.groups()
     if domain is None:
         return _standard_operators().get(name.casefold(), name)
-    written = _operator_id(canonical_domain(domain), name)
+    written = operator_id(domain, name)
     standard = _standard_operators().get(name.casefold(), written)
     return standard if standard.casefold() == written.casefold() else written
-
-
-def _operator_id(domain: str, name: str) -> str:
-    return f"{domain}::{name}" if domain else name
 
 
 @cache
 def _standard_operators() -> dict[str, str]:
     # The default domain comes last, so it wins a name that two domains have.
     keys = sorted(operators(), reverse=True)
-    return {name.casefold(): _operator_id(domain, name) for domain, name in keys}
+    return {name.casefold(): operator_id(domain, name) for domain, name in keys}
 
 
 def _text(value: object) -> str:

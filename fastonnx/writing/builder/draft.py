@@ -17,8 +17,8 @@ from fastonnx.diagnostics import Code
 from fastonnx.model.graph import Graph
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.value_info import ValueInfo
+from fastonnx.operators.domains import canonical_domain
 from fastonnx.operators.schemas import find_schema
-from fastonnx.operators.versions import canonical_domain
 from fastonnx.writing.builder.literals import as_tensor, common_dtype, converted
 from fastonnx.writing.builder.signatures import Signature
 from fastonnx.writing.builder.versions import WITH_FREE_INITIALIZERS, WITH_OPSETS, ir_version_for

@@ -18,7 +18,8 @@ from fastonnx.model.model import Model
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.types import Dim, TensorType, Type
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.operators.versions import LATEST_OPSETS, canonical_domain, opset_ir_version
+from fastonnx.operators.domains import canonical_domain, canonical_opsets
+from fastonnx.operators.versions import LATEST_OPSETS, opset_ir_version
 from fastonnx.writing.builder.draft import Draft, Drafter, Shared
 from fastonnx.writing.builder.literals import REAL_TYPES
 from fastonnx.writing.builder.signatures import Signature
@@ -264,7 +265,7 @@ def _type(dtype: TypeLike, shape: Iterable[Dim] | None) -> Type | None:
 def _checked_opsets(given: Mapping[str, int]) -> dict[str, int]:
     if not isinstance(given, Mapping):
         raise TypeError(f'opsets maps domains to versions, as in {{"": 21}}; it is not {given!r}')
-    opsets = {"": _DEFAULT_OPSET} | {canonical_domain(d): version for d, version in given.items()}
+    opsets = {"": _DEFAULT_OPSET} | canonical_opsets(given)
     for domain, version in opsets.items():
         latest = LATEST_OPSETS.get(domain)
         if latest is not None and not 1 <= version <= latest:
