@@ -27,7 +27,7 @@ from fastonnx.operators.domains import canonical_domain
 from fastonnx.transforms.names import NameMaker
 from fastonnx.transforms.renaming import Renamer
 from fastonnx.writing.arguments import require_model
-from fastonnx.writing.builder.versions import WITH_FREE_INITIALIZERS
+from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS
 from fastonnx.writing.layout import MAX_FILE_BYTES
 from fastonnx.writing.saving import to_bytes
 

@@ -9,9 +9,9 @@ from fastonnx._core.node import Node
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.operators.domains import operator_id
+from fastonnx.transforms.constants import constant_tensor
 from fastonnx.transforms.distance import Weight
 from fastonnx.transforms.ordering import run_order
-from fastonnx.transforms.translation_constants import constant_tensor
 
 
 class Side:

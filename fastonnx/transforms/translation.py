@@ -16,7 +16,7 @@ from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
 from fastonnx.operators.domains import canonical_domain, canonical_opsets
-from fastonnx.transforms.translation_constants import Constant, Converter, as_array, constant_tensor
+from fastonnx.transforms.constants import Constant, Converter, as_array, constant_tensor
 from fastonnx.transforms.translation_plan import (
     Handler,
     Handlers,

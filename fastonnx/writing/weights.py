@@ -20,7 +20,7 @@ from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.writing.arguments import require_model
-from fastonnx.writing.builder.versions import WITH_FREE_INITIALIZERS
+from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS
 from fastonnx.writing.layout import has_data
 
 if TYPE_CHECKING:

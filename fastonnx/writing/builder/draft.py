@@ -21,7 +21,7 @@ from fastonnx.operators.domains import canonical_domain
 from fastonnx.operators.schemas import find_schema
 from fastonnx.writing.builder.literals import as_tensor, common_dtype, converted
 from fastonnx.writing.builder.signatures import Signature
-from fastonnx.writing.builder.versions import WITH_FREE_INITIALIZERS, WITH_OPSETS, ir_version_for
+from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS, WITH_OPSETS, ir_version_for
 
 _CAST_LIKE_OPSET = 15
 _SMALL_BYTES = 128  # equal constants up to this size are stored once in a graph

@@ -23,7 +23,7 @@ from fastonnx.operators.versions import LATEST_OPSETS, opset_ir_version
 from fastonnx.writing.builder.draft import Draft, Drafter, Shared
 from fastonnx.writing.builder.literals import REAL_TYPES
 from fastonnx.writing.builder.signatures import Signature
-from fastonnx.writing.builder.versions import (
+from fastonnx.writing.ir_versions import (
     WITH_ATTRIBUTE_DEFAULTS,
     WITH_FUNCTIONS,
     WITH_OPSETS,

@@ -1,4 +1,4 @@
-"""The constants of a model under translation."""
+"""The constants of a model: as tensors, as arrays, and as the values of a translation."""
 
 from __future__ import annotations
 
