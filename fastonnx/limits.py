@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+MAX_PROTOBUF_BYTES = (1 << 31) - 1
+"""The largest file that protobuf, and so onnx and onnxruntime, can read."""
+
 _MOST = (1 << 63) - 1
 
 

@@ -25,7 +25,7 @@ from fastonnx.model.pickling import inlined
 from fastonnx.reading.external import DataDir, DataFiles, data_files
 from fastonnx.reading.loading import NO_GRAPH
 from fastonnx.reading.sources import index
-from fastonnx.writing.layout import MAX_FILE_BYTES
+from fastonnx.writing.layout import fits
 
 if TYPE_CHECKING:
     import onnx
@@ -106,7 +106,7 @@ def _divisible(kind: str) -> list[FieldSpec]:
 
 def _fill(proto: Any, record: Record) -> None:
     pieces = encode(record)
-    if sum(piece.length for piece in pieces) <= MAX_FILE_BYTES:
+    if fits(pieces):
         proto.MergeFromString(join(pieces))
         return
     specs = _divisible(record._message)

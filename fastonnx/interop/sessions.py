@@ -28,7 +28,7 @@ from fastonnx.transforms.names import NameMaker
 from fastonnx.transforms.renaming import Renamer
 from fastonnx.writing.arguments import require_model
 from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS
-from fastonnx.writing.layout import MAX_FILE_BYTES
+from fastonnx.writing.layout import fits
 from fastonnx.writing.saving import to_bytes
 
 # Options that are used twice refuse a file name that they have seen.
@@ -51,7 +51,7 @@ def inference_session(
     model = replace_all(model, "Tensor", inlined)
     files: dict[str, Memory] = {}
     # Options can be neither copied nor cleared, so the caller's are changed only if they must be.
-    if sess_options is None or sum(piece.length for piece in encode(model)) > MAX_FILE_BYTES:
+    if sess_options is None or not fits(encode(model)):
         model = model.replace(graph=_lend(_hoisted(model), files))
         sess_options = sess_options or runtime.SessionOptions()
     structure = to_bytes(model)

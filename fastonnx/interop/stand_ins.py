@@ -1,8 +1,8 @@
 """Takes the weights out of a structure that is about to pass through protobuf."""
 
 from fastonnx._core.dtypes import DataType
-from fastonnx._core.record import plain_record
 from fastonnx._core.tensor import Tensor
+from fastonnx.writing.layout import pointing_at
 
 SMALL_BYTES = 1024
 _SMALL_INDEX_BYTES = 1 << 20  # a list of sizes, as for Split, can be long
@@ -21,5 +21,4 @@ def is_weight(tensor: Tensor) -> bool:
 
 def stand_in(tensor: Tensor, location: str) -> Tensor:
     """Return a tensor of the same name, type and shape that claims to fill a data file."""
-    entry = plain_record("StringStringEntry", key="location", value=location)
-    return tensor._with_payload(None)._edit({"data_location": 1, "external_data": (entry,)})
+    return pointing_at(tensor, location=location)

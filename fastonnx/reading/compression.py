@@ -22,20 +22,22 @@ _DAMAGED = Fault(
 )
 
 
-def _suffix(name: str) -> str:
-    return os.path.splitext(name)[1].lower()
+def compression_suffix(name: str) -> str:
+    """Return the suffix by which a file's name says that it is compressed, or an empty string."""
+    suffix = os.path.splitext(name)[1].lower()
+    return suffix if suffix in _FORMATS else ""
 
 
 def is_compressed(name: str) -> bool:
     """Tell whether a file's name asks for decompression."""
-    return _suffix(name) in _FORMATS
+    return bool(compression_suffix(name))
 
 
 class Decompressed:
     """A file object over a compressed one, whose failures are coded errors."""
 
     def __init__(self, file: Any, name: str) -> None:
-        module, self._magic = _FORMATS[_suffix(name)]
+        module, self._magic = _FORMATS[compression_suffix(name)]
         self._file, self._name = _Recorded(file), name
         self._plain = import_module(module).open(self._file)
         self._offset = 0
@@ -56,7 +58,7 @@ class Decompressed:
                     return b""
                 raise _CUT.error(site) from None
             cause = printable(str(error))
-            damaged = _DAMAGED.error(site, suffix=_suffix(self._name), cause=cause)
+            damaged = _DAMAGED.error(site, suffix=compression_suffix(self._name), cause=cause)
             raise self._foreign(site) or damaged from None
         self._offset += len(chunk)
         return chunk

@@ -13,6 +13,7 @@ from fastonnx._core.rules.audit import MAX_KEPT, Audit
 from fastonnx._core.rules.catalog import Catalog
 from fastonnx._core.rules.model import NO_POSITION, check_model
 from fastonnx.diagnostics import Code, Diagnostic, OnnxError, Severity
+from fastonnx.limits import MAX_PROTOBUF_BYTES
 from fastonnx.model.model import Model
 from fastonnx.operators import schemas, versions
 from fastonnx.reading.external import DataDir, DataFiles, data_files
@@ -25,7 +26,6 @@ from fastonnx.validation.report import Report, UnsupportedNode
 from fastonnx.validation.subject import Subject
 from fastonnx.validation.wording import RULES, worded
 
-_MAX_PROTOBUF_BYTES = 2**31 - 1
 # The settings whose findings stand in for further ones, by the code that they report.
 _LIFTED: dict[str, dict[str, object]] = {
     Code.UNKNOWN_IR_VERSION: {"ir_versions": None},
@@ -92,7 +92,7 @@ def _examine(model: Model, profile: Profile, given: DataFiles | None) -> Report:
         for position in positions:
             audit.add(oddity, position)
         unlisted[oddity] = count - len(positions)
-    if subject.is_file and structure.file_size > _MAX_PROTOBUF_BYTES:
+    if subject.is_file and structure.file_size > MAX_PROTOBUF_BYTES:
         audit.add("too-large-for-protobuf", NO_POSITION)
     check_model(audit, _catalog())
     raised = list(check_external(audit, subject, given))

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from fastonnx._core.memory import Payload
 from fastonnx._core.tensor import Tensor
-from fastonnx.reading.compression import is_compressed
+from fastonnx.reading.compression import compression_suffix
 from fastonnx.writing.copying import Copier, descriptor_sink, object_sink
 from fastonnx.writing.layout import Layout, is_shard_of, model_file, pointing_at
 from fastonnx.writing.origins import Origins, external_at, lie_beside, locations_of, model_at
@@ -74,7 +74,7 @@ def _require_names(staging: Staging, layout: Layout, origins: Origins) -> None:
 
 def _stage_model(staging: Staging, pieces: list[Payload], copier: Copier) -> str:
     """Write a model file under a temporary name, compressed if its final name says so."""
-    suffix = os.path.splitext(staging.name)[1].lower() if is_compressed(staging.name) else ""
+    suffix = compression_suffix(staging.name)
     name = staging.new_name(suffix)
     with staging.create(name) as file:
         if suffix:
@@ -125,7 +125,8 @@ def _with_locations(path: str, names: dict[str, str]) -> list[Payload]:
     changed: dict[Tensor, Tensor] = {}
     for tensor in model.all_tensors():
         if (where := tensor.external) is not None:
-            changed[tensor] = pointing_at(tensor, where._replace(location=names[where.location]))
+            moved = where._replace(location=names[where.location])
+            changed[tensor] = pointing_at(tensor, **moved._asdict())
     return model_file(model, None, changed)
 
 

@@ -15,11 +15,9 @@ from fastonnx._core.tensor import Tensor
 from fastonnx._core.walk import find_all, replace_all
 from fastonnx._faults import Fault, place
 from fastonnx.diagnostics import Code, OnnxError
+from fastonnx.limits import MAX_PROTOBUF_BYTES
 from fastonnx.model.model import Model
 from fastonnx.writing.copying import raw_place, size_of
-
-MAX_FILE_BYTES = (1 << 31) - 1
-"""The largest file that protobuf, and so onnx and onnxruntime, can read."""
 
 _PAGE = 4096
 _ZEROS = Payload.of(bytes(_PAGE)).source
@@ -73,7 +71,7 @@ def is_shard_of(location: str, name: str) -> bool:
 
 def fits(pieces: list[Payload]) -> bool:
     """Tell whether protobuf could read a file."""
-    return size_of(pieces) <= MAX_FILE_BYTES
+    return size_of(pieces) <= MAX_PROTOBUF_BYTES
 
 
 def require_fit(pieces: list[Payload]) -> list[Payload]:
@@ -84,7 +82,7 @@ def require_fit(pieces: list[Payload]) -> list[Payload]:
 
 
 def _too_large(pieces: list[Payload], remedy: str) -> OnnxError:
-    return _TOO_LARGE.error(size=size_of(pieces), limit=MAX_FILE_BYTES, remedy=remedy)
+    return _TOO_LARGE.error(size=size_of(pieces), limit=MAX_PROTOBUF_BYTES, remedy=remedy)
 
 
 def has_data(tensor: Tensor) -> bool:
@@ -95,11 +93,10 @@ def has_data(tensor: Tensor) -> bool:
     return storage is None or not tensor.size or bool(tensor._get(storage.typed_field))
 
 
-def pointing_at(tensor: Tensor, where: ExternalData) -> Tensor:
-    """Return a tensor whose only data is that range of a file."""
+def pointing_at(tensor: Tensor, **keys: str | int) -> Tensor:
+    """Return a tensor whose only data is external, at a `location`, `offset` and `length`."""
     entries = tuple(
-        plain_record("StringStringEntry", key=key, value=str(value))
-        for key, value in where._asdict().items()
+        plain_record("StringStringEntry", key=key, value=str(value)) for key, value in keys.items()
     )
     return tensor._with_payload(None)._edit({"external_data": entries, "data_location": 1})
 
@@ -125,7 +122,7 @@ def lay_out(model: Model, external: list[Tensor], data_name: str, options: Optio
     """
     for outside in _choices(model, external, options):
         data, places = _fill_shards(outside, data_name, options.max_shard_bytes)
-        changed = {tensor: pointing_at(tensor, where) for tensor, where in places.items()}
+        changed = {t: pointing_at(t, **where._asdict()) for t, where in places.items()}
         for tensor in external:
             if tensor not in places:
                 changed[tensor] = tensor._with_payload(_stored(tensor))

@@ -10,7 +10,7 @@ from fastonnx._core.record import Record, root_record
 from fastonnx._core.structure import Structure
 from fastonnx._core.tensor import Tensor
 from fastonnx._core.walk import find_all
-from fastonnx.diagnostics import Code, OnnxError
+from fastonnx.diagnostics import OnnxError
 from fastonnx.limits import UNLIMITED
 from fastonnx.model.model import Model
 from fastonnx.reading.external import Folder
@@ -26,11 +26,7 @@ def external_at(path: str) -> list[Tensor]:
     """Return the external tensors of the model at a path; none if there is no model."""
     try:
         return external_in(model_at(path))
-    except FileNotFoundError:
-        return []
-    except OnnxError as error:
-        if error.code is Code.READ_FAILED:
-            raise
+    except (FileNotFoundError, OnnxError):
         return []
 
 

@@ -8,6 +8,7 @@ from onnx import numpy_helper
 import fastonnx
 from fastonnx import interop
 from fastonnx.interop import protos
+from fastonnx.writing import layout
 from tests.support import models, wire
 from tests.support.errors import raises_code
 
@@ -67,11 +68,11 @@ def test_records_over_protobufs_limit_cross_in_parts(monkeypatch, limit):
         convert = protos._record_in_parts if message.ByteSize() > limit else whole
         return convert(message, kind, files)
 
-    monkeypatch.setattr(protos, "MAX_FILE_BYTES", limit)
     monkeypatch.setattr(protos, "_record", record)
     model = interop.from_onnx(proto)
     assert model.graph.inputs[0].shape == (3, "n", None)
     assert fastonnx.to_bytes(model) == proto.SerializeToString()
+    monkeypatch.setattr(layout, "MAX_PROTOBUF_BYTES", limit)
     assert interop.to_onnx(model, load_external_data=False) == proto
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import fastonnx
 from fastonnx import interop
-from fastonnx.interop import sessions
+from fastonnx.writing import layout
 from tests.support import models
 from tests.support.corpus import real_model
 from tests.support.weighted import SIZE, assert_runs_like, weights_everywhere
@@ -59,7 +59,7 @@ def test_the_callers_options_apply_and_still_suit_a_model_on_disk(tmp_path):
 
 @pytest.mark.parametrize("level", ["ORT_DISABLE_ALL", "ORT_ENABLE_ALL"])
 def test_one_set_of_options_serves_several_large_models(monkeypatch, level):
-    monkeypatch.setattr(sessions, "MAX_FILE_BYTES", 0)
+    monkeypatch.setattr(layout, "MAX_PROTOBUF_BYTES", 2 * 4 * SIZE)
     proto, options = weights_everywhere(), onnxruntime.SessionOptions()
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     for _ in range(2):

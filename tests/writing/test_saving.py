@@ -174,9 +174,9 @@ def test_missing_data_stops_the_save_before_it_writes(tmp_path, path):
 
 def test_a_model_too_large_for_one_file_gets_external_data_by_itself(path, monkeypatch):
     proto = weighted()
-    monkeypatch.setattr(layout, "MAX_FILE_BYTES", proto.ByteSize())
+    monkeypatch.setattr(layout, "MAX_PROTOBUF_BYTES", proto.ByteSize())
     assert len(fastonnx.save(ours(proto), path)) == 1
-    monkeypatch.setattr(layout, "MAX_FILE_BYTES", proto.ByteSize() - 1)
+    monkeypatch.setattr(layout, "MAX_PROTOBUF_BYTES", proto.ByteSize() - 1)
     assert len(fastonnx.save(ours(proto), path)) == 2
     assert as_onnx_reads(path) == proto
     with raises_code("size-limit", "size_threshold"):
@@ -186,7 +186,7 @@ def test_a_model_too_large_for_one_file_gets_external_data_by_itself(path, monke
 def test_sparse_indices_move_out_when_nothing_else_helps(path, monkeypatch):
     sparse = fastonnx.SparseTensor(np.ones(500, np.int8), np.arange(500), [900], name="s")
     model = ours(model_of())
-    monkeypatch.setattr(layout, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(layout, "MAX_PROTOBUF_BYTES", 1000)
     fastonnx.save(model.replace(graph=model.graph.replace(sparse_initializers=[sparse])), path)
     assert fastonnx.load(path).graph.sparse_initializers["s"].to_dense().sum() == 500
 
