@@ -14,8 +14,7 @@ from fastonnx._core.tensor import Tensor
 from fastonnx._faults import Fault
 from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model
-from fastonnx.reading.remote import is_url
-from fastonnx.reading.sources import absolute
+from fastonnx.writing.arguments import local_target
 from fastonnx.writing.commit import commit, commit_alone
 from fastonnx.writing.copying import Copier, Progress, Writable, object_sink
 from fastonnx.writing.layout import (
@@ -34,7 +33,7 @@ _MAX_ALIGN = 1 << 16
 
 _NO_FOLDER = Fault(
     Code.UNSUPPORTED_FEATURE,
-    "the model has external data, and a stream has no folder to put it in",
+    "the model would have external data, and a stream has no folder to put it in",
     "save it to a path, or bring the data inline with external_data=False",
 )
 
@@ -91,9 +90,7 @@ def save(
         _save_to_stream(model, _writable(target), options, copier)
         return []
     named = Path(target)
-    if is_url(target):
-        raise ValueError(f"save writes to local paths and file objects, and {target!r} is a URL")
-    if is_stream(path := absolute(target)):
+    if is_stream(path := local_target(target)):
         with open(path, "wb") as stream:
             _save_to_stream(model, stream, options, copier)
         return [named]
@@ -119,7 +116,7 @@ def checked_options(
     if not isinstance(external_data, bool | str):
         raise TypeError(f'external_data takes "auto", a bool or a name, not {external_data!r}')
     if isinstance(external_data, str) and (
-        os.sep in external_data or not external_data.strip(". ")
+        os.path.basename(external_data) != external_data or not external_data.strip(". ")
     ):
         raise ValueError(
             f"external_data takes the name of a file beside the model, not {external_data!r}"

@@ -15,6 +15,7 @@ from fastonnx._text import quote
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.reading.identify import is_lfs_pointer
 from fastonnx.reading.sources import absolute
+from fastonnx.writing.arguments import local_target
 from fastonnx.writing.copying import Copier, Progress
 from fastonnx.writing.formats import Cut, Format, Malformed, safetensors
 from fastonnx.writing.origins import Origins
@@ -99,7 +100,7 @@ def save_weights(
         )
     if unfit := refusals(tensors, chosen):
         raise _unfit(unfit, chosen)
-    target = absolute(path)
+    target = local_target(path)
     Origins(tensors.values(), target).require_free([target])
     with replacing(target) as file:
         _module(chosen).write(tensors, file, Copier(progress))
