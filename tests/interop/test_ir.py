@@ -97,6 +97,22 @@ def test_segments_are_refused_since_only_the_last_would_stay():
         interop.to_ir(holding(*fastonnx.Tensor(np.ones(8), "w").segments(32)))
 
 
+def test_a_refusal_names_the_place_of_a_nested_record_and_the_remedy():
+    sparse = fastonnx.SparseTensor(np.ones(1, np.float32), np.zeros(1, np.int64), [2])
+    branch = fastonnx.Graph(nodes=[fastonnx.Node("Constant", [], ["s"], {"sparse_value": sparse})])
+    graph = fastonnx.Graph(nodes=[fastonnx.Node("If", ["c"], ["y"], {"then_branch": branch})])
+    with raises_code("unsupported-feature", "to_dense") as caught:
+        interop.to_ir(fastonnx.load(fastonnx.to_bytes(holding().replace(graph=graph))))
+    path = "graph.node[0].attribute[0].g.node[0].attribute[0].sparse_tensor"
+    assert caught.value.diagnostic.path == path
+
+
+def test_a_data_type_that_onnx_ir_lacks_is_refused():
+    unknown = interop.from_onnx(TensorProto(name="w", data_type=99, dims=[1], raw_data=b"1"))
+    with raises_code("unsupported-feature", "99"):
+        interop.to_ir(holding(unknown))
+
+
 def test_what_onnx_ir_refuses_is_a_coded_error_with_the_cause():
     def model_of(**fields):
         return holding().replace(graph=fastonnx.Graph(**fields))
