@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import replace
 from typing import TYPE_CHECKING, BinaryIO
 
 from fastonnx.cli.failures import UsageError
+from fastonnx.cli.values import byte_size, count
 from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.model.model import Model
 from fastonnx.reading.loading import load, outline
@@ -19,12 +19,12 @@ from fastonnx.render.progress import spinner
 if TYPE_CHECKING:
     from fastonnx.validation.profile import Profile
 
-_PREFIXES = "kmgt"
+MODEL_HELP = "a file, a URL, or - for standard input"
 
 
-def add_model(parser: ArgumentParser) -> None:
+def add_model(parser: ArgumentParser, metavar: str = "MODEL") -> None:
     """Add MODEL, `--data-dir` and `--limit`: all that `open_model` needs."""
-    parser.add_argument("model", metavar="MODEL", help="a file, a URL, or - for standard input")
+    parser.add_argument("model", metavar=metavar, help=MODEL_HELP)
     add_data_dir(parser)
     add_limits(parser)
 
@@ -91,28 +91,22 @@ def open_model(args: Namespace) -> Model:
         return load(source_of(args.model), limits=limits_of(args), data_dir=args.data_dir)
 
 
+def open_any_format(args: Namespace) -> Model:
+    """Load that model, which may be text if its suffix says so."""
+    from fastonnx.interop.text_formats import load_text, text_format
+
+    format = text_format(args.model)
+    if format is None:
+        return open_model(args)
+    if is_url(args.model):
+        raise UsageError("a model as text is read from a local file; download it first")
+    return load_text(args.model, format, limits=limits_of(args), data_dir=args.data_dir)
+
+
 def open_outline(args: Namespace) -> Model:
     """Open that model for its structure alone: the weights of a pipe are dropped as they pass."""
     with spinner("Reading"):
         return outline(source_of(args.model), limits=limits_of(args), data_dir=args.data_dir)
-
-
-def byte_size(text: str) -> int:
-    """Read a size such as 4096, 500MB or 1.5GiB. It serves as an argument's `type`."""
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", text.strip().lower())
-    if match is None:
-        raise ArgumentTypeError(f"{text!r} is not a size such as 4096, 500MB or 1.5GiB")
-    number, prefix, binary = match.groups()
-    unit: int = (1024 if binary else 1000) ** (_PREFIXES.index(prefix) + 1) if prefix else 1
-    whole, _, fraction = number.partition(".")
-    return int(whole + fraction) * unit // int("1" + "0" * len(fraction))
-
-
-def count(text: str) -> int:
-    """Read a whole number from 0 up. It serves as an argument's `type`."""
-    if not text.strip().isdecimal():
-        raise ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
-    return int(text)
 
 
 def _limit(text: str) -> tuple[str, int]:

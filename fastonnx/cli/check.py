@@ -9,7 +9,14 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
 
-from fastonnx.cli.arguments import add_data_dir, add_json, add_limits, profile_of, source_of
+from fastonnx.cli.arguments import (
+    MODEL_HELP,
+    add_data_dir,
+    add_json,
+    add_limits,
+    profile_of,
+    source_of,
+)
 from fastonnx.cli.failures import FAILED, FINE, describe, status_of, with_options
 from fastonnx.diagnostics import Code, Severity
 from fastonnx.render.terminal import Line, Styled, print_error, print_json_lines, print_lines
@@ -31,9 +38,7 @@ _STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow"}
 
 def configure(parser: ArgumentParser) -> None:
     """Add the arguments."""
-    parser.add_argument(
-        "models", metavar="MODEL", nargs="+", help="a file, a URL, or - for standard input"
-    )
+    parser.add_argument("models", metavar="MODEL", nargs="+", help=MODEL_HELP)
     parser.add_argument("--profile", default="onnx", help="what to accept (default: onnx)")
     parser.add_argument(
         "--ops",

@@ -9,9 +9,10 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from fastonnx._text import quote
-from fastonnx.cli.arguments import count
+from fastonnx.cli.arguments import add_model, open_any_format
 from fastonnx.cli.failures import FINE, UsageError
-from fastonnx.cli.files import add_input, add_layout, read_model, write_model
+from fastonnx.cli.saving import add_layout, add_target, write_model
+from fastonnx.cli.values import count, dimension
 from fastonnx.model.model import Model
 from fastonnx.model.types import Dim
 from fastonnx.transforms.dims import set_dims
@@ -26,12 +27,12 @@ fastonnx convert model.onnx fixed.onnx --dim batch=1 --dim input_ids:1=128 --sor
 fastonnx convert model.onnxtxt model.onnx
 """
 
-_INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
+_AXIS = re.compile(r"[-+]?[0-9]{1,18}")
 
 
 def configure(parser: ArgumentParser) -> None:
-    add_input(parser, "IN")
-    parser.add_argument("output", metavar="OUT", help="a file, or - for standard output")
+    add_model(parser, "IN")
+    add_target(parser)
     add_layout(parser)
     edits = parser.add_argument_group("changes to the model")
     edits.add_argument(
@@ -57,7 +58,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    write_model(_edited(read_model(args), args), args.output, args)
+    write_model(_edited(open_any_format(args), args), args)
     return FINE
 
 
@@ -77,7 +78,7 @@ def _dims(model: Model, given: list[tuple[str, Dim]]) -> dict[str | tuple[str, i
     dims: dict[str | tuple[str, int], Dim] = {}
     for text, size in given:
         name, _, axis = text.rpartition(":")
-        key = (name, int(axis)) if name in inputs and _INTEGER.fullmatch(axis) else text
+        key = (name, int(axis)) if name in inputs and _AXIS.fullmatch(axis) else text
         if dims.setdefault(key, size) != size:
             raise UsageError(f"--dim gives {quote(text)} two sizes")
     return dims
@@ -98,8 +99,6 @@ def _ir_version(text: str) -> int:
 
 def _dim(text: str) -> tuple[str, Dim]:
     name, _, size = (part.strip() for part in text.rpartition("="))
-    if name and _INTEGER.fullmatch(size) and int(size) >= -1:
-        return name, int(size)
-    if name and size and size[0] not in "+-.0123456789":
-        return name, None if size == "?" else size
-    raise ArgumentTypeError(f"{text!r} is not NAME=SIZE with a whole number, a symbol or ?")
+    if not name:
+        raise ArgumentTypeError(f"{text!r} is not NAME=SIZE")
+    return name, dimension(size)

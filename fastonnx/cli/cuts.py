@@ -4,19 +4,15 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from importlib.util import find_spec
 
-from fastonnx._core.dtypes import STORAGE, DataType
+from fastonnx._core.dtypes import DataType
+from fastonnx.cli.values import comma_list, data_type, dimension
 from fastonnx.interop.shapes import infer_shapes
 from fastonnx.model.model import Model
-from fastonnx.model.types import Dim, TensorType, Type
+from fastonnx.model.types import TensorType, Type
 from fastonnx.render.terminal import print_note
 from fastonnx.transforms.type_rules import without_shape
 
 _TYPE = re.compile(r"(?P<name>.+)=\s*(?P<dtype>\w+)\s*(?:\[(?P<shape>[^\[\]=]*)\])?\s*", re.DOTALL)
-_DATA_TYPES = {
-    name: dtype
-    for dtype, storage in STORAGE.items()
-    for name in (dtype.name.lower(), storage.numpy_name)
-}
 
 
 def add_types(parser: ArgumentParser) -> None:
@@ -59,22 +55,12 @@ def _inferred(model: Model) -> dict[str, Type]:
 
 def _typed_name(text: str) -> tuple[str, Type | DataType]:
     match = _TYPE.fullmatch(text)
-    dtype = match and _DATA_TYPES.get(match["dtype"].lower())
-    if not match or not dtype:
+    if match is None or not (dtype := data_type(match["dtype"])):
         raise ArgumentTypeError(
             f"{text!r} is not NAME=TYPE with a type such as int64 or float[n,3]"
         )
     if match["shape"] is None:
         return match["name"].strip(), dtype
-    sizes = match["shape"].split(",") if match["shape"].strip() else []
-    return match["name"].strip(), TensorType(dtype, [_size(size.strip()) for size in sizes])
-
-
-def _size(text: str) -> Dim:
-    if text in ("?", "-1", ""):
-        return None
-    if text[0] not in "+-.0123456789":
-        return text
-    if not text.isdecimal() or len(text) > 18:
-        raise ArgumentTypeError(f"{text!r} is not a size, a symbol or ?")
-    return int(text)
+    words = comma_list(match["shape"]) if match["shape"].strip() else []
+    sizes = (dimension(word or "?") for word in words)
+    return match["name"].strip(), TensorType(dtype, [None if s == -1 else s for s in sizes])

@@ -7,9 +7,8 @@ tensor is stored is no difference, nor are the order of nodes and inner names.
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections import Counter
 
-from fastonnx.cli.arguments import add_json, add_limits
+from fastonnx.cli.arguments import MODEL_HELP, add_json, add_limits, open_any_format
 from fastonnx.cli.failures import FAILED, FINE, UsageError
-from fastonnx.cli.files import read_model
 from fastonnx.render.terminal import Styled, on_terminal, print_json, print_line, print_lines
 from fastonnx.render.units import plural
 from fastonnx.transforms.changes import Change, Diff
@@ -25,7 +24,7 @@ _STYLES = {"added": "green", "removed": "red", "changed": "yellow"}
 
 def configure(parser: ArgumentParser) -> None:
     """Add the arguments."""
-    parser.add_argument("a", metavar="A", help="a file, a URL, or - for standard input")
+    parser.add_argument("a", metavar="A", help=MODEL_HELP)
     parser.add_argument("b", metavar="B", help="the model to compare it with")
     for option, kind in ("--atol", "absolute"), ("--rtol", "relative"):
         parser.add_argument(
@@ -49,8 +48,8 @@ def run(args: Namespace) -> int:
     """Print a line for each change."""
     if args.a == args.b == "-":
         raise UsageError("only one of the models can come from standard input")
-    a = read_model(Namespace(model=args.a, data_dir=args.data_dir_a, limit=args.limit))
-    b = read_model(Namespace(model=args.b, data_dir=args.data_dir_b, limit=args.limit))
+    a = open_any_format(Namespace(model=args.a, data_dir=args.data_dir_a, limit=args.limit))
+    b = open_any_format(Namespace(model=args.b, data_dir=args.data_dir_b, limit=args.limit))
     found = diff(a, b, atol=args.atol, rtol=args.rtol)
     if args.json:
         print_json(found.to_dict())

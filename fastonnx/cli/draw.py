@@ -11,9 +11,10 @@ from pathlib import Path
 
 from fastonnx._core.node import Node
 from fastonnx._text import printable, quote
-from fastonnx.cli.arguments import add_model, count, open_outline
+from fastonnx.cli.arguments import add_model, open_outline
 from fastonnx.cli.failures import FINE, UsageError
-from fastonnx.cli.output import write_output
+from fastonnx.cli.output import add_output, write_output
+from fastonnx.cli.values import count
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
@@ -36,8 +37,8 @@ _FORMATS = ("dot", "svg", "png", "pdf")
 
 def configure(parser: ArgumentParser) -> None:
     """Add the arguments."""
+    add_output(parser)
     add = parser.add_argument
-    add("-o", "--output", metavar="FILE", default="-", help="default: standard output")
     add("--format", choices=_FORMATS, type=str.lower, help="default: by the file's name, or dot")
     add("--graph", metavar="NAME", help="draw a subgraph or function, by its name or path")
     part = parser.add_mutually_exclusive_group().add_argument

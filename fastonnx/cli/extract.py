@@ -6,10 +6,11 @@ the outputs from the inputs. `fastonnx nodes` lists the names of the values.
 
 from argparse import ArgumentParser, Namespace
 
+from fastonnx.cli.arguments import add_model, open_any_format
 from fastonnx.cli.cuts import add_types, cut_types
 from fastonnx.cli.failures import FINE, UsageError
-from fastonnx.cli.files import add_input, add_layout, read_model, write_model
-from fastonnx.cli.listing import comma_list
+from fastonnx.cli.saving import add_layout, add_target, write_model
+from fastonnx.cli.values import comma_list
 from fastonnx.model.graph import Graph
 from fastonnx.transforms.extraction import extract
 from fastonnx.transforms.names import defined_names
@@ -23,8 +24,8 @@ fastonnx extract model.onnx part.onnx -i a b -o c --type 'a=float32[batch,384]'
 
 def configure(parser: ArgumentParser) -> None:
     """Add the arguments."""
-    add_input(parser, "MODEL")
-    parser.add_argument("target", metavar="OUT", help="a file, or - for standard output")
+    add_model(parser)
+    add_target(parser)
     for side, default in ("inputs", "those of the model that it needs"), ("outputs", "the model's"):
         parser.add_argument(
             f"-{side[0]}",
@@ -40,11 +41,11 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     """Write the part."""
-    model = read_model(args)
+    model = open_any_format(args)
     if args.outputs is None and not model.graph.outputs:
         raise UsageError("the model has no outputs; name some with --outputs")
     inputs, outputs = (_names(model.graph, words) for words in (args.inputs, args.outputs))
-    write_model(extract(model, inputs, outputs, types=cut_types(model, args)), args.target, args)
+    write_model(extract(model, inputs, outputs, types=cut_types(model, args)), args)
     return FINE
 
 

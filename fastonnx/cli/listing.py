@@ -5,11 +5,22 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from fastonnx.cli.arguments import count
+from fastonnx.cli.values import count
 from fastonnx.render.terminal import Styled, on_terminal, print_line
 from fastonnx.render.units import plural
 
 _T = TypeVar("_T")
+
+
+def add_name(parser: ArgumentParser) -> None:
+    """Add `--name`, whose patterns are for `matcher`."""
+    parser.add_argument(
+        "--name",
+        metavar="PATTERN",
+        action="append",
+        default=[],
+        help="only names that hold this, or match it with * and ?",
+    )
 
 
 def add_order(parser: ArgumentParser, keys: Iterable[str]) -> None:
@@ -44,11 +55,6 @@ def matcher(patterns: list[str], *, whole: bool = False) -> Callable[[str], bool
     # Brackets are common in names, so they stand for themselves.
     pattern = re.compile("|".join(translate(g.replace("[", "[[]")) for g in globs), re.IGNORECASE)
     return lambda name: pattern.match(name) is not None
-
-
-def comma_list(text: str) -> list[str]:
-    """Split `a, b`. It serves as the `type` of an argument whose action is `extend`."""
-    return [word.strip() for word in text.split(",")]
 
 
 def print_total(shown: int, total: int, noun: str, *more: str) -> None:

@@ -11,7 +11,8 @@ from typing import Any
 
 from fastonnx.cli.arguments import add_json, add_model, open_outline
 from fastonnx.cli.failures import FINE
-from fastonnx.cli.listing import add_order, comma_list, matcher, natural, ordered, print_total
+from fastonnx.cli.listing import add_name, add_order, matcher, natural, ordered, print_total
+from fastonnx.cli.values import comma_list
 from fastonnx.render.attributes import attribute_json, attribute_text
 from fastonnx.render.inventory import PlacedNode, operator_name, placed_nodes
 from fastonnx.render.tables import Column, name_column, print_table, size_column
@@ -38,12 +39,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--op", action="extend", type=comma_list, help="only these operators: Conv,Reduce*", **many
     )
-    parser.add_argument(
-        "--name",
-        action="append",
-        help="only names that hold this, or match it with * and ?",
-        **many,
-    )
+    add_name(parser)
     parser.add_argument(
         "--value", action="append", help="only nodes that read or write this value", **many
     )

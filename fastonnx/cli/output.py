@@ -1,19 +1,29 @@
-"""Writes a picture or a page where `--output` says."""
+"""The files that commands write."""
 
 import os
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
+from pathlib import Path
 
 from fastonnx._text import quote
 from fastonnx.cli.failures import UsageError
-from fastonnx.cli.files import make_folder
+from fastonnx.reading.remote import is_url
 from fastonnx.reading.sources import absolute
-from fastonnx.render.terminal import on_terminal
-from fastonnx.writing.staging import replacing
+from fastonnx.render.terminal import Styled, on_terminal, print_line
+from fastonnx.render.units import human_bytes
+from fastonnx.writing.staging import is_stream, replacing
+
+
+def add_output(parser: ArgumentParser) -> None:
+    """Add `--output`, which `write_output` reads."""
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", default="-", help="default: standard output"
+    )
 
 
 def write_output(data: bytes, args: Namespace, *, text: bool = True) -> None:
-    """Write a whole file or none. `-` is standard output."""
+    """Write a picture or a page where `--output` says."""
     if args.output == "-":
         if on_terminal() and not text:
             raise UsageError("a terminal cannot show this format\n  hint: name a file with -o")
@@ -22,5 +32,26 @@ def write_output(data: bytes, args: Namespace, *, text: bool = True) -> None:
     both = os.path.exists(args.output) and os.path.exists(args.model)
     if both and os.path.samefile(args.output, args.model):
         raise UsageError(f"the output {quote(args.output)} is the model itself")
-    with replacing(absolute(make_folder(args.output))) as file:
+    write_file(args.output, data)
+
+
+def write_file(name: str, data: bytes) -> None:
+    """Write a whole file or none."""
+    with replacing(absolute(make_folder(name))) as file:
         file.write(data)
+
+
+def make_folder(name: str) -> str:
+    """Make the folder that a file is to be written in, and return the file's name."""
+    if is_url(name):
+        raise UsageError("the output is a local file, not a URL")
+    if os.path.basename(name):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+    return name
+
+
+def print_files(files: Iterable[str | Path]) -> None:
+    """List files with their sizes. A pipe or a device may be where the output itself went."""
+    for file in files:
+        if os.path.isfile(file) and not is_stream(absolute(file)):
+            print_line(os.fspath(file), "  ", Styled(human_bytes(os.path.getsize(file)), "dim"))

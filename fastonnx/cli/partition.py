@@ -14,13 +14,13 @@ from typing import Any
 
 from fastonnx._core.node import Node
 from fastonnx._text import printable, quote
-from fastonnx.cli.arguments import add_json, byte_size
+from fastonnx.cli.arguments import add_json, add_model, open_any_format
 from fastonnx.cli.cuts import add_types, cut_types
 from fastonnx.cli.failures import FINE, UsageError
-from fastonnx.cli.files import add_input, make_folder, read_model
 from fastonnx.cli.listing import matcher
+from fastonnx.cli.output import make_folder, write_file
+from fastonnx.cli.values import byte_size
 from fastonnx.model.model import Model
-from fastonnx.reading.sources import absolute
 from fastonnx.render.progress import Advance, progress_bar
 from fastonnx.render.tables import count_column, name_column, print_table, size_column
 from fastonnx.render.terminal import json_text, print_json, print_note
@@ -28,7 +28,6 @@ from fastonnx.render.units import human_bytes
 from fastonnx.transforms.assignments import assign_by_device, assign_by_weight
 from fastonnx.transforms.partitioning import Part, partition
 from fastonnx.writing.saving import save
-from fastonnx.writing.staging import replacing
 
 EXAMPLES = """
 fastonnx partition model.onnx parts --host-device
@@ -50,7 +49,7 @@ _COLUMNS = (
 
 def configure(parser: ArgumentParser) -> None:
     """Add the arguments."""
-    add_input(parser, "MODEL")
+    add_model(parser)
     parser.add_argument("folder", metavar="DIR", help="a new or empty folder")
     rule = parser.add_argument_group("how to split").add_mutually_exclusive_group(required=True)
     rule.add_argument(
@@ -82,7 +81,7 @@ def run(args: Namespace) -> int:
         raise UsageError(
             f"{printable(args.folder)} is not empty\n  hint: name a new folder, or pass --force"
         )
-    model = read_model(args)
+    model = open_any_format(args)
     parts = partition(model, _assignment(model, args), types=cut_types(model, args))
     entries = [_entry(part, number, len(parts)) for number, part in enumerate(parts)]
     manifest = {
@@ -94,8 +93,7 @@ def run(args: Namespace) -> int:
     manifest_path = Path(make_folder(os.path.join(args.folder, _MANIFEST)))
     manifest_path.unlink(missing_ok=True)  # it must never describe a mix of two runs
     _save_parts(parts, entries, folder)
-    with replacing(absolute(manifest_path)) as file:
-        file.write(f"{json_text(manifest, indent=2)}\n".encode())
+    write_file(str(manifest_path), f"{json_text(manifest, indent=2)}\n".encode())
     _report(manifest, args)
     return FINE
 

@@ -9,7 +9,7 @@ from argparse import ArgumentParser, Namespace
 
 from fastonnx.cli.arguments import add_model, profile_of, source_of, title_of
 from fastonnx.cli.failures import FINE, UsageError
-from fastonnx.cli.output import write_output
+from fastonnx.cli.output import add_output, write_output
 from fastonnx.reading.loading import load
 from fastonnx.render.page import page_html
 from fastonnx.render.progress import spinner
@@ -24,9 +24,7 @@ fastonnx report model.onnx --profile runtime.toml -o model.html
 
 def configure(parser: ArgumentParser) -> None:
     """Add the arguments."""
-    parser.add_argument(
-        "-o", "--output", metavar="FILE", default="-", help="default: standard output"
-    )
+    add_output(parser)
     parser.add_argument("--profile", default="onnx", help="what to check against, as for `check`")
     add_model(parser)
 

@@ -4,15 +4,16 @@ A pipe gets a line for each tensor, with tabs between its name, type, shape,
 bytes and data file. --stats adds min, max, mean, zeros, NaNs and infinities.
 """
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import Any
 
-from fastonnx._core.dtypes import STORAGE, DataType
-from fastonnx.cli.arguments import add_json, add_model, byte_size, open_model, open_outline
+from fastonnx._core.dtypes import DataType
+from fastonnx.cli.arguments import add_json, add_model, open_model, open_outline
 from fastonnx.cli.failures import FINE, UsageError
-from fastonnx.cli.listing import add_order, comma_list, matcher, natural, ordered, print_total
+from fastonnx.cli.listing import add_name, add_order, matcher, natural, ordered, print_total
 from fastonnx.cli.measures import Duplicates, Statistics, duplicates, statistics
+from fastonnx.cli.values import byte_size, comma_list, data_type
 from fastonnx.render.inventory import PlacedTensor, placed_tensors
 from fastonnx.render.progress import progress_bar
 from fastonnx.render.tables import Column, count_column, name_column, print_table, size_column
@@ -40,13 +41,7 @@ _SHAPE = Column("Shape", shrink=16)
 
 def configure(parser: ArgumentParser) -> None:
     """Add the arguments."""
-    parser.add_argument(
-        "--name",
-        metavar="PATTERN",
-        action="append",
-        default=[],
-        help="only names that hold this, or match it with * and ?",
-    )
+    add_name(parser)
     parser.add_argument(
         "--dtype", action="extend", type=_data_types, help="only these types: float16,int8"
     )
@@ -85,13 +80,7 @@ def run(args: Namespace) -> int:
 
 
 def _data_types(text: str) -> list[DataType]:
-    """Read ONNX's names for types, or numpy's."""
-    names = {storage.numpy_name: dtype for dtype, storage in STORAGE.items()}
-    names |= {dtype.name.lower(): dtype for dtype in DataType}
-    try:
-        return [names[word] for word in comma_list(text.lower())]
-    except KeyError as error:
-        raise ArgumentTypeError(f"{error} is not a type such as float, float16 or int8") from None
+    return list(map(data_type, comma_list(text)))
 
 
 def _print_tensors(shown: list[PlacedTensor], total: int, args: Namespace) -> None:

@@ -8,16 +8,10 @@ from argparse import ArgumentParser, Namespace
 
 from fastonnx._core.tensor import Tensor
 from fastonnx._text import quote
+from fastonnx.cli.arguments import add_model, open_any_format
 from fastonnx.cli.failures import FINE, UsageError
-from fastonnx.cli.files import (
-    add_input,
-    add_layout,
-    layout_of,
-    make_folder,
-    print_files,
-    read_model,
-    write_model,
-)
+from fastonnx.cli.output import make_folder, print_files
+from fastonnx.cli.saving import add_layout, add_target, layout_of, write_model
 from fastonnx.render.progress import progress_bar
 from fastonnx.render.terminal import print_note
 from fastonnx.render.units import plural
@@ -37,16 +31,16 @@ def configure(parser: ArgumentParser) -> None:
     actions = parser.add_subparsers(metavar="ACTION", required=True)
     summary = "write a model's structure and its weights as two files"
     split = actions.add_parser("split", help=summary, description=summary, allow_abbrev=False)
-    add_input(split, "MODEL")
+    add_model(split)
     split.add_argument("output", metavar="STRUCTURE", help="the model to write, without weights")
     split.add_argument("weights", metavar="WEIGHTS", help="the weights file to write")
     split.set_defaults(action=_split)
 
     summary = "put weights into a model, in the place of any that have their names"
     attach = actions.add_parser("attach", help=summary, description=summary, allow_abbrev=False)
-    add_input(attach, "STRUCTURE")
+    add_model(attach, "STRUCTURE")
     attach.add_argument("weights", metavar="WEIGHTS", nargs="+", help="one or more weights files")
-    attach.add_argument("output", metavar="OUT", help="a file, or - for standard output")
+    add_target(attach)
     attach.add_argument(
         "--no-strict", action="store_true", help="skip unknown names, and take any shape and type"
     )
@@ -69,16 +63,14 @@ def _split(args: Namespace) -> None:
     if format is None:
         raise UsageError(f"the suffix of {quote(args.weights)} names no format; pass --format")
     _require_apart([args.weights], [args.model, args.output], args)
-    layout_of(args.output, args)  # a wrong call must write nothing
-    structure, weights = split_weights(read_model(args))
+    layout_of(args)  # a wrong call must write nothing
+    structure, weights = split_weights(open_any_format(args))
     unfit = refusals(weights, format)
     # The weights go first, since STRUCTURE may replace MODEL.
     with progress_bar("Saving weights") as advance:
         fit = {name: tensor for name, tensor in weights.items() if name not in unfit}
         save_weights(fit, make_folder(args.weights), format=format, progress=advance)
-    write_model(
-        attach_weights(structure, {name: weights[name] for name in unfit}), args.output, args
-    )
+    write_model(attach_weights(structure, {name: weights[name] for name in unfit}), args)
     if args.output != "-":
         print_files([args.weights])
     for name, reason in unfit.items():
@@ -91,12 +83,12 @@ def _attach(args: Namespace) -> None:
     _require_apart(args.weights, [args.output], args)
     if format_for(args.output, None):  # with OUT left out, the last weights file would be lost
         raise UsageError(f"OUT is the model to write, and {quote(args.output)} names weights")
-    structure = read_model(args)
+    structure = open_any_format(args)
     weights: dict[str, Tensor] = {}
     for path in args.weights:
         weights |= load_weights(path, format=args.format)
     model = attach_weights(structure, weights, strict=not args.no_strict)
-    write_model(model, args.output, args)
+    write_model(model, args)
     inputs = plural(len(model.graph.required_inputs), "input")
     print_note(f"read {plural(len(weights), 'weight')}; the model now needs {inputs}")
 

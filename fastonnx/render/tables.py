@@ -43,9 +43,9 @@ def name_column(title: str, style: str = "", *, spare: bool = False) -> Column:
     return Column(title, style=style, shrink=12, spare=spare)
 
 
-def count_column(title: str, *, bar: bool = False) -> Column:
+def count_column(title: str) -> Column:
     """Return a column of whole numbers."""
-    return Column(title, "{:,}".format, right=True, bar=bar)
+    return Column(title, "{:,}".format, right=True)
 
 
 def size_column(title: str, *, bar: bool = False) -> Column:

@@ -138,7 +138,8 @@ def test_partition_replaces_files_only_by_force_and_never_its_source(source, out
         (["--max-weights", "0"], "at least one byte"),
         (["--label", "front"], "not LABEL=PATTERN"),
         (["--label", "a=nowhere"], "no node's name matches"),
-        (["--host-device", "--type", "b=real"], "not NAME=TYPE"),
+        (["--host-device", "--type", "b=real"], "'real' is not a type"),
+        (["--host-device", "--type", "float"], "not NAME=TYPE"),
         (["--host-device", "--type", f"b=float[{'9' * 30}]"], "is not a size"),
     ],
 )

@@ -10,8 +10,8 @@ from shlex import split
 import pytest
 
 import fastonnx
-from fastonnx.cli.arguments import byte_size
 from fastonnx.cli.main import COMMANDS, main
+from fastonnx.cli.values import byte_size
 from tests.support.commands import FASTONNX, environment, run, run_on_terminal, without_styles
 from tests.support.models import all_fields, chain, write
 from tests.support.programs import run_python

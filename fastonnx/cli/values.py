@@ -1,0 +1,51 @@
+"""Reads the values that options take. Each function can serve as an argument's `type`."""
+
+import re
+from argparse import ArgumentTypeError
+
+from fastonnx._core.dtypes import STORAGE, DataType
+from fastonnx.model.types import Dim
+
+_PREFIXES = "kmgt"
+_INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
+
+
+def byte_size(text: str) -> int:
+    """Read a size such as 4096, 500MB or 1.5GiB."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", text.strip().lower())
+    if match is None:
+        raise ArgumentTypeError(f"{text!r} is not a size such as 4096, 500MB or 1.5GiB")
+    number, prefix, binary = match.groups()
+    unit: int = (1024 if binary else 1000) ** (_PREFIXES.index(prefix) + 1) if prefix else 1
+    whole, _, fraction = number.partition(".")
+    return int(whole + fraction) * unit // int("1" + "0" * len(fraction))
+
+
+def count(text: str) -> int:
+    """Read a whole number from 0 up."""
+    if not text.strip().isdecimal():
+        raise ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
+    return int(text)
+
+
+def comma_list(text: str) -> list[str]:
+    """Split `a, b`."""
+    return [word.strip() for word in text.split(",")]
+
+
+def data_type(text: str) -> DataType:
+    """Read ONNX's name for a type, or numpy's."""
+    names = {storage.numpy_name: dtype for dtype, storage in STORAGE.items()}
+    names |= {dtype.name.lower(): dtype for dtype in DataType}
+    if text.lower() not in names:
+        raise ArgumentTypeError(f"{text!r} is not a type such as float, float16 or int8")
+    return names[text.lower()]
+
+
+def dimension(text: str) -> Dim:
+    """Read the size of an axis: a number from -1 up, a symbol, or `?` for unknown."""
+    if _INTEGER.fullmatch(text) and int(text) >= -1:
+        return int(text)
+    if not text or text[0] in "+-.0123456789":
+        raise ArgumentTypeError(f"{text!r} is not a size, a symbol or ?")
+    return None if text == "?" else text
