@@ -5,7 +5,6 @@ running order with their labels, files, inputs and outputs.
 """
 
 import os
-import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Hashable
 from itertools import accumulate
@@ -13,12 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from fastonnx._core.node import Node
-from fastonnx._text import printable, quote
+from fastonnx._text import quote
 from fastonnx.cli.arguments import add_json, add_model, open_any_format
 from fastonnx.cli.cuts import add_types, cut_types
 from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.listing import matcher
 from fastonnx.cli.output import make_folder, write_file
+from fastonnx.cli.part_folder import MANIFEST, make_room, part_name, require_folder
 from fastonnx.cli.values import byte_size
 from fastonnx.model.model import Model
 from fastonnx.render.progress import Advance, progress_bar
@@ -35,7 +35,6 @@ fastonnx partition model.onnx parts --max-weights 2GB
 fastonnx partition model.onnx parts --label 'front=/embeddings/*' --label 'back=*'
 """
 
-_MANIFEST = "manifest.json"
 _UNLABELLED = "rest"
 _COLUMNS = (
     name_column("File"),
@@ -69,18 +68,18 @@ def configure(parser: ArgumentParser) -> None:
         help="label nodes whose names hold this, or match it with * and ?; "
         f"the first match counts, and other nodes are {_UNLABELLED!r}",
     )
-    parser.add_argument("--force", action="store_true", help="write into a folder that has files")
+    parser.add_argument(
+        "--force",
+        action="store_true",
+        help="write into a folder that has files, and remove the parts of an earlier run",
+    )
     add_json(parser, "print the manifest")
     add_types(parser)
 
 
 def run(args: Namespace) -> int:
     """Write the parts, and last of all the manifest."""
-    folder = Path(args.folder)
-    if not args.force and folder.exists() and os.listdir(folder):
-        raise UsageError(
-            f"{printable(args.folder)} is not empty\n  hint: name a new folder, or pass --force"
-        )
+    require_folder(args)
     model = open_any_format(args)
     parts = partition(model, _assignment(model, args), types=cut_types(model, args))
     entries = [_entry(part, number, len(parts)) for number, part in enumerate(parts)]
@@ -89,11 +88,10 @@ def run(args: Namespace) -> int:
         "outputs": [value.name for value in model.graph.outputs],
         "parts": entries,
     }
-    _refuse_to_replace(args.model, [folder / entry["file"] for entry in entries])
-    manifest_path = Path(make_folder(os.path.join(args.folder, _MANIFEST)))
-    manifest_path.unlink(missing_ok=True)  # it must never describe a mix of two runs
-    _save_parts(parts, entries, folder)
-    write_file(str(manifest_path), f"{json_text(manifest, indent=2)}\n".encode())
+    make_room(model, [entry["file"] for entry in entries], args)
+    manifest_name = make_folder(os.path.join(args.folder, MANIFEST))
+    _save_parts(parts, entries, Path(args.folder))
+    write_file(manifest_name, f"{json_text(manifest, indent=2)}\n".encode())
     _report(manifest, args)
     return FINE
 
@@ -111,10 +109,8 @@ def _assignment(model: Model, args: Namespace) -> Callable[[Node], Hashable]:
 
 
 def _entry(part: Part, number: int, count: int) -> dict[str, Any]:
-    # The number alone makes the name unique, so a label may lose whatever is unsafe.
-    words = re.findall(r"[A-Za-z0-9_]+", part.label[:40]) if isinstance(part.label, str) else []
     return {
-        "file": "-".join(["part", f"{number:0{len(str(count - 1))}}", *words]) + ".onnx",
+        "file": part_name(part.label, number, count),
         "data_files": [],
         "label": part.label,
         "inputs": part.inputs,
@@ -122,12 +118,6 @@ def _entry(part: Part, number: int, count: int) -> dict[str, Any]:
         "node_count": len(part.model.graph.nodes),
         "tensor_bytes": sum(tensor.nbytes for tensor in part.model.all_tensors()),
     }
-
-
-def _refuse_to_replace(source: str, targets: list[Path]) -> None:
-    for target in targets:
-        if os.path.isfile(source) and target.exists() and target.samefile(source):
-            raise UsageError(f"a part would replace {printable(source)}; name another folder")
 
 
 def _save_parts(parts: list[Part], entries: list[dict[str, Any]], folder: Path) -> None:

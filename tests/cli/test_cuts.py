@@ -15,6 +15,7 @@ from tests.support.graphs import (
     parsed,
 )
 from tests.support.programs import run_python
+from tests.support.saving import names_in
 
 MODEL = """g (float[n, 2] x) => (float[n, 2] y) <float[2] w = {1, 2}> {
     [front] a = Add(x, w)
@@ -129,6 +130,41 @@ def test_partition_replaces_files_only_by_force_and_never_its_source(source, out
     again = run("partition", out / "part-0.onnx", out, "--max-weights", 1, "--force", status=2)
     assert "would replace" in again.err
     assert (out / "manifest.json").exists()
+
+
+def test_force_removes_the_parts_of_an_earlier_run_and_nothing_else(source, out):
+    fastonnx.save(fastonnx.load(source), source, external_data=True, size_threshold=0)
+    run("partition", source, out, "--label", "a=front")
+    (out / "part-7.onnx").write_text("mine")
+    run("partition", source, out, "--max-weights", "1MB", "--force")
+    assert names_in(out) == ["manifest.json", "part-0.onnx", "part-0.onnx.data", "part-7.onnx"]
+
+
+def test_force_keeps_an_earlier_part_that_is_being_split(source, out):
+    fastonnx.save(fastonnx.load(source), source, external_data=True, size_threshold=0)
+    run("partition", source, out, "--label", "a=front")
+    run("partition", out / "part-0-a.onnx", out, "--max-weights", "1MB", "--force")
+    assert fastonnx.check(out / "part-0-a.onnx").ok
+    assert not (out / "part-1-rest.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "[]", '{"parts": [{}]}', '{"parts": [{"file": "../kept", "data_files": ["kept"]}]}'],
+)
+def test_force_removes_nothing_for_a_foreign_manifest(source, out, text):
+    out.mkdir()
+    kept = [out / "kept", out.parent / "kept"]
+    for path in (*kept, out / "manifest.json"):
+        path.write_text(text)
+    run("partition", source, out, "--max-weights", "1MB", "--force")
+    assert all(path.exists() for path in kept)
+
+
+def test_the_parts_go_to_neither_a_file_nor_standard_output(source, monkeypatch):
+    monkeypatch.chdir(source.parent)
+    assert "cannot be -" in run("partition", source, "-", "--host-device", status=2).err
+    assert "is a file" in run("partition", source, source, "--host-device", "--force", status=2).err
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,61 @@
+"""The folder that `partition` writes: the names of its files, and making room for them."""
+
+import json
+import os
+import re
+from argparse import Namespace
+from collections.abc import Hashable, Iterable
+from pathlib import Path
+
+from fastonnx._text import printable
+from fastonnx.cli.failures import UsageError
+from fastonnx.model.model import Model
+
+MANIFEST = "manifest.json"
+
+_PART_FILE = re.compile(r"part-[0-9]+[\w-]*\.onnx(\.data)?", re.ASCII)
+
+
+def part_name(label: Hashable, number: int, count: int) -> str:
+    """Name a part's file. The number alone makes it unique, so a label may lose what is unsafe."""
+    words = re.findall(r"[A-Za-z0-9_]+", label[:40]) if isinstance(label, str) else []
+    return "-".join(["part", f"{number:0{len(str(count - 1))}}", *words]) + ".onnx"
+
+
+def require_folder(args: Namespace) -> None:
+    """Raise unless DIR is new or empty, or is a folder and `--force` is given."""
+    name = printable(args.folder)
+    if args.folder == "-":
+        raise UsageError("DIR is a folder, and cannot be -")
+    if Path(args.folder).is_file():
+        raise UsageError(f"{name} is a file, and DIR is the folder for the parts")
+    if not args.force and Path(args.folder).exists() and os.listdir(Path(args.folder)):
+        raise UsageError(f"{name} is not empty\n  hint: name a new folder, or pass --force")
+
+
+def make_room(model: Model, names: Iterable[str], args: Namespace) -> None:
+    """Remove what an earlier run wrote, but for the files of the model that is being split."""
+    folder = Path(args.folder)
+    if any(_is_among(folder / name, [args.model]) for name in names):
+        raise UsageError(f"a part would replace {printable(args.model)}; name another folder")
+    data_dir = args.data_dir or os.path.dirname(args.model)
+    needed = [args.model, *(os.path.join(data_dir, name) for name in model.external_files())]
+    earlier = _earlier_files(folder)
+    (folder / MANIFEST).unlink(missing_ok=True)  # first, as it must never describe a mix
+    for path in earlier:
+        if not _is_among(path, needed):
+            path.unlink(missing_ok=True)
+
+
+def _is_among(path: Path, names: Iterable[str]) -> bool:
+    return path.exists() and any(os.path.exists(name) and path.samefile(name) for name in names)
+
+
+def _earlier_files(folder: Path) -> list[Path]:
+    """Anyone may have written the manifest, so only names that a part can have count."""
+    try:
+        parts = json.loads((folder / MANIFEST).read_bytes())["parts"]
+        names = [name for part in parts for name in (part["file"], *part["data_files"])]
+        return [folder / name for name in names if _PART_FILE.fullmatch(name)]
+    except (FileNotFoundError, ValueError, LookupError, TypeError):
+        return []
