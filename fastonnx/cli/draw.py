@@ -7,13 +7,12 @@ it is passed to Graphviz's dot, which must be installed.
 
 import subprocess
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from fastonnx._core.node import Node
 from fastonnx._text import printable, quote
 from fastonnx.cli.arguments import add_model, open_outline
 from fastonnx.cli.failures import FINE, UsageError
-from fastonnx.cli.output import add_output, write_output
+from fastonnx.cli.output import PICTURE_FORMATS, add_output, require_name, suffix_of, write_output
 from fastonnx.cli.values import count
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
@@ -32,19 +31,24 @@ fastonnx draw model.onnx --around /encoder/layer.0/output/Add --radius 3 -o add.
 fastonnx draw model.onnx --unfold > model.dot
 """
 
-_FORMATS = ("dot", "svg", "png", "pdf")
+_RADIUS = 2
 
 
 def configure(parser: ArgumentParser) -> None:
     """Add the arguments."""
     add_output(parser)
     add = parser.add_argument
-    add("--format", choices=_FORMATS, type=str.lower, help="default: by the file's name, or dot")
+    add(
+        "--format",
+        choices=PICTURE_FORMATS,
+        type=str.lower,
+        help="default: by the file's name, or dot",
+    )
     add("--graph", metavar="NAME", help="draw a subgraph or function, by its name or path")
     part = parser.add_mutually_exclusive_group().add_argument
     part("--scope", metavar="NAME", help="draw only this name scope")
     part("--around", metavar="NAME", help="draw only the neighbours of this node or value")
-    add("--radius", metavar="N", type=count, default=2, help="steps for --around (default: 2)")
+    add("--radius", metavar="N", type=count, help=f"steps for --around (default: {_RADIUS})")
     fold = parser.add_mutually_exclusive_group().add_argument
     fold("--boxes", metavar="N", type=count, default=40, help="fold to about N (default: 40)")
     fold("--depth", metavar="N", type=count, help="open N levels of scopes, and fold the rest")
@@ -55,10 +59,14 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     """Draw the graph."""
+    if args.radius is not None and args.around is None:
+        raise UsageError("--radius counts steps from a node, so it needs --around")
+    require_name(args.output, "--output", "a picture")
     form = args.format or _format_of(args.output)
     body = Body(_chosen_body(open_outline(args), args))
     focus = [] if args.around is None else _centre(body, args.around)
-    nodes = body.neighbourhood(focus, args.radius) if focus else body.nodes
+    radius = _RADIUS if args.radius is None else args.radius
+    nodes = body.neighbourhood(focus, radius) if focus else body.nodes
     root = grouped(nodes if args.scope is None else _in_scope(body, args.scope), body.scopes)
     if args.unfold or args.depth is not None:
         open_to_depth(root, args.depth)
@@ -71,11 +79,11 @@ def run(args: Namespace) -> int:
 
 
 def _format_of(output: str) -> str:
-    suffix = Path(output).suffix.lower().removeprefix(".")
+    suffix = suffix_of(output)
     if output == "-" or suffix == "gv":
         return "dot"
-    if suffix not in _FORMATS:
-        endings = ", ".join(f".{form}" for form in _FORMATS)
+    if suffix not in PICTURE_FORMATS:
+        endings = ", ".join(f".{form}" for form in PICTURE_FORMATS)
         raise UsageError(f"{quote(output)} ends in none of {endings}\n  hint: or pass --format")
     return suffix
 

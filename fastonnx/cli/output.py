@@ -5,6 +5,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 from fastonnx._text import quote
 from fastonnx.cli.failures import UsageError
@@ -13,6 +14,32 @@ from fastonnx.reading.sources import absolute
 from fastonnx.render.terminal import Styled, on_terminal, print_line
 from fastonnx.render.units import human_bytes
 from fastonnx.writing.staging import is_stream, replacing
+from fastonnx.writing.weight_files import FORMATS
+
+PICTURE_FORMATS = ("dot", "svg", "png", "pdf")
+
+Content: TypeAlias = Literal["a model", "weights", "a picture", "a page"]
+
+_CONTENTS: dict[str, Content] = {
+    "onnx": "a model",
+    **dict.fromkeys(FORMATS, "weights"),
+    **dict.fromkeys(PICTURE_FORMATS, "a picture"),
+    "html": "a page",
+}
+
+
+def require_name(name: str, role: str, content: Content) -> None:
+    """Raise if a name is a folder's, or has the suffix of other content, as swapped ones do."""
+    if name != "-" and (os.path.isdir(name) or not os.path.basename(name)):
+        raise UsageError(f"{role} takes a file, and {quote(name)} names a folder")
+    named = _CONTENTS.get(suffix_of(name), content)
+    if named != content:
+        raise UsageError(f"{role} takes {content}, and {quote(name)} names {named}")
+
+
+def suffix_of(name: str) -> str:
+    """Return a file's suffix in lower case, without the dot."""
+    return Path(name).suffix.lower().removeprefix(".")
 
 
 def add_output(parser: ArgumentParser) -> None:
@@ -33,6 +60,7 @@ def write_output(data: bytes, args: Namespace, *, text: bool = True) -> None:
     if both and os.path.samefile(args.output, args.model):
         raise UsageError(f"the output {quote(args.output)} is the model itself")
     write_file(args.output, data)
+    print_files([args.output])
 
 
 def write_file(name: str, data: bytes) -> None:

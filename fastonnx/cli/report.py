@@ -9,7 +9,7 @@ from argparse import ArgumentParser, Namespace
 
 from fastonnx.cli.arguments import add_model, profile_of, source_of, title_of
 from fastonnx.cli.failures import FINE, UsageError
-from fastonnx.cli.output import add_output, write_output
+from fastonnx.cli.output import add_output, require_name, write_output
 from fastonnx.reading.loading import load
 from fastonnx.render.page import page_html
 from fastonnx.render.progress import spinner
@@ -33,6 +33,7 @@ def run(args: Namespace) -> int:
     """Write the page. Findings are part of it, so they do not change the exit status."""
     if args.output == "-" and on_terminal():
         raise UsageError("a terminal cannot show the page\n  hint: name a file with -o")
+    require_name(args.output, "--output", "a page")
     profile = profile_of(args)
     with spinner("Reading"):
         model = load(source_of(args.model), limits=profile.limits, data_dir=args.data_dir)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 from fastonnx.cli.failures import UsageError
-from fastonnx.cli.output import make_folder, print_files, write_file
+from fastonnx.cli.output import make_folder, print_files, require_name, write_file
 from fastonnx.cli.values import byte_size
 from fastonnx.diagnostics import OnnxError
 from fastonnx.interop.text_formats import text_format, to_text
@@ -63,6 +63,7 @@ def write_model(model: Model, args: Namespace) -> None:
 def layout_of(args: Namespace) -> dict[str, Any]:
     """Return the arguments of `save` that the options stand for, if they suit the output."""
     name = args.output
+    require_name(name, "OUT", "a model")
     given = {
         "external_data": args.data_name if args.data_name is not None else args.external or None,
         "max_shard_bytes": args.max_shard_size,

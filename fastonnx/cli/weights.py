@@ -10,7 +10,7 @@ from fastonnx._core.tensor import Tensor
 from fastonnx._text import quote
 from fastonnx.cli.arguments import add_model, open_any_format
 from fastonnx.cli.failures import FINE, UsageError
-from fastonnx.cli.output import make_folder, print_files
+from fastonnx.cli.output import make_folder, print_files, require_name
 from fastonnx.cli.saving import add_layout, add_target, layout_of, write_model
 from fastonnx.render.progress import progress_bar
 from fastonnx.render.terminal import print_note
@@ -59,10 +59,12 @@ def run(args: Namespace) -> int:
 
 
 def _split(args: Namespace) -> None:
+    _require_apart([args.weights], [args.model, args.output], args)
+    require_name(args.output, "STRUCTURE", "a model")
+    require_name(args.weights, "WEIGHTS", "weights")
     format = format_for(args.weights, args.format)
     if format is None:
         raise UsageError(f"the suffix of {quote(args.weights)} names no format; pass --format")
-    _require_apart([args.weights], [args.model, args.output], args)
     layout_of(args)  # a wrong call must write nothing
     structure, weights = split_weights(open_any_format(args))
     unfit = refusals(weights, format)
@@ -81,8 +83,8 @@ def _split(args: Namespace) -> None:
 
 def _attach(args: Namespace) -> None:
     _require_apart(args.weights, [args.output], args)
-    if format_for(args.output, None):  # with OUT left out, the last weights file would be lost
-        raise UsageError(f"OUT is the model to write, and {quote(args.output)} names weights")
+    for path in args.weights:
+        require_name(path, "WEIGHTS", "weights")
     structure = open_any_format(args)
     weights: dict[str, Tensor] = {}
     for path in args.weights:

@@ -161,7 +161,10 @@ def test_a_model_that_text_cannot_hold_is_a_coded_error(folder):
         (["out.json", "--external"], "no layout"),
         (["-", "--external"], "one file"),
         (["memory://out.onnx"], "URL"),
-        (["."], "is a directory"),
+        (["."], "names a folder"),
+        (["new/"], "names a folder"),
+        (["out.safetensors"], "names weights"),
+        (["out.SVG"], "names a picture"),
     ],
 )
 def test_a_wrong_call_writes_nothing(folder, arguments, words):

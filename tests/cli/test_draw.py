@@ -182,7 +182,7 @@ def test_names_stay_text_in_the_svg(tmp_path):
 def test_the_format_follows_the_name_of_the_file(tmp_path, monkeypatch, name, start):
     require("dot")
     monkeypatch.chdir(tmp_path)
-    run("draw", saved(tmp_path, chain(2)), "-o", name)
+    assert run("draw", saved(tmp_path, chain(2)), "-o", name).out.startswith(f"{name}  ")
     assert (tmp_path / name).read_bytes().startswith(start)
 
 
@@ -193,7 +193,8 @@ def test_the_format_follows_the_name_of_the_file(tmp_path, monkeypatch, name, st
         (("--scope", "nothing"), 'no scope is named "nothing"'),
         (("--graph", "nothing"), 'there are "main", "no", "yes"'),
         (("-o", "model.jpg"), "ends in none of .dot, .svg"),
-        (("-o", "model.onnx", "--format", "dot"), "is the model itself"),
+        (("-o", "model.onnx", "--format", "dot"), "names a model"),
+        (("--radius", "3"), "needs --around"),
     ],
 )
 def test_a_wrong_call_is_explained_and_writes_nothing(tmp_path, monkeypatch, option, said):

@@ -112,3 +112,12 @@ def test_a_pipe_gets_the_page_but_a_terminal_does_not(tmp_path):
     assert "<title>standard input</title>" in page
     path = write(tmp_path / "model.onnx", chain(1))
     assert "name a file with -o" in run_on_terminal("report", path, status=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "said"), [("other.onnx", "names a model"), ("model", "is the model itself")]
+)
+def test_the_page_replaces_no_model(tmp_path, name, said):
+    path, target = (write(tmp_path / file, chain(1)) for file in ("model", name))
+    assert said in run("report", path, "-o", target, status=2).err
+    assert target.read_bytes() == chain(1).SerializeToString()

@@ -77,13 +77,24 @@ def test_mismatches_fail_unless_they_are_allowed(folder):
         (["attach", "in.onnx", "w.npz", "out.onnx", "--data-name", "w.npz"], "both"),
         (["attach", "in.onnx", "w.npz", "w.npz"], "both"),
         (["attach", "in.onnx", "-", "out.onnx"], "cannot be -"),
+        (["split", "in.onnx", "w.npz", "s.onnx", "--format", "npz"], "STRUCTURE takes a model"),
+        (["split", "in.onnx", ".", "w.npz"], "names a folder"),
+        (["attach", "w.npz", "in.onnx", "out.onnx"], "WEIGHTS takes weights"),
         (["attach", "in.onnx", "absent.npz", "out.onnx"], "no such file"),
-        (["attach", "in.onnx", "a.npz", "b.npz"], "OUT"),
     ],
 )
 def test_a_wrong_call_writes_nothing(folder, arguments, words):
     assert words in run("weights", *arguments, status=2).err
     assert names_in(folder) == ["in.onnx"]
+
+
+def test_a_weights_file_is_not_lost_if_out_is_left_out(folder):
+    for name in ("a.npz", "b.npz"):
+        np.savez(name, w3=np.zeros(2, np.float32))
+    assert (
+        "OUT takes a model" in run("weights", "attach", "in.onnx", "a.npz", "b.npz", status=2).err
+    )
+    assert list(np.load("b.npz")) == ["w3"]
 
 
 def test_a_misnamed_weights_file_gets_the_option_to_pass():
