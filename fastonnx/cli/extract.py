@@ -18,17 +18,18 @@ from fastonnx.transforms.names import defined_names
 EXAMPLES = """
 fastonnx extract model.onnx head.onnx --outputs /embeddings/Add_1_output_0
 fastonnx extract model.onnx tail.onnx --inputs /embeddings/Add_1_output_0 attention_mask
-fastonnx extract model.onnx part.onnx -i a b -o c --type 'a=float32[batch,384]'
+fastonnx extract model.onnx part.onnx --inputs a b --outputs c --type a=float32
 """
 
 
 def configure(parser: ArgumentParser) -> None:
     """Add the arguments."""
+    # argparse would show MODEL and OUT last, where a list of names swallows them.
+    parser.usage = "%(prog)s MODEL OUT [--inputs NAME ...] [--outputs NAME ...]"
     add_model(parser)
     add_target(parser)
     for side, default in ("inputs", "those of the model that it needs"), ("outputs", "the model's"):
         parser.add_argument(
-            f"-{side[0]}",
             f"--{side}",
             metavar="NAME",
             nargs="+",

@@ -46,6 +46,10 @@ def test_extract_adds_the_shapes_that_onnx_infers(source, out):
     assert types_of(fastonnx.load(out).graph.outputs) == ["FLOAT"]
 
 
+def test_the_usage_of_extract_puts_the_files_before_the_lists_of_names():
+    assert run("extract", "--help").out.startswith("usage: fastonnx extract MODEL OUT [--inputs")
+
+
 def test_extract_needs_neither_onnx_nor_numpy(source, out):
     script = """
         import sys
@@ -53,13 +57,15 @@ def test_extract_needs_neither_onnx_nor_numpy(source, out):
         from fastonnx.cli.main import main
         assert main(sys.argv[1:]) == 0
     """
-    run_python(script, "extract", source, out, "-o", "a")
+    run_python(script, "extract", source, out, "--outputs", "a")
     assert types_of(fastonnx.load(out).graph.outputs) == ["FLOAT"]
 
 
 def test_extract_goes_on_where_onnx_cannot_infer(tmp_path, out):
     fastonnx.save(parsed(MODEL), tmp_path / "no_opset.onnx")
-    assert "could not infer" in run("extract", tmp_path / "no_opset.onnx", out, "-o", "a").err
+    assert (
+        "could not infer" in run("extract", tmp_path / "no_opset.onnx", out, "--outputs", "a").err
+    )
     assert types_of(fastonnx.load(out).graph.outputs) == ["FLOAT"]
 
 
@@ -72,17 +78,17 @@ def test_extract_goes_on_where_onnx_cannot_infer(tmp_path, out):
     ],
 )
 def test_extract_asks_for_a_type_and_takes_it_as_typed(source, out, typed, expected):
-    assert "pass --type" in run("extract", source, out, "-i", "b", status=1).err
+    assert "pass --type" in run("extract", source, out, "--inputs", "b", status=1).err
     assert not out.exists()
-    run("extract", source, out, "-i", "b", "--type", typed)
+    run("extract", source, out, "--inputs", "b", "--type", typed)
     assert types_of(fastonnx.load(out).graph.inputs) == [expected]
 
 
 def test_extract_splits_names_at_commas_unless_they_hold_one(source, out):
-    run("extract", source, out, "-o", "a, y")
+    run("extract", source, out, "--outputs", "a, y")
     assert names(fastonnx.load(out).graph.outputs) == ["a", "y"]
     fastonnx.save(fastonnx.rename_values(fastonnx.load(source), {"a": "a,y"}), source)
-    run("extract", source, out, "-o", "a,y")
+    run("extract", source, out, "--outputs", "a,y")
     assert names(fastonnx.load(out).graph.outputs) == ["a,y"]
 
 
