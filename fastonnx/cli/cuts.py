@@ -2,6 +2,7 @@
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterable
 from importlib.util import find_spec
 
 from fastonnx._core.dtypes import DataType
@@ -11,6 +12,7 @@ from fastonnx.model.model import Model
 from fastonnx.model.types import TensorType, Type
 from fastonnx.render.terminal import print_note
 from fastonnx.transforms.type_rules import without_shape
+from fastonnx.transforms.wording import listed
 
 _TYPE = re.compile(r"(?P<name>.+)=\s*(?P<dtype>\w+)\s*(?:\[(?P<shape>[^\[\]=]*)\])?\s*", re.DOTALL)
 
@@ -38,6 +40,15 @@ def cut_types(model: Model, args: Namespace) -> dict[str, Type | DataType]:
     if not args.no_shapes and find_spec("onnx"):
         types.update(_inferred(model))
     return types | dict(args.type)
+
+
+def note_missing_shapes(models: Iterable[Model]) -> None:
+    """Say if pieces that run all the same will not pass a checker."""
+    ends = (value for model in models for value in (*model.graph.inputs, *model.graph.outputs))
+    names = {v.name: None for v in ends if isinstance(v.type, TensorType) and v.shape is None}
+    if names:
+        print_note(f"note: no shape is known for {listed(names)}")
+        print_note("  onnxruntime needs none, but `check` does; pass --type 'NAME=float[n,?]'")
 
 
 def _inferred(model: Model) -> dict[str, Type]:

@@ -7,7 +7,7 @@ the outputs from the inputs. `fastonnx nodes` lists the names of the values.
 from argparse import ArgumentParser, Namespace
 
 from fastonnx.cli.arguments import add_model, open_any_format
-from fastonnx.cli.cuts import add_types, cut_types
+from fastonnx.cli.cuts import add_types, cut_types, note_missing_shapes
 from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.saving import add_layout, add_target, write_model
 from fastonnx.cli.values import comma_list
@@ -46,7 +46,9 @@ def run(args: Namespace) -> int:
     if args.outputs is None and not model.graph.outputs:
         raise UsageError("the model has no outputs; name some with --outputs")
     inputs, outputs = (_names(model.graph, words) for words in (args.inputs, args.outputs))
-    write_model(extract(model, inputs, outputs, types=cut_types(model, args)), args)
+    part = extract(model, inputs, outputs, types=cut_types(model, args))
+    write_model(part, args)
+    note_missing_shapes([part])
     return FINE
 
 

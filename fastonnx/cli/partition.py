@@ -14,7 +14,7 @@ from typing import Any
 from fastonnx._core.node import Node
 from fastonnx._text import quote
 from fastonnx.cli.arguments import add_json, add_model, open_any_format
-from fastonnx.cli.cuts import add_types, cut_types
+from fastonnx.cli.cuts import add_types, cut_types, note_missing_shapes
 from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.listing import matcher
 from fastonnx.cli.output import make_folder, write_file
@@ -93,6 +93,7 @@ def run(args: Namespace) -> int:
     _save_parts(parts, entries, Path(args.folder))
     write_file(manifest_name, f"{json_text(manifest, indent=2)}\n".encode())
     _report(manifest, args)
+    note_missing_shapes(part.model for part in parts)
     return FINE
 
 

@@ -46,6 +46,14 @@ def test_extract_adds_the_shapes_that_onnx_infers(source, out):
     assert types_of(fastonnx.load(out).graph.outputs) == ["FLOAT"]
 
 
+def test_a_cut_says_which_values_will_fail_a_check_for_want_of_a_shape(source, out):
+    assert run("extract", source, out, "--outputs", "a").err == ""
+    said = run("extract", source, out, "--outputs", "a", "--no-shapes").err
+    assert 'no shape is known for "a"\n' in said
+    said = run("partition", source, f"{out}s", "--label", "x=front", "--no-shapes").err
+    assert 'no shape is known for "a"\n' in said
+
+
 def test_the_usage_of_extract_puts_the_files_before_the_lists_of_names():
     assert run("extract", "--help").out.startswith("usage: fastonnx extract MODEL OUT [--inputs")
 
