@@ -26,7 +26,9 @@ _WRONG_CALLS = (
     PermissionError,
 )
 
-# The library's hints name Python arguments.
+_FOLDER_HINT = "\n  hint: name a file in it; `fastonnx scan` lists the models of a folder"
+
+# The library's hints name Python arguments and functions.
 _OPTIONS = {
     r"pass limits=Limits\((\w+)=\.\.\.\)": r"pass --limit \1=N",
     r"pass data_dir=": "pass --data-dir",
@@ -37,6 +39,13 @@ _OPTIONS = {
     r"with external_data=False": "with --inline",
     r"below size_threshold": "below --size-threshold",
     r"strict=False": "--no-strict",
+    r"^align takes": "--align takes",
+    r"^external_data takes": "--data-name takes",
+    r"^max_shard_bytes must": "--max-shard-size must",
+    r", or change the input with ValueInfo\.replace": "",
+    r"fastonnx\.sort_nodes, or with ": "",
+    r"of fastonnx\.partition": "of `fastonnx partition`",
+    r"read it with fastonnx\.load_weights": "join it to one with `fastonnx weights attach`",
     r"load the model again(; mmap=False.*)?": "run the command again",
 }
 
@@ -55,14 +64,15 @@ def describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         named = isinstance(error.filename, str | bytes | os.PathLike)
         place = f"{printable(os.fsdecode(error.filename))}: " if named else ""
-        return f"{place}{error.strerror[0].lower()}{error.strerror[1:]}"
+        hint = _FOLDER_HINT if isinstance(error, IsADirectoryError) else ""
+        return f"{place}{error.strerror[0].lower()}{error.strerror[1:]}{hint}"
     if isinstance(error, FileNotFoundError):  # fsspec gives only the URL
         return f"{printable(str(error))}: no such file"
     return str(error)
 
 
 def with_options(text: str) -> str:
-    """Replace the Python arguments that a hint names with their options."""
+    """Replace the Python names in a hint with options and commands."""
     for argument, option in _OPTIONS.items():
         text = re.sub(argument, option, text)
     return text

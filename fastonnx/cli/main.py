@@ -4,7 +4,7 @@ import io
 import os
 import sys
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from importlib import import_module
 from typing import NoReturn
@@ -73,7 +73,10 @@ def _run(argv: Sequence[str]) -> int:
     module = import_module(f"fastonnx.cli.{argv[0]}")
     parser = _parser(f"fastonnx {argv[0]}", module.__doc__, module.EXAMPLES)
     module.configure(parser)
-    status: int = module.run(parser.parse_args(argv[1:]))
+    args, unknown = parser.parse_known_args(argv[1:])
+    if unknown:
+        parser.error(_unrecognized(unknown, parser))
+    status: int = module.run(args)
     return status
 
 
@@ -103,11 +106,33 @@ def _overview(argv: Sequence[str]) -> NoReturn:
 
 
 def _suggestion(word: str) -> str:
+    if word in ("help", "version"):
+        return f"; did you mean --{word}?"
+    if word in ("split", "attach"):
+        return f"; did you mean weights {word}?"
+    if word.startswith("-"):
+        return "; options go after the command"
+    if os.path.isfile(word):
+        return f"; did you mean info {word}?"
+    return _nearest(word, COMMANDS)
+
+
+def _unrecognized(words: Sequence[str], parser: ArgumentParser) -> str:
+    options = parser._option_string_actions
+    if words[0] in ("-o", "--output") and "OUT" in parser.format_usage():
+        advice = "; name the file to write with no option before it"
+    elif words[0].startswith("-"):
+        advice = _nearest(words[0].partition("=")[0], options)
+    else:
+        advice = f"; did you mean -o {words[0]}?" if "-o" in options else ""
+    return f"unrecognized arguments: {' '.join(words)}{advice}"
+
+
+def _nearest(word: str, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
-    if close := get_close_matches(word.lower(), COMMANDS, 1):
-        return f"; did you mean {close[0]}?"
-    return f"; did you mean info {word}?" if os.path.isfile(word) else ""
+    close = get_close_matches(word.lower(), known, 1, cutoff=0.7)
+    return f"; did you mean {close[0]}?" if close else ""
 
 
 def _flush() -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
-from fastonnx.cli.failures import UsageError
+from fastonnx.cli.failures import UsageError, with_options
 from fastonnx.cli.output import make_folder, print_files, require_name, write_file
 from fastonnx.cli.values import byte_size
 from fastonnx.diagnostics import OnnxError
@@ -90,7 +90,7 @@ def _as_usage_error() -> Iterator[None]:
     except OnnxError:
         raise
     except ValueError as error:
-        raise UsageError(str(error)) from None
+        raise UsageError(with_options(str(error))) from None
 
 
 def _standard_output() -> BinaryIO:

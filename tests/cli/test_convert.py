@@ -65,6 +65,7 @@ def test_dims_are_set_by_symbol_or_by_axis_even_with_colons_in_names(folder):
     run("convert", "m.onnx", "m.onnx", *(f"--dim={dim}" for dim in dims))
     assert fastonnx.load("m.onnx").graph.outputs[0].shape == (1, 128, "length", None)
     assert "length" in run("convert", "m.onnx", "m.onnx", "--dim", "size=1", status=1).err
+    assert "ValueInfo" not in run("convert", "m.onnx", "m.onnx", "--dim", "x:0:1=2", status=1).err
 
 
 def test_sort_orders_the_nodes(folder):

@@ -7,6 +7,7 @@ from importlib import import_module
 from random import Random
 from shlex import split
 
+import numpy as np
 import pytest
 
 import fastonnx
@@ -48,6 +49,37 @@ def test_the_examples_in_a_help_text_are_calls_that_parse(command, monkeypatch):
 def test_a_mistyped_command_gets_a_suggestion(model):
     assert "did you mean tensors?" in run("Tensor", status=2).err
     assert f"did you mean info {model}?" in run(model, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("call", "said"),
+    [
+        ("version", "did you mean --version?"),
+        ("split m.onnx", "did you mean weights split?"),
+        ("--json info m.onnx", "options go after the command"),
+        ("info m.onnx --jsno", "did you mean --json?"),
+        ("extract m.onnx part.onnx --output=y", "did you mean --outputs?"),
+        ("info m.onnx other.onnx", "unrecognized arguments: other.onnx\n"),
+        ("draw m.onnx m.svg", "did you mean -o m.svg?"),
+        ("convert m.onnx -o out.onnx", "with no option before it"),
+        ("check .", "`fastonnx scan` lists the models of a folder"),
+    ],
+)
+def test_a_slip_gets_the_way_out(call, said):
+    assert said in run(*call.split(), status=2).err
+
+
+def test_hints_name_options_and_commands_rather_than_python(tmp_path, model):
+    out, weights = tmp_path / "out.onnx", tmp_path / "w.safetensors"
+    for option, value in ("--align", 3), ("--data-name", "a/b"), ("--max-shard-size", 0):
+        assert f"error: {option} " in run("convert", model, out, option, value, status=2).err
+    assert "`fastonnx partition`" in run("check", model, "--ops", "Add").out
+    fastonnx.save_weights({"w": np.ones(2)}, weights)
+    assert "`fastonnx weights attach`" in run("info", weights, status=1).err
+    backwards = chain(3)
+    backwards.graph.node.reverse()
+    said = run("check", write(out, backwards), status=1).out
+    assert "sort them with `fastonnx convert --sort`" in said
 
 
 @pytest.mark.parametrize("command", READERS)
