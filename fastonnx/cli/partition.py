@@ -22,6 +22,7 @@ from fastonnx.cli.part_folder import MANIFEST, make_room, part_name, require_fol
 from fastonnx.cli.values import byte_size
 from fastonnx.model.model import Model
 from fastonnx.render.progress import Advance, progress_bar
+from fastonnx.render.scopes import torch_module
 from fastonnx.render.tables import count_column, name_column, print_table, size_column
 from fastonnx.render.terminal import json_text, print_json, print_note
 from fastonnx.render.units import human_bytes
@@ -65,7 +66,7 @@ def configure(parser: ArgumentParser) -> None:
         metavar="LABEL=PATTERN",
         type=_label_rule,
         action="append",
-        help="label nodes whose names hold this, or match it with * and ?; "
+        help="label nodes whose names or PyTorch modules hold this, or match it with * and ?; "
         f"the first match counts, and other nodes are {_UNLABELLED!r}",
     )
     parser.add_argument(
@@ -102,11 +103,16 @@ def _assignment(model: Model, args: Namespace) -> Callable[[Node], Hashable]:
         return assign_by_device(model)
     if args.max_weights:
         return assign_by_weight(model, args.max_weights)
-    rules = [(label, matcher([pattern])) for label, pattern in args.label]
+    rules = [(label, _node_matcher(pattern)) for label, pattern in args.label]
     for (_, pattern), (_, matches) in zip(args.label, rules, strict=True):
-        if not any(matches(node.name) for node in model.graph.nodes):
+        if not any(map(matches, model.graph.nodes)):
             raise UsageError(f"no node's name matches {quote(pattern)}")
-    return lambda node: next((label for label, test in rules if test(node.name)), _UNLABELLED)
+    return lambda node: next((label for label, matches in rules if matches(node)), _UNLABELLED)
+
+
+def _node_matcher(pattern: str) -> Callable[[Node], bool]:
+    matches = matcher([pattern])
+    return lambda node: matches(node.name) or matches(torch_module(node) or node.name)
 
 
 def _entry(part: Part, number: int, count: int) -> dict[str, Any]:

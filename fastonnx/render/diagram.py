@@ -175,9 +175,11 @@ class _Drawing:
     def _telling_name(self, node: Node) -> str:
         """Return the part of a name that the operator and the frames do not already say."""
         name, scope = own_name(node), self._body.scopes[node]
-        if name.removeprefix("node_").rstrip("0123456789_") != node.op_type:
-            return name
-        return scope[-1] if scope and self._scope_sizes[scope] == 1 else ""
+        # A scope of one node gets no frame. PyTorch names such a node after its operator.
+        lone_scope = scope[-1] if scope and self._scope_sizes[scope] == 1 else ""
+        if name.removeprefix("node_").rstrip("0123456789_") == node.op_type:
+            return lone_scope
+        return lone_scope if lone_scope and name.startswith("node_") else name
 
     def _folded(self, group: Group) -> Box:
         size = sum(size for _, size in self._weights(group.nodes))

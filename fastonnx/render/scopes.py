@@ -35,8 +35,9 @@ def node_scopes(nodes: Sequence[Node], flow: Dataflow) -> dict[Node, Scope]:
     """Return each node's scope. One that states none joins the nodes that read it."""
     scopes: dict[Node, Scope] = {}
     for node in reversed(nodes):
-        scope = _stated_scope(node)
-        if not scope and not node.name.startswith("/"):
+        module = torch_module(node)
+        scope = scope_of_name(node.name if module is None else f"{module}.operator")
+        if not scope and module is None and not node.name.startswith("/"):
             readers = [scopes.get(n, ()) for value in node.outputs for n in flow.consumers(value)]
             scope = _shared(min(readers, default=()), max(readers, default=()))
         scopes[node] = scope
@@ -47,12 +48,11 @@ def _shared(a: Scope, b: Scope) -> Scope:
     return next((a[:i] for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), a)
 
 
-def _stated_scope(node: Node) -> Scope:
-    if listed := node.metadata.get(_TORCH_SCOPES):
-        # Such as "['', 'encoder', 'encoder.fc', 'linear']", where the last is the operator.
-        module = "".join(re.findall(r"'([^']*)'", listed)[-2:-1])
-        return scope_of_name(f"{module}.operator")
-    return scope_of_name(node.name)
+def torch_module(node: Node) -> str | None:
+    """Return the module that PyTorch's metadata names, such as `encoder.fc`. The root's is ""."""
+    listed = node.metadata.get(_TORCH_SCOPES)
+    # Such as "['', 'encoder', 'encoder.fc', 'linear']", where the last is the operator.
+    return "".join(re.findall(r"'([^']*)'", listed)[-2:-1]) if listed else None
 
 
 @dataclass(eq=False)

@@ -127,6 +127,16 @@ def test_labels_cannot_steer_file_names(source, out):
     assert json.loads((out / "manifest.json").read_text())["parts"][0]["label"] == "../../up\x1b"
 
 
+def test_a_label_finds_the_modules_of_a_torch_export(source, out):
+    scopes = {"pkg.torch.onnx.name_scopes": "['', 'encoder', 'encoder.fc', 'add']"}
+    model = fastonnx.rewrite(
+        fastonnx.load(source), node=lambda n: n.replace(metadata=scopes) if n.name == "front" else n
+    )
+    fastonnx.save(model, source)
+    rows = run("partition", source, out, "--label", "first=encoder.*").rows()
+    assert [row[1:3] for row in rows] == [["first", "1"], ["rest", "2"]]
+
+
 def test_each_part_takes_its_own_external_data(source, out):
     data = fastonnx.save(fastonnx.load(source), source, external_data=True, size_threshold=0)[1]
     parts = run("partition", source, out, "--label", "a=front", "--json").json()["parts"]

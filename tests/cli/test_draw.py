@@ -133,12 +133,22 @@ def test_depth_opens_so_many_levels_of_scopes(tmp_path, pattern):
     assert Picture(path, "--unfold").titles.count("Relu") == 8
 
 
+def torch_export(modules):
+    model = named_chain([f"node_relu_{i}" for i in range(len(modules))])
+    for node, module in zip(model.graph.node, modules, strict=True):
+        node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=repr(["", module, "relu"]))
+    return model
+
+
 def test_scopes_come_from_the_metadata_of_torch_exports(tmp_path):
-    model = chain(4)
-    for node, module in zip(model.graph.node, ["net.a", "net.a", "net.b", "net.b"], strict=True):
-        scopes = repr(["", "net", module, "relu"])
-        node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=scopes)
+    model = torch_export(["net.a", "net.a", "net.b", "net.b"])
     assert Picture(saved(tmp_path, model)).frames == ["net", "a", "b"]
+
+
+def test_a_torch_node_shows_its_module_and_joins_no_other(tmp_path):
+    picture = Picture(saved(tmp_path, torch_export(["", "act"])))
+    assert picture.frames == []
+    assert picture.boxes[1:-1] == [["Relu", "node_relu_0"], ["Relu", "act"]]
 
 
 def test_a_long_graph_with_no_scopes_folds_into_runs(tmp_path):
