@@ -72,10 +72,11 @@ def _run(argv: Sequence[str]) -> int:
         _overview(argv)
     module = import_module(f"fastonnx.cli.{argv[0]}")
     parser = _parser(f"fastonnx {argv[0]}", module.__doc__, module.EXAMPLES)
+    parser.set_defaults(parser=parser)  # a command with actions puts the action's in its place
     module.configure(parser)
     args, unknown = parser.parse_known_args(argv[1:])
     if unknown:
-        parser.error(_unrecognized(unknown, parser))
+        args.parser.error(_unrecognized(unknown, args.parser))
     status: int = module.run(args)
     return status
 

@@ -51,6 +51,7 @@ def configure(parser: ArgumentParser) -> None:
             "--format", type=str.lower, choices=FORMATS, help="of WEIGHTS (default: by its suffix)"
         )
         add_layout(action)
+        action.set_defaults(parser=action)
 
 
 def run(args: Namespace) -> int:

@@ -62,6 +62,7 @@ def test_a_mistyped_command_gets_a_suggestion(model):
         ("info m.onnx other.onnx", "unrecognized arguments: other.onnx\n"),
         ("draw m.onnx m.svg", "did you mean -o m.svg?"),
         ("convert m.onnx -o out.onnx", "with no option before it"),
+        ("weights split m.onnx s.onnx w.npz --inlin", "did you mean --inline?"),
         ("check .", "`fastonnx scan` lists the models of a folder"),
     ],
 )
