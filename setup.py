@@ -9,8 +9,9 @@ from setuptools import Extension, setup
 
 CORE = Path("fastonnx/_core")
 HEADERS = sorted(path.as_posix() for path in CORE.rglob("*.h"))
+# -O3 inlines the steps of the wire reader, which keeps its cursor in registers.
 # No -march flag: vector code is compiled per function and chosen at run time.
-FLAGS = [] if sys.platform == "win32" else ["-O2", "-g0", "-fvisibility=hidden"]
+FLAGS = [] if sys.platform == "win32" else ["-O3", "-g0", "-fvisibility=hidden"]
 
 extensions = [
     Extension(

@@ -60,6 +60,8 @@ cdef Layout layout_of(object dtype, tuple shape):
 
 
 @cython.final
+@cython.no_gc
+@cython.freelist(2)
 cdef class Layout:
     """A view that this gives is read-only, and a decoded array is writable."""
 

@@ -1,6 +1,7 @@
 """The attribute record, and the mapping of a node's attributes."""
 
 cimport cython
+from cpython.object cimport PyObject_GenericGetAttr
 
 from fastonnx._core.collector cimport is_tracked, untrack
 from fastonnx._core.members cimport Member, build, check_value, replaced
@@ -29,6 +30,7 @@ from fastonnx._text import quote
 cdef enum:
     FEW = 8  # attributes that are quicker to search than to hash
 
+cdef object NAME = "name", VALUE = "value"
 cdef tuple TYPES = tuple(AttributeType)
 # By type code: the number of the field that holds the value, and what its absence reads as.
 cdef tuple NUMBERS = (0, *[FIELD_NUMBERS[<int>ATTRIBUTE][VALUE_FIELDS[t]] for t in TYPES[1:]])
@@ -103,6 +105,15 @@ cdef class Attribute(Record):
         self._name = name
         return 0
 
+    def __getattribute__(self, name):
+        # As for a node.
+        if type(self) is Attribute:
+            if name is VALUE:
+                return value_of(self)
+            if name is NAME and self._name is not None:
+                return self._name
+        return PyObject_GenericGetAttr(self, name)
+
     @property
     def name(self):
         self.decode()
@@ -116,9 +127,7 @@ cdef class Attribute(Record):
     @property
     def value(self):
         """The value that `type` names; None for a reference. Lists are tuples."""
-        if self._value is None:
-            self._value = self.read_value()
-        return self._value
+        return value_of(self)
 
     cdef object read_value(self):
         self.decode()
@@ -133,6 +142,12 @@ cdef class Attribute(Record):
             if value is not None and value != ():
                 return value
         return None
+
+
+cdef inline object value_of(Attribute attribute):
+    if attribute._value is None:
+        attribute._value = attribute.read_value()
+    return attribute._value
 
 
 cdef Attribute new_attribute(name, value, kind):

@@ -1,15 +1,16 @@
 """Counts a model's operators and lists its tensors, in one walk with no object for a node."""
 
 cimport cython
-from libc.stdint cimport int64_t, uint32_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.string cimport memset
 
 from fastonnx._core.arrays cimport element_count
-from fastonnx._core.collector cimport untrack
+from fastonnx._core.collector cimport put, untrack
 from fastonnx._core.elements cimport packed_size
 from fastonnx._core.memory cimport Block
 from fastonnx._core.record cimport record_at
 from fastonnx._core.structure cimport Structure
+from fastonnx._core.symbols cimport Name, Symbols
 from fastonnx._core.table cimport (
     FIELD_NUMBERS,
     FUNCTION,
@@ -34,7 +35,11 @@ from fastonnx.diagnostics import OnnxError
 
 cdef int TRAINING_INFO = MESSAGE_IDS["TrainingInfo"]
 cdef unsigned SPARSE_INDICES = FIELD_NUMBERS[<int>SPARSE_TENSOR]["indices"]
-cdef object new_tuple = tuple.__new__
+cdef type ENTRY = TensorEntry
+
+
+cdef extern from "Python.h":
+    object PyType_GenericAlloc(type cls, Py_ssize_t size)
 
 
 # A message that the walk is inside.
@@ -64,6 +69,34 @@ cdef class Tally:
 
 
 @cython.final
+cdef class Operators:
+    """The nodes of one domain, by operator."""
+
+    cdef Symbols names
+    cdef Block counts
+
+    def __cinit__(self):
+        self.names, self.counts = Symbols(), Block()
+
+    cdef int add(self, Name op_type) except -1:
+        cdef int64_t known = self.names.count, symbol = self.names.intern(op_type)
+        if symbol == known:
+            (<int64_t*>self.counts.extend(sizeof(int64_t)))[0] = 0
+        (<int64_t*>self.counts.data)[symbol] += 1
+        return 0
+
+    cdef dict by_name(self):
+        cdef dict found = {}
+        cdef Name name
+        cdef int64_t symbol
+        for symbol in range(self.names.count):
+            name = self.names.name(symbol)
+            text = (<const char*>name.data)[:name.size].decode("utf-8", "surrogateescape")
+            found[text] = (<int64_t*>self.counts.data)[symbol]
+        return found
+
+
+@cython.final
 cdef class Census:
     """The counts of one model's structure.
 
@@ -75,6 +108,8 @@ cdef class Census:
 
     cdef Structure structure
     cdef Block visits
+    cdef Operators standard
+    cdef dict domains
     cdef list merged  # keeps the further spans of merged messages alive
     cdef readonly int64_t node_count, subgraph_count, function_count, initializer_count
     cdef readonly object initializer_bytes
@@ -84,11 +119,13 @@ cdef class Census:
 
     def __cinit__(self, Structure structure not None):
         self.structure, self.visits, self.merged = structure, Block(), []
-        self.operators, self.tallies, self.errors, self.tensors = {}, {}, {}, []
+        self.standard = Operators()
+        self.domains, self.tallies, self.errors, self.tensors = {"": self.standard}, {}, {}, []
         self.initializer_bytes, self.initializer_names = 0, set()
         self.push(reader_over(structure.data, 0, structure.size), MODEL, False)
         while self.visits.size:
             self.step(<Visit*>(self.visits.data + self.visits.size) - 1)
+        self.operators = {name: (<Operators>ops).by_name() for name, ops in self.domains.items()}
 
     cdef int push(self, Reader reader, int message, bint is_main) except -1:
         cdef Visit* visit = <Visit*>self.visits.extend(sizeof(Visit))
@@ -145,13 +182,14 @@ cdef class Census:
         return self.push(reader, spec.child, parent.is_main and spec.child == SPARSE_TENSOR)
 
     cdef int count_operator(self, Span domain, Span op_type) except -1:
-        owner = "" if domain.end == 0 else self.structure.shared_text(domain.start, domain.end)
-        cdef dict counts = self.operators.get(owner)
-        if counts is None:
-            counts = self.operators[owner] = {}
-        name = self.structure.shared_text(op_type.start, op_type.end)
-        counts[name] = counts.get(name, 0) + 1
-        return 0
+        cdef const uint8_t* data = self.structure.data
+        cdef Operators operators = self.standard
+        if domain.end > domain.start:
+            name = self.structure.shared_text(domain.start, domain.end)
+            operators = self.domains.get(name)
+            if operators is None:
+                operators = self.domains[name] = Operators()
+        return operators.add(Name(data + op_type.start, op_type.end - op_type.start))
 
     cdef int count_tensor(self, Tensor tensor, bint is_main, bint is_index) except -1:
         tensor.decode()
@@ -163,13 +201,13 @@ cdef class Census:
             count = min(tensor.stored_count(), count)
         if tensor.is_external:
             file, offset, length, raw = self.external_place(tensor)
+        elif tensor.raw is not None and (tally.bits or not tally.typed_field):  # unless it is text
+            file, offset, length, raw = None, offset_of_raw(tensor), tensor.raw.length, True
         else:
-            file, offset, length, raw = self.inline_place(tensor, tally)
+            file, offset, length, raw = self.typed_place(tensor, tally.typed_field)
         nbytes = packed_size(count, tally.bits) if tally.bits else length
         fields = (tensor._name, tensor._dtype, tensor._shape, file, offset, length, nbytes, raw)
-        entry = new_tuple(TensorEntry, fields)
-        untrack(entry)
-        self.tensors.append(entry)
+        self.tensors.append(entry_of(fields))
         tally.tensors += 1
         tally.nbytes += nbytes
         if not is_index:
@@ -187,26 +225,33 @@ cdef class Census:
             self.errors.setdefault(tensor._location, error.diagnostic)
             return tensor._location, None, 0, False
 
-    cdef tuple inline_place(self, Tensor tensor, Tally tally):
+    cdef tuple typed_place(self, Tensor tensor, unsigned number):
         cdef Reader reader = tensor.reader()
         cdef Field field
         cdef const Spec* spec
         cdef int64_t offset = 0, length = 0, pieces = 0
-        cdef bint is_text = tally.typed_field and not tally.bits, raw = False
-        cdef unsigned number = tally.typed_field
-        if tensor.raw is not None and not is_text:
-            return None, offset_of_raw(tensor), tensor.raw.length, True
+        cdef bint raw = False
         while next_field(&reader, &field):
             spec = spec_of(TENSOR, &field)
             # The data of an unknown type may be in any field.
             if spec != NULL and (field.number == number if number else spec.payload):
                 offset = self.structure.offset(field.start)
-                length += self.structure.offset(field.end) - offset
+                length += self.structure.length(field.start, field.end)
                 pieces += 1
                 raw = spec.wire_type != VARINT and spec.wire_type != DELIMITED
         if pieces != 1:
             return None, None, length, False
         return None, offset, length, raw
+
+
+cdef inline object entry_of(tuple fields):
+    """Do as `TensorEntry._make` does, in a tenth of the time."""
+    cdef Py_ssize_t i
+    entry = PyType_GenericAlloc(ENTRY, len(fields))
+    untrack(entry)
+    for i in range(len(fields)):
+        put(<tuple>entry, i, fields[i])
+    return entry
 
 
 cdef int64_t offset_of_raw(Tensor tensor) noexcept:

@@ -180,7 +180,7 @@ cdef class NodeList:
         if not name:
             return self.namer.generate(stem)
         for node in self.nodes[len(self.node_names):]:
-            self.node_names.add(node._name)
+            self.node_names.add(node.name)
         if name in self.node_names:
             raise NODE_TAKEN.error(name=quote(name))
         self.namer.chosen.add(name)

@@ -62,6 +62,32 @@ cdef class Memory(Source):
         return part
 
 
+# numpy asks for every buffer as writable first. Cython would give each refusal a traceback, which
+# costs more than the array.
+cdef extern from *:
+    """
+    static getbufferproc fo_get_readable;
+    static PyObject *fo_refusal;
+
+    static int fo_get_buffer(PyObject *self, Py_buffer *view, int flags) {
+        if (!(flags & PyBUF_WRITABLE)) return fo_get_readable(self, view, flags);
+        PyErr_SetObject(PyExc_BufferError, fo_refusal);
+        view->obj = NULL;
+        return -1;
+    }
+
+    static void fo_refuse_quickly(PyObject *cls, PyObject *message) {
+        fo_refusal = Py_NewRef(message);
+        fo_get_readable = ((PyTypeObject *)cls)->tp_as_buffer->bf_getbuffer;
+        ((PyTypeObject *)cls)->tp_as_buffer->bf_getbuffer = fo_get_buffer;
+    }
+    """
+    void fo_refuse_quickly(object cls, str message)
+
+
+fo_refuse_quickly(Memory, "the memory is read-only")
+
+
 cpdef Memory borrow(object buffer):
     """Pin a contiguous bytes-like object, without copying it."""
     if isinstance(buffer, Memory):

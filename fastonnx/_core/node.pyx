@@ -1,10 +1,11 @@
 """The node record."""
 
-from cpython.ref cimport Py_INCREF
-from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
+cimport cython
+from cpython.object cimport PyObject_GenericGetAttr
+from libc.stdint cimport int64_t, uint8_t
 
 from fastonnx._core.attribute cimport Attribute, attribute_list, attribute_map
-from fastonnx._core.collector cimport PyObject_GC_UnTrack, is_tracked, untrack
+from fastonnx._core.collector cimport is_tracked, put, untrack, untracked_tuple
 from fastonnx._core.members cimport Member, build, replaced
 from fastonnx._core.table cimport (
     NODE,
@@ -15,13 +16,16 @@ from fastonnx._core.table cimport (
     NODE_OP_TYPE,
     NODE_OUTPUT,
 )
-from fastonnx._core.wire cimport DELIMITED, Field, Reader, Span, next_field, reader_over
+from fastonnx._core.wire cimport DELIMITED, Span
 
 from fastonnx._core.members import define, pairs
 
 
 cdef enum:
     FEW = 8  # names that are noted on the stack; a longer list takes a second walk
+
+cdef object OP_TYPE = "op_type", NAME = "name", INPUTS = "inputs", OUTPUTS = "outputs"
+cdef object ATTRIBUTES = "attributes"
 
 
 cdef class Node(Record):
@@ -61,39 +65,44 @@ cdef class Node(Record):
         name = f", name={self.name!r}" if self.name else ""
         return f"Node({operator!r}, {brief(self.inputs)}, {brief(self.outputs)}{name})"
 
-    cdef int decode(self) except -1:
-        if self._op_type is None:
-            self._inputs, self._outputs = names(self, NODE_INPUT), names(self, NODE_OUTPUT)
-            self._name, self._domain = text(self, NODE_NAME), text(self, NODE_DOMAIN)
-            self._op_type = text(self, NODE_OP_TYPE)
-        return 0
+    def __getattribute__(self, name):
+        # Looking a property up costs more than most of these do. Names in code are interned.
+        if type(self) is Node:
+            if name is OP_TYPE:
+                return main_field(self, NODE_OP_TYPE)
+            if name is INPUTS:
+                return main_field(self, NODE_INPUT)
+            if name is OUTPUTS:
+                return main_field(self, NODE_OUTPUT)
+            if name is NAME:
+                return main_field(self, NODE_NAME)
+            if name is ATTRIBUTES:
+                return attributes_of(self)
+        return PyObject_GenericGetAttr(self, name)
 
     @property
     def op_type(self):
-        return self._op_type if kept(self, NODE_OP_TYPE) else text(self, NODE_OP_TYPE)
+        return main_field(self, NODE_OP_TYPE)
 
     @property
     def name(self):
-        return self._name if kept(self, NODE_NAME) else text(self, NODE_NAME)
+        return main_field(self, NODE_NAME)
 
     @property
     def domain(self):
-        return self._domain if kept(self, NODE_DOMAIN) else text(self, NODE_DOMAIN)
+        return main_field(self, NODE_DOMAIN)
 
     @property
     def inputs(self):
-        return self._inputs if kept(self, NODE_INPUT) else names(self, NODE_INPUT)
+        return main_field(self, NODE_INPUT)
 
     @property
     def outputs(self):
-        return self._outputs if kept(self, NODE_OUTPUT) else names(self, NODE_OUTPUT)
+        return main_field(self, NODE_OUTPUT)
 
     @property
     def attributes(self):
-        if self._attributes is None:
-            has_none = self.edits is None and not self.present() >> NODE_ATTRIBUTE & 1
-            self._attributes = attribute_map(() if has_none else self.field(NODE_ATTRIBUTE))
-        return self._attributes
+        return attributes_of(self)
 
 
 cdef Node new_node(
@@ -116,8 +125,8 @@ cdef int fill(
     if attributes:
         edits["attribute"] = attributes
     node.message, node.edits = NODE, edits
-    node._inputs, node._outputs, node._name, node._domain = inputs, outputs, name, domain
-    node._op_type = op_type
+    node.kept = (domain, inputs, outputs, name, op_type)
+    untrack(node.kept)
     untrack(inputs)
     untrack(outputs)
     for attribute in attributes:
@@ -138,55 +147,78 @@ cdef bint all_of(values, type cls) except -1:
     return True
 
 
-cdef inline bint kept(Node node, unsigned number) except -1:
-    """Tell whether the decoded fields are there, which they are from any field's second reading.
+@cython.boundscheck(False)
+cdef inline object main_field(Node node, unsigned number):
+    """Return one of the five fields that are kept from any one's second reading on.
 
     One pass over a large graph thus reuses a little memory, rather than faulting in much.
     """
-    if node._op_type is None:
+    if node.kept is None:
         if not node.read_once >> number & 1:
             node.read_once |= 1U << number
-            return False
-        node.decode()
-    return True
+            if number <= NODE_OUTPUT:
+                return names(node, number)
+            return text(node, number)
+        node.kept = (
+            text(node, NODE_DOMAIN), names(node, NODE_INPUT), names(node, NODE_OUTPUT),
+            text(node, NODE_NAME), text(node, NODE_OP_TYPE),
+        )
+        untrack(node.kept)
+    return node.kept[0 if number == NODE_DOMAIN else number]  # the others are fields 1 to 4
+
+
+cdef inline Attributes attributes_of(Node node):
+    cdef Span spans[FEW]
+    if node._attributes is None:
+        has_none = find(node, NODE_ATTRIBUTE, spans) == 0
+        node._attributes = attribute_map(() if has_none else node.field(NODE_ATTRIBUTE))
+    return node._attributes
 
 
 cdef inline str text(Node node, unsigned number):
-    if node.edits is not None or node.structure is None:
-        return node.field(number) or ""
-    cdef Reader reader = reader_over(node.structure.data, node.span.start, node.span.end)
-    cdef Field field
-    cdef Span last = Span(0, 0)
-    while next_field(&reader, &field):
-        if field.number == number and field.wire_type == DELIMITED:
-            last = Span(field.start, field.end)
-    if last.start == last.end:
-        return ""
+    cdef Span spans[FEW]
+    cdef int count = find(node, number, spans)
+    if count != 1:
+        return (node.field(number) if count else None) or ""
     if number == NODE_NAME:
-        return node.structure.text(last.start, last.end)
-    return node.structure.shared_text(last.start, last.end)
+        return node.structure.text(spans[0].start, spans[0].end)
+    return node.structure.shared_text(spans[0].start, spans[0].end)
 
 
 cdef inline tuple names(Node node, unsigned number):
-    if node.edits is not None or node.structure is None:
-        return node.field(number)
-    cdef Reader reader = reader_over(node.structure.data, node.span.start, node.span.end)
-    cdef Field field
     cdef Span spans[FEW]
-    cdef Py_ssize_t i, count = 0
-    while next_field(&reader, &field):
-        if field.number == number and field.wire_type == DELIMITED:
-            if count == FEW:
-                return node.field(number)
-            spans[count] = Span(field.start, field.end)
-            count += 1
-    cdef tuple found = PyTuple_New(count)
-    PyObject_GC_UnTrack(<void*>found)  # strings form no cycles
+    cdef int i, count = find(node, number, spans)
+    if count < 0:
+        return node.field(number)
+    cdef tuple found = untracked_tuple(count)
     for i in range(count):
-        name = node.structure.shared_text(spans[i].start, spans[i].end)
-        Py_INCREF(name)
-        PyTuple_SET_ITEM(found, i, name)
+        put(found, i, node.structure.shared_text(spans[i].start, spans[i].end))
     return found
+
+
+cdef inline int find(Node node, unsigned number, Span* spans) noexcept:
+    """Note where a field's values lie, and count them; -1 unless the node is an ordinary one."""
+    if node.edits is not None or node.structure is None:
+        return -1
+    cdef const uint8_t* data = node.structure.data
+    cdef int64_t size, pos = node.span.start
+    cdef int count = 0
+    cdef unsigned tag
+    while pos < node.span.end:  # the index pass has seen that every field is whole
+        tag, size = data[pos], data[pos + 1]
+        pos += 2
+        if (tag & 0x87) != DELIMITED or (size >= 0x80 and data[pos] >= 0x80):
+            return -1
+        if size >= 0x80:
+            size = size & 0x7F | data[pos] << 7
+            pos += 1
+        if tag >> 3 == number:
+            if count == FEW:
+                return -1
+            spans[count] = Span(pos, pos + size)
+            count += 1
+        pos += size
+    return count
 
 
 cdef str brief(tuple values):

@@ -8,7 +8,8 @@ that the public classes leave out can be lost.
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
 
-from fastonnx._core.collector cimport PyObject_GC_UnTrack, untrack
+from fastonnx._core.collector cimport PyObject_GC_Track, PyObject_GC_UnTrack, put, untracked_tuple
+from fastonnx._core.lists cimport Entries, count_entry, next_entry
 from fastonnx._core.memory cimport Block
 from fastonnx._core.table cimport (
     ATTRIBUTE,
@@ -149,46 +150,19 @@ cdef class Record:
         return table
 
     cdef object read_children(self, unsigned number):
-        # The local keeps the bytes alive if another thread closes the model meanwhile.
+        # The locals keep the bytes alive if another thread closes the model meanwhile.
         cdef Structure structure = self.structure
+        cdef bytes _spans = self.more_spans
         cdef const Spec* spec = &SPECS[self.message][number]
         cdef Reader reader = self.reader()
-        cdef Field field
-        cdef const Spec* other
-        cdef Record first
-        cdef Span span
-        cdef Block more = None
-        cdef list found = []
-        if spec.repeated and self.message <= FUNCTION:
+        if not spec.repeated:
+            return read_single(structure, reader, self.message, number)
+        if self.message <= FUNCTION:
             try:
                 structure.source.verify()
             except OnnxError as error:
                 raise _faults.place(error, self._site()) from None
-        while next_field(&reader, &field):
-            if field.number != number:
-                if spec.oneof:
-                    other = spec_of(self.message, &field)
-                    if other != NULL and other.oneof:
-                        found, more = [], None
-            elif field.wire_type != DELIMITED:
-                continue
-            elif spec.repeated or not found:
-                found.append(new_record(structure, spec.child, field.start, field.end))
-            else:  # protobuf merges the records of a singular message, as if they were one
-                span = Span(field.start, field.end)
-                more = more if more is not None else Block()
-                more.append(&span, sizeof(Span))
-        if more is not None:
-            first = found[0]
-            first.more_spans = more.data[:more.size]
-        if CHOOSERS[spec.child] is not None:
-            found = [chosen(record) for record in found]
-        if not spec.repeated:
-            return found[0] if found else None
-        records = tuple(found)
-        if is_plentiful(spec.child):
-            untrack(records)
-        return records
+        return read_list(structure, reader, spec.child, number)
 
     cdef Record copy_as(self, type cls):
         if self.structure is None and self.edits is None:
@@ -225,6 +199,52 @@ cdef class Record:
         self.only_child = 0
 
 
+cdef Record read_single(Structure structure, Reader reader, int message, unsigned number):
+    cdef const Spec* spec = &SPECS[message][number]
+    cdef const Spec* other
+    cdef Field field
+    cdef Span span
+    cdef Record found = None
+    cdef Block more = None
+    while next_field(&reader, &field):
+        if field.number != number:
+            if spec.oneof:
+                other = spec_of(message, &field)
+                if other != NULL and other.oneof:
+                    found, more = None, None
+        elif field.wire_type != DELIMITED:
+            continue
+        elif found is None:
+            found = new_record(structure, spec.child, field.start, field.end)
+        else:  # protobuf merges the records of a singular message, as if they were one
+            span = Span(field.start, field.end)
+            more = more if more is not None else Block()
+            more.append(&span, sizeof(Span))
+    if more is not None:
+        found.more_spans = more.data[:more.size]
+    return None if found is None else chosen(found)
+
+
+cdef tuple read_list(Structure structure, Reader reader, int child, unsigned number):
+    cdef Entries entries
+    cdef Field field
+    cdef Reader entry
+    cdef Py_ssize_t done = 0
+    entries.left = 0
+    while next_field(&reader, &field):
+        if field.number == number and field.wire_type == DELIMITED:
+            count_entry(&entries, &reader, &field)
+    if entries.left == 0:
+        return ()
+    cdef tuple records = untracked_tuple(entries.left)
+    while next_entry(&entries, &entry):
+        put(records, done, record_at(structure, child, entry.pos, entry.end))
+        done += 1
+    if not is_plentiful(child):
+        PyObject_GC_Track(<void*>records)
+    return records
+
+
 cdef inline bint is_plentiful(int message) noexcept:
     """Tell which records the collector is spared. Only an edit can bring one into a cycle."""
     return message == NODE or message == ATTRIBUTE or message == TENSOR
@@ -240,7 +260,9 @@ cdef inline Record new_record(Structure structure, int message, int64_t start, i
     return record
 
 
-cdef Record chosen(Record record):
+cdef inline Record chosen(Record record):
+    if is_plentiful(record.message):
+        return record
     choose = CHOOSERS[record.message]
     return record if choose is None else record.copy_as(choose(record))
 

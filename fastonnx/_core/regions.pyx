@@ -139,20 +139,20 @@ cdef int32_t kind_made(Flow flow, Ints kinds, int32_t index) except -1:
     cdef int32_t at, kind = SMALL_CONSTANT
     for at in range(flow.read_start.at[index], flow.read_start.at[index + 1]):
         kind = max(kind, kinds.at[flow.reads.at[at]])
-    node.decode()
-    if node._domain not in ("", "ai.onnx"):
+    op_type = node.op_type
+    if node.domain not in ("", "ai.onnx"):
         return DATA
-    if node._op_type in ("Shape", "Size"):
+    if op_type in ("Shape", "Size"):
         return SHAPE if kind == DATA else RANK
-    if node._op_type == "ConstantOfShape":  # an entry for each axis, as exporters make for Expand
+    if op_type == "ConstantOfShape":  # an entry for each axis, as exporters make for Expand
         return SHAPE if kind == RANK and attributes_suit_host(node) else DATA
-    if node._op_type == "Constant":
+    if op_type == "Constant":
         return SMALL_CONSTANT if attributes_suit_host(node) else DATA
-    if node._op_type == "Cast" and "to" in node.attributes:
+    if op_type == "Cast" and "to" in node.attributes:
         target = node.attributes["to"].value
         if isinstance(target, int) and target in NARROW_FLOATS:
             return DATA
-    return kind if node._op_type in ARITHMETIC else DATA
+    return kind if op_type in ARITHMETIC else DATA
 
 
 cdef bint attributes_suit_host(Node node) except -1:

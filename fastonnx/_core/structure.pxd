@@ -2,6 +2,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 
 from fastonnx._core.memory cimport Memory, Payload, Source
+from fastonnx._core.wire cimport Span
 
 
 cdef struct Hole:
@@ -38,6 +39,8 @@ cdef class Structure:
     cdef Py_ssize_t holes_before(self, int64_t pos) noexcept nogil
     cdef bint is_hole(self, int64_t start, int64_t end) noexcept nogil
     cpdef int64_t offset(self, int64_t pos) noexcept
+    cdef Span extent(self, int64_t start, int64_t end) noexcept nogil
+    cdef int64_t length(self, int64_t start, int64_t end) noexcept nogil
     cdef Payload payload(self, int64_t start, int64_t end)
     cdef str text(self, int64_t start, int64_t end)
     cdef str shared_text(self, int64_t start, int64_t end)

@@ -13,10 +13,12 @@ from libc.stdint cimport uint64_t
 from libc.string cimport memcmp, memcpy
 
 from fastonnx._core.memory cimport payload_at
+from fastonnx._core.wire cimport is_ascii
 
 
 cdef extern from "Python.h":
     bint PyUnicode_IS_ASCII(object text)
+    object PyUnicode_New(Py_ssize_t size, Py_UCS4 widest)
 
 cdef enum:
     MAX_SHARED_TEXTS = 1024  # with their objects, they fit the fastest caches
@@ -48,14 +50,13 @@ cdef class Structure:
         return self.offset(self.size)
 
     cdef Py_ssize_t holes_before(self, int64_t pos) noexcept nogil:
-        cdef Py_ssize_t low = 0, high = self.hole_count, middle
-        while low < high:
-            middle = (low + high) // 2
-            if self.holes[middle].pos < pos:
-                low = middle + 1
-            else:
-                high = middle
-        return low
+        # The search has no branch to guess: the answer stays from `low` to `low + count`.
+        cdef Py_ssize_t half, low = 0, count = self.hole_count
+        while count > 1:
+            half = count // 2
+            low += half if self.holes[low + half].pos < pos else 0
+            count -= half
+        return low + (count > 0 and self.holes[low].pos < pos)
 
     cdef bint is_hole(self, int64_t start, int64_t end) noexcept nogil:
         """Tell whether a delimited value is the stand-in for a payload."""
@@ -69,12 +70,25 @@ cdef class Structure:
         cdef Py_ssize_t index = self.holes_before(pos)
         return pos + (self.holes[index - 1].elided if index else 0)
 
+    cdef Span extent(self, int64_t start, int64_t end) noexcept nogil:
+        """Return where in the file a value lies that is not a message."""
+        cdef Py_ssize_t index = self.holes_before(start)
+        cdef int64_t elided = self.holes[index - 1].elided if index else 0
+        if index < self.hole_count and self.holes[index].pos < end:
+            return Span(start + elided, end + self.holes[index].elided)
+        return Span(start + elided, end + elided)
+
+    cdef int64_t length(self, int64_t start, int64_t end) noexcept nogil:
+        """Return the size in the file of a value that is not a message."""
+        cdef Span place = self.extent(start, end) if end - start == 1 else Span(start, end)
+        return place.end - place.start
+
     cdef Payload payload(self, int64_t start, int64_t end):
         """Return the place of a delimited value that is not a message."""
-        cdef int64_t offset
+        cdef Span place
         if isinstance(self.source, Memory) or self.is_hole(start, end):
-            offset = self.offset(start)
-            return payload_at(self.source, offset, self.offset(end) - offset)
+            place = self.extent(start, end)
+            return payload_at(self.source, place.start, place.end - place.start)
         return payload_at(self.memory, start, end - start)
 
     cdef str text(self, int64_t start, int64_t end):
@@ -135,7 +149,12 @@ cdef inline uint64_t text_key(const uint8_t* data, Py_ssize_t size, int64_t read
 
 
 cdef inline str decoded(const uint8_t* data, Py_ssize_t size):
-    return <str>PyUnicode_DecodeUTF8(<const char*>data, size, "surrogateescape")
+    # Python keeps the empty and the one-letter strings. For others its decoder is slow to start.
+    if size < 2 or not is_ascii(data, size):
+        return <str>PyUnicode_DecodeUTF8(<const char*>data, size, "surrogateescape")
+    cdef str text = <str>PyUnicode_New(size, 0x7F)
+    memcpy(PyUnicode_DATA(text), data, size)
+    return text
 
 
 cdef Structure new_structure(Memory memory, Memory holes, int root, str name, object limits):

@@ -120,7 +120,7 @@ cdef class Tensor(Record):
                 if field.number == TENSOR_DATA_TYPE:
                     code = <int32_t>field.value
                 elif field.number == TENSOR_NAME:
-                    name = self.structure.shared_text(field.start, field.end)
+                    name = self.structure.text(field.start, field.end)
                 elif field.number == TENSOR_RAW_DATA:
                     self.raw = self.structure.payload(field.start, field.end)
                 elif field.number == TENSOR_DATA_LOCATION:

@@ -1,9 +1,9 @@
 """Decodes the fields that hold numbers, text or payloads, by protobuf's rules."""
 
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
-from fastonnx._core.collector cimport untrack
+from fastonnx._core.collector cimport put, untracked_tuple
 from fastonnx._core.memory cimport Block, payload_at
 from fastonnx._core.table cimport (
     BYTES,
@@ -45,28 +45,52 @@ cdef tuple scalars(Structure structure, Reader reader, int message, unsigned num
     """Return a list field's entries, packed or not, in order."""
     cdef Field field
     cdef const Spec* spec = &SPECS[message][number]
+    cdef Py_ssize_t done = 0
     cdef int64_t pos
     cdef uint64_t bits
-    cdef int used
-    cdef list found = []
+    cdef tuple entries = untracked_tuple(count_scalars(reader, spec, number))
+    while done < len(entries) and next_field(&reader, &field):
+        if field.number != number:
+            continue
+        if field.wire_type == spec.wire_type:
+            put(entries, done, scalar(structure, spec, &field))
+            done += 1
+        elif field.wire_type == DELIMITED:
+            pos = field.start
+            while pos < field.end:
+                pos += read_packed(reader.data, pos, field.end, spec, &bits)
+                put(entries, done, number_of(spec, bits))
+                done += 1
+    return entries
+
+
+cdef inline Py_ssize_t count_scalars(Reader reader, const Spec* spec, unsigned number) noexcept:
+    cdef Field field
+    cdef Py_ssize_t count = 0
+    cdef int64_t pos
+    cdef uint64_t bits
     while next_field(&reader, &field):
         if field.number != number:
             continue
         if field.wire_type == spec.wire_type:
-            found.append(scalar(structure, spec, &field))
+            count += 1
         elif field.wire_type == DELIMITED:
             pos = field.start
             while pos < field.end:
-                if spec.wire_type == VARINT:
-                    used = read_varint(structure.data, pos, field.end, &bits)
-                else:  # outside a payload, only floats have a fixed size
-                    bits, used = 0, 4
-                    memcpy(&bits, structure.data + pos, 4)
-                found.append(number_of(spec, bits))
-                pos += used
-    entries = tuple(found)
-    untrack(entries)
-    return entries
+                pos += read_packed(reader.data, pos, field.end, spec, &bits)
+                count += 1
+    return count
+
+
+cdef inline int read_packed(
+    const uint8_t* data, int64_t pos, int64_t end, const Spec* spec, uint64_t* bits
+) noexcept:
+    """Read an entry of a run that the index pass has checked, and return its size."""
+    if spec.wire_type == VARINT:
+        return read_varint(data, pos, end, bits)
+    bits[0] = 0
+    memcpy(bits, data + pos, 4)  # outside a payload, only floats have a fixed size
+    return 4
 
 
 cdef tuple payload_runs(Structure structure, Reader reader, int message, unsigned number):

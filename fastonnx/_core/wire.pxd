@@ -143,26 +143,61 @@ cdef inline int64_t skip_group(const uint8_t* data, int64_t pos, int64_t end) no
     return pos
 
 
+cdef inline bint is_ascii(const uint8_t* data, int64_t size) noexcept nogil:
+    cdef uint64_t bits = 0, word
+    cdef int64_t i
+    if size < 8:
+        for i in range(size):
+            bits |= data[i]
+    else:
+        memcpy(&bits, data + size - 8, 8)
+        for i in range(0, size - 8, 8):
+            memcpy(&word, data + i, 8)
+            bits |= word
+    return bits & 0x8080808080808080ULL == 0
+
+
 cdef inline Reader reader_over(const uint8_t* data, int64_t start, int64_t end) noexcept nogil:
     return Reader(data, start, end, NULL, 0)
 
 
 cdef inline bint next_field(Reader* reader, Field* field) noexcept nogil:
     """Step to the next field; a group counts as one. Malformed bytes end the message."""
-    cdef int64_t pos = reader.pos
-    cdef uint8_t tag
-    # The usual field: a one-byte tag and a one-byte length.
+    cdef int64_t size, pos = reader.pos
+    cdef const uint8_t* at
+    # The usual fields: a one-byte tag, and a length of one or two bytes or a number of one.
     if pos + 2 <= reader.end:
-        tag = reader.data[pos]
-        if (tag & 0x87) == DELIMITED and reader.data[pos + 1] < 0x80:
-            field.number = tag >> 3
-            field.wire_type = DELIMITED
-            field.value = reader.data[pos + 1]
-            field.head = pos
-            field.tag_end = pos + 1
-            field.start = pos + 2
-            field.end = reader.pos = pos + 2 + <int64_t>field.value
-            return field.end <= reader.end
+        at = reader.data + pos
+        if (at[0] & 0x87) == DELIMITED:
+            if at[1] < 0x80:
+                return take_field(reader, field, DELIMITED, at[1], pos + 2, pos + 2 + at[1])
+            if pos + 2 < reader.end and at[2] < 0x80:
+                size = at[1] & 0x7F | at[2] << 7
+                return take_field(reader, field, DELIMITED, size, pos + 3, pos + 3 + size)
+        elif (at[0] & 0x87) == VARINT and at[1] < 0x80:
+            return take_field(reader, field, VARINT, at[1], pos + 1, pos + 2)
+    elif pos >= reader.end and reader.more_count == 0:
+        return False
+    # With copies for the call, the caller's reader and field can stay in registers.
+    cdef Reader moved = reader[0]
+    cdef Field rare
+    if not next_rare_field(&moved, &rare):
+        reader.pos, reader.more_count = reader.end, 0
+        return False
+    reader[0], field[0] = moved, rare
+    return True
+
+
+cdef inline bint take_field(
+    Reader* reader, Field* field, int wire_type, uint64_t value, int64_t start, int64_t end
+) noexcept nogil:
+    field.number, field.wire_type, field.value = reader.data[reader.pos] >> 3, wire_type, value
+    field.head, field.tag_end, field.start, field.end = reader.pos, reader.pos + 1, start, end
+    reader.pos = end
+    return end <= reader.end
+
+
+cdef inline bint next_rare_field(Reader* reader, Field* field) noexcept nogil:
     while reader.pos >= reader.end:
         if reader.more_count == 0:
             return False

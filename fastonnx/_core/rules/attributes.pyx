@@ -4,19 +4,9 @@ cimport cython
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
+from fastonnx._core.lists cimport Entries, entries_of, next_entry
 from fastonnx._core.rules.audit cimport AS_INDEX
-from fastonnx._core.rules.parts cimport (
-    Entries,
-    Part,
-    child,
-    entries_of,
-    name_at,
-    next_entry,
-    next_known,
-    part_of,
-    position,
-    spelled,
-)
+from fastonnx._core.rules.parts cimport Part, child, name_at, next_known, part_of, position, spelled
 from fastonnx._core.rules.tensors cimport check_sparse, check_tensor
 from fastonnx._core.rules.types cimport check_type
 from fastonnx._core.table cimport (

@@ -40,7 +40,7 @@ cdef int64_t count_typed(Audit audit, Reader tensor, int dtype, const Typed* typ
             if entries < 0:
                 return -1
         else:
-            entries = structure.offset(field.end) - structure.offset(field.start)
+            entries = structure.length(field.start, field.end)
             entries //= 4 if spec.wire_type == FIXED32 else 8
         count += entries
     if stray.found:

@@ -2,6 +2,7 @@
 
 from libc.stdint cimport int64_t
 
+from fastonnx._core.lists cimport next_entry
 from fastonnx._core.rules.attributes cimport (
     GRAPH_FIELDS,
     Attribute,
@@ -20,7 +21,6 @@ from fastonnx._core.rules.parts cimport (
     as_name,
     last_string,
     lists_of,
-    next_entry,
     part_of,
     position,
     spelled,

@@ -4,6 +4,7 @@ can overflow the C stack."""
 cimport cython
 from libc.stdint cimport uint8_t
 
+from fastonnx._core.lists cimport entries_of, next_entry
 from fastonnx._core.rules.attributes cimport (
     ATTRIBUTE_GRAPH,
     ATTRIBUTE_GRAPHS,
@@ -22,10 +23,8 @@ from fastonnx._core.rules.parts cimport (
     SPARSE_VALUES,
     VALUE_INFO_NAME,
     child,
-    entries_of,
     last_string,
     lists_of,
-    next_entry,
     part_of,
     position,
     string_of,

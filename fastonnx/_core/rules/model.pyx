@@ -2,6 +2,7 @@
 
 from libc.stdint cimport int64_t
 
+from fastonnx._core.lists cimport Entries, next_entry
 from fastonnx._core.rules.audit cimport Audit
 from fastonnx._core.rules.catalog cimport Catalog
 from fastonnx._core.rules.functions cimport check_functions, declare_functions
@@ -9,14 +10,12 @@ from fastonnx._core.rules.graphs cimport MAIN, Walk
 from fastonnx._core.rules.opsets cimport Opsets
 from fastonnx._core.rules.parts cimport (
     KEY,
-    Entries,
     Lists,
     NameSet,
     Part,
     child,
     lists_of,
     name_of,
-    next_entry,
     position,
     spelled,
     string_of,

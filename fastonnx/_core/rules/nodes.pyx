@@ -2,6 +2,7 @@
 
 cimport cython
 
+from fastonnx._core.lists cimport count_entry, next_entry
 from fastonnx._core.rules.attributes cimport (
     GRAPH_FIELDS,
     Parameter,
@@ -11,14 +12,7 @@ from fastonnx._core.rules.attributes cimport (
 )
 from fastonnx._core.rules.catalog cimport MAX_SLOTS, Arity, Domain
 from fastonnx._core.rules.opsets cimport Import, canonical
-from fastonnx._core.rules.parts cimport (
-    as_name,
-    count_entry,
-    name_at,
-    next_entry,
-    position,
-    spelled,
-)
+from fastonnx._core.rules.parts cimport as_name, name_at, position, spelled
 from fastonnx._core.table cimport (
     NODE_ATTRIBUTE,
     NODE_DOMAIN,

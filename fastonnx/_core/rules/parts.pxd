@@ -1,12 +1,13 @@
 # Reads the messages of a structure without making records of them.
 
-from libc.stdint cimport INT64_MAX, int64_t, uint8_t
+from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcmp
 
+from fastonnx._core.lists cimport Entries, entries_of
 from fastonnx._core.memory cimport Block
 from fastonnx._core.symbols cimport Name, Symbols
 from fastonnx._core.table cimport MAX_FIELDS, spec_of
-from fastonnx._core.wire cimport DELIMITED, Field, Reader, next_field
+from fastonnx._core.wire cimport Field, Reader, next_field
 
 
 cdef enum:
@@ -21,12 +22,6 @@ cdef enum:
     SPARSE_VALUES = 1
     KEY = 1  # of a StringStringEntry
     VALUE = 2
-
-# Walks a list of strings or messages.
-cdef struct Entries:
-    Reader reader
-    int64_t left
-    unsigned number
 
 
 cdef class Part:
@@ -51,7 +46,6 @@ cdef class NameSet:
 
 cdef Part part_of(Reader reader)
 cdef Part child(Reader parent, unsigned number)
-cdef bint seek_entry(Entries* entries, Reader* entry) noexcept
 cdef Lists lists_of(Reader reader)
 cdef Name last_string(Entries records) noexcept
 
@@ -66,40 +60,6 @@ cdef inline bint next_known(Reader* reader, int message, Field* field) noexcept:
         if spec_of(message, field) != NULL:
             return True
     return False
-
-
-cdef inline Entries entries_of(Reader reader, unsigned number) noexcept:
-    return Entries(reader, INT64_MAX, number)
-
-
-cdef inline void point(Reader* reader, const uint8_t* data, int64_t start, int64_t end) noexcept:
-    """Set a reader member by member. Copying one that was just built stalls the processor."""
-    reader.data, reader.pos, reader.end = data, start, end
-    reader.more, reader.more_count = NULL, 0
-
-
-cdef inline void count_entry(Entries* entries, const Reader* reader, const Field* field) noexcept:
-    """Add the field that `reader` has just read to a list whose `left` began as 0."""
-    if entries.left == 0:
-        point(&entries.reader, reader.data, field.head, reader.end)
-        entries.reader.more, entries.reader.more_count = reader.more, reader.more_count
-        entries.number = field.number
-    entries.left += 1
-
-
-cdef inline bint next_entry(Entries* entries, Reader* entry) noexcept:
-    cdef const uint8_t* data = entries.reader.data
-    cdef int64_t pos = entries.reader.pos
-    if entries.left == 0:
-        return False
-    # The usual entry: the very next field, with a one-byte tag and a one-byte length.
-    if pos < entries.reader.end and data[pos] == (entries.number << 3 | DELIMITED):
-        if (data[pos] | data[pos + 1]) < 0x80:
-            entries.reader.pos = pos + 2 + data[pos + 1]
-            entries.left -= 1
-            point(entry, data, pos + 2, entries.reader.pos)
-            return True
-    return seek_entry(entries, entry)
 
 
 cdef inline Name name_at(const uint8_t* data, const Field* field) noexcept:

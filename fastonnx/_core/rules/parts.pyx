@@ -2,8 +2,9 @@
 
 cimport cython
 
+from fastonnx._core.lists cimport count_entry, next_entry
 from fastonnx._core.record cimport Record
-from fastonnx._core.wire cimport Span, reader_over
+from fastonnx._core.wire cimport DELIMITED, Span, reader_over
 
 
 @cython.final
@@ -17,16 +18,6 @@ cdef Part part_of(Reader reader):
     cdef Part part = Part.__new__(Part)
     part.reader, part.pos = reader, position(reader)
     return part
-
-
-cdef bint seek_entry(Entries* entries, Reader* entry) noexcept:
-    cdef Field field
-    while next_field(&entries.reader, &field):
-        if field.number == entries.number and field.wire_type == DELIMITED:
-            entries.left -= 1
-            point(entry, entries.reader.data, field.start, field.end)
-            return True
-    return False
 
 
 cdef Part child(Reader parent, unsigned number):

@@ -104,9 +104,7 @@ cdef Stored read_stored(Audit audit, Reader reader) noexcept:
         if field.number == TENSOR_DATA_TYPE:
             stored.dtype = <int32_t>field.value
         elif field.number == TENSOR_RAW_DATA:
-            stored.raw_size = (
-                audit.structure.offset(field.end) - audit.structure.offset(field.start)
-            )
+            stored.raw_size = audit.structure.length(field.start, field.end)
         elif field.number == TENSOR_DATA_LOCATION:
             stored.external = <int32_t>field.value
         elif field.number == TENSOR_SEGMENT:

@@ -1,13 +1,12 @@
 """Finds the `string` fields that are not UTF-8, wherever the schema has one."""
 
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
-from libc.stdint cimport int64_t, uint8_t, uint64_t
-from libc.string cimport memcpy
+from libc.stdint cimport int64_t, uint8_t
 
 from fastonnx._core.memory cimport Block
 from fastonnx._core.rules.parts cimport name_at, spelled
 from fastonnx._core.table cimport MESSAGE, MODEL, STRING, Spec, spec_of
-from fastonnx._core.wire cimport Field, Reader, next_field, reader_over
+from fastonnx._core.wire cimport Field, Reader, is_ascii, next_field, reader_over
 
 cdef enum:
     MAX_SKIMMED = 128  # a shorter message has one-byte lengths, so it is often all ASCII
@@ -45,20 +44,6 @@ cdef int check_text(Audit audit) except -1:
         around.size -= sizeof(Open)
         outer = (<Open*>(around.data + around.size))[0]
         message, reader.end = outer.message, outer.end
-
-
-cdef inline bint is_ascii(const uint8_t* data, int64_t size) noexcept:
-    cdef uint64_t bits = 0, word
-    cdef int64_t i
-    if size < 8:
-        for i in range(size):
-            bits |= data[i]
-    else:
-        memcpy(&bits, data + size - 8, 8)
-        for i in range(0, size - 8, 8):
-            memcpy(&word, data + i, 8)
-            bits |= word
-    return bits & 0x8080808080808080ULL == 0
 
 
 cdef int is_utf8(const uint8_t* data, int64_t size) except -1:

@@ -1,5 +1,6 @@
 """The rules for training graphs, and for the bindings of their outputs to initializers."""
 
+from fastonnx._core.lists cimport entries_of, next_entry
 from fastonnx._core.rules.audit cimport Audit
 from fastonnx._core.rules.graphs cimport EXTENSION, STANDALONE
 from fastonnx._core.rules.parts cimport (
@@ -10,8 +11,6 @@ from fastonnx._core.rules.parts cimport (
     VALUE_INFO_NAME,
     NameSet,
     child,
-    entries_of,
-    next_entry,
     next_known,
     position,
     spelled,

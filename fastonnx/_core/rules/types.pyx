@@ -2,15 +2,8 @@
 
 from libc.stdint cimport int32_t, int64_t
 
-from fastonnx._core.rules.parts cimport (
-    Entries,
-    child,
-    entries_of,
-    next_entry,
-    next_known,
-    position,
-    string_of,
-)
+from fastonnx._core.lists cimport Entries, entries_of, next_entry
+from fastonnx._core.rules.parts cimport child, next_known, position, string_of
 from fastonnx._core.table cimport FIELD_NAMES, MESSAGE_IDS, SPECS, TYPE
 from fastonnx._core.values cimport find_last
 from fastonnx._core.wire cimport Field
