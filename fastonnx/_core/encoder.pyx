@@ -167,7 +167,7 @@ cdef class Encoder:
     cdef int copy_span(self, Structure structure, int64_t start, int64_t end) except -1:
         """Write whole fields as the file has them, with the payloads back in their holes."""
         cdef Reader reader = reader_over(structure.data, start, end)
-        cdef Field field
+        cdef Field field = Field(0, 0, 0, 0, 0, 0, 0)
         cdef Py_ssize_t hole = structure.holes_before(start)
         cdef int width
         while hole < structure.hole_count and structure.holes[hole].pos < end:

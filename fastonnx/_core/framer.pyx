@@ -124,11 +124,13 @@ cdef class Framer(Indexer):
     cdef int drain(self, list events) except -1:
         """Hand over all complete fields, and drop them."""
         cdef const uint8_t* data = self.state.block.data
-        cdef int64_t end = self.open_record()
+        cdef int64_t head, end = self.open_record()
         cdef Reader model = reader_over(data, 0, end), graph
         cdef Field field, inner
         while model.pos < end:
-            next_field(&model, &field)  # a graph that is still open runs past `end`
+            head = model.pos
+            if not next_field(&model, &field):  # a graph that is still open runs past `end`
+                read_header(data, head, end, &field)
             if field.number == MODEL_GRAPH and field.wire_type == DELIMITED:
                 self.has_graph = True
                 graph = reader_over(data, field.start, min(field.end, end))

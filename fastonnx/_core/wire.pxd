@@ -162,7 +162,10 @@ cdef inline Reader reader_over(const uint8_t* data, int64_t start, int64_t end) 
 
 
 cdef inline bint next_field(Reader* reader, Field* field) noexcept nogil:
-    """Step to the next field; a group counts as one. Malformed bytes end the message."""
+    """Step to the next field; a group counts as one. Malformed bytes end the message.
+
+    After False, `field` means nothing.
+    """
     cdef int64_t size, pos = reader.pos
     cdef const uint8_t* at
     # The usual fields: a one-byte tag, and a length of one or two bytes or a number of one.
