@@ -6,6 +6,7 @@ the initializers and Constant nodes of the main graph, so those of subgraphs are
 
 from __future__ import annotations
 
+import weakref
 from collections import ChainMap
 from collections.abc import Sequence
 from itertools import count
@@ -33,6 +34,7 @@ from fastonnx.writing.saving import to_bytes
 
 # Options that are used twice refuse a file name that they have seen.
 _FILE_NUMBERS = count()
+_MAX_FILE_BYTES = 1 << 31  # onnxruntime copies an in-memory file into a protobuf field
 
 
 def inference_session(
@@ -52,8 +54,8 @@ def inference_session(
     files: dict[str, Memory] = {}
     # Options can be neither copied nor cleared, so the caller's are changed only if they must be.
     if sess_options is None or not fits(encode(model)):
-        model = model.replace(graph=_lend(_hoisted(model), files))
         sess_options = sess_options or runtime.SessionOptions()
+        model = model.replace(graph=_lend(_hoisted(model), files, sess_options))
     structure = to_bytes(model)
     if files:
         buffers = list(files.values())
@@ -72,8 +74,8 @@ def _constant_weight(node: Node) -> Tensor | None:
     return value if isinstance(value, Tensor) and is_weight(value) else None
 
 
-def _lend(graph: Graph, files: dict[str, Memory]) -> Graph:
-    """Move a graph's own weights into `files`."""
+def _lend(graph: Graph, files: dict[str, Memory], options: Any) -> Graph:
+    """Move a graph's own weights into `files`, or if they are too large for that, `options`."""
 
     def lend(tensor: Tensor) -> Tensor:
         if not is_weight(tensor):
@@ -82,8 +84,17 @@ def _lend(graph: Graph, files: dict[str, Memory]) -> Graph:
         files[location] = tensor._payload().open()
         return stand_in(tensor, location)
 
+    def lend_initializer(tensor: Tensor) -> Tensor:
+        if tensor.dtype.bitwidth < 8 or tensor.nbytes <= _MAX_FILE_BYTES:
+            return lend(tensor)
+        make = require("onnxruntime", "onnxruntime").OrtValue.ortvalue_from_numpy_with_onnx_type
+        values = [make(tensor.numpy(aligned=True), int(tensor.dtype))]
+        options.add_external_initializers([tensor.name], values)
+        weakref.finalize(options, values.clear)  # the options point at the array, but hold nothing
+        return stand_in(tensor, "lent")
+
     nodes = (replace_all(n, "Tensor", lend) if _constant_weight(n) else n for n in graph.nodes)
-    initializers = map(lend, graph._get("initializer"))
+    initializers = map(lend_initializer, graph._get("initializer"))
     return graph._edit({"node": tuple(nodes), "initializer": tuple(initializers)})
 
 

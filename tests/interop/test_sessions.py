@@ -7,6 +7,7 @@ import pytest
 
 import fastonnx
 from fastonnx import interop
+from fastonnx.interop import sessions
 from fastonnx.writing import layout
 from tests.support import models
 from tests.support.corpus import real_model
@@ -75,3 +76,26 @@ def test_weights_of_subgraphs_are_lent_at_ir_version_3_too():
     session = interop.inference_session(builder.model(ir_version=3))
     assert [value.name for value in session.get_inputs()] == ["c"]
     assert [session.run(None, {"c": np.array(c)})[0][0] for c in (True, False)] == [1, 2]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "int8"])
+def test_weights_too_large_for_a_file_are_lent_as_values(monkeypatch, dtype):
+    monkeypatch.setattr(sessions, "_MAX_FILE_BYTES", 0)
+    builder = fastonnx.GraphBuilder()
+    lazy = fastonnx.Tensor.lazy(lambda: np.full(9000, 7, dtype), dtype, [9000])
+    builder.output(builder.op("Cast", [lazy], attributes={"to": fastonnx.DataType.FLOAT}))
+    session = interop.inference_session(builder.model())
+    gc.collect()
+    session.set_providers(["CPUExecutionProvider"])
+    np.testing.assert_array_equal(session.run(None, {})[0], np.full(9000, 7))
+
+
+@pytest.mark.unsanitized
+def test_a_weight_above_2_gib_runs():
+    table = np.zeros((1 << 19, 1025), np.float32)
+    table[-1] = np.arange(1025)
+    builder = fastonnx.GraphBuilder()
+    rows = builder.input("rows", "int64", [1])
+    builder.output(builder.op("Gather", [fastonnx.Tensor(table, "table"), rows]))
+    (found,) = interop.inference_session(builder.model()).run(None, {"rows": np.array([-1])})
+    np.testing.assert_array_equal(found, table[-1:])
