@@ -49,7 +49,7 @@ def write_chart(ratios):
         parts.append(f'<text x="16" y="{y + 4}">{job.replace("`", "")}</text>')
         parts.append(f'<line class="range" x1="{_x(low)}" x2="{_x(high)}" y1="{y}" y2="{y}"/>')
         parts += [f'<circle cx="{_x(value)}" cy="{y}" r="4"/>' for value in values]
-        label = f"{low:.0f} to {high:.0f}x"
+        label = f"{low:.1f} to {high:.1f}x"
         parts.append(f'<text x="780" y="{y + 4}" text-anchor="end">{label}</text>')
     size = f'width="796" height="{bottom + 28}"'
     (DOCS / "speed.svg").write_text(

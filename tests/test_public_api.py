@@ -25,6 +25,9 @@ from tests.support.programs import ROOT
 RESULTS = {"Change", "Diff", "FunctionBuilder", "Report", "Summary", "TranslationContext"}
 # Under these keys the keys come from the model.
 FREE_KEYS = {"opsets", "metadata", "op_counts", "dtypes", "attributes", "omitted"}
+# These classes declare their attributes only by setting them.
+_REPORT = fastonnx.check(b"")
+INSTANCES = {"Report": _REPORT, "OnnxError": fastonnx.OnnxError(_REPORT.diagnostics[0])}
 
 
 def _parameters(function):
@@ -62,6 +65,7 @@ def _class_lines(name, cls):
     ours = [base for base in cls.__mro__ if base.__module__.startswith("fastonnx")]
     members = {member for base in ours for member in vars(base)}
     members |= {member for base in ours for member in inspect.get_annotations(base)}
+    members |= set(vars(INSTANCES[name]) if name in INSTANCES else ())
     for member in sorted(members - set(getattr(cls, "__members__", ()))):
         if member[0] != "_":
             value = getattr(cls, member, None)
@@ -117,6 +121,7 @@ def _json_lines(folder):
         (1, "scan", full, folder / "absent.onnx"),
         (1, "check", full, "--profile", "verification"),
         (1, "diff", small, changed),
+        (0, "partition", small, folder / "parts", "--host-device"),
     ]
     for status, command, *arguments in calls:
         rest = commands.run(command, *arguments, "--json", status=status).out.strip()

@@ -198,7 +198,7 @@ cdef class Census:
             tally = self.tallies[tensor._dtype] = Tally(tensor._dtype)
         cdef int64_t count = max(element_count(tensor._shape), 0)
         if tensor.is_segment:
-            count = min(tensor.stored_count(), count)
+            count = min(tensor._stored_count(), count)
         if tensor.is_external:
             file, offset, length, raw = self.external_place(tensor)
         elif tensor.raw is not None and (tally.bits or not tally.typed_field):  # unless it is text

@@ -19,4 +19,4 @@ cdef class Tensor(Record):
     cdef object array(self, Layout layout)
     cdef object placed(self, object error)
     cdef dict external_keys(self)
-    cdef object stored_count(self)
+    cpdef object _stored_count(self)

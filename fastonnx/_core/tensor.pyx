@@ -163,7 +163,8 @@ cdef class Tensor(Record):
         cdef int64_t count = element_count(self._shape)
         return count if count >= 0 else prod(self._shape)
 
-    cdef object stored_count(self):
+    cpdef object _stored_count(self):
+        """The number of elements in this record, which may be a segment."""
         segment = self.segment
         return max(self.size if segment is None else segment.end - segment.begin, 0)
 
@@ -175,7 +176,7 @@ cdef class Tensor(Record):
         if self._dtype is STRING:
             return len("".join(self._get("string_data")).encode("utf-8", "surrogateescape"))
         if self._dtype in STORAGE:
-            return (self.stored_count() * STORAGE[self._dtype].bits + 7) // 8
+            return (self._stored_count() * STORAGE[self._dtype].bits + 7) // 8
         if self.is_external:
             return self.external.length
         if self.raw is not None:

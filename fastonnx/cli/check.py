@@ -19,12 +19,19 @@ from fastonnx.cli.arguments import (
 )
 from fastonnx.cli.failures import FAILED, FINE, describe, status_of, with_options
 from fastonnx.diagnostics import Code, Severity
-from fastonnx.render.terminal import Line, Styled, print_error, print_json_lines, print_lines
+from fastonnx.render.terminal import (
+    Line,
+    Styled,
+    print_error,
+    print_json_lines,
+    print_lines,
+    print_note,
+)
 from fastonnx.render.units import plural
 from fastonnx.validation.checking import check
 from fastonnx.validation.profile import Profile
 from fastonnx.validation.report import Report
-from fastonnx.validation.settings import as_code, as_operator
+from fastonnx.validation.settings import as_code, as_operator, doubts
 
 EXAMPLES = """
 fastonnx check model.onnx
@@ -63,6 +70,8 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     """Check each model. One that cannot be opened does not stop the others."""
     profile = _full_profile(args)
+    for doubt in doubts(profile.operators or ()):
+        print_note(f"note: {doubt}")
     status = FINE
     for name in args.models:
         try:

@@ -7,11 +7,12 @@ from importlib.util import find_spec
 
 from fastonnx._core.dtypes import DataType
 from fastonnx.cli.values import comma_list, data_type, dimension
+from fastonnx.diagnostics import UnsupportedError
 from fastonnx.interop.shapes import infer_shapes
 from fastonnx.model.model import Model
 from fastonnx.model.types import TensorType, Type
+from fastonnx.operators.type_rules import without_shape
 from fastonnx.render.terminal import print_note
-from fastonnx.transforms.type_rules import without_shape
 from fastonnx.transforms.wording import listed
 
 _TYPE = re.compile(r"(?P<name>.+)=\s*(?P<dtype>\w+)\s*(?:\[(?P<shape>[^\[\]=]*)\])?\s*", re.DOTALL)
@@ -57,7 +58,7 @@ def _inferred(model: Model) -> dict[str, Type]:
 
     try:
         declared = infer_shapes(model).graph.value_info
-    except (InferenceError, ValidationError) as error:
+    except (InferenceError, ValidationError, UnsupportedError) as error:
         print_note(f"onnx could not infer shapes, so none are added: {error}")
         return {}
     made = {name for node in model.graph.nodes for name in node.outputs if name}

@@ -28,6 +28,8 @@ def readable(source: Any) -> Readable:
     """Return a source that has to be a binary file object, or raise TypeError."""
     if isinstance(source, io.TextIOBase):
         raise TypeError("a model is binary; open the file with mode 'rb'")
+    if hasattr(source, "SerializeToString"):
+        raise TypeError("this is a protobuf message; convert it with fastonnx.interop.from_onnx")
     if not hasattr(source, "read"):
         raise TypeError(
             f"a source is a path, a URL, bytes or a binary file object, not {type(source).__name__}"

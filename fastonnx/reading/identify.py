@@ -14,6 +14,11 @@ _LFS_POINTER = Fault(
 )
 _FOREIGN = Fault(Code.NOT_ONNX, "this is {what}, not an ONNX model", "{remedy}")
 
+_DATA_FILE = Fault(
+    Code.NOT_ONNX,
+    "by its name, this file holds the weights of a model, and not the model",
+    "open the .onnx file beside it, which points at this one",
+)
 _UNLIKE = Fault(
     Code.NOT_ONNX,
     "the file does not begin like an ONNX model",
@@ -29,6 +34,7 @@ _EXPORT = "load it with the framework that wrote it, and export that to ONNX"
 _TF2ONNX = "convert it with tf2onnx"
 _OR_BARE = f"{_TF2ONNX}; a bare ONNX graph starts alike, and needs a model around it"
 _SUFFIX = "decompress it, or give it the suffix {} so that it is decompressed on loading"
+_DATA_FILE_NAME = r"\.onnx(?:-\d+-of-\d+)?[._]data(?:_\d+)?\Z"
 _SPACE = rb"(?:\xef\xbb\xbf)?\s*"
 _TEXT = rb"[^\x00-\x08\x0e-\x1f]"
 
@@ -113,6 +119,8 @@ def explain(error: OnnxError, head: bytes, root: str = "Model") -> OnnxError:
         return error
     if not head:
         return error if error.code is Code.TRUNCATED else _EMPTY.error(site)
+    if re.search(_DATA_FILE_NAME, error.source, re.IGNORECASE):
+        return _DATA_FILE.error(site)
     known = foreign(head, site)
     if known is None and root in _MIX_UPS:
         pattern, mix_up = _MIX_UPS[root]

@@ -85,7 +85,7 @@ def summarise(model: Model) -> Summary:
         initializer_count=census.initializer_count,
         initializer_bytes=census.initializer_bytes,
         tensor_bytes=sum(totals.nbytes for totals in dtypes.values()),
-        parameter_count=sum(totals.parameters for totals in dtypes.values()),
+        parameter_count=sum(totals.parameter_count for totals in dtypes.values()),
         dtypes=dtypes,
         external_files=tuple(file for file, _ in files),
         diagnostics=tuple(diagnostics),

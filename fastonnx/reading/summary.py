@@ -15,8 +15,8 @@ FileStatus = Literal["ok", "missing", "short", "unusable", "unchecked"]
 class DataTypeTotals(NamedTuple):
     """The tensors of one data type, summed. `nbytes` is in the raw layout."""
 
-    tensors: int
-    parameters: int
+    tensor_count: int
+    parameter_count: int
     nbytes: int
 
 
@@ -27,18 +27,18 @@ class ExternalFile(NamedTuple):
         status: `unusable` is a location that leads out of the folder, a Git LFS pointer, a
             range that is no number or a failed request. `unchecked` means that there was no
             folder to look in, or that the server gives no size.
-        tensors: How many tensors lie in it.
-        needed: The size that it must have at least.
+        tensor_count: How many tensors lie in it.
+        needed_bytes: The size that it must have at least.
         size: The size that it has, or None.
-        unused: How many of its bytes no tensor uses, or None.
+        unused_bytes: How many of its bytes no tensor uses, or None.
     """
 
     location: str
     status: FileStatus
-    tensors: int
-    needed: int
+    tensor_count: int
+    needed_bytes: int
     size: int | None = None
-    unused: int | None = None
+    unused_bytes: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -72,6 +72,6 @@ def interface_rows(values: Sequence[ValueInfo], most: int | None) -> list[tuple[
 
 def file_state(file: ExternalFile) -> str:
     """Return what a scan found of a data file."""
-    if file.status == "ok" and file.unused:
-        return f"ok, {human_bytes(file.unused)} unused"
+    if file.status == "ok" and file.unused_bytes:
+        return f"ok, {human_bytes(file.unused_bytes)} unused"
     return file.status

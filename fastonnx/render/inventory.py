@@ -9,6 +9,7 @@ from fastonnx._core.tensor import Tensor
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
+from fastonnx.operators.domains import operator_id
 
 _CHILDREN = {
     "Model": ("graph", "training_info", "functions"),
@@ -67,7 +68,7 @@ def placed_bodies(model: Model) -> Iterator[tuple[str, Graph | Function]]:
 
 def operator_name(node: Node) -> str:
     """Return `op_type`, after `domain::` unless the domain is ONNX's own."""
-    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}::{node.op_type}"
+    return operator_id(node.domain, node.op_type)
 
 
 def initializer_sizes(graph: Graph) -> dict[str, int]:

@@ -25,7 +25,7 @@ def summary_html(model: Model) -> str:
     operators = Counter(map(operator_name, model.all_nodes()))
     frequent = [f"{_cut(name)} {count:,}" for name, count in operators.most_common(_MOST_LISTED)]
     indices = {sparse.indices for sparse in find_all(model, "SparseTensor")}
-    parameters = sum(_stored_elements(tensor) for tensor in tensors if tensor not in indices)
+    parameters = sum(Tensor._stored_count(tensor) for tensor in tensors if tensor not in indices)
     nbytes = sum(tensor.nbytes for tensor in tensors)
     rows = {
         "Producer": _cut(producer_text(model)),
@@ -44,10 +44,6 @@ def summary_html(model: Model) -> str:
     heading = tag("div", tag("strong", _cut(model.graph.name)), counted)
     # The classes keep MathJax from reading `$` in a name as a formula.
     return str(tag("div", heading, tag("table", *cells), class_="tex2jax_ignore mathjax_ignore"))
-
-
-def _stored_elements(tensor: Tensor) -> int:
-    return max(tensor.segment.end - tensor.segment.begin if tensor.segment else tensor.size, 0)
 
 
 def _values(values: Sequence[ValueInfo]) -> Markup:

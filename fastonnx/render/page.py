@@ -156,7 +156,7 @@ def _details(summary: Summary) -> Iterator[Markup]:
     titles = ["Type", "Tensors", "Parameters", "Size", ""]
     yield _section("Data types", _table(titles, types, "figures barred"))
     data = (
-        [file.location, f"{file.tensors:,}", human_bytes(file.needed), file_state(file)]
+        [file.location, f"{file.tensor_count:,}", human_bytes(file.needed_bytes), file_state(file)]
         for file in summary.external_files
     )
     yield _section("Data files", _table(["File", "Tensors", "Needed", "State"], data, "figures"))

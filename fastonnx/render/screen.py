@@ -124,7 +124,7 @@ def _tables(summary: Summary, whole: bool) -> Iterator[tuple[list[Column], list[
     state = Column("State", lambda f: Styled(file_state(f), _STATES.get(f.status, "bold red")))
     yield (
         [name_column("Data file"), count_column("Tensors"), size_column("Size"), state],
-        [(f.location, f.tensors, f.size or f.needed, f) for f in summary.external_files],
+        [(f.location, f.tensor_count, f.size or f.needed_bytes, f) for f in summary.external_files],
     )
     yield (
         [name_column("Metadata", "dim"), Column("Value", shrink=12 * (not whole))],

@@ -63,6 +63,9 @@ class Diff:
         """Return `equal` and `changes` as JSON-ready values."""
         return {"equal": self.equal, "changes": [change.to_dict() for change in self.changes]}
 
+    def __bool__(self) -> bool:
+        raise TypeError("a Diff could be true for equal or for changed; ask .equal or .changes")
+
     def __str__(self) -> str:
         return "\n".join(map(str, self.changes)) or "the models are equal"
 

@@ -80,6 +80,8 @@ def set_dims(
 def _as_dim(size: Dim) -> Dim:
     if size is None or isinstance(size, str):
         return size or None
+    if isinstance(size, list | tuple):
+        raise TypeError(f"a dimension is one size, not {size!r}; set an axis as {{('x', 0): 1}}")
     if index(size) < -1:
         raise ValueError(f"a dimension cannot have size {size}")
     return None if size == -1 else index(size)

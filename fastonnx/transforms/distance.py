@@ -82,8 +82,7 @@ def _pieces(a: Weight, b: Weight) -> _Pieces:
 
 
 def _raw_pieces(tensor: Tensor) -> Iterator[Tensor]:
-    payload, bits, segment = tensor._payload(), tensor.dtype.bitwidth, tensor.segment
-    count = tensor.size if segment is None else segment.end - segment.begin
+    payload, bits, count = tensor._payload(), tensor.dtype.bitwidth, tensor._stored_count()
     if isinstance(payload.source, Computed):  # each read would compute all of it
         payload = Payload.of(payload.open())
     for start in range(0, count, _PIECE):

@@ -35,8 +35,7 @@ def _opened(audit: Audit, position: int, payload: Payload | None) -> memoryview 
 
 
 def _check_spare_bits(audit: Audit, position: int, tensor: Tensor) -> None:
-    raw, segment = tensor._get("raw_data"), tensor.segment
-    count = tensor.size if segment is None else segment.end - segment.begin
+    raw, count = tensor._get("raw_data"), tensor._stored_count()
     last = _opened(audit, position, Payload(raw.source, raw.offset + raw.length - 1, 1))
     if last is not None and last[0] >> count * tensor.dtype.bitwidth % 8:
         audit.add("spare-bits", position, {"dtype": tensor.dtype})

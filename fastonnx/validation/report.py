@@ -38,7 +38,7 @@ class UnsupportedNode:
 
 
 class Report:
-    """All that `check` found.
+    """All that `check` found. It is true if it is `ok`.
 
     Attributes:
         diagnostics: The errors and then the warnings, each in the order of the file.
@@ -103,6 +103,13 @@ class Report:
             "omitted": {str(code): count for code, count in self.omitted.items()},
             "unsupported_nodes": [entry.to_dict() for entry in self.unsupported_nodes],
         }
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __getstate__(self) -> dict[str, Any]:
+        found = self.unsupported_nodes
+        return vars(self) | {"unsupported_nodes": found, "_find_unsupported": tuple}
 
     def __str__(self) -> str:
         lines = [f"{diagnostic.severity}: {diagnostic}" for diagnostic in self.diagnostics]

@@ -74,6 +74,13 @@ def as_operator(word: object) -> str:
     return standard if standard.casefold() == written.casefold() else written
 
 
+def doubts(listed: Iterable[str]) -> list[str]:
+    """Word each name that may be mistyped. Runtimes do add operators to the default domain."""
+    known = _standard_operators().values()
+    strangers = sorted({name for name in listed if "::" not in name}.difference(known))
+    return [no_such(name, known, "standard operator") for name in strangers]
+
+
 @cache
 def _standard_operators() -> dict[str, str]:
     # The default domain comes last, so it wins a name that two domains have.

@@ -76,3 +76,8 @@ def test_a_terminal_gets_colour_but_no_escape_from_the_model():
     screen = run_on_terminal("check", "bad.onnx", status=1)
     assert screen != without_styles(screen)
     assert "\x1b" not in without_styles(screen)
+
+
+def test_an_operator_that_may_be_mistyped_is_noted():
+    result = run("check", "good.onnx", "--ops", "Add,Rlu,custom::Op")
+    assert result.err == "note: there is no standard operator 'Rlu'; the nearest is 'Relu'\n"

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fastonnx
+from tests.support import wire
 from tests.support.commands import run, run_on_terminal, without_styles
 from tests.support.corpus import real_model
 from tests.support.graphs import (
@@ -228,3 +229,12 @@ def test_diff_reads_standard_input_and_data_from_elsewhere(source, out):
 @pytest.mark.parametrize("call", [["-", "-"], ["a", "b", "--rtol", "nan"], ["a", "b", "--atol=x"]])
 def test_a_wrong_call_of_diff_exits_with_2(call):
     assert run("diff", *call, status=2).err.startswith("error: ")
+
+
+def test_a_model_too_deep_for_onnx_is_cut_without_its_shapes(out):
+    model = parsed(MODEL, HEADER)
+    deep = fastonnx.load(wire.nested_graphs(40)).graph
+    nodes = [*model.graph.nodes, fastonnx.Node("If", ["y"], ["z"], {"then_branch": deep})]
+    source = fastonnx.to_bytes(model.replace(graph=model.graph.replace(nodes=nodes)))
+    assert "30 deep" in run("extract", "-", out, "--outputs", "a", stdin=source).err
+    assert types_of(fastonnx.load(out).graph.outputs) == ["FLOAT"]

@@ -273,3 +273,17 @@ def test_a_lone_tensor_is_not_called_a_damaged_model(shape, name):
 def test_a_model_is_not_called_a_damaged_tensor():
     with pytest.raises(fastonnx.OnnxError, match="this is a model"):
         fastonnx.load_tensor(models.all_fields().SerializeToString())
+
+
+@pytest.mark.parametrize("name", ["m.onnx.data", "M.ONNX_data_1", "m.onnx-00001-of-00002.data"])
+def test_a_data_file_given_as_the_model_is_named(tmp_path, name):
+    (tmp_path / name).write_bytes(bytes(100))
+    with raises_code("not-onnx", "holds the weights"):
+        fastonnx.load(tmp_path / name)
+    (tmp_path / name).write_bytes(models.chain(2).SerializeToString())
+    assert len(fastonnx.load(tmp_path / name).graph.nodes) == 2
+
+
+def test_a_message_of_onnx_is_refused_with_the_way_to_convert_it():
+    with pytest.raises(TypeError, match="from_onnx"):
+        fastonnx.check(models.chain(2))

@@ -122,8 +122,8 @@ def test_the_dictionary_has_every_fact():
         "tensor_bytes": 56,
         "parameter_count": 13,
         "dtypes": {
-            "FLOAT": {"tensors": 1, "parameters": 12, "nbytes": 48},
-            "INT64": {"tensors": 1, "parameters": 1, "nbytes": 8},
+            "FLOAT": {"tensor_count": 1, "parameter_count": 12, "nbytes": 48},
+            "INT64": {"tensor_count": 1, "parameter_count": 1, "nbytes": 8},
         },
         "external_files": [],
         "diagnostics": [],
@@ -185,12 +185,16 @@ def test_each_data_file_is_reported(tmp_path):
         (path.parent / f"{name}.bin").write_bytes(data)
     summary = fastonnx.scan(path)
     assert summary.external_files == (
-        ExternalFile("ok.bin", "ok", tensors=3, needed=160, size=200, unused=140),
-        ExternalFile("short.bin", "short", tensors=1, needed=50, size=30, unused=10),
-        ExternalFile("gone.bin", "missing", tensors=1, needed=40),
-        ExternalFile("../outside.bin", "unusable", tensors=1, needed=40),
-        ExternalFile("lfs.bin", "unusable", tensors=1, needed=40),
-        ExternalFile("number.bin", "unusable", tensors=1, needed=0, size=40, unused=40),
+        ExternalFile("ok.bin", "ok", tensor_count=3, needed_bytes=160, size=200, unused_bytes=140),
+        ExternalFile(
+            "short.bin", "short", tensor_count=1, needed_bytes=50, size=30, unused_bytes=10
+        ),
+        ExternalFile("gone.bin", "missing", tensor_count=1, needed_bytes=40),
+        ExternalFile("../outside.bin", "unusable", tensor_count=1, needed_bytes=40),
+        ExternalFile("lfs.bin", "unusable", tensor_count=1, needed_bytes=40),
+        ExternalFile(
+            "number.bin", "unusable", tensor_count=1, needed_bytes=0, size=40, unused_bytes=40
+        ),
     )
     codes = ["range", "missing", "escape", "lfs-pointer", "range"]
     assert [found.code for found in summary.diagnostics] == [f"external-{c}" for c in codes]
@@ -222,7 +226,7 @@ def test_a_model_of_100_gb_is_scanned_in_little_memory(tmp_path):
     path, found = huge.external_model(tmp_path / "model.onnx", 1000, 25_000_000), []
     assert huge.peak_growth(lambda: found.append(fastonnx.scan(path))) < 64 << 20
     assert found[0].tensor_bytes == 100 * 10**9
-    assert {(file.status, file.unused) for file in found[0].external_files} == {("ok", 0)}
+    assert {(file.status, file.unused_bytes) for file in found[0].external_files} == {("ok", 0)}
 
 
 def test_tensors_beyond_4_gib_are_placed_and_read(tmp_path):

@@ -267,3 +267,8 @@ def test_a_node_that_reads_other_values_by_the_same_names_says_where_they_come_f
     (change,) = fastonnx.diff(a, b).changes
     assert change.before == "Sub(p, q) -> y, with p from Split(x) -> p, q"
     assert change.after == "Sub(p, q) -> y, with p from Split(x) -> q, p"
+
+
+def test_a_diff_has_no_truth_value():
+    with pytest.raises(TypeError, match=r"\.equal"):
+        bool(diff(parsed(BASE), parsed(BASE)))

@@ -83,3 +83,8 @@ def test_an_axis_follows_its_input_into_subgraphs_that_do_not_shadow_it():
     captures, shadows = bodies["captures"].value, bodies["shadows"].value
     assert [value.shape for value in captures.value_info] == [(3, 2)]
     assert [value.shape for value in (*shadows.inputs, *shadows.outputs)] == [(None, 5)] * 2
+
+
+def test_a_whole_shape_is_refused_with_the_way_to_set_an_axis():
+    with pytest.raises(TypeError, match=r"\('x', 0\)"):
+        set_dims(parsed(MODEL), {"x": [1, 2, 3]})

@@ -1,5 +1,6 @@
 import io
 import json
+import pickle
 import re
 
 import numpy as np
@@ -98,6 +99,16 @@ def test_unsupported_nodes_outlive_the_closed_model():
     report = report_of(model(custom()), profile=Profile(operators=[]))
     report.model.close()
     assert len(report.unsupported_nodes) == 1
+
+
+def test_a_report_is_true_if_it_is_ok():
+    assert report_of(model(custom()), profile=Profile(operators=[]))
+    assert not fastonnx.check(b"")
+
+
+def test_a_report_crosses_to_another_process():
+    report = report_of(model(custom()), profile=Profile(operators=[]))
+    assert pickle.loads(pickle.dumps(report)).to_dict() == report.to_dict()
 
 
 def test_nesting_far_beyond_the_c_stack_is_checked_when_a_profile_allows_it():
