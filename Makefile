@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 CYTHON_FILES = $(shell find fastonnx -name '*.pyx' -o -name '*.pxd')
+C_HEADERS = $(shell find fastonnx -name '*.h')
 
 BENCH ?= bench
 FUZZ_TARGETS ?= load stream check write weights differential
@@ -9,9 +10,9 @@ FUZZ_FLAGS ?= -max_total_time=600
 
 .PHONY: build demo test lint bench sanitized test-sanitized fuzz clean
 
-# Compiles what has changed, in place.
+# Compiles what has changed, in place. Only a second make sees that installing has just compiled.
 build: $(VENV)/build.stamp
-	$(BIN)/python setup.py --quiet build_ext --inplace
+	@$(MAKE) --silent $(VENV)/core.stamp
 
 demo: build $(if $(MODEL),,$(VENV)/demo.stamp)
 	$(BIN)/python examples/demo.py $(if $(MODEL),"$$MODEL")
@@ -44,7 +45,7 @@ fuzz-%: sanitized
 	fuzz/sanitized $(BIN)/python -m fuzz $(abspath build/fuzz) $* $(FUZZ_FLAGS)
 
 clean:
-	rm -rf build dist *.egg-info
+	rm -rf build dist *.egg-info $(VENV)/core.stamp
 	find fastonnx -name '*.so' -delete
 
 $(BIN)/python:
@@ -54,6 +55,10 @@ $(BIN)/python:
 $(VENV)/build.stamp: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --group build
 	$(BIN)/python -m pip install --quiet --no-build-isolation --editable .
+	touch $@ $(VENV)/core.stamp
+
+$(VENV)/core.stamp: setup.py $(CYTHON_FILES) $(C_HEADERS)
+	$(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@
 
 # Installs one dependency group of pyproject.toml.
