@@ -54,7 +54,8 @@ $(BIN)/python:
 
 $(VENV)/build.stamp: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --group build
-	$(BIN)/python -m pip install --quiet --no-build-isolation --editable .
+	PYTHONWARNINGS='ignore:Editable installation' \
+		$(BIN)/python -m pip install --quiet --no-build-isolation --editable .
 	touch $@ $(VENV)/core.stamp
 
 $(VENV)/core.stamp: setup.py $(CYTHON_FILES) $(C_HEADERS)
