@@ -2,7 +2,7 @@
 
 import gc
 from collections import defaultdict
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 import pytest
 
@@ -11,6 +11,7 @@ from tests.support.corpus import REAL_MODELS
 
 _ROWS = defaultdict(list)  # table -> rows of {column: text}
 _RATIOS = defaultdict(dict)  # (table, work) -> subject -> ratio against the first peer
+_TURNS = 3
 _CHARTED = {
     "`load`": "load",
     "`load`, cold page cache": "load, with a cold page cache",
@@ -32,6 +33,9 @@ class Table:
 
     def seconds(self, call, *, rounds=9, setup=None):
         """Return the median time of a call, after one warm-up. `setup` is not timed."""
+        return median(self._times(call, rounds, setup))
+
+    def _times(self, call, rounds, setup):
         # A pytest-benchmark fixture times once, so each call gets a fresh copy of it.
         timer = object.__new__(type(self._benchmark))
         vars(timer).update(vars(self._benchmark), _add_stats=lambda stats: None, _mode=None)
@@ -45,19 +49,23 @@ class Table:
             call()  # the result is dropped inside the timing, so freeing and unmapping count
 
         timer.pedantic(run, setup=prepare, rounds=rounds, warmup_rounds=1)
-        return timer.stats.stats.median
+        return timer.stats.stats.data
 
     def compare(self, work, subject, ours, peers, *, target, floor=None, rounds=9, setup=None):
         """Add a row: our time, how many times longer each of `peers` takes, and the floor."""
-        own = self.seconds(ours, rounds=rounds, setup=setup)
-        ratios = {
-            name: self.seconds(call, rounds=min(rounds, 5), setup=setup) / own
-            for name, call in peers.items()
-        }
+        calls = {"fastonnx": ours, **peers} | ({"floor": floor} if floor else {})
+        times = defaultdict(list)
+        # The sides take turns, so that a slow spell of the machine does not fall on one alone.
+        for _ in range(_TURNS):
+            for name, call in calls.items():
+                count = min(rounds, 6) if name in peers else rounds
+                times[name] += self._times(call, max(count // _TURNS, 1), setup)
+        own = median(times["fastonnx"])
+        ratios = {name: median(times[name]) / own for name in peers}
         _RATIOS[self._title, work][subject] = next(iter(ratios.values()))
         cells = {f"against {name}": f"{ratio:.1f}x" for name, ratio in ratios.items()}
         if floor:
-            cells["floor"] = f"{self.seconds(floor, rounds=rounds, setup=setup) * 1e3:,.2f} ms"
+            cells["floor"] = f"{median(times['floor']) * 1e3:,.2f} ms"
         self.add(work, subject, fastonnx=f"{own * 1e3:,.2f} ms", **cells, target=target)
 
     def add(self, work, subject, **cells):
