@@ -11,6 +11,7 @@ from fastonnx import DataType
 from tests.support import huge, models
 from tests.support.errors import raises_code
 from tests.support.events import decode, values
+from tests.support.programs import run_python
 from tests.support.wire import field, model_with_graph, model_with_tensor
 
 MB = 1 << 20
@@ -130,7 +131,13 @@ def test_skipped_weights_take_no_memory_wherever_they_sit(tmp_path, place, tenso
 @pytest.mark.unsanitized
 def test_memory_follows_the_largest_record(tmp_path):
     path = huge.write_sparse(tmp_path / "model.onnx", _each([5], 4, 64 * MB))
-    assert 60 * MB < _growth(path, True) < 80 * MB
+    # In a process of its own, as the heap that other tests leave behind raises the peak.
+    script = """
+        import sys
+        from tests.reading.test_stream_tensors import _growth
+        print(_growth(sys.argv[1], True))
+    """
+    assert 60 * MB < int(run_python(script, path)) < 80 * MB
 
 
 @pytest.mark.unsanitized
