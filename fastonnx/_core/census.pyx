@@ -86,14 +86,9 @@ cdef class Operators:
         return 0
 
     cdef dict by_name(self):
-        cdef dict found = {}
-        cdef Name name
+        cdef const int64_t* counts = <int64_t*>self.counts.data
         cdef int64_t symbol
-        for symbol in range(self.names.count):
-            name = self.names.name(symbol)
-            text = (<const char*>name.data)[:name.size].decode("utf-8", "surrogateescape")
-            found[text] = (<int64_t*>self.counts.data)[symbol]
-        return found
+        return {self.names.text(symbol): counts[symbol] for symbol in range(self.names.count)}
 
 
 @cython.final

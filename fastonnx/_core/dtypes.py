@@ -78,9 +78,9 @@ class DataType(IntEnum):
         resolved = np.dtype(dtype)
         if resolved.kind in "OSUT":
             return cls.STRING
-        if resolved.name not in _BY_NUMPY_NAME:
+        if resolved.name not in BY_NUMPY_NAME:
             raise TypeError(f"ONNX has no data type for numpy's {resolved}; cast the array first")
-        return _BY_NUMPY_NAME[resolved.name]
+        return BY_NUMPY_NAME[resolved.name]
 
 
 class Storage(NamedTuple):
@@ -126,7 +126,7 @@ STORAGE = {
     DataType.FLOAT6E2M3: _extended(6, "float6_e2m3fn"),
     DataType.FLOAT6E3M2: _extended(6, "float6_e3m2fn"),
 }
-_BY_NUMPY_NAME = {storage.numpy_name: dtype for dtype, storage in STORAGE.items()}
+BY_NUMPY_NAME = {storage.numpy_name: dtype for dtype, storage in STORAGE.items()}
 
 
 def storage_of(dtype: DataType) -> Storage:

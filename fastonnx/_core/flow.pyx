@@ -1,7 +1,6 @@
 """Which node of a graph or function makes each value and which read it, as tables of indices."""
 
 cimport cython
-from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport uint8_t
 
 from fastonnx._core.attribute cimport Attribute
@@ -128,8 +127,7 @@ cdef class Flow:
         return self.symbols.find(Name(<const uint8_t*>data, len(data)))
 
     cdef str name(self, int32_t value):
-        cdef Name name = self.symbols.name(value)
-        return PyUnicode_DecodeUTF8(<const char*>name.data, name.size, "surrogateescape")
+        return self.symbols.text(value)
 
     cdef int add(self, int32_t index, Node node) except -1:
         cdef Reader reader = node.reader()

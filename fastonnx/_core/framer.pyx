@@ -225,7 +225,6 @@ cdef class Framer(Indexer):
         cdef int message = GRAPH if self.in_graph() else MODEL
         cdef int64_t start = self.open_record(), end = self.state.block.size
         cdef Field field
-        field.number = 0
         while not self.state.at_root():
             self.state.close_frame()
         read_header(self.state.block.data, start, end, &field)

@@ -74,7 +74,6 @@ cdef class Keeper:
         cdef Tensor tensor
         self.tensor_head, self.tensor_end = state.top.field.head, state.top.end
         self.accepted, self.undecided = True, 1
-        data.number = 0
         read_header(state.block.data, state.pos, state.block.size, &data)
         # An initializer's name is sure to come. The tensor of a Constant node often has none.
         cdef bint lacks_name = state.top[-1].message == GRAPH and not seen >> TENSOR_NAME & 1

@@ -18,6 +18,7 @@ cdef class Symbols:
     cdef int64_t intern_hashed(self, Name name, uint32_t hashed) except -1
     cdef int64_t find(self, Name name) noexcept
     cdef Name name(self, int64_t symbol) noexcept
+    cdef str text(self, int64_t symbol)
     cdef int reserve(self, int64_t count) except -1
     cdef uint64_t* slot_for(self, Name name, uint32_t hashed) noexcept
 

@@ -5,6 +5,7 @@ collide.
 """
 
 cimport cython
+from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcmp, memcpy, memset
 
@@ -53,6 +54,10 @@ cdef class Symbols:
 
     cdef Name name(self, int64_t symbol) noexcept:
         return (<Name*>self.names.data)[symbol]
+
+    cdef str text(self, int64_t symbol):
+        cdef Name name = self.name(symbol)
+        return PyUnicode_DecodeUTF8(<const char*>name.data, name.size, "surrogateescape")
 
     cdef int reserve(self, int64_t count) except -1:
         """Make room for `count` names in all, with half of the slots still free."""

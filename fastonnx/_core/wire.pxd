@@ -85,10 +85,13 @@ cdef inline void write_varint(uint8_t* out, uint64_t value, int size) noexcept n
 cdef inline Header read_header(
     const uint8_t* data, int64_t pos, int64_t end, Field* field
 ) noexcept nogil:
-    """Read a tag, and the scalar or length after it. A delimited value may pass `end`."""
+    """Read a tag, and the scalar or length after it. A delimited value may pass `end`.
+
+    The number is 0 if there is no whole and valid tag.
+    """
     cdef uint64_t tag = 0
     cdef int used = read_varint(data, pos, end, &tag)
-    field.head = pos
+    field.head, field.number = pos, 0
     if used == 0 and end - pos < MAX_TAG:
         return HEADER_CUT
     if used <= 0 or used > MAX_TAG or tag >> 32 or tag < 8:

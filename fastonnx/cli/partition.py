@@ -112,7 +112,14 @@ def _assignment(model: Model, args: Namespace) -> Callable[[Node], Hashable]:
 
 def _node_matcher(pattern: str) -> Callable[[Node], bool]:
     matches = matcher([pattern])
-    return lambda node: matches(node.name) or matches(torch_module(node) or node.name)
+
+    def test(node: Node) -> bool:
+        if matches(node.name):
+            return True
+        module = torch_module(node)
+        return matches(module) if module else False
+
+    return test
 
 
 def _entry(part: Part, number: int, count: int) -> dict[str, Any]:

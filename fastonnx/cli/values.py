@@ -3,7 +3,7 @@
 import re
 from argparse import ArgumentTypeError
 
-from fastonnx._core.dtypes import STORAGE, DataType
+from fastonnx._core.dtypes import BY_NUMPY_NAME, DataType
 from fastonnx.model.types import Dim
 
 _PREFIXES = "kmgt"
@@ -35,8 +35,7 @@ def comma_list(text: str) -> list[str]:
 
 def data_type(text: str) -> DataType:
     """Read ONNX's name for a type, or numpy's."""
-    names = {storage.numpy_name: dtype for dtype, storage in STORAGE.items()}
-    names |= {dtype.name.lower(): dtype for dtype in DataType}
+    names = BY_NUMPY_NAME | {dtype.name.lower(): dtype for dtype in DataType}
     if text.lower() not in names:
         raise ArgumentTypeError(f"{text!r} is not a type such as float, float16 or int8")
     return names[text.lower()]

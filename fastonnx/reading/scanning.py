@@ -16,6 +16,7 @@ from fastonnx.diagnostics import Code, Diagnostic, OnnxError
 from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
+from fastonnx.operators.domains import operator_id
 from fastonnx.reading.external import DataDir, DataFiles
 from fastonnx.reading.loading import outline
 from fastonnx.reading.sources import ModelSource
@@ -104,8 +105,7 @@ def _detached(graph: Graph) -> Graph:
 def _op_counts(census: Census) -> dict[str, int]:
     counts: Counter[str] = Counter()
     for domain, operators in census.operators.items():
-        prefix = "" if domain in ("", "ai.onnx") else f"{domain}::"
-        counts.update({prefix + name: count for name, count in operators.items()})
+        counts.update({operator_id(domain, name): count for name, count in operators.items()})
     return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
 
 

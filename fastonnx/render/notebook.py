@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from fastonnx._core.tensor import Tensor
 from fastonnx._core.walk import find_all
 from fastonnx.model.model import Model
 from fastonnx.model.value_info import ValueInfo
@@ -25,7 +24,7 @@ def summary_html(model: Model) -> str:
     operators = Counter(map(operator_name, model.all_nodes()))
     frequent = [f"{_cut(name)} {count:,}" for name, count in operators.most_common(_MOST_LISTED)]
     indices = {sparse.indices for sparse in find_all(model, "SparseTensor")}
-    parameters = sum(Tensor._stored_count(tensor) for tensor in tensors if tensor not in indices)
+    parameters = sum(tensor._stored_count() for tensor in tensors if tensor not in indices)
     nbytes = sum(tensor.nbytes for tensor in tensors)
     rows = {
         "Producer": _cut(producer_text(model)),

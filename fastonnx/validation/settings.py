@@ -6,7 +6,7 @@ from functools import cache
 from types import MappingProxyType
 from typing import Any, TypeVar
 
-from fastonnx._core.dtypes import STORAGE, DataType
+from fastonnx._core.dtypes import BY_NUMPY_NAME, STORAGE, DataType
 from fastonnx.diagnostics import Code
 from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.operators.domains import canonical_domain, operator_id
@@ -29,9 +29,7 @@ FEATURES = {
 _OPERATOR = re.compile(r"(?:([^\s:]*)::)?([^\W\d]\w*)")
 _CUSTOM_OPERATOR = re.compile(r"(?!ai\.onnx::)([^\s:]+)::(\w[\w.:-]*)")
 _TYPE_KINDS = ("tensor", "sequence", "map", "optional", "sparse_tensor", "opaque")
-_DATA_TYPES = {storage.numpy_name: dtype for dtype, storage in STORAGE.items()} | {
-    dtype.name: dtype for dtype in STORAGE
-}
+_DATA_TYPES = BY_NUMPY_NAME | {dtype.name: dtype for dtype in STORAGE}
 
 
 def _loose(word: str) -> str:
