@@ -1,6 +1,7 @@
-"""Pins the public API. Lines may be added to `public_api.txt`, but never changed or removed.
+"""Pins the public API: all of today's in `public_api.txt`, and that of each release beside it.
 
-`python -m tests.test_public_api` prints what the file should hold.
+A released line stays as it is, but for new optional keywords.
+`python -m tests.test_public_api` prints what `public_api.txt` should hold.
 """
 
 import argparse
@@ -8,12 +9,14 @@ import ast
 import enum
 import inspect
 import json
+import re
 import sys
 import tempfile
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import fastonnx
 import fastonnx.interop
@@ -21,6 +24,7 @@ from fastonnx.cli.main import COMMANDS
 from tests.support import commands, models
 from tests.support.programs import ROOT
 
+PINNED = ROOT / "tests/public_api.txt"
 # Only fastonnx makes these, so their constructors are private.
 RESULTS = {"Change", "Diff", "FunctionBuilder", "Report", "Summary", "TranslationContext"}
 # Under these keys the keys come from the model.
@@ -141,8 +145,60 @@ def public_api():
         return lines + sorted(set(_json_lines(Path(folder))))
 
 
+def _split(line):
+    """Return a line's name, its positional parameters, and its keywords with their defaults."""
+    name, bracket, rest = line.partition("(")
+    if not bracket:
+        return line, None, {}
+    rest = re.sub(r"<[^<>]*>", lambda match: repr(match[0]), rest)
+    arguments = ast.parse(f"def f({rest}: pass").body[0].args
+    pairs = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
+    keywords = {keyword.arg: default and ast.unparse(default) for keyword, default in pairs}
+    arguments.kwonlyargs = arguments.kw_defaults = []
+    return name, ast.unparse(arguments), keywords
+
+
+def broken(released, current):
+    """Return the released lines that are gone, or changed by more than new optional keywords."""
+    offered = {(name, positional): keywords for name, positional, keywords in map(_split, current)}
+
+    def kept(name, positional, keywords):
+        found = offered.get((name, positional))
+        return (
+            found is not None
+            and keywords.items() <= found.items()
+            and all(found[keyword] for keyword in found.keys() - keywords.keys())
+        )
+
+    return [line for line in released if not kept(*_split(line))]
+
+
 def test_the_public_api_is_the_pinned_one():
-    assert public_api() == Path(__file__).with_name("public_api.txt").read_text().splitlines()
+    assert public_api() == PINNED.read_text().splitlines()
+
+
+@pytest.mark.parametrize("release", sorted(ROOT.glob("tests/released/*/api.txt")))
+def test_the_pinned_api_keeps_that_of_a_release(release):
+    assert broken(release.read_text().splitlines(), PINNED.read_text().splitlines()) == []
+
+
+@pytest.mark.parametrize(
+    ("line", "fits"),
+    [
+        ("f(a, b=1, *, c=2)", True),
+        ("f(a, b=1, *, full=False, c=2)", True),
+        ("f(a, b=1, *, c=2, full)", False),
+        ("f(a, b=1, full=False, *, c=2)", False),
+        ("f(a, b=1, *, c=3)", False),
+        ("f(a, b=1)", False),
+        ("f(a, *, b=1, c=2)", False),
+        ("f(x, b=1, *, c=2)", False),
+        ("f", False),
+        ("g(a, b=1, *, c=2)", False),
+    ],
+)
+def test_only_a_new_optional_keyword_may_change_a_released_line(line, fits):
+    assert (broken(["f(a, b=1, *, c=2)"], [line]) == []) == fits
 
 
 def test_the_reference_has_every_public_name():
