@@ -6,12 +6,14 @@ The names in `__all__`, and `fastonnx.interop`, are the public API. All other mo
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from fastonnx._core.attribute import Attribute, Attributes
-from fastonnx._core.attribute_types import AttributeType
-from fastonnx._core.dtypes import DataType
-from fastonnx._core.node import Node
-from fastonnx._core.places import ExternalData, Segment
-from fastonnx._core.tensor import Tensor
+from fastonnx import _pickles as _pickles
+from fastonnx._core.records.attribute import Attribute, Attributes
+from fastonnx._core.records.attribute import attribute_map as _restore_attributes  # noqa: F401
+from fastonnx._core.records.node import Node
+from fastonnx._core.records.places import ExternalData, Segment
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.schema.attribute_types import AttributeType
+from fastonnx._core.schema.dtypes import DataType
 from fastonnx.diagnostics import (
     Category,
     Code,
@@ -51,28 +53,28 @@ from fastonnx.reading.loading import load, load_tensor
 
 if TYPE_CHECKING:
     from fastonnx import interop as interop
+    from fastonnx.analysis.dataflow import Dataflow
+    from fastonnx.comparing.changes import Change, Diff
+    from fastonnx.comparing.comparison import diff
+    from fastonnx.cutting.assignments import assign_by_device, assign_by_weight
+    from fastonnx.cutting.extraction import add_outputs, extract
+    from fastonnx.cutting.partitioning import Part, partition
+    from fastonnx.editing.builder import FunctionBuilder, GraphBuilder
+    from fastonnx.editing.dims import set_dims
+    from fastonnx.editing.renaming import rename_values
+    from fastonnx.editing.rewriting import rewrite
+    from fastonnx.editing.sorting import sort_nodes
     from fastonnx.reading.batch import ScanResult, scan_many
     from fastonnx.reading.scanning import scan
     from fastonnx.reading.streaming import Event, StreamDecoder, stream
     from fastonnx.reading.summary import DataTypeTotals, ExternalFile, Summary, TensorEntry
-    from fastonnx.transforms.assignments import assign_by_device, assign_by_weight
-    from fastonnx.transforms.changes import Change, Diff
-    from fastonnx.transforms.comparison import diff
-    from fastonnx.transforms.dataflow import Dataflow
-    from fastonnx.transforms.dims import set_dims
-    from fastonnx.transforms.extraction import add_outputs, extract
-    from fastonnx.transforms.ordering import sort_nodes
-    from fastonnx.transforms.partitioning import Part, partition
-    from fastonnx.transforms.renaming import rename_values
-    from fastonnx.transforms.rewriting import rewrite
-    from fastonnx.transforms.translation import TranslationContext, translate
+    from fastonnx.translating.translation import TranslationContext, translate
     from fastonnx.validation.checking import check
     from fastonnx.validation.profile import Profile
     from fastonnx.validation.report import Report, UnsupportedNode
-    from fastonnx.writing.builder import FunctionBuilder, GraphBuilder
+    from fastonnx.weights.files import load_weights, save_weights
+    from fastonnx.weights.splitting import attach_weights, split_weights
     from fastonnx.writing.saving import save, to_bytes
-    from fastonnx.writing.weight_files import load_weights, save_weights
-    from fastonnx.writing.weights import attach_weights, split_weights
 
 __version__ = "0.1.0"
 
@@ -82,24 +84,24 @@ _DEFERRED = {
     "reading.scanning": ("scan",),
     "reading.streaming": ("Event", "StreamDecoder", "stream"),
     "reading.summary": ("DataTypeTotals", "ExternalFile", "Summary", "TensorEntry"),
-    "transforms.assignments": ("assign_by_device", "assign_by_weight"),
-    "transforms.changes": ("Change", "Diff"),
-    "transforms.comparison": ("diff",),
-    "transforms.dataflow": ("Dataflow",),
-    "transforms.dims": ("set_dims",),
-    "transforms.extraction": ("add_outputs", "extract"),
-    "transforms.ordering": ("sort_nodes",),
-    "transforms.partitioning": ("Part", "partition"),
-    "transforms.renaming": ("rename_values",),
-    "transforms.rewriting": ("rewrite",),
-    "transforms.translation": ("TranslationContext", "translate"),
+    "cutting.assignments": ("assign_by_device", "assign_by_weight"),
+    "comparing.changes": ("Change", "Diff"),
+    "comparing.comparison": ("diff",),
+    "analysis.dataflow": ("Dataflow",),
+    "editing.dims": ("set_dims",),
+    "cutting.extraction": ("add_outputs", "extract"),
+    "editing.sorting": ("sort_nodes",),
+    "cutting.partitioning": ("Part", "partition"),
+    "editing.renaming": ("rename_values",),
+    "editing.rewriting": ("rewrite",),
+    "translating.translation": ("TranslationContext", "translate"),
     "validation.checking": ("check",),
     "validation.profile": ("Profile",),
     "validation.report": ("Report", "UnsupportedNode"),
-    "writing.builder": ("FunctionBuilder", "GraphBuilder"),
+    "editing.builder": ("FunctionBuilder", "GraphBuilder"),
     "writing.saving": ("save", "to_bytes"),
-    "writing.weight_files": ("load_weights", "save_weights"),
-    "writing.weights": ("attach_weights", "split_weights"),
+    "weights.files": ("load_weights", "save_weights"),
+    "weights.splitting": ("attach_weights", "split_weights"),
 }
 
 if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these

@@ -11,8 +11,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 import fastonnx
-from fastonnx._core.encoder import encode
-from fastonnx._core.output import join
+from fastonnx._core.records.encoder import encode
+from fastonnx._core.wire.output import join
 from tests.support.oracle import assert_same, touch_all
 
 LIMITS = fastonnx.Limits(max_dense_bytes=1 << 20)

@@ -13,10 +13,10 @@ from fastonnx.cli.arguments import add_model, open_any_format
 from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.saving import add_layout, add_target, write_model
 from fastonnx.cli.values import count, dimension
+from fastonnx.editing.dims import set_dims
+from fastonnx.editing.sorting import sort_nodes
 from fastonnx.model.model import Model
 from fastonnx.model.types import Dim
-from fastonnx.transforms.dims import set_dims
-from fastonnx.transforms.ordering import sort_nodes
 
 EXAMPLES = """
 fastonnx convert model.onnx copy/model.onnx

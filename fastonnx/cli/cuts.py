@@ -5,7 +5,8 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterable
 from importlib.util import find_spec
 
-from fastonnx._core.dtypes import DataType
+from fastonnx._core.schema.dtypes import DataType
+from fastonnx._text import listed
 from fastonnx.cli.values import comma_list, data_type, dimension
 from fastonnx.diagnostics import UnsupportedError
 from fastonnx.interop.shapes import infer_shapes
@@ -13,7 +14,6 @@ from fastonnx.model.model import Model
 from fastonnx.model.types import TensorType, Type
 from fastonnx.operators.type_rules import without_shape
 from fastonnx.render.terminal import print_note
-from fastonnx.transforms.wording import listed
 
 _TYPE = re.compile(r"(?P<name>.+)=\s*(?P<dtype>\w+)\s*(?:\[(?P<shape>[^\[\]=]*)\])?\s*", re.DOTALL)
 

@@ -9,10 +9,10 @@ from collections import Counter
 
 from fastonnx.cli.arguments import MODEL_HELP, add_json, add_limits, open_any_format
 from fastonnx.cli.failures import FAILED, FINE, UsageError
+from fastonnx.comparing.changes import Change, Diff
+from fastonnx.comparing.comparison import diff
 from fastonnx.render.terminal import Styled, on_terminal, print_json, print_line, print_lines
 from fastonnx.render.units import plural
-from fastonnx.transforms.changes import Change, Diff
-from fastonnx.transforms.comparison import diff
 
 EXAMPLES = """
 fastonnx diff old.onnx new.onnx

@@ -8,8 +8,9 @@ it is passed to Graphviz's dot, which must be installed.
 import subprocess
 from argparse import ArgumentParser, Namespace
 
-from fastonnx._core.node import Node
-from fastonnx._text import printable, quote
+from fastonnx._core.records.node import Node
+from fastonnx._text import listed, printable, quote
+from fastonnx.analysis.inventory import placed_bodies
 from fastonnx.cli.arguments import add_model, open_outline
 from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.output import PICTURE_FORMATS, add_output, require_name, suffix_of, write_output
@@ -19,10 +20,8 @@ from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
 from fastonnx.render.diagram import Body, diagram
 from fastonnx.render.dot import dot_text
-from fastonnx.render.inventory import placed_bodies
 from fastonnx.render.progress import spinner
 from fastonnx.render.scopes import grouped, open_to_depth, open_to_fit
-from fastonnx.transforms.wording import listed
 
 EXAMPLES = """
 fastonnx draw model.onnx -o model.svg

@@ -6,14 +6,14 @@ the outputs from the inputs. `fastonnx nodes` lists the names of the values.
 
 from argparse import ArgumentParser, Namespace
 
+from fastonnx.analysis.names import defined_names
 from fastonnx.cli.arguments import add_model, open_any_format
 from fastonnx.cli.cuts import add_types, cut_types, note_missing_shapes
 from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.saving import add_layout, add_target, write_model
 from fastonnx.cli.values import comma_list
+from fastonnx.cutting.extraction import extract
 from fastonnx.model.graph import Graph
-from fastonnx.transforms.extraction import extract
-from fastonnx.transforms.names import defined_names
 
 EXAMPLES = """
 fastonnx extract model.onnx head.onnx --outputs /embeddings/Add_1_output_0

@@ -9,12 +9,12 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from fastonnx.analysis.inventory import PlacedNode, operator_name, placed_nodes
 from fastonnx.cli.arguments import add_json, add_model, open_outline
 from fastonnx.cli.failures import FINE
 from fastonnx.cli.listing import add_name, add_order, matcher, natural, ordered, print_total
 from fastonnx.cli.values import comma_list
 from fastonnx.render.attributes import attribute_json, attribute_text
-from fastonnx.render.inventory import PlacedNode, operator_name, placed_nodes
 from fastonnx.render.tables import Column, name_column, print_table, size_column
 from fastonnx.render.terminal import Line, Styled, on_terminal, print_json, print_lines
 from fastonnx.render.units import human_bytes

@@ -13,8 +13,8 @@ from fastonnx.reading.remote import is_url
 from fastonnx.reading.sources import absolute
 from fastonnx.render.terminal import Styled, on_terminal, print_line
 from fastonnx.render.units import human_bytes
+from fastonnx.weights.files import FORMATS
 from fastonnx.writing.staging import is_stream, replacing
-from fastonnx.writing.weight_files import FORMATS
 
 PICTURE_FORMATS = ("dot", "svg", "png", "pdf")
 

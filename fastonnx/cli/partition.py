@@ -11,7 +11,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from fastonnx._core.node import Node
+from fastonnx._core.records.node import Node
 from fastonnx._text import quote
 from fastonnx.cli.arguments import add_json, add_model, open_any_format
 from fastonnx.cli.cuts import add_types, cut_types, note_missing_shapes
@@ -20,14 +20,14 @@ from fastonnx.cli.listing import matcher
 from fastonnx.cli.output import make_folder, write_file
 from fastonnx.cli.part_folder import MANIFEST, make_room, part_name, require_folder
 from fastonnx.cli.values import byte_size
+from fastonnx.cutting.assignments import assign_by_device, assign_by_weight
+from fastonnx.cutting.partitioning import Part, partition
 from fastonnx.model.model import Model
 from fastonnx.render.progress import Advance, progress_bar
 from fastonnx.render.scopes import torch_module
 from fastonnx.render.tables import count_column, name_column, print_table, size_column
 from fastonnx.render.terminal import json_text, print_json, print_note
 from fastonnx.render.units import human_bytes
-from fastonnx.transforms.assignments import assign_by_device, assign_by_weight
-from fastonnx.transforms.partitioning import Part, partition
 from fastonnx.writing.saving import save
 
 EXAMPLES = """

@@ -8,13 +8,13 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import Any
 
-from fastonnx._core.dtypes import DataType
+from fastonnx._core.schema.dtypes import DataType
+from fastonnx.analysis.inventory import PlacedTensor, placed_tensors
+from fastonnx.analysis.statistics import Duplicates, Statistics, duplicates, statistics
 from fastonnx.cli.arguments import add_json, add_model, open_model, open_outline
 from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.listing import add_name, add_order, matcher, natural, ordered, print_total
-from fastonnx.cli.measures import Duplicates, Statistics, duplicates, statistics
 from fastonnx.cli.values import byte_size, comma_list, data_type
-from fastonnx.render.inventory import PlacedTensor, placed_tensors
 from fastonnx.render.progress import progress_bar
 from fastonnx.render.tables import Column, count_column, name_column, print_table, size_column
 from fastonnx.render.terminal import Styled, on_terminal, print_json

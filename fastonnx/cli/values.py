@@ -3,7 +3,7 @@
 import re
 from argparse import ArgumentTypeError
 
-from fastonnx._core.dtypes import BY_NUMPY_NAME, DataType
+from fastonnx._core.schema.dtypes import BY_NUMPY_NAME, DataType
 from fastonnx.model.types import Dim
 
 _PREFIXES = "kmgt"

@@ -6,7 +6,7 @@ A weights file is safetensors, npz or records, as its suffix or --format says.
 import os
 from argparse import ArgumentParser, Namespace
 
-from fastonnx._core.tensor import Tensor
+from fastonnx._core.records.tensor import Tensor
 from fastonnx._text import quote
 from fastonnx.cli.arguments import add_model, open_any_format
 from fastonnx.cli.failures import FINE, UsageError
@@ -15,9 +15,9 @@ from fastonnx.cli.saving import add_layout, add_target, layout_of, write_model
 from fastonnx.render.progress import progress_bar
 from fastonnx.render.terminal import print_note
 from fastonnx.render.units import plural
+from fastonnx.weights.files import FORMATS, format_for, load_weights, refusals, save_weights
+from fastonnx.weights.splitting import attach_weights, split_weights
 from fastonnx.writing.layout import default_data_name, is_shard_of
-from fastonnx.writing.weight_files import FORMATS, format_for, load_weights, refusals, save_weights
-from fastonnx.writing.weights import attach_weights, split_weights
 
 EXAMPLES = """
 fastonnx weights split model.onnx structure.onnx weights.safetensors

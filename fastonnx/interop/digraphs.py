@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from fastonnx._core.node import Node
-from fastonnx._core.tensor import Tensor
+from fastonnx._core.records.node import Node
+from fastonnx._core.records.tensor import Tensor
 from fastonnx._extras import require
+from fastonnx.analysis.dataflow import Dataflow
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.transforms.dataflow import Dataflow
 
 _Typed = ValueInfo | Tensor | SparseTensor
 _Vertex = tuple[str, str | int]

@@ -8,19 +8,18 @@ from functools import cache, partial
 from operator import setitem
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from fastonnx._core.places import ExternalData
-from fastonnx._core.tensor import Tensor
-from fastonnx._core.walk import find_all, replace_all
+from fastonnx._core.records.places import ExternalData
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.records.walk import find_all, replace_all
 from fastonnx._extras import require
 from fastonnx._faults import Fault
 from fastonnx._text import printable
 from fastonnx.diagnostics import Code
 from fastonnx.interop.protos import from_onnx, to_onnx
 from fastonnx.interop.stand_ins import SMALL_BYTES, is_weight, stand_in
-from fastonnx.model.model import Model
+from fastonnx.model.model import Model, require_model
 from fastonnx.reading.external import Folder
 from fastonnx.reading.sources import absolute
-from fastonnx.writing.arguments import require_model
 
 if TYPE_CHECKING:
     import onnx_ir

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, overload
 
-from fastonnx._core.encoder import encode
-from fastonnx._core.memory import Payload
-from fastonnx._core.output import join
-from fastonnx._core.record import Record, root_record
-from fastonnx._core.schema import MESSAGES, FieldSpec
-from fastonnx._core.tensor import Tensor
-from fastonnx._core.walk import replace_all
+from fastonnx._core.memory.buffers import Payload
+from fastonnx._core.records.encoder import encode
+from fastonnx._core.records.record import Record, root_record
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.records.walk import replace_all
+from fastonnx._core.schema.messages import MESSAGES, FieldSpec
+from fastonnx._core.wire.output import join
 from fastonnx._extras import require
 from fastonnx._faults import Fault
 from fastonnx._text import printable

@@ -12,22 +12,21 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
-from fastonnx._core.encoder import encode
-from fastonnx._core.memory import Memory
-from fastonnx._core.node import Node
-from fastonnx._core.tensor import Tensor
-from fastonnx._core.walk import replace_all
+from fastonnx._core.memory.buffers import Memory
+from fastonnx._core.records.encoder import encode
+from fastonnx._core.records.node import Node
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.records.walk import replace_all
 from fastonnx._extras import require
+from fastonnx.analysis.names import NameMaker
+from fastonnx.editing.renaming import Renamer
 from fastonnx.interop.stand_ins import is_weight, stand_in
 from fastonnx.model.graph import Graph
-from fastonnx.model.model import Model
+from fastonnx.model.model import Model, require_model
 from fastonnx.model.pickling import inlined
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.operators.domains import canonical_domain
-from fastonnx.transforms.names import NameMaker
-from fastonnx.transforms.renaming import Renamer
-from fastonnx.writing.arguments import require_model
 from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS
 from fastonnx.writing.layout import fits
 from fastonnx.writing.saving import to_bytes

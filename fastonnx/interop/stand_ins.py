@@ -1,7 +1,7 @@
 """Takes the weights out of a structure that is about to pass through protobuf."""
 
-from fastonnx._core.dtypes import DataType
-from fastonnx._core.tensor import Tensor
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.schema.dtypes import DataType
 from fastonnx.writing.layout import pointing_at
 
 SMALL_BYTES = 1024

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from fastonnx._core.members import replaced
-from fastonnx._core.record import Record
-from fastonnx._core.walk import find_all
+from fastonnx._core.records.members import replaced
+from fastonnx._core.records.record import Record
+from fastonnx._core.records.walk import find_all
 
 if TYPE_CHECKING:
-    from fastonnx._core.node import Node
-    from fastonnx._core.tensor import Tensor
+    from fastonnx._core.records.node import Node
+    from fastonnx._core.records.tensor import Tensor
 
 
 class Editable(Record):

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, Self
 
-from fastonnx._core.members import Member, build, checked, define, replaced
-from fastonnx._core.record import Record, plain_record
+from fastonnx._core.records.members import Member, build, checked, define, replaced
+from fastonnx._core.records.record import Record, plain_record
 from fastonnx.model.base import Value
 from fastonnx.model.types import Dim, dim_fields, size_of
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from fastonnx._core.attribute import Attribute, Attributes, attribute_list, attribute_map
-from fastonnx._core.members import Member, build, define, pairs
-from fastonnx._core.node import Node
+from fastonnx._core.records.attribute import Attribute, Attributes, attribute_list, attribute_map
+from fastonnx._core.records.members import Member, build, define, pairs
+from fastonnx._core.records.node import Node
 from fastonnx.model.base import Container
 from fastonnx.model.value_info import ValueInfo
 

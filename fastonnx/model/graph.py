@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from fastonnx._core.members import Member, build, define, pairs
-from fastonnx._core.node import Node
-from fastonnx._core.record import Record
-from fastonnx._core.tensor import Tensor
+from fastonnx._core.records.members import Member, build, define, pairs
+from fastonnx._core.records.node import Node
+from fastonnx._core.records.record import Record
+from fastonnx._core.records.tensor import Tensor
 from fastonnx.model.base import Container, Value
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.value_info import ValueInfo

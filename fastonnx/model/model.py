@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Self
 
-from fastonnx._core.members import Member, build, define, pairs
+from fastonnx._core.records.members import Member, build, define, pairs
 from fastonnx.model.base import Container
 from fastonnx.model.devices import DeviceConfiguration
 from fastonnx.model.function import Function
@@ -107,6 +107,15 @@ class Model(Container):
         if self._is_closed():
             return "Model(closed)"
         return f"Model({self.graph!r}, ir_version={self.ir_version}, opsets={dict(self.opsets)})"
+
+
+def require_model(model: object) -> None:
+    """Raise for a path or an onnx message, which the tools of other libraries take."""
+    if not isinstance(model, Model):
+        raise TypeError(
+            f"this takes a fastonnx.Model, not a {type(model).__name__}; "
+            "get one from fastonnx.load or fastonnx.interop.from_onnx"
+        )
 
 
 define("Model", Model)

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from fastonnx._core.encoder import encode
-from fastonnx._core.indexer import KEEP_PAYLOADS, Indexer
-from fastonnx._core.output import join
-from fastonnx._core.record import Record, root_record
-from fastonnx._core.tensor import Tensor
-from fastonnx._core.walk import replace_all
+from fastonnx._core.index.indexer import KEEP_PAYLOADS, Indexer
+from fastonnx._core.records.encoder import encode
+from fastonnx._core.records.record import Record, root_record
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.records.walk import replace_all
+from fastonnx._core.wire.output import join
 from fastonnx.limits import DEFAULT_LIMITS, UNLIMITED
 
 

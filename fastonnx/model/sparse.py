@@ -7,9 +7,9 @@ from math import prod
 from typing import TYPE_CHECKING, Any, Self
 
 from fastonnx import _faults
-from fastonnx._core.dtypes import DataType
-from fastonnx._core.members import Member, build, define, replaced
-from fastonnx._core.tensor import Tensor
+from fastonnx._core.records.members import Member, build, define, replaced
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.schema.dtypes import DataType
 from fastonnx.diagnostics import OnnxError
 from fastonnx.limits import DEFAULT_LIMITS
 from fastonnx.model.base import Editable

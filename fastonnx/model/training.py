@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from fastonnx._core.members import Member, build, define, pairs
+from fastonnx._core.records.members import Member, build, define, pairs
 from fastonnx.model.base import Editable
 from fastonnx.model.graph import Graph
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
-from fastonnx._core.dtypes import DataType, as_data_type
-from fastonnx._core.members import Member, build, checked, define, replaced
-from fastonnx._core.record import Record, plain_record, register
+from fastonnx._core.records.members import Member, build, checked, define, replaced
+from fastonnx._core.records.record import Record, plain_record, register
+from fastonnx._core.schema.dtypes import DataType, as_data_type
 from fastonnx._faults import RANK_LIMIT
 from fastonnx._text import printable
 from fastonnx.model.base import Value

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any, Self
 
-from fastonnx._core.dtypes import DataType
-from fastonnx._core.members import Member, build, define, pairs, replaced
+from fastonnx._core.records.members import Member, build, define, pairs, replaced
+from fastonnx._core.schema.dtypes import DataType
 from fastonnx.model.base import Value
 from fastonnx.model.types import Shape, ShapedType, TensorType, Type, stated
 

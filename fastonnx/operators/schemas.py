@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Literal, NamedTuple
 
-from fastonnx._core.attribute_types import AttributeType
+from fastonnx._core.schema.attribute_types import AttributeType
 from fastonnx.operators.domains import canonical_domain
 
 

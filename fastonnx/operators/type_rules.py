@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
-from fastonnx._core.attribute import Attribute
-from fastonnx._core.dtypes import DataType
-from fastonnx._core.node import Node
-from fastonnx._core.tensor import Tensor
+from fastonnx._core.records.attribute import Attribute
+from fastonnx._core.records.node import Node
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.schema.dtypes import DataType
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.types import (
     MapType,

@@ -3,7 +3,7 @@
 import json
 import os
 
-from fastonnx._core.dtypes import DataType
+from fastonnx._core.schema.dtypes import DataType
 from fastonnx.operators.domains import canonical_domain
 
 with open(os.path.join(os.path.dirname(__file__), "versions.json"), "rb") as _file:

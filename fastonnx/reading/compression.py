@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from fastonnx import _faults
-from fastonnx._core.indexer import HEAD_BYTES
+from fastonnx._core.index.indexer import HEAD_BYTES
 from fastonnx._faults import Fault, Site
 from fastonnx._text import printable
 from fastonnx.diagnostics import Code

@@ -10,9 +10,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, TypeAlias
 
 from fastonnx import _faults
-from fastonnx._core.mapping import MappedFile
-from fastonnx._core.memory import Memory, Payload, Source, borrow
-from fastonnx._core.places import ExternalData
+from fastonnx._core.memory.buffers import Memory, Payload, Source, borrow
+from fastonnx._core.memory.mapping import MappedFile
+from fastonnx._core.records.places import ExternalData
 from fastonnx._faults import LFS_PULL, Fault
 from fastonnx._system import open_plain_file
 from fastonnx._text import printable, quote

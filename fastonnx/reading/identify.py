@@ -2,7 +2,7 @@
 
 import re
 
-from fastonnx._core.schema import MESSAGES
+from fastonnx._core.schema.messages import MESSAGES
 from fastonnx._faults import LFS_PULL, Fault, Site
 from fastonnx.diagnostics import Code, OnnxError
 

@@ -2,8 +2,8 @@
 
 from typing import cast
 
-from fastonnx._core.record import root_record
-from fastonnx._core.tensor import Tensor
+from fastonnx._core.records.record import root_record
+from fastonnx._core.records.tensor import Tensor
 from fastonnx._faults import Fault, Site
 from fastonnx.diagnostics import Code
 from fastonnx.limits import DEFAULT_LIMITS, Limits

@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager
 from threading import Lock
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from fastonnx._core.memory import Memory, Source, borrow
+from fastonnx._core.memory.buffers import Memory, Source, borrow
 from fastonnx._extras import require
 from fastonnx._faults import Fault, Site
 from fastonnx._text import printable

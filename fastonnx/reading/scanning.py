@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from typing import cast
 
 from fastonnx import _faults
-from fastonnx._core.census import Census
-from fastonnx._core.entries import TensorEntry
-from fastonnx._core.structure import Structure
+from fastonnx._core.index.structure import Structure
+from fastonnx._core.scanning.census import Census
+from fastonnx._core.scanning.entries import TensorEntry
 from fastonnx._faults import Fault, Site
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code, Diagnostic, OnnxError

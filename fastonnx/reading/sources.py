@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from fastonnx._core.indexer import KEEP_PAYLOADS, Indexer
-from fastonnx._core.mapping import MappedFile
-from fastonnx._core.memory import Memory, Source, borrow
-from fastonnx._core.pieces import Pieces
-from fastonnx._core.structure import Structure
+from fastonnx._core.index.indexer import KEEP_PAYLOADS, Indexer
+from fastonnx._core.index.structure import Structure
+from fastonnx._core.memory.buffers import Memory, Source, borrow
+from fastonnx._core.memory.mapping import MappedFile
+from fastonnx._core.scanning.pieces import Pieces
 from fastonnx._faults import Fault, Site
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.limits import Limits

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TypeAlias
 
-from fastonnx._core.dtypes import DataType
-from fastonnx._core.events import Event as Event
-from fastonnx._core.framer import Framer
-from fastonnx._core.indexer import HEAD_BYTES
-from fastonnx._core.memory import borrow
+from fastonnx._core.index.indexer import HEAD_BYTES
+from fastonnx._core.memory.buffers import borrow
+from fastonnx._core.scanning.events import Event as Event
+from fastonnx._core.scanning.framer import Framer
+from fastonnx._core.schema.dtypes import DataType
 from fastonnx._faults import Site
 from fastonnx.diagnostics import OnnxError
 from fastonnx.limits import DEFAULT_LIMITS, Limits

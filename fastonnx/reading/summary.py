@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from fastonnx._core.dtypes import DataType
-from fastonnx._core.entries import TensorEntry as TensorEntry
+from fastonnx._core.scanning.entries import TensorEntry as TensorEntry
+from fastonnx._core.schema.dtypes import DataType
 from fastonnx.diagnostics import Diagnostic
 from fastonnx.model.value_info import ValueInfo
 

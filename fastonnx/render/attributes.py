@@ -3,8 +3,8 @@
 import struct
 from typing import Any
 
-from fastonnx._core.attribute import Attribute
-from fastonnx._core.tensor import Tensor
+from fastonnx._core.records.attribute import Attribute
+from fastonnx._core.records.tensor import Tensor
 from fastonnx._text import quote
 from fastonnx.model.graph import Graph
 from fastonnx.model.sparse import SparseTensor

@@ -4,17 +4,17 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
-from fastonnx._core.dtypes import DataType
-from fastonnx._core.node import Node
-from fastonnx._core.tensor import Tensor
+from fastonnx._core.records.node import Node
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.schema.dtypes import DataType
+from fastonnx.analysis.dataflow import Dataflow
+from fastonnx.analysis.inventory import attribute_bytes, initializer_sizes, operator_name
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.render.attributes import attribute_text
-from fastonnx.render.inventory import attribute_bytes, initializer_sizes, operator_name
 from fastonnx.render.scopes import Group, node_scopes, own_name
 from fastonnx.render.units import family, human_bytes, plural, shape_text
-from fastonnx.transforms.dataflow import Dataflow
 
 Kind: TypeAlias = Literal["input", "output", "elsewhere", "node", "weighted", "focus", "folded"]
 

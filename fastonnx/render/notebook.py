@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from fastonnx._core.walk import find_all
+from fastonnx._core.records.walk import find_all
+from fastonnx.analysis.inventory import operator_name
 from fastonnx.model.model import Model
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.render.facts import interface_rows, producer_text, versions_text, weights_text
-from fastonnx.render.inventory import operator_name
 from fastonnx.render.markup import Markup, joined, tag
 from fastonnx.render.units import abridged, plural
 

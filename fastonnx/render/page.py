@@ -6,16 +6,16 @@ from hashlib import sha256
 from importlib.resources import files
 
 from fastonnx._text import printable
+from fastonnx.analysis.dataflow import Dataflow
+from fastonnx.analysis.inventory import placed_bodies, placed_tensors
 from fastonnx.model.model import Model
 from fastonnx.reading.scanning import summarise
 from fastonnx.reading.summary import Summary
 from fastonnx.render.facts import file_state, headline, type_text
-from fastonnx.render.inventory import placed_bodies, placed_tensors
 from fastonnx.render.markup import Markup, joined, tag
 from fastonnx.render.scopes import Scope, node_scopes, scope_of_name
 from fastonnx.render.terminal import json_text
 from fastonnx.render.units import human_bytes, human_count, plural, shape_text
-from fastonnx.transforms.dataflow import Dataflow
 from fastonnx.validation.report import Report
 
 _OPEN_ROWS = 12

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from itertools import count, groupby
 from typing import TypeAlias
 
-from fastonnx._core.node import Node
+from fastonnx._core.records.node import Node
+from fastonnx.analysis.dataflow import Dataflow
 from fastonnx.render.units import family
-from fastonnx.transforms.dataflow import Dataflow
 
 Scope: TypeAlias = tuple[str, ...]
 

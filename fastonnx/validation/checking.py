@@ -9,8 +9,8 @@ from dataclasses import replace
 from functools import cache, partial
 
 from fastonnx import _faults
+from fastonnx._core.graph.catalog import Catalog
 from fastonnx._core.rules.audit import MAX_KEPT, Audit
-from fastonnx._core.rules.catalog import Catalog
 from fastonnx._core.rules.model import NO_POSITION, check_model
 from fastonnx.diagnostics import Code, Diagnostic, OnnxError, Severity
 from fastonnx.limits import MAX_PROTOBUF_BYTES

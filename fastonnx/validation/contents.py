@@ -3,10 +3,10 @@
 from contextlib import suppress
 from math import prod
 
-from fastonnx._core.dtypes import DataType
-from fastonnx._core.memory import Payload
+from fastonnx._core.memory.buffers import Payload
+from fastonnx._core.records.tensor import Computed, Tensor
 from fastonnx._core.rules.audit import Audit
-from fastonnx._core.tensor import Computed, Tensor
+from fastonnx._core.schema.dtypes import DataType
 from fastonnx.diagnostics import OnnxError
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.reading.external import DataFiles

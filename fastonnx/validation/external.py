@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from fastonnx import _faults
+from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.rules.audit import Audit
-from fastonnx._core.tensor import Tensor
 from fastonnx._text import quote
 from fastonnx.diagnostics import OnnxError
 from fastonnx.reading.external import DataFiles

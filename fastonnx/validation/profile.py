@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache, wraps
 from typing import Any, TypeVar
 
-from fastonnx._core.dtypes import DataType
+from fastonnx._core.schema.dtypes import DataType
 from fastonnx._text import printable
 from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.validation.settings import CONVERTERS, as_limits, no_such, one_of

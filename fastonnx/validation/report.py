@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from fastonnx._core.node import Node
+from fastonnx._core.records.node import Node
 from fastonnx._text import printable
 from fastonnx.diagnostics import Code, Diagnostic, Severity, error_for
 from fastonnx.model.model import Model

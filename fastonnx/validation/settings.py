@@ -6,7 +6,7 @@ from functools import cache
 from types import MappingProxyType
 from typing import Any, TypeVar
 
-from fastonnx._core.dtypes import BY_NUMPY_NAME, STORAGE, DataType
+from fastonnx._core.schema.dtypes import BY_NUMPY_NAME, STORAGE, DataType
 from fastonnx.diagnostics import Code
 from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.operators.domains import canonical_domain, operator_id

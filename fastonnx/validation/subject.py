@@ -5,15 +5,15 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate
 from typing import Any, cast
 
-from fastonnx._core.encoder import encode
-from fastonnx._core.indexer import Indexer
-from fastonnx._core.locate import locate
-from fastonnx._core.memory import Payload, Source
-from fastonnx._core.record import root_record
+from fastonnx._core.index.indexer import Indexer
+from fastonnx._core.index.locate import locate
+from fastonnx._core.index.structure import Structure
+from fastonnx._core.memory.buffers import Payload, Source
+from fastonnx._core.records.encoder import encode
+from fastonnx._core.records.record import root_record
+from fastonnx._core.records.walk import find_all
 from fastonnx._core.rules.model import NO_POSITION
 from fastonnx._core.rules.parts import position_of
-from fastonnx._core.structure import Structure
-from fastonnx._core.walk import find_all
 from fastonnx._faults import Site
 from fastonnx.limits import Limits
 from fastonnx.model.model import Model

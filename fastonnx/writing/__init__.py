@@ -1,1 +1,1 @@
-"""Writes models and weight files, and builds new models."""
+"""Writes models: their bytes, the layout of their data files, and the replacing of files."""

@@ -7,8 +7,8 @@ import stat
 from contextlib import closing, suppress
 from typing import BinaryIO
 
-from fastonnx._core.memory import Payload
-from fastonnx._core.tensor import Tensor
+from fastonnx._core.memory.buffers import Payload
+from fastonnx._core.records.tensor import Tensor
 from fastonnx.reading.compression import compression_suffix
 from fastonnx.writing.copying import Copier, descriptor_sink, object_sink
 from fastonnx.writing.layout import Layout, is_shard_of, model_file, pointing_at

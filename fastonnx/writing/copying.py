@@ -7,9 +7,9 @@ import io
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
-from fastonnx._core.memory import Memory, Payload, Source, borrow
-from fastonnx._core.output import map_pages, start_flush
-from fastonnx._core.tensor import Computed, Tensor
+from fastonnx._core.memory.buffers import Memory, Payload, Source, borrow
+from fastonnx._core.records.tensor import Computed, Tensor
+from fastonnx._core.wire.output import map_pages, start_flush
 from fastonnx._system import write_some
 
 if TYPE_CHECKING:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from fastonnx._core.node import Node
-from fastonnx._core.record import Record
-from fastonnx._core.tensor import Tensor
-from fastonnx._core.walk import find_all
+from fastonnx._core.records.node import Node
+from fastonnx._core.records.record import Record
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.records.walk import find_all
 from fastonnx.model.graph import Graph
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.types import OptionalType, ShapedType, SparseTensorType

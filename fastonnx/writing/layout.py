@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from fastonnx._core.dtypes import STORAGE
-from fastonnx._core.encoder import encode
-from fastonnx._core.memory import Payload, Source
-from fastonnx._core.places import ExternalData
-from fastonnx._core.record import plain_record
-from fastonnx._core.tensor import Tensor
-from fastonnx._core.walk import find_all, replace_all
+from fastonnx._core.memory.buffers import Payload, Source
+from fastonnx._core.records.encoder import encode
+from fastonnx._core.records.places import ExternalData
+from fastonnx._core.records.record import plain_record
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.records.walk import find_all, replace_all
+from fastonnx._core.schema.dtypes import STORAGE
 from fastonnx._faults import Fault, place
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.limits import MAX_PROTOBUF_BYTES

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from fastonnx._core.record import Record, root_record
-from fastonnx._core.structure import Structure
-from fastonnx._core.tensor import Tensor
-from fastonnx._core.walk import find_all
+from fastonnx._core.index.structure import Structure
+from fastonnx._core.records.record import Record, root_record
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.records.walk import find_all
 from fastonnx.diagnostics import OnnxError
 from fastonnx.limits import UNLIMITED
 from fastonnx.model.model import Model

@@ -8,9 +8,9 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from fastonnx._core.encoder import encode
-from fastonnx._core.output import join
-from fastonnx._core.tensor import Tensor
+from fastonnx._core.records.encoder import encode
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.wire.output import join
 from fastonnx._faults import Fault
 from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model

@@ -1,8 +1,8 @@
 """Holds a stream's events against what `load` gives."""
 
 import fastonnx
-from fastonnx._core.encoder import encode
-from fastonnx._core.output import join
+from fastonnx._core.records.encoder import encode
+from fastonnx._core.wire.output import join
 
 _MODEL_LISTS = {
     "function": "functions",

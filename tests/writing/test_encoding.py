@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 
 import fastonnx
-from fastonnx._core.encoder import encode
-from fastonnx._core.output import join
-from fastonnx._core.schema import MESSAGES
-from fastonnx._core.walk import replace_all
+from fastonnx._core.records.encoder import encode
+from fastonnx._core.records.walk import replace_all
+from fastonnx._core.schema.messages import MESSAGES
+from fastonnx._core.wire.output import join
 from tests.support import wire
 from tests.support.corpus import REAL_MODELS, node_cases, real_model
 from tests.support.errors import raises_code

@@ -13,7 +13,7 @@ from onnx import TensorProto, numpy_helper
 
 import fastonnx
 from fastonnx import Tensor
-from fastonnx._core.memory import Payload, Source
+from fastonnx._core.memory.buffers import Payload, Source
 from fastonnx.writing import copying, layout
 from tests.support.corpus import real_model
 from tests.support.errors import raises_code

@@ -4,29 +4,18 @@ cimport cython
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from fastonnx._core.lists cimport Entries, entries_of, next_entry
 from fastonnx._core.rules.audit cimport AS_INDEX
 from fastonnx._core.rules.parts cimport Part, child, name_at, next_known, part_of, position, spelled
 from fastonnx._core.rules.tensors cimport check_sparse, check_tensor
 from fastonnx._core.rules.types cimport check_type
-from fastonnx._core.table cimport (
-    ATTRIBUTE,
-    ATTRIBUTE_NAME,
-    ATTRIBUTE_REFERENCE,
-    ATTRIBUTE_TYPE,
-    FIELD_NAMES,
-    FIELD_NUMBERS,
-    GRAPH,
-    MAX_FIELDS,
-    MESSAGE,
-    SPARSE_TENSOR,
-    SPECS,
-    TENSOR,
-    Spec,
+from fastonnx._core.schema.table cimport (
+    ATTRIBUTE, ATTRIBUTE_NAME, ATTRIBUTE_REFERENCE, ATTRIBUTE_TYPE, FIELD_NAMES, FIELD_NUMBERS,
+    GRAPH, MAX_FIELDS, MESSAGE, SPARSE_TENSOR, SPECS, TENSOR, Spec,
 )
-from fastonnx._core.wire cimport Field
+from fastonnx._core.wire.cursor cimport Field
+from fastonnx._core.wire.lists cimport Entries, entries_of, next_entry
 
-from fastonnx._core.attribute_types import VALUE_FIELDS, AttributeType
+from fastonnx._core.schema.attribute_types import VALUE_FIELDS, AttributeType
 
 cdef unsigned FIELD_OF[<int>MAX_FIELDS]  # by attribute type
 cdef uint32_t ALL_VALUES = 0, NESTED_VALUES = 0  # the latter are messages, but not graphs

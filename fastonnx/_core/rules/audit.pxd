@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
-from fastonnx._core.memory cimport Block, Memory, Payload
-from fastonnx._core.structure cimport Structure
+from fastonnx._core.index.structure cimport Structure
+from fastonnx._core.memory.buffers cimport Block, Memory, Payload
 
 
 cdef enum:

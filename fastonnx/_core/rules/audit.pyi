@@ -1,9 +1,9 @@
 from collections.abc import Sequence
 from typing import Any, Self, final
 
-from fastonnx._core.dtypes import DataType
-from fastonnx._core.memory import Memory, Payload
-from fastonnx._core.structure import Structure
+from fastonnx._core.index.structure import Structure
+from fastonnx._core.memory.buffers import Memory, Payload
+from fastonnx._core.schema.dtypes import DataType
 
 MAX_KEPT: int
 

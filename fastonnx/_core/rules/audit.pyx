@@ -2,7 +2,7 @@
 
 cimport cython
 
-from fastonnx._core.dtypes import DataType
+from fastonnx._core.schema.dtypes import DataType
 from fastonnx.diagnostics import Code, OnnxError
 
 cdef enum:

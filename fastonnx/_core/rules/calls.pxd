@@ -1,9 +1,9 @@
 from libc.stdint cimport int64_t
 
-from fastonnx._core.memory cimport Block
+from fastonnx._core.graph.symbols cimport Name, Symbols
+from fastonnx._core.memory.buffers cimport Block
 from fastonnx._core.rules.audit cimport Audit
 from fastonnx._core.rules.digraph cimport Digraph
-from fastonnx._core.symbols cimport Name, Symbols
 
 
 cdef class OperatorIds:

@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t
 
-from fastonnx._core.memory cimport Block
+from fastonnx._core.memory.buffers cimport Block
 
 
 cdef struct Edge:

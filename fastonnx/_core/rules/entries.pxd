@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from fastonnx._core.rules.audit cimport Audit
-from fastonnx._core.wire cimport Reader
+from fastonnx._core.wire.cursor cimport Reader
 
 
 # Where a data type's elements go if they are not raw, and what an entry there may be.

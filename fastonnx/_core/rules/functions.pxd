@@ -1,5 +1,5 @@
-from fastonnx._core.lists cimport Entries
 from fastonnx._core.rules.graphs cimport Walk
+from fastonnx._core.wire.lists cimport Entries
 
 
 cdef list declare_functions(Walk walk, Entries functions)

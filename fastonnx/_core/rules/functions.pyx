@@ -2,35 +2,22 @@
 
 from libc.stdint cimport int64_t
 
-from fastonnx._core.lists cimport next_entry
+from fastonnx._core.graph.symbols cimport Name
 from fastonnx._core.rules.attributes cimport (
-    GRAPH_FIELDS,
-    Attribute,
-    Parameter,
-    Parameters,
-    check_attribute,
-    lacks_message,
-    read_attribute,
+    GRAPH_FIELDS, Attribute, Parameter, Parameters, check_attribute, lacks_message, read_attribute,
 )
 from fastonnx._core.rules.audit cimport Audit
 from fastonnx._core.rules.nodes cimport NodeRules
 from fastonnx._core.rules.opsets cimport Opsets
 from fastonnx._core.rules.parts cimport (
-    Lists,
-    NameSet,
-    as_name,
-    last_string,
-    lists_of,
-    part_of,
-    position,
-    spelled,
+    Lists, NameSet, as_name, last_string, lists_of, part_of, position, spelled,
 )
 from fastonnx._core.rules.scopes cimport Scopes
-from fastonnx._core.symbols cimport Name
-from fastonnx._core.table cimport FUNCTION_NODE
-from fastonnx._core.wire cimport Reader
+from fastonnx._core.schema.table cimport FUNCTION_NODE
+from fastonnx._core.wire.cursor cimport Reader
+from fastonnx._core.wire.lists cimport next_entry
 
-from fastonnx._core.attribute_types import AttributeType
+from fastonnx._core.schema.attribute_types import AttributeType
 
 cdef enum:
     FUNCTION_NAME = 1

@@ -1,10 +1,10 @@
 from libc.stdint cimport int64_t
 
-from fastonnx._core.lists cimport Entries
 from fastonnx._core.rules.audit cimport Audit
 from fastonnx._core.rules.nodes cimport Node, NodeRules
 from fastonnx._core.rules.parts cimport Lists, Part
-from fastonnx._core.wire cimport Reader
+from fastonnx._core.wire.cursor cimport Reader
+from fastonnx._core.wire.lists cimport Entries
 
 
 cdef enum Role:

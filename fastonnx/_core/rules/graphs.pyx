@@ -4,37 +4,22 @@ can overflow the C stack."""
 cimport cython
 from libc.stdint cimport uint8_t
 
-from fastonnx._core.lists cimport entries_of, next_entry
+from fastonnx._core.graph.symbols cimport Name, hash_name
 from fastonnx._core.rules.attributes cimport (
-    ATTRIBUTE_GRAPH,
-    ATTRIBUTE_GRAPHS,
-    GRAPH_FIELDS,
-    Parameter,
-    read_attribute,
+    ATTRIBUTE_GRAPH, ATTRIBUTE_GRAPHS, GRAPH_FIELDS, Parameter, read_attribute,
 )
 from fastonnx._core.rules.audit cimport ANYWHERE, AS_INDEX
 from fastonnx._core.rules.parts cimport (
-    GRAPH_INITIALIZER,
-    GRAPH_INPUT,
-    GRAPH_NAME,
-    GRAPH_OUTPUT,
-    GRAPH_SPARSE_INITIALIZER,
-    GRAPH_VALUE_INFO,
-    SPARSE_VALUES,
-    VALUE_INFO_NAME,
-    child,
-    last_string,
-    lists_of,
-    part_of,
-    position,
-    string_of,
+    GRAPH_INITIALIZER, GRAPH_INPUT, GRAPH_NAME, GRAPH_OUTPUT, GRAPH_SPARSE_INITIALIZER,
+    GRAPH_VALUE_INFO, SPARSE_VALUES, VALUE_INFO_NAME, child, last_string, lists_of, part_of,
+    position, string_of,
 )
 from fastonnx._core.rules.scopes cimport FORESIGHT, INPUT, Scope, Scopes
 from fastonnx._core.rules.tensors cimport check_sparse, check_tensor
 from fastonnx._core.rules.types cimport check_value_type
-from fastonnx._core.symbols cimport Name, hash_name
-from fastonnx._core.table cimport GRAPH_NODE, NODE_INPUT, NODE_OUTPUT, TENSOR_NAME
-from fastonnx._core.wire cimport DELIMITED
+from fastonnx._core.schema.table cimport GRAPH_NODE, NODE_INPUT, NODE_OUTPUT, TENSOR_NAME
+from fastonnx._core.wire.cursor cimport DELIMITED
+from fastonnx._core.wire.lists cimport entries_of, next_entry
 
 
 @cython.final

@@ -1,5 +1,5 @@
+from fastonnx._core.graph.catalog import Catalog
 from fastonnx._core.rules.audit import Audit
-from fastonnx._core.rules.catalog import Catalog
 
 NO_POSITION: int
 

@@ -2,31 +2,22 @@
 
 from libc.stdint cimport int64_t
 
-from fastonnx._core.lists cimport Entries, next_entry
+from fastonnx._core.graph.catalog cimport Catalog
+from fastonnx._core.graph.symbols cimport Name
+from fastonnx._core.index.values cimport find_last
 from fastonnx._core.rules.audit cimport Audit
-from fastonnx._core.rules.catalog cimport Catalog
 from fastonnx._core.rules.functions cimport check_functions, declare_functions
 from fastonnx._core.rules.graphs cimport MAIN, Walk
 from fastonnx._core.rules.opsets cimport Opsets
 from fastonnx._core.rules.parts cimport (
-    KEY,
-    Lists,
-    NameSet,
-    Part,
-    child,
-    lists_of,
-    name_of,
-    position,
-    spelled,
-    string_of,
+    KEY, Lists, NameSet, Part, child, lists_of, name_of, position, spelled, string_of,
 )
 from fastonnx._core.rules.scopes cimport Scopes
 from fastonnx._core.rules.text cimport check_text
 from fastonnx._core.rules.training cimport check_training
-from fastonnx._core.symbols cimport Name
-from fastonnx._core.table cimport MODEL, MODEL_GRAPH
-from fastonnx._core.values cimport find_last
-from fastonnx._core.wire cimport Field, Reader, reader_over
+from fastonnx._core.schema.table cimport MODEL, MODEL_GRAPH
+from fastonnx._core.wire.cursor cimport Field, Reader, reader_over
+from fastonnx._core.wire.lists cimport Entries, next_entry
 
 cdef enum:
     MODEL_IR_VERSION = 1

@@ -1,15 +1,15 @@
 from libc.stdint cimport int64_t, uint64_t
 
-from fastonnx._core.lists cimport Entries
+from fastonnx._core.graph.catalog cimport Signature
+from fastonnx._core.graph.symbols cimport Name
 from fastonnx._core.rules.attributes cimport Attribute, Parameters
 from fastonnx._core.rules.audit cimport Audit
 from fastonnx._core.rules.calls cimport Calls, OperatorIds
-from fastonnx._core.rules.catalog cimport Signature
 from fastonnx._core.rules.opsets cimport Opsets
 from fastonnx._core.rules.parts cimport NameSet
 from fastonnx._core.rules.scopes cimport Scopes
-from fastonnx._core.symbols cimport Name
-from fastonnx._core.wire cimport Reader
+from fastonnx._core.wire.cursor cimport Reader
+from fastonnx._core.wire.lists cimport Entries
 
 
 cdef struct Node:

@@ -2,28 +2,19 @@
 
 cimport cython
 
-from fastonnx._core.lists cimport count_entry, next_entry
+from fastonnx._core.graph.catalog cimport MAX_SLOTS, Arity, Domain
 from fastonnx._core.rules.attributes cimport (
-    GRAPH_FIELDS,
-    Parameter,
-    check_attribute,
-    lacks_message,
-    read_attribute,
+    GRAPH_FIELDS, Parameter, check_attribute, lacks_message, read_attribute,
 )
-from fastonnx._core.rules.catalog cimport MAX_SLOTS, Arity, Domain
 from fastonnx._core.rules.opsets cimport Import, canonical
 from fastonnx._core.rules.parts cimport as_name, name_at, position, spelled
-from fastonnx._core.table cimport (
-    NODE_ATTRIBUTE,
-    NODE_DOMAIN,
-    NODE_INPUT,
-    NODE_OP_TYPE,
-    NODE_OUTPUT,
-    NODE_OVERLOAD,
+from fastonnx._core.schema.table cimport (
+    NODE_ATTRIBUTE, NODE_DOMAIN, NODE_INPUT, NODE_OP_TYPE, NODE_OUTPUT, NODE_OVERLOAD,
 )
-from fastonnx._core.wire cimport DELIMITED, Field, next_field
+from fastonnx._core.wire.cursor cimport DELIMITED, Field, next_field
+from fastonnx._core.wire.lists cimport count_entry, next_entry
 
-from fastonnx._core.attribute_types import AttributeType
+from fastonnx._core.schema.attribute_types import AttributeType
 
 cdef enum:
     NODE_DEVICE_CONFIGURATIONS = 10

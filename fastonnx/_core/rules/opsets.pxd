@@ -1,11 +1,11 @@
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
-from fastonnx._core.lists cimport Entries
-from fastonnx._core.memory cimport Block
+from fastonnx._core.graph.catalog cimport Catalog
+from fastonnx._core.graph.symbols cimport Name, Symbols
+from fastonnx._core.memory.buffers cimport Block
 from fastonnx._core.rules.audit cimport Audit
-from fastonnx._core.rules.catalog cimport Catalog
-from fastonnx._core.symbols cimport Name, Symbols
+from fastonnx._core.wire.lists cimport Entries
 
 
 cdef struct Import:

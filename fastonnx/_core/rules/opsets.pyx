@@ -3,12 +3,12 @@
 cimport cython
 from libc.stdint cimport INT32_MAX
 
-from fastonnx._core.lists cimport next_entry
-from fastonnx._core.rules.catalog cimport Domain
+from fastonnx._core.graph.catalog cimport Domain
+from fastonnx._core.index.values cimport find_last
 from fastonnx._core.rules.parts cimport name_of, position, same, spelled, string_of
-from fastonnx._core.table cimport MESSAGE_IDS
-from fastonnx._core.values cimport find_last
-from fastonnx._core.wire cimport Field, Reader
+from fastonnx._core.schema.table cimport MESSAGE_IDS
+from fastonnx._core.wire.cursor cimport Field, Reader
+from fastonnx._core.wire.lists cimport next_entry
 
 cdef enum:
     OPSET_DOMAIN = 1

@@ -3,11 +3,11 @@
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcmp
 
-from fastonnx._core.lists cimport Entries, entries_of
-from fastonnx._core.memory cimport Block
-from fastonnx._core.symbols cimport Name, Symbols
-from fastonnx._core.table cimport MAX_FIELDS, spec_of
-from fastonnx._core.wire cimport Field, Reader, next_field
+from fastonnx._core.graph.symbols cimport Name, Symbols
+from fastonnx._core.memory.buffers cimport Block
+from fastonnx._core.schema.table cimport MAX_FIELDS, spec_of
+from fastonnx._core.wire.cursor cimport Field, Reader, next_field
+from fastonnx._core.wire.lists cimport Entries, entries_of
 
 
 cdef enum:

@@ -1,3 +1,3 @@
-from fastonnx._core.record import Record
+from fastonnx._core.records.record import Record
 
 def position_of(record: Record) -> int: ...

@@ -2,9 +2,9 @@
 
 cimport cython
 
-from fastonnx._core.lists cimport count_entry, next_entry
-from fastonnx._core.record cimport Record
-from fastonnx._core.wire cimport DELIMITED, Span, reader_over
+from fastonnx._core.records.record cimport Record
+from fastonnx._core.wire.cursor cimport DELIMITED, Span, reader_over
+from fastonnx._core.wire.lists cimport count_entry, next_entry
 
 
 @cython.final

@@ -1,9 +1,9 @@
 from libc.stdint cimport int32_t, int64_t, uint32_t
 
-from fastonnx._core.memory cimport Block
+from fastonnx._core.graph.symbols cimport Name, Symbols
+from fastonnx._core.memory.buffers cimport Block
 from fastonnx._core.rules.audit cimport Audit
 from fastonnx._core.rules.digraph cimport Digraph
-from fastonnx._core.symbols cimport Name, Symbols
 
 
 # What gives a value, other than a node. Nodes are numbered from 0 as they are met.

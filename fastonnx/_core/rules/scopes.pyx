@@ -3,10 +3,10 @@
 cimport cython
 from libc.stdint cimport INT32_MAX
 
+from fastonnx._core.graph.symbols cimport hash_name
+from fastonnx._core.memory.system cimport fo_prefer_huge_pages
 from fastonnx._core.rules.digraph cimport Edge, Vertex
 from fastonnx._core.rules.parts cimport same, spelled
-from fastonnx._core.symbols cimport hash_name
-from fastonnx._core.system cimport fo_prefer_huge_pages
 
 
 cdef extern from *:

@@ -1,5 +1,5 @@
 from fastonnx._core.rules.audit cimport Audit
-from fastonnx._core.wire cimport Reader
+from fastonnx._core.wire.cursor cimport Reader
 
 
 cdef tuple check_tensor(Audit audit, Reader tensor)

@@ -2,29 +2,19 @@
 
 from libc.stdint cimport INT64_MAX, INT64_MIN, int32_t, int64_t, uint32_t
 
-from fastonnx._core.arrays cimport element_count
-from fastonnx._core.elements cimport packed_size
+from fastonnx._core.index.values cimport find_last, scalars
+from fastonnx._core.records.arrays cimport element_count
+from fastonnx._core.records.elements cimport packed_size
 from fastonnx._core.rules.audit cimport ANYWHERE, AS_INDEX, MAX_DATA_TYPES
 from fastonnx._core.rules.entries cimport Typed, count_typed
 from fastonnx._core.rules.parts cimport SPARSE_VALUES, Part, child, next_known, position
-from fastonnx._core.table cimport (
-    FIELD_NAMES,
-    FIELD_NUMBERS,
-    MAX_FIELDS,
-    MESSAGE_IDS,
-    SPARSE_TENSOR,
-    SPECS,
-    TENSOR,
-    TENSOR_DATA_LOCATION,
-    TENSOR_DATA_TYPE,
-    TENSOR_DIMS,
-    TENSOR_RAW_DATA,
-    TENSOR_SEGMENT,
+from fastonnx._core.schema.table cimport (
+    FIELD_NAMES, FIELD_NUMBERS, MAX_FIELDS, MESSAGE_IDS, SPARSE_TENSOR, SPECS, TENSOR,
+    TENSOR_DATA_LOCATION, TENSOR_DATA_TYPE, TENSOR_DIMS, TENSOR_RAW_DATA, TENSOR_SEGMENT,
 )
-from fastonnx._core.values cimport find_last, scalars
-from fastonnx._core.wire cimport DELIMITED, Field
+from fastonnx._core.wire.cursor cimport DELIMITED, Field
 
-from fastonnx._core.dtypes import STORAGE, DataType
+from fastonnx._core.schema.dtypes import STORAGE, DataType
 
 cdef enum:
     TENSOR_STRING_DATA = 6

@@ -3,10 +3,10 @@
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.stdint cimport int64_t, uint8_t
 
-from fastonnx._core.memory cimport Block
+from fastonnx._core.memory.buffers cimport Block
 from fastonnx._core.rules.parts cimport name_at, spelled
-from fastonnx._core.table cimport MESSAGE, MODEL, STRING, Spec, spec_of
-from fastonnx._core.wire cimport Field, Reader, is_ascii, next_field, reader_over
+from fastonnx._core.schema.table cimport MESSAGE, MODEL, STRING, Spec, spec_of
+from fastonnx._core.wire.cursor cimport Field, Reader, is_ascii, next_field, reader_over
 
 cdef enum:
     MAX_SKIMMED = 128  # a shorter message has one-byte lengths, so it is often all ASCII

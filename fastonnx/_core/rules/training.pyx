@@ -1,25 +1,16 @@
 """The rules for training graphs, and for the bindings of their outputs to initializers."""
 
-from fastonnx._core.lists cimport entries_of, next_entry
+from fastonnx._core.graph.symbols cimport Name
 from fastonnx._core.rules.audit cimport Audit
 from fastonnx._core.rules.graphs cimport EXTENSION, STANDALONE
 from fastonnx._core.rules.parts cimport (
-    GRAPH_INITIALIZER,
-    GRAPH_OUTPUT,
-    KEY,
-    VALUE,
-    VALUE_INFO_NAME,
-    NameSet,
-    child,
-    next_known,
-    position,
-    spelled,
-    string_of,
+    GRAPH_INITIALIZER, GRAPH_OUTPUT, KEY, VALUE, VALUE_INFO_NAME, NameSet, child, next_known,
+    position, spelled, string_of,
 )
 from fastonnx._core.rules.scopes cimport Scopes
-from fastonnx._core.symbols cimport Name
-from fastonnx._core.table cimport GRAPH, TENSOR_NAME
-from fastonnx._core.wire cimport Field, Reader
+from fastonnx._core.schema.table cimport GRAPH, TENSOR_NAME
+from fastonnx._core.wire.cursor cimport Field, Reader
+from fastonnx._core.wire.lists cimport entries_of, next_entry
 
 cdef enum:
     INITIALIZATION = 1

@@ -1,0 +1,1 @@
+"""Chooses which nodes go together when a model is cut."""

@@ -1,0 +1,3 @@
+from fastonnx._core.graph.flow import Flow
+
+def stages(flow: Flow, order: list[int], labels: list[int]) -> list[list[int]]: ...

@@ -1,0 +1,1 @@
+"""The graph index, and the operator catalog."""

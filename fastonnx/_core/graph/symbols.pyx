@@ -1,0 +1,137 @@
+"""Numbers names 0, 1, 2, ... in order of first sight, so that facts on them can lie in arrays.
+
+The hash is SipHash-1-3 under a key drawn for each process: a file cannot choose names that
+collide.
+"""
+
+cimport cython
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcmp, memcpy, memset
+
+from fastonnx._core.memory.system cimport fo_prefer_huge_pages
+
+import os
+
+cdef enum:
+    MAX_SYMBOLS = 0x7FFFFFFF
+    MANY_SLOTS = 1 << 19  # from here on, page faults and TLB misses outweigh the hashing
+
+cdef uint64_t KEY[2]
+cdef bytes drawn = os.urandom(sizeof(KEY))
+memcpy(KEY, <const char*>drawn, sizeof(KEY))
+
+
+@cython.final
+cdef class Symbols:
+    """A table of names. It copies none: the caller keeps their bytes alive."""
+
+    def __cinit__(self):
+        self.names = Block()
+        self.reserve(4)
+
+    def __dealloc__(self):
+        free(self.slots)
+
+    cdef int64_t intern(self, Name name) except -1:
+        """Return the name's symbol. A new name gets the old value of `count`."""
+        return self.intern_hashed(name, hash_name(name))
+
+    cdef int64_t intern_hashed(self, Name name, uint32_t hashed) except -1:
+        if <size_t>self.count > self.mask // 2:
+            self.reserve(2 * self.count)
+        cdef uint64_t* slot = self.slot_for(name, hashed)
+        if slot[0] == 0:
+            (<Name*>self.names.data)[self.count] = name
+            self.names.size += sizeof(Name)
+            self.count += 1
+            slot[0] = <uint64_t>hashed << 32 | self.count
+        return <int64_t><uint32_t>slot[0] - 1
+
+    cdef int64_t find(self, Name name) noexcept:
+        """Return the name's symbol, or -1."""
+        return <int64_t><uint32_t>self.slot_for(name, hash_name(name))[0] - 1
+
+    cdef Name name(self, int64_t symbol) noexcept:
+        return (<Name*>self.names.data)[symbol]
+
+    cdef str text(self, int64_t symbol):
+        cdef Name name = self.name(symbol)
+        return PyUnicode_DecodeUTF8(<const char*>name.data, name.size, "surrogateescape")
+
+    cdef int reserve(self, int64_t count) except -1:
+        """Make room for `count` names in all, with half of the slots still free."""
+        cdef size_t old, index, size = 8
+        while size < 2 * <size_t>count:
+            size *= 2
+        if size <= self.mask + 1:
+            return 0
+        if count > MAX_SYMBOLS or not self.names.reserve((size // 2 - self.count) * sizeof(Name)):
+            raise MemoryError
+        cdef uint64_t* slots = <uint64_t*>malloc(size * sizeof(uint64_t))
+        if slots == NULL:
+            raise MemoryError
+        if size >= MANY_SLOTS:
+            fo_prefer_huge_pages(<uint8_t*>slots, size * sizeof(uint64_t))
+            fo_prefer_huge_pages(self.names.data, self.names.capacity)
+        # Not calloc: a fresh page that is read before it is written faults twice.
+        memset(slots, 0, size * sizeof(uint64_t))
+        for old in range(self.mask + 1 if self.count else 0):
+            if self.slots[old]:
+                index = self.slots[old] >> 32 & (size - 1)
+                while slots[index]:
+                    index = (index + 1) & (size - 1)
+                slots[index] = self.slots[old]
+        free(self.slots)
+        self.slots, self.mask = slots, size - 1
+        return 0
+
+    cdef inline uint64_t* slot_for(self, Name name, uint32_t hashed) noexcept:
+        """Return the slot that holds the name, or the free one where it belongs."""
+        cdef size_t index = hashed & self.mask
+        cdef Name held
+        while self.slots[index]:
+            if self.slots[index] >> 32 == hashed:
+                held = self.name(<uint32_t>self.slots[index] - 1)
+                if held.size == name.size and memcmp(held.data, name.data, name.size) == 0:
+                    break
+            index = (index + 1) & self.mask
+        return self.slots + index
+
+
+cdef inline uint64_t rotated(uint64_t word, int bits) noexcept nogil:
+    return word << bits | word >> (64 - bits)
+
+
+cdef inline void absorb(uint64_t* v, uint64_t word) noexcept nogil:
+    v[3] ^= word
+    v[0] += v[1]
+    v[2] += v[3]
+    v[1] = rotated(v[1], 13) ^ v[0]
+    v[3] = rotated(v[3], 16) ^ v[2]
+    v[0] = rotated(v[0], 32) + v[3]
+    v[2] += v[1]
+    v[1] = rotated(v[1], 17) ^ v[2]
+    v[3] = rotated(v[3], 21) ^ v[0]
+    v[2] = rotated(v[2], 32)
+    v[0] ^= word
+
+
+cdef uint32_t hash_name(Name name) noexcept nogil:
+    cdef uint64_t v[4]
+    cdef uint64_t word
+    cdef int64_t i, whole = name.size & ~7
+    v[0], v[1] = KEY[0] ^ 0x736F6D6570736575ULL, KEY[1] ^ 0x646F72616E646F6DULL
+    v[2], v[3] = KEY[0] ^ 0x6C7967656E657261ULL, KEY[1] ^ 0x7465646279746573ULL
+    for i in range(0, whole, 8):
+        memcpy(&word, name.data + i, 8)
+        absorb(v, word)
+    word = <uint64_t>name.size << 56
+    for i in range(name.size - whole):
+        word |= <uint64_t>name.data[whole + i] << (8 * i)
+    absorb(v, word)
+    v[2] ^= 0xFF
+    absorb(v, 0)
+    absorb(v, 0)
+    absorb(v, 0)
+    return <uint32_t>(v[0] ^ v[1] ^ v[2] ^ v[3])

@@ -1,0 +1,1 @@
+"""Where bytes lie: buffers, mappings and system calls."""

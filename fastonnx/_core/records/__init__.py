@@ -1,0 +1,1 @@
+"""The records over a structure, and their way back to bytes."""

@@ -1,0 +1,129 @@
+"""Makes numpy arrays of tensor data, and the reverse. It imports numpy on first use."""
+
+cimport cython
+
+from fastonnx._core.memory.buffers cimport Payload, borrow
+from fastonnx._core.records.elements cimport (
+    Varints, counted, join_runs, packed, packed_size, unpack,
+)
+
+from fastonnx import _faults
+from fastonnx._core.schema.dtypes import storage_of
+
+cdef enum:
+    MAX_ARRAY_RANK = 64
+
+# The widest element takes 16 bytes, so a size in bytes fits an int64.
+cdef int64_t MAX_ELEMENTS = (<int64_t>1 << 59) - 1
+
+cdef object np = None
+cdef object ndarray = None
+cdef dict NUMPY_DTYPES = {}
+cdef dict SCALARS = {}  # data type -> the layout of one element
+
+
+cdef object numpy():
+    global np, ndarray
+    if np is None:
+        import numpy
+        np, ndarray = numpy, numpy.ndarray
+    return np
+
+
+cdef int64_t element_count(tuple shape) noexcept:
+    """Return the product of a shape, or -1 if no array could have it."""
+    cdef int64_t size, count = 1
+    cdef bint empty = False
+    for size in shape:
+        if size == 0:
+            empty = True
+        elif size < 0 or size > MAX_ELEMENTS // count:
+            return -1
+        else:
+            count *= size
+    return 0 if empty else count
+
+
+cdef Layout layout_of(object dtype, tuple shape):
+    cdef Layout layout = Layout.__new__(Layout)
+    cdef Layout scalar = SCALARS.get(dtype)
+    if scalar is None:
+        storage = storage_of(dtype)
+        scalar = Layout.__new__(Layout)
+        scalar.bits, scalar.typed_field = storage.bits, storage.typed_field
+        scalar.typed_as_raw = scalar.typed_field in ("float_data", "double_data")
+        SCALARS[dtype] = scalar
+    layout.dtype, layout.shape, layout.bits = dtype, shape, scalar.bits
+    layout.typed_field, layout.typed_as_raw = scalar.typed_field, scalar.typed_as_raw
+    layout.count = element_count(shape)
+    if layout.count < 0:
+        raise _faults.BAD_SHAPE.error(shape=list(shape))
+    return layout
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(2)
+cdef class Layout:
+    """A view that this gives is read-only, and a decoded array is writable."""
+
+    cdef int require(self, int64_t needed, int64_t found, str unit, str field) except -1:
+        if found != needed:
+            raise _faults.PAYLOAD_SIZE.error(
+                dtype=self.dtype, shape=list(self.shape), needed=needed, found=found,
+                unit=unit, field=field,
+            )
+        return 0
+
+    cdef int require_bytes(self, int64_t found, str field) except -1:
+        return self.require(packed_size(self.count, self.bits), found, "bytes", field)
+
+    cdef object view(self, Memory memory):
+        if len(self.shape) > MAX_ARRAY_RANK:
+            raise _faults.ARRAY_RANK.error(rank=len(self.shape))
+        dtype = NUMPY_DTYPES.get(self.dtype)
+        if dtype is None:
+            dtype = NUMPY_DTYPES[self.dtype] = numpy().dtype(self.dtype.numpy())
+        return ndarray(self.shape, dtype, memory)
+
+    cdef object from_raw(self, Memory memory):
+        """The memory's size must have been checked."""
+        if self.bits >= 8:
+            return self.view(memory)
+        array = self.view(None)
+        unpack(memory, array, self.count, self.bits)
+        return array
+
+    cdef object from_runs(self, tuple runs):
+        cdef Payload run
+        cdef list memories
+        if self.typed_as_raw:
+            self.require_bytes(sum([run.length for run in runs]), self.typed_field)
+            memories = [run.open() for run in runs]
+            if len(memories) == 1:
+                return self.view(memories[0])
+            array = self.view(None)
+            join_runs(memories, array)
+            return array
+        cdef Varints varints = counted([run.open() for run in runs])
+        self.require(
+            self.count if self.bits >= 6 else packed_size(self.count, self.bits),
+            varints.count, "entries", self.typed_field,
+        )
+        array = self.view(None)
+        varints.decode(array, self.count, self.bits)
+        return array
+
+    cdef object from_strings(self, tuple strings):
+        self.require(self.count, len(strings), "entries", self.typed_field)
+        array = self.view(None)
+        array.reshape(-1)[:] = numpy().fromiter(strings, object, self.count)
+        return array
+
+
+cpdef Memory raw_layout(object array, object dtype):
+    """Return an array's elements row-major, little-endian and packed; a view if they are."""
+    array = numpy().ascontiguousarray(array, dtype.numpy())
+    cdef Memory memory = borrow(array.reshape(-1).view("u1"))
+    cdef int bits = dtype.bitwidth
+    return memory if bits >= 8 else packed(memory, bits)

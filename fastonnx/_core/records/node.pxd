@@ -1,0 +1,13 @@
+from fastonnx._core.records.attribute cimport Attributes
+from fastonnx._core.records.record cimport Record
+
+
+cdef class Node(Record):
+    cdef tuple kept  # None until a field is read twice
+    cdef Attributes _attributes  # None until they are read
+    cdef unsigned read_once  # field numbers, as bits
+
+
+cdef Node new_node(
+    str op_type, tuple inputs, tuple outputs, tuple attributes, str name, str domain
+)

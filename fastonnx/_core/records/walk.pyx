@@ -1,0 +1,137 @@
+"""Finds or replaces every record of one kind, wherever the schema lets it nest."""
+
+from libc.stdint cimport uint32_t
+
+from fastonnx._core.records.record cimport Record
+from fastonnx._core.schema.table cimport (
+    ATTRIBUTE, FIELD_NAMES, MAX_FIELDS, MAX_MESSAGES, MESSAGE, MESSAGE_IDS, NODE, SPECS, Spec,
+)
+from fastonnx._core.wire.cursor cimport DELIMITED, Field, Reader, next_field, reader_over
+
+from fastonnx import _faults
+
+
+cdef extern from "Python.h":
+    int Py_EnterRecursiveCall(const char* where) except *
+    void Py_LeaveRecursiveCall()
+
+
+# By target and message: the fields under which the target can lie, as bits.
+cdef uint32_t ROUTES[MAX_MESSAGES][MAX_MESSAGES]
+
+
+cdef void find_routes() noexcept:
+    cdef int target, message, number
+    cdef const Spec* spec
+    cdef bint grew
+    for target in range(MAX_MESSAGES):
+        grew = True
+        while grew:
+            grew = False
+            for message in range(MAX_MESSAGES):
+                for number in range(MAX_FIELDS):
+                    spec = &SPECS[message][number]
+                    if spec.kind == MESSAGE and not ROUTES[target][message] >> number & 1:
+                        if spec.child == target or ROUTES[target][spec.child]:
+                            ROUTES[target][message] |= 1U << number
+                            grew = True
+
+
+find_routes()
+
+
+cdef bint may_hold(Reader reader, int message, int target) noexcept:
+    """Rule out, without making objects, the many nodes and attributes that hold no target."""
+    cdef Field field
+    cdef int child
+    while next_field(&reader, &field):
+        if field.number >= MAX_FIELDS or field.wire_type != DELIMITED:
+            continue
+        if ROUTES[target][message] >> field.number & 1:
+            child = SPECS[message][field.number].child
+            if child == target or child != ATTRIBUTE:
+                return True
+            if may_hold(reader_over(reader.data, field.start, field.end), child, target):
+                return True
+    return False
+
+
+cdef uint32_t routes_from(Record record, int target) noexcept:
+    cdef uint32_t routes = ROUTES[target][record.message]
+    if routes and record.edits is None:
+        if record.message == ATTRIBUTE:
+            return routes & record.present()
+        if record.message == NODE and not may_hold(record.reader(), NODE, target):
+            return 0
+    return routes
+
+
+def find_all(Record root not None, str message):
+    """Yield every `message` record below `root`, in file order, each before those inside it."""
+    cdef int number, target = MESSAGE_IDS[message]
+    cdef uint32_t routes
+    cdef Record record
+    cdef list pending = [root]
+    while pending:
+        record = pending.pop()
+        if record.message == target and record is not root:
+            yield record
+        routes = routes_from(record, target)
+        if routes == 0:
+            continue
+        for number in range(MAX_FIELDS - 1, 0, -1):
+            if routes >> number & 1:
+                value = record.field(number)
+                if type(value) is tuple:
+                    pending.extend(reversed(value))
+                elif value is not None:
+                    pending.append(value)
+
+
+def replace_all(Record root not None, str message, change):
+    """Put `change(record)` in the place of every `message` record, `root` included.
+
+    Inner records come first. For an entry of a list, `change` may return a tuple of any number
+    of records. What it leaves alone is shared, and if that is everything, `root` comes back.
+    """
+    try:
+        return replace_below(root, MESSAGE_IDS[message], change)
+    except RecursionError:
+        raise _faults.TOO_DEEP_TO_EDIT.error() from None
+
+
+cdef object replace_below(Record record, int target, change):
+    cdef uint32_t routes = routes_from(record, target)
+    cdef int number
+    cdef dict edits
+    if routes:
+        edits = {}
+        Py_EnterRecursiveCall("")
+        try:
+            for number in range(MAX_FIELDS):
+                if routes >> number & 1:
+                    old = record.field(number)
+                    if type(old) is tuple:
+                        new = replace_entries(old, target, change)
+                    else:
+                        new = old if old is None else replace_below(old, target, change)
+                    if new is not old:
+                        edits[FIELD_NAMES[record.message][number]] = new
+        finally:
+            Py_LeaveRecursiveCall()
+        if edits:
+            record = record._edit(edits)
+    return change(record) if record.message == target else record
+
+
+cdef tuple replace_entries(tuple entries, int target, change):
+    cdef list found = []
+    cdef bint changed = False
+    for old in entries:
+        new = replace_below(old, target, change)
+        changed |= new is not old
+        if type(new) is tuple:
+            found.extend(new)
+        else:
+            found.append(new)
+    return tuple(found) if changed else entries

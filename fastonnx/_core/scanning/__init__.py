@@ -1,0 +1,1 @@
+"""Totals and events, for those who do not load a model."""

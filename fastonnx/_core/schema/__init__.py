@@ -1,0 +1,1 @@
+"""ONNX's messages and data types, as tables."""

@@ -1,0 +1,92 @@
+# The schema table in C, and names for the parts of it that hand-tuned code reads.
+
+from libc.stdint cimport uint8_t, uint32_t
+
+from fastonnx._core.wire.cursor cimport DELIMITED, Field
+
+
+cdef enum Message:
+    MODEL
+    GRAPH
+    FUNCTION
+    NODE
+    ATTRIBUTE
+    TENSOR
+    SPARSE_TENSOR
+    VALUE_INFO
+    TYPE
+    TENSOR_SHAPE
+
+cdef enum:
+    MAX_MESSAGES = 32
+    MAX_FIELDS = 32  # so a set of field numbers fits a uint32_t
+    GROUP = 31  # a message with no known field
+
+cdef enum:
+    MODEL_GRAPH = 7
+    GRAPH_NODE = 1
+    FUNCTION_NODE = 7
+
+    NODE_INPUT = 1
+    NODE_OUTPUT = 2
+    NODE_NAME = 3
+    NODE_OP_TYPE = 4
+    NODE_ATTRIBUTE = 5
+    NODE_DOMAIN = 7
+    NODE_OVERLOAD = 8
+
+    ATTRIBUTE_NAME = 1
+    ATTRIBUTE_TYPE = 20
+    ATTRIBUTE_REFERENCE = 21
+
+    TENSOR_DIMS = 1
+    TENSOR_DATA_TYPE = 2
+    TENSOR_SEGMENT = 3
+    TENSOR_NAME = 8
+    TENSOR_RAW_DATA = 9
+    TENSOR_EXTERNAL_DATA = 13
+    TENSOR_DATA_LOCATION = 14
+
+cdef enum Kind:
+    UNKNOWN
+    INT32
+    INT64
+    UINT64
+    ENUM
+    FLOAT
+    DOUBLE
+    STRING
+    BYTES
+    MESSAGE
+
+cdef struct Spec:
+    uint8_t kind
+    uint8_t wire_type
+    uint8_t child  # the message that a MESSAGE field holds
+    uint8_t last_value
+    uint8_t repeated
+    uint8_t oneof
+    uint8_t payload
+    uint8_t axes  # each entry is an axis of a shape
+
+
+cdef Spec SPECS[MAX_MESSAGES][MAX_FIELDS]
+cdef dict MESSAGE_IDS  # name -> message
+cdef list MESSAGE_NAMES  # message -> name
+cdef list FIELD_NUMBERS  # message -> {name: number}
+cdef list FIELD_NAMES  # message -> {number: name}
+
+
+cdef inline const Spec* spec_of(int message, const Field* field) noexcept nogil:
+    """Return the field's entry, or NULL if protobuf would keep it as an unknown field."""
+    if field.number >= MAX_FIELDS:
+        return NULL
+    cdef const Spec* spec = &SPECS[message][field.number]
+    if spec.kind == UNKNOWN:
+        return NULL
+    if field.wire_type != spec.wire_type:
+        # A list of numbers may always be packed.
+        return spec if field.wire_type == DELIMITED and spec.repeated else NULL
+    if spec.kind == ENUM and <uint32_t>field.value > spec.last_value:
+        return NULL
+    return spec

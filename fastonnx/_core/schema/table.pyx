@@ -1,0 +1,40 @@
+"""Lays the schema out as C arrays."""
+
+from fastonnx._core.wire.cursor cimport FIXED32, FIXED64, VARINT
+
+from fastonnx._core.schema.messages import MESSAGES
+
+MESSAGE_NAMES = list(MESSAGES)
+MESSAGE_IDS = {name: message for message, name in enumerate(MESSAGE_NAMES)}
+FIELD_NAMES = [
+    {number: field.name for number, field in fields.items()} for fields in MESSAGES.values()
+]
+FIELD_NUMBERS = [{name: number for number, name in names.items()} for names in FIELD_NAMES]
+
+
+cdef fill_specs():
+    cdef Spec* spec
+    cdef int message, number
+    scalars = {
+        "int32": (INT32, VARINT),
+        "int64": (INT64, VARINT),
+        "uint64": (UINT64, VARINT),
+        "enum": (ENUM, VARINT),
+        "float": (FLOAT, FIXED32),
+        "double": (DOUBLE, FIXED64),
+        "string": (STRING, DELIMITED),
+        "bytes": (BYTES, DELIMITED),
+    }
+    for message, fields in enumerate(MESSAGES.values()):
+        for number, field in fields.items():
+            spec = &SPECS[message][number]
+            spec.kind, spec.wire_type = scalars.get(field.kind, (MESSAGE, DELIMITED))
+            spec.child = MESSAGE_IDS.get(field.kind, GROUP)
+            spec.last_value = field.last_value
+            spec.repeated = field.repeated
+            spec.oneof = field.oneof
+            spec.payload = field.payload
+            spec.axes = field.name in ("dim", "dims")
+
+
+fill_specs()

@@ -1,0 +1,1 @@
+"""Protobuf's wire format, in and out. Nothing here knows ONNX."""

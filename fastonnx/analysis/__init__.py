@@ -1,0 +1,1 @@
+"""Facts about a model: its dataflow, its tensors and their statistics."""

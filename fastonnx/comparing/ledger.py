@@ -1,0 +1,58 @@
+"""Collects the changes of a comparison."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, TypeVar
+
+from fastonnx.comparing.changes import Change
+from fastonnx.comparing.distance import Weight, distance
+from fastonnx.model.types import TensorType
+
+_K = TypeVar("_K")
+_V = TypeVar("_V")
+
+
+class Ledger:
+    """The changes so far. None stands for what one model lacks."""
+
+    def __init__(self, atol: float, rtol: float) -> None:
+        self.changes: list[Change] = []
+        self._tolerances = atol, rtol
+
+    def note(
+        self,
+        subject: str,
+        name: str,
+        scope: str,
+        before: Any,
+        after: Any,
+        max_difference: float | None = None,
+    ) -> None:
+        """Record a change."""
+        kind: Literal["added", "removed", "changed"]
+        kind = "added" if before is None else "removed" if after is None else "changed"
+        self.changes.append(Change(kind, subject, name, scope, before, after, max_difference))
+
+    def mappings(
+        self, subject: str, scope: str, a: Mapping[str, Any], b: Mapping[str, Any]
+    ) -> None:
+        """Record each key whose values differ."""
+        for name, before, after in aligned(a, b):
+            if before != after:
+                self.note(subject, name, scope, before, after)
+
+    def tensors(self, subject: str, name: str, scope: str, a: Weight, b: Weight) -> None:
+        """Record two tensors if they differ by more than the tolerances."""
+        if a is not b:
+            close, largest = distance(a, b, *self._tolerances)
+            if not close:
+                self.note(subject, name, scope, tensor_text(a), tensor_text(b), largest)
+
+
+def aligned(a: Mapping[_K, _V], b: Mapping[_K, _V]) -> Iterator[tuple[_K, _V | None, _V | None]]:
+    """Yield each key of either mapping, with its two values."""
+    return ((key, a.get(key), b.get(key)) for key in {**a, **b})
+
+
+def tensor_text(tensor: Weight) -> str:
+    """Return the type and shape."""
+    return str(TensorType(tensor.dtype, tensor.shape))

@@ -1,0 +1,1 @@
+"""Cuts a piece out of a model, or the model into parts."""

@@ -1,0 +1,1 @@
+"""Builds models, and makes changed copies of them."""

@@ -1,1 +1,0 @@
-"""Understand, edit, cut and compare models. These work on the structure, not the weights."""

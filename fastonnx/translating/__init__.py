@@ -1,0 +1,1 @@
+"""Lowers a model to another library's operations."""

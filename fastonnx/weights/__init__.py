@@ -1,0 +1,1 @@
+"""Takes weights out of a model and puts them back, and reads and writes their files."""

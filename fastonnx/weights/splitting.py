@@ -1,0 +1,275 @@
+"""Takes the initializers out of a model, and puts them back."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, TypeAlias
+
+from fastonnx._core.graph.flow import Flow
+from fastonnx._core.records.record import Record, plain_record
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.records.walk import replace_all
+from fastonnx._core.schema.dtypes import DataType
+from fastonnx._faults import Fault
+from fastonnx._text import printable, quote
+from fastonnx.diagnostics import Code
+from fastonnx.model.graph import Graph
+from fastonnx.model.model import Model, require_model
+from fastonnx.model.sparse import SparseTensor
+from fastonnx.model.types import TensorType
+from fastonnx.model.value_info import ValueInfo
+from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS
+from fastonnx.writing.layout import has_data
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+Weights: TypeAlias = "Mapping[str, Tensor | ArrayLike]"
+_Slot: TypeAlias = Tensor | SparseTensor | ValueInfo
+
+# A metadata key on an input that was an input before its weight left, and so must stay one.
+_OVERRIDABLE = "fastonnx.overridable"
+_MAX_SUGGESTIONS = 10
+
+_MISMATCH = Fault(
+    Code.WEIGHT_MISMATCH,
+    "{count:,} of {total:,} weights cannot be attached to the model:\n{lines}",
+    "check that the weights belong to this model; "
+    "strict=False skips unknown names, and takes other shapes and types",
+)
+
+
+def split_weights(model: Model) -> tuple[Model, Mapping[str, Tensor]]:
+    """Return a model without its weights, and the weights by name. No weight is read.
+
+    The weights are the dense initializers. Those of the main graph become its inputs. Those of
+    other graphs stay as entries without data, and get `#2`, `#3`... if their name is taken.
+    """
+    require_model(model)
+    graph = model.graph
+    weights = {name: tensor for name, tensor in graph.initializers.items() if _leaves(tensor)}
+    main = _as_inputs(graph, weights, model.ir_version)
+
+    def take(key: str, tensor: Tensor) -> Tensor:
+        if not _leaves(tensor):
+            return tensor
+        weights[key] = tensor
+        return tensor._with_payload(None)
+
+    return _change_nested(model._edit({"graph": main}), take), weights
+
+
+def attach_weights(model: Model, weights: Weights, *, strict: bool = True) -> Model:
+    """Return a model that has these weights, and keeps its others. No weight is read or copied.
+
+    A name is that of an initializer, which is overwritten; of an input, which becomes an
+    initializer; or of a value that nodes use and nothing defines.
+
+    Args:
+        weights: Tensors or arrays by name.
+        strict: False skips names that the model does not know, and takes any shape and type.
+
+    Raises:
+        InvalidModelError: With `weight-mismatch`, listing every weight that does not fit.
+    """
+    require_model(model)
+    tensors = as_tensors(weights)
+    nested: dict[str, Tensor] = {}
+    _change_nested(model, nested.setdefault)
+    slots = _main_slots(model.graph, needs_undefined=tensors.keys() - nested.keys())
+    if strict:
+        _require_match(tensors, {**slots, **nested})
+    main = {
+        name: _fitted(tensors[name], slot)
+        for name, slot in slots.items()
+        if name in tensors and name not in nested
+    }
+    model = _change_nested(model, lambda key, t: _fitted(tensors[key], t) if key in tensors else t)
+    return model._edit({"graph": _with_initializers(model.graph, main, model.ir_version)})
+
+
+def as_tensors(weights: Weights) -> dict[str, Tensor]:
+    """Return weights as tensors. An array is held, not copied, if it has the raw layout."""
+    if not isinstance(weights, Mapping):
+        raise TypeError(f"weights are a mapping from name to tensor, not {type(weights).__name__}")
+    tensors = {}
+    for name, value in weights.items():
+        if not isinstance(name, str):
+            raise TypeError(f"a weight's name is a str, not {name!r}")
+        try:
+            tensors[name] = value if isinstance(value, Tensor) else Tensor(value, name)
+        except TypeError as error:
+            raise TypeError(f"the weight {quote(name)} is no tensor: {error}") from None
+    return tensors
+
+
+def _leaves(tensor: Tensor) -> bool:
+    return bool(tensor.name) and tensor.segment is None and has_data(tensor)
+
+
+def _as_inputs(graph: Graph, weights: Mapping[str, Tensor], ir_version: int) -> Graph:
+    """Return the main graph with inputs in the place of these initializers."""
+    inputs = [
+        _marked(value) if value.name in weights and ir_version >= WITH_FREE_INITIALIZERS else value
+        for value in graph.inputs
+    ]
+    listed = {value.name for value in inputs}
+    for name, tensor in weights.items():
+        if name not in listed:
+            described = ValueInfo(name, TensorType(tensor.dtype, tensor.shape))
+            inputs.append(described._edit(_notes(tensor)))
+    rest = tuple(tensor for tensor in graph._get("initializer") if tensor.name not in weights)
+    return graph._edit({"initializer": rest, "input": tuple(inputs)})
+
+
+def _marked(value: ValueInfo) -> ValueInfo:
+    mark = plain_record("StringStringEntry", key=_OVERRIDABLE, value="1")
+    return value._edit({"metadata_props": (*value._get("metadata_props"), mark)})
+
+
+def _unmarked(value: ValueInfo) -> ValueInfo:
+    entries = value._get("metadata_props")
+    kept = tuple(entry for entry in entries if entry._get("key") != _OVERRIDABLE)
+    return value._edit({"metadata_props": kept})
+
+
+def _notes(record: Record) -> dict[str, object]:
+    """Return a tensor's or a value's doc string and metadata as edits, where it has any."""
+    return {name: note for name in ("doc_string", "metadata_props") if (note := record._get(name))}
+
+
+def _change_nested(model: Model, change: Callable[[str, Tensor], Tensor]) -> Model:
+    """Put `change(key, tensor)` in the place of each initializer outside the main graph.
+
+    The keys are the same for a model and for its structure.
+    """
+    graph = model.graph
+    taken = {*graph.initializers, *graph.sparse_initializers, *(v.name for v in graph.inputs)}
+    counts: Counter[str] = Counter()
+
+    def key_of(name: str) -> str:
+        key = name
+        while key in taken:
+            counts[name] += 1
+            key = f"{name}#{counts[name] + 1}"
+        taken.add(key)
+        return key
+
+    def visit(nested: Graph) -> Graph:
+        old = nested._get("initializer")
+        new = tuple(change(key_of(tensor.name), tensor) for tensor in old)
+        return nested if new == old else nested._edit({"initializer": new})
+
+    bare = model._edit({"graph": graph._edit({"initializer": ()})})
+    changed = replace_all(bare, "Graph", visit)
+    if changed is bare:
+        return model
+    return changed._edit({"graph": changed.graph._edit({"initializer": graph._get("initializer")})})
+
+
+def _main_slots(graph: Graph, *, needs_undefined: set[str]) -> dict[str, _Slot]:
+    """Return what the main graph says about each name that can take a weight."""
+    slots: dict[str, _Slot] = {value.name: value for value in graph.inputs}
+    slots |= graph.sparse_initializers
+    slots |= graph.initializers
+    if not needs_undefined <= slots.keys():
+        declared = {value.name: value for value in (*graph.value_info, *graph.outputs)}
+        slots |= {name: declared.get(name) or ValueInfo(name) for name in Flow(graph).free()}
+    return slots
+
+
+def _require_match(tensors: Mapping[str, Tensor], slots: Mapping[str, _Slot]) -> None:
+    if problems := list(_problems(tensors, slots)):
+        lines = "\n".join(f"    {problem}" for problem in problems)
+        raise _MISMATCH.error(count=len(problems), total=len(tensors), lines=lines)
+
+
+def _problems(tensors: Mapping[str, Tensor], slots: Mapping[str, _Slot]) -> Iterator[str]:
+    suggestions = _MAX_SUGGESTIONS
+    for name, tensor in tensors.items():
+        if name not in slots:
+            suggestions -= 1
+            hint = _suggestion(name, slots.keys() - tensors.keys()) if suggestions >= 0 else ""
+            yield f"{quote(name)} is not a weight or an input of the model{hint}"
+        elif not _fits(tensor, slots[name]):
+            yield f"{quote(name)} is {_kind(tensor)}, but the model has {_kind(slots[name])}"
+
+
+def _suggestion(name: str, free: set[str]) -> str:
+    from difflib import get_close_matches
+
+    close = get_close_matches(name, free, 1, 0.8)
+    return f"; did you mean {quote(close[0])}?" if close else ""
+
+
+def _kind(slot: _Slot) -> str:
+    kind = slot.type if isinstance(slot, ValueInfo) else TensorType(slot.dtype, slot.shape)
+    return printable(str(kind))
+
+
+def _fits(tensor: Tensor, slot: _Slot) -> bool:
+    if isinstance(slot, ValueInfo) and not isinstance(slot.type, TensorType):
+        return slot.type is None
+    if slot.dtype not in (tensor.dtype, DataType.UNDEFINED):
+        return False
+    return slot.shape is None or (
+        len(slot.shape) == len(tensor.shape)
+        and all(
+            size == found or not isinstance(size, int) or size < 0
+            for size, found in zip(slot.shape, tensor.shape, strict=True)
+        )
+    )
+
+
+def _fitted(tensor: Tensor, slot: _Slot) -> Tensor:
+    """Return a weight under its slot's name, and with the slot's notes if it brings none."""
+    is_own = isinstance(slot, SparseTensor) or _OVERRIDABLE in slot.metadata
+    edits = {} if is_own or _notes(tensor) else _notes(slot)
+    if tensor.name != slot.name:
+        edits["name"] = slot.name
+    return tensor._edit(edits) if edits else tensor
+
+
+def _with_initializers(graph: Graph, tensors: Mapping[str, Tensor], ir_version: int) -> Graph:
+    if not tensors:
+        return graph
+    old = graph.initializers
+    initializers = [
+        tensors.get(t.name, t) if old[t.name] is t else t for t in graph._get("initializer")
+    ]
+    initializers += (tensor for name, tensor in tensors.items() if name not in old)
+    sparse = [s for s in graph._get("sparse_initializer") if s.name not in tensors]
+    return graph._edit(
+        {
+            "initializer": tuple(initializers),
+            "sparse_initializer": tuple(sparse),
+            "input": tuple(_inputs(graph, tensors, ir_version)),
+            "output": tuple(_restated(value, tensors) for value in graph.outputs),
+            "value_info": tuple(_restated(value, tensors) for value in graph.value_info),
+        }
+    )
+
+
+def _inputs(graph: Graph, tensors: Mapping[str, Tensor], ir_version: int) -> Iterator[ValueInfo]:
+    """Yield the inputs that remain. A runtime folds no constants from a weight that is one."""
+    lists_all = ir_version < WITH_FREE_INITIALIZERS
+    required = {value.name for value in graph.required_inputs}
+    for value in graph.inputs:
+        if value.name in tensors and _OVERRIDABLE in value.metadata:
+            yield _restated(_unmarked(value), tensors)
+        elif lists_all or value.name not in tensors or value.name not in required:
+            yield _restated(value, tensors)
+    if lists_all:
+        listed = {value.name for value in graph.inputs}
+        for name, tensor in tensors.items():
+            if name not in listed and name not in graph.initializers:
+                yield ValueInfo(name, TensorType(tensor.dtype, tensor.shape))
+
+
+def _restated(value: ValueInfo, tensors: Mapping[str, Tensor]) -> ValueInfo:
+    """Return a declaration that agrees with its weight, which `strict=False` may have changed."""
+    tensor = tensors.get(value.name)
+    if tensor is None or _fits(tensor, value):
+        return value
+    return value.replace(type=TensorType(tensor.dtype, tensor.shape))
