@@ -49,7 +49,7 @@ def note_missing_shapes(models: Iterable[Model]) -> None:
     names = {v.name: None for v in ends if isinstance(v.type, TensorType) and v.shape is None}
     if names:
         print_note(f"note: no shape is known for {listed(names)}")
-        print_note("  onnxruntime needs none, but `check` does; pass --type 'NAME=float[n,?]'")
+        print_note("  onnxruntime needs none, but `check` does; pass --type 'NAME=float32[n,?]'")
 
 
 def _inferred(model: Model) -> dict[str, Type]:
@@ -69,7 +69,7 @@ def _typed_name(text: str) -> tuple[str, Type | DataType]:
     match = _TYPE.fullmatch(text)
     if match is None or not (dtype := data_type(match["dtype"])):
         raise ArgumentTypeError(
-            f"{text!r} is not NAME=TYPE with a type such as int64 or float[n,3]"
+            f"{text!r} is not NAME=TYPE with a type such as int64 or float32[n,3]"
         )
     if match["shape"] is None:
         return match["name"].strip(), dtype

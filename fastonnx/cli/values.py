@@ -3,7 +3,7 @@
 import re
 from argparse import ArgumentTypeError
 
-from fastonnx._core.schema.dtypes import BY_NUMPY_NAME, DataType
+from fastonnx._core.schema.dtypes import BY_NAME, DataType
 from fastonnx.model.types import Dim
 
 _PREFIXES = "kmgt"
@@ -35,10 +35,9 @@ def comma_list(text: str) -> list[str]:
 
 def data_type(text: str) -> DataType:
     """Read ONNX's name for a type, or numpy's."""
-    names = BY_NUMPY_NAME | {dtype.name.lower(): dtype for dtype in DataType}
-    if text.lower() not in names:
-        raise ArgumentTypeError(f"{text!r} is not a type such as float, float16 or int8")
-    return names[text.lower()]
+    if text.lower() not in BY_NAME:
+        raise ArgumentTypeError(f"{text!r} is not a type such as float32, float16 or int8")
+    return BY_NAME[text.lower()]
 
 
 def dimension(text: str) -> Dim:

@@ -303,16 +303,10 @@ cdef class Tensor(Record):
         return self.numpy().astype(dtype)
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
-        # Before DLPack 1.0 there is no way to say that memory is read-only.
-        if copy is None and (max_version is None or max_version[0] < 1):
-            copy = True
-        array = self.numpy(copy=copy, aligned=True)
-        return dlpack.export(
-            array, self.dtype, stream=stream, max_version=max_version, dl_device=dl_device
-        )
+        return dlpack.export(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self):
-        return 1, 0  # the CPU
+        return dlpack.CPU
 
 
 cdef Tensor described(dtype, shape, name):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import warnings
 from enum import IntEnum
 from functools import cache
 from importlib import import_module
@@ -127,6 +129,8 @@ STORAGE = {
     DataType.FLOAT6E3M2: _extended(6, "float6_e3m2fn"),
 }
 BY_NUMPY_NAME = {storage.numpy_name: dtype for dtype, storage in STORAGE.items()}
+BY_NAME = BY_NUMPY_NAME | {dtype.name.lower(): dtype for dtype in DataType}
+"""By ONNX's name in lower case, and by numpy's."""
 
 
 def storage_of(dtype: DataType) -> Storage:
@@ -139,10 +143,39 @@ def storage_of(dtype: DataType) -> Storage:
 
 
 def as_data_type(dtype: int | DTypeLike) -> DataType:
-    """Take a `DataType`, its code, or anything that numpy takes as a dtype."""
+    """Take a `DataType`, its code, its name in any case, or what numpy takes as a dtype."""
     if dtype is None:  # numpy would take it for float64
         raise TypeError("a data type is needed, not None")
+    if isinstance(dtype, str):
+        return _named(dtype)
     return DataType(dtype) if isinstance(dtype, int) else DataType.from_numpy(dtype)
+
+
+def _named(name: str) -> DataType:
+    if name == "float":
+        warnings.warn(
+            '"float" is taken as numpy takes it, for float64, but ONNX\'s FLOAT is float32; '
+            'write "float32" or "float64"',
+            stacklevel=_caller_level(),
+        )
+        return DataType.DOUBLE
+    if (known := BY_NAME.get(name.strip().lower())) is not None:
+        return known
+    import numpy as np
+
+    try:
+        resolved = np.dtype(name)
+    except (TypeError, ValueError, SyntaxError):
+        raise TypeError(f"{name!r} is not a data type such as float32, int64 or BFLOAT16") from None
+    return DataType.from_numpy(resolved)
+
+
+def _caller_level() -> int:
+    """Return the `stacklevel` at which a warning names the first line outside fastonnx."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "fastonnx":
+        level, frame = level + 1, frame.f_back
+    return level
 
 
 @cache

@@ -63,9 +63,10 @@ class GraphBuilder(Drafter):
         opsets: Mapping[str, int] | None = None,
         real: int | DTypeLike = DataType.FLOAT,
     ) -> None:
-        if as_data_type(real) not in REAL_TYPES:
-            raise ValueError(f"real is float32 or float64, not {as_data_type(real)}")
-        shared = Shared(as_data_type(real), _checked_opsets(opsets or {}))
+        real = as_data_type(real)
+        if real not in REAL_TYPES:
+            raise ValueError(f"real is float32 or float64, not {real}")
+        shared = Shared(real, _checked_opsets(opsets or {}))
         for domain, version in shared.opsets.items():
             shared.need(opset_ir_version(domain, version) or WITH_OPSETS)
         self._draft = Draft(name, shared, Scope(), in_function=False)

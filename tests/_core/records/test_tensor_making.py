@@ -1,3 +1,4 @@
+import ctypes
 import os
 import random
 
@@ -21,6 +22,26 @@ def test_from_numpy_writes_what_onnx_writes(data_type, shape):
     for view in (array, array.T, array[::2] if shape else array):
         expected = numpy_helper.from_array(view, "t").SerializeToString()
         assert fastonnx.to_bytes(Tensor.from_numpy(view, "t")) == expected
+
+
+@pytest.mark.parametrize("dtype", list(DataType)[1:])
+def test_a_data_type_may_be_named_as_onnx_or_numpy_names_it(dtype):
+    names = {dtype.name, dtype.name.title(), dtype.name.lower(), dtype.numpy().name}
+    for name in names - {"float"}:
+        assert fastonnx.TensorType(name).dtype is dtype
+
+
+def test_the_bare_word_float_is_float64_with_a_warning_at_the_callers_line():
+    with pytest.warns(UserWarning, match='write "float32" or "float64"') as caught:
+        made = [
+            Tensor.from_bytes(bytes(8), "float", [1]),
+            fastonnx.TensorType("float"),
+            fastonnx.MapType("INT64", fastonnx.TensorType("float")).value_type,
+        ]
+    assert [record.dtype for record in made] == [DataType.DOUBLE] * 3
+    assert [warning.filename for warning in caught] == [__file__] * 3
+    with pytest.raises(TypeError, match="'flaot' is not a data type such as float32"):
+        fastonnx.TensorType("flaot")
 
 
 def test_big_endian_arrays_and_other_kinds_of_string_are_converted():
@@ -110,6 +131,31 @@ def test_dlpack_copies_unaligned_memory():
     array = np.from_dlpack(Tensor.from_bytes(data, DataType.DOUBLE, [3]))
     assert array.flags.aligned
     assert array.tolist() == [0, 1, 2]
+
+
+def is_flagged_as_copied(tensor, copy):
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    pointer_in = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
+    capsule = tensor.__dlpack__(max_version=(1, 0), copy=copy)
+    flags = ctypes.c_uint64.from_address(pointer_in(capsule, b"dltensor_versioned") + 24)
+    return bool(flags.value & 2)
+
+
+@pytest.mark.parametrize("dtype", [DataType.INT16, DataType.BFLOAT16])
+def test_dlpack_flags_a_copy_or_refuses_to_make_one(dtype):
+    aligned = Tensor.from_bytes(np.zeros(2, "u2"), dtype, [2])
+    unaligned = Tensor.from_bytes(np.zeros(5, "u1")[1:], dtype, [2])
+    typed = fastonnx.interop.from_onnx(TensorProto(data_type=dtype, dims=[1], int32_data=[1]))
+    assert [is_flagged_as_copied(aligned, copy) for copy in (None, False, True)] == [0, 0, 1]
+    for tensor in (unaligned, typed):
+        assert is_flagged_as_copied(tensor, None)
+        assert is_flagged_as_copied(tensor, True)
+        with pytest.raises(BufferError, match="needs a copy"):
+            tensor.__dlpack__(max_version=(1, 0), copy=False)
+    with pytest.raises(BufferError, match="older than DLPack 1"):
+        aligned.__dlpack__(copy=False)
+    with pytest.raises(BufferError, match="cannot go to device"):
+        aligned.__dlpack__(max_version=(1, 0), dl_device=(2, 0))
 
 
 @pytest.mark.parametrize("data_type", NUMERIC)
