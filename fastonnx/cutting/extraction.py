@@ -1,6 +1,7 @@
 """Moves the edges of a model: cuts a piece out, or exposes values inside."""
 
 from collections.abc import Iterable
+from copy import copy
 
 from fastonnx._core.graph.flow import Flow
 from fastonnx._core.graph.regions import needed, sources
@@ -83,6 +84,6 @@ def add_outputs(model: Model, names: Iterable[str], *, types: GivenTypes = None)
     present = {value.name for value in graph.outputs}
     new = [name for name in known_values(model, flow, names) if name not in present]
     if not new:
-        return model
+        return copy(model)
     declared = Borders(model, flow, run_order(flow), types).declare(new)
     return model.replace(graph=graph.replace(outputs=[*graph.outputs, *declared.values()]))

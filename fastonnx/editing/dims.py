@@ -1,6 +1,7 @@
 """Fixes or renames the dimensions that a model declares."""
 
 from collections.abc import Mapping
+from copy import copy
 from functools import partial
 from operator import index
 from typing import Any
@@ -72,7 +73,7 @@ def set_dims(
         else:
             _assign(axes.setdefault(name, {}), axis, size, f"{name}:{axis}")
     with bounded_depth():
-        return changed(_set_symbols(model, symbols), graph=partial(_set_axes, axes))
+        return copy(changed(_set_symbols(model, symbols), graph=partial(_set_axes, axes)))
 
 
 def _as_dim(size: Dim) -> Dim:

@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping
+from copy import copy
 from functools import partial
 from typing import Any, TypeVar
 
@@ -55,7 +56,7 @@ def rename_values(model: Model, names: Mapping[str, str]) -> Model:
     renamer, scope = Renamer(taken.__contains__, NameMaker(model, taken)), ChainMap(changes)
     with bounded_depth():
         return changed(
-            model,
+            copy(model),
             graph=partial(renamer.graph, scope),
             training_info=partial(renamer.training, scope),
         )

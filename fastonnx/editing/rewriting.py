@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 from fastonnx._core.records.node import Node
@@ -25,7 +26,7 @@ def rewrite(
     """Replace tensors, then nodes, then graphs, at any depth and in functions.
 
     Each callback sees inner records before those that hold them, and never its own results.
-    What it returns unchanged is shared, and if that is everything, the model comes back as it is.
+    What it returns unchanged is shared.
 
     Args:
         node: Returns a node, several, or none: an empty list or None removes the node.
@@ -40,7 +41,7 @@ def rewrite(
         model = replace_all(model, "Node", lambda old: _as_nodes(node(old), old))
     if graph is not None:
         model = replace_all(model, "Graph", lambda old: _as_graph(graph(old)))
-    return model
+    return copy(model)
 
 
 def _as_tensor(new: Any, old: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Collection
+from copy import copy
 from functools import partial
 from typing import TypeVar
 
@@ -22,8 +23,8 @@ _Scope = TypeVar("_Scope", Graph, Function)
 def sort_nodes(model: Model) -> Model:
     """Put each node after those that it reads from, in every graph and function.
 
-    Of the nodes that can run, the earliest in the file goes first, so a sorted model comes
-    back as it is. If a value moves ahead of a subgraph that has one of the same name, the
+    Of the nodes that can run, the earliest in the file goes first, so a sorted model
+    keeps its order. If a value moves ahead of a subgraph that has one of the same name, the
     subgraph's gets a number added.
 
     Raises:
@@ -31,7 +32,7 @@ def sort_nodes(model: Model) -> Model:
     """
     require_model(model)
     sort = partial(_sorted, NameMaker(model))
-    return replace_all(replace_all(model, "Graph", sort), "Function", sort)
+    return copy(replace_all(replace_all(model, "Graph", sort), "Function", sort))
 
 
 def _sorted(maker: NameMaker, scope: _Scope) -> _Scope:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from types import MappingProxyType
 from typing import Any, Self
 
 from fastonnx._core.records.members import Member, build, checked, define, replaced
 from fastonnx._core.records.record import Record, plain_record
+from fastonnx._mappings import ReadOnly
 from fastonnx.model.base import Value
 from fastonnx.model.types import Dim, dim_fields, size_of
 
@@ -64,7 +64,7 @@ class ShardedDim(Value):
 
 
 def _load_groups(entries: Iterable[Record]) -> Mapping[int, tuple[int, ...]]:
-    return MappingProxyType({entry._get("key") or 0: entry._get("value") for entry in entries})
+    return ReadOnly({entry._get("key") or 0: entry._get("value") for entry in entries})
 
 
 def _store_groups(groups: Mapping[int, Iterable[int]] | None) -> list[Record]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from fastonnx._core.records.members import Member, build, define, pairs
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.record import Record
 from fastonnx._core.records.tensor import Tensor
+from fastonnx._mappings import ReadOnly
 from fastonnx.model.base import Container, Value
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.value_info import ValueInfo
@@ -32,7 +32,7 @@ class QuantizationAnnotation(Value):
 
 
 def _by_name(tensors: Iterable[Tensor | SparseTensor]) -> Mapping[str, Any]:
-    return MappingProxyType({tensor.name: tensor for tensor in tensors})
+    return ReadOnly({tensor.name: tensor for tensor in tensors})
 
 
 def _named_by_key(tensors: Any) -> Any:

@@ -89,6 +89,13 @@ class Model(Container):
         """Let go of the files. Views, records and derived models keep what they need."""
         self._close()
 
+    def __copy__(self) -> Self:
+        """Return a model that shares everything with this one, but is closed on its own."""
+        return self if self._is_closed() else self._twin()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.__copy__()
+
     def __enter__(self) -> Self:
         return self
 

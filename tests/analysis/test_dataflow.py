@@ -81,7 +81,7 @@ def shuffled(model, seed):
 @pytest.mark.parametrize("seed", range(10))
 def test_sorting_repairs_every_graph_and_function(seed):
     model = random_model(seed)
-    assert fastonnx.sort_nodes(model) is model
+    assert fastonnx.sort_nodes(model).graph is model.graph
     repaired = fastonnx.sort_nodes(shuffled(model, seed))
     assert_valid_but_for_shapes(repaired)
     assert_same_values(evaluate(repaired, RANDOM_INPUTS), evaluate(model, RANDOM_INPUTS))

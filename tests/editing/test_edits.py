@@ -36,7 +36,8 @@ def body_of(model):
 
 def test_callbacks_that_change_nothing_give_the_same_model():
     model = loaded(all_fields())
-    assert rewrite(model, node=lambda n: [n], tensor=lambda t: t, graph=lambda g: g) is model
+    same = rewrite(model, node=lambda n: [n], tensor=lambda t: t, graph=lambda g: g)
+    assert (same.graph, same.functions) == (model.graph, model.functions)
 
 
 def test_a_node_becomes_several_at_any_depth_and_in_functions():
@@ -155,4 +156,4 @@ def test_added_outputs_come_last_and_once():
     exposed = add_outputs(model, ["a", "y", "w", "a"])
     assert [str(value.type) for value in exposed.graph.outputs] == ["FLOAT[2]", "INT64", "FLOAT[2]"]
     assert evaluate(exposed, {"x": np.float32([1, 2])})["a"].tolist() == [1]
-    assert add_outputs(model, "y") is model
+    assert add_outputs(model, "y").graph is model.graph

@@ -208,7 +208,7 @@ def test_a_pickle_carries_the_weights(model):
     for value in (model.graph.inputs, model.graph.inputs[2].type, fo.DataType(99), fo.Limits()):
         assert pickle.loads(pickle.dumps(value)) == value
     assert pickle.loads(pickle.dumps(model.graph.nodes[0].attributes)).get_int("i") == -5
-    assert copy.deepcopy(model) is model
+    assert copy.deepcopy(model).graph is model.graph
 
 
 def test_a_cycle_through_a_lazy_tensor_is_collected():

@@ -15,6 +15,12 @@ from fastonnx._core.memory.system cimport fo_mark_unused
 
 from fastonnx import _faults
 
+
+cdef extern from "Python.h":
+    int Py_EnterRecursiveCall(const char* where) except *
+    void Py_LeaveRecursiveCall()
+
+
 cdef enum:
     ALIGNMENT = 64
 
@@ -30,13 +36,20 @@ cdef class Source:
         """Raise `source-changed` if the bytes are no longer those that were indexed."""
 
     cdef Memory open(self, int64_t offset, int64_t length):
-        cdef Memory memory = borrow(self.read(offset, length))
+        cdef Memory memory
+        Py_EnterRecursiveCall(" while reading a tensor")  # a lazy tensor may read another
+        try:
+            memory = borrow(self.read(offset, length))
+        finally:
+            Py_LeaveRecursiveCall()
         if memory.size != length:
             raise _faults.SHORT_READ.error(found=memory.size, needed=length)
         return memory
 
 
-# The collector must not drop `owner` while `data` still points into it.
+# The collector must not drop `owner` while `data` still points into it. A view may be the last
+# of any number that each hold the one before, so the trashcan frees them without deep recursion.
+@cython.trashcan(True)
 @cython.no_gc_clear
 cdef class Memory(Source):
     """Read-only bytes at a fixed address, valid for as long as this object lives."""

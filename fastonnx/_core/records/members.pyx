@@ -8,12 +8,11 @@ from fastonnx._core.schema.table cimport (
     STRING, Spec,
 )
 
-from types import MappingProxyType
-
 from fastonnx._core.records.record import plain_record, register
+from fastonnx._mappings import ReadOnly
 
 cdef list MEMBERS = [{} for _ in range(MAX_MESSAGES)]
-cdef object EMPTY = MappingProxyType({})
+cdef object EMPTY = ReadOnly({})
 
 
 @cython.final
@@ -148,9 +147,7 @@ def pairs(str wire_name, str message="StringStringEntry", str key="key", str val
         cdef Record entry
         if not entries:
             return EMPTY
-        return MappingProxyType(
-            {entry._get(key) or "": entry._get(value) or absent for entry in entries}
-        )
+        return ReadOnly({entry._get(key) or "": entry._get(value) or absent for entry in entries})
 
     def make_entry(pair):
         fields = {name: checked(message, name, part) for name, part in zip((key, value), pair)}

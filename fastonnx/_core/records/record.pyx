@@ -184,6 +184,10 @@ cdef class Record:
             return _faults.Site(self.structure.name, offset=0)
         return locate(self.structure, [self.span.start - 1])[0]
 
+    def _twin(self):
+        """Return a record that shares everything with this one, and outlives its `_close`."""
+        return self.copy_as(type(self))
+
     def _close(self):
         """Let go of everything. Records handed out earlier have their own references."""
         self.structure = self.more_spans = self.edits = self.children = self.cache = None
