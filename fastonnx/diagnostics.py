@@ -81,6 +81,7 @@ class Code(StrEnum):
     DUPLICATE_OUTPUT = "duplicate-output", _INVALID
     DUPLICATE_FUNCTION = "duplicate-function", _INVALID
     DUPLICATE_METADATA = "duplicate-metadata", _INVALID
+    DUPLICATE_NODE_NAME = "duplicate-node-name", _INVALID
     DUPLICATE_OPSET = "duplicate-opset", _INVALID
     DUPLICATE_VALUE = "duplicate-value", _INVALID
     MISSING_OPSET = "missing-opset", _INVALID

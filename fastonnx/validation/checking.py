@@ -31,7 +31,11 @@ _LIFTED: dict[str, dict[str, object]] = {
     Code.UNKNOWN_IR_VERSION: {"ir_versions": None},
     Code.UNKNOWN_OPSET: {"required_opsets": ()},
     Code.UNSUPPORTED_DTYPE: {"data_types": None},
-    Code.UNSUPPORTED_FEATURE: {"refused_features": (), "interface_types": None},
+    Code.UNSUPPORTED_FEATURE: {
+        "refused_features": (),
+        "interface_types": None,
+        "max_inner_rank": None,
+    },
 }
 
 

@@ -51,12 +51,15 @@ class Profile:
         data_types: The element types of tensors and values.
         index_types: Further types for stored tensors of rank 0 or 1, such as shapes and axes.
         refused_features: Among `external_data`, `segments`, `sparse_tensors`, `functions`,
-            `overloads`, `attribute_references`, `subgraphs`, `graph_lists`, `training_info`
-            and `device_configurations`.
+            `overloads`, `attribute_references`, `subgraphs`, `graph_lists`, `training_info`,
+            `device_configurations`, `denotations`, `aliased_opsets`, `blank_fields` and
+            `stale_external_data`.
         interface_types: What the model's inputs and outputs may be: `tensor`, `sequence`, `map`,
             `optional`, `sparse_tensor` or `opaque`.
         max_interface_rank: Their most axes.
         interface_dims: The range of their fixed sizes.
+        max_inner_rank: The most axes of a stored tensor, and of any other declared value. A
+            larger `max_interface_rank` raises it.
         check_raw_bools: Whether to read inline raw bools, and refuse any but 0 and 1.
         errors: The codes whose warnings are errors.
         ignore: The codes to leave out. A file that cannot be read fails all the same.
@@ -81,6 +84,7 @@ class Profile:
     check_raw_bools: bool = False
     errors: Collection[str] = ()
     ignore: Collection[str] = ()
+    max_inner_rank: int | None = None
 
     def __post_init__(self) -> None:
         for key, convert in CONVERTERS.items():
@@ -97,7 +101,7 @@ class Profile:
         return Profile(**vars(self) | {one_of(k, CONVERTERS, "key"): v for k, v in fields.items()})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (vars(self) | {"opsets": dict(self.opsets)},)
+        return _unpickled, (vars(self),)
 
 
 def _unpickled(fields: dict[str, Any]) -> Profile:
@@ -132,7 +136,10 @@ def _read(path: str, extending: tuple[str, ...]) -> Profile:
     with _blaming(path), open(path, encoding="utf-8-sig") as file:
         if os.path.realpath(path) in extending:
             raise ValueError("the profile extends itself")
-        written = tomllib.loads(file.read())
+        try:
+            written = tomllib.loads(file.read())
+        except UnicodeDecodeError:
+            raise ValueError("the file is not UTF-8; save it as UTF-8") from None
         if not written:
             raise ValueError("the file is empty, and would accept any valid model")
         table = {one_of(key, [*CONVERTERS, "extends"], "key"): v for key, v in written.items()}

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache
-from types import MappingProxyType
 from typing import Any, TypeVar
 
 from fastonnx._core.schema.dtypes import BY_NUMPY_NAME, STORAGE, DataType
+from fastonnx._mappings import ReadOnly
 from fastonnx.diagnostics import Code
 from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.operators.domains import canonical_domain, operator_id
@@ -25,6 +25,10 @@ FEATURES = {
     "graph_lists": "lists of graphs",
     "training_info": "training info",
     "device_configurations": "device configurations",
+    "denotations": "denotations of types or axes",
+    "aliased_opsets": 'the default opset imported as "ai.onnx"',
+    "blank_fields": "an overload or ref_attr_name that is present but empty",
+    "stale_external_data": "external_data entries on a tensor whose data is inline",
 }
 _OPERATOR = re.compile(r"(?:([^\s:]*)::)?([^\W\d]\w*)")
 _CUSTOM_OPERATOR = re.compile(r"(?!ai\.onnx::)([^\s:]+)::(\w[\w.:-]*)")
@@ -116,7 +120,7 @@ def _domain(value: object) -> str:
 
 
 def _opsets(value: object) -> Mapping[str, tuple[int, int]]:
-    return MappingProxyType({_domain(key): _range(ends) for key, ends in _table(value).items()})
+    return ReadOnly({_domain(key): _range(ends) for key, ends in _table(value).items()})
 
 
 def _table(value: object) -> dict[str, Any]:
@@ -175,6 +179,7 @@ CONVERTERS: dict[str, Callable[[object], object]] = {
     "interface_types": _optional(_set_of(lambda word: one_of(word, _TYPE_KINDS, "kind of type"))),
     "max_interface_rank": _optional(_integer),
     "interface_dims": _optional(_range),
+    "max_inner_rank": _optional(_integer),
     "check_raw_bools": _flag,
     "errors": _set_of(as_code),
     "ignore": _set_of(as_code),

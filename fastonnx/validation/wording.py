@@ -215,6 +215,11 @@ _NODES = {
     "no-operator": _error(Code.INCOMPLETE_NODE, "the node has no operator"),
     "no-output": _error(Code.INCOMPLETE_NODE, "the node has no output", "remove the node"),
     "sink-node": _warning(Code.INCOMPLETE_NODE, "the node has no output", "remove the node"),
+    "duplicate-node-name": _warning(
+        Code.DUPLICATE_NODE_NAME,
+        "an earlier node is named {name} too, which onnxruntime refuses",
+        "rename one of the two, or clear its name",
+    ),
     "unknown-op": _error(
         Code.UNKNOWN_OP,
         "ONNX has no operator {op}",
@@ -331,6 +336,11 @@ _PROFILES = {
         Code.UNSUPPORTED_FEATURE,
         "profile {profile} takes inputs and outputs of up to {limit} axes, not {rank}",
         "merge axes, and reshape inside the model",
+    ),
+    "refused-inner-rank": _error(
+        Code.UNSUPPORTED_FEATURE,
+        "profile {profile} takes tensors of up to {limit} axes, not {rank}",
+        "merge axes, and export the model again",
     ),
     "refused-dim": _error(
         Code.BAD_SHAPE,

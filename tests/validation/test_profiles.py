@@ -42,6 +42,10 @@ def taking(value_type):
     return model(inputs=[helper.make_value_info("x", value_type)])
 
 
+def declaring(value_type):
+    return changed(model(RELU), lambda m: m.graph.value_info.add(name="y", type=value_type))
+
+
 def written_twice(attribute_type, number, value):
     records = field(number, value.SerializeToString()) + field(number, b"")
     attribute = field(1, "a") + field(20, attribute_type) + records
@@ -107,6 +111,19 @@ UNSUPPORTED = {
     "map": taking(helper.make_map_type_proto(T.INT64, FLOATS)),
     "optional": taking(helper.make_optional_type_proto(FLOATS)),
     "rank": model(inputs=[float_value("x", [1] * 7)]),
+    "int16": holding(weight("w", T.INT16, int32_data=[0])),
+    "uint16 constant": model(custom(t=weight("w", T.UINT16, int32_data=[0]))),
+    "weight rank": holding(weight(dims=[1] * 7)),
+    "constant rank": model(custom(t=weight(dims=[1] * 7))),
+    "subgraph input rank": model(custom(body=graph(inputs=[float_value("i", [1] * 7)]))),
+    "subgraph output rank": model(custom(body=graph(RELU, outputs=[float_value("y", [1] * 7)]))),
+    "value_info rank": declaring(helper.make_tensor_type_proto(T.FLOAT, [1] * 7)),
+    "aliased opset": model(opset_imports=opsets(None, ai_onnx=17)),
+    "denotation": taking(onnx.TypeProto(tensor_type=FLOATS.tensor_type, denotation="IMAGE")),
+    "axis denotation": declaring(helper.make_tensor_type_proto(T.FLOAT, [1], ["DATA_BATCH"])),
+    "blank overload": model(node("Relu", ["x"], ["y"], overload="")),
+    "blank reference": model(custom(["x"], ["y"], {"name": "a", "type": 2, "ref_attr_name": ""})),
+    "stale entries": holding(weight(float_data=[1], external_data=[{"key": "location"}])),
 }
 VERSIONS = {
     "old IR": model(ir_version=2),
@@ -155,6 +172,8 @@ def test_embedded_takes_what_lies_on_each_bound():
         nested(16, RELU),
         model(inputs=[float_value("x", [-1, 2**31 - 1, "n", None, 0, 1])]),
         taking(helper.make_sequence_type_proto(FLOATS)),
+        holding(weight(dims=[1] * 6)),
+        declaring(helper.make_tensor_type_proto(T.FLOAT, [1] * 6)),
         model(ir_version=3, opset_imports=opsets(13, com_microsoft=1)),
     ):
         assert codes_of(source, profile="embedded") == []
@@ -211,8 +230,11 @@ def test_verification_takes_float_networks_with_integer_shapes():
         (holding(weight("w", T.INT64, [1, 1], int64_data=[0])), "unsupported-dtype"),
         (taking(helper.make_sequence_type_proto(FLOATS)), "unsupported-feature"),
         (model(inputs=[float_value("x", None)]), "missing-shape"),
+        (UNSUPPORTED["external"], "unsupported-feature"),
+        (UNSUPPORTED["segment"], "unsupported-feature"),
+        (changed(model(), lambda m: m.graph.sparse_initializer.add()), "unsupported-feature"),
     ],
-    ids=range(5),
+    ids=range(8),
 )
 def test_verification_refuses(source, code):
     finding = only_finding(source, profile="verification")
@@ -233,12 +255,34 @@ def test_a_profile_can_ignore_a_code_but_not_an_unreadable_file():
         (taking(onnx.TypeProto(optional_type={})), "unsupported-feature", "missing-type"),
         (VERSIONS["no default"], "unknown-opset", "missing-opset"),
         (VERSIONS["old IR"], "unknown-ir-version", "ir-mismatch"),
+        (holding(weight(dims=[2] * 7)), "unsupported-feature", "payload-size"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_ignoring_a_refusal_hides_no_fault_behind_it(source, refused, hidden):
     assert codes_of(source, profile="embedded") == [refused]
     assert codes_of(source, profile=Profile.load("embedded").replace(ignore=[refused])) == [hidden]
+
+
+def test_each_key_and_feature_refuses_only_what_it_names():
+    own = Profile(max_interface_rank=2, refused_features=["overloads", "external_data"])
+    for case in ("weight rank", "subgraph output rank", "blank overload", "stale entries"):
+        assert codes_of(UNSUPPORTED[case], profile=own) == []
+    assert codes_of(UNSUPPORTED["rank"], profile=Profile(max_inner_rank=2)) == []
+
+
+def test_the_interface_rank_may_raise_the_inner_one_but_never_lowers_it():
+    embedded = Profile.load("embedded")
+    wide, narrow = (embedded.replace(max_interface_rank=rank) for rank in (7, 1))
+    assert codes_of(UNSUPPORTED["value_info rank"], profile=wide) == []
+    assert codes_of(holding(weight(dims=[1] * 6)), profile=narrow) == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_file_in_another_encoding_is_told_to_be_utf_8(tmp_path, encoding):
+    (tmp_path / "p.toml").write_text('name = "größe"', encoding)
+    with pytest.raises(ValueError, match=r"p\.toml: the file is not UTF-8; save it as UTF-8$"):
+        Profile.load(tmp_path / "p.toml")
 
 
 def test_further_errors_keep_those_of_the_base(tmp_path):

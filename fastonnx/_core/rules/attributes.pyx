@@ -35,7 +35,7 @@ fill_fields()
 
 
 cdef Attribute read_attribute(Reader reader) noexcept:
-    cdef Attribute attribute = Attribute(reader, Name(reader.data, 0), Name(reader.data, 0), 0, 0)
+    cdef Attribute attribute = Attribute(reader, Name(reader.data, 0), Name(NULL, 0), 0, 0)
     cdef Field field
     while next_known(&reader, ATTRIBUTE, &field):
         if field.number == ATTRIBUTE_NAME:
@@ -68,6 +68,8 @@ cdef int check_attribute(Audit audit, const Attribute* attribute) except -1:
         audit.refuses("graph_lists", pos)
     if values & GRAPH_FIELDS:
         audit.refuses("subgraphs", pos)
+    if attribute.reference.data != NULL and attribute.reference.size == 0:
+        audit.refuses("blank_fields", pos)
     if attribute.name.size == 0:
         audit.add("unnamed-attribute", pos)
     elif attribute.type == 0 and audit.ir_version >= 2:

@@ -27,6 +27,8 @@ cdef class Audit:
     cdef Structure structure
     cdef object profile
     cdef int64_t ir_version
+    cdef int64_t max_inner_rank
+    cdef bint reads_whole_types  # the profile has rules for inner shapes or for denotations
     cdef TypeRule types[<int>MAX_DATA_TYPES]
     cdef set told
     cdef Block outside
@@ -37,4 +39,5 @@ cdef class Audit:
     cpdef int add_once(self, str rule, int64_t pos, dict facts=*) except -1
     cpdef Memory open(self, Payload payload, int64_t pos)
     cdef int refuses(self, str feature, int64_t pos) except -1
+    cdef int accepts_rank(self, int64_t rank, int64_t pos) except -1
     cdef int accepts_type(self, int code, Use use, int64_t pos) except -1

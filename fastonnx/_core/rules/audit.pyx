@@ -1,6 +1,7 @@
 """What one check works from, and what it has found."""
 
 cimport cython
+from libc.stdint cimport INT64_MAX
 
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.diagnostics import Code, OnnxError
@@ -36,6 +37,11 @@ cdef class Audit:
         self.structure, self.profile = structure, profile
         self.findings, self.told, self.outside = {}, set(), Block()
         self.external, self.padded, self.sparse = set(), set(), set()
+        rank = profile.max_inner_rank
+        self.max_inner_rank = (
+            INT64_MAX if rank is None else max(rank, profile.max_interface_rank or 0)
+        )
+        self.reads_whole_types = rank is not None or "denotations" in profile.refused_features
         accepted, as_index = profile.data_types, profile.index_types
         for dtype, ir_version in type_ir_versions.items():
             rule = &self.types[<int>dtype]
@@ -84,6 +90,12 @@ cdef class Audit:
             return False
         self.add_once("refused-feature", pos, {"feature": feature})
         return True
+
+    cdef int accepts_rank(self, int64_t rank, int64_t pos) except -1:
+        """Tell whether the profile takes so many axes inside the model. Report if not."""
+        if rank > self.max_inner_rank:
+            self.add("refused-inner-rank", pos, {"rank": rank, "limit": self.max_inner_rank})
+        return rank <= self.max_inner_rank
 
     cdef int accepts_type(self, int code, Use use, int64_t pos) except -1:
         """Tell whether a data type is known and the profile takes it. Report what is wrong."""

@@ -9,6 +9,7 @@ from fastonnx._core.rules.attributes cimport (
     ATTRIBUTE_GRAPH, ATTRIBUTE_GRAPHS, GRAPH_FIELDS, Parameter, read_attribute,
 )
 from fastonnx._core.rules.audit cimport ANYWHERE, AS_INDEX
+from fastonnx._core.rules.node_names cimport Table
 from fastonnx._core.rules.parts cimport (
     GRAPH_INITIALIZER, GRAPH_INPUT, GRAPH_NAME, GRAPH_OUTPUT, GRAPH_SPARSE_INITIALIZER,
     GRAPH_VALUE_INFO, SPARSE_VALUES, VALUE_INFO_NAME, child, last_string, lists_of, part_of,
@@ -62,6 +63,7 @@ cdef class Walk:
         cdef Node node
         cdef Reader attribute
         cdef Part default
+        cdef Table outer = self.rules.node_names.enter(lists.of[number])
         while self.next_holder(&lists.of[number], &node):
             while next_entry(&node.attributes, &attribute):
                 yield self.graphs_in(part_of(attribute))
@@ -71,6 +73,7 @@ cdef class Walk:
                     yield self.graphs_in(default)
                     self.rules.parameters = parameters
             self.rules.end(&node)
+        self.rules.node_names.leave(self.audit, outer)
 
     def graphs_in(self, Part attribute):
         cdef Part graph = child(attribute.reader, ATTRIBUTE_GRAPH)

@@ -5,6 +5,7 @@ from fastonnx._core.graph.symbols cimport Name
 from fastonnx._core.rules.attributes cimport Attribute, Parameters
 from fastonnx._core.rules.audit cimport Audit
 from fastonnx._core.rules.calls cimport Calls, OperatorIds
+from fastonnx._core.rules.node_names cimport NodeNames
 from fastonnx._core.rules.opsets cimport Opsets
 from fastonnx._core.rules.parts cimport NameSet
 from fastonnx._core.rules.scopes cimport Scopes
@@ -30,6 +31,7 @@ cdef class NodeRules:
     cdef OperatorIds accepted  # the profile's operators; None for any
     cdef bint takes_calls
     cdef NameSet attribute_names
+    cdef NodeNames node_names
 
     # Where the walk is.
     cdef Scopes scopes

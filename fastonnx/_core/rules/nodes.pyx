@@ -9,7 +9,7 @@ from fastonnx._core.rules.attributes cimport (
 from fastonnx._core.rules.opsets cimport Import, canonical
 from fastonnx._core.rules.parts cimport as_name, name_at, position, spelled
 from fastonnx._core.schema.table cimport (
-    NODE_ATTRIBUTE, NODE_DOMAIN, NODE_INPUT, NODE_OP_TYPE, NODE_OUTPUT, NODE_OVERLOAD,
+    NODE_ATTRIBUTE, NODE_DOMAIN, NODE_INPUT, NODE_NAME, NODE_OP_TYPE, NODE_OUTPUT, NODE_OVERLOAD,
 )
 from fastonnx._core.wire.cursor cimport DELIMITED, Field, next_field
 from fastonnx._core.wire.lists cimport count_entry, next_entry
@@ -30,6 +30,7 @@ cdef frozenset EXPERIMENTAL = frozenset(
 cdef class NodeRules:
     def __cinit__(self, Audit audit):
         self.audit, self.calls, self.attribute_names = audit, Calls(), NameSet()
+        self.node_names = NodeNames()
         self.takes_calls = "functions" not in audit.profile.refused_features
         if audit.profile.operators is not None:
             self.accepted = OperatorIds()
@@ -65,6 +66,7 @@ cdef class NodeRules:
 
     cdef inline int read(self, Reader* reader, Node* node) except -1:
         cdef Field field
+        cdef Name name = Name(reader.data, 0)
         node.pos = position(reader[0])
         node.op_type = node.domain = node.overload = Name(reader.data, 0)
         node.input_count = node.outputs.left = node.attributes.left = 0
@@ -85,15 +87,19 @@ cdef class NodeRules:
                 count_entry(&node.outputs, reader, &field)
             elif field.number == NODE_OP_TYPE:
                 node.op_type = name_at(reader.data, &field)
+            elif field.number == NODE_NAME:
+                name = name_at(reader.data, &field)
             elif field.number == NODE_ATTRIBUTE:
                 count_entry(&node.attributes, reader, &field)
             elif field.number == NODE_DOMAIN:
                 node.domain = name_at(reader.data, &field)
             elif field.number == NODE_OVERLOAD:
                 node.overload = name_at(reader.data, &field)
+                if field.value == 0:
+                    self.audit.refuses("blank_fields", field.head)
             elif field.number == NODE_DEVICE_CONFIGURATIONS:
                 self.audit.refuses("device_configurations", field.head)
-        return 0
+        return self.node_names.note(name) if name.size else 0
 
     cdef inline int classify(self, const Node* node) except -1:
         """Note a call of one of the model's functions, and an operator outside the profile."""

@@ -19,6 +19,7 @@ cdef class Opsets:
     cdef Catalog catalog
     cdef dict model_versions  # by Domain; shared with the functions' Opsets
     cdef Symbols domains
+    cdef list names  # the bytes that `domains` points into
     cdef Block imports
     cdef int64_t default  # the symbol of the default domain, or -1
     cdef int64_t alias_pos  # of the default domain's import if that says "ai.onnx", or -1

@@ -30,27 +30,39 @@ cdef class Opsets:
         self.default = self.alias_pos = -1
 
     cdef int read(self, Entries entries, bint of_model) except -1:
-        """Of two imports of a domain the last counts, but `ai.onnx` never beats `""`."""
+        """Of two imports of a domain the last counts, but `ai.onnx` never beats `""`.
+
+        onnxruntime does go by a last `ai.onnx`, so its version is judged too.
+        """
         cdef Reader entry
         cdef Field field
-        cdef Name written, domain
-        cdef int64_t version, pos
+        cdef Name written
+        cdef dict last = {}, counted = {}  # by domain: the version and the position
         while next_entry(&entries, &entry):
             written, pos = string_of(entry, OPSET_DOMAIN), position(entry)
-            domain = canonical(written)
+            domain = spelled(canonical(written))
             version = <int64_t>field.value if find_last(entry, OPSET, OPSET_VERSION, &field) else 0
-            self.judge(spelled(domain), version, pos)
-            if self.find(domain) != NULL:
+            if domain in last:
                 self.audit.add("duplicate-opset", pos, {"domain": spelled(written)})
-            if domain.size == 0:
-                if written.size and self.default >= 0 and self.alias_pos < 0:
-                    continue
+            last[domain] = version, pos
+            if not domain:
+                if written.size:
+                    self.audit.refuses("aliased_opsets", pos)
+                    if domain in counted and self.alias_pos < 0:
+                        continue
                 self.alias_pos = pos if written.size else -1
-            self.add(domain, version, of_model)
+            counted[domain] = version, pos
+        self.names = list(counted)
+        for domain in self.names:
+            version, pos = counted[domain]
+            self.judge(domain, version, pos)
+            self.add(name_of(domain), version, of_model)
+            if last[domain][0] != version:
+                self.judge(domain, last[domain][0], last[domain][1])
         return 0
 
     cdef int add(self, Name domain, int64_t version, bint of_model) except -1:
-        cdef int64_t count = self.domains.count, symbol = self.domains.intern(domain)
+        cdef int64_t symbol = self.domains.intern(domain)
         cdef Import added = Import(version, version, NULL)
         standard = self.catalog.domains.get(spelled(domain))
         if standard is not None and version >= 1:
@@ -58,9 +70,7 @@ cdef class Opsets:
                 self.model_versions[standard] = version
             added.domain = <PyObject*>standard
             added.model_version = self.model_versions.setdefault(standard, version)
-        if symbol == count:
-            self.imports.extend(sizeof(Import))
-        (<Import*>self.imports.data)[symbol] = added
+        self.imports.append(&added, sizeof(Import))
         if domain.size == 0:
             self.default = symbol
         return 0

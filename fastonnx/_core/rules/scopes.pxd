@@ -6,6 +6,16 @@ from fastonnx._core.rules.audit cimport Audit
 from fastonnx._core.rules.digraph cimport Digraph
 
 
+cdef extern from *:
+    """
+    #ifdef __GNUC__
+    #define fo_prefetch(address) __builtin_prefetch(address)
+    #else
+    #define fo_prefetch(address) ((void)(address))
+    #endif
+    """
+    void fo_prefetch(const void* address)
+
 # What gives a value, other than a node. Nodes are numbered from 0 as they are met.
 cdef enum:
     INPUT = -1

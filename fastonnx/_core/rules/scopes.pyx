@@ -8,17 +8,6 @@ from fastonnx._core.memory.system cimport fo_prefer_huge_pages
 from fastonnx._core.rules.digraph cimport Edge, Vertex
 from fastonnx._core.rules.parts cimport same, spelled
 
-
-cdef extern from *:
-    """
-    #ifdef __GNUC__
-    #define fo_prefetch(address) __builtin_prefetch(address)
-    #else
-    #define fo_prefetch(address) ((void)(address))
-    #endif
-    """
-    void fo_prefetch(const void* address)
-
 cdef enum:
     MANY = 1 << 18
     MAX_EXPECTED = 1 << 21  # millions of empty nodes define nothing

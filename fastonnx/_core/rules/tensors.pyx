@@ -10,7 +10,8 @@ from fastonnx._core.rules.entries cimport Typed, count_typed
 from fastonnx._core.rules.parts cimport SPARSE_VALUES, Part, child, next_known, position
 from fastonnx._core.schema.table cimport (
     FIELD_NAMES, FIELD_NUMBERS, MAX_FIELDS, MESSAGE_IDS, SPARSE_TENSOR, SPECS, TENSOR,
-    TENSOR_DATA_LOCATION, TENSOR_DATA_TYPE, TENSOR_DIMS, TENSOR_RAW_DATA, TENSOR_SEGMENT,
+    TENSOR_DATA_LOCATION, TENSOR_DATA_TYPE, TENSOR_DIMS, TENSOR_EXTERNAL_DATA, TENSOR_RAW_DATA,
+    TENSOR_SEGMENT,
 )
 from fastonnx._core.wire.cursor cimport DELIMITED, Field
 
@@ -34,6 +35,7 @@ cdef struct Stored:
     int64_t raw_size  # -1 if raw_data is absent
     bint external
     bint segmented
+    bint has_entries  # in external_data
 
 cdef int SEGMENT = MESSAGE_IDS["Tensor.Segment"]
 cdef int BOOL = DataType.BOOL, INT64 = DataType.INT64
@@ -74,6 +76,10 @@ cdef tuple check_tensor(Audit audit, Reader tensor):
         return None
     if stored.external and audit.refuses("external_data", pos):
         return None
+    if stored.has_entries and not stored.external and audit.refuses("stale_external_data", pos):
+        return None
+    if not audit.accepts_rank(len(shape), pos):
+        return None
     if not audit.accepts_type(stored.dtype, AS_INDEX if len(shape) <= 1 else ANYWHERE, pos):
         return None
     count = element_count(shape)
@@ -88,7 +94,7 @@ cdef tuple check_tensor(Audit audit, Reader tensor):
 
 
 cdef Stored read_stored(Audit audit, Reader reader) noexcept:
-    cdef Stored stored = Stored(0, 0, -1, False, False)
+    cdef Stored stored = Stored(0, 0, -1, False, False, False)
     cdef Field field
     while next_known(&reader, TENSOR, &field):
         if field.number == TENSOR_DATA_TYPE:
@@ -97,6 +103,8 @@ cdef Stored read_stored(Audit audit, Reader reader) noexcept:
             stored.raw_size = audit.structure.length(field.start, field.end)
         elif field.number == TENSOR_DATA_LOCATION:
             stored.external = <int32_t>field.value
+        elif field.number == TENSOR_EXTERNAL_DATA:
+            stored.has_entries = True
         elif field.number == TENSOR_SEGMENT:
             stored.segmented = True
         elif field.number == TENSOR_STRING_DATA:

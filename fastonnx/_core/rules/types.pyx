@@ -14,6 +14,7 @@ cdef enum:
     TENSOR_TYPE = 1
     SEQUENCE_TYPE = 4
     MAP_TYPE = 5
+    TYPE_DENOTATION = 6
     OPAQUE_TYPE = 7
     SPARSE_TYPE = 8
     OPTIONAL_TYPE = 9
@@ -24,6 +25,7 @@ cdef enum:
     OPAQUE_NAME = 2
     SHAPE_DIM = 1
     DIM_VALUE = 1
+    DIM_DENOTATION = 3
 
 cdef int DIMENSION = MESSAGE_IDS["TensorShape.Dimension"]
 
@@ -43,6 +45,8 @@ cdef int check_type(Audit audit, Part type, bint interface, Use use) except -1:
     cdef Field field
     cdef Part case
     while type is not None:
+        if audit.reads_whole_types and find_last(type.reader, TYPE, TYPE_DENOTATION, &field):
+            audit.refuses("denotations", field.head)
         kind = last_case(type.reader, &rest)
         if kind == 0:
             return audit.add("missing-type", type.pos, {"what": "type"}) if whole else 0
@@ -63,7 +67,9 @@ cdef int check_type(Audit audit, Part type, bint interface, Use use) except -1:
                 what = "key type" if kind == MAP_TYPE else "element type"
                 return audit.add("missing-type", case.pos, {"what": what})
             if kind != MAP_TYPE:
-                return check_shape(audit, case, whole) if interface else 0
+                if interface or audit.reads_whole_types:
+                    check_shape(audit, case, interface, whole)
+                return 0
         type = child(case.reader, MAP_VALUE if kind == MAP_TYPE else ELEMENT)
         if type is None and whole:
             audit.add("missing-type", case.pos, {"what": "type for what it holds"})
@@ -91,7 +97,7 @@ cdef int takes_kind(Audit audit, unsigned kind, int64_t pos) except -1:
     return False
 
 
-cdef int check_shape(Audit audit, Part tensor, bint required) except -1:
+cdef int check_shape(Audit audit, Part tensor, bint interface, bint required) except -1:
     cdef Part shape = child(tensor.reader, SHAPE)
     if shape is None:
         return audit.add("missing-shape", tensor.pos) if required else 0
@@ -102,10 +108,14 @@ cdef int check_shape(Audit audit, Part tensor, bint required) except -1:
     sizes, max_rank = audit.profile.interface_dims, audit.profile.max_interface_rank
     while next_entry(&dims, &dim):
         rank += 1
-        if sizes is not None and find_last(dim, DIMENSION, DIM_VALUE, &field):
+        if audit.reads_whole_types and find_last(dim, DIMENSION, DIM_DENOTATION, &field):
+            audit.refuses("denotations", field.head)
+        if interface and sizes is not None and find_last(dim, DIMENSION, DIM_VALUE, &field):
             size, (low, high) = <int64_t>field.value, sizes
             if not low <= size <= high:
                 audit.add("refused-dim", position(dim), {"size": size, "low": low, "high": high})
-    if max_rank is not None and rank > max_rank:
+    if not interface:
+        audit.accepts_rank(rank, shape.pos)
+    elif max_rank is not None and rank > max_rank:
         audit.add("refused-rank", shape.pos, {"rank": rank, "limit": max_rank})
     return 0
