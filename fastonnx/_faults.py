@@ -1,5 +1,7 @@
 """The words for each fault that the core can meet, and the means to word others."""
 
+import errno
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -112,6 +114,11 @@ SOURCE_CHANGED = Fault(
     "{file} has changed since the model was loaded",
     "load the model again; mmap=False makes a copy that later changes cannot reach",
 )
+_UNREACHABLE = Fault(
+    Code.READ_FAILED,
+    "{file} cannot be read: {cause}",
+    "check the disk or the mount, and the limits of the process; then load the model again",
+)
 SHORT_READ = Fault(
     Code.SOURCE_CHANGED,
     "the source gave {found:,} bytes where {needed:,} were asked for",
@@ -152,3 +159,10 @@ NO_DATA_DIR = Fault(
     "the tensor's data is in {location}, but the model came from no folder",
     "pass data_dir= to say where its data files are",
 )
+
+
+def unreachable(name: str, number: int) -> OnnxError:
+    """Word the failure of a system call on a file that a model relies on."""
+    if number == errno.ESTALE:  # another machine has replaced or deleted it
+        return SOURCE_CHANGED.error(file=quote(name))
+    return _UNREACHABLE.error(file=quote(name), cause=os.strerror(number))

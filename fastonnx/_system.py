@@ -24,6 +24,9 @@ if sys.platform == "win32":
     def open_plain_file(path: str) -> int:
         return os.open(path, os.O_RDONLY | os.O_BINARY)
 
+    def flush_to_disk(fd: int) -> None:
+        os.fsync(fd)
+
     def write_some(fd: int, parts: Sequence[Buffer]) -> int:
         return os.write(fd, parts[0])
 
@@ -49,6 +52,17 @@ else:
         """Open to read, without following a link or waiting for a pipe in the file's place."""
         return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
 
+    def flush_to_disk(fd: int) -> None:
+        """Wait until a file would outlast a power cut. macOS's fsync stops at the drive's cache."""
+        if (full_sync := getattr(fcntl, "F_FULLFSYNC", None)) is not None:
+            try:
+                fcntl.fcntl(fd, full_sync)
+                return
+            except OSError as error:
+                if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOTTY):
+                    raise
+        os.fsync(fd)
+
     def write_some(fd: int, parts: Sequence[Buffer]) -> int:
         """Write as much of the parts as one call takes, and return the count of bytes."""
         return os.writev(fd, parts)
@@ -65,7 +79,7 @@ else:
         def sync(self) -> None:
             """Wait until the folder's entries are on the disk."""
             try:
-                os.fsync(self._fd)
+                flush_to_disk(self._fd)
             except OSError as error:
                 if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # the file system cannot
                     raise

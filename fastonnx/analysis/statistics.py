@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.analysis.inventory import PlacedTensor
+from fastonnx.model.ranges import covered, require_proportion, storage_key, stored_range
 
 _CHUNK_ELEMENTS = 1 << 17
 _HEAD_BYTES = 256
@@ -90,13 +91,18 @@ def duplicates(
     comparable = [p for p in tensors if _has_numbers(p.tensor) or p.tensor.dtype is DataType.STRING]
     groups = _split([comparable], lambda tensor: (tensor.dtype, tensor.shape))
     groups = _split(groups, lambda tensor: _digest(tensor, _HEAD_BYTES))
-    done, total = 0, sum(placed.tensor.nbytes for group in groups for placed in group)
+    alike = [placed.tensor for group in groups for placed in group]
+    require_proportion(alike, distinct=True)
+    done, total = 0, sum(tensor.nbytes for tensor in alike)
+    digests: dict[Hashable, Hashable] = {}
 
     def whole_digest(tensor: Tensor) -> Hashable:
         nonlocal done
         advance(done, total)
         done += tensor.nbytes
-        return _digest(tensor, tensor.nbytes)
+        if (key := storage_key(tensor)) not in digests:
+            digests[key] = _digest(tensor, tensor.nbytes)
+        return digests[key]
 
     found = [Duplicates(group, _wasted(group)) for group in _split(groups, whole_digest)]
     return sorted(found, key=lambda group: -group.wasted_bytes)
@@ -124,6 +130,6 @@ def _digest(tensor: Tensor, length: int) -> Hashable:
 
 
 def _wasted(group: list[PlacedTensor]) -> int:
-    """Tensors that point at one range of a data file are stored once."""
-    copies = {placed.tensor.external or placed.path for placed in group}
-    return (len(copies) - 1) * group[0].tensor.nbytes
+    """Bytes that tensors share in a data file are stored once."""
+    size, ranges = group[0].tensor.nbytes, [stored_range(placed.tensor) for placed in group]
+    return covered(found for found in ranges if found) + (ranges.count(None) - 1) * size

@@ -60,12 +60,14 @@ def limits_of(args: Namespace, base: Limits = DEFAULT_LIMITS) -> Limits:
 
 def profile_of(args: Namespace) -> Profile:
     """Return the profile that `--profile` names, with the limits that `--limit` changes."""
-    from fastonnx.validation.profile import Profile
+    from fastonnx.validation.profile import load_with_files
 
     try:
-        profile = Profile.load(args.profile)
+        profile, files = load_with_files(args.profile)
     except ValueError as error:
         raise UsageError(str(error)) from None
+    for file in files:
+        note_read(args, file)
     return profile.replace(limits=limits_of(args, profile.limits))
 
 
@@ -85,10 +87,19 @@ def title_of(name: str) -> str:
     return os.path.basename(name.partition("?")[0] if is_url(name) else name)
 
 
-def open_model(args: Namespace) -> Model:
+def note_read(args: Namespace, name: str, model: Model | None = None) -> None:
+    """Record a file that the command reads, and the model in it, so that no output replaces it."""
+    args.files_read.append(("/dev/stdin" if name == "-" else name, model))
+
+
+def open_model(args: Namespace, limits: Limits | None = None) -> Model:
     """Load the model that the arguments of `add_model` name."""
     with spinner("Reading"):
-        return load(source_of(args.model), limits=limits_of(args), data_dir=args.data_dir)
+        model = load(
+            source_of(args.model), limits=limits or limits_of(args), data_dir=args.data_dir
+        )
+    note_read(args, args.model, model)
+    return model
 
 
 def open_any_format(args: Namespace) -> Model:
@@ -100,13 +111,17 @@ def open_any_format(args: Namespace) -> Model:
         return open_model(args)
     if is_url(args.model):
         raise UsageError("a model as text is read from a local file; download it first")
-    return load_text(args.model, format, limits=limits_of(args), data_dir=args.data_dir)
+    model = load_text(args.model, format, limits=limits_of(args), data_dir=args.data_dir)
+    note_read(args, args.model, model)
+    return model
 
 
 def open_outline(args: Namespace) -> Model:
     """Open that model for its structure alone: the weights of a pipe are dropped as they pass."""
     with spinner("Reading"):
-        return outline(source_of(args.model), limits=limits_of(args), data_dir=args.data_dir)
+        model = outline(source_of(args.model), limits=limits_of(args), data_dir=args.data_dir)
+    note_read(args, args.model, model)
+    return model
 
 
 def _limit(text: str) -> tuple[str, int]:

@@ -48,8 +48,8 @@ def run(args: Namespace) -> int:
     """Print a line for each change."""
     if args.a == args.b == "-":
         raise UsageError("only one of the models can come from standard input")
-    a = open_any_format(Namespace(model=args.a, data_dir=args.data_dir_a, limit=args.limit))
-    b = open_any_format(Namespace(model=args.b, data_dir=args.data_dir_b, limit=args.limit))
+    a = open_any_format(Namespace(**vars(args), model=args.a, data_dir=args.data_dir_a))
+    b = open_any_format(Namespace(**vars(args), model=args.b, data_dir=args.data_dir_b))
     found = diff(a, b, atol=args.atol, rtol=args.rtol)
     if args.json:
         print_json(found.to_dict())

@@ -77,6 +77,7 @@ def _run(argv: Sequence[str]) -> int:
     args, unknown = parser.parse_known_args(argv[1:])
     if unknown:
         args.parser.error(_unrecognized(unknown, args.parser))
+    args.files_read = []  # for `output.origins_of`
     status: int = module.run(args)
     return status
 

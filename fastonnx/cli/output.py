@@ -11,9 +11,10 @@ from fastonnx._text import quote
 from fastonnx.cli.failures import UsageError
 from fastonnx.reading.remote import is_url
 from fastonnx.reading.sources import absolute
-from fastonnx.render.terminal import Styled, on_terminal, print_line
+from fastonnx.render.terminal import Styled, on_terminal, print_line, print_note
 from fastonnx.render.units import human_bytes
 from fastonnx.weights.files import FORMATS
+from fastonnx.writing.origins import Origins
 from fastonnx.writing.staging import is_stream, replacing
 
 PICTURE_FORMATS = ("dot", "svg", "png", "pdf")
@@ -56,11 +57,26 @@ def write_output(data: bytes, args: Namespace, *, text: bool = True) -> None:
             raise UsageError("a terminal cannot show this format\n  hint: name a file with -o")
         sys.stdout.buffer.write(data)
         return
-    both = os.path.exists(args.output) and os.path.exists(args.model)
-    if both and os.path.samefile(args.output, args.model):
-        raise UsageError(f"the output {quote(args.output)} is the model itself")
+    origins_of(args).require_apart(args.output)
     write_file(args.output, data)
     print_files([args.output])
+
+
+def origins_of(args: Namespace) -> Origins:
+    """Return the guard for every output: all that the command has read so far."""
+    origins = Origins()
+    for name, model in args.files_read:
+        if model is None:
+            origins.add_file(name)
+        else:
+            origins.add_model(model, name)
+    return origins
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    """Say what an output lacks."""
+    for note in notes:
+        print_note(f"note: {note}")
 
 
 def write_file(name: str, data: bytes) -> None:

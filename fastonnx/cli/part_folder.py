@@ -4,12 +4,13 @@ import json
 import os
 import re
 from argparse import Namespace
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from pathlib import Path
 
 from fastonnx._text import printable
 from fastonnx.cli.failures import UsageError
-from fastonnx.model.model import Model
+from fastonnx.writing.origins import Origins
+from fastonnx.writing.shards import default_data_name
 
 MANIFEST = "manifest.json"
 
@@ -33,22 +34,16 @@ def require_folder(args: Namespace) -> None:
         raise UsageError(f"{name} is not empty\n  hint: name a new folder, or pass --force")
 
 
-def make_room(model: Model, names: Iterable[str], args: Namespace) -> None:
+def make_room(folder: Path, names: list[str], origins: Origins) -> None:
     """Remove what an earlier run wrote, but for the files of the model that is being split."""
-    folder = Path(args.folder)
-    if any(_is_among(folder / name, [args.model]) for name in names):
-        raise UsageError(f"a part would replace {printable(args.model)}; name another folder")
-    data_dir = args.data_dir or os.path.dirname(args.model)
-    needed = [args.model, *(os.path.join(data_dir, name) for name in model.external_files())]
+    written = [MANIFEST, *names, *map(default_data_name, names)]
+    origins.require_free(str(folder / name) for name in written)
     earlier = _earlier_files(folder)
+    needed = origins.needed(map(str, earlier))
     (folder / MANIFEST).unlink(missing_ok=True)  # first, as it must never describe a mix
     for path in earlier:
-        if not _is_among(path, needed):
+        if str(path) not in needed:
             path.unlink(missing_ok=True)
-
-
-def _is_among(path: Path, names: Iterable[str]) -> bool:
-    return path.exists() and any(os.path.exists(name) and path.samefile(name) for name in names)
 
 
 def _earlier_files(folder: Path) -> list[Path]:

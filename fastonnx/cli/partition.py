@@ -17,7 +17,7 @@ from fastonnx.cli.arguments import add_json, add_model, open_any_format
 from fastonnx.cli.cuts import add_types, cut_types, note_missing_shapes
 from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.listing import matcher
-from fastonnx.cli.output import make_folder, write_file
+from fastonnx.cli.output import make_folder, origins_of, print_notes, write_file
 from fastonnx.cli.part_folder import MANIFEST, make_room, part_name, require_folder
 from fastonnx.cli.values import byte_size
 from fastonnx.cutting.assignments import assign_by_device, assign_by_weight
@@ -28,7 +28,8 @@ from fastonnx.render.scopes import torch_module
 from fastonnx.render.tables import count_column, name_column, print_table, size_column
 from fastonnx.render.terminal import json_text, print_json, print_note
 from fastonnx.render.units import human_bytes
-from fastonnx.writing.saving import save
+from fastonnx.writing.origins import Origins
+from fastonnx.writing.saving import checked_options, save_sparing
 
 EXAMPLES = """
 fastonnx partition model.onnx parts --host-device
@@ -89,9 +90,10 @@ def run(args: Namespace) -> int:
         "outputs": [value.name for value in model.graph.outputs],
         "parts": entries,
     }
-    make_room(model, [entry["file"] for entry in entries], args)
+    origins = origins_of(args)
+    make_room(Path(args.folder), [entry["file"] for entry in entries], origins)
     manifest_name = make_folder(os.path.join(args.folder, MANIFEST))
-    _save_parts(parts, entries, Path(args.folder))
+    _save_parts(parts, entries, Path(args.folder), origins)
     write_file(manifest_name, f"{json_text(manifest, indent=2)}\n".encode())
     _report(manifest, args)
     note_missing_shapes(part.model for part in parts)
@@ -134,17 +136,22 @@ def _entry(part: Part, number: int, count: int) -> dict[str, Any]:
     }
 
 
-def _save_parts(parts: list[Part], entries: list[dict[str, Any]], folder: Path) -> None:
+def _save_parts(
+    parts: list[Part], entries: list[dict[str, Any]], folder: Path, origins: Origins
+) -> None:
     starts = [0, *accumulate(entry["tensor_bytes"] for entry in entries)]
 
     def progress_of(advance: Advance, start: int, end: int) -> Callable[[int, int], None]:
         return lambda done, _: advance(min(start + done, end), starts[-1])
 
+    options, notes = checked_options("auto"), []
     with progress_bar("Saving") as advance:
         for part, entry, start, end in zip(parts, entries, starts, starts[1:], strict=False):
             progress = progress_of(advance, start, end)
-            _, *data = save(part.model, folder / entry["file"], progress=progress)
-            entry["data_files"] = [path.name for path in data]
+            saved = save_sparing(part.model, folder / entry["file"], options, progress, origins)
+            entry["data_files"] = [path.name for path in saved.files[1:]]
+            notes += saved.notes
+    print_notes(dict.fromkeys(notes))
 
 
 def _report(manifest: dict[str, Any], args: Namespace) -> None:

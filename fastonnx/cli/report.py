@@ -7,10 +7,9 @@ search. It needs no other file and no network, and holds no weights.
 
 from argparse import ArgumentParser, Namespace
 
-from fastonnx.cli.arguments import add_model, profile_of, source_of, title_of
+from fastonnx.cli.arguments import add_model, open_model, profile_of, title_of
 from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.output import add_output, require_name, write_output
-from fastonnx.reading.loading import load
 from fastonnx.render.page import page_html
 from fastonnx.render.progress import spinner
 from fastonnx.render.terminal import on_terminal
@@ -35,8 +34,8 @@ def run(args: Namespace) -> int:
         raise UsageError("a terminal cannot show the page\n  hint: name a file with -o")
     require_name(args.output, "--output", "a page")
     profile = profile_of(args)
-    with spinner("Reading"):
-        model = load(source_of(args.model), limits=profile.limits, data_dir=args.data_dir)
+    model = open_model(args, profile.limits)
+    with spinner("Checking"):
         page = page_html(model, check(model, profile=profile), title_of(args.model))
     write_output(page.encode(), args)
     return FINE

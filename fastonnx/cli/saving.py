@@ -4,17 +4,29 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from fastonnx.cli.failures import UsageError, with_options
-from fastonnx.cli.output import make_folder, print_files, require_name, write_file
+from fastonnx.cli.output import (
+    make_folder,
+    origins_of,
+    print_files,
+    print_notes,
+    require_name,
+    write_file,
+)
 from fastonnx.cli.values import byte_size
 from fastonnx.diagnostics import OnnxError
 from fastonnx.interop.text_formats import text_format, to_text
 from fastonnx.model.model import Model
+from fastonnx.reading.sources import absolute
 from fastonnx.render.progress import progress_bar
 from fastonnx.render.terminal import print_note
-from fastonnx.writing.saving import checked_options, save
+from fastonnx.writing.layout import Options
+from fastonnx.writing.names import require_binary_name
+from fastonnx.writing.origins import Origins
+from fastonnx.writing.saving import checked_options, left_behind, save_sparing
+from fastonnx.writing.staging import is_stream
 
 
 def add_target(parser: ArgumentParser) -> None:
@@ -50,17 +62,27 @@ def add_layout(parser: ArgumentParser) -> None:
 def write_model(model: Model, args: Namespace) -> None:
     """Write a model as OUT and the options of `add_layout` say, and list the files."""
     name, options = args.output, layout_of(args)
-    format = text_format(name)
-    target = _standard_output() if name == "-" else make_folder(name)
-    if format is not None:
+    origins = origins_of(args)
+    require_free(name, origins)
+    if format := text_format(name):
         _write_text(model, name, format)
         return
+    target = _standard_output() if name == "-" else make_folder(name)
     with _as_usage_error(), progress_bar("Saving") as advance:
-        files = save(model, target, **options, progress=advance)
+        files, notes = save_sparing(model, target, options, advance, origins)
     print_files(files)
+    print_notes(notes)
 
 
-def layout_of(args: Namespace) -> dict[str, Any]:
+def require_free(name: str, origins: Origins) -> None:
+    """Raise if OUT is an input. It may be the model that was read, which is replaced whole."""
+    if name != "-" and is_stream(absolute(name)):
+        origins.require_apart(name)
+    elif name != "-":
+        origins.require_free([name], replaced=name)
+
+
+def layout_of(args: Namespace) -> Options:
     """Return the arguments of `save` that the options stand for, if they suit the output."""
     name = args.output
     require_name(name, "OUT", "a model")
@@ -79,8 +101,9 @@ def layout_of(args: Namespace) -> dict[str, Any]:
     default = False if args.inline or name == "-" else bool(external) or "auto"
     options = {"external_data": default, "align": args.align, **external}
     with _as_usage_error():
-        checked_options(**options)
-    return options
+        if not text_format(name):
+            require_binary_name(name)
+        return checked_options(**options)
 
 
 @contextmanager
@@ -102,5 +125,6 @@ def _standard_output() -> BinaryIO:
 def _write_text(model: Model, name: str, format: str) -> None:
     write_file(name, to_text(model, format))
     print_files([name])
+    print_notes(left_behind(model, absolute(name)))
     if format == "onnxtxt":
         print_note("note: onnxtxt cannot hold all that a model can, so keep the binary file too")

@@ -5,7 +5,7 @@ bytes and data file. --stats adds min, max, mean, zeros, NaNs and infinities.
 """
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from fastonnx._core.schema.dtypes import DataType
@@ -15,6 +15,7 @@ from fastonnx.cli.arguments import add_json, add_model, open_model, open_outline
 from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.listing import add_name, add_order, matcher, natural, ordered, print_total
 from fastonnx.cli.values import byte_size, comma_list, data_type
+from fastonnx.model.ranges import require_proportion, storage_key
 from fastonnx.render.progress import progress_bar
 from fastonnx.render.tables import Column, count_column, name_column, print_table, size_column
 from fastonnx.render.terminal import Styled, on_terminal, print_json
@@ -96,11 +97,15 @@ def _print_tensors(shown: list[PlacedTensor], total: int, args: Namespace) -> No
 
 
 def _measure(tensors: list[PlacedTensor], total: int) -> list[dict[str, Any]]:
+    require_proportion([placed.tensor for placed in tensors], distinct=True)
+    known: dict[Hashable, dict[str, Any]] = {}
     measured, done = [], 0
     with progress_bar("Reading") as advance:
         for placed in tensors:
             advance(done, total)
-            measured.append(statistics(placed.tensor)._asdict())
+            if (key := storage_key(placed.tensor)) not in known:
+                known[key] = statistics(placed.tensor)._asdict()
+            measured.append(known[key])
             done += placed.tensor.nbytes
     return measured
 

@@ -8,16 +8,17 @@ from argparse import ArgumentParser, Namespace
 
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._text import quote
-from fastonnx.cli.arguments import add_model, open_any_format
+from fastonnx.cli.arguments import add_model, note_read, open_any_format
 from fastonnx.cli.failures import FINE, UsageError
-from fastonnx.cli.output import make_folder, print_files, require_name
-from fastonnx.cli.saving import add_layout, add_target, layout_of, write_model
+from fastonnx.cli.output import make_folder, origins_of, print_files, print_notes, require_name
+from fastonnx.cli.saving import add_layout, add_target, layout_of, require_free, write_model
 from fastonnx.render.progress import progress_bar
 from fastonnx.render.terminal import print_note
 from fastonnx.render.units import plural
 from fastonnx.weights.files import FORMATS, format_for, load_weights, refusals, save_weights
 from fastonnx.weights.splitting import attach_weights, split_weights
-from fastonnx.writing.layout import default_data_name, is_shard_of
+from fastonnx.writing.losses import blob_notes
+from fastonnx.writing.shards import default_data_name, is_shard_of
 
 EXAMPLES = """
 fastonnx weights split model.onnx structure.onnx weights.safetensors
@@ -68,6 +69,9 @@ def _split(args: Namespace) -> None:
         raise UsageError(f"the suffix of {quote(args.weights)} names no format; pass --format")
     layout_of(args)  # a wrong call must write nothing
     structure, weights = split_weights(open_any_format(args))
+    origins = origins_of(args)
+    origins.require_apart(args.weights)
+    require_free(args.output, origins)
     unfit = refusals(weights, format)
     # The weights go first, since STRUCTURE may replace MODEL.
     with progress_bar("Saving weights") as advance:
@@ -76,6 +80,7 @@ def _split(args: Namespace) -> None:
     write_model(attach_weights(structure, {name: weights[name] for name in unfit}), args)
     if args.output != "-":
         print_files([args.weights])
+    print_notes(blob_notes(fit.values()))
     for name, reason in unfit.items():
         print_note(
             f"note: {quote(name)} {reason}, which {format} cannot hold; it stays in the structure"
@@ -86,6 +91,7 @@ def _attach(args: Namespace) -> None:
     _require_apart(args.weights, [args.output], args)
     for path in args.weights:
         require_name(path, "WEIGHTS", "weights")
+        note_read(args, path)
     structure = open_any_format(args)
     weights: dict[str, Tensor] = {}
     for path in args.weights:

@@ -12,10 +12,12 @@ from fastonnx.comparing.sides import Side
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
+from fastonnx.model.ranges import require_proportion
 from fastonnx.model.training import TrainingInfo
 from fastonnx.model.types import ShapedType
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.operators.domains import canonical_domain
+from fastonnx.writing.origins import external_in
 
 _FIELDS = (
     "ir_version",
@@ -43,6 +45,8 @@ def diff(a: Model, b: Model, *, atol: float = 0.0, rtol: float = 0.0) -> Diff:
     require_model(b)
     if not (atol >= 0 and rtol >= 0):
         raise ValueError(f"tolerances must be 0 or more, not atol={atol} and rtol={rtol}")
+    for model in a, b:
+        require_proportion(external_in(model), distinct=True)
     ledger = Ledger(atol, rtol)
     ledger.mappings("model", "", _facts(a), _facts(b))
     _headers(ledger, a, b, "")

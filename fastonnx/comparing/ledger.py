@@ -1,10 +1,12 @@
 """Collects the changes of a comparison."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, Literal, TypeVar
 
 from fastonnx.comparing.changes import Change
-from fastonnx.comparing.distance import Weight, distance
+from fastonnx.comparing.distance import Distance, Weight, distance
+from fastonnx.model.ranges import storage_key
+from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.types import TensorType
 
 _K = TypeVar("_K")
@@ -17,6 +19,7 @@ class Ledger:
     def __init__(self, atol: float, rtol: float) -> None:
         self.changes: list[Change] = []
         self._tolerances = atol, rtol
+        self._distances: dict[Hashable, Distance] = {}
 
     def note(
         self,
@@ -43,9 +46,17 @@ class Ledger:
     def tensors(self, subject: str, name: str, scope: str, a: Weight, b: Weight) -> None:
         """Record two tensors if they differ by more than the tolerances."""
         if a is not b:
-            close, largest = distance(a, b, *self._tolerances)
+            if (key := (_key(a), _key(b))) not in self._distances:
+                self._distances[key] = distance(a, b, *self._tolerances)
+            close, largest = self._distances[key]
             if not close:
                 self.note(subject, name, scope, tensor_text(a), tensor_text(b), largest)
+
+
+def _key(weight: Weight | None) -> Hashable:
+    if isinstance(weight, SparseTensor):
+        return _key(weight._get("values")), _key(weight._get("indices")), weight.shape
+    return None if weight is None else storage_key(weight)
 
 
 def aligned(a: Mapping[_K, _V], b: Mapping[_K, _V]) -> Iterator[tuple[_K, _V | None, _V | None]]:

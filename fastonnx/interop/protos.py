@@ -22,10 +22,12 @@ from fastonnx.diagnostics import Code
 from fastonnx.limits import DEFAULT_LIMITS
 from fastonnx.model.model import Model
 from fastonnx.model.pickling import inlined
+from fastonnx.model.ranges import require_proportion
 from fastonnx.reading.external import DataDir, DataFiles, data_files
 from fastonnx.reading.loading import NO_GRAPH
 from fastonnx.reading.sources import index
 from fastonnx.writing.layout import fits
+from fastonnx.writing.origins import external_in
 
 if TYPE_CHECKING:
     import onnx
@@ -71,6 +73,8 @@ def to_onnx(record: Record, /, *, load_external_data: bool = True) -> Any:
     proto = getattr(require("onnx", "onnx"), f"{record._message}Proto")()
     from google.protobuf.message import DecodeError
 
+    if load_external_data:
+        require_proportion(external_in(record))
     try:
         _fill(proto, replace_all(record, "Tensor", inlined) if load_external_data else record)
     except DecodeError as error:

@@ -24,11 +24,13 @@ from fastonnx.interop.stand_ins import is_weight, stand_in
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.pickling import inlined
+from fastonnx.model.ranges import require_proportion
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.operators.domains import canonical_domain
 from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS
 from fastonnx.writing.layout import fits
+from fastonnx.writing.origins import external_in
 from fastonnx.writing.saving import to_bytes
 
 # Options that are used twice refuse a file name that they have seen.
@@ -49,6 +51,7 @@ def inference_session(
     """
     runtime = require("onnxruntime", "onnxruntime")
     require_model(model)
+    require_proportion(external_in(model))
     model = replace_all(model, "Tensor", inlined)
     files: dict[str, Memory] = {}
     # Options can be neither copied nor cleared, so the caller's are changed only if they must be.

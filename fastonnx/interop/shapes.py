@@ -5,10 +5,11 @@ from fastonnx._core.records.walk import replace_all
 from fastonnx._extras import require
 from fastonnx._text import printable
 from fastonnx.interop.protos import REFUSED, from_onnx
-from fastonnx.interop.stand_ins import is_index_list, is_weight, stand_in
+from fastonnx.interop.stand_ins import is_weight, stand_in
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.pickling import inlined
+from fastonnx.writing.load_time import is_index_list
 from fastonnx.writing.saving import to_bytes
 
 _TYPED_FIELDS = ("input", "output", "value_info")

@@ -1,16 +1,11 @@
 """Takes the weights out of a structure that is about to pass through protobuf."""
 
 from fastonnx._core.records.tensor import Tensor
-from fastonnx._core.schema.dtypes import DataType
 from fastonnx.writing.layout import pointing_at
+from fastonnx.writing.load_time import is_index_list
 
 SMALL_BYTES = 1024
 _SMALL_INDEX_BYTES = 1 << 20  # a list of sizes, as for Split, can be long
-
-
-def is_index_list(tensor: Tensor) -> bool:
-    """Whether a tensor has the form of a list of sizes or axes."""
-    return len(tensor.shape) == 1 and tensor.dtype in (DataType.INT32, DataType.INT64)
 
 
 def is_weight(tensor: Tensor) -> bool:

@@ -7,20 +7,16 @@ import warnings
 from fastonnx._extras import require
 from fastonnx._faults import Fault, Site
 from fastonnx._text import printable
-from fastonnx.diagnostics import Code
+from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.interop.protos import to_onnx
 from fastonnx.limits import Limits
 from fastonnx.model.model import Model
+from fastonnx.reading.disk import ModelFile, stamp_of
 from fastonnx.reading.external import Folder
 from fastonnx.reading.loading import load
-from fastonnx.reading.sources import absolute
+from fastonnx.reading.sources import CHANGING, absolute
+from fastonnx.writing.names import TEXT_FORMATS as _FORMATS
 
-# onnx's own table, repeated so that a binary file never waits for onnx's import.
-_FORMATS = {
-    **dict.fromkeys((".json", ".onnxjson"), "json"),
-    **dict.fromkeys((".textproto", ".txtpb", ".prototxt", ".pbtxt"), "textproto"),
-    **dict.fromkeys((".onnxtxt", ".onnxtext"), "onnxtxt"),
-}
 _LONGEST_CAUSE = 300
 
 _NOT_TEXT = Fault(
@@ -33,6 +29,11 @@ _NO_TEXT = Fault(
     "onnx cannot write this model as {format}: {cause}",
     "choose another format; the binary one holds everything",
 )
+_UNREADABLE = Fault(
+    Code.UNSUPPORTED_FEATURE,
+    "onnx writes this model as {format} that it cannot read back: {cause}",
+    _NO_TEXT.hint,
+)
 
 
 def text_format(name: str) -> str | None:
@@ -43,22 +44,30 @@ def text_format(name: str) -> str | None:
 def load_text(path: str, format: str, *, limits: Limits, data_dir: str | None) -> Model:
     """Read a model from a text file, in UTF-8 or with a byte order mark."""
     with open(path, "rb") as file:
+        owner = ModelFile(absolute(path), stamp_of(os.fstat(file.fileno())))
         data = file.read()
     folder = os.path.dirname(absolute(path)) if data_dir is None else data_dir
     model = load(_parse(data, format, Site(path)), limits=limits, data_dir=folder)
-    if model._structure and isinstance(model._structure.data_files, Folder):
-        model._structure.data_files.text_model = absolute(path)  # so that a save spares its data
+    files = model._structure and model._structure.data_files
+    if isinstance(files, Folder) and os.path.isfile(path):
+        files.owner = owner
+        if files.is_orphaned():
+            raise CHANGING.error(Site(path))
     return model
 
 
 def to_text(model: Model, format: str) -> bytes:
-    """Return a model as text, with its external data inside."""
+    """Return a model as text, with its external data inside. Raise unless it reads back."""
     serializer = require("onnx", "onnx").serialization.registry.get(format)
     proto = to_onnx(model)
     try:
         text: bytes = serializer.serialize_proto(proto)
     except _failures() as error:
         raise _NO_TEXT.error(format=format, cause=_cause(error)) from None
+    try:
+        _parse(text, format, Site())
+    except OnnxError as error:
+        raise _UNREADABLE.error(format=format, cause=_cause(error.__context__ or error)) from None
     return text
 
 
@@ -87,7 +96,7 @@ def _failures() -> tuple[type[Exception], ...]:
     return *of_protobuf, *of_onnx, IndexError, RuntimeError, TypeError, ValueError
 
 
-def _cause(error: Exception) -> str:
+def _cause(error: BaseException) -> str:
     text = error.args[0] if len(error.args) == 1 else error
     words = text.decode(errors="replace") if isinstance(text, bytes) else str(text)
     words = printable(" ".join(words.split()))

@@ -1,17 +1,20 @@
 """Pickles a record as its ONNX bytes, with external data brought inline."""
 
 import copyreg
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from fastonnx._core.index.indexer import KEEP_PAYLOADS, Indexer
+from fastonnx._core.memory.buffers import Payload, borrow
 from fastonnx._core.records.encoder import encode
-from fastonnx._core.records.record import Record, root_record
+from fastonnx._core.records.record import Record, plain_record, root_record
 from fastonnx._core.records.tensor import Tensor
-from fastonnx._core.records.walk import replace_all
+from fastonnx._core.records.walk import find_all, replace_all
 from fastonnx._core.wire.output import join
 from fastonnx.limits import DEFAULT_LIMITS, UNLIMITED
+from fastonnx.model.ranges import Range, runs_of, stored_range
 
 
 def inlined(tensor: Tensor) -> Tensor:
@@ -21,11 +24,51 @@ def inlined(tensor: Tensor) -> Tensor:
 
 def _reduce(record: Record) -> tuple[Any, ...]:
     limits = record._structure.limits if record._structure else DEFAULT_LIMITS
+    if shared := _shared(record):
+        return _restore_shared, (record._message, *_apart(record, shared), limits.max_dense_bytes)
     data = join(encode(replace_all(record, "Tensor", inlined)))
     return _restore, (record._message, data, limits.max_dense_bytes)
 
 
-# Stored pickles name this function and its arguments, so neither may change.
+def _shared(record: Record) -> dict[Tensor, tuple[Range, Range]]:
+    """Return the tensors that share bytes with another, each with its range and its run."""
+    if record._structure and not record._structure.has_external_data and not record._edited:
+        return {}
+    ranges = {t: found for t in find_all(record, "Tensor") if (found := stored_range(t))}
+    runs = runs_of(ranges.values())
+    users = Counter(runs[found] for found in ranges.values())
+    return {t: (found, runs[found]) for t, found in ranges.items() if users[runs[found]] > 1}
+
+
+def _apart(record: Record, shared: dict[Tensor, tuple[Range, Range]]) -> tuple[bytes, list[bytes]]:
+    """Return a record's bytes, and its runs. A tensor's location is the number of its run."""
+    numbers = {run: n for n, run in enumerate(dict.fromkeys(run for _, run in shared.values()))}
+
+    def change(tensor: Tensor) -> Tensor:
+        if tensor not in shared:
+            return inlined(tensor)
+        found, run = shared[tensor]
+        keys = {"location": numbers[run], "offset": found.offset - run.offset}
+        entries = [plain_record("StringStringEntry", key=k, value=str(v)) for k, v in keys.items()]
+        return tensor._with_payload(None)._edit({"external_data": (*entries,), "data_location": 1})
+
+    data = join(encode(replace_all(record, "Tensor", change)))
+    return data, [bytes(Payload(*run).open()) for run in numbers]
+
+
+# Stored pickles name these functions and their arguments, so neither may change.
+def _restore_shared(message: str, data: bytes, runs: list[bytes], max_dense_bytes: int) -> Record:
+    sources = list(map(borrow, runs))
+
+    def change(tensor: Tensor) -> Tensor:
+        if (where := tensor.external) is None:
+            return tensor
+        run = sources[int(where.location)]
+        return tensor._with_payload(Payload(run, where.offset, where.length))
+
+    return replace_all(_restore(message, data, max_dense_bytes), "Tensor", change)
+
+
 def _restore(message: str, data: bytes, max_dense_bytes: int) -> Record:
     limits = replace(UNLIMITED, max_dense_bytes=max_dense_bytes)
     indexer = Indexer(message, limits, min_payload=KEEP_PAYLOADS)

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TypeAlias
 
 from fastonnx import _faults
-from fastonnx._core.memory.buffers import Memory, Payload, Source, borrow
-from fastonnx._core.memory.mapping import MappedFile
+from fastonnx._core.memory.buffers import Payload, Source, borrow
 from fastonnx._core.records.places import ExternalData
 from fastonnx._faults import LFS_PULL, Fault
 from fastonnx._system import open_plain_file
 from fastonnx._text import printable, quote
 from fastonnx.diagnostics import Code, OnnxError
+from fastonnx.reading.disk import ModelFile, Stamp, file_source, stamp_of
 from fastonnx.reading.identify import is_lfs_pointer
 from fastonnx.reading.locations import confined, normalised
 from fastonnx.reading.remote import Remote, RemoteFile, resolved
@@ -29,6 +30,7 @@ DataDir: TypeAlias = "str | os.PathLike[str] | Mapping[str, Buffer] | None"
 
 _MAX_POINTER_BYTES = 1024  # the Git LFS specification's limit
 _PARALLEL_REQUESTS = 16  # some exporters write a file for each tensor
+_SYSTEM_FAILURES = (errno.ESTALE, errno.EIO, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 _MISSING = Fault(
     Code.EXTERNAL_MISSING,
@@ -71,6 +73,12 @@ class DataFiles(ABC):
         """Return a file's size, or None if only a download would tell. Raises as `open` does."""
         return self.open(location)[1]
 
+    def verified_size(self, location: str) -> int:
+        """Return a file's size at any cost. Raises as `open` does, and if the file has changed."""
+        source, size = self.open(location)
+        source.verify()
+        return size
+
     def payload(self, external: ExternalData) -> Payload:
         """Return the place of a tensor's data."""
         source, size = self.open(external.location)
@@ -100,16 +108,23 @@ class GivenFiles(DataFiles):
 class Folder(DataFiles):
     """Data files on disk. Those named in `locations` must stay what they are now.
 
+    Any other is taken as it is found, unless the `owner`, which names them, has been replaced.
     Without `mmap`, a file is read whole into private memory on its first use.
     """
 
-    def __init__(self, path: str, locations: Iterable[str] = (), *, mmap: bool = True) -> None:
+    def __init__(
+        self,
+        path: str,
+        locations: Iterable[str] = (),
+        *,
+        mmap: bool = True,
+        owner: ModelFile | None = None,
+    ) -> None:
         super().__init__()
-        self.path = path
-        self.text_model = ""
-        """The path of the model that owns the files, if it was parsed from text."""
+        self.path, self.owner = path, owner
         self._mmap = mmap
-        self._stamps: dict[str, tuple[int, ...]] = {}
+        self._stamps: dict[str, Stamp] = {}
+        self._sources: dict[Stamp, tuple[Source, int]] = {}  # links give a file many locations
         for location in locations:
             if stamp := self._stamp_at(location):
                 self._stamps[normalised(location)] = stamp
@@ -118,38 +133,69 @@ class Folder(DataFiles):
         """Tell whether a location has the file that it had at the start, or still has none."""
         return self._stamp_at(location) == self._stamps.get(os.path.normpath(location))
 
-    def _stamp_at(self, location: str) -> tuple[int, ...] | None:
+    def is_orphaned(self) -> bool:
+        """Tell whether the files in the folder may by now be those of a later model."""
+        return self.owner is not None and self.owner.is_replaced()
+
+    def size_of(self, location: str) -> int:
+        return self.verified_size(location)
+
+    def verified_size(self, location: str) -> int:
+        if normalised(location) not in self._opened:
+            with self._descriptor(location) as (fd, _):
+                size = self._require_same(fd, location).size
+            if size >= _MAX_POINTER_BYTES:
+                return size
+        return super().verified_size(location)
+
+    def _stamp_at(self, location: str) -> Stamp | None:
         # Whatever is wrong with a location is reported when its tensor is read.
         with suppress(OnnxError, OSError):
-            return _stamp(os.stat(os.path.join(self.path, normalised(location))))
+            return stamp_of(os.stat(os.path.join(self.path, normalised(location))))
         return None
 
-    def _open(self, location: str) -> tuple[Source, int]:
+    @contextmanager
+    def _descriptor(self, location: str) -> Iterator[tuple[int, str]]:
+        """Open a file, and give its descriptor and its link-free path."""
         try:
             path = confined(self.path, location)
             _require_regular(os.lstat(path))  # merely opening a device can have effects
             fd = open_plain_file(path)
             try:
-                return self._take(fd, path, location)
+                _require_regular(os.fstat(fd))
+                yield fd, path
             finally:
                 os.close(fd)
         except OSError as error:
+            if error.errno in _SYSTEM_FAILURES:
+                raise _faults.unreachable(location, error.errno) from None
+            if self.is_orphaned():
+                raise _changed(location) from None
             raise _MISSING.error(
                 location=quote(location), cause=error.strerror, folder=printable(self.path)
             ) from None
 
-    def _take(self, fd: int, path: str, location: str) -> tuple[Source, int]:
-        status = os.fstat(fd)
-        _require_regular(status)
-        if self._mmap and status.st_size:
-            memory: Memory = MappedFile(fd, path)
-        else:
-            with open(fd, "rb", buffering=0, closefd=False) as file:
-                memory = borrow(file.readall())
-        now = _stamp(os.fstat(fd))
-        if self._stamps.get(normalised(location), now) != now:
-            raise _faults.SOURCE_CHANGED.error(file=f"the data file {quote(location)}")
-        return memory, memory.size
+    def _require_same(self, fd: int, location: str) -> Stamp:
+        now, known = stamp_of(os.fstat(fd)), self._stamps.get(normalised(location))
+        if self.is_orphaned() if known is None else known != now:
+            raise _changed(location)
+        return now
+
+    def _open(self, location: str) -> tuple[Source, int]:
+        with self._descriptor(location) as (fd, path):
+            stamp = self._require_same(fd, location)
+            if stamp.inode and stamp in self._sources:  # some file systems number no inodes
+                return self._sources[stamp]
+            if self._mmap and stamp.size:
+                found = file_source(fd, path), stamp.size
+            else:
+                with open(fd, "rb", buffering=0, closefd=False) as file:
+                    memory = borrow(file.readall())
+                found = memory, memory.size
+            if stamp_of(os.fstat(fd)) != stamp:
+                raise _changed(location)
+        self._sources[stamp] = found
+        return found
 
 
 class RemoteFolder(DataFiles):
@@ -193,8 +239,8 @@ class RemoteFolder(DataFiles):
         return None if self._find(location).size is None else super().size_of(location)
 
 
-def _stamp(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+def _changed(location: str) -> OnnxError:
+    return _faults.SOURCE_CHANGED.error(file=f"the data file {quote(location)}")
 
 
 def _require_regular(status: os.stat_result) -> None:
@@ -203,7 +249,12 @@ def _require_regular(status: os.stat_result) -> None:
 
 
 def data_files(
-    data_dir: DataDir, folder: str | Remote | None, locations: Iterable[str], *, mmap: bool = True
+    data_dir: DataDir,
+    folder: str | Remote | None,
+    locations: Iterable[str],
+    *,
+    mmap: bool = True,
+    owner: ModelFile | None = None,
 ) -> DataFiles | None:
     """Return the data files that `data_dir` names, or else those in the model's `folder`."""
     if isinstance(data_dir, Mapping):
@@ -213,4 +264,4 @@ def data_files(
         folder = place if isinstance(place, Remote) else absolute(place)
     if isinstance(folder, Remote):
         return RemoteFolder(folder, locations)
-    return None if folder is None else Folder(folder, locations, mmap=mmap)
+    return None if folder is None else Folder(folder, locations, mmap=mmap, owner=owner)

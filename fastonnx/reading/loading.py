@@ -1,5 +1,7 @@
 """Loads a model or a lone tensor."""
 
+import os
+from collections.abc import Iterable
 from typing import cast
 
 from fastonnx._core.records.record import root_record
@@ -8,9 +10,11 @@ from fastonnx._faults import Fault, Site
 from fastonnx.diagnostics import Code
 from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.model.model import Model
-from fastonnx.reading.external import DataDir, data_files
+from fastonnx.reading.external import DataDir, Folder, data_files
 from fastonnx.reading.identify import explain
-from fastonnx.reading.sources import Indexed, ModelSource, index
+from fastonnx.reading.sources import CHANGING, Indexed, ModelSource, index
+
+_ATTEMPTS = 3
 
 NO_GRAPH = Fault(
     Code.MISSING_GRAPH,
@@ -44,11 +48,24 @@ def load(
     Raises:
         ParseError: The bytes are not a model, or pass a limit.
     """
-    structure, _, folder = indexed = index(source, "Model", limits, mmap=mmap)
-    model = _model_of(indexed)
-    if structure.has_external_data:
-        structure.data_files = data_files(data_dir, folder, model.external_files(), mmap=mmap)
-    return model
+    # A file object cannot be opened anew.
+    for _ in range(_ATTEMPTS if isinstance(source, str | os.PathLike) else 1):
+        indexed = index(source, "Model", limits, mmap=mmap)
+        model = _model_of(indexed)
+        if not indexed.structure.has_external_data or _attach_data(
+            indexed, data_dir, model.external_files(), mmap=mmap
+        ):
+            return model
+    raise CHANGING.error(Site(indexed.structure.name))
+
+
+def _attach_data(
+    indexed: Indexed, data_dir: DataDir, locations: Iterable[str], *, mmap: bool = True
+) -> bool:
+    """Give a structure its data files. False if a save has come between the two."""
+    structure, _, folder, file = indexed
+    structure.data_files = files = data_files(data_dir, folder, locations, mmap=mmap, owner=file)
+    return not (isinstance(files, Folder) and files.is_orphaned())
 
 
 def outline(
@@ -63,14 +80,15 @@ def outline(
     This is `load`, but a source that can be read only once has its large payloads skipped, and
     its long strings too unless `strings`.
     """
-    structure, _, folder = indexed = index(source, "Model", limits, weights=False, strings=strings)
+    indexed = index(source, "Model", limits, weights=False, strings=strings)
+    structure, _, folder, file = indexed
     if structure.has_external_data:
-        structure.data_files = data_files(data_dir, folder, ())
+        structure.data_files = data_files(data_dir, folder, (), owner=file)
     return _model_of(indexed)
 
 
 def _model_of(indexed: Indexed) -> Model:
-    structure, head, _ = indexed
+    structure, head, *_ = indexed
     model = cast(Model, root_record(structure))
     if model._get("graph") is None:
         raise explain(NO_GRAPH.error(Site(structure.name, "graph", structure.file_size)), head)
@@ -79,10 +97,10 @@ def _model_of(indexed: Indexed) -> Model:
 
 def load_tensor(source: ModelSource) -> Tensor:
     """Open a file that holds one `TensorProto`, as test data sets do."""
-    structure, head, folder = index(source, "Tensor", DEFAULT_LIMITS)
+    structure, head, *_ = indexed = index(source, "Tensor", DEFAULT_LIMITS)
     tensor = cast(Tensor, root_record(structure))
     if tensor._get("data_type") is None:
         raise explain(_NO_TENSOR.error(Site(structure.name, "data_type", 0)), head, "Tensor")
-    if tensor._location is not None:
-        structure.data_files = data_files(None, folder, [tensor._location])
+    if tensor._location is not None and not _attach_data(indexed, None, [tensor._location]):
+        raise CHANGING.error(Site(structure.name))
     return tensor

@@ -16,6 +16,7 @@ from fastonnx.diagnostics import Code, Diagnostic, OnnxError
 from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
+from fastonnx.model.prepacked import Blob, blobs_of
 from fastonnx.operators.domains import operator_id
 from fastonnx.reading.external import DataDir, DataFiles
 from fastonnx.reading.loading import outline
@@ -120,16 +121,25 @@ def _external_files(
     by_file = defaultdict(list)
     for location in by_location:
         by_file[os.path.normpath(location)].append(location)
-    for spellings in by_file.values():
+    blobs: defaultdict[str, list[Blob]] = defaultdict(list)
+    for tensor in census.prepacked:
+        blobs[os.path.normpath(tensor._location or "")] += blobs_of(tensor)
+    for file, spellings in by_file.items():
         entries = [entry for location in spellings for entry in by_location[location]]
         error = next(filter(None, map(census.errors.get, spellings)), None)
-        yield _examine(spellings[0], entries, files, error)
+        yield _examine(spellings[0], entries, blobs[file], files, error)
 
 
 def _examine(
-    location: str, entries: list[TensorEntry], files: DataFiles | None, error: Diagnostic | None
+    location: str,
+    entries: list[TensorEntry],
+    blobs: list[Blob],
+    files: DataFiles | None,
+    error: Diagnostic | None,
 ) -> tuple[ExternalFile, Diagnostic | None]:
-    ranges = sorted((e.offset, e.offset + e.length) for e in entries if e.offset is not None)
+    ranges = [(e.offset, e.offset + e.length) for e in entries if e.offset is not None]
+    ranges += [(blob.offset, blob.offset + blob.length) for blob in blobs]
+    ranges.sort()
     needed = max((end for _, end in ranges), default=0)
     size = None
     try:

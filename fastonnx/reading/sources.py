@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from fastonnx._core.index.indexer import KEEP_PAYLOADS, Indexer
 from fastonnx._core.index.structure import Structure
 from fastonnx._core.memory.buffers import Memory, Source, borrow
-from fastonnx._core.memory.mapping import MappedFile
 from fastonnx._core.scanning.pieces import Pieces
 from fastonnx._faults import Fault, Site
 from fastonnx.diagnostics import Code, OnnxError
@@ -26,6 +25,7 @@ from fastonnx.reading.chunks import (
     readable,
 )
 from fastonnx.reading.compression import Decompressed, is_compressed
+from fastonnx.reading.disk import ModelFile, file_source, stamp_of
 from fastonnx.reading.identify import explain
 from fastonnx.reading.remote import Download, Remote, RemoteFile, resolved
 
@@ -37,7 +37,7 @@ ModelSource: TypeAlias = "str | os.PathLike[str] | Buffer | Readable"
 # A request costs about as much as 64 KiB. Longer ones are for long runs of structure.
 _MIN_RANGE, _MAX_RANGE = 1 << 16, 1 << 23
 
-_CHANGING = Fault(
+CHANGING = Fault(
     Code.SOURCE_CHANGED,
     "the file changed while it was being read",
     "wait for the program that writes it, and load it again",
@@ -51,6 +51,7 @@ class Indexed(NamedTuple):
     head: bytes
     folder: str | Remote | None
     """The absolute folder of the file, as it was named: links are not followed."""
+    file: ModelFile | None
 
 
 class Opened(NamedTuple):
@@ -62,6 +63,12 @@ class Opened(NamedTuple):
     compressed: bool = False
     status: os.stat_result | None = None
     """Of a regular file on disk."""
+
+    def model_file(self) -> ModelFile | None:
+        """Return the file on disk, if it is known by a path."""
+        if self.status is None or self.folder is None:
+            return None
+        return ModelFile(absolute(self.name), stamp_of(self.status))
 
     def chunks(self) -> Iterator[bytes | memoryview]:
         """Yield the model's bytes in one pass. A chunk is valid until the next is asked for."""
@@ -138,7 +145,8 @@ def index(
     are the long strings of attributes and tensors.
     """
     with opened(source) as found:
-        payloads = _lasting(found) if mmap else None
+        unread = not (weights or strings) and found.status is not None  # spares the mapping
+        payloads = _lasting(found) if mmap and not unread else None
         if payloads is None and weights:
             indexer = Indexer(root, limits, found.name, KEEP_PAYLOADS)
         else:
@@ -151,7 +159,7 @@ def index(
             raise explain(error, indexer.head, root) from error.__cause__
     if payloads is not None or not weights:
         structure.source = payloads or Pieces()
-    return Indexed(structure, indexer.head, found.folder)
+    return Indexed(structure, indexer.head, found.folder, found.model_file())
 
 
 def _lasting(found: Opened) -> Source | None:
@@ -162,7 +170,7 @@ def _lasting(found: Opened) -> Source | None:
     if isinstance(data, RemoteFile):
         return data if not found.compressed and data.has_ranges() else None
     if _is_whole_file(found):
-        return MappedFile(data.fileno(), absolute(found.name) if found.name else "")
+        return file_source(data.fileno(), absolute(found.name) if found.name else "")
     return None
 
 
@@ -196,7 +204,7 @@ def _read_regular(indexer: Indexer, file: Any, status: os.stat_result, name: str
         # A writer at work is the true cause of any fault, and may have left none.
         now = os.fstat(file.fileno())
         if (now.st_size, now.st_mtime_ns) != (status.st_size, status.st_mtime_ns):
-            raise _CHANGING.error(Site(name))
+            raise CHANGING.error(Site(name))
 
 
 def _read_ranges(indexer: Indexer, file: RemoteFile) -> Structure:

@@ -84,7 +84,8 @@ def _events(
     source: ModelSource, limits: Limits, data_dir: DataDir, tensors: Tensors
 ) -> Iterator[Event]:
     with opened(source) as found:
-        decoding = _Decoding(limits, tensors, found.name, data_files(data_dir, found.folder, ()))
+        files = data_files(data_dir, found.folder, (), owner=found.model_file())
+        decoding = _Decoding(limits, tensors, found.name, files)
         for chunk in found.chunks():
             yield from decoding.push(chunk)
             decoding.raise_fault()

@@ -1,5 +1,6 @@
 """The rules that look at raw data: spare bits, bools and sparse indices. No lazy tensor is run."""
 
+from collections.abc import Hashable
 from contextlib import suppress
 from math import prod
 
@@ -8,6 +9,7 @@ from fastonnx._core.records.tensor import Computed, Tensor
 from fastonnx._core.rules.audit import Audit
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.diagnostics import OnnxError
+from fastonnx.model.ranges import range_of, require_proportion
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.reading.external import DataFiles
 from fastonnx.validation.external import files_of
@@ -21,9 +23,15 @@ def check_contents(audit: Audit, subject: Subject, given: DataFiles | None) -> N
     for position, tensor in subject.records("Tensor", audit.padded):
         check = _check_bools if tensor.dtype is DataType.BOOL else _check_spare_bits
         check(audit, position, tensor)
-    for position, sparse in subject.records("SparseTensor", audit.sparse):
-        data = _opened(audit, position, _raw_layout(sparse.indices, given))
-        if data is not None and (problem := _index_problem(sparse, sparse.indices.shape, data)):
+    sparse_tensors = list(subject.records("SparseTensor", audit.sparse))
+    require_proportion([sparse.indices for _, sparse in sparse_tensors], distinct=True)
+    problems: dict[Hashable, str | None] = {}
+    for position, sparse in sparse_tensors:
+        payload, shape = _raw_layout(sparse.indices, given), sparse.indices.shape
+        key = payload and range_of(payload), shape, sparse.shape
+        if key not in problems and (data := _opened(audit, position, payload)) is not None:
+            problems[key] = _index_problem(sparse, shape, data)
+        if problem := problems.get(key):
             audit.add("bad-sparse", position, {"problem": problem})
 
 

@@ -2,14 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 
 from fastonnx import _faults
+from fastonnx._core.memory.buffers import Source
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.rules.audit import Audit
 from fastonnx._text import quote
 from fastonnx.diagnostics import OnnxError
+from fastonnx.model.prepacked import blobs_in
 from fastonnx.reading.external import DataFiles
 from fastonnx.reading.locations import normalised
 from fastonnx.validation.subject import Subject
@@ -47,12 +50,17 @@ def check_external(
         location = keys.get("location", "")
         place = (files_of(tensor, given), os.path.normpath(location))
         file = wanted.get(place) or wanted.setdefault(place, _File(location, position))
-        file.ends.append((position, int(keys.get("offset", 0)) + tensor.nbytes))
+        end = int(keys.get("offset", 0)) + tensor.nbytes
+        for key, value in keys.items():
+            if key and key.startswith("prepacked"):
+                end = max([end, *(blob.offset + blob.length for blob in blobs_in(value))])
+        file.ends.append((position, end))
         if keys.get("checksum"):
             file.checksums.setdefault(keys["checksum"].strip().lower(), position)
+    digest = cache(_sha1)
     for (files, _), file in wanted.items():
         try:
-            _check_file(audit, files, file)
+            _check_file(audit, files, file, digest)
         except OnnxError as error:
             yield file.position, error
 
@@ -96,24 +104,29 @@ def _is_portable(location: str) -> bool:
     return not any(part and not part.strip(". ") for part in re.split(r"[/\\]", path))
 
 
-def _check_file(audit: Audit, files: DataFiles | None, file: _File) -> None:
+def _check_file(
+    audit: Audit, files: DataFiles | None, file: _File, digest: Callable[[Source, int], str]
+) -> None:
     normalised(file.location)
     if files is None:
         raise _faults.NO_DATA_DIR.error(location=quote(file.location))
-    source, size = files.open(file.location)
-    source.verify()
+    size = files.verified_size(file.location)
     location = _raw(file.location)
     if beyond := [(position, end) for position, end in file.ends if end > size]:
         needed = max(end for _, end in beyond)
         facts = {"location": location, "size": size, "needed": needed, "count": len(beyond)}
         audit.add("short-file", beyond[0][0], facts)
     elif file.checksums:
-        import hashlib
-
-        digest = hashlib.sha1(usedforsecurity=False)
-        for offset in range(0, size, _HASHED_AT_ONCE):
-            digest.update(source.read(offset, min(_HASHED_AT_ONCE, size - offset)))
-        found = digest.hexdigest()
+        found = digest(*files.open(file.location))
         if stated := next((text for text in file.checksums if text != found), None):
             facts = {"location": location, "found": found, "stated": _raw(stated)}
             audit.add("wrong-checksum", file.checksums[stated], facts)
+
+
+def _sha1(source: Source, size: int) -> str:
+    import hashlib
+
+    digest = hashlib.sha1(usedforsecurity=False)
+    for offset in range(0, size, _HASHED_AT_ONCE):
+        digest.update(source.read(offset, min(_HASHED_AT_ONCE, size - offset)))
+    return digest.hexdigest()

@@ -94,7 +94,7 @@ class Profile:
     @staticmethod
     def load(source: str | os.PathLike[str]) -> Profile:
         """Return the built-in profile of that name, or the one in a TOML file."""
-        return _load(source, "", ())
+        return _load(source, "", [])
 
     def replace(self, **fields: Any) -> Profile:
         """Return a copy with other values for some fields."""
@@ -116,7 +116,13 @@ def _blaming(place: str) -> Iterator[None]:
         raise ValueError(f"{printable(place)}: {error}") from None
 
 
-def _load(source: str | os.PathLike[str], folder: str, extending: tuple[str, ...]) -> Profile:
+def load_with_files(source: str) -> tuple[Profile, list[str]]:
+    """Return a profile, and the paths of its file and of those that it extends."""
+    files: list[str] = []
+    return _load(source, "", files), files
+
+
+def _load(source: str | os.PathLike[str], folder: str, extending: list[str]) -> Profile:
     if isinstance(source, str) and source in BUILT_IN:
         return _built_in(source)
     path = os.path.join(folder, source)
@@ -127,15 +133,16 @@ def _load(source: str | os.PathLike[str], folder: str, extending: tuple[str, ...
 
 @cache
 def _built_in(name: str) -> Profile:
-    return _read(os.path.join(os.path.dirname(__file__), "profiles", f"{name}.toml"), ())
+    return _read(os.path.join(os.path.dirname(__file__), "profiles", f"{name}.toml"), [])
 
 
-def _read(path: str, extending: tuple[str, ...]) -> Profile:
+def _read(path: str, extending: list[str]) -> Profile:
     import tomllib
 
     with _blaming(path), open(path, encoding="utf-8-sig") as file:
-        if os.path.realpath(path) in extending:
+        if os.path.realpath(path) in map(os.path.realpath, extending):
             raise ValueError("the profile extends itself")
+        extending.append(path)
         try:
             written = tomllib.loads(file.read())
         except UnicodeDecodeError:
@@ -147,8 +154,7 @@ def _read(path: str, extending: tuple[str, ...]) -> Profile:
             raise ValueError("a key is given twice, in different spellings")
         base = Profile()
         if "extends" in table:
-            chain = (*extending, os.path.realpath(path))
-            base = _load(str(table.pop("extends")), os.path.dirname(path), chain)
+            base = _load(str(table.pop("extends")), os.path.dirname(path), extending)
         table.setdefault("name", os.path.splitext(os.path.basename(path))[0])
         return _extended(base, table)
 

@@ -13,6 +13,7 @@ from fastonnx._core.records.tensor import Tensor
 from fastonnx._faults import LFS_PULL, Fault, Site
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code, OnnxError
+from fastonnx.model.ranges import require_proportion
 from fastonnx.reading.identify import is_lfs_pointer
 from fastonnx.reading.sources import absolute
 from fastonnx.weights.formats import Cut, Format, Malformed, safetensors
@@ -20,7 +21,7 @@ from fastonnx.weights.splitting import Weights, as_tensors
 from fastonnx.writing.arguments import local_target
 from fastonnx.writing.copying import Copier, Progress
 from fastonnx.writing.origins import Origins
-from fastonnx.writing.staging import replacing
+from fastonnx.writing.staging import is_stream, replacing
 
 FORMATS = ("safetensors", "npz", "records")
 """Each is a module of `formats`, and its own suffix."""
@@ -101,7 +102,11 @@ def save_weights(
     if unfit := refusals(tensors, chosen):
         raise _unfit(unfit, chosen)
     target = local_target(path)
-    Origins(tensors.values(), target).require_free([target])
+    require_proportion(tensors.values())
+    origins = Origins(tensors.values())
+    if is_stream(target):
+        origins.require_apart(target)
+    origins.require_free([target])
     with replacing(target) as file:
         _module(chosen).write(tensors, file, Copier(progress))
 

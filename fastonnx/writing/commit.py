@@ -11,8 +11,9 @@ from fastonnx._core.memory.buffers import Payload
 from fastonnx._core.records.tensor import Tensor
 from fastonnx.reading.compression import compression_suffix
 from fastonnx.writing.copying import Copier, descriptor_sink, object_sink
-from fastonnx.writing.layout import Layout, is_shard_of, model_file, pointing_at
+from fastonnx.writing.layout import Layout, entries_of, model_file, pointing_at
 from fastonnx.writing.origins import Origins, external_at, lie_beside, locations_of, model_at
+from fastonnx.writing.shards import is_shard_of
 from fastonnx.writing.staging import Staging, is_temporary
 
 
@@ -33,8 +34,9 @@ def commit(
             name
             for name in used.difference(data)
             if is_temporary(name) or any(is_shard_of(name, base) for base in ours)
-            if not origins.is_needed(staging.path_of(name))
         }
+        needed = origins.needed(map(staging.path_of, stale), replaced=staging.path)
+        stale = {name for name in stale if staging.path_of(name) not in needed}
         origins.hold(map(staging.path_of, (*data, *stale)))
         # A name that exists may be in use under another spelling, or through a link.
         taken = any(final in used or os.path.lexists(staging.path_of(final)) for final in data)
@@ -65,7 +67,7 @@ def _require_names(staging: Staging, layout: Layout, origins: Origins) -> None:
     if staging.name.casefold() in map(str.casefold, layout.data):
         raise ValueError(f"the model and its data cannot both be named {staging.name!r}")
     paths = [staging.path, *map(staging.path_of, layout.data)]
-    origins.require_free(paths)
+    origins.require_free(paths, replaced=staging.path)
     for path in paths:
         with suppress(FileNotFoundError):  # a name that is too long raises here too
             if stat.S_ISDIR(os.lstat(path).st_mode):
@@ -125,8 +127,8 @@ def _with_locations(path: str, names: dict[str, str]) -> list[Payload]:
     changed: dict[Tensor, Tensor] = {}
     for tensor in model.all_tensors():
         if (where := tensor.external) is not None:
-            moved = where._replace(location=names[where.location])
-            changed[tensor] = pointing_at(tensor, **moved._asdict())
+            moved = entries_of(tensor) | {"location": names[where.location]}
+            changed[tensor] = pointing_at(tensor, **moved)
     return model_file(model, None, changed)
 
 

@@ -1,14 +1,11 @@
 """Decides which tensors lie in data files, and where. Nothing here reads a weight."""
 
-import os
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from fastonnx._core.memory.buffers import Payload, Source
+from fastonnx._core.memory.buffers import Payload
 from fastonnx._core.records.encoder import encode
-from fastonnx._core.records.places import ExternalData
 from fastonnx._core.records.record import plain_record
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.records.walk import find_all, replace_all
@@ -17,11 +14,10 @@ from fastonnx._faults import Fault, place
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.limits import MAX_PROTOBUF_BYTES
 from fastonnx.model.model import Model
+from fastonnx.model.prepacked import prepacked_entries
 from fastonnx.writing.copying import raw_place, size_of
-
-_PAGE = 4096
-_ZEROS = Payload.of(bytes(_PAGE)).source
-_SHARD_MARK = r"-\d{5,}-of-\d{5,}"
+from fastonnx.writing.load_time import read_at_load
+from fastonnx.writing.shards import Entries, fill_shards
 
 _TOO_LARGE = Fault(
     Code.SIZE_LIMIT,
@@ -47,26 +43,7 @@ class Layout(NamedTuple):
 
     model: list[Payload]
     data: dict[str, list[Payload]]
-    places: dict[Tensor, ExternalData]
-
-
-def default_data_name(model_name: str) -> str:
-    """Return the name of a model's data file, where none is chosen."""
-    return f"{model_name}.data"
-
-
-def shard_names(name: str, count: int) -> list[str]:
-    """Return the names of a data file that is cut into `count` parts."""
-    if count == 1:
-        return [name]
-    stem, suffix = os.path.splitext(name)
-    return [f"{stem}-{number:05}-of-{count:05}{suffix}" for number in range(1, count + 1)]
-
-
-def is_shard_of(location: str, name: str) -> bool:
-    """Tell whether `shard_names` gives a location for this name and some count."""
-    stem, suffix = map(re.escape, os.path.splitext(name))
-    return re.fullmatch(f"{stem}({_SHARD_MARK})?{suffix}", location) is not None
+    places: dict[Tensor, Entries]
 
 
 def fits(pieces: list[Payload]) -> bool:
@@ -93,12 +70,17 @@ def has_data(tensor: Tensor) -> bool:
     return storage is None or not tensor.size or bool(tensor._get(storage.typed_field))
 
 
-def pointing_at(tensor: Tensor, **keys: str | int) -> Tensor:
+def pointing_at(tensor: Tensor, /, **keys: str | int) -> Tensor:
     """Return a tensor whose only data is external, at a `location`, `offset` and `length`."""
     entries = tuple(
         plain_record("StringStringEntry", key=key, value=str(value)) for key, value in keys.items()
     )
     return tensor._with_payload(None)._edit({"external_data": entries, "data_location": 1})
+
+
+def entries_of(tensor: Tensor) -> Entries:
+    """Return the keys of an external tensor that a save carries along."""
+    return {**tensor.external._asdict(), **prepacked_entries(tensor)} if tensor.external else {}
 
 
 def model_file(
@@ -121,8 +103,10 @@ def lay_out(model: Model, external: list[Tensor], data_name: str, options: Optio
     `external` are the tensors of the model that are external now.
     """
     for outside in _choices(model, external, options):
-        data, places = _fill_shards(outside, data_name, options.max_shard_bytes)
-        changed = {t: pointing_at(t, **where._asdict()) for t, where in places.items()}
+        data, places = fill_shards(
+            {t: _stored(t) for t in outside}, data_name, options.max_shard_bytes
+        )
+        changed = {t: pointing_at(t, **where) for t, where in places.items()}
         for tensor in external:
             if tensor not in places:
                 changed[tensor] = tensor._with_payload(_stored(tensor))
@@ -137,13 +121,20 @@ def _choices(model: Model, external: list[Tensor], options: Options) -> Iterable
     if options.external_data is False:
         yield []
         return
-    if options.external_data == "auto":
+    is_auto = options.external_data == "auto"
+    if is_auto and options.max_shard_bytes is None:
         yield external
     threshold = max(options.size_threshold, 1)
-    large = [t for t in model.all_tensors() if _can_move(t) and t.nbytes >= threshold]
+    movable = [tensor for tensor in model.all_tensors() if _can_move(tensor)]
+    large = [t for t in movable if t.nbytes >= threshold or prepacked_entries(t)]
     # onnx's checker refuses a sparse tensor whose indices are external.
     indices = {sparse.indices for sparse in find_all(model, "SparseTensor")}
-    yield [tensor for tensor in large if tensor not in indices]
+    early = read_at_load(model)
+    if is_auto and options.max_shard_bytes is not None:
+        chosen = {*external, *(t for t in large if t not in indices and t not in early)}
+        yield [tensor for tensor in movable if tensor in chosen]
+    yield [tensor for tensor in large if tensor not in indices and tensor not in early]
+    yield [tensor for tensor in large if tensor not in early]
     yield large
 
 
@@ -163,28 +154,3 @@ def _stored(tensor: Tensor) -> Payload:
     except OnnxError as error:
         raise place(error, tensor._site()) from None
     return payload
-
-
-def _fill_shards(
-    tensors: list[Tensor], name: str, limit: int | None
-) -> tuple[dict[str, list[Payload]], dict[Tensor, ExternalData]]:
-    """Place tensors in order, each on a page boundary. Those that share bytes go on sharing."""
-    shards: list[list[Payload]] = []
-    spots: dict[tuple[Source, int, int], tuple[int, int, int]] = {}
-    placed = {}
-    end = 0
-    for tensor in dict.fromkeys(tensors):
-        payload = _stored(tensor)
-        key = payload.source, payload.offset, payload.length
-        if key not in spots:
-            gap = -end % _PAGE
-            if not shards or (limit is not None and end and end + gap + payload.length > limit):
-                shards.append([])
-                end = gap = 0
-            shards[-1] += Payload(_ZEROS, 0, gap), payload
-            spots[key] = len(shards) - 1, end + gap, payload.length
-            end += gap + payload.length
-        placed[tensor] = spots[key]
-    names = shard_names(name, len(shards))
-    places = {t: ExternalData(names[shard], *span) for t, (shard, *span) in placed.items()}
-    return dict(zip(names, shards, strict=True)), places

@@ -5,9 +5,11 @@ from __future__ import annotations
 import io
 import operator
 import os
+import warnings
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from fastonnx._core.memory.buffers import Payload
 from fastonnx._core.records.encoder import encode
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.wire.output import join
@@ -19,13 +21,16 @@ from fastonnx.writing.commit import commit, commit_alone
 from fastonnx.writing.copying import Copier, Progress, Writable, object_sink
 from fastonnx.writing.layout import (
     Options,
-    default_data_name,
+    entries_of,
     fits,
     lay_out,
     model_file,
     require_fit,
 )
-from fastonnx.writing.origins import Origins, external_in, locations_of
+from fastonnx.writing.losses import blob_notes, engine_notes
+from fastonnx.writing.names import require_binary_name
+from fastonnx.writing.origins import Origins, external_in, locations_of, path_of
+from fastonnx.writing.shards import default_data_name
 from fastonnx.writing.staging import Staging, is_stream
 
 _SIZE_THRESHOLD = 1024
@@ -36,6 +41,13 @@ _NO_FOLDER = Fault(
     "the model would have external data, and a stream has no folder to put it in",
     "save it to a path, or bring the data inline with external_data=False",
 )
+
+
+class Saved(NamedTuple):
+    """The files that a save wrote, the model's first, and what it left behind in words."""
+
+    files: list[Path]
+    notes: list[str]
 
 
 def to_bytes(model_or_tensor: Model | Tensor) -> bytes:
@@ -63,12 +75,13 @@ def save(
 
     Args:
         target: A path, or a binary file object for a model with no external data. A file named
-            `.gz`, `.bz2` or `.xz` is compressed.
+            `.gz`, `.bz2` or `.xz` is compressed. A foreign suffix, such as `.ort`, is refused.
         external_data: "auto" keeps each tensor inline or external as it is, and moves weights
             out if the file would pass 2 GiB. True moves them to `<target>.data`, and a file name
             to that file beside the model. False puts them inline.
         size_threshold: When weights are moved out, tensors of fewer bytes are kept inline.
-        max_shard_bytes: Cut external data into files of at most this size. A larger tensor
+            So are the sizes and axes that a runtime reads while it loads the graph.
+        max_shard_bytes: Move weights out, into files of at most this size. A larger tensor
             gets a file of its own.
         align: Pad inline data to a multiple of this power of two, so that views are aligned.
         progress: Called with the bytes written so far, and their total.
@@ -81,22 +94,51 @@ def save(
             kept within 2 GiB; with `source-changed`, if a file that holds weights has changed.
         ExternalDataError: The data of an external tensor cannot be read.
         FileExistsError: A file to write is part of the model that was loaded, and that stays.
+
+    Warns:
+        UserWarning: Pre-packed blobs, or the file of an EPContext node, are left behind.
     """
     if not isinstance(model, Model):
         raise TypeError(f"save takes a Model first, not {_kind(model)}")
     options = checked_options(external_data, size_threshold, max_shard_bytes, align)
-    copier = Copier(progress)
+    files, notes = save_sparing(model, target, options, progress, Origins())
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    return files
+
+
+def save_sparing(
+    model: Model,
+    target: str | os.PathLike[str] | Writable,
+    options: Options,
+    progress: Progress | None,
+    origins: Origins,
+) -> Saved:
+    """Do as `save` does, and spare the files of `origins` as well as the model's own."""
+    copier, external = Copier(progress), _external(model)
     if not isinstance(target, str | os.PathLike):
-        _save_to_stream(model, _writable(target), options, copier)
-        return []
-    named = Path(target)
-    if is_stream(path := local_target(target)):
+        file = _writable(target)
+        _copy(_single_file(model, external, options), file, copier)
+        return Saved([], left_behind(model, None))
+    named, path = Path(target), local_target(target)
+    require_binary_name(path)
+    origins.add([model, model.graph, *external])
+    if is_stream(path):
+        origins.require_apart(path)
+        pieces = _single_file(model, external, options)  # a refusal must not empty the file
         with open(path, "wb") as stream:
-            _save_to_stream(model, stream, options, copier)
-        return [named]
+            _copy(pieces, stream, copier)
+        return Saved([named], left_behind(model, None))
+    origins.require_free([path], replaced=path)
     with Staging(path) as staging:
-        names = _save_to_path(model, staging, options, copier)
-    return [named, *(named.parent / name for name in names)]
+        names, notes = _save_to_path(model, external, staging, options, copier, origins)
+    notes += engine_notes(model, path_of(model._structure), path)
+    return Saved([named, *(named.parent / name for name in names)], notes)
+
+
+def left_behind(model: Model, target: str | None) -> list[str]:
+    """Word what a model loses as a single file, at a path or in a stream."""
+    return blob_notes(_external(model)) + engine_notes(model, path_of(model._structure), target)
 
 
 def _kind(value: object) -> str:
@@ -147,31 +189,37 @@ def _external(model: Model) -> list[Tensor]:
     return [tensor for part in parts for tensor in external_in(part)]
 
 
-def _save_to_stream(model: Model, file: Writable, options: Options, copier: Copier) -> None:
-    external = _external(model)
-    if options.external_data == "auto" and not external:
-        pieces = require_fit(model_file(model, options.align))
-    elif options.external_data is False:
-        pieces = lay_out(model, external, "", options).model
-    else:
-        raise _NO_FOLDER.error()
+def _single_file(model: Model, external: list[Tensor], options: Options) -> list[Payload]:
+    if options.external_data == "auto" and not external and options.max_shard_bytes is None:
+        return require_fit(model_file(model, options.align))
+    if options.external_data is False:
+        return lay_out(model, external, "", options).model
+    raise _NO_FOLDER.error()
+
+
+def _copy(pieces: list[Payload], file: Writable, copier: Copier) -> None:
     copier.expect([pieces])
     copier.copy(pieces, object_sink(file))
 
 
-def _save_to_path(model: Model, staging: Staging, options: Options, copier: Copier) -> list[str]:
-    """Return the names of the data files."""
+def _save_to_path(
+    model: Model,
+    external: list[Tensor],
+    staging: Staging,
+    options: Options,
+    copier: Copier,
+    origins: Origins,
+) -> tuple[list[str], list[str]]:
+    """Return the names of the data files, and the notes on what they lack."""
     default_name = data_name = default_data_name(staging.name)
     if isinstance(options.external_data, str) and options.external_data != "auto":
         data_name = options.external_data
-    external = _external(model)
     if external and options.external_data == "auto" and options.max_shard_bytes is None:
         pieces = model_file(model, options.align)
         if fits(pieces) and commit_alone(staging, pieces, external, copier):
-            return sorted(locations_of(external))
+            return sorted(locations_of(external)), []
     layout = lay_out(model, external, data_name, options)
-    unmoved = bool(external) and layout.places == {tensor: tensor.external for tensor in external}
+    unmoved = bool(external) and layout.places == {t: entries_of(t) for t in external}
     if not (unmoved and commit_alone(staging, layout.model, external, copier)):
-        origins = Origins([model, model.graph, *external], staging.path)
         commit(staging, layout, copier, origins, {default_name, data_name})
-    return list(layout.data)
+    return list(layout.data), blob_notes(external, layout.places)

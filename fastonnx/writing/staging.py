@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO, Self
 
-from fastonnx._system import Directory
+from fastonnx._system import Directory, flush_to_disk
+from fastonnx.writing.names import names_descriptor
 
 _TEMPORARY = re.compile(r"fastonnx-[0-9a-f]{16}\.tmp(\.\w+)?")
 _LOCK_SECONDS = 10
@@ -23,11 +24,10 @@ def is_temporary(name: str) -> bool:
 
 
 def is_stream(path: str) -> bool:
-    """Tell whether a path is a pipe or a device, to be written to rather than replaced."""
+    """Tell whether a path is a pipe, a device or an open file, to write to and not replace."""
     if os.path.isdir(path):
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
-    # /dev/stdout is a link, and may lead to a regular file.
-    return os.path.exists(path) and (not os.path.isfile(path) or os.path.dirname(path) == "/dev")
+    return names_descriptor(path) or (os.path.exists(path) and not os.path.isfile(path))
 
 
 class Staging:
@@ -79,7 +79,7 @@ class Staging:
             with open(path, "xb") as file:
                 yield file
                 file.flush()
-                os.fsync(file.fileno())
+                flush_to_disk(file.fileno())
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename:
                 error.filename = path

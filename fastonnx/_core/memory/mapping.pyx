@@ -2,6 +2,7 @@
 
 cimport cython
 from cpython.exc cimport PyErr_SetFromErrnoWithFilenameObject
+from libc.errno cimport EACCES, ELOOP, ENAMETOOLONG, ENOENT, ENOTDIR, errno
 
 from fastonnx._core.memory.buffers cimport Memory
 from fastonnx._core.memory.system cimport (
@@ -51,8 +52,12 @@ cdef class MappedFile(Memory):
 
     cpdef verify(self):
         cdef fo_stamp now
+        cdef int cause
         if fo_stamp_file(self.fd, self.encoded_path, &now) < 0:
-            return  # unlinked: the mapping keeps the bytes
+            cause = errno
+            if self.fd < 0 and cause in (ENOENT, ENOTDIR, EACCES, ELOOP, ENAMETOOLONG):
+                return  # the path leads nowhere, but the mapping keeps the bytes
+            raise _faults.unreachable(os.path.basename(self.path), cause)
         if now.inode != self.stamp.inode or now.device != self.stamp.device:
             return  # replaced: likewise
         if now.size != self.stamp.size or now.modified_ns != self.stamp.modified_ns:

@@ -1,6 +1,7 @@
 from typing import Self, final
 
 from fastonnx._core.index.structure import Structure
+from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.scanning.entries import TensorEntry
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.diagnostics import Diagnostic
@@ -35,5 +36,7 @@ class Census:
     def tallies(self) -> dict[DataType, Tally]: ...
     @property
     def errors(self) -> dict[str, Diagnostic]: ...
+    @property
+    def prepacked(self) -> list[Tensor]: ...
     @property
     def tensors(self) -> list[TensorEntry]: ...

@@ -2,7 +2,7 @@
 
 cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint32_t
-from libc.string cimport memset
+from libc.string cimport memcmp, memset
 
 from fastonnx._core.graph.symbols cimport Name, Symbols
 from fastonnx._core.index.structure cimport Structure
@@ -14,7 +14,7 @@ from fastonnx._core.records.record cimport record_at
 from fastonnx._core.records.tensor cimport Tensor
 from fastonnx._core.schema.table cimport (
     FIELD_NUMBERS, FUNCTION, GRAPH, MESSAGE, MESSAGE_IDS, MODEL, NODE, NODE_DOMAIN, NODE_OP_TYPE,
-    SPARSE_TENSOR, TENSOR, Spec, spec_of,
+    SPARSE_TENSOR, TENSOR, TENSOR_EXTERNAL_DATA, Spec, spec_of,
 )
 from fastonnx._core.wire.cursor cimport (
     DELIMITED, VARINT, Field, Reader, Span, next_field, reader_over,
@@ -90,6 +90,7 @@ cdef class Census:
         operators: By domain and then by operator, the number of nodes.
         tallies: By data type.
         errors: By location, why an external tensor's range is unreadable.
+        prepacked: The external tensors that have blobs of onnxruntime's beside their data.
     """
 
     cdef Structure structure
@@ -100,14 +101,14 @@ cdef class Census:
     cdef readonly int64_t node_count, subgraph_count, function_count, initializer_count
     cdef readonly object initializer_bytes
     cdef readonly dict operators, tallies, errors
-    cdef readonly list tensors
+    cdef readonly list tensors, prepacked
     cdef readonly set initializer_names
 
     def __cinit__(self, Structure structure not None):
         self.structure, self.visits, self.merged = structure, Block(), []
         self.standard = Operators()
         self.domains, self.tallies, self.errors, self.tensors = {"": self.standard}, {}, {}, []
-        self.initializer_bytes, self.initializer_names = 0, set()
+        self.initializer_bytes, self.initializer_names, self.prepacked = 0, set(), []
         self.push(reader_over(structure.data, 0, structure.size), MODEL, False)
         while self.visits.size:
             self.step(<Visit*>(self.visits.data + self.visits.size) - 1)
@@ -205,6 +206,8 @@ cdef class Census:
         return 0
 
     cdef tuple external_place(self, Tensor tensor):
+        if has_blobs(tensor.reader()):
+            self.prepacked.append(tensor)
         try:
             return (*tensor.external, True)
         except OnnxError as error:
@@ -238,6 +241,17 @@ cdef inline object entry_of(tuple fields):
     for i in range(len(fields)):
         put(<tuple>entry, i, fields[i])
     return entry
+
+
+cdef bint has_blobs(Reader reader) noexcept:
+    """Look at the start of each external key, which follows a tag and a length of a byte each."""
+    cdef Field field
+    while next_field(&reader, &field):
+        if field.number == TENSOR_EXTERNAL_DATA and field.wire_type == DELIMITED:
+            if field.end - field.start > 11:
+                if memcmp(reader.data + field.start + 2, b"prepacked", 9) == 0:
+                    return True
+    return False
 
 
 cdef int64_t offset_of_raw(Tensor tensor) noexcept:

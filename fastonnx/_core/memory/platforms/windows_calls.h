@@ -15,7 +15,11 @@ static inline int fo_fail(void) {
 static inline int fo_stamp_file(int fd, const char *path, fo_stamp *stamp) {
     BY_HANDLE_FILE_INFORMATION info;
     (void)path;
-    if (fd < 0 || !GetFileInformationByHandle(fo_handle(fd), &info)) return fo_fail();
+    if (fd < 0) {
+        errno = ENOENT;
+        return -1;
+    }
+    if (!GetFileInformationByHandle(fo_handle(fd), &info)) return fo_fail();
     FILETIME modified = info.ftLastWriteTime;
     stamp->device = info.dwVolumeSerialNumber;
     stamp->inode = (uint64_t)info.nFileIndexHigh << 32 | info.nFileIndexLow;
