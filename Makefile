@@ -58,7 +58,7 @@ $(VENV)/build.stamp: pyproject.toml | $(BIN)/python
 		$(BIN)/python -m pip install --quiet --no-build-isolation --editable .
 	touch $@ $(VENV)/core.stamp
 
-$(VENV)/core.stamp: setup.py $(CYTHON_FILES) $(C_HEADERS)
+$(VENV)/core.stamp: setup.py fastonnx/_core/schema/messages.py $(CYTHON_FILES) $(C_HEADERS)
 	$(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@
 

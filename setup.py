@@ -3,6 +3,7 @@
 import os
 import sys
 from pathlib import Path
+from runpy import run_path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
@@ -24,7 +25,17 @@ extensions = [
     for path in sorted(CORE.rglob("*.pyx"))
 ]
 
+
+def write_field_numbers():
+    messages = run_path(f"{CORE}/schema/messages.py")["MESSAGES"]
+    text = run_path(f"{CORE}/schema/numbering.py")["constants"](messages)
+    path = CORE / "schema/fields.pxd"
+    if not path.exists() or path.read_text() != text:  # a new date would rebuild everything
+        path.write_text(text)
+
+
 if __name__ == "__main__":  # not in the workers that cythonize starts
+    write_field_numbers()
     setup(
         ext_modules=cythonize(
             extensions,

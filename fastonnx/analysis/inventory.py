@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.record import Record
 from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.schema.domains import operator_id
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
-from fastonnx.operators.domains import operator_id
 
 _CHILDREN = {
     "Model": ("graph", "training_info", "functions"),

@@ -8,13 +8,13 @@ from itertools import chain, repeat
 from fastonnx._core.graph.flow import Flow
 from fastonnx._core.records.attribute import Attribute
 from fastonnx._core.records.node import Node
+from fastonnx._core.schema.domains import canonical_domain, canonical_opsets
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
 from fastonnx.model.types import SequenceType, TensorType, Type
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.operators.domains import canonical_domain, canonical_opsets
 from fastonnx.operators.type_rules import (
     Types,
     outputs_of,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from fastonnx._core.schema.domains import canonical_domain
 from fastonnx._faults import bounded_depth
 from fastonnx._text import quote
 from fastonnx.comparing.changes import Diff
@@ -16,7 +17,6 @@ from fastonnx.model.ranges import require_proportion
 from fastonnx.model.training import TrainingInfo
 from fastonnx.model.types import ShapedType
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.operators.domains import canonical_domain
 from fastonnx.writing.origins import external_in
 
 _FIELDS = (

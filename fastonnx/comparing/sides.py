@@ -6,12 +6,12 @@ from collections import defaultdict
 
 from fastonnx._core.graph.flow import Flow
 from fastonnx._core.records.node import Node
+from fastonnx._core.schema.domains import operator_id
 from fastonnx.analysis.constants import constant_tensor
 from fastonnx.analysis.ordering import run_order
 from fastonnx.comparing.distance import Weight
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
-from fastonnx.operators.domains import operator_id
 
 
 class Side:

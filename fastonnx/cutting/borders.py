@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from fastonnx._core.graph.flow import Flow
 from fastonnx._core.graph.regions import needed, sources
+from fastonnx._core.schema.domains import operator_id
 from fastonnx._faults import Fault, bounded_depth
 from fastonnx._text import listed, quote
 from fastonnx.analysis.names import known_values
@@ -15,7 +16,6 @@ from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.model.model import Model
 from fastonnx.model.types import TensorType, Type
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.operators.domains import operator_id
 from fastonnx.operators.type_rules import tensor_of, without_shape
 
 if TYPE_CHECKING:

@@ -17,6 +17,7 @@ from fastonnx._core.records.encoder import encode
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.records.walk import replace_all
+from fastonnx._core.schema.domains import canonical_domain
 from fastonnx._extras import require
 from fastonnx.analysis.names import NameMaker
 from fastonnx.editing.renaming import Renamer
@@ -27,7 +28,6 @@ from fastonnx.model.pickling import inlined
 from fastonnx.model.ranges import require_proportion
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.operators.domains import canonical_domain
 from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS
 from fastonnx.writing.layout import fits
 from fastonnx.writing.origins import external_in

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from fastonnx._core.schema.attribute_types import AttributeType
-from fastonnx.operators.domains import canonical_domain
+from fastonnx._core.schema.domains import canonical_domain
 
 
 class Slot(NamedTuple):

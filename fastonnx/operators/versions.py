@@ -3,8 +3,8 @@
 import json
 import os
 
+from fastonnx._core.schema.domains import canonical_domain
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx.operators.domains import canonical_domain
 
 with open(os.path.join(os.path.dirname(__file__), "versions.json"), "rb") as _file:
     _TABLE = json.load(_file)

@@ -10,6 +10,7 @@ from fastonnx import _faults
 from fastonnx._core.index.structure import Structure
 from fastonnx._core.scanning.census import Census
 from fastonnx._core.scanning.entries import TensorEntry
+from fastonnx._core.schema.domains import operator_id
 from fastonnx._faults import Fault, Site
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code, Diagnostic, OnnxError
@@ -17,7 +18,6 @@ from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
 from fastonnx.model.prepacked import Blob, blobs_of
-from fastonnx.operators.domains import operator_id
 from fastonnx.reading.external import DataDir, DataFiles
 from fastonnx.reading.loading import outline
 from fastonnx.reading.sources import ModelSource

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from fastonnx._core.graph.flow import Flow, subgraphs
 from fastonnx._core.records.node import Node
+from fastonnx._core.schema.domains import canonical_domain, operator_id
 from fastonnx._faults import Fault
 from fastonnx._text import printable, quote
 from fastonnx.analysis.ordering import run_order
@@ -15,7 +16,6 @@ from fastonnx.diagnostics import Code
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
-from fastonnx.operators.domains import canonical_domain, operator_id
 
 Handler: TypeAlias = Callable[..., Any]
 Handlers: TypeAlias = (

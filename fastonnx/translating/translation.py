@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from fastonnx._core.graph.flow import subgraphs
 from fastonnx._core.records.attribute import Attribute
 from fastonnx._core.records.node import Node
+from fastonnx._core.schema.domains import canonical_domain, canonical_opsets
 from fastonnx._faults import Fault
 from fastonnx._text import listed, quote
 from fastonnx.analysis.constants import Constant, Converter, as_array, constant_tensor
@@ -16,7 +17,6 @@ from fastonnx.diagnostics import Code
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
-from fastonnx.operators.domains import canonical_domain, canonical_opsets
 from fastonnx.translating.plan import (
     Handler,
     Handlers,

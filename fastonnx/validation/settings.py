@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache
 from typing import Any, TypeVar
 
+from fastonnx._core.schema.domains import canonical_domain, operator_id
 from fastonnx._core.schema.dtypes import BY_NUMPY_NAME, STORAGE, DataType
 from fastonnx._mappings import ReadOnly
 from fastonnx.diagnostics import Code
 from fastonnx.limits import DEFAULT_LIMITS, Limits
-from fastonnx.operators.domains import canonical_domain, operator_id
 from fastonnx.operators.schemas import operators
 
 T = TypeVar("T")

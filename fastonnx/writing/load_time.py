@@ -12,11 +12,11 @@ from fastonnx._core.records.attribute import Attribute
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.records.walk import find_all
+from fastonnx._core.schema.domains import operator_id
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
-from fastonnx.operators.domains import operator_id
 
 # A value's name, or an attribute's in a tuple, within a function or else the model.
 _Name: TypeAlias = tuple[Function | None, str | tuple[str]]

@@ -6,7 +6,7 @@ from libc.stdint cimport uint8_t
 from fastonnx._core.graph.ints cimport filled
 from fastonnx._core.records.attribute cimport Attribute
 from fastonnx._core.records.record cimport Record
-from fastonnx._core.schema.table cimport FUNCTION, NODE_ATTRIBUTE, NODE_INPUT, NODE_OUTPUT
+from fastonnx._core.schema.fields cimport FUNCTION, NODE_ATTRIBUTE, NODE_INPUT, NODE_OUTPUT
 from fastonnx._core.wire.cursor cimport DELIMITED, Field, Reader, next_field, reader_over
 
 from heapq import heappop, heappush

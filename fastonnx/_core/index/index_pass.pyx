@@ -11,10 +11,10 @@ from libc.string cimport memset
 
 from fastonnx._core.index.skim cimport skim_graph
 from fastonnx._core.index.structure cimport Hole
-from fastonnx._core.schema.table cimport (
-    BYTES, FUNCTION, GRAPH, GROUP, MAX_FIELDS, MESSAGE, NODE, SPECS, TENSOR, TENSOR_DATA_LOCATION,
-    UNKNOWN, spec_of,
+from fastonnx._core.schema.fields cimport (
+    FUNCTION, GRAPH, GROUP, MAX_FIELDS, NODE, TENSOR, TENSOR_DATA_LOCATION,
 )
+from fastonnx._core.schema.table cimport BYTES, MESSAGE, SPECS, UNKNOWN, spec_of
 from fastonnx._core.wire.cursor cimport (
     DELIMITED, FIXED32, GROUP_END, GROUP_START, HEADER_BAD_LENGTH, HEADER_BAD_TAG, HEADER_BAD_TYPE,
     HEADER_CUT, HEADER_OK, MAX_VARINT, VARINT, Header, is_padded, read_header, read_varint,

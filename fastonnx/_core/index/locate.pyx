@@ -5,9 +5,8 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from fastonnx._core.index.structure cimport Structure
-from fastonnx._core.schema.table cimport (
-    ATTRIBUTE, FIELD_NAMES, FIELD_NUMBERS, GRAPH, MAX_FIELDS, MESSAGE, Spec, spec_of,
-)
+from fastonnx._core.schema.fields cimport ATTRIBUTE, GRAPH, MAX_FIELDS
+from fastonnx._core.schema.table cimport FIELD_NAMES, FIELD_NUMBERS, MESSAGE, Spec, spec_of
 from fastonnx._core.wire.cursor cimport (
     DELIMITED, GROUP_START, HEADER_OK, Field, Reader, is_padded, next_field, read_header,
     reader_over, skip_group,

@@ -6,10 +6,10 @@ record, and leaves it to the pass. So it must accept nothing that the pass would
 
 from libc.stdint cimport uint32_t
 
-from fastonnx._core.schema.table cimport (
-    DOUBLE, ENUM, FLOAT, GRAPH, MAX_FIELDS, MAX_MESSAGES, MESSAGE, NODE, SPECS, TENSOR,
-    TENSOR_DATA_LOCATION, UNKNOWN, Spec,
+from fastonnx._core.schema.fields cimport (
+    GRAPH, MAX_FIELDS, MAX_MESSAGES, NODE, TENSOR, TENSOR_DATA_LOCATION,
 )
+from fastonnx._core.schema.table cimport DOUBLE, ENUM, FLOAT, MESSAGE, SPECS, UNKNOWN, Spec
 from fastonnx._core.wire.cursor cimport DELIMITED, FIXED32, MAX_VARINT, VARINT
 
 cdef enum:

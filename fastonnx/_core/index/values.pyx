@@ -5,7 +5,8 @@ from libc.string cimport memcpy
 
 from fastonnx._core.memory.buffers cimport Block, payload_at
 from fastonnx._core.memory.collector cimport put, untracked_tuple
-from fastonnx._core.schema.table cimport BYTES, FLOAT, INT64, SPECS, STRING, TENSOR, spec_of
+from fastonnx._core.schema.fields cimport TENSOR
+from fastonnx._core.schema.table cimport BYTES, FLOAT, INT64, SPECS, STRING, spec_of
 from fastonnx._core.wire.cursor cimport DELIMITED, VARINT, next_field, read_varint
 
 

@@ -6,10 +6,10 @@ from cpython.object cimport PyObject_GenericGetAttr
 from fastonnx._core.memory.collector cimport is_tracked, untrack
 from fastonnx._core.records.members cimport Member, build, check_value, replaced
 from fastonnx._core.records.tensor cimport Tensor
-from fastonnx._core.schema.table cimport (
-    ATTRIBUTE, ATTRIBUTE_NAME, ATTRIBUTE_REFERENCE, ATTRIBUTE_TYPE, FIELD_NUMBERS, MESSAGE_NAMES,
-    SPECS, spec_of,
+from fastonnx._core.schema.fields cimport (
+    ATTRIBUTE, ATTRIBUTE_NAME, ATTRIBUTE_REF_ATTR_NAME, ATTRIBUTE_TYPE,
 )
+from fastonnx._core.schema.table cimport FIELD_NUMBERS, MESSAGE_NAMES, SPECS, spec_of
 from fastonnx._core.wire.cursor cimport Field, Reader, next_field
 
 import reprlib
@@ -90,12 +90,12 @@ cdef class Attribute(Record):
                     name = self.structure.shared_text(field.start, field.end)
                 elif field.number == ATTRIBUTE_TYPE:
                     self.code = <int>field.value
-                elif field.number == ATTRIBUTE_REFERENCE:
+                elif field.number == ATTRIBUTE_REF_ATTR_NAME:
                     self.is_reference = field.value != 0
         else:
             name = self.field(ATTRIBUTE_NAME) or ""
             self.code = self.field(ATTRIBUTE_TYPE) or 0
-            self.is_reference = bool(self.field(ATTRIBUTE_REFERENCE))
+            self.is_reference = bool(self.field(ATTRIBUTE_REF_ATTR_NAME))
         self._name = name
         return 0
 

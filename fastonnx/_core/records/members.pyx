@@ -3,9 +3,9 @@
 cimport cython
 from cpython.number cimport PyNumber_Index
 
+from fastonnx._core.schema.fields cimport MAX_MESSAGES
 from fastonnx._core.schema.table cimport (
-    BYTES, FIELD_NUMBERS, FLOAT, INT64, MAX_MESSAGES, MESSAGE, MESSAGE_IDS, MESSAGE_NAMES, SPECS,
-    STRING, Spec,
+    BYTES, FIELD_NUMBERS, FLOAT, INT64, MESSAGE, MESSAGE_IDS, MESSAGE_NAMES, SPECS, STRING, Spec,
 )
 
 from fastonnx._core.records.record import plain_record, register

@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t, uint8_t
 from fastonnx._core.memory.collector cimport is_tracked, put, untrack, untracked_tuple
 from fastonnx._core.records.attribute cimport Attribute, attribute_list, attribute_map
 from fastonnx._core.records.members cimport Member, build, replaced
-from fastonnx._core.schema.table cimport (
+from fastonnx._core.schema.fields cimport (
     NODE, NODE_ATTRIBUTE, NODE_DOMAIN, NODE_INPUT, NODE_NAME, NODE_OP_TYPE, NODE_OUTPUT,
 )
 from fastonnx._core.wire.cursor cimport DELIMITED, Span

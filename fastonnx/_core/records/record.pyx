@@ -13,9 +13,9 @@ from fastonnx._core.memory.buffers cimport Block
 from fastonnx._core.memory.collector cimport (
     PyObject_GC_Track, PyObject_GC_UnTrack, put, untracked_tuple,
 )
+from fastonnx._core.schema.fields cimport ATTRIBUTE, FUNCTION, MAX_MESSAGES, NODE, TENSOR
 from fastonnx._core.schema.table cimport (
-    ATTRIBUTE, FIELD_NAMES, FIELD_NUMBERS, FUNCTION, MAX_MESSAGES, MESSAGE, MESSAGE_IDS,
-    MESSAGE_NAMES, NODE, SPECS, TENSOR, Spec, spec_of,
+    FIELD_NAMES, FIELD_NUMBERS, MESSAGE, MESSAGE_IDS, MESSAGE_NAMES, SPECS, Spec, spec_of,
 )
 from fastonnx._core.wire.cursor cimport DELIMITED, Field, next_field, reader_over
 from fastonnx._core.wire.lists cimport Entries, count_entry, next_entry

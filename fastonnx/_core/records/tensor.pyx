@@ -6,10 +6,11 @@ from fastonnx._core.index.values cimport nearest_runs
 from fastonnx._core.memory.buffers cimport Source
 from fastonnx._core.records.arrays cimport element_count, layout_of, raw_layout
 from fastonnx._core.records.members cimport Member, build, checked, replaced
-from fastonnx._core.schema.table cimport (
-    FIELD_NUMBERS, TENSOR, TENSOR_DATA_LOCATION, TENSOR_DATA_TYPE, TENSOR_DIMS,
-    TENSOR_EXTERNAL_DATA, TENSOR_NAME, TENSOR_RAW_DATA, TENSOR_SEGMENT, spec_of,
+from fastonnx._core.schema.fields cimport (
+    TENSOR, TENSOR_DATA_LOCATION, TENSOR_DATA_TYPE, TENSOR_DIMS, TENSOR_EXTERNAL_DATA, TENSOR_NAME,
+    TENSOR_RAW_DATA, TENSOR_SEGMENT,
 )
+from fastonnx._core.schema.table cimport FIELD_NUMBERS, spec_of
 from fastonnx._core.wire.cursor cimport Field, Reader, next_field
 
 from math import prod

@@ -3,9 +3,8 @@
 from libc.stdint cimport uint32_t
 
 from fastonnx._core.records.record cimport Record
-from fastonnx._core.schema.table cimport (
-    ATTRIBUTE, FIELD_NAMES, MAX_FIELDS, MAX_MESSAGES, MESSAGE, MESSAGE_IDS, NODE, SPECS, Spec,
-)
+from fastonnx._core.schema.fields cimport ATTRIBUTE, MAX_FIELDS, MAX_MESSAGES, NODE
+from fastonnx._core.schema.table cimport FIELD_NAMES, MESSAGE, MESSAGE_IDS, SPECS, Spec
 from fastonnx._core.wire.cursor cimport DELIMITED, Field, Reader, next_field, reader_over
 
 from fastonnx import _faults

@@ -8,10 +8,11 @@ from fastonnx._core.rules.audit cimport AS_INDEX
 from fastonnx._core.rules.parts cimport Part, child, name_at, next_known, part_of, position, spelled
 from fastonnx._core.rules.tensors cimport check_sparse, check_tensor
 from fastonnx._core.rules.types cimport check_type
-from fastonnx._core.schema.table cimport (
-    ATTRIBUTE, ATTRIBUTE_NAME, ATTRIBUTE_REFERENCE, ATTRIBUTE_TYPE, FIELD_NAMES, FIELD_NUMBERS,
-    GRAPH, MAX_FIELDS, MESSAGE, SPARSE_TENSOR, SPECS, TENSOR, Spec,
+from fastonnx._core.schema.fields cimport (
+    ATTRIBUTE, ATTRIBUTE_NAME, ATTRIBUTE_REF_ATTR_NAME, ATTRIBUTE_TYPE, GRAPH, MAX_FIELDS,
+    SPARSE_TENSOR, TENSOR,
 )
+from fastonnx._core.schema.table cimport FIELD_NAMES, FIELD_NUMBERS, MESSAGE, SPECS, Spec
 from fastonnx._core.wire.cursor cimport Field
 from fastonnx._core.wire.lists cimport Entries, entries_of, next_entry
 
@@ -42,7 +43,7 @@ cdef Attribute read_attribute(Reader reader) noexcept:
             attribute.name = name_at(reader.data, &field)
         elif field.number == ATTRIBUTE_TYPE:
             attribute.type = <uint32_t>field.value
-        elif field.number == ATTRIBUTE_REFERENCE:
+        elif field.number == ATTRIBUTE_REF_ATTR_NAME:
             attribute.reference = name_at(reader.data, &field)
         elif field.value or field.wire_type == SPECS[<int>ATTRIBUTE][field.number].wire_type:
             attribute.values |= ALL_VALUES & 1U << field.number

@@ -5,7 +5,8 @@ from libc.stdint cimport INT64_MAX, int32_t, uint8_t, uint64_t
 from fastonnx._core.index.structure cimport Structure
 from fastonnx._core.memory.buffers cimport Memory
 from fastonnx._core.rules.parts cimport next_known, position
-from fastonnx._core.schema.table cimport INT32, SPECS, TENSOR, Spec
+from fastonnx._core.schema.fields cimport TENSOR
+from fastonnx._core.schema.table cimport INT32, SPECS, Spec
 from fastonnx._core.wire.cursor cimport FIXED32, MAX_VARINT, VARINT, Field
 from fastonnx._core.wire.kernels cimport count_varints, decode_varints
 

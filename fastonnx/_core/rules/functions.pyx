@@ -13,7 +13,7 @@ from fastonnx._core.rules.parts cimport (
     Lists, NameSet, as_name, last_string, lists_of, part_of, position, spelled,
 )
 from fastonnx._core.rules.scopes cimport Scopes
-from fastonnx._core.schema.table cimport FUNCTION_NODE
+from fastonnx._core.schema.fields cimport FUNCTION_NODE
 from fastonnx._core.wire.cursor cimport Reader
 from fastonnx._core.wire.lists cimport next_entry
 

@@ -18,7 +18,7 @@ from fastonnx._core.rules.parts cimport (
 from fastonnx._core.rules.scopes cimport FORESIGHT, INPUT, Scope, Scopes
 from fastonnx._core.rules.tensors cimport check_sparse, check_tensor
 from fastonnx._core.rules.types cimport check_value_type
-from fastonnx._core.schema.table cimport GRAPH_NODE, NODE_INPUT, NODE_OUTPUT, TENSOR_NAME
+from fastonnx._core.schema.fields cimport GRAPH_NODE, NODE_INPUT, NODE_OUTPUT, TENSOR_NAME
 from fastonnx._core.wire.cursor cimport DELIMITED
 from fastonnx._core.wire.lists cimport entries_of, next_entry
 

@@ -15,7 +15,7 @@ from fastonnx._core.rules.parts cimport (
 from fastonnx._core.rules.scopes cimport Scopes
 from fastonnx._core.rules.text cimport check_text
 from fastonnx._core.rules.training cimport check_training
-from fastonnx._core.schema.table cimport MODEL, MODEL_GRAPH
+from fastonnx._core.schema.fields cimport MODEL, MODEL_GRAPH
 from fastonnx._core.wire.cursor cimport Field, Reader, reader_over
 from fastonnx._core.wire.lists cimport Entries, next_entry
 

@@ -9,7 +9,7 @@ from libc.string cimport memcpy, memset
 
 from fastonnx._core.rules.parts cimport NameSet, name_of, position, same, spelled, string_of
 from fastonnx._core.rules.scopes cimport fo_prefetch
-from fastonnx._core.schema.table cimport NODE_NAME, NODE_OP_TYPE
+from fastonnx._core.schema.fields cimport NODE_NAME, NODE_OP_TYPE
 from fastonnx._core.wire.cursor cimport Reader
 from fastonnx._core.wire.lists cimport next_entry
 

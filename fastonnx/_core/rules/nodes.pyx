@@ -8,7 +8,7 @@ from fastonnx._core.rules.attributes cimport (
 )
 from fastonnx._core.rules.opsets cimport Import, canonical
 from fastonnx._core.rules.parts cimport as_name, name_at, position, spelled
-from fastonnx._core.schema.table cimport (
+from fastonnx._core.schema.fields cimport (
     NODE_ATTRIBUTE, NODE_DOMAIN, NODE_INPUT, NODE_NAME, NODE_OP_TYPE, NODE_OUTPUT, NODE_OVERLOAD,
 )
 from fastonnx._core.wire.cursor cimport DELIMITED, Field, next_field

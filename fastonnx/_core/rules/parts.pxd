@@ -5,7 +5,8 @@ from libc.string cimport memcmp
 
 from fastonnx._core.graph.symbols cimport Name, Symbols
 from fastonnx._core.memory.buffers cimport Block
-from fastonnx._core.schema.table cimport MAX_FIELDS, spec_of
+from fastonnx._core.schema.fields cimport MAX_FIELDS
+from fastonnx._core.schema.table cimport spec_of
 from fastonnx._core.wire.cursor cimport Field, Reader, next_field
 from fastonnx._core.wire.lists cimport Entries, entries_of
 

@@ -8,11 +8,11 @@ from fastonnx._core.records.elements cimport packed_size
 from fastonnx._core.rules.audit cimport ANYWHERE, AS_INDEX, MAX_DATA_TYPES
 from fastonnx._core.rules.entries cimport Typed, count_typed
 from fastonnx._core.rules.parts cimport SPARSE_VALUES, Part, child, next_known, position
-from fastonnx._core.schema.table cimport (
-    FIELD_NAMES, FIELD_NUMBERS, MAX_FIELDS, MESSAGE_IDS, SPARSE_TENSOR, SPECS, TENSOR,
-    TENSOR_DATA_LOCATION, TENSOR_DATA_TYPE, TENSOR_DIMS, TENSOR_EXTERNAL_DATA, TENSOR_RAW_DATA,
-    TENSOR_SEGMENT,
+from fastonnx._core.schema.fields cimport (
+    MAX_FIELDS, SPARSE_TENSOR, TENSOR, TENSOR_DATA_LOCATION, TENSOR_DATA_TYPE, TENSOR_DIMS,
+    TENSOR_EXTERNAL_DATA, TENSOR_RAW_DATA, TENSOR_SEGMENT,
 )
+from fastonnx._core.schema.table cimport FIELD_NAMES, FIELD_NUMBERS, MESSAGE_IDS, SPECS
 from fastonnx._core.wire.cursor cimport DELIMITED, Field
 
 from fastonnx._core.schema.dtypes import STORAGE, DataType

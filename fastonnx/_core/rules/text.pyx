@@ -5,7 +5,8 @@ from libc.stdint cimport int64_t, uint8_t
 
 from fastonnx._core.memory.buffers cimport Block
 from fastonnx._core.rules.parts cimport name_at, spelled
-from fastonnx._core.schema.table cimport MESSAGE, MODEL, STRING, Spec, spec_of
+from fastonnx._core.schema.fields cimport MODEL
+from fastonnx._core.schema.table cimport MESSAGE, STRING, Spec, spec_of
 from fastonnx._core.wire.cursor cimport Field, Reader, is_ascii, next_field, reader_over
 
 cdef enum:

@@ -8,7 +8,7 @@ from fastonnx._core.rules.parts cimport (
     position, spelled, string_of,
 )
 from fastonnx._core.rules.scopes cimport Scopes
-from fastonnx._core.schema.table cimport GRAPH, TENSOR_NAME
+from fastonnx._core.schema.fields cimport GRAPH, TENSOR_NAME
 from fastonnx._core.wire.cursor cimport Field, Reader
 from fastonnx._core.wire.lists cimport entries_of, next_entry
 

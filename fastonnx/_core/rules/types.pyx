@@ -4,7 +4,8 @@ from libc.stdint cimport int32_t, int64_t
 
 from fastonnx._core.index.values cimport find_last
 from fastonnx._core.rules.parts cimport child, next_known, position, string_of
-from fastonnx._core.schema.table cimport FIELD_NAMES, MESSAGE_IDS, SPECS, TYPE
+from fastonnx._core.schema.fields cimport TYPE
+from fastonnx._core.schema.table cimport FIELD_NAMES, MESSAGE_IDS, SPECS
 from fastonnx._core.wire.cursor cimport Field
 from fastonnx._core.wire.lists cimport Entries, entries_of, next_entry
 

@@ -12,10 +12,11 @@ from fastonnx._core.records.arrays cimport element_count
 from fastonnx._core.records.elements cimport packed_size
 from fastonnx._core.records.record cimport record_at
 from fastonnx._core.records.tensor cimport Tensor
-from fastonnx._core.schema.table cimport (
-    FIELD_NUMBERS, FUNCTION, GRAPH, MESSAGE, MESSAGE_IDS, MODEL, NODE, NODE_DOMAIN, NODE_OP_TYPE,
-    SPARSE_TENSOR, TENSOR, TENSOR_EXTERNAL_DATA, Spec, spec_of,
+from fastonnx._core.schema.fields cimport (
+    FUNCTION, GRAPH, MODEL, NODE, NODE_DOMAIN, NODE_OP_TYPE, SPARSE_TENSOR, TENSOR,
+    TENSOR_EXTERNAL_DATA,
 )
+from fastonnx._core.schema.table cimport FIELD_NUMBERS, MESSAGE, MESSAGE_IDS, Spec, spec_of
 from fastonnx._core.wire.cursor cimport (
     DELIMITED, VARINT, Field, Reader, Span, next_field, reader_over,
 )

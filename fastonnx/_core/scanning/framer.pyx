@@ -16,9 +16,9 @@ from fastonnx._core.memory.buffers cimport Block, Memory, Source, borrow
 from fastonnx._core.memory.collector cimport untrack
 from fastonnx._core.records.record cimport record_at
 from fastonnx._core.scanning.keeper cimport Keeper
+from fastonnx._core.schema.fields cimport GRAPH, MAX_FIELDS, MODEL, MODEL_GRAPH
 from fastonnx._core.schema.table cimport (
-    FIELD_NAMES, GRAPH, MAX_FIELDS, MESSAGE, MESSAGE_IDS, MESSAGE_NAMES, MODEL, MODEL_GRAPH, Spec,
-    spec_of,
+    FIELD_NAMES, MESSAGE, MESSAGE_IDS, MESSAGE_NAMES, Spec, spec_of,
 )
 from fastonnx._core.wire.cursor cimport (
     DELIMITED, Field, Reader, next_field, read_header, reader_over,

@@ -7,7 +7,7 @@ from fastonnx._core.index.structure cimport new_structure
 from fastonnx._core.memory.buffers cimport Memory
 from fastonnx._core.memory.system cimport fo_prefer_huge_pages
 from fastonnx._core.records.record cimport record_at
-from fastonnx._core.schema.table cimport (
+from fastonnx._core.schema.fields cimport (
     GRAPH, TENSOR, TENSOR_DATA_TYPE, TENSOR_NAME, TENSOR_RAW_DATA,
 )
 from fastonnx._core.wire.cursor cimport Field, read_header

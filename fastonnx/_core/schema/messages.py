@@ -15,6 +15,8 @@ class FieldSpec(NamedTuple):
     """Holds a tensor's numbers. Such a list is written packed, and all others are not."""
     last_value: int = 0
     """Of an enum, whose values run from 0 to this."""
+    values: tuple[str, ...] = ()
+    """Where an entry names values: paths of fields inside it, or "" for the entry itself."""
 
 
 _one = FieldSpec
@@ -22,6 +24,10 @@ _one = FieldSpec
 
 def _many(name: str, kind: str) -> FieldSpec:
     return FieldSpec(name, kind, repeated=True)
+
+
+def _naming(name: str, kind: str, *paths: str) -> FieldSpec:
+    return FieldSpec(name, kind, repeated=True, values=paths or ("",))
 
 
 def _case(name: str, kind: str) -> FieldSpec:
@@ -37,7 +43,7 @@ _NAME = _one("name", "string")
 _METADATA = _many("metadata_props", "StringStringEntry")
 _TENSOR_TYPE = {1: _one("elem_type", "int32"), 2: _one("shape", "TensorShape")}
 
-# The first messages are in the order of the `Message` enum in table.pxd.
+# The build turns these into the constants of `fields.pxd`. Code relies on the first seven's order.
 MESSAGES: dict[str, dict[int, FieldSpec]] = {
     "Model": {
         1: _one("ir_version", "int64"),
@@ -56,32 +62,37 @@ MESSAGES: dict[str, dict[int, FieldSpec]] = {
     "Graph": {
         1: _many("node", "Node"),
         2: _NAME,
-        5: _many("initializer", "Tensor"),
+        5: _naming("initializer", "Tensor", "name"),
         10: _DOC,
-        11: _many("input", "ValueInfo"),
-        12: _many("output", "ValueInfo"),
-        13: _many("value_info", "ValueInfo"),
-        14: _many("quantization_annotation", "TensorAnnotation"),
-        15: _many("sparse_initializer", "SparseTensor"),
+        11: _naming("input", "ValueInfo", "name"),
+        12: _naming("output", "ValueInfo", "name"),
+        13: _naming("value_info", "ValueInfo", "name"),
+        14: _naming(
+            "quantization_annotation",
+            "TensorAnnotation",
+            "tensor_name",
+            "quant_parameter_tensor_names.value",
+        ),
+        15: _naming("sparse_initializer", "SparseTensor", "values.name"),
         16: _METADATA,
     },
     "Function": {
         1: _NAME,
-        4: _many("input", "string"),
-        5: _many("output", "string"),
+        4: _naming("input", "string"),
+        5: _naming("output", "string"),
         6: _many("attribute", "string"),
         7: _many("node", "Node"),
         8: _DOC,
         9: _many("opset_import", "OperatorSetId"),
         10: _one("domain", "string"),
         11: _many("attribute_proto", "Attribute"),
-        12: _many("value_info", "ValueInfo"),
+        12: _naming("value_info", "ValueInfo", "name"),
         13: _one("overload", "string"),
         14: _METADATA,
     },
     "Node": {
-        1: _many("input", "string"),
-        2: _many("output", "string"),
+        1: _naming("input", "string"),
+        2: _naming("output", "string"),
         3: _NAME,
         4: _one("op_type", "string"),
         5: _many("attribute", "Attribute"),
@@ -89,7 +100,9 @@ MESSAGES: dict[str, dict[int, FieldSpec]] = {
         7: _one("domain", "string"),
         8: _one("overload", "string"),
         9: _METADATA,
-        10: _many("device_configurations", "NodeDeviceConfiguration"),
+        10: _naming(
+            "device_configurations", "NodeDeviceConfiguration", "sharding_spec.tensor_name"
+        ),
     },
     "Attribute": {
         1: _NAME,
@@ -165,8 +178,8 @@ MESSAGES: dict[str, dict[int, FieldSpec]] = {
     "TrainingInfo": {
         1: _one("initialization", "Graph"),
         2: _one("algorithm", "Graph"),
-        3: _many("initialization_binding", "StringStringEntry"),
-        4: _many("update_binding", "StringStringEntry"),
+        3: _naming("initialization_binding", "StringStringEntry", "key"),
+        4: _naming("update_binding", "StringStringEntry", "key", "value"),
     },
     "DeviceConfiguration": {
         1: _NAME,

@@ -1,51 +1,10 @@
-# The schema table in C, and names for the parts of it that hand-tuned code reads.
+# The schema table in C. `GROUP` is a message with no known field.
 
 from libc.stdint cimport uint8_t, uint32_t
 
+from fastonnx._core.schema.fields cimport MAX_FIELDS, MAX_MESSAGES
 from fastonnx._core.wire.cursor cimport DELIMITED, Field
 
-
-cdef enum Message:
-    MODEL
-    GRAPH
-    FUNCTION
-    NODE
-    ATTRIBUTE
-    TENSOR
-    SPARSE_TENSOR
-    VALUE_INFO
-    TYPE
-    TENSOR_SHAPE
-
-cdef enum:
-    MAX_MESSAGES = 32
-    MAX_FIELDS = 32  # so a set of field numbers fits a uint32_t
-    GROUP = 31  # a message with no known field
-
-cdef enum:
-    MODEL_GRAPH = 7
-    GRAPH_NODE = 1
-    FUNCTION_NODE = 7
-
-    NODE_INPUT = 1
-    NODE_OUTPUT = 2
-    NODE_NAME = 3
-    NODE_OP_TYPE = 4
-    NODE_ATTRIBUTE = 5
-    NODE_DOMAIN = 7
-    NODE_OVERLOAD = 8
-
-    ATTRIBUTE_NAME = 1
-    ATTRIBUTE_TYPE = 20
-    ATTRIBUTE_REFERENCE = 21
-
-    TENSOR_DIMS = 1
-    TENSOR_DATA_TYPE = 2
-    TENSOR_SEGMENT = 3
-    TENSOR_NAME = 8
-    TENSOR_RAW_DATA = 9
-    TENSOR_EXTERNAL_DATA = 13
-    TENSOR_DATA_LOCATION = 14
 
 cdef enum Kind:
     UNKNOWN

@@ -1,5 +1,6 @@
 """Lays the schema out as C arrays."""
 
+from fastonnx._core.schema.fields cimport GROUP
 from fastonnx._core.wire.cursor cimport FIXED32, FIXED64, VARINT
 
 from fastonnx._core.schema.messages import MESSAGES

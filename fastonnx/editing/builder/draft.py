@@ -10,6 +10,7 @@ from fastonnx._core.graph.drafting import NodeList, Scope
 from fastonnx._core.records.attribute import Attribute
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.attribute_types import AttributeType
+from fastonnx._core.schema.domains import canonical_domain
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._faults import Fault
 from fastonnx._text import quote
@@ -19,7 +20,6 @@ from fastonnx.editing.builder.signatures import Signature
 from fastonnx.model.graph import Graph
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.operators.domains import canonical_domain
 from fastonnx.operators.schemas import find_schema
 from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS, WITH_OPSETS, ir_version_for
 

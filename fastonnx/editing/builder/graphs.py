@@ -9,6 +9,7 @@ from fastonnx._core.graph.drafting import Scope
 from fastonnx._core.records.attribute import Attribute
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.attribute_types import AttributeType
+from fastonnx._core.schema.domains import canonical_domain, canonical_opsets
 from fastonnx._core.schema.dtypes import DataType, as_data_type
 from fastonnx._faults import Fault
 from fastonnx._text import quote
@@ -21,7 +22,6 @@ from fastonnx.model.model import Model
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.types import Dim, TensorType, Type
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.operators.domains import canonical_domain, canonical_opsets
 from fastonnx.operators.versions import LATEST_OPSETS, opset_ir_version
 from fastonnx.writing.ir_versions import (
     WITH_ATTRIBUTE_DEFAULTS,

@@ -1,9 +1,11 @@
 import onnx
+import pytest
 from google.protobuf.descriptor import FieldDescriptor
 
 import fastonnx
 from fastonnx._core.schema.dtypes import STORAGE
 from fastonnx._core.schema.messages import MESSAGES, FieldSpec
+from fastonnx._core.schema.numbering import constants
 
 KINDS = {v: k[5:].lower() for k, v in vars(FieldDescriptor).items() if k.startswith("TYPE_")}
 
@@ -30,7 +32,25 @@ def test_the_table_is_onnxs_schema():
         if _name(message) not in expected:
             expected[_name(message)] = {field.number: _spec(field) for field in message.fields}
             pending += [field.message_type for field in message.fields if field.message_type]
-    assert expected == MESSAGES
+    assert expected == {
+        message: {number: field._replace(values=()) for number, field in fields.items()}
+        for message, fields in MESSAGES.items()
+    }
+
+
+def test_each_path_to_a_values_name_ends_at_a_string():
+    paths = [(f.kind, path) for m in MESSAGES.values() for f in m.values() for path in f.values]
+    assert len(paths) == 15
+    for kind, path in paths:
+        for step in filter(None, path.split(".")):
+            (kind,) = (field.kind for field in MESSAGES[kind].values() if field.name == step)
+        assert kind == "string"
+
+
+def test_a_field_that_the_c_tables_cannot_hold_fails_the_build():
+    assert "    GRAPH_NODE = 1\n" in constants(MESSAGES)
+    with pytest.raises(ValueError, match="Graph has field 32"):
+        constants(MESSAGES | {"Graph": {32: FieldSpec("new", "string")}})
 
 
 def test_the_enums_are_onnxs():
