@@ -19,7 +19,9 @@ from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.records.walk import replace_all
 from fastonnx._core.schema.domains import canonical_domain
 from fastonnx._extras import require
+from fastonnx._faults import Fault
 from fastonnx.analysis.names import NameMaker
+from fastonnx.diagnostics import Code
 from fastonnx.editing.renaming import Renamer
 from fastonnx.interop.stand_ins import is_weight, stand_in
 from fastonnx.model.graph import Graph
@@ -36,6 +38,12 @@ from fastonnx.writing.saving import to_bytes
 # Options that are used twice refuse a file name that they have seen.
 _FILE_NUMBERS = count()
 _MAX_FILE_BYTES = 1 << 31  # onnxruntime copies an in-memory file into a protobuf field
+
+_CANNOT_LEND = Fault(
+    Code.SIZE_LIMIT,
+    "onnxruntime {version} takes a model from memory only as bytes, and this one passes 2 GiB",
+    "upgrade onnxruntime to 1.24 or later, or save the model and give onnxruntime its path",
+)
 
 
 def inference_session(
@@ -54,8 +62,11 @@ def inference_session(
     require_proportion(external_in(model))
     model = replace_all(model, "Tensor", inlined)
     files: dict[str, Memory] = {}
+    if not hasattr(runtime.SessionOptions(), "add_external_initializers_from_files_in_memory"):
+        if not fits(encode(model)):
+            raise _CANNOT_LEND.error(version=runtime.__version__)
     # Options can be neither copied nor cleared, so the caller's are changed only if they must be.
-    if sess_options is None or not fits(encode(model)):
+    elif sess_options is None or not fits(encode(model)):
         sess_options = sess_options or runtime.SessionOptions()
         model = model.replace(graph=_lend(_hoisted(model), files, sess_options))
     structure = to_bytes(model)

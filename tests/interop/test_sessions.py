@@ -11,6 +11,7 @@ from fastonnx.interop import sessions
 from fastonnx.writing import layout
 from tests.support import models
 from tests.support.corpus import real_model
+from tests.support.errors import raises_code
 from tests.support.weighted import SIZE, assert_runs_like, weights_everywhere
 
 
@@ -65,6 +66,17 @@ def test_one_set_of_options_serves_several_large_models(monkeypatch, level):
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     for _ in range(2):
         assert_runs_like(interop.inference_session(interop.from_onnx(proto), options), proto)
+
+
+def test_an_onnxruntime_that_cannot_borrow_gets_bytes_up_to_their_limit(monkeypatch, tmp_path):
+    lending = "add_external_initializers_from_files_in_memory"
+    monkeypatch.delattr(onnxruntime.SessionOptions, lending, raising=False)
+    path = tmp_path / "model.onnx"
+    onnx.save(weights_everywhere(), path, save_as_external_data=True, convert_attribute=True)
+    assert_runs_like(interop.inference_session(fastonnx.load(path)), weights_everywhere())
+    monkeypatch.setattr(layout, "MAX_PROTOBUF_BYTES", 2 * 4 * SIZE)
+    with raises_code("size-limit", "upgrade onnxruntime to 1.24"):
+        interop.inference_session(fastonnx.load(path))
 
 
 def test_weights_of_subgraphs_are_lent_at_ir_version_3_too():
