@@ -324,6 +324,42 @@ def test_the_ir_version_is_the_lowest_that_fits(opset, feature, ir_version):
     onnx.checker.check_model(fastonnx.to_bytes(model))
 
 
+def function_with(**fields):
+    return {"functions": [fastonnx.Function("F", domain="d", opsets={"": 8}, **fields)]}
+
+
+@pytest.mark.parametrize(
+    ("fields", "ir_version"),
+    [
+        ({"metadata": {"a": "b"}}, 3),
+        ({"training_info": [fastonnx.TrainingInfo()]}, 7),
+        (function_with(), 8),
+        (function_with(attribute_defaults={"a": 1}), 9),
+        (function_with(overload="v2"), 10),
+        (function_with(metadata={"a": "b"}), 10),
+        (function_with(value_info=[fastonnx.ValueInfo("v")]), 10),
+        ({"opsets": {"": 19}}, 9),
+        ({"configurations": iter([fastonnx.DeviceConfiguration("pair", 2)])}, 11),
+        ({"configurations": [fastonnx.DeviceConfiguration("pair", 2)], "ir_version": 9}, 9),
+    ],
+)
+def test_fields_given_to_the_model_raise_its_ir_version(fields, ir_version):
+    assert GraphBuilder(opsets={"": 8}).model(**fields).ir_version == ir_version
+
+
+def test_a_graph_made_by_hand_raises_the_ir_version():
+    placed = fastonnx.Node("Op", device_configurations=[fastonnx.NodeDeviceConfiguration("pair")])
+    for ir_version, graph in {
+        5: fastonnx.Graph(quantization_annotations=[fastonnx.QuantizationAnnotation("t", {})]),
+        10: fastonnx.Graph(nodes=[fastonnx.Node("Op", overload="v2")]),
+        11: fastonnx.Graph(nodes=[placed]),
+    }.items():
+        builder = GraphBuilder(opsets={"": 8, "custom": 1})
+        assert builder.model(graph=graph).ir_version == ir_version
+        builder.op("Op", [], {"body": graph}, domain="custom")
+        assert builder.model().ir_version == ir_version
+
+
 def test_other_domains_need_an_opset():
     builder, x = with_x(opsets={"com.microsoft": 1, "ai.onnx.ml": 3})
     scaled = builder.op("Scaler", [x], {"scale": [2], "offset": [0]}, domain="ai.onnx.ml")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from fastonnx._core.graph.drafting import Scope
 from fastonnx._core.records.attribute import Attribute
+from fastonnx._core.records.record import Record
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.attribute_types import AttributeType
 from fastonnx._core.schema.domains import canonical_domain, canonical_opsets
@@ -22,12 +23,12 @@ from fastonnx.model.model import Model
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.types import Dim, TensorType, Type
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.operators.versions import LATEST_OPSETS, opset_ir_version
+from fastonnx.operators.versions import LATEST_OPSETS
 from fastonnx.writing.ir_versions import (
     WITH_ATTRIBUTE_DEFAULTS,
     WITH_FUNCTIONS,
-    WITH_OPSETS,
     ir_version_for,
+    ir_version_for_opsets,
 )
 
 if TYPE_CHECKING:
@@ -67,8 +68,7 @@ class GraphBuilder(Drafter):
         if real not in REAL_TYPES:
             raise ValueError(f"real is float32 or float64, not {real}")
         shared = Shared(real, _checked_opsets(opsets or {}))
-        for domain, version in shared.opsets.items():
-            shared.need(opset_ir_version(domain, version) or WITH_OPSETS)
+        shared.need(ir_version_for_opsets(shared.opsets))
         self._draft = Draft(name, shared, Scope(), in_function=False)
         self._functions: dict[tuple[str, str], FunctionBuilder] = {}
 
@@ -193,12 +193,20 @@ class GraphBuilder(Drafter):
         if not self._draft.is_main:
             raise TypeError("a subgraph or a function is no model; ask the outermost builder")
         shared = self._draft.shared
-        return Model(
+        model = Model(
             self._draft.graph(),
             ir_version=shared.ir_version,
             opsets=shared.opsets,
             functions=[function._function() for function in self._functions.values()],
         ).replace(**fields)
+        if "ir_version" in fields:
+            return model
+        # What went through the builder is counted already, and may be too large to walk again.
+        given: list[Record] = [*model.configurations, *model.training_info]
+        given += model.functions if "functions" in fields else ()
+        given += [model.graph] if "graph" in fields else ()
+        needs = [ir_version_for_opsets(model.opsets), *map(ir_version_for, given)]
+        return model.replace(ir_version=max(shared.ir_version, *needs))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._draft.name!r}, {len(self._draft.nodes):,} nodes)"
