@@ -12,11 +12,12 @@ from fastonnx.cli.arguments import add_model, note_read, open_any_format
 from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.output import make_folder, origins_of, print_files, print_notes, require_name
 from fastonnx.cli.saving import add_layout, add_target, layout_of, require_free, write_model
+from fastonnx.model.model import Model
 from fastonnx.render.progress import progress_bar
 from fastonnx.render.terminal import print_note
 from fastonnx.render.units import plural
 from fastonnx.weights.files import FORMATS, format_for, load_weights, refusals, save_weights
-from fastonnx.weights.splitting import attach_weights, split_weights
+from fastonnx.weights.splitting import attach_weights, leftovers, split_weights
 from fastonnx.writing.losses import blob_notes
 from fastonnx.writing.shards import default_data_name, is_shard_of
 
@@ -43,7 +44,9 @@ def configure(parser: ArgumentParser) -> None:
     attach.add_argument("weights", metavar="WEIGHTS", nargs="+", help="one or more weights files")
     add_target(attach)
     attach.add_argument(
-        "--no-strict", action="store_true", help="skip unknown names, and take any shape and type"
+        "--no-strict",
+        action="store_true",
+        help="skip unknown names, take any shape and type, and list what did not match",
     )
     attach.set_defaults(action=_attach)
 
@@ -98,8 +101,26 @@ def _attach(args: Namespace) -> None:
         weights |= load_weights(path, format=args.format)
     model = attach_weights(structure, weights, strict=not args.no_strict)
     write_model(model, args)
-    inputs = plural(len(model.graph.required_inputs), "input")
-    print_note(f"read {plural(len(weights), 'weight')}; the model now needs {inputs}")
+    read = f"read {plural(len(weights), 'weight')}"
+    if args.no_strict:
+        read += _list_leftovers(structure, weights, model)
+    print_note(f"{read}; the model now needs {plural(len(model.graph.required_inputs), 'input')}")
+
+
+def _list_leftovers(structure: Model, weights: dict[str, Tensor], model: Model) -> str:
+    """Print a line for each name that did not match, and return their counts in words."""
+    skipped, misfits, unchanged = leftovers(structure, weights)
+    for name in skipped:
+        print_note(f"skipped: {quote(name)} is not a weight or an input of the model")
+    for misfit in misfits:
+        print_note(f"attached all the same: {misfit}")
+    for name in unchanged:
+        print_note(f"unchanged: {quote(name)} is in no weights file")
+    for value in model.graph.required_inputs:
+        print_note(f"still an input: {quote(value.name)}")
+    if not skipped and not unchanged:
+        return ""
+    return f", skipped {len(skipped):,} and left {len(unchanged):,} of the model's own unchanged"
 
 
 def _require_apart(weights: list[str], models: list[str], args: Namespace) -> None:

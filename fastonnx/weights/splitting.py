@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from fastonnx._core.graph.flow import Flow
 from fastonnx._core.records.record import Record, plain_record
@@ -75,9 +75,7 @@ def attach_weights(model: Model, weights: Weights, *, strict: bool = True) -> Mo
     """
     require_model(model)
     tensors = as_tensors(weights)
-    nested: dict[str, Tensor] = {}
-    _change_nested(model, nested.setdefault)
-    slots = _main_slots(model.graph, needs_undefined=tensors.keys() - nested.keys())
+    slots, nested = _slots(model, tensors)
     if strict:
         _require_match(tensors, {**slots, **nested})
     main = {
@@ -87,6 +85,33 @@ def attach_weights(model: Model, weights: Weights, *, strict: bool = True) -> Mo
     }
     model = _change_nested(model, lambda key, t: _fitted(tensors[key], t) if key in tensors else t)
     return model._edit({"graph": _with_initializers(model.graph, main, model.ir_version)})
+
+
+class Leftovers(NamedTuple):
+    """What `attach_weights` lets pass when it is not strict.
+
+    Attributes:
+        skipped: The weights whose names the model does not know.
+        misfits: Words for each weight whose type or shape is not the model's.
+        unchanged: The model's own weights that get no new one.
+    """
+
+    skipped: list[str]
+    misfits: list[str]
+    unchanged: list[str]
+
+
+def leftovers(model: Model, tensors: Mapping[str, Tensor]) -> Leftovers:
+    """Hold weights against the model that they are for."""
+    main, nested = _slots(model, tensors)
+    slots = {**main, **nested}
+    known = {name: tensor for name, tensor in tensors.items() if name in slots}
+    own = (name for name, slot in slots.items() if not isinstance(slot, ValueInfo))
+    return Leftovers(
+        skipped=[name for name in tensors if name not in slots],
+        misfits=list(_problems(known, slots)),
+        unchanged=[name for name in own if name not in tensors],
+    )
 
 
 def as_tensors(weights: Weights) -> dict[str, Tensor]:
@@ -166,6 +191,15 @@ def _change_nested(model: Model, change: Callable[[str, Tensor], Tensor]) -> Mod
     if changed is bare:
         return model
     return changed._edit({"graph": changed.graph._edit({"initializer": graph._get("initializer")})})
+
+
+def _slots(
+    model: Model, tensors: Mapping[str, Tensor]
+) -> tuple[dict[str, _Slot], dict[str, Tensor]]:
+    """Return the places for weights in the main graph, and those in all others."""
+    nested: dict[str, Tensor] = {}
+    _change_nested(model, nested.setdefault)
+    return _main_slots(model.graph, needs_undefined=tensors.keys() - nested.keys()), nested
 
 
 def _main_slots(graph: Graph, *, needs_undefined: set[str]) -> dict[str, _Slot]:

@@ -64,6 +64,28 @@ def test_mismatches_fail_unless_they_are_allowed(folder):
     assert fastonnx.load("out.onnx").graph.initializers["w3"].shape == (5,)
 
 
+def test_attaching_loosely_lists_every_name_that_did_not_match():
+    strangers = {f"other{i}\n": np.zeros(1) for i in range(40)}
+    np.savez("w.npz", w0=np.zeros(300, np.float32), w3=np.zeros(5, np.float32), **strangers)
+    err = run("weights", "attach", "in.onnx", "w.npz", "out.onnx", "--no-strict").err
+    assert err.splitlines() == [
+        *(f'skipped: "other{i}\\n" is not a weight or an input of the model' for i in range(40)),
+        'attached all the same: "w3" is FLOAT[5], but the model has FLOAT[2]',
+        'unchanged: "w1" is in no weights file',
+        'unchanged: "w2" is in no weights file',
+        'still an input: "x"',
+        "read 42 weights, skipped 40 and left 2 of the model's own unchanged; "
+        "the model now needs 1 input",
+    ]
+
+
+def test_attaching_loosely_to_a_structure_lists_the_weights_that_it_still_lacks():
+    run("weights", "split", "in.onnx", "s.onnx", "all.npz")
+    np.savez("w.npz", w0=np.zeros(300, np.float32))
+    err = run("weights", "attach", "s.onnx", "w.npz", "out.onnx", "--no-strict").err
+    assert err.splitlines()[:-1] == [f'still an input: "{n}"' for n in ("x", "w1", "w2", "w3")]
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

@@ -85,7 +85,7 @@ def test_a_failure_leaves_the_old_file(tmp_path, format):
     assert names_in(tmp_path) == [path.name]
 
 
-@pytest.mark.parametrize(("format", "count"), [("safetensors", 20), ("npz", 15), ("records", 1)])
+@pytest.mark.parametrize(("format", "count"), [("safetensors", 22), ("npz", 15), ("records", 1)])
 def test_every_type_is_kept_bit_for_bit_or_refused_by_name(tmp_path, format, count):
     path, kept = tmp_path / f"w.{format}", 0
     for data_type in DATA_TYPES:
@@ -109,6 +109,9 @@ def test_every_type_is_kept_bit_for_bit_or_refused_by_name(tmp_path, format, cou
         ("safetensors", "\udcff", np.zeros(1)),
         ("safetensors", "odd", random_array(DataType.FLOAT4E2M1, [3])),
         ("npz", "a\0b", np.zeros(1)),
+        ("safetensors", "odd", random_array(DataType.FLOAT6E2M3, [3])),
+        pytest.param("npz", "n" * 70_000, np.zeros(1), id="long name"),
+        ("npz", "uneven", np.array(["a" * 40_000] + [""] * 4000, object)),
         ("npz", "text", np.array(["end\0"], object)),
         ("records", "", np.zeros(1, np.float32)),
     ],
@@ -127,6 +130,17 @@ def test_safetensors_agree_with_the_package_both_ways(tmp_path):
     assert_same(load_weights(path), MIXED)
 
 
+@pytest.mark.parametrize("space", [b" ", b"\r\n\t", b" " * 2000], ids=len)
+@pytest.mark.parametrize("suffix", ["safetensors", "bin"])
+def test_a_safetensors_header_may_start_with_white_space(tmp_path, space, suffix):
+    header = space + _safetensors(dtype="F6_E3M2", shape=[4], data_offsets=[0, 3])[8:]
+    data = struct.pack("<Q", len(header)) + header + b"abc"
+    (tmp_path / f"w.{suffix}").write_bytes(data)
+    tensor = load_weights(tmp_path / f"w.{suffix}")["t"]
+    assert tensor.dtype is DataType.FLOAT6E3M2
+    assert tensor.tobytes() == safetensors.deserialize(data)[0][1]["data"]
+
+
 @pytest.mark.parametrize("savez", [np.savez, np.savez_compressed])
 def test_npz_agrees_with_numpy_both_ways(tmp_path, savez):
     path = tmp_path / "w.npz"
@@ -138,6 +152,45 @@ def test_npz_agrees_with_numpy_both_ways(tmp_path, savez):
     savez(path, **arrays, columns=np.asfortranarray(square), big=square.astype(">i4"), s=["a", "ü"])
     strings = np.array(["a", "ü"], object)
     assert_same(load_weights(path), {**arrays, "columns": square, "big": square, "s": strings})
+
+
+def test_no_npz_member_leads_out_of_its_folder_and_names_come_back(tmp_path):
+    unsafe = ["../../w", "a/../../w", "/../w", "..\\..\\w", "C:/w", "C:\\w", "//host/w", ".. /w"]
+    plain = [".._.._w#1", "..%2Fw", "a..b/c", "..", "W:0", "/layer/w"]
+    arrays = {name: np.array([i]) for i, name in enumerate(unsafe + plain)}
+    save_weights(arrays, tmp_path / "w.npz")
+    weights = load_weights(tmp_path / "w.npz")
+    assert list(weights) == list(arrays)
+    assert_same(weights, arrays)
+    assert all(tensor.numpy().flags.aligned for tensor in weights.values())
+    with np.load(tmp_path / "w.npz") as archive:
+        assert [archive[name][0] for name in archive] == list(range(len(arrays)))
+        assert archive.files[len(unsafe) :] == plain
+        assert not set("/\\:") & set("".join(archive.files[: len(unsafe)]))
+
+
+def test_an_npz_member_that_is_a_path_keeps_that_name(tmp_path):
+    np.savez(tmp_path / "w.npz", **{"../../w": np.ones(2)})
+    assert_same(load_weights(tmp_path / "w.npz"), {"../../w": np.ones(2)})
+
+
+@pytest.mark.parametrize(
+    "strings", ["é", [], ["", ""], [["a", "\udcff"], ["😀", "b\0c"]], ["ab" * 49, *"xyz" * 9000]]
+)
+def test_npz_strings_are_laid_out_as_numpy_does_it(tmp_path, strings):
+    save_weights({"s": np.array(strings, object)}, tmp_path / "w.npz")
+    assert_same(load_weights(tmp_path / "w.npz"), {"s": np.array(strings, object)})
+    with np.load(tmp_path / "w.npz") as archive:
+        assert_same(archive, {"s": np.array(strings, str)})
+
+
+@pytest.mark.parametrize("savez", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("code", [0xFFFFFFFF, 0x110000, 0xD800, 0xDC7F, 0xDFFF])
+def test_npz_strings_with_no_such_character_are_damage(tmp_path, savez, order, code):
+    savez(tmp_path / "w.npz", s=np.array([0x10FFFF, code], f"{order}u4").view(f"{order}U2"))
+    with raises_code("bad-weights-file", f"{code:#x}, which is no character"):
+        load_weights(tmp_path / "w.npz")
 
 
 def test_npz_never_unpickles(tmp_path):
@@ -181,6 +234,7 @@ def _safetensors(data=b"", **entry):
         ("safetensors", _safetensors(b"a", data_offsets=[-1, 0]), "entry of"),
         ("safetensors", _safetensors(b"a", dtype="Q3"), "Q3"),
         ("safetensors", struct.pack("<Q", 50_005) + b'{"t":' + b"[" * 50_000, "not JSON"),
+        ("safetensors", struct.pack("<Q", 4) + b" [1]", "not a JSON object"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import io
 import lzma
+import re
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from itertools import count
 from math import prod
 from tokenize import TokenError
 from typing import IO, Any, BinaryIO
@@ -17,7 +19,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from fastonnx import _faults
-from fastonnx._core.memory.buffers import Memory, Payload
+from fastonnx._core.memory.buffers import Memory, Payload, Source
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import STORAGE, DataType
 from fastonnx._text import printable, quote
@@ -30,6 +32,14 @@ _LOCAL_HEADER = struct.Struct("<26xHH")  # up to the lengths of the name and the
 _PADDING = struct.Struct("<HH")  # an extra field: its id and length
 _PADDING_ID = 0xD935  # the one that zip aligners use
 _ZIP64_BYTES = 20  # the extra field that `force_zip64` adds to a local header
+# A member whose name is not its weight's has the latter in its comment, after this.
+_NAME_MARK = b"fastonnx.name="
+_MAX_NAME_BYTES = 65_000  # zip counts the bytes of a name or a comment in 16 bits
+# What may lead an unpacked member out of its folder: "..", a backslash, a drive or a host.
+_LEAVES_FOLDER = re.compile(r"(?:^|/)\.\.[. ]*/|\\|^[A-Za-z]:/|^//")
+# numpy pads each string to the longest. That may cost so many bytes, or so many times ONNX's size.
+_FREE_PADDING_BYTES = 4 << 20
+_MAX_PADDING_RATIO = 256
 # What zipfile and numpy raise for a damaged archive. RuntimeError is for an encrypted one.
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -65,6 +75,23 @@ class _Reader(io.RawIOBase):
         return bytes(self._memory.read(start, self._offset - start))
 
 
+class _Padded(Source):
+    """Strings as numpy lays them out. They are padded a piece at a time, as they are written."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._strings = tensor.numpy().ravel()
+        self.width = max(map(len, self._strings), default=0) or 1
+        self.size = 4 * self.width * self._strings.size
+
+    def read(self, offset: int, length: int) -> bytes:
+        start, stop, width = offset // 4, (offset + length + 3) // 4, self.width
+        parts = []
+        for head in range(start - start % width, stop, width):
+            begin, end = max(start - head, 0), min(stop - head, width)
+            parts.append(self._strings[head // width][begin:end].ljust(end - begin, "\0"))
+        return "".join(parts).encode("utf-32-le", "surrogatepass")[offset % 4 :][:length]
+
+
 def read(file: Memory) -> Iterator[Tensor]:
     try:
         archive = zipfile.ZipFile(_Reader(file))
@@ -84,6 +111,8 @@ def read(file: Memory) -> Iterator[Tensor]:
 
 def _member(file: Memory, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Tensor:
     name = info.filename.removesuffix(_SUFFIX)
+    if info.comment.startswith(_NAME_MARK):
+        name = info.comment.removeprefix(_NAME_MARK).decode()
     with archive.open(info) as member:
         shape, by_column, dtype = _header(member)
         skip, length = member.tell(), prod(shape) * dtype.itemsize
@@ -103,10 +132,20 @@ def _member(file: Memory, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Te
 
     kind = DataType.from_numpy(dtype)
     if kind is DataType.STRING:
+        if dtype.kind == "U":
+            _require_text(np.frombuffer(memoryview(data.open()), dtype.byteorder + "u4"))
         return Tensor(array(), name)
     if by_column or dtype != kind.numpy():
         return Tensor.lazy(array, kind, shape, name)
     return tensor_at(data, kind, shape, name)
+
+
+def _require_text(codes: NDArray[Any]) -> None:
+    """Of the surrogates, only those that stand for a byte outside UTF-8 can be stored."""
+    high = codes[codes >= 0xD800]
+    bad = high[(high < 0xDC80) | ((high > 0xDCFF) & (high < 0xE000)) | (high > 0x10FFFF)]
+    if bad.size:
+        raise ValueError(f"its strings hold {int(bad[0]):#x}, which is no character")
 
 
 def _header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -122,17 +161,22 @@ def _header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
 def refusal(name: str, tensor: Tensor) -> str | None:
     if tensor.dtype not in STORAGE or STORAGE[tensor.dtype].module != "numpy":
         return f"is {tensor.dtype}"
-    if tensor.dtype is DataType.STRING and any(s.endswith("\0") for s in tensor.numpy().flat):
-        return "has a string that ends in NUL"
-    return None if is_unicode(name) and "\0" not in name else "has a name that is not allowed"
+    if tensor.dtype is DataType.STRING:
+        if any(s.endswith("\0") for s in tensor.numpy().flat):
+            return "has a string that ends in NUL"
+        size, stored = _Padded(tensor).size, tensor.nbytes + 2 * tensor.size
+        if size > max(_FREE_PADDING_BYTES, _MAX_PADDING_RATIO * stored):
+            return f"has strings so uneven that they would be padded to {size:,} bytes"
+    if not is_unicode(name) or "\0" in name:
+        return "has a name that is not allowed"
+    return None if len(name.encode()) <= _MAX_NAME_BYTES else "has a name that is too long"
 
 
 def write(tensors: Mapping[str, Tensor], file: BinaryIO, copier: Copier) -> None:
     members = {name: _npy_file(tensor) for name, tensor in tensors.items()}
     copier.expect(members.values())
     with zipfile.ZipFile(file, "w") as archive:
-        for name, pieces in members.items():
-            info = zipfile.ZipInfo(name + _SUFFIX)  # dated 1980, so equal weights give equal files
+        for info, pieces in zip(_entries(members), members.values(), strict=True):
             ahead = _LOCAL_HEADER.size + len(info.filename.encode()) + _PADDING.size + _ZIP64_BYTES
             gap = -(archive.start_dir + ahead) % ALIGNMENT
             info.extra = _PADDING.pack(_PADDING_ID, gap) + bytes(gap)
@@ -140,10 +184,24 @@ def write(tensors: Mapping[str, Tensor], file: BinaryIO, copier: Copier) -> None
                 copier.copy(pieces, object_sink(member))
 
 
+def _entries(names: Collection[str]) -> Iterator[zipfile.ZipInfo]:
+    """Yield a member for each weight. They are dated 1980, so equal weights give equal files."""
+    numbers = count(1)
+    for name in names:
+        if _LEAVES_FOLDER.search(name):
+            plain = re.sub(r"[/\\:]", "_", name)
+            numbered = (f"{plain}#{number}" for number in numbers)
+            info = zipfile.ZipInfo(next(new for new in numbered if new not in names) + _SUFFIX)
+            info.comment = _NAME_MARK + name.encode()
+            yield info
+        else:
+            yield zipfile.ZipInfo(name + _SUFFIX)
+
+
 def _npy_file(tensor: Tensor) -> list[Payload]:
     if tensor.dtype is DataType.STRING:
-        strings = tensor.numpy().astype(str)
-        dtype, data = strings.dtype, Payload.of(strings.tobytes())
+        strings = _Padded(tensor)
+        dtype, data = np.dtype(f"<U{strings.width}"), Payload(strings, 0, strings.size)
     else:
         dtype, data = tensor.dtype.numpy(), raw_place(tensor)
     header = io.BytesIO()

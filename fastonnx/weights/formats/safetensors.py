@@ -22,6 +22,8 @@ _DTYPES = {
     "I32": DataType.INT32,
     "I64": DataType.INT64,
     "F4": DataType.FLOAT4E2M1,
+    "F6_E2M3": DataType.FLOAT6E2M3,
+    "F6_E3M2": DataType.FLOAT6E3M2,
     "F8_E4M3": DataType.FLOAT8E4M3FN,
     "F8_E4M3FNUZ": DataType.FLOAT8E4M3FNUZ,
     "F8_E5M2": DataType.FLOAT8E5M2,
@@ -40,7 +42,8 @@ _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 
 def starts(head: bytes) -> bool:
     """Tell whether a file's first bytes are those of this format."""
-    return int.from_bytes(head[:8], "little") <= _MAX_HEADER_BYTES and head[8:9] == b"{"
+    length = int.from_bytes(head[:8], "little")
+    return length <= _MAX_HEADER_BYTES and len(head) > 8 and head[8] in b"{ \t\r\n"
 
 
 def read(file: Memory) -> Iterator[Tensor]:
@@ -70,6 +73,8 @@ def _entries(header: bytes) -> list[tuple[str, Any]]:
         pairs = json.loads(header.decode(), object_pairs_hook=tuple)
     except (ValueError, RecursionError) as error:
         raise Malformed(f"its header is not JSON: {printable(str(error))}", 8) from None
+    if not isinstance(pairs, tuple):
+        raise Malformed("its header is not a JSON object", 8)
     return [pair for pair in pairs if pair[0] != _METADATA]
 
 
