@@ -8,7 +8,7 @@ BENCH ?= bench
 FUZZ_TARGETS ?= load stream check write weights differential
 FUZZ_FLAGS ?= -max_total_time=600
 
-.PHONY: build demo test lint bench sanitized test-sanitized fuzz clean
+.PHONY: build demo test sweep lint bench sanitized test-sanitized fuzz clean
 
 # Compiles what has changed, in place. Only a second make sees that installing has just compiled.
 build: $(VENV)/build.stamp
@@ -19,6 +19,9 @@ demo: build $(if $(MODEL),,$(VENV)/demo.stamp)
 
 test: build $(VENV)/test.stamp
 	$(BIN)/python -m pytest
+
+sweep: build $(VENV)/test.stamp $(VENV)/torch.stamp
+	$(BIN)/python -m pytest -m sweep
 
 lint: build $(VENV)/lint.stamp $(VENV)/test.stamp
 	$(BIN)/ruff check .
@@ -37,7 +40,7 @@ sanitized: $(VENV)/build.stamp $(VENV)/test.stamp $(VENV)/fuzz.stamp
 	fuzz/sanitized $(BIN)/python
 
 test-sanitized: sanitized
-	fuzz/sanitized $(BIN)/python -m pytest -m 'not unsanitized'
+	fuzz/sanitized $(BIN)/python -m pytest -m 'not unsanitized and not sweep'
 
 fuzz: $(addprefix fuzz-,$(FUZZ_TARGETS))
 

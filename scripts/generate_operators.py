@@ -1,17 +1,20 @@
-"""Writes the operator table from the installed onnx: `python scripts/generate_operators.py`.
+"""Writes the operator tables: `python scripts/generate_operators.py`.
 
-`onnx.defs` gives most of it. What only the C++ side knows is found by asking its checker.
+The installed onnx gives the standard one: `onnx.defs` most of it, and its checker what only the
+C++ side knows. The installed onnxruntime gives the signatures of its own operators.
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import onnx
 from onnx import checker, defs, helper
+from onnxruntime.capi._pybind_state import get_all_operator_schema
 
 FOLDER = Path(__file__).parent.parent / "fastonnx" / "operators"
+RUNTIME_DOMAINS = ("", "com.microsoft", "com.microsoft.nchwc")
 
 
 def accepts(check: Callable[..., None], proto: Any, context: Any) -> bool:
@@ -46,40 +49,78 @@ def refusal(schema: defs.OpSchema, outputs: int, **attributes: int) -> str:
 
 
 def slots(formals: list[Any]) -> list[list[Any]]:
-    return [[f.name, f.option.name.lower(), f.type_str, f.is_homogeneous] for f in formals]
+    """A slot's trailing fields are left out where they are `Slot`'s defaults."""
+    rows = []
+    for formal in formals:
+        if isinstance(formal, defs.OpSchema.FormalParameter):
+            type_name, homogeneous = formal.type_str, formal.is_homogeneous
+        else:
+            type_name, homogeneous = formal.typeStr, formal.isHomogeneous
+        row = [formal.name, type_name, formal.option.name.lower(), homogeneous]
+        rows.append(row if not homogeneous else row[:2] if row[2] == "single" else row[:3])
+    return rows
 
 
-def describe(schema: defs.OpSchema) -> dict[str, Any]:
+def attribute_rule(attribute: Any) -> list[Any]:
+    rule = [int(attribute.type), int(attribute.required)]
+    default = onnx.AttributeProto.FromString(attribute._default_value)
+    return [*rule, helper.get_attribute_value(default)] if default.type else rule
+
+
+def checker_facts(schema: defs.OpSchema) -> tuple[list[int], bool]:
+    """Return the counts of outputs that are refused, and whether any attribute is taken."""
     counts = range(schema.min_output, min(schema.max_output, len(schema.outputs)) + 1)
     unknown = refusal(schema, max(schema.min_output, 1), no_such_attribute=1)
-    return {
-        "deprecated": schema.deprecated,
-        "input_range": [schema.min_input, schema.max_input],
-        "output_range": [schema.min_output, schema.max_output],
-        "refused_output_counts": [
-            count for count in counts if "allowed output sizes" in refusal(schema, count)
-        ],
-        "open_attributes": not schema.deprecated and "Unrecognized attribute" not in unknown,
-        "inputs": slots(schema.inputs),
-        "outputs": slots(schema.outputs),
-        "attributes": {
-            name: [int(attribute.type), attribute.required]
-            for name, attribute in sorted(schema.attributes.items())
-        },
-        "type_constraints": {
-            constraint.type_param_str: sorted(constraint.allowed_type_strs)
-            for constraint in schema.type_constraints
-        },
-    }
-
-
-def schemas() -> str:
-    """One line for each version of each operator, so that a reader parses only those it needs."""
-    rows = sorted(
-        (s.domain, s.name, s.since_version, json.dumps(describe(s), separators=(",", ":")))
-        for s in defs.get_all_schemas_with_history()
+    return (
+        [count for count in counts if "allowed output sizes" in refusal(schema, count)],
+        not schema.deprecated and "Unrecognized attribute" not in unknown,
     )
-    return "".join("\t".join(map(str, row)) + "\n" for row in rows)
+
+
+def table(schemas: Iterable[Any], facts: Callable[[Any], tuple[list[int], bool]]) -> str:
+    """A line for each set of types, a blank line, and a line for each version of each operator.
+
+    A reader parses only the lines that it needs.
+    """
+    type_sets: dict[str, int] = {}
+    lines = []
+    for schema in sorted(schemas, key=lambda s: (s.domain, s.name, s.since_version)):
+        refused_output_counts, open_attributes = facts(schema)
+        row = [
+            int(schema.deprecated),
+            [schema.min_input, schema.max_input],
+            [schema.min_output, schema.max_output],
+            refused_output_counts,
+            int(open_attributes),
+            slots(schema.inputs),
+            slots(schema.outputs),
+            {name: attribute_rule(rule) for name, rule in sorted(schema.attributes.items())},
+            {
+                constraint.type_param_str: type_sets.setdefault(
+                    "\t".join(sorted(constraint.allowed_type_strs)), len(type_sets)
+                )
+                for constraint in schema.type_constraints
+            },
+        ]
+        text = json.dumps(row, separators=(",", ":"), default=bytes.decode)
+        lines.append(f"{schema.domain}\t{schema.name}\t{schema.since_version}\t{text}")
+    return "\n".join([*type_sets, "", *lines, ""])
+
+
+def standard_schemas() -> str:
+    return table(defs.get_all_schemas_with_history(), checker_facts)
+
+
+def runtime_schemas() -> str:
+    """onnxruntime does not tell which operators take undeclared attributes, so any may."""
+    standard = {(s.domain, s.name, s.since_version) for s in defs.get_all_schemas_with_history()}
+    own = (
+        schema
+        for schema in get_all_operator_schema()
+        if schema.domain in RUNTIME_DOMAINS
+        and (schema.domain, schema.name, schema.since_version) not in standard
+    )
+    return table(own, lambda _: ([], True))
 
 
 def first_ir_version(data_type: int) -> int:
@@ -95,7 +136,7 @@ def opset_ir_version(domain: str, version: int) -> int:
 
 
 def versions() -> str:
-    table = {
+    known = {
         "ir_version": onnx.IR_VERSION,
         "opsets": {
             domain: [opset_ir_version(domain, version) for version in range(1, last + 1)]
@@ -105,10 +146,14 @@ def versions() -> str:
             name: first_ir_version(code) for name, code in onnx.TensorProto.DataType.items() if code
         },
     }
-    return json.dumps(table, indent=1) + "\n"
+    return json.dumps(known, indent=1) + "\n"
 
 
-FILES = {"schemas.tsv": schemas, "versions.json": versions}
+FILES = {
+    "schemas.tsv": standard_schemas,
+    "runtime_schemas.tsv": runtime_schemas,
+    "versions.json": versions,
+}
 
 if __name__ == "__main__":
     for name, generate in FILES.items():

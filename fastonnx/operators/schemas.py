@@ -1,23 +1,27 @@
-"""The signature of each version of each standard operator."""
+"""The signature of each version of each standard operator, and of onnxruntime's own."""
 
 import json
 import os
 from collections.abc import Mapping
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from fastonnx._core.schema.attribute_types import AttributeType
 from fastonnx._core.schema.domains import canonical_domain
+
+Default: TypeAlias = int | float | str | tuple[int | float | str, ...] | None
+
+_STANDARD, _RUNTIME = "schemas.tsv", "runtime_schemas.tsv"
 
 
 class Slot(NamedTuple):
     """A formal input or output. Only the last can be variadic."""
 
     name: str
-    option: Literal["single", "optional", "variadic"]
     type: str
     """A key of `Schema.type_constraints`, or a fixed type such as `tensor(int64)`."""
-    homogeneous: bool
+    option: Literal["single", "optional", "variadic"] = "single"
+    homogeneous: bool = True
     """All values of a variadic slot have one type."""
 
 
@@ -26,6 +30,8 @@ class AttributeRule(NamedTuple):
 
     type: AttributeType
     required: bool
+    default: Default = None
+    """A float is as float32 rounds it."""
 
 
 class Schema(NamedTuple):
@@ -51,43 +57,73 @@ class Schema(NamedTuple):
         return self.type_constraints.get(parameter, (parameter,))
 
 
-@cache
+class _Table(NamedTuple):
+    type_sets: list[str]
+    rows: dict[tuple[str, str], dict[int, str]]
+
+
 def operators() -> Mapping[tuple[str, str], Mapping[int, str]]:
-    """Return the versions of each (domain, operator), ascending, each with its unparsed row."""
-    table: dict[tuple[str, str], dict[int, str]] = {}
-    with open(os.path.join(os.path.dirname(__file__), "schemas.tsv"), encoding="utf-8") as file:
-        for line in file:
-            domain, name, version, row = line.split("\t")
-            table.setdefault((domain, name), {})[int(version)] = row
-    return table
+    """Return the versions of each standard (domain, operator), ascending, with unparsed rows."""
+    return _table(_STANDARD).rows
+
+
+def runtime_operators() -> Mapping[tuple[str, str], Mapping[int, str]]:
+    """Return the same for onnxruntime's own operators."""
+    return _table(_RUNTIME).rows
 
 
 def find_schema(domain: str, op_type: str, opset: int) -> Schema | None:
     """Return the version of an operator that is in force at an opset, deprecated or not."""
-    domain = canonical_domain(domain)
-    for version in reversed(tuple(operators().get((domain, op_type), ()))):
+    return _find(_STANDARD, canonical_domain(domain), op_type, opset)
+
+
+def find_runtime_schema(domain: str, op_type: str, opset: int) -> Schema | None:
+    """Return the same for one of onnxruntime's own, unless the standard has taken it over."""
+    if find_schema(domain, op_type, opset):
+        return None
+    return _find(_RUNTIME, canonical_domain(domain), op_type, opset)
+
+
+def _find(file_name: str, domain: str, op_type: str, opset: int) -> Schema | None:
+    for version in reversed(_table(file_name).rows.get((domain, op_type), {})):
         if version <= opset:
-            return _schema(domain, op_type, version)
+            return _schema(file_name, domain, op_type, version)
     return None
 
 
 @cache
-def _schema(domain: str, name: str, version: int) -> Schema:
-    row = json.loads(operators()[domain, name][version])
+def _table(file_name: str) -> _Table:
+    with open(os.path.join(os.path.dirname(__file__), file_name), encoding="utf-8") as file:
+        type_sets, _, lines = file.read().partition("\n\n")
+    table = _Table(type_sets.split("\n"), {})
+    for line in lines.splitlines():
+        domain, name, version, row = line.split("\t")
+        table.rows.setdefault((domain, name), {})[int(version)] = row
+    return table
+
+
+@cache
+def _schema(file_name: str, domain: str, name: str, version: int) -> Schema:
+    type_sets, rows = _table(file_name)
+    row = json.loads(rows[domain, name][version])
+    deprecated, input_range, output_range, refused_output_counts, open_attributes = row[:5]
+    inputs, outputs, attributes, constraints = row[5:]
     return Schema(
         domain,
         name,
         version,
-        row["deprecated"],
-        tuple(row["input_range"]),
-        tuple(row["output_range"]),
-        tuple(row["refused_output_counts"]),
-        row["open_attributes"],
-        tuple(Slot(*slot) for slot in row["inputs"]),
-        tuple(Slot(*slot) for slot in row["outputs"]),
-        {
-            key: AttributeRule(AttributeType(code), required)
-            for key, (code, required) in row["attributes"].items()
-        },
-        {key: tuple(types) for key, types in row["type_constraints"].items()},
+        bool(deprecated),
+        tuple(input_range),
+        tuple(output_range),
+        tuple(refused_output_counts),
+        bool(open_attributes),
+        tuple(Slot(*slot) for slot in inputs),
+        tuple(Slot(*slot) for slot in outputs),
+        {key: _attribute_rule(*rule) for key, rule in attributes.items()},
+        {key: tuple(type_sets[index].split("\t")) for key, index in constraints.items()},
     )
+
+
+def _attribute_rule(code: int, required: int, default: Any = None) -> AttributeRule:
+    default = tuple(default) if isinstance(default, list) else default
+    return AttributeRule(AttributeType(code), bool(required), default)

@@ -1,9 +1,10 @@
+import numpy as np
 import pytest
 from onnx import defs, helper
 
 from fastonnx import DataType
 from fastonnx.operators import versions
-from fastonnx.operators.schemas import find_schema, operators
+from fastonnx.operators.schemas import find_runtime_schema, find_schema, operators
 from scripts import generate_operators
 
 
@@ -40,3 +41,49 @@ def test_an_opset_needs_the_ir_version_of_its_release():
     assert versions.opset_ir_version("", 3) == 3
     assert versions.opset_ir_version("", 999) is None
     assert versions.opset_ir_version("com.example", 1) is None
+
+
+def test_each_signature_reads_back_as_onnx_defines_it():
+    for theirs in defs.get_all_schemas_with_history():
+        ours = find_schema(theirs.domain, theirs.name, theirs.since_version)
+        assert [*ours.inputs, *ours.outputs] == [
+            (slot.name, slot.type_str, slot.option.name.lower(), slot.is_homogeneous)
+            for slot in [*theirs.inputs, *theirs.outputs]
+        ]
+        assert ours.type_constraints == {
+            c.type_param_str: tuple(sorted(c.allowed_type_strs)) for c in theirs.type_constraints
+        }
+
+
+@pytest.mark.parametrize(
+    ("operator", "attribute", "default"),
+    [
+        ("Softmax", "axis", -1),
+        ("Gemm", "alpha", 1.0),
+        ("LeakyRelu", "alpha", float(np.float32(0.01))),
+        ("Conv", "auto_pad", "NOTSET"),
+        ("Conv", "strides", None),
+        ("MeanVarianceNormalization", "axes", (0, 2, 3)),
+        ("RNN", "activations", ("Tanh", "Tanh")),
+    ],
+)
+def test_an_attribute_has_its_default(operator, attribute, default):
+    found = find_schema("", operator, 21).attributes[attribute].default
+    assert (found, type(found)) == (default, type(default))
+
+
+def test_the_operators_of_onnxruntime_stand_apart_from_the_standard():
+    for key in [
+        ("com.microsoft", "GroupQueryAttention", 1),
+        ("com.microsoft.nchwc", "ReorderInput", 1),
+        ("ai.onnx", "SimplifiedLayerNormalization", 21),
+        ("", "LayerNormalization", 16),
+        ("", "MemcpyToHost", 13),
+    ]:
+        assert find_schema(*key) is None
+        assert find_runtime_schema(*key).name == key[1]
+    assert find_runtime_schema("", "LayerNormalization", 17) is None
+    assert find_runtime_schema("", "Relu", 17) is None
+    matmul = find_runtime_schema("com.microsoft", "MatMulNBits", 1)
+    assert (matmul.attributes["bits"].default, matmul.attributes["K"].required) == (4, True)
+    assert "tensor(float16)" in matmul.allowed(matmul.outputs[0].type)
