@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import weakref
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from itertools import count
 from typing import Any
 
@@ -27,12 +27,11 @@ from fastonnx.interop.stand_ins import is_weight, stand_in
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.pickling import inlined
-from fastonnx.model.ranges import require_proportion
+from fastonnx.model.ranges import require_proportion, storage_key
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS
 from fastonnx.writing.layout import fits
-from fastonnx.writing.origins import external_in
 from fastonnx.writing.saving import to_bytes
 
 # Options that are used twice refuse a file name that they have seen.
@@ -59,8 +58,8 @@ def inference_session(
     """
     runtime = require("onnxruntime", "onnxruntime")
     require_model(model)
-    require_proportion(external_in(model))
     model = replace_all(model, "Tensor", inlined)
+    model = model.replace(graph=_without_twins(model, model.graph))
     files: dict[str, Memory] = {}
     if not hasattr(runtime.SessionOptions(), "add_external_initializers_from_files_in_memory"):
         if not fits(encode(model)):
@@ -68,7 +67,9 @@ def inference_session(
     # Options can be neither copied nor cleared, so the caller's are changed only if they must be.
     elif sess_options is None or not fits(encode(model)):
         sess_options = sess_options or runtime.SessionOptions()
-        model = model.replace(graph=_lend(_hoisted(model), files, sess_options))
+        graph = _without_twins(model, _hoisted(model))
+        require_proportion(list(graph.all_tensors()))
+        model = model.replace(graph=_lend(graph, files, sess_options))
     structure = to_bytes(model)
     if files:
         buffers = list(files.values())
@@ -85,6 +86,27 @@ def _constant_weight(node: Node) -> Tensor | None:
         return None
     value = node.attributes["value"].value if "value" in node.attributes else None
     return value if isinstance(value, Tensor) and is_weight(value) else None
+
+
+def _weights(graph: Graph) -> dict[str, Tensor]:
+    """Return a graph's own weights by name, but for those that a caller may override."""
+    inputs = {value.name for value in graph.inputs}
+    weights = {n: t for n, t in graph.initializers.items() if is_weight(t) and n not in inputs}
+    return weights | {n.outputs[0]: t for n in graph.nodes if (t := _constant_weight(n))}
+
+
+def _without_twins(model: Model, graph: Graph) -> Graph:
+    """Let an Identity give each weight that is stored where another is: the runtime copies each."""
+    firsts: dict[Hashable, str] = {}
+    found = {name: firsts.setdefault(storage_key(t), name) for name, t in _weights(graph).items()}
+    twins = {name: first for name, first in found.items() if name != first}
+    if not twins or "" not in map(canonical_domain, model.opsets):
+        return graph
+    constants = [n for n in graph.nodes if _constant_weight(n) and n.outputs[0] not in twins]
+    copies = [Node("Identity", [first], [name]) for name, first in twins.items()]
+    others = [node for node in graph.nodes if not _constant_weight(node)]
+    kept = tuple(tensor for tensor in graph._get("initializer") if tensor.name not in twins)
+    return graph._edit({"node": (*constants, *copies, *others), "initializer": kept})
 
 
 def _lend(graph: Graph, files: dict[str, Memory], options: Any) -> Graph:
@@ -117,9 +139,7 @@ def _hoisted(model: Model) -> Graph:
     hoisted: list[Tensor] = []
 
     def hoist(graph: Graph) -> Graph:
-        inputs = {value.name for value in graph.inputs}
-        weights = {n: t for n, t in graph.initializers.items() if is_weight(t) and n not in inputs}
-        weights |= {n.outputs[0]: t for n in graph.nodes if (t := _constant_weight(n))}
+        weights = _weights(graph)
         if not weights:
             return graph
         nodes = [node for node in graph.nodes if not _constant_weight(node)]

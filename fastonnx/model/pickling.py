@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
+from weakref import WeakValueDictionary
 
 from fastonnx._core.index.indexer import KEEP_PAYLOADS, Indexer
 from fastonnx._core.memory.buffers import Payload, borrow
@@ -15,6 +16,19 @@ from fastonnx._core.records.walk import find_all, replace_all
 from fastonnx._core.wire.output import join
 from fastonnx.limits import DEFAULT_LIMITS, UNLIMITED
 from fastonnx.model.ranges import Range, runs_of, stored_range
+
+
+class _Run:
+    """Stored bytes. A pickler keeps what it has met alive, so it writes an equal run once."""
+
+    def __init__(self, place: Range) -> None:
+        self._place = place
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return bytes, (bytes(Payload(*self._place).open()),)
+
+
+_RUNS: WeakValueDictionary[Range, _Run] = WeakValueDictionary()
 
 
 def inlined(tensor: Tensor) -> Tensor:
@@ -31,16 +45,19 @@ def _reduce(record: Record) -> tuple[Any, ...]:
 
 
 def _shared(record: Record) -> dict[Tensor, tuple[Range, Range]]:
-    """Return the tensors that share bytes with another, each with its range and its run."""
+    """Return the tensors that may share bytes with another, each with its range and its run."""
     if record._structure and not record._structure.has_external_data and not record._edited:
         return {}
+    if isinstance(record, Tensor):  # it may be pickled along with others, as in a mapping
+        own = None if record._location is None else stored_range(record)
+        return {record: (own, own)} if own else {}
     ranges = {t: found for t in find_all(record, "Tensor") if (found := stored_range(t))}
     runs = runs_of(ranges.values())
     users = Counter(runs[found] for found in ranges.values())
     return {t: (found, runs[found]) for t, found in ranges.items() if users[runs[found]] > 1}
 
 
-def _apart(record: Record, shared: dict[Tensor, tuple[Range, Range]]) -> tuple[bytes, list[bytes]]:
+def _apart(record: Record, shared: dict[Tensor, tuple[Range, Range]]) -> tuple[bytes, list[_Run]]:
     """Return a record's bytes, and its runs. A tensor's location is the number of its run."""
     numbers = {run: n for n, run in enumerate(dict.fromkeys(run for _, run in shared.values()))}
 
@@ -53,7 +70,7 @@ def _apart(record: Record, shared: dict[Tensor, tuple[Range, Range]]) -> tuple[b
         return tensor._with_payload(None)._edit({"external_data": (*entries,), "data_location": 1})
 
     data = join(encode(replace_all(record, "Tensor", change)))
-    return data, [bytes(Payload(*run).open()) for run in numbers]
+    return data, [_RUNS.setdefault(run, _Run(run)) for run in numbers]
 
 
 # Stored pickles name these functions and their arguments, so neither may change.

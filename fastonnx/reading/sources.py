@@ -52,6 +52,7 @@ class Indexed(NamedTuple):
     folder: str | Remote | None
     """The absolute folder of the file, as it was named: links are not followed."""
     file: ModelFile | None
+    """The file itself, if it is on disk and has external data."""
 
 
 class Opened(NamedTuple):
@@ -159,7 +160,8 @@ def index(
             raise explain(error, indexer.head, root) from error.__cause__
     if payloads is not None or not weights:
         structure.source = payloads or Pieces()
-    return Indexed(structure, indexer.head, found.folder, found.model_file())
+    file = found.model_file() if structure.has_external_data else None
+    return Indexed(structure, indexer.head, found.folder, file)
 
 
 def _lasting(found: Opened) -> Source | None:

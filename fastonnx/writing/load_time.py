@@ -21,9 +21,9 @@ from fastonnx.model.model import Model
 # A value's name, or an attribute's in a tuple, within a function or else the model.
 _Name: TypeAlias = tuple[Function | None, str | tuple[str]]
 
-# The inputs whose contents shape inference reads, in any opset.
+# The inputs whose contents decide a shape or a branch, in any opset.
 _READERS = {
-    (0,): "BlackmanWindow ConstantOfShape HammingWindow HannWindow",
+    (0,): "BlackmanWindow ConstantOfShape HammingWindow HannWindow If",
     (0, 1): "MelWeightMatrix OneHot",
     (0, 1, 2): "Range com.microsoft::Range",
     (1,): "AffineGrid CenterCropPad Expand Pack ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp "
@@ -45,6 +45,7 @@ _PASSING = {
     *("Expand", "Flatten", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"),
 }
 _LARGEST_OPERAND = 1 << 20  # beyond this, only a list of integers is taken for a list of sizes
+_MERGED_SIZE = 8  # onnxruntime lets one constant stand for all equal ones of so few elements
 
 
 def read_at_load(model: Model) -> set[Tensor]:
@@ -126,6 +127,10 @@ class _Trace:
                 pending += self._sources.pop(item, ())
             elif is_index_list(item) or item.nbytes <= _LARGEST_OPERAND:
                 found.add(item)
+        if self._read:
+            dtypes = {DataType.INT64, *(tensor.dtype for tensor in found)}
+            tensors = self._model.all_tensors()
+            found.update(t for t in tensors if t.size <= _MERGED_SIZE and t.dtype in dtypes)
         return found
 
 

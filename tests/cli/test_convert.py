@@ -165,9 +165,18 @@ def test_a_model_that_text_cannot_hold_is_a_coded_error(folder):
         (["."], "names a folder"),
         (["new/"], "names a folder"),
         (["out.safetensors"], "names weights"),
+        (["new/out.ort"], "onnxruntime's own format"),
+        (["out.json.gz"], "as text"),
         (["out.SVG"], "names a picture"),
     ],
 )
 def test_a_wrong_call_writes_nothing(folder, arguments, words):
     assert words in run("convert", "in.onnx", *arguments, status=2).err
     assert names_in(folder) == ["in.onnx", "in.onnx.data"]
+
+
+def test_text_that_would_not_read_back_is_not_written(folder):
+    value = helper.make_tensor("bias.value", 1, [1], [1])
+    write(folder / "m.onnx", model_of([helper.make_node("Constant", [], ["y"], value=value)]))
+    assert "cannot read back" in run("convert", "m.onnx", "m.onnxtxt", status=1).err
+    assert not (folder / "m.onnxtxt").exists()

@@ -66,3 +66,24 @@ def hollow(folder, count, tensor_bytes):
         file.truncate(count * tensor_bytes)
     (folder / "hollow.onnx").write_bytes(proto.SerializeToString())
     return folder / "hollow.onnx"
+
+
+def sharing(folder, ranges, data=None):
+    """Write a model whose float weights lie at (offset, length) in one file, and return its path.
+
+    Its output is the sum of the first element of each. Without `data`, the file is sparse.
+    """
+    proto = model_of(
+        outputs=[float_value("y")], inputs=[helper.make_tensor_value_info("i", 7, [1])]
+    )
+    for index, (offset, length) in enumerate(ranges):
+        tensor = proto.graph.initializer.add(name=f"w{index}", data_type=1, data_location=1)
+        tensor.dims.append(length // 4)
+        for key, value in {"location": "shared.bin", "offset": offset, "length": length}.items():
+            tensor.external_data.add(key=key, value=str(value))
+        proto.graph.node.append(helper.make_node("Gather", [tensor.name, "i"], [f"g{index}"]))
+    proto.graph.node.append(helper.make_node("Sum", [n.output[0] for n in proto.graph.node], ["y"]))
+    with open(folder / "shared.bin", "wb") as file:
+        file.write(data) if data else file.truncate(max(map(sum, ranges)))
+    (folder / "shared.onnx").write_bytes(proto.SerializeToString())
+    return folder / "shared.onnx"

@@ -1,10 +1,13 @@
 """What `save` writes, and where."""
 
+import errno
+import fcntl
 import gzip
 import io
 import os
 import threading
 import weakref
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -402,3 +405,47 @@ def test_a_full_non_blocking_pipe_is_an_error_and_no_cut_model():
     os.set_blocking(writing, False)
     with open(reading, "rb"), open(writing, "wb", 0) as pipe, pytest.raises(BlockingIOError):
         fastonnx.save(ours(weighted(sizes=[1 << 20])), pipe)
+
+
+def test_a_shard_size_moves_inline_weights_out(path):
+    files = fastonnx.save(ours(weighted()), path, max_shard_bytes=7000)
+    assert (len(files), list(places(path))) == (4, ["w0", "w1", "w2"])
+    assert as_onnx_reads(path) == weighted()
+    with raises_code("unsupported-feature"):
+        fastonnx.save(ours(weighted()), io.BytesIO(), max_shard_bytes=7000)
+
+
+@pytest.mark.parametrize("folder", ["/dev/fd", "/proc/self/fd"])
+def test_a_descriptor_of_a_regular_file_is_written_to(tmp_path, folder):
+    with open(tmp_path / "open", "w+b") as file:
+        fastonnx.save(ours(weighted()), f"{folder}/{file.fileno()}")
+        with raises_code("unsupported-feature"):
+            fastonnx.save(ours(weighted()), f"{folder}/{file.fileno()}", external_data=True)
+        assert file.read() == weighted().SerializeToString()
+
+
+@pytest.mark.parametrize("name", ["m.ort", "m.ORT.gz", "m.json", "m.safetensors", "m.onnx.zip"])
+def test_a_name_that_stands_for_other_content_is_refused(tmp_path, name):
+    with pytest.raises(ValueError, match=r"end it in \.onnx"):
+        fastonnx.save(ours(weighted()), tmp_path / name)
+    assert names_in(tmp_path) == []
+
+
+def test_an_inline_source_is_taken_neither_for_data_nor_for_weights(tmp_path, path):
+    model = fastonnx.load(write(path, weighted()))
+    with pytest.raises(FileExistsError):
+        fastonnx.save(model, tmp_path / "other.onnx", external_data=path.name)
+    with pytest.raises(FileExistsError):
+        fastonnx.save_weights(model.graph.initializers, path, format="npz")
+    assert as_onnx_reads(path) == weighted()
+
+
+@pytest.mark.parametrize("supported", [True, False])
+def test_the_drive_is_flushed_where_the_system_has_a_call_for_it(path, monkeypatch, supported):
+    full, plain = Mock(side_effect=None if supported else OSError(errno.ENOTSUP, "")), Mock()
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", full)
+    monkeypatch.setattr(os, "fsync", plain)
+    fastonnx.save(ours(weighted()), path)
+    assert [call.args[1] for call in full.call_args_list] == [51, 51]  # the file and its folder
+    assert plain.call_count == (0 if supported else 2)
