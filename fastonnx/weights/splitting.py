@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from fastonnx._core.graph.flow import Flow
@@ -16,11 +17,13 @@ from fastonnx._text import printable, quote
 from fastonnx.diagnostics import Code
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
+from fastonnx.model.pickling import inlined
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS
 from fastonnx.writing.layout import has_data
+from fastonnx.writing.load_time import read_at_load
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -44,18 +47,20 @@ def split_weights(model: Model) -> tuple[Model, Mapping[str, Tensor]]:
     """Return a model without its weights, and the weights by name. No weight is read.
 
     The weights are the dense initializers. Those of the main graph become its inputs. Those of
-    other graphs stay as entries without data, and get `#2`, `#3`... if their name is taken.
+    other graphs stay as entries without data, and get `#2`, `#3`... if their name is taken. Such
+    an entry keeps its data as well if a runtime reads that while it loads the graph.
     """
     require_model(model)
     graph = model.graph
     weights = {name: tensor for name, tensor in graph.initializers.items() if _leaves(tensor)}
     main = _as_inputs(graph, weights, model.ir_version)
+    early = cache(lambda: read_at_load(model))
 
     def take(key: str, tensor: Tensor) -> Tensor:
         if not _leaves(tensor):
             return tensor
         weights[key] = tensor
-        return tensor._with_payload(None)
+        return inlined(tensor) if tensor in early() else tensor._with_payload(None)
 
     return _change_nested(model._edit({"graph": main}), take), weights
 

@@ -104,3 +104,17 @@ def test_a_threshold_of_nothing_leaves_a_model_that_loads(tmp_path):
     assert moved(path) == ["weight"]
     y, _, z = outputs(path, x=np.ones((1, 1, 2, 2), np.float32), n=np.array([1]))
     assert (y.shape, z) == ((1, 1, 1, 4, 4), 5)
+
+
+def test_the_structure_of_a_split_model_keeps_the_sizes_in_its_subgraphs():
+    model = parsed(
+        main(
+            f"y = If(c) <then_branch = t () => (float[1] r) <{SIZES}> {{ {split('sizes', 'r')} }},"
+            " else_branch = e () => (float[1] s) { s = ReduceSum(x) }>",
+            "",
+        )
+    )
+    structure, weights = fastonnx.split_weights(model)
+    assert list(weights) == ["sizes"]
+    found = outputs(fastonnx.to_bytes(structure), x=np.ones(COUNT, np.float32), c=np.array(True))
+    assert found[0] == COUNT
