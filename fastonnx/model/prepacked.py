@@ -22,9 +22,12 @@ class Blob(NamedTuple):
 
 def prepacked_entries(tensor: Tensor) -> dict[str, str]:
     """Return the entries that name blobs, by key."""
-    entries = tensor._get("external_data") if tensor._location is not None else ()
-    keys = ((entry._get("key") or "", entry) for entry in entries)
-    return {key: entry._get("value") or "" for key, entry in keys if key.startswith("prepacked")}
+    entries = {
+        key: entry._get("value") or ""
+        for entry in tensor._get("external_data")
+        if (key := entry._get("key")) and key.startswith("prepacked")
+    }
+    return entries if entries and tensor._location is not None else {}
 
 
 def blobs_in(value: str) -> list[Blob]:

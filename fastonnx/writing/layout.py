@@ -80,7 +80,8 @@ def pointing_at(tensor: Tensor, /, **keys: str | int) -> Tensor:
 
 def entries_of(tensor: Tensor) -> Entries:
     """Return the keys of an external tensor that a save carries along."""
-    return {**tensor.external._asdict(), **prepacked_entries(tensor)} if tensor.external else {}
+    where = tensor.external
+    return {**where._asdict(), **prepacked_entries(tensor)} if where else {}
 
 
 def model_file(

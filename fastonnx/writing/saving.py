@@ -20,6 +20,7 @@ from fastonnx.writing.arguments import local_target
 from fastonnx.writing.commit import commit, commit_alone
 from fastonnx.writing.copying import Copier, Progress, Writable, object_sink
 from fastonnx.writing.layout import (
+    Layout,
     Options,
     entries_of,
     fits,
@@ -219,7 +220,12 @@ def _save_to_path(
         if fits(pieces) and commit_alone(staging, pieces, external, copier):
             return sorted(locations_of(external)), []
     layout = lay_out(model, external, data_name, options)
-    unmoved = bool(external) and layout.places == {t: entries_of(t) for t in external}
+    unmoved = bool(external) and _is_unmoved(external, layout)
     if not (unmoved and commit_alone(staging, layout.model, external, copier)):
         commit(staging, layout, copier, origins, {default_name, data_name})
     return list(layout.data), blob_notes(external, layout.places)
+
+
+def _is_unmoved(external: list[Tensor], layout: Layout) -> bool:
+    places = layout.places
+    return places.keys() == set(external) and all(places[t] == entries_of(t) for t in external)
