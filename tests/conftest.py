@@ -11,3 +11,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def short_pauses(monkeypatch):
+    """Have a failed request tried again as often as ever, but at once."""
+    from fastonnx.reading.remote import failures
+
+    monkeypatch.setattr(failures, "_PAUSES", (0,) * len(failures._PAUSES))

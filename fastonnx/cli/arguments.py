@@ -13,7 +13,7 @@ from fastonnx.cli.values import byte_size, count
 from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.model.model import Model
 from fastonnx.reading.loading import load, outline
-from fastonnx.reading.remote import is_url
+from fastonnx.reading.remote import is_url, public_name
 from fastonnx.render.progress import spinner
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def title_of(name: str) -> str:
     """Return what a heading calls a source. The query of a URL may hold a key, so it goes."""
     if name == "-":
         return "standard input"
-    return os.path.basename(name.partition("?")[0] if is_url(name) else name)
+    return os.path.basename(public_name(name))
 
 
 def note_read(args: Namespace, name: str, model: Model | None = None) -> None:

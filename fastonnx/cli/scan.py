@@ -17,6 +17,7 @@ from fastonnx.cli.failures import FAILED, FINE, UsageError, describe
 from fastonnx.cli.listing import print_total
 from fastonnx.diagnostics import Code, Diagnostic, OnnxError, error_for
 from fastonnx.reading.batch import ScanResult, scan_many
+from fastonnx.reading.remote import public_name
 from fastonnx.reading.scanning import scan
 from fastonnx.render.facts import opsets_text, producer_text
 from fastonnx.render.progress import progress_bar
@@ -76,6 +77,7 @@ def run(args: Namespace) -> int:
     done = 0
     with progress_bar("Scanning", in_bytes=False) as advance:
         for done, result in enumerate(_results(args), 1):
+            result = result._replace(source=public_name(result.source))
             if problem := _problem(result):
                 problems.append(error_for(problem, result.source))
             if tabulates:
@@ -87,7 +89,8 @@ def run(args: Namespace) -> int:
             if tabulates or not on_terminal():
                 advance(done, None)
     if not done:
-        raise UsageError(f"there is no .onnx file in {printable(', '.join(args.sources))}")
+        names = ", ".join(map(public_name, args.sources))
+        raise UsageError(f"there is no .onnx file in {printable(names)}")
     if tabulates:
         _print_table(rows, len(problems))
     for error in problems:

@@ -14,7 +14,8 @@ from typing import NamedTuple, NoReturn, TypeAlias
 
 from fastonnx.diagnostics import OnnxError
 from fastonnx.limits import DEFAULT_LIMITS, Limits
-from fastonnx.reading.remote import Remote, resolved
+from fastonnx.reading.remote import Remote, public_name, resolved
+from fastonnx.reading.remote.failures import Retries, failure
 from fastonnx.reading.scanning import scan
 from fastonnx.reading.summary import Summary
 
@@ -29,7 +30,7 @@ class ScanResult(NamedTuple):
     """One file of `scan_many`. Either `summary` or `error` is None.
 
     Attributes:
-        source: The file's path or URL.
+        source: The file's path or URL. Unlike `error`, it has the URL's password and query.
         error: An `OnnxError`, or the `OSError` of a file that cannot be opened.
     """
 
@@ -108,12 +109,12 @@ def _files(source: str) -> Iterator[tuple[str, Exception | None]]:
             # A pattern with ** may match both a folder and what is in it.
             matches = sorted(glob.glob(place, recursive=True)) or _no_match(source)
             yield from dict(file for path in matches for file in _local_files(path)).items()
-    except Exception as error:  # each remote file system has exceptions of its own
+    except Exception as error:  # a missing extra, or a folder that cannot be listed
         yield source, error
 
 
 def _no_match(pattern: str) -> NoReturn:
-    raise FileNotFoundError(errno.ENOENT, "No file matches", pattern)
+    raise FileNotFoundError(errno.ENOENT, "No file matches", public_name(pattern))
 
 
 def _local_files(path: str) -> Iterator[tuple[str, Exception | None]]:
@@ -135,17 +136,36 @@ def _remote_files(url: str, place: Remote) -> list[str]:
     """A web address is always one file: HTTP has no listings, and `?` starts its query."""
     if place.is_http:
         return [url]
-    if _WILDCARD.search(place.path):
-        matches = place.fs.glob(place.path, detail=True) or _no_match(url)
-        folders = {path for path, info in matches.items() if info["type"] == "directory"}
-        paths = set(matches) - folders
-    elif place.fs.isdir(place.path):
-        folders, paths = {place.path}, set()
-    else:
+    try:
+        paths = Retries(reached=False).call(lambda: _listed(place))
+    except Exception as error:  # each file system has exceptions of its own
+        raise failure(error, public_name(url)) from None
+    if paths is None:
         return [url]
-    for folder in folders:
-        paths.update(filter(_MODEL_NAME.search, place.fs.find(folder)))
+    if not paths and _WILDCARD.search(place.path) and not place.fs.glob(place.path):
+        _no_match(url)
     # Of a chain such as zip://*.onnx::s3://bucket/zoo.zip, only the first link has the path.
     scheme, rest = url.split("://", 1)
-    chain = "".join(rest.partition("::")[1:])
-    return [f"{scheme}://{path}{chain}" for path in sorted(paths)]
+    link, *chain = rest.partition("::")
+    # Paths leave out a server, as that of ftp://host/folder. A bucket is part of them.
+    server = link.partition("/")[0]
+    within = place.fs._strip_protocol(f"{scheme.rpartition('::')[2]}://{server}/file")
+    prefix = f"{scheme}://{server}/" if server and within.strip("/") == "file" else None
+    urls = (prefix + path.lstrip("/") if prefix else f"{scheme}://{path}" for path in paths)
+    return [url + "".join(chain) for url in urls]
+
+
+def _listed(place: Remote) -> list[str] | None:
+    """Return the paths that a glob or a folder stands for, or None for a file."""
+    fs = place.fs
+    if _WILDCARD.search(place.path):
+        matches = fs.glob(place.path, detail=True)
+        folders = {path for path, info in matches.items() if info["type"] == "directory"}
+        paths = set(matches) - folders
+    elif fs.isdir(place.path):
+        folders, paths = {place.path}, set()
+    else:
+        return None
+    for folder in folders:
+        paths.update(filter(_MODEL_NAME.search, fs.find(folder)))
+    return sorted(paths)

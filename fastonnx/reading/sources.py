@@ -34,9 +34,6 @@ if TYPE_CHECKING:
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | Buffer | Readable"
 
-# A request costs about as much as 64 KiB. Longer ones are for long runs of structure.
-_MIN_RANGE, _MAX_RANGE = 1 << 16, 1 << 23
-
 CHANGING = Fault(
     Code.SOURCE_CHANGED,
     "the file changed while it was being read",
@@ -212,16 +209,13 @@ def _read_regular(indexer: Indexer, file: Any, status: os.stat_result, name: str
 def _read_ranges(indexer: Indexer, file: RemoteFile) -> Structure:
     size = file.size or 0
     indexer.check_size(size)
-    end = run = 0
     try:
-        while (offset := indexer.position) < size:
-            run = run if offset == end else 0
-            end = min(offset + min(max(run, _MIN_RANGE), _MAX_RANGE), size)
-            indexer.feed(file.fetch(offset, end - offset), offset)
-            run += end - offset
+        with closing(file.parts(lambda: indexer.position)) as parts:
+            for chunk, offset in parts:
+                indexer.feed(chunk, offset)
         structure = indexer.finish(size)
     except OnnxError as error:
-        if error.code is not Code.READ_FAILED:
+        if error.code not in (Code.READ_FAILED, Code.SOURCE_CHANGED):
             file.require_unchanged()  # parts of two uploads need not fit together
         raise
     file.require_unchanged()

@@ -11,6 +11,7 @@ from fastonnx._core.memory.buffers import Memory, Payload, Source, borrow
 from fastonnx._core.records.tensor import Computed, Tensor
 from fastonnx._core.wire.output import map_pages, start_flush
 from fastonnx._system import write_some
+from fastonnx.reading.remote.prefetch import prefetched
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -90,7 +91,7 @@ class Copier:
 
     def copy(self, pieces: Iterable[Payload], sink: Sink) -> None:
         """Write payloads in order. Memory holds one batch, or one computed tensor."""
-        for batch in _batches(_coalesced(pieces)):
+        for batch in prefetched(_batches(_coalesced(pieces))):
             self._write(batch, sink)
 
     def _write(self, batch: list[Payload], sink: Sink) -> None:

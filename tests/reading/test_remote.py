@@ -19,6 +19,8 @@ from tests.support.wire import field
 ARRAY = np.arange(1 << 19, dtype="f")
 LOCATION = "data/50% of?#.bin"
 
+pytestmark = pytest.mark.usefixtures("short_pauses")
+
 
 @pytest.fixture
 def path(tmp_path):

@@ -217,3 +217,11 @@ def _full_graph():
         ],
         metadata_props=_metadata("graph"),
     )
+
+
+def random_weights(sizes, seed=0):
+    """The bytes of a model whose weights `w0`, `w1` and so on have these many random bytes."""
+    random = np.random.default_rng(seed)
+    arrays = (random.integers(0, 256, size, np.uint8) for size in sizes)
+    weights = [numpy_helper.from_array(array, f"w{i}") for i, array in enumerate(arrays)]
+    return model_of(initializers=weights).SerializeToString()

@@ -1,7 +1,10 @@
 """Real servers on the loopback interface."""
 
+import hashlib
+import json
 import re
 import threading
+import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
@@ -16,18 +19,39 @@ class FileServer(ThreadingHTTPServer):
         status: If set, the answer to every request.
         withheld: Bytes that it leaves off the end of each body that is longer than that.
         admits: Whether Content-Length then tells the true, shorter length.
+        delay: Seconds before each answer.
+        rate: If set, the bytes a second that all connections share.
+        hook: Called with each request's handler. It returns True if it has answered.
         requests: The method, target and range of each request.
     """
 
-    def __init__(self, folder, *, ranges=True, sizes=True):
+    request_queue_size = 64
+
+    def __init__(self, folder, *, ranges=True, sizes=True, delay=0, rate=None, hook=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.folder, self.ranges, self.sizes = folder, ranges, sizes
         self.status, self.withheld, self.admits = None, 0, False
+        self.delay, self.rate, self.hook = delay, rate, hook
+        self._link, self._free_at = threading.Lock(), 0
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.reset()
 
     def reset(self):
         self.requests, self.connections, self.bytes_sent = [], set(), 0
+
+    def transmit(self, connection, file, start, count):
+        """Send a part of a file, as fast as the link allows."""
+        step = 1 << 16 if self.rate else count
+        ready = time.perf_counter()
+        for offset in range(start, start + count, step):
+            length = min(step, start + count - offset)
+            with self._link:
+                self.bytes_sent += length
+                if self.rate:  # a thread that wakes a little late may catch up
+                    begins = max(self._free_at, ready, time.perf_counter() - 0.005)
+                    ready = self._free_at = begins + length / self.rate
+            time.sleep(max(ready - time.perf_counter(), 0))
+            connection.sendfile(file, offset, length)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -45,6 +69,9 @@ class _Handler(BaseHTTPRequestHandler):
         server = self.server
         server.requests.append((self.command, self.path, self.headers["Range"]))
         server.connections.add(self.client_address)
+        time.sleep(server.delay)
+        if server.hook and server.hook(self):
+            return
         path = server.folder / unquote(urlsplit(self.path).path).lstrip("/")
         if server.status or not path.is_file():
             self.send_error(server.status or 404)
@@ -62,18 +89,39 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("Connection", "close")
         self.end_headers()
         if self.command == "GET" and sent:
-            server.bytes_sent += sent
             with path.open("rb") as file:
-                self.connection.sendfile(file, start, sent)
+                server.transmit(self.connection, file, start, sent)
 
     do_HEAD = do_GET
 
-    def _begin(self, size):
+    def asked(self, size):
+        """Return the start and end of the range that is asked for, if one is."""
         asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
-        if not (asked and self.server.ranges):
+        return asked and (min(int(asked[1]), size), min(int(asked[2]) + 1, size))
+
+    def answer(self, status, body=b"", *, cut=None, **headers):
+        """Answer for a hook, and hang up after `cut` bytes. `_` in a header's name is `-`."""
+        self.send_response(status)
+        for name, value in {"Content_Length": len(body), **headers}.items():
+            self.send_header(name.replace("_", "-"), value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body[:cut])
+            self.close_connection = cut is not None and cut < len(body)
+        return True
+
+    def answer_with(self, data, span=None, **options):
+        """Answer with a file's bytes: those of `span`, or else those that are asked for."""
+        if not (span := span or self.asked(len(data))):
+            return self.answer(200, data, **options)
+        told = f"bytes {span[0]}-{span[1] - 1}/{len(data)}"
+        return self.answer(206, data[slice(*span)], **{"Content_Range": told, **options})
+
+    def _begin(self, size):
+        if not (self.asked(size) and self.server.ranges):
             self.send_response(200)
             return 0, size
-        start, end = min(int(asked[1]), size), min(int(asked[2]) + 1, size)
+        start, end = self.asked(size)
         self.send_response(206)
         self.send_header("Content-Range", f"bytes {start}-{end - 1}/{size}")
         return start, end
@@ -90,6 +138,51 @@ def serving(folder, **options):
         finally:
             server.shutdown()
             thread.join()
+
+
+def hub(files):
+    """Return a hook that is enough of the Hugging Face Hub for its client to read `org/repo`."""
+
+    def hook(request):
+        path = unquote(urlsplit(request.path).path)
+        if path.startswith("/api/"):
+            listing = [
+                {"type": "file", "path": name, "size": len(data), "oid": "0" * 40}
+                for name, data in files.items()
+            ]
+            found = listing if "/tree/" in path else {"id": "org/repo"}
+            return request.answer(200, json.dumps(found).encode())
+        if (data := files.get(path.removeprefix("/org/repo/resolve/main/"))) is None:
+            return request.answer(404)
+        return request.answer_with(data, ETag=f'"{hashlib.sha256(data).hexdigest()}"')
+
+    return hook
+
+
+@contextmanager
+def ftp_server(folder):
+    """Run an FTP server, and give its URL, which has a password."""
+    from pyftpdlib.authorizers import DummyAuthorizer
+    from pyftpdlib.handlers import FTPHandler
+    from pyftpdlib.ioloop import IOLoop
+    from pyftpdlib.servers import FTPServer
+
+    handler = type("Handler", (FTPHandler,), {"authorizer": DummyAuthorizer()})
+    handler.authorizer.add_user("user", "secret", str(folder))
+    server, stop = FTPServer(("127.0.0.1", 0), handler, IOLoop()), threading.Event()
+
+    def run():
+        while not stop.is_set():
+            server.ioloop.loop(0.01, blocking=False)
+        server.close_all()
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    try:
+        yield f"ftp://user:secret@127.0.0.1:{server.address[1]}"
+    finally:
+        stop.set()
+        thread.join()
 
 
 @contextmanager
