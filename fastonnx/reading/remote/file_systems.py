@@ -3,12 +3,12 @@
 import ftplib
 import os
 import posixpath
+import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from threading import RLock
 from time import perf_counter
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from fsspec.implementations.cached import CachingFileSystem
 
@@ -22,7 +22,7 @@ _BLOCK = 1 << 23
 _MARKS = {"size", "etag", "generation", "versionid", "sha", "hex", "crc", "contentmd5", "digest"}
 _MARKS |= {"lastmodified", "mtime", "modify", "modified", "modificationtime", "updated", "created"}
 
-_LOCKS: WeakKeyDictionary[Any, dict[int, RLock]] = WeakKeyDictionary()
+_LOCKS: dict[tuple[int, int], RLock] = {}  # by the ids of the file system and the process
 
 
 def _uncached(fs: Any) -> Any:
@@ -59,7 +59,12 @@ class PlainFile(Transport):
         fs = self.place.fs
         if type(fs).async_impl:
             return nullcontext()
-        return _LOCKS.setdefault(fs, {}).setdefault(os.getpid(), RLock())
+        # All instances of memory:// hand out the same file object.
+        owner = type(fs) if type(fs).protocol == "memory" else fs
+        key, fresh = (id(owner), os.getpid()), RLock()
+        if _LOCKS.setdefault(key, fresh) is fresh:
+            weakref.finalize(owner, _LOCKS.pop, key)
+        return _LOCKS[key]
 
     def _version(self) -> dict[str, object]:
         fs = self.place.fs

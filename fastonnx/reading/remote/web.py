@@ -75,8 +75,8 @@ class WebFile(Requested):
         loop, session = session_of(self._fs)
         options = {"allow_redirects": True, **self._options}
         if target is not self._given:
-            options.pop("params", None)
-            options.pop("auth", None)
+            for applied in ("params", "auth", "cookies"):
+                options.pop(applied, None)
         middlewares = options.get("middlewares", self._fs.client_kwargs.get("middlewares", ()))
         middlewares = [step for step in middlewares if step not in (prepare, require_range)]
         options.update(

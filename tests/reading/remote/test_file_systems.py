@@ -214,8 +214,8 @@ def test_the_hub_gets_the_token(store, server):
 def test_an_ftp_server_that_has_hung_up_is_called_again(store):
     url, upload = store
     upload("m.onnx", DATA)
-    model = fastonnx.load(f"{url}/m.onnx")
-    fsspec.url_to_fs(url)[0].ftp.sendcmd("QUIT")
+    model = fastonnx.load(source := fsspec.open(f"{url}/m.onnx"))
+    source.fs.ftp.sendcmd("QUIT")
     assert fastonnx.to_bytes(model) == DATA
 
 
