@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-CYTHON_FILES = $(shell find fastonnx -name '*.pyx' -o -name '*.pxd')
+CYTHON_FILES = $(shell find fastonnx -name '*.pyx' -o -name '*.px[di]')
 C_HEADERS = $(shell find fastonnx -name '*.h')
 
 BENCH ?= bench

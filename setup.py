@@ -1,6 +1,7 @@
 """Builds the Cython core. Everything else about the package is in pyproject.toml."""
 
 import os
+import re
 import sys
 from pathlib import Path
 from runpy import run_path
@@ -9,10 +10,20 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 CORE = Path("fastonnx/_core")
+SHARED = "fastonnx._core._shared"  # Cython's own helpers, compiled once for all modules
 HEADERS = sorted(path.as_posix() for path in CORE.rglob("*.h"))
-# -O3 inlines the steps of the wire reader, which keeps its cursor in registers.
-# No -march flag: vector code is compiled per function and chosen at run time.
-FLAGS = [] if sys.platform == "win32" else ["-O3", "-g0", "-fvisibility=hidden"]
+# The parameter has gcc inline the steps of the wire reader, which keeps its cursor in registers.
+FLAGS = ["-g0", "-fvisibility=hidden", "--param=max-inline-insns-single=200"]
+
+
+def flags(module):
+    """-O3 doubles the compiler's time, and pays only in the loops over a tensor's elements.
+
+    There is no -march: vector code is compiled per function and chosen at run time.
+    """
+    level = "-O3" if module == "kernels" else "-O2"
+    return [] if sys.platform == "win32" else [level, *FLAGS]
+
 
 extensions = [
     Extension(
@@ -20,7 +31,7 @@ extensions = [
         [path.as_posix()],
         include_dirs=[CORE.as_posix()],
         depends=HEADERS,
-        extra_compile_args=FLAGS,
+        extra_compile_args=flags(path.stem),
     )
     for path in sorted(CORE.rglob("*.pyx"))
 ]
@@ -34,19 +45,36 @@ def write_field_numbers():
         path.write_text(text)
 
 
+def check_rule_ids():
+    """The ids that are reported must be exactly those that have words."""
+    wording = Path("fastonnx/validation/wording.py")
+    worded = set(re.findall(r'^    "([^"]+)": ', wording.read_text("utf-8"), re.MULTILINE))
+    places = r'(?:checker|self)\.add(?:_once)?\(\s*"[^"]*"|\brule\b[\w, ]* = .*|ODDITIES = \([^)]*'
+    files = [*CORE.glob("rules/*.p[xy][ix]"), CORE / "index/indexer.pyx"]
+    code = "".join(path.read_text("utf-8") for path in [*files, *wording.parent.glob("*.py")])
+    reported = set(re.findall(r'"([^"]*)"', "".join(re.findall(places, code))))
+    if reported != worded:
+        unknown, unused = sorted(reported - worded), sorted(worded - reported)
+        sys.exit(f"{wording} has no words for the rule ids {unknown}, and none reports {unused}")
+
+
 if __name__ == "__main__":  # not in the workers that cythonize starts
     write_field_numbers()
+    check_rule_ids()
     setup(
         ext_modules=cythonize(
-            extensions,
+            [*extensions, Extension(SHARED, [], extra_compile_args=flags(SHARED))],
             build_dir="build/cython",
             nthreads=os.cpu_count(),
             quiet=True,
+            shared_utility_qualified_name=SHARED,
+            shared_utility_features_disabled=["MemoryView", "AutoPickle"],
             compiler_directives={
                 "language_level": 3,
                 "auto_pickle": False,
                 "cdivision": True,
                 "annotation_typing": False,
+                "emit_code_comments": False,
             },
         ),
         options={"build_ext": {"parallel": os.cpu_count()}},

@@ -8,7 +8,7 @@ from typing import cast
 
 from fastonnx import _faults
 from fastonnx._core.index.structure import Structure
-from fastonnx._core.scanning.census import Census
+from fastonnx._core.scanning.counts import Counts
 from fastonnx._core.scanning.entries import TensorEntry
 from fastonnx._core.schema.domains import operator_id
 from fastonnx._faults import Fault, Site
@@ -54,17 +54,17 @@ def scan(
 def summarise(model: Model) -> Summary:
     """Return the summary of a model as `load` or `outline` gave it. Edits are not seen."""
     structure = cast(Structure, model._structure)
-    census = Census(structure)
+    counts = Counts(structure)
     interface = _detached(model.graph)
-    defaults = census.initializer_names
+    defaults = counts.initializer_names
     files = list(
-        _external_files(census, structure.data_files) if structure.has_external_data else ()
+        _external_files(counts, structure.data_files) if structure.has_external_data else ()
     )
     diagnostics = [diagnostic for _, diagnostic in files if diagnostic]
     if not model.opsets and not 0 < model.ir_version < _FIRST_IR_WITH_OPSETS:
         diagnostics.insert(0, _NO_OPSETS.diagnostic(Site("", "opset_import", structure.file_size)))
-    tallies = sorted(census.tallies.items(), key=lambda item: (-item[1].nbytes, item[0]))
-    dtypes = {dtype: DataTypeTotals(t.tensors, t.parameters, t.nbytes) for dtype, t in tallies}
+    by_size = sorted(counts.totals.items(), key=lambda item: (-item[1].nbytes, item[0]))
+    dtypes = {dtype: DataTypeTotals(t.tensors, t.parameters, t.nbytes) for dtype, t in by_size}
     return Summary(
         ir_version=model.ir_version,
         opsets=dict(model.opsets),
@@ -79,19 +79,19 @@ def summarise(model: Model) -> Summary:
         inputs=tuple(value for value in interface.inputs if value.name not in defaults),
         optional_inputs=tuple(value for value in interface.inputs if value.name in defaults),
         outputs=interface.outputs,
-        node_count=census.node_count,
+        node_count=counts.node_count,
         total_node_count=structure.node_count,
-        subgraph_count=census.subgraph_count,
-        function_count=census.function_count,
-        op_counts=_op_counts(census),
-        initializer_count=census.initializer_count,
-        initializer_bytes=census.initializer_bytes,
+        subgraph_count=counts.subgraph_count,
+        function_count=counts.function_count,
+        op_counts=_op_counts(counts),
+        initializer_count=counts.initializer_count,
+        initializer_bytes=counts.initializer_bytes,
         tensor_bytes=sum(totals.nbytes for totals in dtypes.values()),
         parameter_count=sum(totals.parameter_count for totals in dtypes.values()),
         dtypes=dtypes,
         external_files=tuple(file for file, _ in files),
         diagnostics=tuple(diagnostics),
-        tensors=tuple(census.tensors),
+        tensors=tuple(counts.tensors),
     )
 
 
@@ -103,30 +103,30 @@ def _detached(graph: Graph) -> Graph:
     return copy
 
 
-def _op_counts(census: Census) -> dict[str, int]:
-    counts: Counter[str] = Counter()
-    for domain, operators in census.operators.items():
-        counts.update({operator_id(domain, name): count for name, count in operators.items()})
-    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+def _op_counts(counts: Counts) -> dict[str, int]:
+    by_id: Counter[str] = Counter()
+    for domain, operators in counts.operators.items():
+        by_id.update({operator_id(domain, name): count for name, count in operators.items()})
+    return dict(sorted(by_id.items(), key=lambda item: (-item[1], item[0])))
 
 
 def _external_files(
-    census: Census, files: DataFiles | None
+    counts: Counts, files: DataFiles | None
 ) -> Iterator[tuple[ExternalFile, Diagnostic | None]]:
     """Yield each data file in order of use, with what is wrong with it."""
     by_location = defaultdict(list)
-    for entry in census.tensors:
+    for entry in counts.tensors:
         if entry.file is not None:
             by_location[entry.file].append(entry)
     by_file = defaultdict(list)
     for location in by_location:
         by_file[os.path.normpath(location)].append(location)
     blobs: defaultdict[str, list[Blob]] = defaultdict(list)
-    for tensor in census.prepacked:
+    for tensor in counts.prepacked:
         blobs[os.path.normpath(tensor._location or "")] += blobs_of(tensor)
     for file, spellings in by_file.items():
         entries = [entry for location in spellings for entry in by_location[location]]
-        error = next(filter(None, map(census.errors.get, spellings)), None)
+        error = next(filter(None, map(counts.errors.get, spellings)), None)
         yield _examine(spellings[0], entries, blobs[file], files, error)
 
 

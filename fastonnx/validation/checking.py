@@ -10,8 +10,7 @@ from functools import cache, partial
 
 from fastonnx import _faults
 from fastonnx._core.graph.catalog import Catalog
-from fastonnx._core.rules.audit import MAX_KEPT, Audit
-from fastonnx._core.rules.model import NO_POSITION, check_model
+from fastonnx._core.rules.checker import MAX_KEPT, NO_POSITION, Checker, check_model
 from fastonnx.diagnostics import Code, Diagnostic, OnnxError, Severity
 from fastonnx.limits import MAX_PROTOBUF_BYTES
 from fastonnx.model.model import Model
@@ -21,9 +20,9 @@ from fastonnx.reading.loading import load
 from fastonnx.reading.sources import ModelSource
 from fastonnx.validation.contents import check_contents
 from fastonnx.validation.external import check_external
+from fastonnx.validation.indexed import IndexedModel
 from fastonnx.validation.profile import Profile
 from fastonnx.validation.report import Report, UnsupportedNode
-from fastonnx.validation.subject import Subject
 from fastonnx.validation.wording import RULES, worded
 
 # The settings whose findings stand in for further ones, by the code that they report.
@@ -88,23 +87,25 @@ def _name_of(model: Model | None) -> str:
 
 
 def _examine(model: Model, profile: Profile, given: DataFiles | None) -> Report:
-    subject = Subject(model, profile.limits)
-    structure = subject.structure
-    audit = Audit(structure, _in_force(profile), versions.DATA_TYPE_IR_VERSIONS)
+    indexed = IndexedModel(model, profile.limits)
+    structure = indexed.structure
+    checker = Checker(structure, _in_force(profile), versions.DATA_TYPE_IR_VERSIONS)
     unlisted: Counter[str] = Counter()
     for oddity, (count, positions) in structure.oddities.items():
         for position in positions:
-            audit.add(oddity, position)
+            checker.add(oddity, position)
         unlisted[oddity] = count - len(positions)
-    if subject.is_file and structure.file_size > MAX_PROTOBUF_BYTES:
-        audit.add("too-large-for-protobuf", NO_POSITION)
-    check_model(audit, _catalog())
-    raised = list(check_external(audit, subject, given))
-    check_contents(audit, subject, given)
+    if indexed.is_file and structure.file_size > MAX_PROTOBUF_BYTES:
+        checker.add("too-large-for-protobuf", NO_POSITION)
+    check_model(checker, _catalog())
+    raised = list(check_external(checker, indexed, given))
+    check_contents(checker, indexed, given)
 
-    unlisted.update({rule: tally.more for rule, tally in audit.findings.items()})
-    diagnostics, omitted = _capped(_diagnostics(audit, raised, subject, profile), unlisted, profile)
-    unsupported = partial(_unsupported_nodes, subject, audit.take_unsupported())
+    unlisted.update({rule: found.more for rule, found in checker.findings.items()})
+    diagnostics, omitted = _capped(
+        _diagnostics(checker, raised, indexed, profile), unlisted, profile
+    )
+    unsupported = partial(_unsupported_nodes, indexed, checker.take_unsupported())
     return Report(diagnostics, omitted, model, profile.name, _name_of(model), unsupported)
 
 
@@ -116,16 +117,16 @@ def _in_force(profile: Profile) -> Profile:
 
 
 def _diagnostics(
-    audit: Audit, raised: list[tuple[int, OnnxError]], subject: Subject, profile: Profile
+    checker: Checker, raised: list[tuple[int, OnnxError]], indexed: IndexedModel, profile: Profile
 ) -> list[Diagnostic]:
     """Word the findings, in the order of the file."""
     findings = [
         (position, worded(rule, facts, profile.name))
-        for rule, tally in audit.findings.items()
-        for position, facts in tally.kept
+        for rule, found in checker.findings.items()
+        for position, facts in found.kept
     ]
     findings = sorted(findings + raised, key=lambda finding: finding[0])
-    sites = subject.sites([position for position, _ in findings])
+    sites = indexed.sites([position for position, _ in findings])
     placed = (_faults.place(e, site) for (_, e), site in zip(findings, sites, strict=True))
     # A function's default is checked at each reference to it, so a finding may come twice.
     return list(dict.fromkeys(error.diagnostic for error in placed))
@@ -150,8 +151,10 @@ def _capped(
     return kept, {code: count for code, count in omitted.items() if count and code in listed}
 
 
-def _unsupported_nodes(subject: Subject, positions: Sequence[int]) -> Iterator[UnsupportedNode]:
-    nodes = dict(subject.records("Node", set(positions)))
+def _unsupported_nodes(
+    indexed: IndexedModel, positions: Sequence[int]
+) -> Iterator[UnsupportedNode]:
+    nodes = dict(indexed.records("Node", set(positions)))
     ordered = sorted(nodes)
-    for position, site in zip(ordered, subject.sites(ordered), strict=True):
+    for position, site in zip(ordered, indexed.sites(ordered), strict=True):
         yield UnsupportedNode(nodes[position], site.path)

@@ -6,55 +6,55 @@ from math import prod
 
 from fastonnx._core.memory.buffers import Payload
 from fastonnx._core.records.tensor import Computed, Tensor
-from fastonnx._core.rules.audit import Audit
+from fastonnx._core.rules.checker import Checker
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.diagnostics import OnnxError
 from fastonnx.model.ranges import range_of, require_proportion
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.reading.external import DataFiles
 from fastonnx.validation.external import files_of
-from fastonnx.validation.subject import Subject
+from fastonnx.validation.indexed import IndexedModel
 
 _SCANNED_AT_ONCE = 1 << 20
 
 
-def check_contents(audit: Audit, subject: Subject, given: DataFiles | None) -> None:
-    """Add the findings to `audit`."""
-    for position, tensor in subject.records("Tensor", audit.padded):
+def check_contents(checker: Checker, indexed: IndexedModel, given: DataFiles | None) -> None:
+    """Add the findings to `checker`."""
+    for position, tensor in indexed.records("Tensor", checker.padded):
         check = _check_bools if tensor.dtype is DataType.BOOL else _check_spare_bits
-        check(audit, position, tensor)
-    sparse_tensors = list(subject.records("SparseTensor", audit.sparse))
+        check(checker, position, tensor)
+    sparse_tensors = list(indexed.records("SparseTensor", checker.sparse))
     require_proportion([sparse.indices for _, sparse in sparse_tensors], distinct=True)
     problems: dict[Hashable, str | None] = {}
     for position, sparse in sparse_tensors:
         payload, shape = _raw_layout(sparse.indices, given), sparse.indices.shape
         key = payload and range_of(payload), shape, sparse.shape
-        if key not in problems and (data := _opened(audit, position, payload)) is not None:
+        if key not in problems and (data := _opened(checker, position, payload)) is not None:
             problems[key] = _index_problem(sparse, shape, data)
         if problem := problems.get(key):
-            audit.add("bad-sparse", position, {"problem": problem})
+            checker.add("bad-sparse", position, {"problem": problem})
 
 
-def _opened(audit: Audit, position: int, payload: Payload | None) -> memoryview | None:
+def _opened(checker: Checker, position: int, payload: Payload | None) -> memoryview | None:
     if payload is None or isinstance(payload.source, Computed):
         return None
-    memory = audit.open(payload, position)
+    memory = checker.open(payload, position)
     return None if memory is None else memoryview(memory)
 
 
-def _check_spare_bits(audit: Audit, position: int, tensor: Tensor) -> None:
+def _check_spare_bits(checker: Checker, position: int, tensor: Tensor) -> None:
     raw, count = tensor._get("raw_data"), tensor._stored_count()
-    last = _opened(audit, position, Payload(raw.source, raw.offset + raw.length - 1, 1))
+    last = _opened(checker, position, Payload(raw.source, raw.offset + raw.length - 1, 1))
     if last is not None and last[0] >> count * tensor.dtype.bitwidth % 8:
-        audit.add("spare-bits", position, {"dtype": tensor.dtype})
+        checker.add("spare-bits", position, {"dtype": tensor.dtype})
 
 
-def _check_bools(audit: Audit, position: int, tensor: Tensor) -> None:
-    data = _opened(audit, position, tensor._get("raw_data")) or b""
+def _check_bools(checker: Checker, position: int, tensor: Tensor) -> None:
+    data = _opened(checker, position, tensor._get("raw_data")) or b""
     for start in range(0, len(data), _SCANNED_AT_ONCE):
         if others := bytes(data[start : start + _SCANNED_AT_ONCE]).translate(None, b"\0\1"):
             facts = {"dtype": tensor.dtype, "value": others[0], "low": 0, "high": 1}
-            audit.add("value-out-of-range", position, facts)
+            checker.add("value-out-of-range", position, facts)
             return
 
 

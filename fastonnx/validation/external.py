@@ -9,13 +9,13 @@ from functools import cache
 from fastonnx import _faults
 from fastonnx._core.memory.buffers import Source
 from fastonnx._core.records.tensor import Tensor
-from fastonnx._core.rules.audit import Audit
+from fastonnx._core.rules.checker import Checker
 from fastonnx._text import quote
 from fastonnx.diagnostics import OnnxError
 from fastonnx.model.prepacked import blobs_in
 from fastonnx.reading.external import DataFiles
 from fastonnx.reading.locations import normalised
-from fastonnx.validation.subject import Subject
+from fastonnx.validation.indexed import IndexedModel
 
 _HASHED_AT_ONCE = 16 << 20
 _BYTE_COUNT = re.compile(r"0*[0-9]{1,18}")
@@ -39,12 +39,12 @@ def files_of(tensor: Tensor, given: DataFiles | None) -> DataFiles | None:
 
 
 def check_external(
-    audit: Audit, subject: Subject, given: DataFiles | None
+    checker: Checker, indexed: IndexedModel, given: DataFiles | None
 ) -> Iterator[tuple[int, OnnxError]]:
-    """Add findings to `audit`, and yield the error of each file that cannot be opened."""
+    """Add findings to `checker`, and yield the error of each file that cannot be opened."""
     wanted: dict[tuple[DataFiles | None, str], _File] = {}
-    for position, tensor in subject.records("Tensor", audit.external):
-        keys = _sound_keys(audit, position, tensor)
+    for position, tensor in indexed.records("Tensor", checker.external):
+        keys = _sound_keys(checker, position, tensor)
         if keys is None:
             continue
         location = keys.get("location", "")
@@ -60,7 +60,7 @@ def check_external(
     digest = cache(_sha1)
     for (files, _), file in wanted.items():
         try:
-            _check_file(audit, files, file, digest)
+            _check_file(checker, files, file, digest)
         except OnnxError as error:
             yield file.position, error
 
@@ -69,27 +69,27 @@ def _raw(text: str) -> bytes:
     return text.encode("utf-8", "surrogateescape")
 
 
-def _sound_keys(audit: Audit, position: int, tensor: Tensor) -> dict[str, str] | None:
+def _sound_keys(checker: Checker, position: int, tensor: Tensor) -> dict[str, str] | None:
     keys: dict[str, str] = {}
     for entry in tensor._get("external_data"):
         key, value = entry._get("key"), entry._get("value") or ""
         if key == "location" and keys.get(key, value) != value:
-            audit.add("two-locations", position)
+            checker.add("two-locations", position)
             return None
         keys[key] = value
     for key in ("offset", "length"):
         if not _BYTE_COUNT.fullmatch(keys.get(key, "0")):
-            audit.add("external-number", position, {"key": key, "text": _raw(keys[key])})
+            checker.add("external-number", position, {"key": key, "text": _raw(keys[key])})
             return None
         if key in keys:
             keys[key] = keys[key][-18:]  # int() refuses thousands of digits, even zeros
     if int(keys.get("length", tensor.nbytes)) != tensor.nbytes:
         facts = {"dtype": tensor.dtype, "shape": list(tensor.shape), "unit": "bytes"}
         sizes = {"needed": tensor.nbytes, "found": int(keys["length"])}
-        audit.add("payload-size", position, facts | sizes | {"field": "its external data"})
+        checker.add("payload-size", position, facts | sizes | {"field": "its external data"})
         return None
     if not _is_portable(keys.get("location", "")):
-        audit.add_once("odd-location", position, {"location": _raw(keys["location"])})
+        checker.add_once("odd-location", position, {"location": _raw(keys["location"])})
         return None
     return keys
 
@@ -105,7 +105,7 @@ def _is_portable(location: str) -> bool:
 
 
 def _check_file(
-    audit: Audit, files: DataFiles | None, file: _File, digest: Callable[[Source, int], str]
+    checker: Checker, files: DataFiles | None, file: _File, digest: Callable[[Source, int], str]
 ) -> None:
     normalised(file.location)
     if files is None:
@@ -115,12 +115,12 @@ def _check_file(
     if beyond := [(position, end) for position, end in file.ends if end > size]:
         needed = max(end for _, end in beyond)
         facts = {"location": location, "size": size, "needed": needed, "count": len(beyond)}
-        audit.add("short-file", beyond[0][0], facts)
+        checker.add("short-file", beyond[0][0], facts)
     elif file.checksums:
         found = digest(*files.open(file.location))
         if stated := next((text for text in file.checksums if text != found), None):
             facts = {"location": location, "found": found, "stated": _raw(stated)}
-            audit.add("wrong-checksum", file.checksums[stated], facts)
+            checker.add("wrong-checksum", file.checksums[stated], facts)
 
 
 def _sha1(source: Source, size: int) -> str:

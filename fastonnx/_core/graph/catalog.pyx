@@ -2,7 +2,7 @@
 
 cimport cython
 
-from fastonnx._core.rules.parts cimport name_of, same
+from fastonnx._core.graph.symbols cimport name_of, same
 
 # In these, an operator that the table lacks does not exist. Elsewhere it may be a custom one.
 cdef tuple CLOSED_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.training")

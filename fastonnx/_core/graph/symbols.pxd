@@ -1,4 +1,5 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcmp
 
 from fastonnx._core.memory.buffers cimport Block
 
@@ -24,3 +25,15 @@ cdef class Symbols:
 
 
 cdef uint32_t hash_name(Name name) noexcept nogil
+
+
+cdef inline Name name_of(bytes text) noexcept:
+    return Name(<const uint8_t*>text, len(text))
+
+
+cdef inline bytes spelled(Name name):
+    return name.data[:name.size]
+
+
+cdef inline bint same(Name a, Name b) noexcept:
+    return a.size == b.size and memcmp(a.data, b.data, a.size) == 0

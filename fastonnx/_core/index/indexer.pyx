@@ -1,21 +1,30 @@
 """Feeds the index pass from a file or from chunks, and words its faults."""
 
+cimport cython
 from cpython.exc cimport PyErr_SetFromErrnoWithFilenameObject
-from libc.stdint cimport INT64_MAX
-from libc.string cimport memcpy
+from libc.stdint cimport INT64_MAX, uint8_t, uint64_t
+from libc.string cimport memcpy, memset
 
-from fastonnx._core.index cimport index_pass
-from fastonnx._core.index.index_pass cimport (
-    MAX_NESTING, MAX_NOTED, NEEDS_BYTES, OUT_OF_MEMORY, Frame,
-)
-from fastonnx._core.index.structure cimport new_structure
+from fastonnx._core.index.structure cimport Hole, new_structure
 from fastonnx._core.memory.buffers cimport borrow
 from fastonnx._core.memory.system cimport fo_read_ahead, fo_read_at
-from fastonnx._core.schema.table cimport MESSAGE_IDS
-from fastonnx._core.wire.cursor cimport HEADER_OK, Field, read_header
+from fastonnx._core.schema.fields cimport (
+    FUNCTION, GRAPH, GROUP, MAX_FIELDS, MAX_MESSAGES, NODE, TENSOR, TENSOR_DATA_LOCATION,
+)
+from fastonnx._core.schema.table cimport (
+    BYTES, DOUBLE, ENUM, FLOAT, MESSAGE, MESSAGE_IDS, SPECS, UNKNOWN, spec_of,
+)
+from fastonnx._core.wire.cursor cimport (
+    DELIMITED, FIXED32, GROUP_END, GROUP_START, HEADER_BAD_LENGTH, HEADER_BAD_TAG, HEADER_BAD_TYPE,
+    HEADER_CUT, HEADER_OK, MAX_VARINT, VARINT, Header, is_padded, read_header, read_varint,
+    write_varint,
+)
 
 from fastonnx import _faults
-from fastonnx._core.index.locate import locate
+from fastonnx._core.index.structure import locate
+
+include "skim.pxi"
+include "index_pass.pxi"
 
 cdef enum:
     MIN_WINDOW = 512
@@ -26,7 +35,7 @@ cdef enum:
 HEAD_BYTES = MIN_WINDOW
 KEEP_PAYLOADS = INT64_MAX
 
-# In the order of index_pass.Oddity.
+# In the order of Oddity.
 cdef tuple ODDITIES = (
     "overflowing-varint",
     "wrong-wire-type",
@@ -37,19 +46,19 @@ cdef tuple ODDITIES = (
 )
 # For each status, its words and the limit that they quote.
 cdef dict FAULTS = {
-    index_pass.BAD_TAG: (_faults.BAD_TAG, ""),
-    index_pass.BAD_WIRE_TYPE: (_faults.BAD_WIRE_TYPE, ""),
-    index_pass.BAD_GROUP: (_faults.BAD_GROUP, ""),
-    index_pass.BAD_LENGTH: (_faults.BAD_LENGTH, ""),
-    index_pass.LONG_VARINT: (_faults.LONG_VARINT, ""),
-    index_pass.CUT_VARINT: (_faults.CUT_VARINT, ""),
-    index_pass.CUT_FLOAT: (_faults.CUT_FLOAT, ""),
-    index_pass.OVERRUN: (_faults.OVERRUN, ""),
-    index_pass.NESTING: (_faults.NESTING, ""),
-    index_pass.GRAPH_DEPTH: (_faults.GRAPH_DEPTH, "max_depth"),
-    index_pass.NODE_LIMIT: (_faults.NODE_LIMIT, "max_nodes"),
-    index_pass.RECORD_LIMIT: (_faults.RECORD_LIMIT, "max_records"),
-    index_pass.RANK_LIMIT: (_faults.RANK_LIMIT, "max_rank"),
+    BAD_TAG: (_faults.BAD_TAG, ""),
+    BAD_WIRE_TYPE: (_faults.BAD_WIRE_TYPE, ""),
+    BAD_GROUP: (_faults.BAD_GROUP, ""),
+    BAD_LENGTH: (_faults.BAD_LENGTH, ""),
+    LONG_VARINT: (_faults.LONG_VARINT, ""),
+    CUT_VARINT: (_faults.CUT_VARINT, ""),
+    CUT_FLOAT: (_faults.CUT_FLOAT, ""),
+    OVERRUN: (_faults.OVERRUN, ""),
+    NESTING: (_faults.NESTING, ""),
+    GRAPH_DEPTH: (_faults.GRAPH_DEPTH, "max_depth"),
+    NODE_LIMIT: (_faults.NODE_LIMIT, "max_nodes"),
+    RECORD_LIMIT: (_faults.RECORD_LIMIT, "max_records"),
+    RANK_LIMIT: (_faults.RANK_LIMIT, "max_rank"),
 }
 
 
@@ -143,8 +152,8 @@ cdef class Indexer:
             return self.seal()
         if read_header(state.block.data, pos, state.block.size, &field) == HEADER_OK:
             needed = field.end + state.elided
-        if not state.at_root() and (<Frame*>state.frames.data)[1].end != INT64_MAX:
-            needed = (<Frame*>state.frames.data)[1].end
+        if not state.at_root() and (<OpenMessage*>state.frames.data)[1].end != INT64_MAX:
+            needed = (<OpenMessage*>state.frames.data)[1].end
         site = self.site(pos)._replace(offset=size)
         raise _faults.TRUNCATED.error(site, missing=max(needed - size, 1))
 

@@ -1,8 +1,9 @@
 from cpython.object cimport PyObject
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdint cimport int64_t, uint64_t, uint8_t
 
 from fastonnx._core.memory.buffers cimport Memory, Payload, Source
-from fastonnx._core.wire.cursor cimport Span
+from fastonnx._core.schema.table cimport Spec
+from fastonnx._core.wire.cursor cimport Field, Reader, Span
 
 
 cdef struct Hole:
@@ -47,3 +48,8 @@ cdef class Structure:
 
 
 cdef Structure new_structure(Memory memory, Memory holes, int root, str name, object limits)
+cdef bint find_last(Reader reader, int message, unsigned number, Field* found) noexcept nogil
+cdef object scalar(Structure structure, const Spec* spec, const Field* field)
+cdef tuple scalars(Structure structure, Reader reader, int message, unsigned number)
+cdef tuple payload_runs(Structure structure, Reader reader, int message, unsigned number)
+cdef tuple nearest_runs(Structure structure, Reader reader, unsigned number)

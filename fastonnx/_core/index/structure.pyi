@@ -1,6 +1,8 @@
+from collections.abc import Sequence
 from typing import Any, final
 
 from fastonnx._core.memory.buffers import Source
+from fastonnx._faults import Site
 from fastonnx.limits import Limits
 
 @final
@@ -22,3 +24,5 @@ class Structure:
     @property
     def has_external_data(self) -> bool: ...
     def offset(self, pos: int) -> int: ...
+
+def locate(structure: Structure, positions: Sequence[int]) -> list[Site]: ...

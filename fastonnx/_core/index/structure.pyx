@@ -9,11 +9,24 @@ cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.ref cimport Py_INCREF, Py_XDECREF
 from cpython.unicode cimport PyUnicode_DATA, PyUnicode_DecodeUTF8, PyUnicode_GET_LENGTH
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int32_t
 from libc.string cimport memcmp, memcpy
 
-from fastonnx._core.memory.buffers cimport payload_at
-from fastonnx._core.wire.cursor cimport is_ascii
+from fastonnx._core.memory.buffers cimport Block, payload_at
+from fastonnx._core.memory.collector cimport put, untracked_tuple
+from fastonnx._core.schema.fields cimport ATTRIBUTE, GRAPH, MAX_FIELDS, TENSOR
+from fastonnx._core.schema.table cimport (
+    BYTES, FIELD_NAMES, FIELD_NUMBERS, FLOAT, INT64, MESSAGE, SPECS, STRING, spec_of,
+)
+from fastonnx._core.wire.cursor cimport (
+    DELIMITED, GROUP_START, HEADER_OK, VARINT, is_ascii, is_padded, next_field, read_header,
+    read_varint, reader_over, skip_group,
+)
+
+from fastonnx._faults import Site
+
+include "values.pxi"
+include "locate.pxi"
 
 
 cdef extern from "Python.h":

@@ -4,7 +4,7 @@ from fastonnx._core.memory.buffers cimport Memory
 
 
 # A tensor's type and shape, checked to be fit for reading.
-cdef class Layout:
+cdef class ArraySpec:
     cdef object dtype
     cdef tuple shape
     cdef int64_t count
@@ -20,6 +20,7 @@ cdef class Layout:
     cdef object from_strings(self, tuple strings)
 
 
+cdef int64_t packed_size(int64_t count, int bits) noexcept nogil
 cdef int64_t element_count(tuple shape) noexcept
-cdef Layout layout_of(object dtype, tuple shape)
+cdef ArraySpec array_spec(object dtype, tuple shape)
 cpdef Memory raw_layout(object array, object dtype)

@@ -1,14 +1,21 @@
 """Makes numpy arrays of tensor data, and the reverse. It imports numpy on first use."""
 
 cimport cython
+from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
+from libc.stdint cimport int32_t, uint32_t, uint64_t, uint8_t
+from libc.string cimport memcpy
 
-from fastonnx._core.memory.buffers cimport Payload, borrow
-from fastonnx._core.records.elements cimport (
-    Varints, counted, join_runs, packed, packed_size, unpack,
-)
+from fastonnx._core.memory.buffers cimport Block, Payload, borrow
+from fastonnx._core.wire.cursor cimport MAX_VARINT
+from fastonnx._core.wire.kernels cimport count_varints, decode_varints, pack_bits, unpack_bits
 
 from fastonnx import _faults
-from fastonnx._core.schema.dtypes import storage_of
+from fastonnx._core.memory.threads import spread, thread_count
+from fastonnx._core.schema.dtypes import STORAGE, DataType, storage_of
+
+include "elements.pxi"
+include "dlpack.pxi"
 
 cdef enum:
     MAX_ARRAY_RANK = 64
@@ -44,27 +51,27 @@ cdef int64_t element_count(tuple shape) noexcept:
     return 0 if empty else count
 
 
-cdef Layout layout_of(object dtype, tuple shape):
-    cdef Layout layout = Layout.__new__(Layout)
-    cdef Layout scalar = SCALARS.get(dtype)
+cdef ArraySpec array_spec(object dtype, tuple shape):
+    cdef ArraySpec spec = ArraySpec.__new__(ArraySpec)
+    cdef ArraySpec scalar = SCALARS.get(dtype)
     if scalar is None:
         storage = storage_of(dtype)
-        scalar = Layout.__new__(Layout)
+        scalar = ArraySpec.__new__(ArraySpec)
         scalar.bits, scalar.typed_field = storage.bits, storage.typed_field
         scalar.typed_as_raw = scalar.typed_field in ("float_data", "double_data")
         SCALARS[dtype] = scalar
-    layout.dtype, layout.shape, layout.bits = dtype, shape, scalar.bits
-    layout.typed_field, layout.typed_as_raw = scalar.typed_field, scalar.typed_as_raw
-    layout.count = element_count(shape)
-    if layout.count < 0:
+    spec.dtype, spec.shape, spec.bits = dtype, shape, scalar.bits
+    spec.typed_field, spec.typed_as_raw = scalar.typed_field, scalar.typed_as_raw
+    spec.count = element_count(shape)
+    if spec.count < 0:
         raise _faults.BAD_SHAPE.error(shape=list(shape))
-    return layout
+    return spec
 
 
 @cython.final
 @cython.no_gc
 @cython.freelist(2)
-cdef class Layout:
+cdef class ArraySpec:
     """A view that this gives is read-only, and a decoded array is writable."""
 
     cdef int require(self, int64_t needed, int64_t found, str unit, str field) except -1:

@@ -4,10 +4,10 @@ cimport cython
 from cpython.unicode cimport PyUnicode_AsEncodedString, PyUnicode_DATA, PyUnicode_GET_LENGTH
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
-from fastonnx._core.index.structure cimport Structure
-from fastonnx._core.index.values cimport find_last
+from fastonnx._core.index.structure cimport Structure, find_last
 from fastonnx._core.memory.buffers cimport Payload
 from fastonnx._core.records.record cimport Record
+from fastonnx._core.schema.fields cimport TENSOR_FLOAT_DATA
 from fastonnx._core.schema.table cimport DOUBLE, FIELD_NUMBERS, FLOAT, MESSAGE, SPECS, Spec, spec_of
 from fastonnx._core.wire.cursor cimport (
     DELIMITED, FIXED32, VARINT, Field, Reader, next_field, reader_over, varint_size, write_varint,
@@ -15,10 +15,6 @@ from fastonnx._core.wire.cursor cimport (
 from fastonnx._core.wire.output cimport Mark, Output
 
 from fastonnx import _faults
-
-cdef enum:
-    PADDING_FIELD = 4  # a tensor's float_data, in which an empty run means nothing
-
 
 cdef extern from "Python.h":
     bint PyUnicode_IS_ASCII(object text)
@@ -127,7 +123,8 @@ cdef class Encoder:
         for run in runs:
             length += run.length
         if self.align and length and (spec.kind in (FLOAT, DOUBLE) or not spec.repeated):
-            self.out.pad(PADDING_FIELD, 1 + varint_size(length), self.align)
+            # An empty run of floats means nothing.
+            self.out.pad(TENSOR_FLOAT_DATA, 1 + varint_size(length), self.align)
         self.out.put_tag(number, DELIMITED)
         self.out.put_varint(length)
         for run in runs:

@@ -8,12 +8,14 @@ that the public classes leave out can be lost.
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
 
-from fastonnx._core.index.values cimport find_last, payload_runs, scalar, scalars
+from fastonnx._core.index.structure cimport find_last, payload_runs, scalar, scalars
 from fastonnx._core.memory.buffers cimport Block
 from fastonnx._core.memory.collector cimport (
     PyObject_GC_Track, PyObject_GC_UnTrack, put, untracked_tuple,
 )
-from fastonnx._core.schema.fields cimport ATTRIBUTE, FUNCTION, MAX_MESSAGES, NODE, TENSOR
+from fastonnx._core.schema.fields cimport (
+    ATTRIBUTE, FUNCTION, GRAPH, MAX_MESSAGES, MODEL, NODE, TENSOR,
+)
 from fastonnx._core.schema.table cimport (
     FIELD_NAMES, FIELD_NUMBERS, MESSAGE, MESSAGE_IDS, MESSAGE_NAMES, SPECS, Spec, spec_of,
 )
@@ -21,7 +23,7 @@ from fastonnx._core.wire.cursor cimport DELIMITED, Field, next_field, reader_ove
 from fastonnx._core.wire.lists cimport Entries, count_entry, next_entry
 
 from fastonnx import _faults
-from fastonnx._core.index.locate import locate
+from fastonnx._core.index.structure import locate
 from fastonnx.diagnostics import OnnxError
 
 
@@ -148,7 +150,7 @@ cdef class Record:
         cdef Reader reader = self.reader()
         if not spec.repeated:
             return read_single(structure, reader, self.message, number)
-        if self.message <= FUNCTION:
+        if self.message in (MODEL, GRAPH, FUNCTION):
             try:
                 structure.source.verify()
             except OnnxError as error:
@@ -225,7 +227,7 @@ cdef tuple read_list(Structure structure, Reader reader, int child, unsigned num
     cdef Field field
     cdef Reader entry
     cdef Py_ssize_t done = 0
-    entries.left = 0
+    entries.left = entries.number = 0
     while next_field(&reader, &field):
         if field.number == number and field.wire_type == DELIMITED:
             count_entry(&entries, &reader, &field)

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from fastonnx._core.memory.buffers cimport Payload
-from fastonnx._core.records.arrays cimport Layout
+from fastonnx._core.records.arrays cimport ArraySpec
 from fastonnx._core.records.record cimport Record
 
 
@@ -14,9 +14,9 @@ cdef class Tensor(Record):
     cdef bint is_segment
 
     cdef int decode(self) except -1
-    cdef Layout layout(self)
-    cdef Payload stored(self, Layout layout)
-    cdef object array(self, Layout layout)
+    cdef ArraySpec spec(self)
+    cdef Payload stored(self, ArraySpec spec)
+    cdef object array(self, ArraySpec spec)
     cdef object placed(self, object error)
     cdef dict external_keys(self)
     cpdef object _stored_count(self)

@@ -2,9 +2,9 @@
 
 from libc.stdint cimport int32_t
 
-from fastonnx._core.index.values cimport nearest_runs
+from fastonnx._core.index.structure cimport nearest_runs
 from fastonnx._core.memory.buffers cimport Source
-from fastonnx._core.records.arrays cimport element_count, layout_of, raw_layout
+from fastonnx._core.records.arrays cimport array_spec, element_count, raw_layout
 from fastonnx._core.records.members cimport Member, build, checked, replaced
 from fastonnx._core.schema.fields cimport (
     TENSOR, TENSOR_DATA_LOCATION, TENSOR_DATA_TYPE, TENSOR_DIMS, TENSOR_EXTERNAL_DATA, TENSOR_NAME,
@@ -16,7 +16,8 @@ from fastonnx._core.wire.cursor cimport Field, Reader, next_field
 from math import prod
 
 from fastonnx import _faults
-from fastonnx._core.records import dlpack, segments as segmenting
+from fastonnx._core.records import segments as segmenting
+from fastonnx._core.records.arrays import DLPACK_CPU, export_dlpack
 from fastonnx._core.records.members import define, pairs
 from fastonnx._core.records.places import ExternalData, Segment, parse_byte_count
 from fastonnx._core.schema.dtypes import STORAGE, DataType, as_data_type
@@ -61,7 +62,7 @@ cdef class Tensor(Record):
         """Hold data that already has the raw layout, without copying it."""
         cdef Tensor tensor = described(dtype, shape, name)
         payload = Payload.of(data)
-        tensor.layout().require_bytes(payload.length, "the data")
+        tensor.spec().require_bytes(payload.length, "the data")
         return tensor._with_payload(payload)
 
     @staticmethod
@@ -79,8 +80,8 @@ cdef class Tensor(Record):
         """Cut the tensor into records with `segment` set and up to `max_bytes` of data each."""
         if self.dtype is STRING:
             strings = self._get("string_data")
-            layout = self.layout()
-            layout.require(layout.count, len(strings), "entries", "string_data")
+            spec = self.spec()
+            spec.require(spec.count, len(strings), "entries", "string_data")
             return segmenting.cut_strings(self, strings, max_bytes)
         payload = self._payload()
         if isinstance(payload.source, Computed):  # once, rather than for each segment
@@ -214,39 +215,39 @@ cdef class Tensor(Record):
             length = self.nbytes
         return ExternalData(keys.get("location", ""), offset, length)
 
-    cdef Layout layout(self):
+    cdef ArraySpec spec(self):
         """Return the layout of the elements that this record holds."""
         self.decode()
-        cdef Layout layout = layout_of(self._dtype, self._shape)
+        cdef ArraySpec spec = array_spec(self._dtype, self._shape)
         if not self.is_segment:
-            return layout
+            return spec
         begin, end = self.segment
-        if not 0 <= begin <= end <= layout.count:
-            raise _faults.BAD_SEGMENT.error(begin=begin, end=end, size=layout.count)
-        return layout_of(self._dtype, (end - begin,))
+        if not 0 <= begin <= end <= spec.count:
+            raise _faults.BAD_SEGMENT.error(begin=begin, end=end, size=spec.count)
+        return array_spec(self._dtype, (end - begin,))
 
-    cdef Payload stored(self, Layout layout):
+    cdef Payload stored(self, ArraySpec spec):
         """Return the data if it is external or raw_data, which count in that order."""
         if self.is_external:
             external = self.external
-            layout.require_bytes(external.length, "its external data")
+            spec.require_bytes(external.length, "its external data")
             if self.structure is None or self.structure.data_files is None:
                 raise _faults.NO_DATA_DIR.error(location=quote(external.location))
             return self.structure.data_files.payload(external)
         if self.raw is not None:
-            layout.require_bytes(self.raw.length, "raw_data")
+            spec.require_bytes(self.raw.length, "raw_data")
         return self.raw
 
-    cdef object array(self, Layout layout):
+    cdef object array(self, ArraySpec spec):
         if self._dtype is STRING:
-            return layout.from_strings(self._get("string_data"))
-        cdef Payload payload = self.stored(layout)
+            return spec.from_strings(self._get("string_data"))
+        cdef Payload payload = self.stored(spec)
         if payload is not None:
-            return layout.from_raw(payload.open())
-        if self.edits is None and not layout.typed_as_raw:
-            number = FIELD_NUMBERS[<int>TENSOR][layout.typed_field]
-            return layout.from_runs(nearest_runs(self.structure, self.reader(), number))
-        return layout.from_runs(self._get(layout.typed_field))
+            return spec.from_raw(payload.open())
+        if self.edits is None and not spec.typed_as_raw:
+            number = FIELD_NUMBERS[<int>TENSOR][spec.typed_field]
+            return spec.from_runs(nearest_runs(self.structure, self.reader(), number))
+        return spec.from_runs(self._get(spec.typed_field))
 
     cdef object placed(self, object error):
         if self.structure is None:
@@ -255,12 +256,12 @@ cdef class Tensor(Record):
 
     def _payload(self):
         """Return the raw layout as a place: where it lies, or in memory if it must be decoded."""
-        cdef Layout layout
+        cdef ArraySpec spec
         try:
-            layout = self.layout()
+            spec = self.spec()
             if self._dtype is STRING:
                 raise _faults.STRING_BYTES.error()
-            return self.stored(layout) or Payload.of(raw_layout(self.array(layout), self._dtype))
+            return self.stored(spec) or Payload.of(raw_layout(self.array(spec), self._dtype))
         except OnnxError as error:
             raise self.placed(error) from None
 
@@ -284,7 +285,7 @@ cdef class Tensor(Record):
             self.decode()
             if self.is_segment:
                 raise _faults.SEGMENTED.error(**self.segment._asdict())
-            array = self.array(self.layout())
+            array = self.array(self.spec())
         except OnnxError as error:
             raise self.placed(error) from None
         cdef bint is_view = array.base is not None
@@ -304,17 +305,17 @@ cdef class Tensor(Record):
         return self.numpy().astype(dtype)
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
-        return dlpack.export(self, stream, max_version, dl_device, copy)
+        return export_dlpack(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self):
-        return dlpack.CPU
+        return DLPACK_CPU
 
 
 cdef Tensor described(dtype, shape, name):
     """Make a tensor that has a raw layout, but no data yet."""
     cdef Tensor tensor = Tensor.__new__(Tensor)
     build(tensor, "Tensor", {"name": name, "dtype": dtype, "shape": shape})
-    if tensor.layout().bits == 0:
+    if tensor.spec().bits == 0:
         raise _faults.STRING_BYTES.error()
     return tensor
 

@@ -3,8 +3,8 @@
 from libc.stdint cimport uint32_t
 
 from fastonnx._core.records.record cimport Record
-from fastonnx._core.schema.fields cimport ATTRIBUTE, MAX_FIELDS, MAX_MESSAGES, NODE
-from fastonnx._core.schema.table cimport FIELD_NAMES, MESSAGE, MESSAGE_IDS, SPECS, Spec
+from fastonnx._core.schema.fields cimport ATTRIBUTE, MAX_FIELDS, NODE
+from fastonnx._core.schema.table cimport FIELD_NAMES, MESSAGE_IDS, ROUTES, SPECS
 from fastonnx._core.wire.cursor cimport DELIMITED, Field, Reader, next_field, reader_over
 
 from fastonnx import _faults
@@ -13,30 +13,6 @@ from fastonnx import _faults
 cdef extern from "Python.h":
     int Py_EnterRecursiveCall(const char* where) except *
     void Py_LeaveRecursiveCall()
-
-
-# By target and message: the fields under which the target can lie, as bits.
-cdef uint32_t ROUTES[MAX_MESSAGES][MAX_MESSAGES]
-
-
-cdef void find_routes() noexcept:
-    cdef int target, message, number
-    cdef const Spec* spec
-    cdef bint grew
-    for target in range(MAX_MESSAGES):
-        grew = True
-        while grew:
-            grew = False
-            for message in range(MAX_MESSAGES):
-                for number in range(MAX_FIELDS):
-                    spec = &SPECS[message][number]
-                    if spec.kind == MESSAGE and not ROUTES[target][message] >> number & 1:
-                        if spec.child == target or ROUTES[target][spec.child]:
-                            ROUTES[target][message] |= 1U << number
-                            grew = True
-
-
-find_routes()
 
 
 cdef bint may_hold(Reader reader, int message, int target) noexcept:

@@ -6,29 +6,30 @@ its own, and then dropped from the pass. To the pass, dropped bytes are elided, 
 
 cimport cython
 from libc.stdint cimport int64_t, uint8_t
-from libc.string cimport memmove
+from libc.string cimport memcpy, memmove
 
-from fastonnx._core.index.index_pass cimport NEEDS_BYTES, Frame, IndexPass, Status
-from fastonnx._core.index.indexer cimport Indexer
-from fastonnx._core.index.structure cimport Hole, Structure, new_structure
-from fastonnx._core.index.values cimport scalar
+from fastonnx._core.index.indexer cimport NEEDS_BYTES, Indexer, IndexPass, OpenMessage, Status
+from fastonnx._core.index.structure cimport Hole, Structure, new_structure, scalar
 from fastonnx._core.memory.buffers cimport Block, Memory, Source, borrow
 from fastonnx._core.memory.collector cimport untrack
+from fastonnx._core.memory.system cimport fo_prefer_huge_pages
 from fastonnx._core.records.record cimport record_at
-from fastonnx._core.scanning.keeper cimport Keeper
-from fastonnx._core.schema.fields cimport GRAPH, MAX_FIELDS, MODEL, MODEL_GRAPH
-from fastonnx._core.schema.table cimport (
-    FIELD_NAMES, MESSAGE, MESSAGE_IDS, MESSAGE_NAMES, Spec, spec_of,
+from fastonnx._core.records.tensor cimport Tensor
+from fastonnx._core.schema.fields cimport (
+    GRAPH, MAX_FIELDS, MODEL, MODEL_GRAPH, OPERATOR_SET_ID, STRING_STRING_ENTRY, TENSOR,
+    TENSOR_DATA_TYPE, TENSOR_NAME, TENSOR_RAW_DATA,
 )
+from fastonnx._core.schema.table cimport FIELD_NAMES, MESSAGE, MESSAGE_NAMES, Spec, spec_of
 from fastonnx._core.wire.cursor cimport (
     DELIMITED, Field, Reader, next_field, read_header, reader_over,
 )
 
-from fastonnx._core.index.locate import locate
+from fastonnx._core.index.structure import locate
 from fastonnx._core.scanning.events import RENAMED, Event, as_pair
 from fastonnx._core.scanning.pieces import Pieces
 
-cdef int OPSET = MESSAGE_IDS["OperatorSetId"], ENTRY = MESSAGE_IDS["StringStringEntry"]
+include "payloads.pxi"
+
 # For the model and the graph, by field number.
 cdef list KINDS = [
     {n: RENAMED.get((MESSAGE_NAMES[m], name), name) for n, name in FIELD_NAMES[m].items()}
@@ -46,7 +47,7 @@ cdef class Framer(Indexer):
         size: The bytes pushed so far.
     """
 
-    cdef Keeper keeper
+    cdef Payloads payloads
     cdef object data_files
     cdef readonly int64_t size
     cdef readonly bint has_graph
@@ -57,13 +58,13 @@ cdef class Framer(Indexer):
     def __init__(self, limits, str name, tensors, data_files):
         # Even the smallest payload is a hole, and so gets a buffer of its own or is skipped.
         Indexer.__init__(self, "Model", limits, name, 1)
-        self.keeper = Keeper(self.state, tensors, limits)
+        self.payloads = Payloads(self.state, tensors, limits)
         self.data_files = data_files
 
     @property
     def held(self):
         """How many of the file's bytes are in memory."""
-        return self.state.block.size + self.keeper.kept_bytes
+        return self.state.block.size + self.payloads.kept_bytes
 
     def push(self, chunk, list events not None):
         """Take the next bytes, and add to `events` those that they complete, up to any fault."""
@@ -72,12 +73,12 @@ cdef class Framer(Indexer):
         cdef int64_t offset = self.size
         self.begin(memory, offset)
         self.size += memory.size
-        self.keeper.fill(memory.data, memory.size)
+        self.payloads.fill(memory.data, memory.size)
         while status == NEEDS_BYTES and self.wanted() < self.size:
             with nogil:
                 status = self.take(memory, offset)
-            self.keeper.settle()
-            if self.hole_count() > len(self.keeper.kept):
+            self.payloads.settle()
+            if self.hole_count() > len(self.payloads.kept):
                 self.begin_payload(memory, offset)
             self.drain(events)
         self.raise_for(status)
@@ -96,23 +97,23 @@ cdef class Framer(Indexer):
         cdef Hole hole = self.holes()[last]
         cdef int64_t start = hole.pos + self.elided_before(last)
         if self.state.top == self.frames() + self.in_graph():
-            self.keeper.kept.append(None)  # an unknown field, which no event will show
+            self.payloads.kept.append(None)  # an unknown field, which no event will show
             return 0
-        self.keeper.open_hole(hole.pos + hole.elided + 1 - start)
+        self.payloads.open_hole(hole.pos + hole.elided + 1 - start)
         if start < offset:  # the pass waited for a short run, and its start is still in the block
-            self.keeper.fill(self.state.block.data + hole.pos, offset - start)
+            self.payloads.fill(self.state.block.data + hole.pos, offset - start)
             start = offset
-        return self.keeper.fill(chunk.data + (start - offset), self.size - start)
+        return self.payloads.fill(chunk.data + (start - offset), self.size - start)
 
-    cdef Frame* frames(self) noexcept:
-        return <Frame*>self.state.frames.data
+    cdef OpenMessage* frames(self) noexcept:
+        return <OpenMessage*>self.state.frames.data
 
     cdef bint in_graph(self) noexcept:
         return not self.state.at_root() and self.frames()[1].message == GRAPH
 
     cdef int64_t open_record(self) noexcept:
         """Return the position of the first field of the model or graph that is incomplete."""
-        cdef Frame* parent = self.frames() + self.in_graph()
+        cdef OpenMessage* parent = self.frames() + self.in_graph()
         return self.state.pos if parent == self.state.top else parent[1].field.head
 
     cdef int drain(self, list events) except -1:
@@ -146,7 +147,7 @@ cdef class Framer(Indexer):
             value = scalar(fragment, spec, field)
         else:
             value = record_at(fragment, spec.child, field.start, field.end)
-            if spec.child == OPSET or spec.child == ENTRY:
+            if spec.child == OPERATOR_SET_ID or spec.child == STRING_STRING_ENTRY:
                 value = as_pair(value)
         kind = (<dict>KINDS[message])[field.number]
         event = new_tuple(Event, (kind, value, fragment.offset(0)))
@@ -173,7 +174,7 @@ cdef class Framer(Indexer):
         )
         fragment.source = NO_PIECES
         if offsets:
-            fragment.source = Pieces(offsets, self.keeper.kept[first:self.handed])
+            fragment.source = Pieces(offsets, self.payloads.kept[first:self.handed])
         fragment.data_files = self.data_files
         fragment.has_external_data = self.state.has_external_data
         fragment.root_path = "graph" if message == GRAPH else None
@@ -186,7 +187,7 @@ cdef class Framer(Indexer):
     cdef int drop(self, int64_t end) except -1:
         """Remove all before `end` from the pass, but for the tag and length of an open graph."""
         cdef IndexPass state = self.state
-        cdef Frame* frame = self.frames() + 1
+        cdef OpenMessage* frame = self.frames() + 1
         cdef int64_t header = 0
         cdef Py_ssize_t i
         if self.in_graph():
@@ -211,7 +212,7 @@ cdef class Framer(Indexer):
                 self.holes()[i].pos - shift, self.holes()[i].elided + shift
             )
         state.holes.size -= self.handed * sizeof(Hole)
-        self.keeper.forget(self.handed, shift)
+        self.payloads.forget(self.handed, shift)
         self.handed = 0
         return 0
 
@@ -225,7 +226,7 @@ cdef class Framer(Indexer):
         return locate(self.fragment(message, field.number, start, end), [pos - start])[0]
 
 
-cdef inline void move_frame(Frame* frame, int64_t shift) noexcept:
+cdef inline void move_frame(OpenMessage* frame, int64_t shift) noexcept:
     frame.field.head -= shift
     frame.field.tag_end -= shift
     frame.field.start -= shift

@@ -30,6 +30,8 @@ cdef struct Spec:
 
 
 cdef Spec SPECS[MAX_MESSAGES][MAX_FIELDS]
+# By target and message: the fields under which the target can lie, as bits.
+cdef uint32_t ROUTES[MAX_MESSAGES][MAX_MESSAGES]
 cdef dict MESSAGE_IDS  # name -> message
 cdef list MESSAGE_NAMES  # message -> name
 cdef list FIELD_NUMBERS  # message -> {name: number}

@@ -38,4 +38,22 @@ cdef fill_specs():
             spec.axes = field.name in ("dim", "dims")
 
 
+cdef void find_routes() noexcept:
+    cdef int target, message, number
+    cdef const Spec* spec
+    cdef bint grew
+    for target in range(MAX_MESSAGES):
+        grew = True
+        while grew:
+            grew = False
+            for message in range(MAX_MESSAGES):
+                for number in range(MAX_FIELDS):
+                    spec = &SPECS[message][number]
+                    if spec.kind == MESSAGE and not ROUTES[target][message] >> number & 1:
+                        if spec.child == target or ROUTES[target][spec.child]:
+                            ROUTES[target][message] |= 1U << number
+                            grew = True
+
+
 fill_specs()
+find_routes()

@@ -45,6 +45,8 @@ cdef struct Reader:
     const Span* more
     Py_ssize_t more_count
 
+ctypedef bint (*FieldStep)(Reader*, Field*) noexcept nogil
+
 
 cdef inline int read_varint(
     const uint8_t* data, int64_t pos, int64_t end, uint64_t* value
@@ -187,7 +189,8 @@ cdef inline bint next_field(Reader* reader, Field* field) noexcept nogil:
     # With copies for the call, the caller's reader and field can stay in registers.
     cdef Reader moved = reader[0]
     cdef Field rare
-    if not next_rare_field(&moved, &rare):
+    cdef volatile FieldStep step = next_rare_field  # so that no compiler inlines it at each use
+    if not step(&moved, &rare):
         reader.pos, reader.more_count = reader.end, 0
         return False
     reader[0], field[0] = moved, rare

@@ -1,6 +1,0 @@
-from fastonnx._core.graph.catalog import Catalog
-from fastonnx._core.rules.audit import Audit
-
-NO_POSITION: int
-
-def check_model(audit: Audit, catalog: Catalog) -> None: ...

@@ -1,3 +1,0 @@
-from fastonnx._core.records.record import Record
-
-def position_of(record: Record) -> int: ...

@@ -1,4 +1,0 @@
-from fastonnx._core.rules.audit cimport Audit
-
-
-cdef int check_text(Audit audit) except -1
