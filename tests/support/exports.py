@@ -284,6 +284,12 @@ FULL_SIZE = [
     _from_runtime("minilm", "fused", "bert", 12, 384),
 ]
 
+
+def cases(names):
+    """Return names for `parametrize`, marked as sweeps unless they are in `QUICK`."""
+    return [pytest.param(name, marks=() if name in QUICK else pytest.mark.sweep) for name in names]
+
+
 if __name__ == "__main__":
     for name in sys.argv[1:] or SMALL:
         print(EXPORTS[name].path)

@@ -255,7 +255,7 @@ def wrong(shapes, model, observed):
 
     candidates = {}
     for place, stated, actual in claims:
-        if fault := _fault(stated, actual, sizes, candidates):
+        if (fault := _fault(stated, actual, sizes, candidates)) is not None:
             faults.append(f"{place}: stated {stated}{fault}, but it is {actual}")
     return faults
 
@@ -268,7 +268,7 @@ def _fault(stated, actual, sizes, candidates):
     several such symbols is not judged.
     """
     if not isinstance(stated, str):
-        return None if stated in (None, actual) else " (a number)"
+        return None if stated in (None, actual) else ""
     if stated in sizes:
         return None if sizes[stated] == actual else f" = {sizes[stated]}"
     if (formula := _parse(stated)) is None:
