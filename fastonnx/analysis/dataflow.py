@@ -2,10 +2,10 @@
 
 from collections.abc import Set
 
-from fastonnx._core.graph.flow import Flow
-from fastonnx._core.graph.regions import shape_nodes
+from fastonnx._core.cutting.grouping import shape_nodes
+from fastonnx._core.graph.index import Index
 from fastonnx._core.records.node import Node
-from fastonnx.analysis.ordering import run_order
+from fastonnx._core.records.walk import find_all
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 
@@ -21,22 +21,27 @@ class Dataflow:
             raise TypeError(
                 f"Dataflow takes a Graph, such as model.graph, not a {type(graph).__name__}"
             )
-        self._graph = graph
-        self._flow = flow = Flow(graph)
-        self._captures = {flow.nodes[index]: names for index, names in flow.captures.items()}
+        self._index = index = Index(graph)
+        holders = index.holders(index.nodes(index.main))
+        self._holders = dict(zip(index.records(holders), holders, strict=True))
 
     def producer(self, value: str) -> Node | None:
         """Return the node that makes a value, or None if no node of this graph does."""
-        index = self._flow.producer(value)
-        return None if index is None else self._flow.nodes[index]
+        node = self._index.producer(self._find(value))
+        return None if node is None else self._index.record(node)
 
     def consumers(self, value: str) -> tuple[Node, ...]:
         """Return the nodes that read a value, once each, in file order."""
-        return tuple(map(self._flow.nodes.__getitem__, self._flow.consumers(value)))
+        return tuple(self._index.records(self._index.consumers(self._find(value))))
 
     def captures(self, node: Node) -> tuple[str, ...]:
         """Return the values that a node's subgraphs, at any depth, take from outside it."""
-        return self._captures.get(node, ())
+        if node in self._holders:
+            return tuple(self._index.names(self._index.captures(self._holders[node])))
+        if next(find_all(node, "Graph"), None) is None:
+            return ()
+        alone = Index(Graph(nodes=[node]))  # it is from another graph, such as a copy of this one
+        return tuple(alone.names(alone.captures(0)))
 
     def sorted_nodes(self) -> tuple[Node, ...]:
         """Return the nodes in an order that runs, as near to the file's as can be.
@@ -44,7 +49,7 @@ class Dataflow:
         Raises:
             InvalidModelError: There is a cycle, or a value is defined twice.
         """
-        return tuple(map(self._flow.nodes.__getitem__, run_order(self._flow)))
+        return tuple(self._index.records(self._index.order(self._index.main)))
 
     def shape_nodes(self) -> Set[Node]:
         """Return the small computations on shapes, which are better left on the CPU.
@@ -54,10 +59,11 @@ class Dataflow:
         computed tensor is not among them: it stays with that tensor, so that only the shape has
         to be copied. The set iterates in an order that runs.
         """
-        flow, graph = self._flow, self._graph
-        weights = graph.initializers.values() if isinstance(graph, Graph) else ()
-        indices = shape_nodes(flow, run_order(flow), weights)
-        return dict.fromkeys(map(flow.nodes.__getitem__, indices)).keys()
+        index = self._index
+        return dict.fromkeys(index.records(shape_nodes(index, index.order(index.main)))).keys()
+
+    def _find(self, name: str) -> int:
+        return self._index.find(self._index.main, name)
 
     def __repr__(self) -> str:
-        return f"Dataflow({self._graph!r})"
+        return f"Dataflow({self._index.root!r})"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from itertools import chain, repeat
 
-from fastonnx._core.graph.flow import Flow
+from fastonnx._core.graph.index import Index
 from fastonnx._core.records.attribute import Attribute
 from fastonnx._core.records.node import Node
 from fastonnx._core.schema.domains import canonical_domain, canonical_opsets
@@ -107,7 +107,8 @@ class Scope:
 
     def results(self, body: Graph | Function, outputs: Iterable[str]) -> Types:
         """Type all of a body that this is the scope of, and return the types of some values."""
-        self.run(map(body.nodes.__getitem__, Flow(body).order()))
+        index = Index(body)
+        self.run(index.records(index.order(index.main)))
         return [self.find(name) for name in outputs]
 
 

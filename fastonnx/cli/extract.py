@@ -6,7 +6,7 @@ the outputs from the inputs. `fastonnx nodes` lists the names of the values.
 
 from argparse import ArgumentParser, Namespace
 
-from fastonnx.analysis.names import defined_names
+from fastonnx.analysis.dataflow import Dataflow
 from fastonnx.cli.arguments import add_model, open_any_format
 from fastonnx.cli.cuts import add_types, cut_types, note_missing_shapes
 from fastonnx.cli.failures import FINE, UsageError
@@ -56,5 +56,7 @@ def _names(graph: Graph, words: list[str] | None) -> list[str] | None:
     """Split `a,b`, unless that is the name of a value."""
     if words is None or not any("," in word for word in words):
         return words
-    known = set(defined_names(graph))
-    return [name for word in words for name in ([word] if word in known else comma_list(word))]
+    flow = Dataflow(graph)
+    given = {*graph.initializers, *graph.sparse_initializers, *(v.name for v in graph.inputs)}
+    split = ([w] if w in given or flow.producer(w) else comma_list(w) for w in words)
+    return [name for names in split for name in names]

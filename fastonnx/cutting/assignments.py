@@ -1,26 +1,30 @@
 """Ready ways to label nodes for `partition`."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from operator import index as as_index
+from typing import TypeVar
 
-from fastonnx._core.graph.flow import Flow
-from fastonnx._core.graph.regions import needed, static_nodes
+from fastonnx._core.cutting.grouping import shape_nodes
+from fastonnx._core.graph.index import Body, Index, needed, static_nodes
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.records.walk import find_all
-from fastonnx.analysis.dataflow import Dataflow
-from fastonnx.analysis.ordering import reads, run_order
-from fastonnx.cutting.cutter import direct_calls, with_callees
-from fastonnx.model.function import Function
+from fastonnx._text import quote
+from fastonnx.cutting.cutter import Calls
 from fastonnx.model.model import Model, require_model
+
+_Label = TypeVar("_Label")
+_Held = Tensor | Body
+"""What a part holds as a whole: a tensor, or a function."""
 
 
 def assign_by_device(model: Model) -> Callable[[Node], str]:
     """Label `Dataflow.shape_nodes` as `"host"`, and all other nodes as `"device"`."""
     require_model(model)
-    host = Dataflow(model.graph).shape_nodes()
-    return lambda node: "host" if node in host else "device"
+    index = Index(model.graph)
+    host = shape_nodes(index, index.order(index.main))
+    return assignment(index, dict.fromkeys(host, "host"), "device")
 
 
 def assign_by_weight(model: Model, max_bytes: int) -> Callable[[Node], int]:
@@ -32,75 +36,101 @@ def assign_by_weight(model: Model, max_bytes: int) -> Callable[[Node], int]:
     require_model(model)
     if as_index(max_bytes) < 1:
         raise ValueError(f"max_bytes must be at least 1, not {max_bytes}")
-    flow = Flow(model.graph)
-    live = needed(flow, run_order(flow), [value.name for value in model.graph.outputs])
-    pipeline, behind = _Pipeline(max_bytes), cache(partial(_function_tensors, model))
-    labels: dict[Node, int] = {}
-    for step in _steps(flow, live):
-        tensors = {flow.nodes[index]: _tensors(model, flow, index, behind) for index in step}
-        together = set().union(*tensors.values())
-        if _bytes(together) <= max_bytes:
-            pipeline.add(together)
-        for node, own in tensors.items():
+    index = Index(model)
+    live = needed(index, index.order(index.main), index.results(index.main))
+    pipeline = _Pipeline(index, max_bytes)
+    labels: dict[int, int] = {}
+    for step in _steps(index, live):
+        held = {node: _held_for(index, node) for node in step}
+        if len(step) > 1:
+            pipeline.add(set().union(*held.values()), if_it_fits=True)
+        for node, own in held.items():
             labels[node] = pipeline.add(own)
-    return lambda node: labels.get(node, 0)
+    return assignment(index, labels, 0)
+
+
+def assignment(
+    index: Index, labels: Mapping[int, _Label], otherwise: _Label
+) -> Callable[[Node], _Label]:
+    """Return an `assign` that knows a node by what it makes, so that it fits a copy as well."""
+
+    def assign(node: Node) -> _Label:
+        made = next(filter(None, node.outputs), "")
+        producer = index.producer(index.find(index.main, made))
+        if producer is not None:
+            return labels.get(producer, otherwise)
+        if made and made not in inner_names():
+            raise ValueError(
+                f"these labels are for another model, in which no node makes {quote(made)}; "
+                "make the assignment from the model that is to be split"
+            )
+        return otherwise
+
+    @cache
+    def inner_names() -> set[str]:
+        return {name for body in index.bodies[1:] for name in index.names(index.defined(body))}
+
+    return assign
 
 
 class _Pipeline:
     """Fills one stage after another."""
 
-    def __init__(self, budget: int) -> None:
+    def __init__(self, index: Index, budget: int) -> None:
         self._budget, self._stage, self._used = budget, 0, 0
-        self._held: set[Tensor] = set()
+        self._held: set[_Held] = set()
+        self._calls = Calls(index)
+        self._function_bytes = cache(lambda f: sum(t.nbytes for t in f.record.all_tensors()))
+        self._called_bytes = cache(lambda called: self._bytes(self._new(called, set())))
 
-    def add(self, tensors: set[Tensor]) -> int:
-        """Put tensors into the current stage or else a new one, and return its number."""
-        extra = _bytes(tensors - self._held)
+    def add(self, wanted: set[_Held], *, if_it_fits: bool = False) -> int:
+        """Put something into the current stage or else a new one, and return its number."""
+        if if_it_fits:
+            called = frozenset(entry for entry in wanted if isinstance(entry, Body))
+            if self._bytes(wanted - called) + self._called_bytes(called) > self._budget:
+                return self._stage
+        new = self._new(wanted, self._held)
+        extra = self._bytes(new)
         if extra and self._used and self._used + extra > self._budget:
             self._stage, self._used, self._held = self._stage + 1, 0, set()
-            extra = _bytes(tensors)
+            new = self._new(wanted, self._held)
+            extra = self._bytes(new)
         self._used += extra
-        self._held |= tensors
+        self._held |= new
         return self._stage
 
+    def _new(self, wanted: set[_Held], held: set[_Held]) -> set[_Held]:
+        functions = (entry for entry in wanted if isinstance(entry, Body))
+        return {*(wanted - held), *self._calls.reached(functions, held)}
 
-def _steps(flow: Flow, live: list[int]) -> Iterator[list[int]]:
+    def _bytes(self, held: set[_Held]) -> int:
+        return sum(h.nbytes if isinstance(h, Tensor) else self._function_bytes(h) for h in held)
+
+
+def _steps(index: Index, live: list[int]) -> Iterator[list[int]]:
     """Yield each node that depends on an input, after the work on weights that it first needs.
 
     Exporters and quantizers put such work anywhere, often all at the start.
     """
-    static = static_nodes(flow, live)
-    waiting = {index: position for position, index in enumerate(live) if static[index]}
+    static = static_nodes(index, live)
+    waiting = {node: position for position, node in enumerate(live) if static[node]}
     for last in live:
         if static[last]:
             continue
         pulled: dict[int, int] = {}
         pending = [last]
         while pending:
-            for maker in map(flow.producer, reads(flow, pending.pop())):
-                if maker is not None and maker in waiting:
-                    pulled[maker] = waiting.pop(maker)
-                    pending.append(maker)
+            for producer in map(index.producer, index.reads(pending.pop())):
+                if producer is not None and producer in waiting:
+                    pulled[producer] = waiting.pop(producer)
+                    pending.append(producer)
         yield [*sorted(pulled, key=pulled.__getitem__), last]
     yield list(waiting)
 
 
-def _tensors(
-    model: Model, flow: Flow, index: int, behind: Callable[[Function], set[Tensor]]
-) -> set[Tensor]:
-    """Return the tensors that a part has to hold for a node."""
-    node, graph = flow.nodes[index], model.graph
-    names = reads(flow, index)
-    sparse = filter(None, map(graph.sparse_initializers.get, names))
-    found = set(filter(None, map(graph.initializers.get, names)))
-    for holder in (node, *sparse):
-        found.update(find_all(holder, "Tensor"))
-    return found.union(*map(behind, direct_calls(model, [node])))
-
-
-def _function_tensors(model: Model, function: Function) -> set[Tensor]:
-    return {tensor for called in with_callees(model, [function]) for tensor in called.all_tensors()}
-
-
-def _bytes(tensors: Iterable[Tensor]) -> int:
-    return sum(tensor.nbytes for tensor in tensors)
+def _held_for(index: Index, node: int) -> set[_Held]:
+    """Return the tensors that a node reads or holds, and the functions that it calls."""
+    found: set[_Held] = {*index.callees([node]), *find_all(index.record(node), "Tensor")}
+    for weight in filter(None, map(index.weight, index.reads(node))):
+        found.update([weight] if isinstance(weight, Tensor) else find_all(weight, "Tensor"))
+    return found

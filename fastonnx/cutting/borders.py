@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, TypeAlias
 
-from fastonnx._core.graph.flow import Flow
-from fastonnx._core.graph.regions import needed, sources
+from fastonnx._core.graph.index import Index, needed, sources
 from fastonnx._core.schema.domains import operator_id
 from fastonnx._faults import Fault, bounded_depth
 from fastonnx._text import listed, quote
@@ -33,21 +32,25 @@ _MISSING_TYPE = Fault(
 class Borders:
     """Finds the types of the main graph's values."""
 
-    def __init__(self, model: Model, flow: Flow, order: list[int], types: GivenTypes) -> None:
-        self._model, self._flow, self._order = model, flow, order
+    def __init__(self, index: Index, order: list[int], types: GivenTypes) -> None:
+        model: Model = index.root
+        self._model, self._index, self._order = model, index, order
         self._declared = declarations(model.graph)
         self._given = dict(types or {})
-        known_values(model, flow, self._given)
+        known_values(index, self._given)
 
-    def declare(self, names: Iterable[str]) -> dict[str, ValueInfo]:
+    def declare(self, values: Iterable[int]) -> dict[int, ValueInfo]:
         """Return a typed declaration for each name, or raise for those that have no type."""
-        found = {name: self._stated(name) for name in names}
+        found = {name: self._stated(name) for name in self._index.names(values)}
         missing = [name for name, value in found.items() if not without_shape(value.type)]
         if missing:
             implied = self._implied(missing)
             for name in missing:
                 found[name] = _with_element_type(found[name], implied[name])
-        return found
+        return {self._index.find(self._index.main, name): value for name, value in found.items()}
+
+    def _values(self, names: Iterable[str]) -> list[int]:
+        return [self._index.find(self._index.main, name) for name in names]
 
     def _stated(self, name: str) -> ValueInfo:
         value = self._declared.get(name) or ValueInfo(name)
@@ -59,15 +62,17 @@ class Borders:
         return _with_element_type(value, TensorType(given))
 
     def _implied(self, missing: list[str]) -> Mapping[str, Type]:
-        flow, graph = self._flow, self._model.graph
+        index, graph = self._index, self._model.graph
         known = {n: without_shape(self._stated(n).type) for n in (*self._declared, *self._given)}
-        ancestors = needed(flow, self._order, missing, filter(known.get, known))
-        for name in sources(flow, [ancestors])[0]:
+        ancestors = needed(
+            index, self._order, self._values(missing), self._values(filter(known.get, known))
+        )
+        for name in index.names(sources(index, [ancestors])[0]):
             weight = graph.initializers.get(name) or graph.sparse_initializers.get(name)
             if weight and weight.dtype and name not in known:
                 known[name] = tensor_of(weight.dtype)
         with bounded_depth():
-            Scope.of(self._model, known).run(map(flow.nodes.__getitem__, ancestors))
+            Scope.of(self._model, known).run(index.records(ancestors))
         implied = {name: result for name in missing if (result := known.get(name))}
         if len(implied) < len(missing):
             raise self._error([n for n in missing if n not in implied], ancestors, known)
@@ -77,8 +82,8 @@ class Borders:
         self, names: list[str], ancestors: list[int], known: Mapping[str, Type | None]
     ) -> OnnxError:
         """Name the values, and the first node on the way to them at which types get lost."""
-        for index in needed(self._flow, ancestors, names, filter(known.get, known)):
-            node = self._flow.nodes[index]
+        stops = self._values(filter(known.get, known))
+        for node in self._index.records(needed(self._index, ancestors, self._values(names), stops)):
             lost = [name for name in node.outputs if name and not known.get(name)]
             operator = quote(operator_id(node.domain, node.op_type))
             shortcut = f"; types are first lost at {listed(lost)}, made by {operator}"

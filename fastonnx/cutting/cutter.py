@@ -1,20 +1,19 @@
 """Makes models of some of a model's nodes, with just the weights and functions that they use."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
+from functools import cache, cached_property
 from itertools import chain
 from typing import Any
 
-from fastonnx._core.graph.flow import Flow, subgraphs
+from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.record import Record
+from fastonnx._core.records.renaming import NAMING_FIELDS
 from fastonnx._faults import Fault
 from fastonnx._text import quote
-from fastonnx.analysis.names import NameMaker
 from fastonnx.diagnostics import Code
-from fastonnx.editing.sorting import arranged
-from fastonnx.model.function import Function
+from fastonnx.editing.assembly import Assembly
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
 from fastonnx.model.value_info import ValueInfo
@@ -27,51 +26,32 @@ _UNDEFINED_VALUE = Fault(
     "the model is broken; `fastonnx check` says where",
 )
 
-_LISTS = (
-    "node",
-    "input",
-    "output",
-    "value_info",
-    "initializer",
-    "sparse_initializer",
-    "quantization_annotation",
-)
+
+def require_defined(index: Index, values: Iterable[int]) -> None:
+    """Raise for the first value that nothing defines."""
+    for value in values:
+        if not index.is_defined(value):
+            raise _UNDEFINED_VALUE.error(name=quote(index.name(value)))
 
 
-def require_defined(flow: Flow, names: Iterable[str]) -> None:
-    """Raise for the first name that the graph gives no value."""
-    for name in names:
-        if not flow.defines(name):
-            raise _UNDEFINED_VALUE.error(name=quote(name))
+class Calls:
+    """The functions that each function calls."""
+
+    def __init__(self, index: Index) -> None:
+        self._callees = cache(lambda function: index.callees(index.nodes(function)))
+
+    def reached(self, functions: Iterable[Body], known: Container[object] = ()) -> set[Body]:
+        """Return some functions and all that they call, without those known and their callees."""
+        found: set[Body] = set()
+        pending = list(functions)
+        while pending:
+            if (function := pending.pop()) not in found and function not in known:
+                found.add(function)
+                pending += self._callees(function)
+        return found
 
 
-def direct_calls(model: Model, nodes: Iterable[Node]) -> set[Function]:
-    """Return the functions that some nodes call, themselves or in their subgraphs."""
-    if not model.functions:
-        return set()
-    called = (model.function(n.op_type, n.domain, n.overload) for n in _with_nested(nodes))
-    return set(filter(None, called))
-
-
-def with_callees(model: Model, functions: Iterable[Function]) -> set[Function]:
-    """Return some functions and all that they call, however indirectly."""
-    found = set(functions)
-    pending = list(found)
-    while pending:
-        new = direct_calls(model, pending.pop().all_nodes()) - found
-        found |= new
-        pending += new
-    return found
-
-
-def _with_nested(nodes: Iterable[Node]) -> Iterator[Node]:
-    for node in nodes:
-        yield node
-        for graph in subgraphs(node):
-            yield from graph.all_nodes()
-
-
-class _Index:
+class _Picker:
     """Picks entries of a list by key, in file order, at a cost that follows the picks."""
 
     def __init__(self, records: tuple[Record, ...], key: Callable[[Any], object]) -> None:
@@ -90,17 +70,19 @@ class _Index:
 class Cutter:
     """Makes any number of models from one, each at a cost that follows its own size."""
 
-    def __init__(self, model: Model, flow: Flow) -> None:
-        self._model, self._flow, self._maker = model, flow, NameMaker(model)
+    def __init__(self, index: Index) -> None:
+        model: Model = index.root
+        self._model, self._index = model, index
+        self._assembly, self._calls = Assembly(index), Calls(index)
         graph = model.graph
         self._inputs, self._value_info, self._dense, self._sparse = (
-            _Index(graph._get(field), lambda record: record.name)
+            _Picker(graph._get(field), lambda record: record.name)
             for field in ("input", "value_info", "initializer", "sparse_initializer")
         )
-        self._annotations = _Index(graph.quantization_annotations, lambda a: a.tensor_name)
-        self._functions = _Index(model.functions, lambda function: function)
+        self._annotations = _Picker(graph.quantization_annotations, lambda a: a.tensor_name)
+        self._functions = _Picker(model.functions, lambda function: function)
 
-    def is_weight(self, name: str) -> bool:
+    def _is_weight(self, name: str) -> bool:
         """Tell whether a name is that of an initializer."""
         graph = self._model.graph
         return name in graph.initializers or name in graph.sparse_initializers
@@ -121,7 +103,7 @@ class Cutter:
 
         annotations = self._annotations.pick(chain(made(), given, weights))
         parameters = (name for entry in annotations for name in entry.parameters.values())
-        weights = {*weights, *(n for n in parameters if self.is_weight(n) and n not in given)}
+        weights = {*weights, *(n for n in parameters if self._is_weight(n) and n not in given)}
         edge = given.union(value.name for value in outputs)
         inner = (name for name in chain(made(), weights) if name not in edge)
         graph = self._shell._edit(
@@ -135,9 +117,8 @@ class Cutter:
                 "quantization_annotation": annotations,
             }
         )
-        functions = self._functions.pick(
-            with_callees(self._model, direct_calls(self._model, nodes))
-        )
+        called = self._calls.reached(self._index.callees(indices))
+        functions = self._functions.pick(body.record for body in called)
         return self._model._edit({"graph": graph, "functions": functions, "training_info": ()})
 
     @cached_property
@@ -146,18 +127,19 @@ class Cutter:
 
         An edited record is written by a walk over its original, which many parts cannot afford.
         """
-        graph = self._model.graph._edit(dict.fromkeys(_LISTS, ()))
+        graph = self._model.graph._edit(dict.fromkeys(["node", *NAMING_FIELDS["Graph"]], ()))
         return load(to_bytes(Model(graph, ir_version=1, opsets={}))).graph
 
     def _nodes(self, indices: list[int], inputs: set[str]) -> tuple[Node, ...]:
         """Return the nodes, such that neither they nor their subgraphs define an input again."""
-        flow = self._flow
-        cut = {name for name in inputs if flow.producer(name) is not None}
-        makers = set(map(flow.producer, cut))
-        nodes = arranged(flow, indices, self._maker, cut)
-        for position, index in enumerate(indices if cut else ()):
-            if index in makers:  # another of its outputs is needed
-                node = nodes[position]
-                names = (self._maker.like(n) if n in cut else n for n in node.outputs)
-                nodes[position] = node.replace(outputs=names)
+        index = self._index
+        values = (index.find(index.main, name) for name in inputs)
+        cut = {value for value in values if index.producer(value) is not None}
+        nodes = self._assembly.piece(indices, cut)
+        # Such a node is here because another of its outputs is needed.
+        producers = set(map(index.producer, cut)).intersection(indices) if cut else set()
+        for position, number in enumerate(indices if producers else ()):
+            if number in producers:
+                names = (index.fresh(n) if n in inputs else n for n in nodes[position].outputs)
+                nodes[position] = nodes[position].replace(outputs=names)
         return tuple(nodes)

@@ -3,12 +3,10 @@
 from collections.abc import Iterable
 from copy import copy
 
-from fastonnx._core.graph.flow import Flow
-from fastonnx._core.graph.regions import needed, sources
+from fastonnx._core.graph.index import Index, needed, sources
 from fastonnx._faults import Fault
 from fastonnx._text import listed
 from fastonnx.analysis.names import known_values
-from fastonnx.analysis.ordering import run_order
 from fastonnx.cutting.borders import Borders, GivenTypes
 from fastonnx.cutting.cutter import Cutter, require_defined
 from fastonnx.diagnostics import Code
@@ -42,31 +40,32 @@ def extract(
         InvalidModelError: A name is unknown, the inputs do not suffice, or a type is missing.
     """
     require_model(model)
-    graph = model.graph
-    flow = Flow(graph)
-    order, cutter = run_order(flow), Cutter(model, flow)
-    own_inputs = dict.fromkeys(value.name for value in graph.inputs)
-    starts = [] if inputs is None else known_values(model, flow, inputs)
-    ends = known_values(
-        model, flow, [v.name for v in graph.outputs] if outputs is None else outputs
-    )
+    index = Index(model)
+    order = index.order(index.main)
+    own_inputs = dict.fromkeys(value for value, _ in index.main.inputs.values())
+    starts = [] if inputs is None else known_values(index, inputs)
+    if outputs is None:
+        known_values(index, [value.name for value in model.graph.outputs])
+    ends = index.results(index.main) if outputs is None else known_values(index, outputs)
     if not ends:
         raise ValueError("a model needs at least one output")
-    indices = needed(flow, order, ends, starts)
+    nodes = needed(index, order, ends, starts)
     read = dict.fromkeys(
-        sources(flow, [indices])[0] + [n for n in ends if flow.producer(n) is None]
+        sources(index, [nodes])[0] + [v for v in ends if index.producer(v) is None]
     )
-    require_defined(flow, read)
+    require_defined(index, read)
     given = set(starts)
-    weights = [name for name in read if name not in given and cutter.is_weight(name)]
-    weights += [name for name in starts if name in own_inputs and cutter.is_weight(name)]
-    lacking = [n for n in own_inputs if n in read and n not in given and not cutter.is_weight(n)]
+    weights = [value for value in read if value not in given and index.weight(value)]
+    weights += [value for value in starts if value in own_inputs and index.weight(value)]
+    lacking = [v for v in own_inputs if v in read and v not in given and not index.weight(v)]
     if inputs is None:
         starts = lacking
     elif lacking:
-        raise _OPEN_CUT.error(names=listed(lacking))
-    declared = Borders(model, flow, order, types).declare(starts + ends)
-    return cutter.cut(indices, [declared[n] for n in starts], [declared[n] for n in ends], weights)
+        raise _OPEN_CUT.error(names=listed(index.names(lacking)))
+    declared = Borders(index, order, types).declare(starts + ends)
+    return Cutter(index).cut(
+        nodes, [declared[v] for v in starts], [declared[v] for v in ends], index.names(weights)
+    )
 
 
 def add_outputs(model: Model, names: Iterable[str], *, types: GivenTypes = None) -> Model:
@@ -79,11 +78,10 @@ def add_outputs(model: Model, names: Iterable[str], *, types: GivenTypes = None)
         InvalidModelError: A name is unknown, or a type is missing.
     """
     require_model(model)
-    graph = model.graph
-    flow = Flow(graph)
-    present = {value.name for value in graph.outputs}
-    new = [name for name in known_values(model, flow, names) if name not in present]
+    graph, index = model.graph, Index(model)
+    present = set(index.results(index.main))
+    new = [value for value in known_values(index, names) if value not in present]
     if not new:
         return copy(model)
-    declared = Borders(model, flow, run_order(flow), types).declare(new)
+    declared = Borders(index, index.order(index.main), types).declare(new)
     return model.replace(graph=graph.replace(outputs=[*graph.outputs, *declared.values()]))

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from fastonnx._core.cutting.stages import stages
-from fastonnx._core.graph.flow import Flow
-from fastonnx._core.graph.regions import needed, sources
+from fastonnx._core.cutting.grouping import stages
+from fastonnx._core.graph.index import Index, needed, sources
 from fastonnx._core.records.node import Node
-from fastonnx.analysis.ordering import run_order
 from fastonnx.cutting.borders import Borders, GivenTypes
 from fastonnx.cutting.cutter import Cutter, require_defined
 from fastonnx.model.model import Model, require_model
@@ -50,28 +48,28 @@ def partition(
         InvalidModelError: The graph cannot run, or a value at a cut has no type.
     """
     require_model(model)
-    flow = Flow(model.graph)
-    order, cutter = run_order(flow), Cutter(model, flow)
-    results = [value.name for value in model.graph.outputs]
-    require_defined(flow, results)
-    labels, groups = _labelled_groups(flow, needed(flow, order, results), assign)
-    reads = sources(flow, groups)
-    require_defined(flow, chain(*reads))
-    writes = _writes(flow, groups, dict.fromkeys(chain(results, *reads)))
+    index = Index(model)
+    order, cutter = index.order(index.main), Cutter(index)
+    results = index.results(index.main)
+    require_defined(index, results)
+    labels, groups = _labelled_groups(index, needed(index, order, results), assign)
+    reads = sources(index, groups)
+    require_defined(index, chain(*reads))
+    writes = _writes(index, groups, dict.fromkeys(chain(results, *reads)))
     # An output that no node makes is an input or a weight, which the last part hands on.
-    handed_on = [name for name in dict.fromkeys(results) if flow.producer(name) is None]
+    handed_on = [value for value in dict.fromkeys(results) if index.producer(value) is None]
     reads[-1] = list(dict.fromkeys(reads[-1] + handed_on))
     writes[-1] += handed_on
-    inputs = [[name for name in names if not cutter.is_weight(name)] for names in reads]
-    declared = Borders(model, flow, order, types).declare(dict.fromkeys(chain(*inputs, *writes)))
+    inputs = [[value for value in values if not index.weight(value)] for values in reads]
+    declared = Borders(index, order, types).declare(dict.fromkeys(chain(*inputs, *writes)))
     return [
         Part(
             label,
             cutter.cut(
                 group,
-                [declared[name] for name in given],
-                [declared[name] for name in made],
-                list(filter(cutter.is_weight, read)),
+                [declared[value] for value in given],
+                [declared[value] for value in made],
+                index.names(filter(index.weight, read)),
             ),
         )
         for label, group, read, given, made in zip(
@@ -81,27 +79,24 @@ def partition(
 
 
 def _labelled_groups(
-    flow: Flow, live: list[int], assign: Callable[[Node], Hashable]
+    index: Index, live: list[int], assign: Callable[[Node], Hashable]
 ) -> tuple[list[Hashable], list[list[int]]]:
     if not live:
         return [None], [[]]
-    nodes = flow.nodes
-    by_node: list[Hashable] = [None] * len(nodes)
+    labels = dict(zip(live, map(assign, index.records(live)), strict=True))
     numbers: dict[Hashable, int] = {}
-    for index in live:
-        by_node[index] = assign(nodes[index])
-    groups = stages(flow, live, [numbers.setdefault(by_node[i], len(numbers)) for i in live])
-    return [by_node[group[0]] for group in groups], groups
+    groups = stages(index, live, [numbers.setdefault(v, len(numbers)) for v in labels.values()])
+    return [labels[group[0]] for group in groups], groups
 
 
-def _writes(flow: Flow, groups: list[list[int]], wanted: dict[str, None]) -> list[list[str]]:
+def _writes(index: Index, groups: list[list[int]], wanted: dict[int, None]) -> list[list[int]]:
     """Return, for each group, those of the wanted values that it makes."""
-    group_of = [0] * len(flow.nodes)
+    group_of = [0] * index.node_count
     for number, group in enumerate(groups):
-        for index in group:
-            group_of[index] = number
-    writes: list[list[str]] = [[] for _ in groups]
-    for name in wanted:
-        if (maker := flow.producer(name)) is not None:
-            writes[group_of[maker]].append(name)
+        for node in group:
+            group_of[node] = number
+    writes: list[list[int]] = [[] for _ in groups]
+    for value in wanted:
+        if (producer := index.producer(value)) is not None:
+            writes[group_of[producer]].append(value)
     return writes

@@ -2,20 +2,15 @@
 
 from collections.abc import Mapping
 from copy import copy
-from functools import partial
 from operator import index
 from typing import Any
 
-from fastonnx._core.graph.flow import subgraphs
-from fastonnx._core.records.node import Node
+from fastonnx._core.graph.index import Index
 from fastonnx._core.records.record import Record
 from fastonnx._core.records.walk import find_all, replace_all
-from fastonnx._faults import Fault, bounded_depth
+from fastonnx._faults import Fault
 from fastonnx._text import listed, quote
-from fastonnx.analysis.names import defined_names
 from fastonnx.diagnostics import Code
-from fastonnx.editing.renaming import changed
-from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.types import Dim, dim_fields, size_of
 from fastonnx.model.value_info import ValueInfo
@@ -72,8 +67,7 @@ def set_dims(
             _assign(symbols, stored, size, stored)
         else:
             _assign(axes.setdefault(name, {}), axis, size, f"{name}:{axis}")
-    with bounded_depth():
-        return copy(changed(_set_symbols(model, symbols), graph=partial(_set_axes, axes)))
+    return copy(_set_symbols(_set_axes(model, axes), symbols))
 
 
 def _as_dim(size: Dim) -> Dim:
@@ -120,23 +114,17 @@ def _set_symbols(model: Model, symbols: dict[str, Dim]) -> Model:
     return model
 
 
-def _set_axes(axes: dict[str, dict[int, Dim]], graph: Graph) -> Graph:
+def _set_axes(model: Model, axes: dict[str, dict[int, Dim]]) -> Model:
     """Change every declaration of some inputs, also in the subgraphs that capture them."""
-
-    def declared(value: ValueInfo) -> ValueInfo:
-        sizes, shape = axes.get(value.name), value.shape
-        if sizes is None or shape is None:
-            return value
-        return value.replace(shape=[sizes.get(axis, size) for axis, size in enumerate(shape)])
-
-    def inner(body: Graph) -> Graph:
-        own = set(defined_names(body))
-        return _set_axes({name: axes[name] for name in axes if name not in own}, body)
-
-    def holder(node: Node) -> Node:
-        in_attribute = partial(changed, g=inner, graphs=inner)
-        return changed(node, attribute=in_attribute) if subgraphs(node) else node
-
     if not axes:
-        return graph
-    return changed(graph, node=holder, input=declared, output=declared, value_info=declared)
+        return model
+    index = Index(model)
+    inputs = {index.find(index.main, name): sizes for name, sizes in axes.items()}
+    found = {}
+    for body in (body for body in index.bodies if not body.is_function):
+        for value in (*body.record.inputs, *body.record.outputs, *body.record.value_info):
+            sizes = inputs.get(index.find(body, value.name))
+            if sizes is not None and value.shape is not None:
+                shape = [sizes.get(axis, size) for axis, size in enumerate(value.shape)]
+                found[id(value)] = value.replace(shape=shape)
+    return replace_all(model, "ValueInfo", lambda value: found.get(id(value), value))

@@ -7,11 +7,12 @@ the initializers and Constant nodes of the main graph, so those of subgraphs are
 from __future__ import annotations
 
 import weakref
-from collections import ChainMap
 from collections.abc import Hashable, Sequence
 from itertools import count
 from typing import Any
 
+from fastonnx._core.graph.constants import is_constant
+from fastonnx._core.graph.index import Editor
 from fastonnx._core.memory.buffers import Memory
 from fastonnx._core.records.encoder import encode
 from fastonnx._core.records.node import Node
@@ -20,9 +21,8 @@ from fastonnx._core.records.walk import replace_all
 from fastonnx._core.schema.domains import canonical_domain
 from fastonnx._extras import require
 from fastonnx._faults import Fault
-from fastonnx.analysis.names import NameMaker
 from fastonnx.diagnostics import Code
-from fastonnx.editing.renaming import Renamer
+from fastonnx.editing.assembly import Assembly
 from fastonnx.interop.stand_ins import is_weight, stand_in
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
@@ -82,7 +82,7 @@ def inference_session(
 
 
 def _constant_weight(node: Node) -> Tensor | None:
-    if node.op_type != "Constant" or canonical_domain(node.domain) or len(node.outputs) != 1:
+    if not is_constant(node.domain, node.op_type) or len(node.outputs) != 1:
         return None
     value = node.attributes["value"].value if "value" in node.attributes else None
     return value if isinstance(value, Tensor) and is_weight(value) else None
@@ -135,29 +135,15 @@ def _lend(graph: Graph, files: dict[str, Memory], options: Any) -> Graph:
 
 def _hoisted(model: Model) -> Graph:
     """Return the main graph with the weights of its subgraphs as further initializers."""
-    maker = NameMaker(model)
-    hoisted: list[Tensor] = []
-
-    def hoist(graph: Graph) -> Graph:
-        weights = _weights(graph)
-        if not weights:
-            return graph
-        nodes = [node for node in graph.nodes if not _constant_weight(node)]
-        names = {name: maker.like(name) for name in weights}
-        outputs = {value.name for value in graph.outputs}
-        for name, tensor in weights.items():
-            outer = names[name]
-            if name in outputs:  # a subgraph cannot return an outer value as it is
-                outer = maker.like(name)
-                nodes.insert(0, Node("Identity", [outer], [name]))
-            hoisted.append(tensor.replace(name=outer))
-        kept = tuple(tensor for tensor in graph._get("initializer") if tensor.name not in weights)
-        rest = graph._edit({"node": tuple(nodes), "initializer": kept})
-        return Renamer(lambda name: False, maker).graph(ChainMap(names), rest)
-
-    nodes = tuple(replace_all(node, "Graph", hoist) for node in model.graph.nodes)
-    initializers = (*model.graph._get("initializer"), *hoisted)
-    inputs = model.graph.inputs
-    if model.ir_version < WITH_FREE_INITIALIZERS:
-        inputs = (*inputs, *(ValueInfo(t.name, TensorType(t.dtype, t.shape)) for t in hoisted))
-    return model.graph._edit({"node": nodes, "initializer": initializers, "input": tuple(inputs)})
+    editor = Editor(model.replace(functions=(), training_info=()))
+    for body in editor.bodies[1:]:
+        for old in editor.defined(body):
+            tensor, producer = editor.constant(old), editor.producer(old)
+            if isinstance(tensor, Tensor) and is_weight(tensor):
+                name = editor.fresh(editor.name(old))
+                editor.replace_uses(old, editor.add_weight(editor.main, name, tensor))
+                editor.remove_weight(old) if producer is None else editor.remove_node(producer)
+                if model.ir_version < WITH_FREE_INITIALIZERS:
+                    info = ValueInfo(name, TensorType(tensor.dtype, tensor.shape))
+                    editor.add_input(editor.main, name, info)
+    return Assembly(editor).model().graph

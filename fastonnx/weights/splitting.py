@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from fastonnx._core.graph.flow import Flow
+from fastonnx._core.graph.index import Index
 from fastonnx._core.records.record import Record, plain_record
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.records.walk import replace_all
@@ -214,7 +214,8 @@ def _main_slots(graph: Graph, *, needs_undefined: set[str]) -> dict[str, _Slot]:
     slots |= graph.initializers
     if not needs_undefined <= slots.keys():
         declared = {value.name: value for value in (*graph.value_info, *graph.outputs)}
-        slots |= {name: declared.get(name) or ValueInfo(name) for name in Flow(graph).free()}
+        index = Index(graph)
+        slots |= {n: declared.get(n) or ValueInfo(n) for n in index.names(index.undefined())}
     return slots
 
 

@@ -159,12 +159,13 @@ def test_a_value_defined_twice_has_no_order():
         fastonnx.sort_nodes(model)
 
 
-def test_subgraphs_nested_past_the_recursion_limit_get_a_coded_error():
+def test_subgraphs_nested_past_the_recursion_limit_are_followed_but_not_edited():
     graph = Graph()
     for _ in range(20_000):
         graph = Graph(nodes=[Node("If", ["c"], ["y"], {"then_branch": graph})])
+    assert Dataflow(graph).captures(graph.nodes[0]) == ("c",)
     with raises_code("depth-limit"):
-        Dataflow(graph)
+        fastonnx.sort_nodes(fastonnx.Model(graph, ir_version=10, opsets={"": 21}))
 
 
 @pytest.mark.parametrize(
@@ -180,7 +181,7 @@ def test_subgraphs_nested_past_the_recursion_limit_get_a_coded_error():
 def test_edits_that_recurse_past_the_limit_get_a_coded_error(edit):
     model = parsed("g (bool[1] x) => (bool[1] y) { c = Not(x)  y = Not(c) }")
     first, node = model.graph.nodes
-    for _ in range(200):
+    for _ in range(2000):
         node = Node("If", ["c"], ["y"], {"then_branch": Graph(nodes=[node])})
     with raises_code("depth-limit"):
         edit(with_graph(model, nodes=[node, first]))

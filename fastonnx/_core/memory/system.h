@@ -18,6 +18,14 @@ typedef struct {
 #include "platforms/posix_calls.h"
 #endif
 
+#ifndef fo_prefetch
+#ifdef __GNUC__
+#define fo_prefetch(address) __builtin_prefetch(address)
+#else
+#define fo_prefetch(address) ((void)(address))
+#endif
+#endif
+
 /* Has AddressSanitizer report any read of an allocation's unused part. */
 #if defined(__has_feature)
 #if __has_feature(address_sanitizer)

@@ -19,3 +19,4 @@ cdef extern from "memory/system.h" nogil:
     void fo_mark_unused(const uint8_t* data, size_t size)
     void fo_map_pages(const uint8_t* data, int64_t size)
     void fo_start_flush(int fd)
+    void fo_prefetch(const void* address)

@@ -40,7 +40,7 @@ def test_the_table_is_onnxs_schema():
 
 def test_each_path_to_a_values_name_ends_at_a_string():
     paths = [(f.kind, path) for m in MESSAGES.values() for f in m.values() for path in f.values]
-    assert len(paths) == 15
+    assert len(paths) == 16
     for kind, path in paths:
         for step in filter(None, path.split(".")):
             (kind,) = (field.kind for field in MESSAGES[kind].values() if field.name == step)

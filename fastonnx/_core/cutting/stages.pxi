@@ -1,44 +1,32 @@
-"""Groups labelled nodes into few stages, each of one label, that run in order.
+# Groups labelled nodes into few stages, each of one label, that run in order.
+#
+# A stage takes every node of its label that can run. The next label is one that can finish, if
+# there is any, or else that of the runnable node with the most changes of label still after it.
+# That gives the fewest stages for two labels, and a stage a label wherever that is possible. The
+# general problem contains the shortest common supersequence, which is NP-hard.
 
-A stage takes every node of its label that can run. The next label is one that can finish, if
-there is any, or else that of the runnable node with the most changes of label still after it.
-That gives the fewest stages for two labels, and a stage a label wherever that is possible. The
-general problem contains the shortest common supersequence, which is NP-hard.
-"""
-
-cimport cython
-from libc.stdint cimport INT32_MAX, int32_t, int64_t
-
-from fastonnx._core.graph.flow cimport Flow, waits_in
-from fastonnx._core.graph.ints cimport Ints, filled
-
-from heapq import heappop, heappush
-
-from fastonnx._core.graph.regions import static_nodes
-
-
-def stages(Flow flow not None, list order not None, list labels not None):
+def stages(Index index not None, list order not None, list labels not None):
     """Return the nodes of each stage, in the sequence of `order`.
 
     Args:
         order: Nodes in an order that runs, with all that they read from.
         labels: For each entry of `order`, its label: a number from 0 up.
     """
-    cdef Planner planner = Planner(flow, order, labels)
+    cdef Planner planner = Planner(index, order, labels)
     cdef int32_t label = planner.next_label()
     while label >= 0:
         planner.run(label)
         label = planner.next_label()
     planner.delay_static(order)
     cdef list groups = [[] for _ in range(planner.stage_labels.count)]
-    for index in order:
-        (<list>groups[planner.stage.at[<int32_t>index]]).append(index)
+    for node in order:
+        (<list>groups[planner.stage.at[<int32_t>node]]).append(node)
     return [group for group in groups if group]
 
 
 @cython.final
 cdef class Planner:
-    cdef Flow flow
+    cdef Index index
     # By node.
     cdef Ints label  # -1 if it is left out
     cdef Ints stage  # -1 until it has run
@@ -50,37 +38,46 @@ cdef class Planner:
     cdef Ints foreign_waits  # its reads of what other labels have yet to make
 
     cdef Ints stage_labels
+    cdef Ints readers  # of the value in hand
     cdef list finishable  # a heap of labels
     cdef list urgent  # a heap of runnable nodes, each below its negated `changes`
 
-    def __cinit__(self, Flow flow, list order, list labels):
-        cdef int32_t node, label, count = len(flow.nodes), label_count = max(labels, default=-1) + 1
-        self.flow, self.waits, self.stage_labels = flow, waits_in(flow), Ints()
+    def __cinit__(self, Index index, list order, list labels):
+        cdef int32_t node, label, count = index.node_count
+        cdef int32_t label_count = max(labels, default=-1) + 1
+        self.index, self.waits = index, filled(count, 0)
+        self.stage_labels, self.readers = Ints(), Ints()
         self.label, self.stage = filled(count, -1), filled(count, -1)
         self.changes, self.next_ready = filled(count, 0), filled(count, -1)
         self.first_ready, self.foreign_waits = filled(label_count, -1), filled(label_count, 0)
         self.urgent = []
         for node, label in zip(order, labels):
-            self.label.at[node] = label
+            self.label.at[index.entry(node) - index.entries] = label
         for node in reversed(order):
             self.measure(node)
+        for node in reversed(order):
             if self.waits.at[node] == 0:
                 self.enqueue(node, -1)
         self.finishable = [
             label for label in range(label_count) if self.foreign_waits.at[label] == 0
         ]
 
-    cdef void measure(self, int32_t node) noexcept:
-        cdef int32_t at, maker
+    cdef int measure(self, int32_t node) except -1:
+        cdef Values outputs = outputs_of(self.index, node)
+        cdef int32_t slot, at, reader
         cdef bint foreign
-        for at in range(self.flow.read_start.at[node], self.flow.read_start.at[node + 1]):
-            maker = self.flow.maker.at[self.flow.reads.at[at]]
-            if maker >= 0:
-                foreign = self.label.at[maker] != self.label.at[node]
-                self.foreign_waits.at[self.label.at[node]] += foreign
-                self.changes.at[maker] = max(
-                    self.changes.at[maker], self.changes.at[node] + foreign
-                )
+        for slot in range(outputs.count):
+            self.index.readers_of(outputs.at[slot], self.readers)
+            for at in range(self.readers.count):
+                reader = self.readers.at[at]
+                if self.label.at[reader] >= 0:
+                    foreign = self.label.at[reader] != self.label.at[node]
+                    self.waits.at[reader] += 1
+                    self.foreign_waits.at[self.label.at[reader]] += foreign
+                    self.changes.at[node] = max(
+                        self.changes.at[node], self.changes.at[reader] + foreign
+                    )
+        return 0
 
     cdef int enqueue(self, int32_t node, int32_t running) except -1:
         cdef int32_t label = self.label.at[node]
@@ -102,18 +99,21 @@ cdef class Planner:
 
     cdef int run(self, int32_t label) except -1:
         cdef int32_t node, at
+        cdef Values outputs
         while self.first_ready.at[label] >= 0:
             node = self.first_ready.at[label]
             self.first_ready.at[label] = self.next_ready.at[node]
             self.stage.at[node] = self.stage_labels.count
-            for at in range(self.flow.write_start.at[node], self.flow.write_start.at[node + 1]):
-                self.release(self.flow.writes.at[at], label)
+            outputs = outputs_of(self.index, node)
+            for at in range(outputs.count):
+                self.release(outputs.at[at], label)
         return self.stage_labels.push(label)
 
     cdef int release(self, int32_t value, int32_t running) except -1:
         cdef int32_t at, reader, label
-        for at in range(self.flow.reader_start.at[value], self.flow.reader_start.at[value + 1]):
-            reader = self.flow.readers.at[at]
+        self.index.readers_of(value, self.readers)
+        for at in range(self.readers.count):
+            reader = self.readers.at[at]
             label = self.label.at[reader]
             if label < 0:
                 continue
@@ -128,16 +128,18 @@ cdef class Planner:
 
     cdef int delay_static(self, list order) except -1:
         """Move constants, and work on weights alone, to the first stage that reads the result."""
-        cdef bytearray static = static_nodes(self.flow, order)
+        cdef bytearray static = static_nodes(self.index, order)
         cdef Ints first_read = filled(self.stage.count, INT32_MAX)
-        cdef int32_t node, at, maker, later
+        cdef int32_t node, at, producer, later
+        cdef Values reads
         for node in reversed(order):
             later = first_read.at[node]
             if static[node] and later != INT32_MAX:
                 if self.stage_labels.at[later] == self.label.at[node]:
                     self.stage.at[node] = later
-            for at in range(self.flow.read_start.at[node], self.flow.read_start.at[node + 1]):
-                maker = self.flow.maker.at[self.flow.reads.at[at]]
-                if maker >= 0:
-                    first_read.at[maker] = min(first_read.at[maker], self.stage.at[node])
+            reads = self.index.reads_of(node)
+            for at in range(reads.count):
+                producer = self.index.values[reads.at[at]].producer
+                if producer >= 0:
+                    first_read.at[producer] = min(first_read.at[producer], self.stage.at[node])
         return 0

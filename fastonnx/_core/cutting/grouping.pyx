@@ -1,0 +1,17 @@
+"""Chooses the nodes that go together: on the host, or into one stage."""
+
+cimport cython
+from libc.stdint cimport INT32_MAX, int32_t, int64_t
+
+from fastonnx._core.graph.index cimport INPUT, Index, Operator, Values, outputs_of
+from fastonnx._core.graph.ints cimport Ints, filled
+
+from heapq import heappop, heappush
+from math import prod
+
+from fastonnx._core.graph.index import static_nodes
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.schema.dtypes import DataType
+
+include "host.pxi"
+include "stages.pxi"

@@ -1,3 +1,0 @@
-from fastonnx._core.graph.flow import Flow
-
-def stages(flow: Flow, order: list[int], labels: list[int]) -> list[list[int]]: ...

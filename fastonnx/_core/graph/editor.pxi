@@ -1,0 +1,192 @@
+# Changes an index. An edit costs what it touches, and no record of the source changes.
+
+@cython.final
+cdef class Editor(Index):
+    """An index that takes edits. It checks none: a graph may be broken for a while.
+
+    A value keeps its name and number. When its producer is removed it is undefined, and its
+    readers keep it until they are rewired or something defines that name again.
+
+    Attributes:
+        changed: Each value whose definition has changed, for those who cache facts on it.
+        released: Each value that has lost a reader.
+        rewired: The outputs, as in `Body.outputs`, that were given another value.
+    """
+
+    def __init__(self, Record root not None):
+        self.changed, self.released, self.rewired = [], [], set()
+        Index.__init__(self, root)
+
+    cpdef int32_t add_node(self, Body body, Node record, inputs=None, replacing=None) except -1:
+        """Add a node, with its subgraphs. Its record's names mean what they mean in the body.
+
+        Args:
+            inputs: Values to read instead, which may be hidden by others of the same name.
+            replacing: A node of the body to remove first, and whose place to take.
+        """
+        cdef list records = node_records(body)
+        cdef int32_t at, node = self.node_count, known = self.value_count
+        cdef Py_ssize_t first = len(self.bodies)
+        if replacing is not None:
+            if self.entry(replacing).body != body.id:
+                raise ValueError(f"node {replacing} is not in {body!r}")
+            self.record(replacing)
+            self.remove_node(replacing)
+        read_edited(self, body, record)
+        if replacing is None:
+            body.members.push(node)
+            records.append(record)
+        else:
+            at = self.entries[node].position = self.entries[<int32_t>replacing].position
+            body.members.at[at], records[at] = node, record
+        resolve_inputs(self, body, node)
+        define_outputs(self, body, node)
+        if self.entries[node].flags & HOLDS_GRAPHS:
+            hold_graphs(self, body, node)
+            index_bodies(self, first)
+        cdef Values outputs = outputs_of(self, node)
+        for at in range(outputs.count):
+            if 0 < outputs.at[at] < known:
+                self.changed.append(outputs.at[at])
+        self.touch(node)
+        for position, value in enumerate(inputs) if inputs is not None else ():
+            self.set_input(node, position, value)
+        return node
+
+    def remove_node(self, int32_t node):
+        """Remove a node with its subgraphs, or one of `Body.outputs`."""
+        cdef Body body = self.body(node)
+        cdef int32_t inner, slot
+        linked(self)
+        self.touch(node)
+        body.outputs.pop(node, None)
+        pending = [node]
+        for inner in pending:
+            if self.entries[inner].flags & REMOVED:
+                continue
+            self.entries[inner].flags |= REMOVED
+            for slot in range(self.entries[inner].input_count):
+                self.unlink(self.entries[inner].first_slot + slot)
+            for value in self.outputs(inner):
+                if self.values[<int32_t>value].producer == inner:
+                    self.values[<int32_t>value].producer = UNDEFINED
+                    self.changed.append(value)
+            for body in self.held.get(inner, ()):
+                pending += self.nodes(body) + list(body.outputs)
+                body.is_edited = True
+
+    def set_input(self, int32_t node, int32_t position, int32_t value):
+        """Have a node, or one of `Body.outputs`, read another value."""
+        cdef const NodeEntry* entry = self.entry(node)
+        cdef int32_t slot = entry.first_slot + position
+        self.value(value)
+        if not 0 <= position < entry.input_count or entry.flags & REMOVED:
+            raise IndexError(f"node {node} has no input {position}")
+        if self.slots.at[slot] == value:
+            return
+        linked(self)
+        self.unlink(slot)
+        self.slots.at[slot] = value
+        if not (<Body>self.bodies[entry.body]).is_draft:
+            link(self, node, slot)
+        self.entries[node].flags |= REWIRED
+        if entry.flags & IS_OUTPUT:
+            self.rewired.add(node)
+        self.touch(node)
+        self.changed += self.outputs(node)
+
+    def replace_uses(self, int32_t old, int32_t new):
+        """Have all that reads one value read another, in subgraphs and outputs too."""
+        for node, position in self.uses(old):
+            self.set_input(node, position, new)
+
+    def add_input(self, Body body not None, str name not None, info):
+        """Add an input, and return its value. `info` is its `ValueInfo`, or None in a function."""
+        return self.note(body, define_input(self, body, self.symbol(name), info))
+
+    def add_weight(self, Body body not None, str name not None, tensor):
+        """Add an initializer, or give one another tensor, and return its value."""
+        cdef int32_t value = self.scopes.own(body.id, self.symbol(name))
+        if self.values[value].producer == WEIGHT:
+            body.weights[self.weight_keys[value]] = value, tensor
+        else:
+            value = define_weight(self, body, self.symbol(name), tensor)
+        if self.values[value].producer == INPUT:
+            self.values[value].producer = WEIGHT
+        return self.note(body, value)
+
+    def add_output(self, Body body not None, int32_t value, info):
+        """Add an output, and return the number that stands for it."""
+        cdef int32_t node = new_output(self, body, self.value(value) - self.values, info)
+        self.touch(node)
+        return node
+
+    def remove_input(self, int32_t value):
+        """Take a value off its body's inputs. If it has an initializer, that stays."""
+        cdef Body body = self.owner(value)
+        del body.inputs[self.input_keys.pop(value)]
+        if self.values[value].producer == INPUT:
+            self.values[value].producer = UNDEFINED
+        self.note(body, value)
+
+    def remove_weight(self, int32_t value):
+        """Remove an initializer. If it is listed as an input, that stays."""
+        cdef Body body = self.owner(value)
+        del body.weights[self.weight_keys.pop(value)]
+        self.values[value].producer = INPUT if value in self.input_keys else UNDEFINED
+        self.note(body, value)
+
+    def add_draft(self, Body parent not None, Record graph not None):
+        """Return a body that sees the parent's values, and that no node holds."""
+        cdef Body body = new_body(self, graph, parent, -1, "", parent.opsets)
+        body.is_draft = True
+        index_bodies(self, body.id)
+        return body
+
+    def add_function(self, Record function not None):
+        """Add a function, or replace the one of its identity, and return its body."""
+        cdef Operator operator
+        cdef Body body = add_function(self, function, f"functions[{len(self.functions)}]")
+        identity = canonical_domain(function.domain), function.name, function.overload
+        for opset in {body.opsets.get(identity[0], 0), 0}:
+            if (*identity, opset) in self.operator_numbers:
+                operator = self.operators[self.operator_numbers[(*identity, opset)]]
+                operator.callee, operator.is_constant = body, False
+        index_bodies(self, body.id)
+        return body
+
+    def note(self, Body body not None, int32_t value):
+        """Tell that a value of a body means something else than it did. Return the value."""
+        self.changed.append(value)
+        mark_edited(self, body)
+        return value
+
+    cdef int touch(self, int32_t node) except -1:
+        if self.entries[node].flags & HOLDS_GRAPHS:
+            self.read_by_holders.pop(node, None)
+        return mark_edited(self, self.bodies[self.entries[node].body])
+
+    cdef int unlink(self, int32_t slot) except -1:
+        cdef Use* uses = <Use*>self.use_block.data
+        cdef Use use = uses[slot]
+        cdef int32_t value = self.slots.at[slot]
+        if use.previous:
+            uses[use.previous].next = use.next
+        elif value and self.first_use.at[value] == slot:
+            self.first_use.at[value] = use.next
+        else:  # omitted, or in a draft
+            return 0
+        uses[use.next].previous = use.previous
+        uses[slot] = Use(0, 0, 0)
+        self.released.append(value)
+        return 0
+
+
+cdef int mark_edited(Editor editor, Body body) except -1:
+    body.is_edited = True
+    while body.holder >= 0:
+        editor.read_by_holders.pop(body.holder, None)
+        editor.changed += editor.outputs(body.holder)
+        body = body.parent
+        body.is_edited = True
+    return 0

@@ -1,0 +1,29 @@
+cimport cython
+from libc.stdint cimport int32_t, int64_t, uint32_t
+
+from fastonnx._core.graph.ints cimport Ints
+from fastonnx._core.graph.symbols cimport Name, Symbols
+from fastonnx._core.memory.buffers cimport Block
+
+
+# The first definition of a name. Most names have no other.
+cdef struct Binding:
+    int32_t scope  # -1 until there is one
+    int32_t definition
+    bint repeated
+
+
+@cython.final
+cdef class Scopes:
+    cdef Symbols symbols
+    cdef Binding* bindings  # by symbol; moves when there are more
+    cdef Block block
+    cdef Ints parents, roots  # by scope
+    cdef dict others  # the later definitions of a name, by scope and symbol
+
+    cdef int32_t open(self, int32_t parent) except -1
+    cdef int expect(self, int64_t count) except -1
+    cdef int32_t symbol(self, Name name, uint32_t hashed) except -1
+    cdef int bind(self, int32_t scope, int32_t symbol, int32_t definition) except -1
+    cdef int32_t own(self, int32_t scope, int32_t symbol) except -1
+    cdef int32_t find(self, int32_t scope, int32_t symbol) except -1
