@@ -19,6 +19,7 @@ from fastonnx.cli.arguments import (
 )
 from fastonnx.cli.failures import FAILED, FINE, describe, status_of, with_options
 from fastonnx.diagnostics import Code, Severity
+from fastonnx.reading.remote import public_name
 from fastonnx.render.terminal import (
     Line,
     Styled,
@@ -80,7 +81,7 @@ def run(args: Namespace) -> int:
             print_error(describe(error))
             status = max(status, status_of(error))
             continue
-        report.source = "-" if name == "-" else report.source or name
+        report.source = "-" if name == "-" else report.source or public_name(name)
         if args.json:
             print_json_lines([report.to_dict()])
         else:

@@ -26,6 +26,7 @@ from fastonnx.model.ranges import require_proportion
 from fastonnx.reading.external import DataDir, DataFiles, data_files
 from fastonnx.reading.loading import NO_GRAPH
 from fastonnx.reading.sources import index
+from fastonnx.writing.copying import joined
 from fastonnx.writing.layout import fits
 from fastonnx.writing.origins import external_in
 
@@ -111,7 +112,7 @@ def _divisible(kind: str) -> list[FieldSpec]:
 def _fill(proto: Any, record: Record) -> None:
     pieces = encode(record)
     if fits(pieces):
-        proto.MergeFromString(join(pieces))
+        proto.MergeFromString(joined(pieces))
         return
     specs = _divisible(record._message)
     rest = record._edit({spec.name: () if spec.repeated else None for spec in specs})

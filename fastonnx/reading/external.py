@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import errno
 import os
 import stat
@@ -69,6 +70,13 @@ class DataFiles(ABC):
             self._opened.setdefault(key, (source, size))
         return self._opened[key]
 
+    def look_up(self, locations: Iterable[str]) -> None:  # noqa: B027
+        """Ask about files all at once, where to ask in turn would be slow."""
+
+    def is_orphaned(self) -> bool:
+        """Tell whether the files may by now be those of a later model."""
+        return False
+
     def size_of(self, location: str) -> int | None:
         """Return a file's size, or None if only a download would tell. Raises as `open` does."""
         return self.open(location)[1]
@@ -134,7 +142,6 @@ class Folder(DataFiles):
         return self._stamp_at(location) == self._stamps.get(os.path.normpath(location))
 
     def is_orphaned(self) -> bool:
-        """Tell whether the files in the folder may by now be those of a later model."""
         return self.owner is not None and self.owner.is_replaced()
 
     def size_of(self, location: str) -> int:
@@ -204,28 +211,53 @@ class RemoteFolder(DataFiles):
     A tensor is fetched each time that it is read.
     """
 
-    def __init__(self, folder: Remote, locations: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        folder: Remote,
+        locations: Iterable[str] = (),
+        owner: ModelFile | RemoteFile | None = None,
+    ) -> None:
+        super().__init__()
+        self._folder, self._owner = folder, owner
+        self._found: dict[str, RemoteFile] = {}
+        self._failed: dict[str, OnnxError] = {}
+        self.look_up(locations)
+
+    def look_up(self, locations: Iterable[str]) -> None:
         from concurrent.futures import ThreadPoolExecutor
 
-        super().__init__()
-        self._folder = folder
-        self._found: dict[str, RemoteFile] = {}
         with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
             for location in locations:
                 # Whatever is wrong with a location is reported when its tensor is read.
-                pool.submit(self._find, location)
+                pool.submit(self._pin, location)
+
+    def is_orphaned(self) -> bool:
+        return self._owner is not None and self._owner.is_replaced()
+
+    def _pin(self, location: str) -> None:
+        key = normalised(location)
+        try:
+            if key not in self._found:
+                self._found[key] = RemoteFile(self._folder.child(key))
+        except OnnxError as error:
+            self._failed[key] = error  # a later success might be of a later upload
 
     def _find(self, location: str) -> RemoteFile:
         key = normalised(location)
+        if key in self._failed:
+            raise copy.copy(self._failed[key])
         if key not in self._found:
             try:
-                self._found[key] = RemoteFile(self._folder.child(key))
+                file = RemoteFile(self._folder.child(key))
             except (FileNotFoundError, IsADirectoryError) as error:
                 raise _MISSING.error(
                     location=quote(location),
                     cause=error.strerror,
                     folder=printable(self._folder.name),
                 ) from None
+            if self.is_orphaned():
+                raise _changed(location)
+            self._found.setdefault(key, file)
         return self._found[key]
 
     def _open(self, location: str) -> tuple[Source, int]:
@@ -254,7 +286,7 @@ def data_files(
     locations: Iterable[str],
     *,
     mmap: bool = True,
-    owner: ModelFile | None = None,
+    owner: ModelFile | RemoteFile | None = None,
 ) -> DataFiles | None:
     """Return the data files that `data_dir` names, or else those in the model's `folder`."""
     if isinstance(data_dir, Mapping):
@@ -263,5 +295,6 @@ def data_files(
         place = resolved(data_dir)
         folder = place if isinstance(place, Remote) else absolute(place)
     if isinstance(folder, Remote):
-        return RemoteFolder(folder, locations)
+        return RemoteFolder(folder, locations, owner)
+    owner = owner if isinstance(owner, ModelFile) else None
     return None if folder is None else Folder(folder, locations, mmap=mmap, owner=owner)

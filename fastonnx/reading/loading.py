@@ -10,7 +10,7 @@ from fastonnx._faults import Fault, Site
 from fastonnx.diagnostics import Code
 from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.model.model import Model
-from fastonnx.reading.external import DataDir, Folder, data_files
+from fastonnx.reading.external import DataDir, data_files
 from fastonnx.reading.identify import explain
 from fastonnx.reading.sources import CHANGING, Indexed, ModelSource, index
 
@@ -65,7 +65,7 @@ def _attach_data(
     """Give a structure its data files. False if a save has come between the two."""
     structure, _, folder, file = indexed
     structure.data_files = files = data_files(data_dir, folder, locations, mmap=mmap, owner=file)
-    return not (isinstance(files, Folder) and files.is_orphaned())
+    return files is None or not files.is_orphaned()
 
 
 def outline(

@@ -124,6 +124,8 @@ def _external_files(
     blobs: defaultdict[str, list[Blob]] = defaultdict(list)
     for tensor in counts.prepacked:
         blobs[os.path.normpath(tensor._location or "")] += blobs_of(tensor)
+    if files is not None:
+        files.look_up(by_location)
     for file, spellings in by_file.items():
         entries = [entry for location in spellings for entry in by_location[location]]
         error = next(filter(None, map(counts.errors.get, spellings)), None)

@@ -48,8 +48,8 @@ class Indexed(NamedTuple):
     head: bytes
     folder: str | Remote | None
     """The absolute folder of the file, as it was named: links are not followed."""
-    file: ModelFile | None
-    """The file itself, if it is on disk and has external data."""
+    file: ModelFile | RemoteFile | None
+    """The file itself, if it has a name and has external data."""
 
 
 class Opened(NamedTuple):
@@ -157,7 +157,9 @@ def index(
             raise explain(error, indexer.head, root) from error.__cause__
     if payloads is not None or not weights:
         structure.source = payloads or Pieces()
-    file = found.model_file() if structure.has_external_data else None
+    file: ModelFile | RemoteFile | None = None
+    if structure.has_external_data:
+        file = found.data if isinstance(found.data, RemoteFile) else found.model_file()
     return Indexed(structure, indexer.head, found.folder, file)
 
 

@@ -2,12 +2,13 @@
 
 import os
 
-from fastonnx.reading.remote import is_url
+from fastonnx.reading.remote import is_url, public_name
 from fastonnx.reading.sources import absolute
 
 
 def local_target(target: str | os.PathLike[str]) -> str:
     """Return the absolute path of a file to write, or raise for a URL."""
     if is_url(target):
-        raise ValueError(f"files are written to local paths, and {target!r} is a URL")
+        url = public_name(str(target))
+        raise ValueError(f"files are written to local paths, and {url!r} is a URL")
     return absolute(target)

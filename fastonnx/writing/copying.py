@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from fastonnx._core.memory.buffers import Memory, Payload, Source, borrow
 from fastonnx._core.records.tensor import Computed, Tensor
-from fastonnx._core.wire.output import map_pages, start_flush
+from fastonnx._core.wire.output import join, map_pages, start_flush
 from fastonnx._system import write_some
-from fastonnx.reading.remote.prefetch import prefetched
+from fastonnx.reading.remote.prefetch import has_remote, prefetched
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -111,6 +111,14 @@ class Copier:
         self._done += count
         if self._progress is not None:
             self._progress(self._done, self._total)
+
+
+def joined(pieces: list[Payload]) -> bytes:
+    """Read payloads into one bytes object, and remote ones in few requests."""
+    if not has_remote(pieces):
+        return join(pieces)
+    Copier().copy(pieces, object_sink(buffer := io.BytesIO()))
+    return buffer.getvalue()
 
 
 def _opened(piece: Payload) -> Memory:

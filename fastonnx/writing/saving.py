@@ -12,13 +12,12 @@ from typing import Literal, NamedTuple
 from fastonnx._core.memory.buffers import Payload
 from fastonnx._core.records.encoder import encode
 from fastonnx._core.records.tensor import Tensor
-from fastonnx._core.wire.output import join
 from fastonnx._faults import Fault
 from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model
 from fastonnx.writing.arguments import local_target
 from fastonnx.writing.commit import commit, commit_alone
-from fastonnx.writing.copying import Copier, Progress, Writable, object_sink
+from fastonnx.writing.copying import Copier, Progress, Writable, joined, object_sink
 from fastonnx.writing.layout import (
     Layout,
     Options,
@@ -59,7 +58,7 @@ def to_bytes(model_or_tensor: Model | Tensor) -> bytes:
     """
     if not isinstance(model_or_tensor, Model | Tensor):
         raise TypeError(f"to_bytes takes a Model or a Tensor, not {_kind(model_or_tensor)}")
-    return join(require_fit(encode(model_or_tensor)))
+    return joined(require_fit(encode(model_or_tensor)))
 
 
 def save(

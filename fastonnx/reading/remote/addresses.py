@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import posixpath
 import re
-from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from fastonnx._extras import require
 from fastonnx.reading.remote.failures import failure, without_secrets
+from fastonnx.reading.remote.forks import guard_event_loop, remade
 
 _T = TypeVar("_T")
 
@@ -28,7 +27,7 @@ class Remote(NamedTuple):
     @property
     def fs(self) -> Any:
         """The file system. A forked process gets its own, as connections cannot be shared."""
-        return self.made if self.pid == os.getpid() else _remade(self.made, os.getpid())
+        return self.made if self.pid == os.getpid() else remade(self.made, os.getpid())
 
     @property
     def is_http(self) -> bool:
@@ -41,7 +40,8 @@ class Remote(NamedTuple):
         if self.is_http:
             return public_name(self.path)
         url = str(self.made.unstrip_protocol(self.path))
-        return url.replace(":///", f"://{self.made.storage_options.get('host', '')}/", 1)
+        host = self.made.storage_options.get("host", "")
+        return public_name(url.replace(":///", f"://{host}/", 1))
 
     def _split(self) -> tuple[str, str]:
         cut = re.search("[?#]", self.path) if self.is_http else None
@@ -60,14 +60,6 @@ class Remote(NamedTuple):
         if self.is_http:
             location = quote(location, errors="surrogateescape")
         return self._replace(path=posixpath.join(path, location) + query)
-
-
-@cache
-def _remade(fs: Any, pid: int) -> Any:
-    """Build a file system anew from its arguments. A cache keeps its folder."""
-    folder = {"cache_storage": fs.storage} if hasattr(fs, "pop_from_cache") else {}
-    arguments, options = copy.deepcopy((fs.storage_args, {**fs.storage_options, **folder}))
-    return type(fs)(*arguments, **options)
 
 
 def is_url(source: object) -> bool:
@@ -95,6 +87,7 @@ def _place_on(fs: Any, path: str) -> str | Remote:
     """Return a file of a file system. A local one is a path, so that it is mapped and confined."""
     if fs.protocol[0] == "file":
         return path
+    guard_event_loop()
     return Remote(fs, path, fs._pid if getattr(fs, "async_impl", False) else os.getpid())
 
 

@@ -36,6 +36,9 @@ class CachedBlocks(Transport):
     def require_unchanged(self) -> None:
         self._origin.require_unchanged()
 
+    def require_current(self) -> None:
+        self._origin.require_current()
+
     def chunks(self, start: int, end: int | None) -> Chunks:
         while end and start < end:
             index, skip = divmod(start, _BLOCK)

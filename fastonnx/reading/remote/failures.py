@@ -169,4 +169,5 @@ def without_secrets(text: str, *, ends_at: str = r"\s") -> str:
     text = re.sub(rf"(?<!github)://[^/:{ends_at}]*:[^/{ends_at}]*@", "://", text)
     if ends_at:  # a message may quote a request's target, with no scheme before it
         return re.sub(rf"\?[^{ends_at}]+", "", text)
-    return re.sub(r"(?is)(https?://[^?#]*).*", r"\1", text)
+    # Outside HTTP, `?` may be a wildcard.
+    return re.sub(r"(?is)(https?://[^?#]*).*|\?[^/]*=.*", r"\1", text)

@@ -9,6 +9,7 @@ from threading import Lock
 from typing import TYPE_CHECKING, TypeVar
 
 from fastonnx._core.memory.buffers import Memory, Source, borrow
+from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.reading.read_ahead import MIN_READ
 from fastonnx.reading.remote.addresses import Remote
 from fastonnx.reading.remote.failures import BadAnswer, Changed, Retries, failure, is_missing
@@ -66,6 +67,16 @@ class RemoteFile(Source):
     def require_unchanged(self) -> None:
         """Raise `source-changed` if the file is no longer the one that was opened."""
         self._ask(self._transport.require_unchanged)
+
+    def is_replaced(self) -> bool:
+        """Tell whether the file's address has come to stand for another version, or for none."""
+        try:
+            self._ask(self._transport.require_current)
+        except OnnxError as error:
+            if error.code is not Code.SOURCE_CHANGED:
+                raise
+            return True
+        return False
 
     def read(self, offset: int, length: int) -> Buffer:
         if length == 0:

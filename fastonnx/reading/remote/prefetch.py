@@ -21,11 +21,16 @@ _PARALLEL_REQUESTS = 6
 _MAX_SPAN = 9 << 20  # a batch, and the structure between its payloads
 
 
+def has_remote(pieces: list[Payload]) -> bool:
+    """Tell whether any of these payloads has to be fetched."""
+    return any(isinstance(source, RemoteFile) for source in {piece.source for piece in pieces})
+
+
 def prefetched(batches: Iterable[list[Payload]]) -> Iterator[list[Payload]]:
     """Yield each batch with its remote payloads in memory. A few batches are held at a time."""
     batches = iter(batches)
     for batch in batches:
-        if any(isinstance(source, RemoteFile) for source in {piece.source for piece in batch}):
+        if has_remote(batch):
             yield from _pipelined(chain([batch], batches))
         else:
             yield batch

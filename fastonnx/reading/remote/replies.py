@@ -71,7 +71,7 @@ class Reply:
 
     def close(self) -> None:
         """End the transfer. A connection whose body was read to its end is used again."""
-        if self._close:
+        if self._close and not self._loop.is_closed():
             self._loop.call_soon_threadsafe(self._close)
 
 

@@ -19,7 +19,8 @@ yarl = require("yarl", "remote")
 
 def exact(url: str) -> Any:
     """Parse a URL, and escape only what cannot be sent. A signature covers the very bytes."""
-    origin, target = re.split(r"(?<=[^/:])(?=[/?#]|\Z)", url, maxsplit=1)
+    target = re.sub(r"\A[^/]*//[^/?#]*", "", url)
+    origin = url.removesuffix(target)
     target = re.sub(
         r"[^!-~]+|%(?![0-9A-Fa-f]{2})",
         lambda found: quote(found[0], errors="surrogateescape"),
@@ -81,11 +82,9 @@ def session_of(fs: Any) -> tuple[Any, Any]:
 
 @cache
 def _session(fs: Any, proxied: bool, pid: int) -> tuple[Any, Any]:
-    # The cache also keeps a parent's sessions from a forked child's collector: closing them
-    # there would take their sockets out of the parent's poll.
     loop = fsspec.asyn.get_loop()
     options = _client_options(fs.client_kwargs, proxied)
     options.pop("headers", None)
     session = fsspec.asyn.sync(loop, lambda: fs.get_client(loop=loop, **options))
-    atexit.register(lambda: os.getpid() == pid and fs.close_session(loop, session))
+    atexit.register(fs.close_session, loop, session)
     return loop, session

@@ -39,6 +39,10 @@ class Transport(ABC):
     def require_unchanged(self) -> None:
         """Ask about the file, and raise `Changed` if it is not the version that was opened."""
 
+    def require_current(self) -> None:
+        """Raise `Changed` if to open the file anew would give another version."""
+        self.require_unchanged()
+
     def compare(self, version: Mapping[str, object]) -> None:
         """Raise `Changed` if a mark that both versions have differs."""
         if any(self.version.get(key, mark) != mark for key, mark in version.items()):

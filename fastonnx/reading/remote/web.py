@@ -59,6 +59,10 @@ class WebFile(Requested):
         """Return the HTTP file system whose options count, the URL, and further headers."""
         return place.made, place.path, {}
 
+    def require_current(self) -> None:
+        self._redirected = None  # its target may serve the old version for ever
+        self.require_unchanged()
+
     def _send(self, method: str, wanted: str | None) -> Reply:
         if target := self._redirected:
             try:

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import threading
 import zipfile
 from itertools import count
 
@@ -11,6 +12,7 @@ import pytest
 import fastonnx
 from tests.support.errors import raises_code
 from tests.support.models import random_weights
+from tests.support.programs import run_python
 from tests.support.servers import ftp_server, hub, s3_server
 
 DATA, OTHER = (random_weights([100_000] * 3, seed) for seed in (0, 1))
@@ -153,6 +155,55 @@ def test_a_chain_takes_no_wrong_range(server, chain):
         fastonnx.scan(f"{chain}::{server.url}/m.onnx")
 
 
+@pytest.mark.parametrize("store", ["http"], indirect=True)
+def test_a_load_that_an_upload_overtakes_starts_again(store, server, tmp_path):
+    url, upload = store
+    _upload_split(upload, DATA, tmp_path)
+    newer = [fastonnx.to_bytes(fastonnx.load(OTHER).replace(doc_string="new"))]
+    turn = threading.Lock()
+
+    def overtake(request):
+        with turn:
+            if request.path != "/m.onnx" and newer:
+                _upload_split(upload, newer.pop(), tmp_path)
+
+    server.hook = overtake
+    model = fastonnx.load(f"{url}/m.onnx")
+    assert (model.doc_string, _weights(model)) == ("new", _weights(fastonnx.load(OTHER)))
+
+
+@pytest.mark.parametrize("store", ["http"], indirect=True)
+@pytest.mark.parametrize(("status", "code"), [(503, "read-failed"), (404, "source-changed")])
+def test_a_data_file_unseen_by_load_does_not_come_from_a_later_upload(
+    store, server, tmp_path, status, code
+):
+    url, upload = store
+    _upload_split(upload, DATA, tmp_path)
+    server.hook = lambda r: r.path != "/m.onnx" and r.answer(status)
+    model = fastonnx.load(f"{url}/m.onnx")
+    server.hook = None
+    _upload_split(upload, OTHER, tmp_path)
+    with raises_code(code):
+        model.graph.initializers["w0"].numpy()
+
+
+@pytest.mark.parametrize("store", ["http", "blockcache"], indirect=True)
+def test_a_child_that_exits_in_full_leaves_its_parents_connection_alone(store):
+    url, upload = store
+    upload("m.onnx", random_weights([2_000_000, 100_000]))
+    program = """
+        import faulthandler, os, sys
+        import fastonnx
+
+        weight = fastonnx.load(sys.argv[1]).graph.initializers["w1"]
+        if os.fork():
+            os.wait()
+        faulthandler.dump_traceback_later(20, exit=True)
+        print(len(weight.tobytes()))
+    """
+    assert run_python(program, f"{url}/m.onnx").split() == ["100000"] * 2
+
+
 def test_a_replaced_archive_is_noticed(server):
     def pack(data):
         with zipfile.ZipFile(server.folder / "zoo.zip", "w") as archive:
@@ -195,7 +246,8 @@ def test_a_tensor_costs_one_request_and_a_save_of_many_does_too(store, server, t
     _weights(model)
     assert len(server.requests) == 60
     fastonnx.save(model, tmp_path / "out.onnx")
-    assert len(server.requests) == 61
+    assert fastonnx.to_bytes(model) == data
+    assert len(server.requests) == 62
     assert (tmp_path / "out.onnx").read_bytes() == data
 
 

@@ -1,3 +1,5 @@
+from threading import Barrier
+
 import pytest
 
 import fastonnx
@@ -31,6 +33,14 @@ def test_a_slow_link_reads_through_small_weights_and_jumps_large_ones(server):
     assert fastonnx.scan(f"{server.url}/m.onnx") == fastonnx.scan(data)
     assert len(server.requests) < 20
     assert server.bytes_sent < len(data) * 0.7
+
+
+def test_a_scan_asks_about_its_data_files_all_at_once(server, tmp_path):
+    model = fastonnx.load(random_weights([2000] * 4))
+    fastonnx.save(model, tmp_path / "m.onnx", external_data=True, max_shard_bytes=2000)
+    together = Barrier(4, timeout=10)
+    server.hook = lambda r: r.path != "/m.onnx" and together.wait() < 0
+    assert fastonnx.scan(f"{server.url}/m.onnx") == fastonnx.scan(tmp_path / "m.onnx")
 
 
 def test_a_save_in_another_order_merges_its_ranges_and_skips_long_gaps(server, tmp_path):
