@@ -32,6 +32,7 @@ lint: build $(VENV)/lint.stamp $(VENV)/test.stamp
 		--allowlist tests/stubtest_allowlist.txt --ignore-unused-allowlist \
 		--mypy-config-file pyproject.toml fastonnx._core
 	$(BIN)/lint-imports --no-logo
+	$(BIN)/python scripts/check_cython_imports.py
 
 bench: build $(VENV)/test.stamp
 	$(BIN)/python -m pytest $(BENCH) --quiet
@@ -61,7 +62,8 @@ $(VENV)/build.stamp: pyproject.toml | $(BIN)/python
 		$(BIN)/python -m pip install --quiet --no-build-isolation --editable .
 	touch $@ $(VENV)/core.stamp
 
-$(VENV)/core.stamp: setup.py fastonnx/_core/schema/messages.py $(CYTHON_FILES) $(C_HEADERS)
+$(VENV)/core.stamp: setup.py $(wildcard fastonnx/_core/schema/*.py fastonnx/validation/*.py) \
+		$(CYTHON_FILES) $(C_HEADERS)
 	$(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@
 
