@@ -3,6 +3,7 @@
 The names in `__all__`, and `fastonnx.interop`, are the public API. All other modules are private.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -37,6 +38,7 @@ from fastonnx.model.devices import (
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph, QuantizationAnnotation
 from fastonnx.model.model import Model
+from fastonnx.model.pickling import _restore, _restore_shared  # noqa: F401
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.training import TrainingInfo
 from fastonnx.model.types import (
@@ -104,6 +106,17 @@ _DEFERRED = {
     "weights.splitting": ("attach_weights", "split_weights"),
 }
 
+
+def _publish() -> None:
+    """Publish all that has been imported: a function returns classes that nobody has asked for."""
+    for module, names in _DEFERRED.items():
+        found = getattr(sys.modules.get(f"fastonnx.{module}"), "__dict__", {})
+        globals().update({name: found[name] for name in names if name in found})
+    for name in [*__all__, "_restore", "_restore_attributes", "_restore_shared"]:
+        if name in globals():
+            _pickles.publish(globals()[name], name)
+
+
 if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these
 
     def __getattr__(name):
@@ -111,9 +124,9 @@ if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of 
             return import_module("fastonnx.interop")
         for module, names in _DEFERRED.items():
             if name in names:
-                return globals().setdefault(
-                    name, getattr(import_module(f"fastonnx.{module}"), name)
-                )
+                value = getattr(import_module(f"fastonnx.{module}"), name)
+                _publish()
+                return value
         raise AttributeError(f"module 'fastonnx' has no attribute {name!r}")
 
     def __dir__():
@@ -200,3 +213,5 @@ __all__ = [
     "to_bytes",
     "translate",
 ]
+
+_publish()

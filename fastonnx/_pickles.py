@@ -2,6 +2,7 @@
 
 import sys
 from types import ModuleType
+from typing import Any, ForwardRef
 
 # The first release's pickles name these modules, which are gone.
 _RETIRED = """
@@ -12,6 +13,20 @@ _RETIRED = """
     transforms.translation writing.builder writing.builder.graphs writing.weight_files
     writing.weights
 """
+
+
+def publish(value: Any, name: str, module: str = "fastonnx") -> None:
+    """Have a class or function go by its public name, which is the one that pickle stores."""
+    home = value.__module__
+    if home == module:  # a compiled class names itself, as it cannot be changed from here
+        return
+    # `typing` looks a class's annotations up in its module, so they must remember the true one.
+    hints = value.__annotations__ if isinstance(value, type) else {}
+    for key, hint in hints.items():
+        if isinstance(hint, str | ForwardRef):
+            text = hint if isinstance(hint, str) else hint.__forward_arg__
+            hints[key] = ForwardRef(text, module=home, is_class=True)
+    value.__module__, value.__qualname__ = module, name
 
 
 class _Retired(ModuleType):

@@ -44,7 +44,7 @@ def _parameters(function):
 
 def _compiled_constructor(cls):
     """A compiled class shows no signature. Its stub does, and the tests call it by those names."""
-    stub = ast.parse((ROOT / f"{cls.__module__.replace('.', '/')}.pyi").read_text())
+    stub = ast.parse((ROOT / f"fastonnx/_core/records/{cls.__name__.lower()}.pyi").read_text())
     body = next(n.body for n in stub.body if getattr(n, "name", "") == cls.__name__)
     arguments = next(n.args for n in body if getattr(n, "name", "") == "__init__")
     for argument in arguments.args + arguments.kwonlyargs:

@@ -1,5 +1,6 @@
 """Hands models to onnx, onnx-ir, onnxruntime and networkx, and takes them back."""
 
+from fastonnx._pickles import publish
 from fastonnx.interop.digraphs import to_networkx
 from fastonnx.interop.ir import from_ir, to_ir
 from fastonnx.interop.protos import from_onnx, to_onnx
@@ -15,3 +16,6 @@ __all__ = [
     "to_networkx",
     "to_onnx",
 ]
+
+for _name in __all__:
+    publish(globals()[_name], _name, __name__)

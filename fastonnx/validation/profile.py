@@ -6,7 +6,7 @@ import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any, TypeVar
 
 from fastonnx._core.schema.dtypes import DataType
@@ -101,10 +101,11 @@ class Profile:
         return Profile(**vars(self) | {one_of(k, CONVERTERS, "key"): v for k, v in fields.items()})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (vars(self),)
+        return partial(Profile, **vars(self)), ()
 
 
 def _unpickled(fields: dict[str, Any]) -> Profile:
+    """The first release's pickles name this."""
     return Profile(**fields)
 
 

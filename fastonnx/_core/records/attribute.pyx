@@ -1,6 +1,7 @@
 """The attribute record, and the mapping of a node's attributes."""
 
 cimport cython
+from cpython.object cimport PyTypeObject
 from cpython.object cimport PyObject_GenericGetAttr
 
 from fastonnx._core.memory.collector cimport is_tracked, untrack
@@ -389,3 +390,5 @@ cpdef list attribute_list(object attributes):
 
 Mapping.register(Attributes)
 define("Attribute", Attribute, name=Member("name", ""))
+(<PyTypeObject*>Attribute).tp_name = "fastonnx.Attribute"  # the name that pickle stores
+(<PyTypeObject*>Attributes).tp_name = "fastonnx.Attributes"

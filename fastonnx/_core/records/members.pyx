@@ -36,6 +36,9 @@ cdef class Member:
     def __set__(self, record, value):
         raise AttributeError(f"a {type(record).__name__} is immutable; use replace()")
 
+    def __class_getitem__(cls, item):
+        return cls
+
     cdef object read(self, Record record):
         if record.cache is None:
             record.cache = {}

@@ -1,7 +1,7 @@
 """The node record."""
 
 cimport cython
-from cpython.object cimport PyObject_GenericGetAttr
+from cpython.object cimport PyObject_GenericGetAttr, PyTypeObject
 from libc.stdint cimport int64_t, uint8_t
 
 from fastonnx._core.memory.collector cimport is_tracked, put, untrack, untracked_tuple
@@ -236,3 +236,4 @@ define(
     outputs=Member("output", store=slots),
     attributes=Member("attribute", store=lambda given: attribute_list(given)),
 )
+(<PyTypeObject*>Node).tp_name = "fastonnx.Node"  # the name that pickle stores

@@ -1,5 +1,6 @@
 """The tensor record: which of its fields holds the data, and how to get at it."""
 
+from cpython.object cimport PyTypeObject
 from libc.stdint cimport int32_t
 
 from fastonnx._core.index.structure cimport nearest_runs
@@ -346,3 +347,4 @@ define(
     dtype=Member("data_type", store=as_data_type),
     shape=Member("dims"),
 )
+(<PyTypeObject*>Tensor).tp_name = "fastonnx.Tensor"  # the name that pickle stores
