@@ -18,10 +18,11 @@ cdef class Scopes:
     cdef Symbols symbols
     cdef Binding* bindings  # by symbol; moves when there are more
     cdef Block block
-    cdef Ints parents, roots  # by scope
+    cdef Ints parents, roots  # by scope; the root of one that is closed is -1
     cdef dict others  # the later definitions of a name, by scope and symbol
 
     cdef int32_t open(self, int32_t parent) except -1
+    cdef void close(self, int32_t scope) noexcept
     cdef int expect(self, int64_t count) except -1
     cdef int32_t symbol(self, Name name, uint32_t hashed) except -1
     cdef int bind(self, int32_t scope, int32_t symbol, int32_t definition) except -1

@@ -22,6 +22,10 @@ cdef class Scopes:
         self.parents.push(parent)
         return self.parents.count - 1
 
+    cdef void close(self, int32_t scope) noexcept:
+        """Give up a scope, after all inside it, so that its names are new to the next."""
+        self.roots.at[scope] = -1
+
     cdef int expect(self, int64_t count) except -1:
         """Make room for so many more names at once."""
         count = min(count, MAX_EXPECTED)
@@ -41,7 +45,7 @@ cdef class Scopes:
 
     cdef int bind(self, int32_t scope, int32_t symbol, int32_t definition) except -1:
         cdef Binding* first = self.bindings + symbol
-        if first.scope < 0 or first.scope == scope:
+        if first.scope < 0 or first.scope == scope or self.roots.at[first.scope] < 0:
             first.scope, first.definition = scope, definition
         else:
             first.repeated = True
@@ -62,6 +66,8 @@ cdef class Scopes:
         if not first.repeated:
             if first.scope < 0 or first.scope == scope or first.scope == self.roots.at[scope]:
                 return first.definition
+            if self.roots.at[first.scope] < 0:
+                return 0
         while scope >= 0 and not found:
             found, scope = self.own(scope, symbol), self.parents.at[scope]
         return found

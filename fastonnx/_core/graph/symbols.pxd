@@ -1,5 +1,5 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcmp
+from libc.string cimport memcmp, memcpy
 
 from fastonnx._core.memory.buffers cimport Block
 
@@ -33,6 +33,18 @@ cdef inline Name name_of(bytes text) noexcept:
 
 cdef inline bytes spelled(Name name):
     return name.data[:name.size]
+
+
+cdef inline uint64_t short_word(const uint8_t* data, int64_t size) noexcept nogil:
+    """Return fewer than eight bytes as a little-endian number. Loads that overlap save a loop."""
+    cdef uint32_t low, high
+    if size >= 4:
+        memcpy(&low, data, 4)
+        memcpy(&high, data + size - 4, 4)
+        return low | <uint64_t>high << 8 * (size - 4)
+    if size == 0:
+        return 0
+    return data[0] | data[size >> 1] << 8 * (size >> 1) | data[size - 1] << 8 * (size - 1)
 
 
 cdef inline bint same(Name a, Name b) noexcept:

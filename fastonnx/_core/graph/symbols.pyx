@@ -7,7 +7,7 @@ collide.
 cimport cython
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdlib cimport free, malloc
-from libc.string cimport memcmp, memcpy, memset
+from libc.string cimport memset
 
 from fastonnx._core.memory.system cimport fo_prefer_huge_pages
 
@@ -89,11 +89,9 @@ cdef class Symbols:
     cdef inline uint64_t* slot_for(self, Name name, uint32_t hashed) noexcept:
         """Return the slot that holds the name, or the free one where it belongs."""
         cdef size_t index = hashed & self.mask
-        cdef Name held
         while self.slots[index]:
             if self.slots[index] >> 32 == hashed:
-                held = self.name(<uint32_t>self.slots[index] - 1)
-                if held.size == name.size and memcmp(held.data, name.data, name.size) == 0:
+                if same(name, self.name(<uint32_t>self.slots[index] - 1)):
                     break
             index = (index + 1) & self.mask
         return self.slots + index
@@ -126,10 +124,7 @@ cdef uint32_t hash_name(Name name) noexcept nogil:
     for i in range(0, whole, 8):
         memcpy(&word, name.data + i, 8)
         absorb(v, word)
-    word = <uint64_t>name.size << 56
-    for i in range(name.size - whole):
-        word |= <uint64_t>name.data[whole + i] << (8 * i)
-    absorb(v, word)
+    absorb(v, <uint64_t>name.size << 56 | short_word(name.data + whole, name.size - whole))
     v[2] ^= 0xFF
     absorb(v, 0)
     absorb(v, 0)

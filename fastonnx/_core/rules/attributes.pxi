@@ -1,7 +1,6 @@
 """The rules that an attribute obeys whatever holds it. Its graphs are left to the caller."""
 
-cdef enum:
-    GRAPH_FIELDS = 1 << ATTRIBUTE_G | 1 << ATTRIBUTE_GRAPHS
+cdef uint32_t GRAPH_FIELDS = ROUTES[<int>GRAPH][<int>ATTRIBUTE]
 
 cdef struct Attribute:
     Reader reader

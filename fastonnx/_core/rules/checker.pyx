@@ -9,15 +9,19 @@ from libc.stdint cimport (
 from libc.string cimport memcpy, memset
 
 from fastonnx._core.graph.catalog cimport MAX_SLOTS, Arity, Catalog, Domain, Signature
-from fastonnx._core.graph.symbols cimport Name, Symbols, hash_name, name_of, same, spelled
+from fastonnx._core.graph.ints cimport Ints
+from fastonnx._core.graph.scopes cimport Scopes
+from fastonnx._core.graph.symbols cimport (
+    Name, Symbols, hash_name, name_of, same, short_word, spelled,
+)
 from fastonnx._core.index.structure cimport Structure, find_last, scalars
 from fastonnx._core.memory.buffers cimport Block, Memory, Payload
-from fastonnx._core.memory.system cimport fo_prefer_huge_pages
+from fastonnx._core.memory.system cimport fo_prefer_huge_pages, fo_prefetch
 from fastonnx._core.records.arrays cimport element_count, packed_size
 from fastonnx._core.records.record cimport Record
 from fastonnx._core.schema.fields cimport *  # no-cython-lint
 from fastonnx._core.schema.table cimport (
-    FIELD_NAMES, FIELD_NUMBERS, INT32, MESSAGE, SPECS, STRING, Spec, spec_of,
+    FIELD_NAMES, FIELD_NUMBERS, INT32, MESSAGE, ROUTES, SPECS, STRING, Spec, spec_of,
 )
 from fastonnx._core.wire.cursor cimport (
     DELIMITED, FIXED32, MAX_VARINT, VARINT, Field, Reader, Span, is_ascii, next_field, reader_over,
@@ -32,7 +36,7 @@ from fastonnx.diagnostics import Code, OnnxError
 include "findings.pxi"
 include "messages.pxi"
 include "digraph.pxi"
-include "scopes.pxi"
+include "values.pxi"
 include "node_names.pxi"
 include "opsets.pxi"
 include "calls.pxi"
@@ -66,11 +70,11 @@ def check_model(Checker checker not None, Catalog catalog not None):
     numbers = declare_functions(walk, lists.of[MODEL_FUNCTIONS])
 
     walk.rules.opsets = model_opsets(checker, catalog, lists.of[MODEL_OPSET_IMPORT])
-    walk.rules.scopes, walk.rules.caller = Scopes(checker), -1
+    walk.rules.names, walk.rules.caller = ValueRules(checker), -1
     walk.run(walk.graph(graph, MAIN))
     if lists.of[MODEL_TRAINING_INFO].left:
         check_training(walk, graph, lists.of[MODEL_TRAINING_INFO])
-    walk.rules.scopes.finish()
+    walk.rules.names.finish()
     check_functions(walk, lists.of[MODEL_FUNCTIONS], numbers)
 
 

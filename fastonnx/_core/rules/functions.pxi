@@ -53,41 +53,41 @@ cdef int check_function(Walk walk, Lists lists) except -1:
     cdef Parameter* parameter
     cdef int64_t i
     walk.check_value_infos(lists.of[FUNCTION_VALUE_INFO])
-    rules.parameters, rules.scopes = parameters, scopes_with(walk.checker, lists.of[FUNCTION_INPUT])
+    rules.parameters, rules.names = parameters, names_with(walk.checker, lists.of[FUNCTION_INPUT])
     walk.run(walk.nodes(lists, FUNCTION_NODE))
-    check_outputs(walk.checker, rules.scopes, lists.of[FUNCTION_OUTPUT])
-    rules.scopes.finish()
+    check_outputs(walk.checker, rules.names, lists.of[FUNCTION_OUTPUT])
+    rules.names.finish()
 
     # A default that no node refers to sees only the inputs.
-    rules.parameters = rules.scopes = None
+    rules.parameters = rules.names = None
     for i in range(parameters.names.count):
         parameter = <Parameter*>parameters.entries.data + i
         if parameter.default.values & GRAPH_FIELDS and not parameter.referenced:
-            if rules.scopes is None:
-                rules.scopes = scopes_with(walk.checker, lists.of[FUNCTION_INPUT])
+            if rules.names is None:
+                rules.names = names_with(walk.checker, lists.of[FUNCTION_INPUT])
             walk.run(walk.graphs_in(message_of(parameter.default.reader)))
-    return 0 if rules.scopes is None else rules.scopes.finish()
+    return 0 if rules.names is None else rules.names.finish()
 
 
-cdef Scopes scopes_with(Checker checker, Entries inputs):
-    cdef Scopes scopes = Scopes(checker)
+cdef ValueRules names_with(Checker checker, Entries inputs):
+    cdef ValueRules names = ValueRules(checker)
     cdef Reader entry
     while next_entry(&inputs, &entry):
         if entry.pos == entry.end:
             checker.add("empty-name", position(entry), {"what": "input"})
         else:
-            scopes.declare_input(as_name(entry), position(entry))
-    return scopes
+            names.declare_input(as_name(entry), position(entry))
+    return names
 
 
-cdef int check_outputs(Checker checker, Scopes scopes, Entries outputs) except -1:
+cdef int check_outputs(Checker checker, ValueRules names, Entries outputs) except -1:
     cdef NameSet seen = NameSet()
     cdef Reader entry
     while next_entry(&outputs, &entry):
         if entry.pos == entry.end:
             checker.add("empty-name", position(entry), {"what": "output"})
         elif seen.add(as_name(entry)):
-            scopes.require_output(as_name(entry), position(entry), False)
+            names.require_output(as_name(entry), position(entry), False)
         else:
             checker.add("duplicate-output", position(entry), {"name": spelled(as_name(entry))})
     return 0

@@ -29,24 +29,24 @@ cdef class Walk:
         return 0
 
     def graph(self, Message graph, Role role):
-        cdef Scopes scopes = self.rules.scopes
+        cdef ValueRules names = self.rules.names
         cdef Lists lists = lists_of(graph.reader)
-        cdef Scope outer
+        cdef OpenGraph outer
         cdef Reader entry
         cdef Name name
         if role >= SUBGRAPH:
-            outer = scopes.enter(role == SUBGRAPH)
+            outer = names.enter(role == SUBGRAPH)
         self.declare(graph, lists, role)
         if lists.of[GRAPH_NODE].left:
             yield self.nodes(lists, GRAPH_NODE)
         while next_entry(&lists.of[GRAPH_OUTPUT], &entry):
             name = required_name(self.checker, entry, VALUE_INFO_NAME, "output")
             if name.size:
-                scopes.require_output(name, position(entry), role == EXTENSION)
+                names.require_output(name, position(entry), role == EXTENSION)
                 use = ANYWHERE if role == MAIN else AS_INDEX
                 check_value_type(self.checker, entry, role == MAIN, use)
         if role >= SUBGRAPH:
-            scopes.leave(outer)
+            names.leave(outer)
 
     def nodes(self, Lists lists, unsigned number):
         cdef Node node
@@ -65,13 +65,18 @@ cdef class Walk:
         self.rules.node_names.leave(self.checker, outer)
 
     def graphs_in(self, Message attribute):
-        cdef Message graph = child(attribute.reader, ATTRIBUTE_G)
-        cdef Entries graphs = entries_of(attribute.reader, ATTRIBUTE_GRAPHS)
+        cdef Entries graphs
         cdef Reader entry
-        if graph is not None:
-            yield self.graph(graph, SUBGRAPH)
-        while next_entry(&graphs, &entry):
-            yield self.graph(message_of(entry), SUBGRAPH)
+        cdef int number
+        for number in range(MAX_FIELDS):
+            if not GRAPH_FIELDS >> number & 1:
+                continue
+            if SPECS[<int>ATTRIBUTE][number].repeated:
+                graphs = entries_of(attribute.reader, number)
+                while next_entry(&graphs, &entry):
+                    yield self.graph(message_of(entry), SUBGRAPH)
+            elif (graph := child(attribute.reader, number)) is not None:
+                yield self.graph(graph, SUBGRAPH)
 
     cdef int next_holder(self, Entries* nodes, Node* node) except -1:
         """Check nodes up to one that may hold graphs, which is left open. False at the end."""
@@ -80,7 +85,7 @@ cdef class Walk:
         cdef int ahead = 0
         while next_entry(nodes, &entry):
             while ahead < LOOKAHEAD and next_entry(&coming, &other):
-                prefetch(self.rules.scopes, other.data, other.pos, other.end, ahead)
+                prefetch(self.rules.names, other.data, other.pos, other.end, ahead)
                 ahead += 1
             ahead -= 1
             if self.rules.begin(&entry, node):
@@ -110,34 +115,34 @@ cdef class Walk:
     cdef int declare(self, Message graph, Lists lists, Role role) except -1:
         """Check all that comes before the nodes."""
         cdef Checker checker = self.checker
-        cdef Scopes scopes = self.rules.scopes
+        cdef ValueRules names = self.rules.names
         cdef Reader entry
         cdef Name name
         cdef Message values
         cdef Entries inputs = lists.of[GRAPH_INPUT]
         if last_string(lists.of[GRAPH_NAME]).size == 0:
             checker.add("empty-name", graph.pos, {"what": "graph"})
-        scopes.expect(
+        names.expect(
             lists.of[GRAPH_INPUT].left + lists.of[GRAPH_INITIALIZER].left
             + lists.of[GRAPH_NODE].left
         )
         while next_entry(&lists.of[GRAPH_INPUT], &entry):
             name = required_name(checker, entry, VALUE_INFO_NAME, "input")
             if name.size:
-                scopes.declare_input(name, position(entry))
+                names.declare_input(name, position(entry))
         while next_entry(&lists.of[GRAPH_INITIALIZER], &entry):
             name = required_name(checker, entry, TENSOR_NAME, "initializer")
             if name.size:
-                scopes.declare_initializer(name, position(entry), True)
+                names.declare_initializer(name, position(entry), True)
             check_tensor(checker, entry)
         while next_entry(&lists.of[GRAPH_SPARSE_INITIALIZER], &entry):
             values = child(entry, SPARSE_TENSOR_VALUES)
             if values is not None:
                 name = required_name(checker, values.reader, TENSOR_NAME, "initializer")
                 if name.size:
-                    scopes.declare_initializer(name, values.pos, False)
+                    names.declare_initializer(name, values.pos, False)
             check_sparse(checker, entry)
-        check_input_types(checker, scopes, inputs, role == MAIN)
+        check_input_types(checker, names, inputs, role == MAIN)
         return self.check_value_infos(lists.of[GRAPH_VALUE_INFO])
 
     cdef int check_value_infos(self, Entries entries) except -1:
@@ -149,7 +154,7 @@ cdef class Walk:
         return 0
 
 
-cdef int check_input_types(Checker checker, Scopes scopes, Entries inputs, bint main) except -1:
+cdef int check_input_types(Checker checker, ValueRules names, Entries inputs, bint main) except -1:
     """An input that has an initializer, as each weight has up to IR 3, may be of an index type."""
     cdef Reader entry
     cdef Name name
@@ -157,19 +162,19 @@ cdef int check_input_types(Checker checker, Scopes scopes, Entries inputs, bint 
     while next_entry(&inputs, &entry):
         name = string_of(entry, VALUE_INFO_NAME)
         if name.size:
-            fed = main and scopes.binding(name, hash_name(name)).producer == INPUT
+            fed = main and names.own(names.symbol(name)) == INPUT
             check_value_type(checker, entry, main, ANYWHERE if fed else AS_INDEX)
     return 0
 
 
 cdef inline void prefetch(
-    Scopes scopes, const uint8_t* data, int64_t pos, int64_t end, int ahead
+    ValueRules names, const uint8_t* data, int64_t pos, int64_t end, int ahead
 ) noexcept:
     """Announce a node's first output, if only short inputs come before it, as is usual."""
     while pos < end and data[pos] == (NODE_INPUT << 3 | DELIMITED) and data[pos + 1] < 0x80:
         pos += 2 + data[pos + 1]
     if pos < end and data[pos] == (NODE_OUTPUT << 3 | DELIMITED) and data[pos + 1] < 0x80:
-        scopes.prefetch(Name(data + pos + 2, data[pos + 1]), ahead)
+        names.prefetch(Name(data + pos + 2, data[pos + 1]), ahead)
 
 
 cdef Name required_name(Checker checker, Reader reader, unsigned number, str what) except *:

@@ -77,9 +77,7 @@ cdef inline uint64_t quick_hash(Name name) noexcept:
     cdef uint64_t word = 0, hash = name.size
     cdef int64_t i = 0
     if name.size < 8:
-        for i in range(name.size):
-            hash = hash << 8 | name.data[i]
-        return mixed(mixed(hash))
+        return mixed(mixed(hash << 56 | short_word(name.data, name.size)))
     while i < name.size - 8:
         memcpy(&word, name.data + i, 8)
         hash, i = mixed(hash) ^ word, i + 8

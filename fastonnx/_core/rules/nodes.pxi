@@ -28,7 +28,7 @@ cdef class NodeRules:
     cdef NodeNames node_names
 
     # Where the walk is.
-    cdef Scopes scopes
+    cdef ValueRules names
     cdef Opsets opsets
     cdef Parameters parameters  # None outside a function's body
     cdef int64_t caller  # the function's number, or -1
@@ -66,7 +66,7 @@ cdef class NodeRules:
         cdef Reader output
         while next_entry(&node.outputs, &output):
             if output.end > output.pos:
-                self.scopes.define(as_name(output), position(output))
+                self.names.define(as_name(output), position(output))
         return 0
 
     cdef inline int read(self, Reader* reader, Node* node) except -1:
@@ -76,13 +76,13 @@ cdef class NodeRules:
         node.op_type = node.domain = node.overload = Name(reader.data, 0)
         node.input_count = node.outputs.left = node.attributes.left = 0
         node.empty_inputs = node.empty_outputs = 0
-        self.scopes.begin_node()
+        self.names.begin_node()
         while next_field(reader, &field):
             if field.wire_type != DELIMITED:
                 continue
             if field.number == NODE_INPUT:
                 if field.value:
-                    self.scopes.use(name_at(reader.data, &field), field.head)
+                    self.names.use(name_at(reader.data, &field), field.head)
                 elif node.input_count < MAX_SLOTS:
                     node.empty_inputs |= 1ULL << node.input_count
                 node.input_count += 1

@@ -2,9 +2,9 @@
 
 
 cdef int check_training(Walk walk, Message main, Entries infos) except -1:
-    """The walk's scopes must be those at the end of the main graph."""
+    """The walk must stand at the end of the main graph."""
     cdef Checker checker = walk.checker
-    cdef Scopes scopes = walk.rules.scopes
+    cdef ValueRules names = walk.rules.names
     cdef NameSet weights = names_in(main, GRAPH_INITIALIZER, TENSOR_NAME)
     cdef NameSet outputs = names_in(main, GRAPH_OUTPUT, VALUE_INFO_NAME)
     cdef Reader info
@@ -16,10 +16,10 @@ cdef int check_training(Walk walk, Message main, Entries infos) except -1:
         start = graph_in(info, TRAINING_INFO_INITIALIZATION)
         step = graph_in(info, TRAINING_INFO_ALGORITHM)
         if start is not None:
-            walk.rules.scopes = Scopes(checker)
+            walk.rules.names = ValueRules(checker)
             walk.run(walk.graph(start, STANDALONE))
-            walk.rules.scopes.finish()
-            walk.rules.scopes = scopes
+            walk.rules.names.finish()
+            walk.rules.names = names
         if step is not None:
             walk.run(walk.graph(step, EXTENSION))
         keys = (weights, names_in(step, GRAPH_INITIALIZER, TENSOR_NAME))

@@ -2,9 +2,9 @@
 
 cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint32_t
-from libc.string cimport memcmp, memset
+from libc.string cimport memcmp
 
-from fastonnx._core.graph.symbols cimport Name, Symbols
+from fastonnx._core.graph.symbols cimport Name, Symbols, same
 from fastonnx._core.index.structure cimport Structure
 from fastonnx._core.memory.buffers cimport Block
 from fastonnx._core.memory.collector cimport put, untrack
@@ -30,6 +30,13 @@ cdef type ENTRY = TensorEntry
 cdef extern from "Python.h":
     object PyType_GenericAlloc(type cls, Py_ssize_t size)
 
+
+cdef enum:
+    RECENT = 32
+
+cdef struct Seen:
+    Name op_type
+    int64_t symbol
 
 # A message that the walk is inside.
 cdef struct Visit:
@@ -63,15 +70,21 @@ cdef class Operators:
 
     cdef Symbols names
     cdef Block counts
+    cdef Seen recent[<int>RECENT]  # spares most nodes the hashing
 
     def __cinit__(self):
         self.names, self.counts = Symbols(), Block()
 
     cdef int add(self, Name op_type) except -1:
-        cdef int64_t known = self.names.count, symbol = self.names.intern(op_type)
-        if symbol == known:
-            (<int64_t*>self.counts.extend(sizeof(int64_t)))[0] = 0
-        (<int64_t*>self.counts.data)[symbol] += 1
+        cdef int64_t known = self.names.count, size = op_type.size
+        cdef Seen* seen = self.recent
+        if size:
+            seen += (op_type.data[0] * 5 + op_type.data[size - 1] * 3 + size) % RECENT
+        if size == 0 or not same(op_type, seen.op_type):
+            seen[0] = Seen(op_type, self.names.intern(op_type))
+            if seen.symbol == known:
+                (<int64_t*>self.counts.extend(sizeof(int64_t)))[0] = 0
+        (<int64_t*>self.counts.data)[seen.symbol] += 1
         return 0
 
     cdef dict by_name(self):
@@ -112,22 +125,23 @@ cdef class Counts:
             self.step(<Visit*>(self.visits.data + self.visits.size) - 1)
         self.operators = {name: (<Operators>ops).by_name() for name, ops in self.domains.items()}
 
-    cdef int push(self, Reader reader, int message, bint is_main) except -1:
+    cdef inline int push(self, Reader reader, int message, bint is_main) except -1:
         cdef Visit* visit = <Visit*>self.visits.extend(sizeof(Visit))
-        memset(visit, 0, sizeof(Visit))
-        visit.reader, visit.message, visit.is_main = reader, message, is_main
+        visit[0] = Visit(reader, message, 0, is_main, Span(0, 0), Span(0, 0))
         return 0
 
     cdef int step(self, Visit* visit) except -1:
         """Walk a message to its next child that can hold nodes or tensors, or to its end."""
         cdef Field field
         cdef const Spec* spec
-        while next_field(&visit.reader, &field):
+        cdef Reader reader = visit.reader  # a copy can stay in registers
+        while next_field(&reader, &field):
             spec = spec_of(visit.message, &field)
             if spec == NULL:
                 continue
             if spec.kind == MESSAGE:
                 if (ROUTES[<int>TENSOR][visit.message] & ~visit.entered) >> field.number & 1:
+                    visit.reader = reader
                     return self.enter(visit, &field, spec)
             elif visit.message == NODE and field.number == NODE_OP_TYPE:
                 visit.op_type = Span(field.start, field.end)
@@ -138,7 +152,7 @@ cdef class Counts:
         self.visits.size -= sizeof(Visit)
         return 0
 
-    cdef int enter(self, Visit* parent, const Field* field, const Spec* spec) except -1:
+    cdef inline int enter(self, Visit* parent, const Field* field, const Spec* spec) except -1:
         cdef Reader reader = reader_over(self.structure.data, field.start, field.end)
         cdef bytes more = None
         cdef Tensor tensor
