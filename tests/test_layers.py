@@ -1,9 +1,11 @@
-"""The check of the Cython files' imports, which `make lint` runs."""
+"""The layers: the check of the Cython files that `make lint` runs, and the core's own names."""
 
 import shutil
+import sys
 
 import pytest
 
+import fastonnx
 from scripts.check_cython_imports import violations
 from tests.support.programs import ROOT
 
@@ -28,3 +30,13 @@ def test_a_cython_file_may_import_only_from_lower_layers(tmp_path, file, text, a
     path.parent.mkdir(parents=True)
     path.write_text(text)
     assert len(list(violations(tmp_path))) == (0 if allowed else 1)
+
+
+def test_the_core_takes_no_module_name_outside_the_package():
+    ours = [name for name, module in sys.modules.copy().items() if is_ours(module)]
+    assert "fastonnx._core._shared" in ours
+    assert [name for name in ours if not name.startswith("fastonnx")] == []
+
+
+def is_ours(module):
+    return str(getattr(module, "__dict__", {}).get("__file__")).startswith(fastonnx.__path__[0])

@@ -166,7 +166,7 @@ cdef class Block:
 
     cdef uint8_t* extend(self, int64_t count) except NULL:
         """Add `count` bytes for the caller to fill, and return their address."""
-        if not self.reserve(count):
+        if (self.data == NULL or count > self.capacity - self.size) and not self.reserve(count):
             raise MemoryError
         self.size += count
         return self.data + self.size - count

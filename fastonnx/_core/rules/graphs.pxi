@@ -52,7 +52,8 @@ cdef class Walk:
         cdef Node node
         cdef Reader attribute
         cdef Message default
-        cdef NameTable outer = self.rules.node_names.enter(lists.of[number])
+        cdef Entries nodes = lists.of[number]
+        cdef int64_t start = self.rules.name_hashes.size
         while self.next_holder(&lists.of[number], &node):
             while next_entry(&node.attributes, &attribute):
                 yield self.graphs_in(message_of(attribute))
@@ -62,7 +63,7 @@ cdef class Walk:
                     yield self.graphs_in(default)
                     self.rules.parameters = parameters
             self.rules.end(&node)
-        self.rules.node_names.leave(self.checker, outer)
+        check_node_names(self.checker, self.rules.name_hashes, start, nodes)
 
     def graphs_in(self, Message attribute):
         cdef Entries graphs

@@ -4,60 +4,35 @@ Few models have any, so a cheap hash rules them out. Only where two hashes meet 
 again and their names compared, so names that are made to collide cost one more pass at most.
 """
 
-# The hash table of one graph or function.
-cdef struct NameTable:
-    Entries nodes
-    int64_t start  # in `slots`
-    uint64_t index  # where the latest name goes, once its memory has been fetched
-    uint32_t mark  # what goes there; 0 before the first name
-    bint may_repeat
-
 cdef enum:
     MAX_PROBES = 128
 
 
-@cython.final
-cdef class NodeNames:
-    cdef Block slots  # of each open graph that has named nodes, the innermost graph's last
-    cdef NameTable table
+cdef int check_node_names(Checker checker, Block hashes, int64_t start, Entries nodes) except -1:
+    """Take from `hashes` those of the nodes' names, which begin at byte `start`."""
+    cdef uint64_t count = (hashes.size - start) // sizeof(uint64_t), size = 2 * count
+    cdef uint32_t* slots = <uint32_t*>hashes.extend(size * sizeof(uint32_t))
+    memset(slots, 0, size * sizeof(uint32_t))
+    hashes.size = start
+    if may_repeat(<uint64_t*>(hashes.data + start), count, slots, size):
+        report_repeats(checker, nodes)
+    return 0
 
-    def __cinit__(self):
-        self.slots = Block()
 
-    cdef NameTable enter(self, Entries nodes) noexcept:
-        """Begin a list of nodes. Return what `leave` takes."""
-        cdef NameTable outer = self.table
-        self.table = NameTable(nodes, self.slots.size, 0, 0, False)
-        return outer
-
-    cdef int note(self, Name name) except -1:
-        cdef uint64_t size = 2 * self.table.nodes.left, hash = quick_hash(name)
-        if self.table.mark:
-            self.insert()
-        else:
-            memset(self.slots.extend(size * sizeof(uint32_t)), 0, size * sizeof(uint32_t))
-        self.table.index, self.table.mark = (hash >> 32) * size >> 32, <uint32_t>hash | 1
-        fo_prefetch(<uint32_t*>(self.slots.data + self.table.start) + self.table.index)
-        return 0
-
-    cdef inline void insert(self) noexcept:
-        cdef uint32_t* slots = <uint32_t*>(self.slots.data + self.table.start)
-        cdef uint64_t index = self.table.index, size = 2 * self.table.nodes.left
-        cdef int probes = 0
+cdef bint may_repeat(
+    const uint64_t* hashes, uint64_t count, uint32_t* slots, uint64_t size
+) noexcept:
+    cdef uint64_t i, index
+    cdef uint32_t mark
+    cdef int probes
+    for i in range(count):
+        index, mark, probes = (hashes[i] >> 32) * size >> 32, <uint32_t>hashes[i] | 1, 0
         while slots[index]:
-            if slots[index] == self.table.mark or probes == MAX_PROBES:
-                self.table.may_repeat = True
-                return
+            if slots[index] == mark or probes == MAX_PROBES:
+                return True
             index, probes = index + 1 if index + 1 < size else 0, probes + 1
-        slots[index] = self.table.mark
-
-    cdef int leave(self, Checker checker, NameTable outer) except -1:
-        if self.table.mark:
-            self.insert()
-        if self.table.may_repeat:
-            report_repeats(checker, self.table.nodes)
-        self.slots.size, self.table = self.table.start, outer
-        return 0
+        slots[index] = mark
+    return False
 
 
 cdef int report_repeats(Checker checker, Entries nodes) except -1:

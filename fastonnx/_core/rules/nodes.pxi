@@ -25,7 +25,7 @@ cdef class NodeRules:
     cdef OperatorIds accepted  # the profile's operators; None for any
     cdef bint takes_calls
     cdef NameSet attribute_names
-    cdef NodeNames node_names
+    cdef Block name_hashes  # of the nodes of each open graph, the innermost graph's last
 
     # Where the walk is.
     cdef ValueRules names
@@ -35,7 +35,7 @@ cdef class NodeRules:
 
     def __cinit__(self, Checker checker):
         self.checker, self.calls, self.attribute_names = checker, Calls(), NameSet()
-        self.node_names = NodeNames()
+        self.name_hashes = Block()
         self.takes_calls = "functions" not in checker.profile.refused_features
         if checker.profile.operators is not None:
             self.accepted = OperatorIds()
@@ -104,7 +104,9 @@ cdef class NodeRules:
                     self.checker.refuses("blank_fields", field.head)
             elif field.number == NODE_DEVICE_CONFIGURATIONS:
                 self.checker.refuses("device_configurations", field.head)
-        return self.node_names.note(name) if name.size else 0
+        if name.size:
+            (<uint64_t*>self.name_hashes.extend(sizeof(uint64_t)))[0] = quick_hash(name)
+        return 0
 
     cdef inline int classify(self, const Node* node) except -1:
         """Note a call of one of the model's functions, and an operator outside the profile."""
