@@ -4,18 +4,26 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from copy import copy
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 from fastonnx._core.graph.index import Body, Editor, Index
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.renaming import changed, differs, renamed
 from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.schema.domains import canonical_opsets
 from fastonnx._faults import TOO_DEEP_TO_EDIT, bounded_depth
+from fastonnx.model.function import Function
+from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
+from fastonnx.model.types import TensorType, Type
+from fastonnx.model.value_info import ValueInfo
+from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS
+
+_Importer = TypeVar("_Importer", Model, Function)
 
 _INDEXED = ("input", "output", "initializer", "sparse_initializer")
-_GRADIENT = "ai.onnx.preview.training::Gradient"  # its attributes name values
+GRADIENT = "ai.onnx.preview.training::Gradient"  # its attributes name values
 
 
 class Assembly:
@@ -28,6 +36,9 @@ class Assembly:
         names: New names for some values.
         dropped: Nodes to leave out.
         dropped_values: Weights to leave out, and values whose declarations to leave out.
+        types: Other types for the declarations of values, as inputs or in `value_info`. An entry
+            of `value_info` is left out for None.
+        output_types: The same for outputs, by their keys in `Body.outputs`.
     """
 
     def __init__(
@@ -37,44 +48,69 @@ class Assembly:
         *,
         dropped: Collection[int] = (),
         dropped_values: Collection[int] = (),
+        types: Mapping[int, Type | None] | None = None,
+        output_types: Mapping[int, Type | None] | None = None,
     ) -> None:
-        if max(body.depth for body in index.bodies) > sys.getrecursionlimit():
-            raise TOO_DEEP_TO_EDIT.error()
         self._index, self._dropped, self._dropped_values = index, dropped, dropped_values
+        self._types, self._output_types = types or {}, output_types or {}
+        self._ir_version = index.ir_version
         self._names: dict[int, str] = {}
         self._stale: set[int] = set()  # nodes whose records may name a value by its old name
         self._orders: dict[Body, list[int]] = {}
         self._copies: dict[int, str] = {}  # outputs that an Identity gives, with their names
-        self._shadows: defaultdict[Body, list[tuple[int, int]]] = defaultdict(list)
-        for inner, outer in index.shadows():
-            self._shadows[index.owner(outer)].append((inner, outer))
         for name in (names or {}).values():
             index.reserve(name)
         self._rename(names or {})
 
-    def model(self, order: Callable[[Body], list[int]] | None = None) -> Model:
-        """Return the model. Edited bodies get an order that runs, and all get `order` if given."""
+    def model(
+        self, order: Callable[[Body], list[int]] | None = None, *, ir_version: int = 0
+    ) -> Model:
+        """Return the model. Edited bodies get an order that runs, and all get `order` if given.
+
+        The IR version rises to `ir_version`, and to what new weights in subgraphs need.
+        """
         index = self._index
+        if max(body.depth for body in index.bodies) > sys.getrecursionlimit():
+            raise TOO_DEEP_TO_EDIT.error()
+        bodies = [body for body in index.bodies if not body.is_draft and not self._is_gone(body)]
         names: dict[int, str] = {}
-        for body in index.bodies:
-            if not body.is_draft and not self._is_gone(body) and (order or body.is_edited):
-                nodes = (order or index.order_on_demand)(body)
-                nodes = [n for n in nodes if n not in self._dropped] if self._dropped else nodes
-                self._orders[body] = nodes
-                names |= self._clashes(body, nodes, ())
+        for body in bodies:
+            if order or body.is_edited:
+                names |= self._clashes(body, self._order(body, order), ())
                 names |= self._output_names(body)
         self._rename(names)
+        if _lists_weights(index.ir_version):
+            inner = (body for body in bodies if body.is_edited and body is not index.main)
+            if any(not index.is_input(v) for body in inner for v, _ in body.weights.values()):
+                ir_version = max(ir_version, WITH_FREE_INITIALIZERS)
+        self._ir_version = max(index.ir_version, ir_version)
         model: Model = copy(index.root)
-        tops = {b.step: b for b in index.bodies if b.holder < 0 and not b.is_draft}
-        functions = {id(b.record): b for b in index.bodies if b.is_function}
+        tops = {body.step: body for body in bodies if body.holder < 0}
         with bounded_depth():
             steps = (self._training(tops, i, info) for i, info in enumerate(model.training_info))
-            return changed(
-                model,
-                graph=lambda _: self.body(index.main),
-                functions=lambda function: self.body(functions[id(function)]),
-                training_info=lambda _: next(steps),
+            model = changed(
+                model, graph=lambda _: self.body(index.main), training_info=lambda _: next(steps)
             )
+            functions = [self.body(body) for body in self._functions(bodies)]
+        if differs(functions, model.functions):
+            model = model.replace(functions=functions)
+        if self._ir_version != index.ir_version:
+            model = model.replace(ir_version=self._ir_version)
+        return _importing(model, index.main.opsets)
+
+    def draft(self, body: Body) -> Graph:
+        """Return a graph that no node holds yet."""
+        index = self._index
+        names: dict[int, str] = {}
+        holders = self._inside(index.holders(index.nodes(body)))
+        for inner in body, *(held for node in holders for held in index.subgraphs(node)):
+            if inner.is_edited:
+                self._order(inner, None)
+                names |= self._output_names(inner)
+        self._rename(names)
+        with bounded_depth():
+            graph: Graph = self.body(body)
+        return graph
 
     def piece(self, nodes: list[int], inputs: Collection[int]) -> list[Node]:
         """Return some nodes of the main graph, for a graph that has these values as inputs."""
@@ -94,7 +130,7 @@ class Assembly:
         if node in self._stale:
             new = partial(self._new_name, index.body(node))
             record = renamed(record, new, skip=("input", "output"))
-            if index.operator(node).id == _GRADIENT:
+            if index.operator(node).id == GRADIENT:
                 record = changed(record, attribute=partial(changed, s=new, strings=new))
             for field, values in ("input", index.inputs(node)), ("output", index.outputs(node)):
                 if not self._names.keys().isdisjoint(values):
@@ -111,31 +147,30 @@ class Assembly:
     def body(self, body: Body) -> Any:
         """Return a graph or function."""
         index, record = self._index, body.record
-        if not (self._names or self._orders or body.is_edited or self._dropped_values):
+        is_retyped = self._types or self._output_types or self._ir_version != index.ir_version
+        if not (
+            self._names or self._orders or body.is_edited or self._dropped_values or is_retyped
+        ):
             return record
         nodes = self._records(self._orders[body] if body in self._orders else index.nodes(body))
         outputs, copies = [], {}
         for node, value in zip(body.outputs, index.results(body), strict=True):
             name = self._copies.get(node) or self.name(value)
-            outputs.append(_named(body.outputs[node], name))
+            outputs.append(_named(_typed(body.outputs[node], self._output_types, node), name))
             if name != self.name(value):
                 copies[name] = Node("Identity", [self.name(value)], [name])
         nodes += copies.values()
         gone = self._dropped_values
-        inputs = [
-            _named(info, self.name(value))
-            for value, info in body.inputs.values()
-            if value not in gone or index.weight(value) is None
-        ]
-        lists: dict[str, list[Any]] = {"node": nodes, "input": inputs, "output": outputs}
+        lists: dict[str, list[Any]] = {"node": nodes, "input": self._inputs(body)}
+        lists["output"] = outputs
         if not body.is_function:
             lists["initializer"], lists["sparse_initializer"] = [], []
             for value, tensor in body.weights.values():
                 if value not in gone and (not value or index.weight(value) is not None):
                     field = "initializer" if isinstance(tensor, Tensor) else "sparse_initializer"
                     lists[field].append(_named(tensor, self.name(value)))
-        if body.is_edited or gone:
-            record = self._without_stale_notes(body, record)
+        if body.is_edited or gone or self._types:
+            record = self._with_current_notes(body, record)
         if self._names:
             record = renamed(record, partial(self._new_name, body), skip=_INDEXED)
         edits = {}
@@ -146,7 +181,57 @@ class Assembly:
                 edits[field] = tuple(entries)
         if body.is_function:
             record = self._with_defaults(body, record)
+            if body.is_edited:
+                used = {operator.domain for operator in index.operators_in(body)}
+                used |= {""} if self._copies or not used else set()
+                record = _importing(record, {d: body.opsets.get(d) for d in sorted(used)})
         return record._edit(edits) if edits else record
+
+    def _order(self, body: Body, order: Callable[[Body], list[int]] | None) -> list[int]:
+        nodes = (order or self._index.order_on_demand)(body)
+        if self._dropped:
+            nodes = [node for node in nodes if node not in self._dropped]
+        self._orders[body] = nodes
+        return nodes
+
+    def _functions(self, bodies: list[Body]) -> list[Body]:
+        """Return the source's functions, with those that were added after or in place of them."""
+        found = [body for body in bodies if body.is_function]
+        count = len(self._index.root.functions)
+        added = {_identity(body): body for body in found[count:]}
+        return [added.pop(_identity(body), body) for body in found[:count]] + list(added.values())
+
+    def _inputs(self, body: Body) -> list[Any]:
+        index, gone = self._index, self._dropped_values
+        # Up to IR 3 the weights are inputs too. After it, that would make them overridable.
+        is_old = body is index.main and _lists_weights(index.ir_version)
+        unlisted = is_old and not _lists_weights(self._ir_version)
+        inputs = [
+            _named(_typed(info, self._types, value), self.name(value))
+            for value, info in body.inputs.values()
+            if not (unlisted or value in gone) or index.weight(value) is None
+        ]
+        if is_old and not unlisted and body.is_edited:
+            inputs += [
+                ValueInfo(self.name(value), TensorType(tensor.dtype, tensor.shape))
+                for value, tensor in body.weights.values()
+                if value not in gone and not index.is_input(value)
+            ]
+        return inputs
+
+    @cached_property
+    def _shadows(self) -> Mapping[Body, list[tuple[int, int]]]:
+        found = defaultdict(list)
+        for inner, outer in self._index.shadows():
+            found[self._index.owner(outer)].append((inner, outer))
+        return found
+
+    @cached_property
+    def _declared(self) -> Mapping[Body, list[ValueInfo]]:
+        index, found = self._index, defaultdict(list)
+        for value, info in index.declared.items() if isinstance(index, Editor) else ():
+            found[index.owner(value)].append(_named(info, index.name(value)))
+        return found
 
     def _records(self, nodes: list[int]) -> list[Node]:
         index = self._index
@@ -242,27 +327,45 @@ class Assembly:
         holder = body.holder
         return holder >= 0 and (self._index.is_removed(holder) or holder in self._dropped)
 
-    def _without_stale_notes(self, body: Body, record: Any) -> Any:
-        """Drop the declarations and annotations of values that are no more."""
+    def _with_current_notes(self, body: Body, record: Any) -> Any:
+        """Bring declarations and annotations up to date. Those of values that are no more go."""
+        index, gone, types = self._index, self._dropped_values, self._types
 
-        def stays(name: str) -> bool:
-            value = self._index.find(body, name)
-            return not value or (self._index.is_defined(value) and value not in gone)
+        def stays(value: int) -> bool:
+            return not value or (index.is_defined(value) and value not in gone)
 
-        gone = self._dropped_values
-        lists = {"value_info": [info for info in record.value_info if stays(info.name)]}
+        infos = (*record.value_info, *(self._declared.get(body, ()) if body.is_edited else ()))
+        values = [index.find(body, info.name) for info in infos]
+        lists = {
+            "value_info": [
+                _typed(info, types, value)
+                for info, value in zip(infos, values, strict=True)
+                if stays(value) and types.get(value, info) is not None
+            ]
+        }
         if not body.is_function:
-            notes = record.quantization_annotations
-            lists["quantization_annotation"] = [n for n in notes if stays(n.tensor_name)]
-        edits = {f: tuple(kept) for f, kept in lists.items() if len(kept) < len(record._get(f))}
+            lists["quantization_annotation"] = [
+                note
+                for note in record.quantization_annotations
+                if stays(index.find(body, note.tensor_name))
+            ]
+        edits = {f: tuple(kept) for f, kept in lists.items() if differs(kept, record._get(f))}
         return record._edit(edits) if edits else record
 
     def _with_defaults(self, function: Body, record: Any) -> Any:
         """Put in the graphs that are the defaults of a function's attributes."""
-        bodies = self._index.bodies
-        following = (self.body(bodies[i]) for i in range(function.id + 1, len(bodies)))
-        inner = partial(changed, g=lambda _: next(following), graphs=lambda _: next(following))
-        return changed(record, attribute_proto=inner)
+        bodies, following = self._index.bodies, function.id + 1
+
+        def current(graph: Graph) -> Any:
+            nonlocal following
+            if following == len(bodies) or not bodies[following].step.startswith(
+                f"{function.step}."
+            ):
+                return graph  # given after the function was indexed
+            following += 1
+            return self.body(bodies[following - 1])
+
+        return changed(record, attribute_proto=partial(changed, g=current, graphs=current))
 
     def _training(self, tops: Mapping[str, Body], position: int, info: Any) -> Any:
         prefix = f"training_info[{position}]."
@@ -272,6 +375,25 @@ class Assembly:
             initialization=lambda _: self.body(tops[f"{prefix}initialization"]),
             algorithm=lambda _: self.body(scope),
         )
+
+
+def _lists_weights(ir_version: int) -> bool:
+    return 0 < ir_version < WITH_FREE_INITIALIZERS
+
+
+def _identity(function: Body) -> tuple[str, str, str]:
+    return function.record.domain, function.record.name, function.record.overload
+
+
+def _importing(record: _Importer, opsets: Mapping[str, int | None]) -> _Importer:
+    """Return a model or function that imports these domains too."""
+    own = canonical_opsets(record.opsets)
+    more = {domain: version for domain, version in opsets.items() if version and domain not in own}
+    return record.replace(opsets={**record.opsets, **more}) if more else record
+
+
+def _typed(info: Any, types: Mapping[int, Type | None], key: int) -> Any:
+    return info.replace(type=types[key]) if info is not None and key in types else info
 
 
 def _named(record: Any, name: str) -> Any:

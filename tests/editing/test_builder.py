@@ -400,3 +400,22 @@ def test_misuse_is_named():
     }.items():
         with pytest.raises((TypeError, ValueError), match=match):
             misuse()
+
+
+def test_a_function_imports_only_the_domains_that_it_uses():
+    builder, value = with_x(opsets={"com.microsoft": 1})
+    for i in range(3):
+        function = builder.function("F", domain=f"d{i}")
+        inner = {"op_type": "F", "domain": f"d{i - 1}"} if i else {"op_type": "Relu"}
+        function.output(function.op(inputs=[function.input("a")], **inner))
+        value = builder.op("F", [value], domain=f"d{i}")
+    builder.output(value, "float32", ["batch", 3])
+    imports = [dict(function.opsets) for function in builder.model().functions]
+    assert imports == [{"": 21}, {"d0": 1}, {"d1": 1}]
+    assert_array_equal(run(builder, x=X)[0], np.maximum(X, 0))
+
+
+def test_each_function_numbers_its_own_values():
+    builder, x = with_x()
+    function = builder.function("F", domain="d")
+    assert function.op("Neg", [function.input("x")]) == builder.op("Neg", [x]) == "val_0"

@@ -11,22 +11,62 @@ cdef class Editor(Index):
         changed: Each value whose definition has changed, for those who cache facts on it.
         released: Each value that has lost a reader.
         rewired: The outputs, as in `Body.outputs`, that were given another value.
+        declared: By value, a `ValueInfo` to add to its body's `value_info`.
     """
 
     def __init__(self, Record root not None):
         self.changed, self.released, self.rewired = [], [], set()
+        self.declared, self.names_of_nodes = {}, {}
         Index.__init__(self, root)
 
-    cpdef int32_t add_node(self, Body body, Node record, inputs=None, replacing=None) except -1:
+    cpdef bint is_taken(self, Body body, str name) except -1:
+        """Tell whether a body, one around it or one inside it defines a name."""
+        spelling = spelled(name)
+        cdef int64_t symbol = self.scopes.symbols.find(name_of(spelling))
+        if symbol < 0:
+            return False
+        cdef int32_t value = self.scopes.find(body.id, <int32_t>symbol)
+        if self.values[value].producer != UNDEFINED:
+            return True
+        # A removed value may be defined again, whatever has come to share its name.
+        return value == 0 and defined_inside(self, body, <int32_t>symbol, False)
+
+    cpdef set node_names(self, Body body):
+        """Return the names of a body's nodes, as a set that follows the edits."""
+        cdef set names = self.names_of_nodes.get(body)
+        if names is None:
+            names = {self.record(node).name for node in self.nodes(body)}
+            self.names_of_nodes[body] = names
+        return names
+
+    def fresh_node_name(self, Body body not None, str name not None):
+        """Return a name, with a number added if one of the body's nodes has it."""
+        found = name
+        self.is_used(name)
+        while found and found in self.node_names(body):
+            self.counters[body, name] = count = self.counters.get((body, name), 0) + 1
+            found = f"{name}_{count}"
+        return found
+
+    cpdef int32_t add_node(
+        self, Body body, Node record, inputs=None, replacing=None, dict kept=None
+    ) except -1:
         """Add a node, with its subgraphs. Its record's names mean what they mean in the body.
 
         Args:
             inputs: Values to read instead, which may be hidden by others of the same name.
             replacing: A node of the body to remove first, and whose place to take.
+            kept: Bodies of that node, by the `id` of the record's graph that each stands for.
         """
         cdef list records = node_records(body)
         cdef int32_t at, node = self.node_count, known = self.value_count
         cdef Py_ssize_t first = len(self.bodies)
+        cdef Body inner
+        graphs = []
+        if kept:
+            graphs = graphs_in(record.field(NODE_ATTRIBUTE), "attribute")
+            kept = {id(graph): kept[id(graph)] for _, graph in graphs if id(graph) in kept}
+            self.held[replacing] = tuple(set(self.held[replacing]).difference(kept.values()))
         if replacing is not None:
             if self.entry(replacing).body != body.id:
                 raise ValueError(f"node {replacing} is not in {body!r}")
@@ -40,15 +80,19 @@ cdef class Editor(Index):
             at = self.entries[node].position = self.entries[<int32_t>replacing].position
             body.members.at[at], records[at] = node, record
         resolve_inputs(self, body, node)
-        define_outputs(self, body, node)
-        if self.entries[node].flags & HOLDS_GRAPHS:
+        announce(self, body, node, record, known)
+        if kept:
+            held = []
+            for step, graph in graphs:
+                inner = kept.pop(id(graph), None)
+                inner = inner or new_body(self, graph, body, node, step, body.opsets)
+                inner.holder, inner.step = node, step
+                held.append(inner)
+            self.held[node] = tuple(held)
+        elif self.entries[node].flags & HOLDS_GRAPHS:
             hold_graphs(self, body, node)
+        if first < len(self.bodies):
             index_bodies(self, first)
-        cdef Values outputs = outputs_of(self, node)
-        for at in range(outputs.count):
-            if 0 < outputs.at[at] < known:
-                self.changed.append(outputs.at[at])
-        self.touch(node)
         for position, value in enumerate(inputs) if inputs is not None else ():
             self.set_input(node, position, value)
         return node
@@ -60,6 +104,8 @@ cdef class Editor(Index):
         linked(self)
         self.touch(node)
         body.outputs.pop(node, None)
+        if body in self.names_of_nodes and not self.entries[node].flags & (IS_OUTPUT | REMOVED):
+            self.node_names(body).discard(self.record(node).name)
         pending = [node]
         for inner in pending:
             if self.entries[inner].flags & REMOVED:
@@ -87,8 +133,7 @@ cdef class Editor(Index):
         linked(self)
         self.unlink(slot)
         self.slots.at[slot] = value
-        if not (<Body>self.bodies[entry.body]).is_draft:
-            link(self, node, slot)
+        link(self, node, slot)
         self.entries[node].flags |= REWIRED
         if entry.flags & IS_OUTPUT:
             self.rewired.add(node)
@@ -155,6 +200,21 @@ cdef class Editor(Index):
         index_bodies(self, body.id)
         return body
 
+    def add_opset(self, str domain not None, version):
+        """Import a canonical domain, in each body that has not."""
+        cdef Body body
+        if domain not in self.main.opsets:
+            self.main.opsets[domain] = version
+            for body in self.functions.values():
+                body.opsets.setdefault(domain, version)
+
+    def set_record(self, Body body not None, Record record not None):
+        """Give a body other fields, of those that the index does not hold."""
+        node_records(body)
+        self.kept.append(body.record)
+        body.record = record
+        mark_edited(self, body)
+
     def note(self, Body body not None, int32_t value):
         """Tell that a value of a body means something else than it did. Return the value."""
         self.changed.append(value)
@@ -180,6 +240,41 @@ cdef class Editor(Index):
         uses[slot] = Use(0, 0, 0)
         self.released.append(value)
         return 0
+
+
+cdef inline int announce(
+    Editor editor, Body body, int32_t node, Node record, int32_t known
+) except -1:
+    """Define the outputs of a new node. Values below `known` were there before it."""
+    define_outputs(editor, body, node)
+    cdef Values outputs = outputs_of(editor, node)
+    cdef int32_t at
+    for at in range(outputs.count):
+        if 0 < outputs.at[at] < known:
+            editor.changed.append(outputs.at[at])
+    if editor.names_of_nodes and body in editor.names_of_nodes:
+        editor.node_names(body).add(record.name)
+    return mark_edited(editor, body)
+
+
+cdef bint defined_inside(Index index, Body body, int32_t symbol, bint ever) except -1:
+    """Tell whether a body or one inside it defines a name; with `ever`, also if it once did."""
+    cdef int32_t value, scope = index.scopes.bindings[symbol].scope
+    cdef int32_t first = scope, last = scope
+    cdef Body inner
+    if index.scopes.bindings[symbol].repeated:
+        first, last = body.id, <int32_t>len(index.bodies) - 1
+    for scope in range(max(first, body.id), last + 1):
+        value = index.scopes.own(scope, symbol)
+        if value and (ever or index.values[value].producer != UNDEFINED):
+            inner = index.bodies[scope]
+            while inner.depth > body.depth and (
+                ever or inner.holder < 0 or not index.entries[inner.holder].flags & REMOVED
+            ):
+                inner = inner.parent
+            if inner is body:
+                return True
+    return False
 
 
 cdef int mark_edited(Editor editor, Body body) except -1:

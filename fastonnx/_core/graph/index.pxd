@@ -122,8 +122,14 @@ cdef class Editor(Index):
     cdef readonly list changed
     cdef readonly list released
     cdef readonly set rewired
+    cdef readonly dict declared
+    cdef dict names_of_nodes  # body -> set, once it has been asked for
 
-    cpdef int32_t add_node(self, Body body, Node record, inputs=*, replacing=*) except -1
+    cpdef int32_t add_node(
+        self, Body body, Node record, inputs=*, replacing=*, dict kept=*
+    ) except -1
+    cpdef bint is_taken(self, Body body, str name) except -1
+    cpdef set node_names(self, Body body)
     cdef int touch(self, int32_t node) except -1
     cdef int unlink(self, int32_t slot) except -1
 

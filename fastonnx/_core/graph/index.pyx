@@ -6,13 +6,15 @@ Value 0 is the omitted one, whose name is empty. Numbers are never reused, so th
 cimport cython
 from cpython.object cimport PyObject
 from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GET_LENGTH
+from libc.stdint cimport INT64_MAX
 from libc.string cimport memcmp, memset
 
 from fastonnx._core.graph.ints cimport filled
 from fastonnx._core.graph.symbols cimport hash_name
 from fastonnx._core.index.structure cimport Structure, find_last
 from fastonnx._core.memory.system cimport fo_prefer_huge_pages, fo_prefetch
-from fastonnx._core.records.attribute cimport attribute_map
+from fastonnx._core.records.attribute cimport attribute_map, new_attribute
+from fastonnx._core.records.node cimport new_node
 from fastonnx._core.records.record cimport record_at
 from fastonnx._core.schema.fields cimport (
     ATTRIBUTE_G, ATTRIBUTE_GRAPHS, ATTRIBUTE_REF_ATTR_NAME, FUNCTION, FUNCTION_ATTRIBUTE_PROTO,
@@ -23,9 +25,11 @@ from fastonnx._core.schema.fields cimport (
 )
 from fastonnx._core.wire.cursor cimport DELIMITED, Field, Reader, next_field, reader_over
 
+from collections.abc import Mapping
 from heapq import heappop, heappush
 
 from fastonnx._core.graph.constants import constant_tensor, is_constant
+from fastonnx._core.schema.attribute_types import AttributeType
 from fastonnx._core.schema.domains import canonical_domain, canonical_opsets, operator_id
 from fastonnx._faults import Fault
 from fastonnx._text import listed, quote
@@ -49,7 +53,7 @@ cdef class Body:
         outputs: By the number of the node that stands for each, its `ValueInfo` or None.
         weights: Pairs of a value and its dense or sparse tensor.
         duplicate: The first node that defines a value anew, with that value; or None.
-        is_draft: It is being built, and no node holds it. Its nodes count as no one's readers.
+        is_draft: It is being built, and no node holds it. Only drafts count it as a reader.
     """
 
     def __repr__(self):
@@ -342,6 +346,28 @@ cdef class Index:
         """Return those of some nodes that have subgraphs."""
         return [node for node in nodes if self.entry(node).flags & HOLDS_GRAPHS]
 
+    def nodes_of_type(self, Body body not None, str op_type not None):
+        """Return a body's nodes that have this `op_type`, or this `Operator.id`."""
+        cdef Ints nodes = self.members_of(body)
+        cdef Operator operator
+        cdef int32_t i
+        found = []
+        for i in range(nodes.count):
+            operator = self.operators[self.entries[nodes.at[i]].operator]
+            if operator.op_type == op_type or operator.id == op_type:
+                found.append(nodes.at[i])
+        return found
+
+    def operators_in(self, Body body not None):
+        """Return the operators that a body's nodes use, themselves or in their subgraphs."""
+        cdef dict found = {}
+        cdef list pending = self.nodes(body)
+        for node in pending:
+            found[self.operators[self.entry(node).operator]] = None
+            for body in self.held.get(node, ()):
+                pending += self.nodes(body)
+        return list(found)
+
     def callees(self, list nodes not None):
         """Return the functions that some nodes call, themselves or in their subgraphs."""
         cdef set found = set()
@@ -448,3 +474,5 @@ include "uses.pxi"
 include "order.pxi"
 include "regions.pxi"
 include "editor.pxi"
+include "effects.pxi"
+include "drafting.pxi"

@@ -37,7 +37,9 @@ cdef int index_root(Index index, Record root) except -1:
 
 
 cdef Body add_function(Index index, Record function, str step):
-    opsets = index.main.opsets | canonical_opsets(function.opsets)
+    opsets, own = index.main.opsets, canonical_opsets(function.opsets)
+    if not own.items() <= opsets.items():
+        opsets = opsets | own
     cdef Body body = new_body(index, function, None, -1, step, opsets)
     index.functions[canonical_domain(function.domain), function.name, function.overload] = body
     for place, graph in graphs_in(function.field(FUNCTION_ATTRIBUTE_PROTO), "attribute_proto"):

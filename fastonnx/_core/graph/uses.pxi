@@ -17,16 +17,24 @@ cdef Use* linked(Index index) except NULL:
         entry = index.entries + node
         if entry.first_slot < done:
             break
-        if not entry.flags & REMOVED and not (<Body>index.bodies[entry.body]).is_draft:
+        if not entry.flags & REMOVED:
             for slot in range(entry.first_slot, entry.first_slot + entry.input_count):
                 link(index, node, slot)
     return <Use*>index.use_block.data
 
 
+cdef inline bint is_draft(Index index, int32_t body) noexcept:
+    return (<Body>index.bodies[body]).is_draft
+
+
 cdef inline void link(Index index, int32_t node, int32_t slot) noexcept:
     cdef Use* uses = <Use*>index.use_block.data
     cdef int32_t* first = index.first_use.at + index.slots.at[slot]
-    if index.slots.at[slot]:
+    if index.slots.at[slot] == 0:
+        return
+    if not is_draft(index, index.entries[node].body) or (
+        is_draft(index, index.values[index.slots.at[slot]].body)
+    ):
         uses[slot] = Use(node, 0, first[0])
         uses[first[0]].previous = slot
         first[0] = slot

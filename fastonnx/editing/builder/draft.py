@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
-from fastonnx._core.graph.drafting import NodeList, Scope
+from fastonnx._core.graph.index import Body, NodeList
 from fastonnx._core.records.attribute import Attribute
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.attribute_types import AttributeType
@@ -15,13 +14,13 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx._faults import Fault
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code
+from fastonnx.editing.assembly import Assembly
 from fastonnx.editing.builder.literals import as_tensor, common_dtype, converted
 from fastonnx.editing.builder.signatures import Signature
-from fastonnx.model.graph import Graph
+from fastonnx.editing.builder.workspace import Workspace
 from fastonnx.model.sparse import SparseTensor
-from fastonnx.model.value_info import ValueInfo
 from fastonnx.operators.schemas import find_schema
-from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS, WITH_OPSETS, ir_version_for
+from fastonnx.writing.ir_versions import ir_version_for
 
 _CAST_LIKE_OPSET = 15
 _SMALL_BYTES = 128  # equal constants up to this size are stored once in a graph
@@ -29,28 +28,9 @@ _SMALL_BYTES = 128  # equal constants up to this size are stored once in a graph
 _NO_OPSET = Fault(
     Code.MISSING_OPSET,
     "operator {op_type} is in domain {domain}, which has no opset",
-    "give its version, as in GraphBuilder(opsets={{{domain}: 1}}), or define the function first",
+    "give its version, as in GraphBuilder(opsets={{{domain}: 1}}) or in the opsets of the model "
+    "that you edit, or define the function first",
 )
-
-
-@dataclass
-class Shared:
-    """What all graphs and functions of one model have in common."""
-
-    real: DataType
-    opsets: dict[str, int]
-    signatures: dict[str, dict[str, Signature]] = field(default_factory=dict)
-    ir_version: int = WITH_OPSETS
-    """The lowest that fits so far."""
-
-    def remember(self, domain: str, signature: Signature) -> Signature:
-        """Have a signature serve every node of its operator that spells the domain this way."""
-        self.signatures.setdefault(domain, {})[signature.op_type] = signature
-        return signature
-
-    def need(self, ir_version: int) -> None:
-        """Raise the IR version to this one, if it is lower."""
-        self.ir_version = max(self.ir_version, ir_version)
 
 
 class Drafter:
@@ -62,81 +42,96 @@ class Drafter:
 class Draft(NodeList):
     """A graph that gives data a fitting type and place, wherever a node is given some."""
 
-    def __init__(self, name: str, shared: Shared, scope: Scope, *, in_function: bool) -> None:
-        super().__init__(scope, shared.signatures)
-        self.name, self.shared, self.in_function = name, shared, in_function
-        self.inputs: dict[str, ValueInfo] = {}
-        self.outputs: dict[str, ValueInfo] = {}
-        self.initializers: dict[str, Tensor | SparseTensor] = {}
-        self.is_main = scope.outer is None and not in_function
-        self._sparse: set[str] = set()
-        self._stored: dict[Hashable, str] = {}
+    def __init__(
+        self, work: Workspace, body: Body, main: Draft | None = None, outer: Draft | None = None
+    ) -> None:
+        self._signatures = work.signatures(body)
+        super().__init__(work.editor, body, self._signatures, main, outer)
+        self.work, self._main = work, main
+        self.in_function: bool = outer.in_function if outer else body.is_function
+        self.is_main = body is work.editor.main
+        self.stored: dict[Hashable, str] = {}
+        self._inner: dict[Body, Draft] = {}
 
-    def graph(self) -> Graph:
-        """Return the graph as it stands."""
-        tensors = self.initializers.items()
-        return Graph(
-            self.inputs.values(),
-            self.outputs.values(),
-            nodes=self.nodes,
-            initializers={name: t for name, t in tensors if isinstance(t, Tensor)},
-            sparse_initializers={name: t for name, t in tensors if isinstance(t, SparseTensor)},
-            name=self.name,
-        )
+    def of(self, body: Body) -> Draft:
+        """Return the draft of any body of the model."""
+        main = self._main or self
+        missing, drafts = [], main._inner
+        around: Body | None = body
+        while around is not None and around is not self.editor.main and around not in drafts:
+            missing.append(around)
+            around = around.parent
+        draft = None if around is None else drafts.get(around, main)
+        for inner in reversed(missing):
+            draft = drafts[inner] = type(self)(self.work, inner, main, draft)
+        return drafts.get(body, main)
 
-    def can_return(self, value: str) -> bool:
+    def dtype(self, name: str) -> DataType | None:
+        """Return the element type of a value, if that is known."""
+        value = self.value(name)
+        return self.work.dtype(value if self.work.is_edited else self.typed_like(value))
+
+    def can_return(self, value: int) -> bool:
         """Whether runtimes take a value as the next output without an Identity node."""
-        # onnxruntime would hand a sparse constant out as an object of its own, not as an array.
-        if value in self.outputs or value in self._sparse:
+        editor, body = self.editor, self.body
+        producer = editor.producer(value)
+        if editor.name(value) in self.work.returned(body):
             return False
-        given = value in self.inputs or value in self.initializers
-        return self.is_main or (value in self.scope and not given)
+        if producer is None:
+            return self.is_main
+        # onnxruntime would hand a sparse constant out as an object of its own, not as an array.
+        is_constant = editor.operator(producer).is_constant
+        is_sparse = is_constant and "sparse_value" in editor.attributes(producer)
+        return editor.owner(value) is body and not is_sparse
 
     def signature(self, domain: str, op_type: str) -> Signature:
         """Return what is known of an operator, or raise if its domain is not imported."""
-        canonical, opsets = canonical_domain(domain), self.shared.opsets
+        canonical, opsets = canonical_domain(domain), self.body.opsets
         if canonical not in opsets:
             raise _NO_OPSET.error(op_type=quote(op_type), domain=quote(domain))
-        schema = find_schema(canonical, op_type, opsets[canonical])
-        return self.shared.remember(domain, Signature(canonical, op_type, schema))
+        signature = Signature(
+            canonical,
+            op_type,
+            find_schema(canonical, op_type, opsets[canonical]),
+            self.work.attribute_types.get((canonical, op_type)),
+        )
+        self._signatures.setdefault(domain, {})[op_type] = signature
+        return signature
 
     def attribute(self, name: str, value: Any, kind: AttributeType | None) -> Attribute:
         """Return an attribute for any value. `kind` is the type that it must have, if known."""
         if isinstance(value, Drafter):
-            if value._draft.scope.outer is not self.scope:
+            if value._draft.body.parent is not self.body:
                 raise ValueError(f"attribute {name!r} must come from this builder's subgraph()")
-            return Attribute(name, value._draft.graph(), type=kind)
+            return Attribute(name, Assembly(self.editor).draft(value._draft.body), type=kind)
         if isinstance(value, Attribute):
             attribute = value.replace(name=name)
         elif kind in (AttributeType.TENSOR, AttributeType.SPARSE_TENSOR):
             attribute = Attribute(name, self.tensor(value, None), type=kind)
         else:
             attribute = Attribute(name, value, type=kind)
-        self.shared.need(ir_version_for(attribute))
+        self.work.need(ir_version_for(attribute))
         return attribute
 
     def tensor(self, data: Any, dtype: DataType | None) -> Tensor | SparseTensor:
         """Hold data in the given type, or else in its natural one."""
         tensor = as_tensor(data)
         if dtype is None and tensor is not data:
-            dtype = common_dtype([tensor.dtype], (), self.shared.real)
+            dtype = common_dtype([tensor.dtype], (), self.work.real)
         return converted(tensor, dtype or tensor.dtype)
 
     def add_constant(self, tensor: Tensor | SparseTensor, name: str = "") -> str:
         """Append a Constant node."""
-        if isinstance(tensor, Tensor):
-            return self.add_node("Constant", (), {"value": tensor}, [name])[0]
-        (name,) = self.add_node("Constant", (), {"sparse_value": tensor}, [name])
-        self._sparse.add(name)
-        return name
+        attribute = "value" if isinstance(tensor, Tensor) else "sparse_value"
+        return self.add_node("Constant", (), {attribute: tensor}, [name])[0]
 
     def add_initializer(self, tensor: Tensor | SparseTensor, name: str = "") -> str:
         """Add an initializer, or a Constant node in a function, which can hold none."""
         if self.in_function:
             return self.add_constant(tensor, name)
-        name = self.scope.define(name, tensor.dtype)
-        self.initializers[name] = tensor
-        self.shared.need(max(ir_version_for(tensor), WITH_FREE_INITIALIZERS))
+        (name,) = self.free_names([name])
+        self.editor.add_weight(self.body, name, tensor)
+        self.work.need_weight(tensor)
         return name
 
     def store_data(self, signature: Signature, inputs: Sequence[Any]) -> list[Any]:
@@ -161,7 +156,7 @@ class Draft(NodeList):
     def _store_peers(self, peers: list[Any], allowed: Sequence[DataType]) -> list[str]:
         """Return values for inputs that must all have one of the allowed types."""
         values = [peer for peer in peers if isinstance(peer, str)]
-        known = [self.scope.dtype(value) for value in values]
+        known = [self.dtype(value) for value in values]
         known += [peer.dtype for peer in peers if isinstance(peer, Tensor | SparseTensor)]
         loose = {
             index: as_tensor(peer)
@@ -170,10 +165,10 @@ class Draft(NodeList):
         }
         dtype = allowed[0] if len(allowed) == 1 else next(filter(None, known), None)
         # Only at run time can data take the type of a value that is not known now.
-        cast = dtype is None and bool(values) and self.shared.opsets[""] >= _CAST_LIKE_OPSET
+        cast = dtype is None and bool(values) and self.body.opsets.get("", 0) >= _CAST_LIKE_OPSET
         if loose and dtype is None:
             own = [] if values and not cast else [tensor.dtype for tensor in loose.values()]
-            dtype = common_dtype(own, allowed, self.shared.real)
+            dtype = common_dtype(own, allowed, self.work.real)
         names = []
         for index, peer in enumerate(peers):
             if index in loose and dtype is not None:
@@ -186,12 +181,12 @@ class Draft(NodeList):
         """Store a tensor made of data. A small one is copied, once for all that equal it."""
         if isinstance(tensor, Tensor) and tensor.dtype.bitwidth and tensor.nbytes <= _SMALL_BYTES:
             content = tensor.tobytes(), tensor.dtype, tensor.shape
-            return self._stored.get(content) or self._store(Tensor.from_bytes(*content), content)
+            return self.stored.get(content) or self._store(Tensor.from_bytes(*content), content)
         return self._store(tensor, tensor)
 
     def _store(self, tensor: Tensor | SparseTensor, key: Hashable) -> str:
-        if key not in self._stored:
+        if key not in self.stored:
             # Operators take dense values, and that is what a Constant makes of a sparse one.
             add = self.add_initializer if isinstance(tensor, Tensor) else self.add_constant
-            self._stored[key] = add(tensor)
-        return self._stored[key]
+            self.stored[key] = add(tensor)
+        return self.stored[key]

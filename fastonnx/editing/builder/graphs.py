@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
-from fastonnx._core.graph.drafting import Scope
 from fastonnx._core.records.attribute import Attribute
 from fastonnx._core.records.record import Record
 from fastonnx._core.records.tensor import Tensor
@@ -15,15 +14,16 @@ from fastonnx._core.schema.dtypes import DataType, as_data_type
 from fastonnx._faults import Fault
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code
-from fastonnx.editing.builder.draft import Draft, Drafter, Shared
+from fastonnx.editing.builder.draft import Draft, Drafter
 from fastonnx.editing.builder.literals import REAL_TYPES
-from fastonnx.editing.builder.signatures import Signature
+from fastonnx.editing.builder.workspace import Workspace
 from fastonnx.model.function import Function
+from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.types import Dim, TensorType, Type
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.operators.versions import LATEST_OPSETS
+from fastonnx.operators.versions import LATEST_IR_VERSION, LATEST_OPSETS
 from fastonnx.writing.ir_versions import (
     WITH_ATTRIBUTE_DEFAULTS,
     WITH_FUNCTIONS,
@@ -35,7 +35,6 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
 TypeLike: TypeAlias = "Type | int | DTypeLike | None"
-_Builder = TypeVar("_Builder", bound="GraphBuilder")
 
 _DEFAULT_OPSET = 21
 
@@ -67,10 +66,10 @@ class GraphBuilder(Drafter):
         real = as_data_type(real)
         if real not in REAL_TYPES:
             raise ValueError(f"real is float32 or float64, not {real}")
-        shared = Shared(real, _checked_opsets(opsets or {}))
-        shared.need(ir_version_for_opsets(shared.opsets))
-        self._draft = Draft(name, shared, Scope(), in_function=False)
-        self._functions: dict[tuple[str, str], FunctionBuilder] = {}
+        opsets = _checked_opsets(opsets or {})
+        work = Workspace(Model(Graph(name=name), ir_version=LATEST_IR_VERSION, opsets=opsets), real)
+        work.ir_version = ir_version_for_opsets(opsets)
+        self._draft = Draft(work, work.editor.main)
 
     def input(self, name: str, dtype: TypeLike = None, shape: Iterable[Dim] | None = None) -> str:
         """Add an input.
@@ -81,10 +80,10 @@ class GraphBuilder(Drafter):
         """
         draft = self._draft
         # A function takes whatever it is called with.
-        default = None if draft.in_function else draft.shared.real
+        default = None if draft.in_function else draft.work.real
         type_ = _type(default if dtype is None else dtype, shape)
-        name = draft.scope.define(name, type_.dtype if isinstance(type_, TensorType) else None)
-        draft.inputs[name] = self._declared(name, type_)
+        (name,) = draft.free_names([name])
+        draft.work.add_input(draft.body, self._declared(name, type_))
         return name
 
     def output(
@@ -102,13 +101,13 @@ class GraphBuilder(Drafter):
         draft = self._draft
         element = None if isinstance(dtype, Type) else dtype
         source = value if isinstance(value, str) else self.constant(value, element)
-        known = draft.scope.dtype(source)
+        known = draft.dtype(source)
         if dtype is None and known is None and draft.is_main:
             raise _UNTYPED.error(name=quote(name or source))
         type_ = _type(known if dtype is None else dtype, shape)
-        if name not in ("", source) or not draft.can_return(source):
+        if name not in ("", source) or not draft.can_return(draft.value(source)):
             source = self.op("Identity", [source], output=name)
-        draft.outputs[source] = self._declared(source, type_)
+        draft.work.add_output(draft.body, draft.value(source), self._declared(source, type_))
         return source
 
     def op(
@@ -166,24 +165,20 @@ class GraphBuilder(Drafter):
 
         When it is complete, give it to one of this builder's nodes as an attribute.
         """
-        outer = self._draft
-        draft = Draft(name, outer.shared, Scope(outer.scope), in_function=outer.in_function)
-        return self._inner(GraphBuilder, draft)
+        draft = self._draft
+        return GraphBuilder._over(draft.of(draft.editor.add_draft(draft.body, Graph(name=name))))
 
     def function(self, name: str, *, domain: str) -> FunctionBuilder:
         """Start a function of the model. Call it like an operator, by name and domain."""
         if canonical_domain(domain) in LATEST_OPSETS:
             raise ValueError(f"domain {quote(domain)} is ONNX's; give the function another")
-        if (domain, name) in self._functions:
+        editor, work = self._draft.editor, self._draft.work
+        if (domain, name, "") in editor.functions:
             raise ValueError(f"function {quote(name)} exists already in domain {quote(domain)}")
-        shared = self._draft.shared
-        builder = self._inner(FunctionBuilder, Draft(name, shared, Scope(), in_function=True))
-        builder._signature = shared.remember(domain, Signature(domain, name))
-        builder._defaults = {}
-        shared.opsets.setdefault(domain, 1)
-        shared.need(WITH_FUNCTIONS)
-        self._functions[domain, name] = builder
-        return builder
+        editor.add_opset(domain, 1)
+        work.need(WITH_FUNCTIONS)
+        body = work.add_function(Function(name, domain=domain, opsets={}))
+        return FunctionBuilder._over(self._draft.of(body))
 
     def model(self, **fields: Any) -> Model:
         """Return the model as it stands, with the lowest IR version that fits it.
@@ -192,13 +187,10 @@ class GraphBuilder(Drafter):
         """
         if not self._draft.is_main:
             raise TypeError("a subgraph or a function is no model; ask the outermost builder")
-        shared = self._draft.shared
-        model = Model(
-            self._draft.graph(),
-            ir_version=shared.ir_version,
-            opsets=shared.opsets,
-            functions=[function._function() for function in self._functions.values()],
-        ).replace(**fields)
+        model = self._draft.work.model()
+        if not fields:
+            return model
+        lowest, model = model.ir_version, model.replace(**fields)
         if "ir_version" in fields:
             return model
         # What went through the builder is counted already, and may be too large to walk again.
@@ -206,30 +198,30 @@ class GraphBuilder(Drafter):
         given += model.functions if "functions" in fields else ()
         given += [model.graph] if "graph" in fields else ()
         needs = [ir_version_for_opsets(model.opsets), *map(ir_version_for, given)]
-        return model.replace(ir_version=max(shared.ir_version, *needs))
+        return model.replace(ir_version=max(lowest, *needs))
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._draft.name!r}, {len(self._draft.nodes):,} nodes)"
+        body = self._draft.body
+        count = len(self._draft.editor.nodes(body))
+        return f"{type(self).__name__}({body.record.name!r}, {count:,} nodes)"
 
     def _tensor(self, data: Any, dtype: int | DTypeLike | None) -> Tensor | SparseTensor:
         return self._draft.tensor(data, None if dtype is None else as_data_type(dtype))
 
     def _declared(self, name: str, type_: Type | None) -> ValueInfo:
         value = ValueInfo(name, type_)
-        self._draft.shared.need(ir_version_for(value))
+        self._draft.work.need(ir_version_for(value))
         return value
 
-    def _inner(self, cls: type[_Builder], draft: Draft) -> _Builder:
+    @classmethod
+    def _over(cls, draft: Draft) -> Self:
         builder = cls.__new__(cls)
-        builder._draft, builder._functions = draft, self._functions
+        builder._draft = draft
         return builder
 
 
 class FunctionBuilder(GraphBuilder):
     """Builds the body of a function. `GraphBuilder.function` makes one."""
-
-    _defaults: dict[str, Attribute | None]
-    _signature: Signature
 
     def __init__(self) -> None:
         raise TypeError("a FunctionBuilder comes from GraphBuilder.function")
@@ -241,26 +233,21 @@ class FunctionBuilder(GraphBuilder):
 
         One without a default needs `type`.
         """
-        if name in self._defaults:
+        draft = self._draft
+        function: Function = draft.body.record
+        if name in function.attribute_names or name in function.attribute_defaults:
             raise ValueError(f"the function has an attribute {quote(name)} already")
-        stored = None if default is None else self._draft.attribute(name, default, type)
+        stored = None if default is None else draft.attribute(name, default, type)
         reference = Attribute(name, type=stored.type if stored else type, ref_attr_name=name)
-        self._defaults[name] = stored
-        self._draft.shared.need(WITH_ATTRIBUTE_DEFAULTS if stored else WITH_FUNCTIONS)
-        self._signature.attribute_types[name] = reference.type
+        if stored:
+            defaults = [*function.attribute_defaults.values(), stored]
+            function = function.replace(attribute_defaults=defaults)
+            draft.work.need(WITH_ATTRIBUTE_DEFAULTS)
+        else:
+            function = function.replace(attribute_names=[*function.attribute_names, name])
+        draft.editor.set_record(draft.body, function)
+        draft.work.attribute_types[function.domain, function.name][name] = reference.type
         return reference
-
-    def _function(self) -> Function:
-        return Function(
-            self._draft.name,
-            self._draft.inputs,
-            self._draft.outputs,
-            domain=self._signature.domain,
-            opsets=self._draft.shared.opsets,
-            nodes=self._draft.nodes,
-            attribute_names=[name for name, stored in self._defaults.items() if stored is None],
-            attribute_defaults=[stored for stored in self._defaults.values() if stored],
-        )
 
 
 def _type(dtype: TypeLike, shape: Iterable[Dim] | None) -> Type | None:

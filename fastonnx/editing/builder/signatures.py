@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from operator import attrgetter
 
-from fastonnx._core.graph.drafting import Operator, Scope
+from fastonnx._core.graph.index import NodeKind
 from fastonnx._core.records.node import Node
+from fastonnx._core.schema.attribute_types import AttributeType
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.model.types import TensorType
 from fastonnx.operators.schemas import Schema
@@ -16,15 +17,26 @@ from fastonnx.operators.type_rules import outputs_of, tensor_dtypes, tensor_of
 _BODIES = {"If": ("then_branch", 0), "Scan": ("body", 0), "Loop": ("body", 1)}
 
 
-class Signature(Operator):
+class Signature(NodeKind):
     """An operator or function. Without a schema, nothing is known of its inputs and outputs."""
 
-    def __init__(self, domain: str, op_type: str, schema: Schema | None = None) -> None:
+    def __init__(
+        self,
+        domain: str,
+        op_type: str,
+        schema: Schema | None,
+        attribute_types: dict[str, AttributeType] | None = None,
+    ) -> None:
         self._schema = schema
         self._outputs = outputs_of(domain, op_type, schema.since_version) if schema else ()
         types = {name: rule.type for name, rule in schema.attributes.items()} if schema else {}
         like = self._outputs[0].like if self._outputs else ()
-        super().__init__(domain, op_type, types, like[0] if like else -1)
+        super().__init__(
+            domain,
+            op_type,
+            types if attribute_types is None else attribute_types,
+            like[0] if like else -1,
+        )
 
     def parameter(self, index: int) -> str | None:
         """Return the type parameter of an input. Inputs that share one have one type."""
@@ -40,13 +52,12 @@ class Signature(Operator):
             return ()
         return tensor_dtypes(self._schema, parameter)
 
-    def result(self, node: Node, index: int, scope: Scope) -> DataType | None:
+    def result(self, node: Node, index: int, dtypes: Sequence[DataType | None]) -> DataType | None:
         """Return the element type of an output, where the inputs' types settle it."""
         if not self._outputs:
             return None
         if self.op_type in _BODIES:
             return _body_result(node, index)
-        dtypes = (scope.dtype(name) if name else None for name in node.inputs)
         inputs = [tensor_of(dtype) if dtype else None for dtype in dtypes]
         output = self._outputs[min(index, len(self._outputs) - 1)]
         found = output.type_in(node, inputs, attrgetter("attributes"))
