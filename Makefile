@@ -8,7 +8,7 @@ BENCH ?= bench
 FUZZ_TARGETS ?= load stream check write weights differential
 FUZZ_FLAGS ?= -max_total_time=600
 
-.PHONY: build demo test sweep lint bench sanitized test-sanitized fuzz clean
+.PHONY: build demo test sweep lint bench sanitized test-sanitized test-floors fuzz clean
 
 # Compiles what has changed, in place. Only a second make sees that installing has just compiled.
 build: $(VENV)/build.stamp
@@ -42,6 +42,12 @@ sanitized: $(VENV)/build.stamp $(VENV)/test.stamp $(VENV)/fuzz.stamp
 
 test-sanitized: sanitized
 	fuzz/sanitized $(BIN)/python -m pytest -m 'not unsanitized and not sweep'
+
+# Left out are the tests that need S3, Dask or a browser, or the newest onnx as their oracle.
+NOT_AT_FLOORS = s3 or dask or segments_pass_the_checker or test_backend_
+test-floors:
+	scripts/at_floors $(PYTHON) -k 'not ($(NOT_AT_FLOORS))' --ignore tests/cli/test_report.py \
+		$(addprefix tests/,_core cli interop model reading released weights writing)
 
 fuzz: $(addprefix fuzz-,$(FUZZ_TARGETS))
 

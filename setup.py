@@ -12,8 +12,10 @@ from setuptools import Extension, setup
 CORE = Path("fastonnx/_core")
 SHARED = "fastonnx._core._shared"  # Cython's own helpers, compiled once for all modules
 HEADERS = sorted(path.as_posix() for path in CORE.rglob("*.h"))
-# The parameter has gcc inline the steps of the wire reader, which keeps its cursor in registers.
-FLAGS = ["-g0", "-fvisibility=hidden", "--param=max-inline-insns-single=200"]
+FLAGS = ["-g0", "-fvisibility=hidden"]
+if sys.platform == "linux" and "clang" not in os.environ.get("CC", ""):
+    # Has gcc inline the steps of the wire reader, which keeps its cursor in registers.
+    FLAGS.append("--param=max-inline-insns-single=200")
 
 
 def flags(module):
