@@ -1,6 +1,7 @@
 """Makes text from a model safe to print."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 
 _LONGEST_QUOTE = 200
@@ -18,6 +19,37 @@ def quote(text: str) -> str:
     """Return a name as it stands in a message: printable, short and in quotes."""
     cut = "..." if len(text) > _LONGEST_QUOTE else ""
     return f'"{printable(text[:_LONGEST_QUOTE])}{cut}"'
+
+
+def abridged(text: str, length: int) -> str:
+    """Cut the middle out of text that has more than `length` characters."""
+    head = length // 3
+    return text if len(text) <= length else f"{text[:head]}…{text[head + 1 - length :]}"
+
+
+def shape_text(shape: Iterable[int | str | None]) -> str:
+    """Return `[batch, 3, ?]`. A symbol is in quotes if it could be read as something else."""
+    return f"[{', '.join(map(_size_text, shape))}]"
+
+
+def _size_text(size: int | str | None) -> str:
+    if not isinstance(size, str):
+        return "?" if size is None else str(size)
+    like_a_size = size.lstrip("+-").isdigit() or size in ("", "?")
+    if like_a_size or size != size.strip() or any(mark in size for mark in ',[]"\\'):
+        size = '"{}"'.format(size.replace("\\", "\\\\").replace('"', '\\"'))
+    return printable(size)
+
+
+def finite(value: object) -> object:
+    """Spell the floats that JSON lacks as "NaN", "Infinity" and "-Infinity", at any depth."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if isinstance(value, Mapping):
+        return {key: finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [finite(item) for item in value]
+    return value
 
 
 def listed(names: Collection[str]) -> str:

@@ -1,26 +1,23 @@
 """Every node and tensor of a model, with its path and the name that people know it by."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
 
+from fastonnx._core.graph.constants import is_constant
+from fastonnx._core.graph.index import Body, Index
+from fastonnx._core.records.attribute import Attribute
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.record import Record
 from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.records.walk import children
 from fastonnx._core.schema.domains import operator_id
-from fastonnx.model.function import Function
+from fastonnx._text import abridged
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
+from fastonnx.model.sparse import SparseTensor
 
-_CHILDREN = {
-    "Model": ("graph", "training_info", "functions"),
-    "TrainingInfo": ("initialization", "algorithm"),
-    "Function": ("node", "attribute_proto"),
-    "Graph": ("node", "initializer", "sparse_initializer"),
-    "Node": ("attribute",),
-    "Attribute": ("t", "g", "tensors", "graphs", "sparse_tensor", "sparse_tensors"),
-    "SparseTensor": ("values", "indices"),
-    "Tensor": (),
-}
+_LONGEST_STEM = 400  # of a name that several tensors are named after
 
 
 class PlacedNode(NamedTuple):
@@ -39,31 +36,62 @@ class PlacedTensor(NamedTuple):
     tensor: Tensor
 
 
-class _Scope(NamedTuple):
-    sizes: Mapping[str, int]
-    outer: "_Scope | None"
-
-
 def placed_nodes(model: Model) -> Iterator[PlacedNode]:
     """Yield the nodes at every depth in file order, each before those of its subgraphs."""
-    for path, record, scope, _ in _walk(model):
-        if isinstance(record, Node):
-            read = sum(_size_in(scope, name) for name in set(record.inputs))
-            yield PlacedNode(path, record, read + attribute_bytes(record))
+    index = Index(model)
+    size = cache(lambda value: stored_bytes(index.weight(value)))
+    for body, node in _in_file_order(index):
+        if node is not None:
+            record, read = index.record(node), sum(map(size, set(index.inputs(node))))
+            yield PlacedNode(index.path(body, node), record, read + stored_bytes(record))
+
+
+def placed_bodies(index: Index) -> list[Body]:
+    """Return each graph and function in file order, the main graph first."""
+    return [body for body, node in _in_file_order(index) if node is None]
+
+
+def _in_file_order(index: Index) -> Iterator[tuple[Body, int | None]]:
+    """Yield each body with None, and then with each of its nodes."""
+    pending: list[tuple[Body, int | None]]
+    pending = [(body, None) for body in reversed(index.bodies) if body.holder < 0]
+    while pending:
+        body, node = pending.pop()
+        yield body, node
+        if node is None:
+            pending += [(body, node) for node in reversed(index.nodes(body))]
+        else:
+            pending += [(inner, None) for inner in reversed(index.subgraphs(node))]
 
 
 def placed_tensors(model: Model) -> Iterator[PlacedTensor]:
     """Yield the tensors at every depth, in file order."""
-    for path, record, _, label in _walk(model):
+    pending: list[tuple[str, str, Record]] = [("", "", model)]
+    while pending:
+        path, name, record = pending.pop()
         if isinstance(record, Tensor):
-            yield PlacedTensor(path, label, record)
+            yield PlacedTensor(path[1:], name, record)
+            continue
+        inside = children(record, "Tensor")
+        stem = abridged(name, _LONGEST_STEM) if len(inside) > 1 else name
+        constant = isinstance(record, Node) and is_constant(record.domain, record.op_type)
+        for step, child in reversed(inside):
+            label = stem if constant else _label(record, stem, step, child)
+            pending.append((f"{path}.{step}", label, child))
 
 
-def placed_bodies(model: Model) -> Iterator[tuple[str, Graph | Function]]:
-    """Yield the path of each graph and function with it, the main graph first."""
-    for path, record, _, _ in _walk(model):
-        if isinstance(record, Graph | Function):
-            yield path, record
+def _label(parent: Record, stem: str, step: str, record: Record) -> str:
+    if isinstance(record, Node):
+        output = record.outputs[0] if record.outputs else ""
+        constant = is_constant(record.domain, record.op_type)
+        return (output or record.name) if constant else (record.name or output)
+    if isinstance(record, Attribute):
+        return f"{stem}.{record.name}"
+    if isinstance(parent, SparseTensor):
+        return f"{stem}.{step}"
+    if isinstance(parent, Attribute):
+        return stem + "".join(step.partition("[")[1:])
+    return getattr(record, "name", "")
 
 
 def operator_name(node: Node) -> str:
@@ -71,66 +99,10 @@ def operator_name(node: Node) -> str:
     return operator_id(node.domain, node.op_type)
 
 
-def initializer_sizes(graph: Graph) -> dict[str, int]:
-    """Return the stored bytes of each initializer, dense or sparse."""
-    stored = {**graph.initializers, **graph.sparse_initializers}
-    return {name: _stored_bytes(tensor) for name, tensor in stored.items()}
-
-
-def attribute_bytes(node: Node) -> int:
-    """Return the bytes of the tensors that a node's attributes hold, outside subgraphs."""
-    return sum(map(_stored_bytes, node._get("attribute")))
-
-
-def _stored_bytes(record: Record) -> int:
+def stored_bytes(record: Record | None) -> int:
+    """Return the bytes of a tensor, or of those that a record holds outside its subgraphs."""
+    if record is None or isinstance(record, Graph):
+        return 0
     if isinstance(record, Tensor):
         return record.nbytes
-    return sum(_stored_bytes(c) for _, c in _children(record) if not isinstance(c, Graph))
-
-
-def _size_in(scope: _Scope | None, name: str) -> int:
-    while scope is not None and name not in scope.sizes:
-        scope = scope.outer
-    return scope.sizes[name] if scope else 0
-
-
-def _children(record: Record) -> Iterator[tuple[str, Record]]:
-    for field in _CHILDREN[record._message]:
-        value = record._get(field)
-        if isinstance(value, tuple):
-            yield from ((f"{field}[{i}]", child) for i, child in enumerate(value))
-        elif value is not None:
-            yield field, value
-
-
-def _walk(model: Model) -> Iterator[tuple[str, Record, _Scope | None, str]]:
-    """Yield each record with its path, the initializers in scope, and its label."""
-    levels: list[tuple[str, Iterator[tuple[str, Record]], _Scope | None, Record, str]]
-    levels = [("", _children(model), None, model, "")]
-    while levels:
-        prefix, children, scope, parent, parent_label = levels[-1]
-        step, record = next(children, ("", None))
-        if record is None:
-            levels.pop()
-            continue
-        if isinstance(record, Graph):
-            inputs = dict.fromkeys((value.name for value in record.inputs), 0)
-            scope = _Scope(inputs | initializer_sizes(record), scope)
-        label = _label(record, step, parent, parent_label)
-        yield prefix + step, record, scope, label
-        levels.append((f"{prefix}{step}.", _children(record), scope, record, label))
-
-
-def _label(record: Any, step: str, parent: Record, parent_label: str) -> str:
-    name: str = getattr(record, "name", "")
-    if isinstance(record, Node):
-        output = record.outputs[0] if record.outputs else ""
-        return (output or name) if record.op_type == "Constant" else (name or output)
-    if record._message == "Attribute":
-        constant = isinstance(parent, Node) and parent.op_type == "Constant"
-        return parent_label if constant else f"{parent_label}.{name}"
-    if parent._message == "SparseTensor":
-        return f"{parent_label}.{step}"
-    if parent._message == "Attribute":
-        return parent_label + "".join(step.partition("[")[1:])
-    return name
+    return sum(stored_bytes(child) for _, child in children(record, "Tensor"))

@@ -8,6 +8,7 @@ it is passed to Graphviz's dot, which must be installed.
 import subprocess
 from argparse import ArgumentParser, Namespace
 
+from fastonnx._core.graph.index import Index
 from fastonnx._core.records.node import Node
 from fastonnx._text import listed, printable, quote
 from fastonnx.analysis.inventory import placed_bodies
@@ -18,7 +19,7 @@ from fastonnx.cli.values import count
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
-from fastonnx.render.diagram import Body, diagram
+from fastonnx.render.diagram import DrawnBody, diagram
 from fastonnx.render.dot import dot_text
 from fastonnx.render.progress import spinner
 from fastonnx.render.scopes import grouped, open_to_depth, open_to_fit
@@ -62,7 +63,7 @@ def run(args: Namespace) -> int:
         raise UsageError("--radius counts steps from a node, so it needs --around")
     require_name(args.output, "--output", "a picture")
     form = args.format or _format_of(args.output)
-    body = Body(_chosen_body(open_outline(args), args))
+    body = DrawnBody(_chosen_body(open_outline(args), args))
     focus = [] if args.around is None else _centre(body, args.around)
     radius = _RADIUS if args.radius is None else args.radius
     nodes = body.neighbourhood(focus, radius) if focus else body.nodes
@@ -89,13 +90,15 @@ def _format_of(output: str) -> str:
 
 def _chosen_body(model: Model, args: Namespace) -> Graph | Function:
     """Return the body that `--graph` names, or else the first that has what `--around` names."""
-    if args.graph is None:
-        if args.around is not None:
-            for _, body in placed_bodies(model):
-                if any(args.around in (n.name, *n.inputs, *n.outputs) for n in body.nodes):
-                    return body
+    if args.graph is None and args.around is None:
         return model.graph
-    bodies = dict(placed_bodies(model))
+    index = Index(model)
+    bodies: dict[str, Graph | Function] = {index.path(b): b.record for b in placed_bodies(index)}
+    if args.graph is None:
+        for body in bodies.values():
+            if any(args.around in (n.name, *n.inputs, *n.outputs) for n in body.nodes):
+                return body
+        return model.graph
     found = {path: body for path, body in bodies.items() if args.graph in (path, body.name)}
     if len(found) == 1:
         return found.popitem()[1]
@@ -107,12 +110,12 @@ def _chosen_body(model: Model, args: Namespace) -> Graph | Function:
     )
 
 
-def _centre(body: Body, name: str) -> list[Node]:
-    """Return the named node, or a value's maker. An input or a constant has only its readers."""
+def _centre(body: DrawnBody, name: str) -> list[Node]:
+    """Return the named node, or a value's producer. An input or a constant has only its readers."""
     named = [node for node in body.scopes if node.name == name]
-    values = [value for node in named for value in node.outputs] or [name]
-    makers = [node for node in body.nodes if node.name == name or name in node.outputs]
-    centre = makers or [reader for value in values for reader in body.flow.consumers(value)]
+    values = dict.fromkeys([value for node in named for value in node.outputs] or [name])
+    producers = [node for node in body.nodes if node.name == name or name in node.outputs]
+    centre = producers or [reader for value in values for reader in body.consumers(value)]
     if not centre or not name:
         raise UsageError(
             f"no node or value is named {quote(name)}\n"
@@ -121,7 +124,7 @@ def _centre(body: Body, name: str) -> list[Node]:
     return centre
 
 
-def _in_scope(body: Body, name: str) -> list[Node]:
+def _in_scope(body: DrawnBody, name: str) -> list[Node]:
     """Return the nodes of each scope that has these parts, with either separator between them."""
     wanted = _dotted(name.strip("/."))
     nodes = [node for node in body.nodes if wanted in _dotted("/".join(body.scopes[node]))]

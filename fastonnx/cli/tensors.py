@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from fastonnx._core.schema.dtypes import DataType
+from fastonnx._text import shape_text
 from fastonnx.analysis.inventory import PlacedTensor, placed_tensors
 from fastonnx.analysis.statistics import Duplicates, Statistics, duplicates, statistics
 from fastonnx.cli.arguments import add_json, add_model, open_model, open_outline
@@ -16,10 +17,11 @@ from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.listing import add_name, add_order, matcher, natural, ordered, print_total
 from fastonnx.cli.values import byte_size, comma_list, data_type
 from fastonnx.model.ranges import require_proportion, storage_key
+from fastonnx.model.stored import location_of
 from fastonnx.render.progress import progress_bar
 from fastonnx.render.tables import Column, count_column, name_column, print_table, size_column
 from fastonnx.render.terminal import Styled, on_terminal, print_json
-from fastonnx.render.units import human_bytes, human_count, plural, shape_text
+from fastonnx.render.units import human_bytes, human_count, plural
 
 EXAMPLES = """
 fastonnx tensors model.onnx --sort bytes --top 10
@@ -125,7 +127,7 @@ def _record(placed: PlacedTensor) -> dict[str, Any]:
 
 def _row(placed: PlacedTensor) -> list[object]:
     tensor = placed.tensor
-    return [placed.name, tensor.dtype, shape_text(tensor.shape), tensor.nbytes, tensor._location]
+    return [placed.name, tensor.dtype, shape_text(tensor.shape), tensor.nbytes, location_of(tensor)]
 
 
 def _columns(stats: bool) -> list[Column]:

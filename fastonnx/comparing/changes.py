@@ -1,9 +1,11 @@
 """What `diff` finds."""
 
 from dataclasses import asdict, dataclass
+from itertools import zip_longest
 from typing import Any, Literal
+from unicodedata import normalize
 
-from fastonnx._text import printable, quote
+from fastonnx._text import finite, printable, quote
 
 _LONGEST_VALUE = 200
 
@@ -31,21 +33,30 @@ class Change:
     max_difference: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the change as JSON-ready values."""
-        return asdict(self)
+        """Return the change as strict JSON values, in which NaN and infinities are text."""
+        return {key: finite(value) for key, value in asdict(self).items()}
 
     def __str__(self) -> str:
         scope = f" in {printable(self.scope)}" if self.scope else ""
-        sides = [_brief(side) for side in (self.before, self.after) if side is not None]
-        details = " => ".join(sides[:1] if self.before == self.after else sides)
+        sides = _told_apart([side for side in (self.before, self.after) if side is not None])
+        details = " => ".join(dict.fromkeys(sides))
         if self.max_difference is not None:
             details += f", largest difference {self.max_difference:.6g}"
+        elif sides[1:] == sides[:1]:
+            details += ", with other contents"
         return f"{self.kind} {self.subject} {quote(self.name)}{scope}: {details}"
 
 
-def _brief(value: object) -> str:
-    text = printable(str(value)) or '""'
-    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
+def _told_apart(sides: list[object]) -> list[str]:
+    """Return short texts, in which values that differ can be seen to."""
+    texts = [printable(str(side)) or '""' for side in sides]
+    looks = {" ".join(normalize("NFKC", text).split()) for text in texts}
+    if len(looks) < len(set(map(repr, sides))):
+        texts = list(map(ascii, sides))
+    common = next((i for i, pair in enumerate(zip_longest(*texts)) if len(set(pair)) > 1), 0)
+    if common > _LONGEST_VALUE * 3 // 4:
+        texts = [f"...{text[common - _LONGEST_VALUE // 4 :]}" for text in texts]
+    return [text[:_LONGEST_VALUE] + "..." * (len(text) > _LONGEST_VALUE) for text in texts]
 
 
 @dataclass(frozen=True)

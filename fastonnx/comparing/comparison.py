@@ -1,15 +1,17 @@
 """Compares two models by meaning."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from fastonnx._core.graph.index import Body
 from fastonnx._core.schema.domains import canonical_domain
 from fastonnx._faults import bounded_depth
 from fastonnx._text import quote
+from fastonnx.comparing.attributes import settings
 from fastonnx.comparing.changes import Diff
 from fastonnx.comparing.graph_comparison import Wiring
-from fastonnx.comparing.ledger import Ledger, aligned
-from fastonnx.comparing.matching import Pairs
-from fastonnx.comparing.sides import Side
+from fastonnx.comparing.ledger import Ledger, aligned, type_text
+from fastonnx.comparing.sides import Operand
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
@@ -27,13 +29,14 @@ _FIELDS = (
     "model_version",
     "doc_string",
 )
+_TRAINING_GRAPHS = "initialization", "algorithm"
 
 
 def diff(a: Model, b: Model, *, atol: float = 0.0, rtol: float = 0.0) -> Diff:
     """Find the changes from `a` to `b`: interface, opsets, metadata, nodes, attributes, weights.
 
     How a tensor is stored is no difference, nor are the order of nodes, the names of nodes and
-    of inner values, or `value_info`. Weights are read a piece at a time.
+    of inner values, `value_info`, or an attribute at its default. Weights are read in pieces.
 
     Args:
         atol, rtol: Floating-point elements of tensors are equal within `atol + rtol * abs(b)`.
@@ -51,8 +54,18 @@ def diff(a: Model, b: Model, *, atol: float = 0.0, rtol: float = 0.0) -> Diff:
     ledger.mappings("model", "", _facts(a), _facts(b))
     _headers(ledger, a, b, "")
     with bounded_depth():
-        _bodies(Wiring(ledger), a, b)
+        a, b = map(_with_training_graphs, (a, b))
+        _bodies(Wiring(ledger, Operand(a), Operand(b)), a, b)
     return Diff(tuple(ledger.changes))
+
+
+def _with_training_graphs(model: Model) -> Model:
+    """Put an empty graph for each that is absent, which means the same."""
+    steps = [
+        step.replace(**{field: getattr(step, field) or Graph() for field in _TRAINING_GRAPHS})
+        for step in model.training_info
+    ]
+    return model.replace(training_info=steps) if steps else model
 
 
 def _facts(model: Model) -> dict[str, object]:
@@ -68,24 +81,27 @@ def _headers(ledger: Ledger, a: Model | Function, b: Model | Function, scope: st
 
 
 def _bodies(wiring: Wiring, a: Model, b: Model) -> None:
-    sides = Side(a.graph, None), Side(b.graph, None)
-    _named_graphs(wiring, a.graph, b.graph, sides, "")
+    _named_graphs(wiring, wiring.a.index.main, wiring.b.index.main, "")
     for name, ours, theirs in aligned(_functions(a), _functions(b)):
         if ours is not None and theirs is not None:
             _function(wiring, ours, theirs, f"function {quote(name)}")
         else:
             wiring.ledger.note("function", name, "", ours and str(ours), theirs and str(theirs))
     for position, pair in enumerate(zip(a.training_info, b.training_info, strict=False)):
-        _training(wiring, *pair, sides, f"training_info[{position}]")
+        _training(wiring, *pair, f"training_info[{position}]")
 
 
-def _named_graphs(wiring: Wiring, a: Graph, b: Graph, sides: tuple[Side, Side], scope: str) -> None:
+def _named_graphs(wiring: Wiring, ours: Body, theirs: Body, scope: str) -> None:
     """Compare graphs whose callers know their inputs and outputs by name."""
-    ledger = wiring.ledger
+    ledger, a, b = wiring.ledger, ours.record, theirs.record
     ledger.mappings("metadata", f"{scope} graph".strip(), _notes(a), _notes(b))
     inputs = _interface(ledger, "input", a.required_inputs, b.required_inputs, scope)
     outputs = _interface(ledger, "output", a.outputs, b.outputs, scope)
-    wiring.bodies(*sides, scope, inputs, outputs)
+    ends = (
+        [(wiring.a.index.find(ours, x), wiring.b.index.find(theirs, y)) for x, y in names]
+        for names in (inputs, outputs)
+    )
+    wiring.bodies(ours, theirs, scope, *ends)
 
 
 def _notes(graph: Graph) -> dict[str, object]:
@@ -96,23 +112,32 @@ def _notes(graph: Graph) -> dict[str, object]:
 
 def _interface(
     ledger: Ledger, subject: str, a: Sequence[ValueInfo], b: Sequence[ValueInfo], scope: str
-) -> Pairs:
+) -> list[tuple[str, str]]:
     """Pair values by name. One that another has replaced in the same position was renamed."""
-    ours, theirs = ({value.name: value for value in values} for values in (a, b))
+    ours, theirs = _by_occurrence(a), _by_occurrence(b)
     renamed = {
         x: y for x, y in zip(ours, theirs, strict=False) if x not in theirs and y not in ours
     }
     ours = {renamed.get(name, name): value for name, value in ours.items()}
     pairs = []
-    for name, x, y in aligned(ours, theirs):
+    for (name, _), x, y in aligned(ours, theirs):
         if x is None or y is None or _meaning(x) != _meaning(y):
             ledger.note(subject, name, scope, x and _declaration(x), y and _declaration(y))
         if x is not None and y is not None:
             pairs.append((x.name, y.name))
-    before, after = [n for n in ours if n in theirs], [n for n in theirs if n in ours]
+    before, after = [k[0] for k in ours if k in theirs], [k[0] for k in theirs if k in ours]
     if before != after:
         ledger.note("model", f"order of {subject}s", scope, before, after)
     return pairs
+
+
+def _by_occurrence(values: Sequence[ValueInfo]) -> dict[tuple[str, int], ValueInfo]:
+    counts: Counter[str] = Counter()
+    found = {}
+    for value in values:
+        counts[value.name] += 1
+        found[value.name, counts[value.name]] = value
+    return found
 
 
 def _meaning(value: ValueInfo) -> object:
@@ -123,7 +148,7 @@ def _meaning(value: ValueInfo) -> object:
 
 
 def _declaration(value: ValueInfo) -> str:
-    return f"{value.name}: {value.type or '?'}"
+    return f"{value.name}: {type_text(value.type)}"
 
 
 def _functions(model: Model) -> Mapping[str, Function]:
@@ -134,16 +159,14 @@ def _function(wiring: Wiring, a: Function, b: Function, scope: str) -> None:
     _headers(wiring.ledger, a, b, scope)
     names = (dict.fromkeys(function.attribute_names, "no default") for function in (a, b))
     wiring.ledger.mappings("attribute", scope, *names)
-    wiring.attributes(a.attribute_defaults, b.attribute_defaults, scope)
-    wiring.positional(Side(a, None), Side(b, None), scope)
+    roots = wiring.a.roots, wiring.b.roots
+    wiring.attributes(settings(a.attribute_defaults), settings(b.attribute_defaults), scope, roots)
+    wiring.positional(roots[0][a], roots[1][b], scope)
 
 
-def _training(
-    wiring: Wiring, a: TrainingInfo, b: TrainingInfo, around: tuple[Side, Side], scope: str
-) -> None:
-    for field in "initialization", "algorithm":
-        ours, theirs = getattr(a, field) or Graph(), getattr(b, field) or Graph()
-        sides = Side(ours, around[0]), Side(theirs, around[1])
-        _named_graphs(wiring, ours, theirs, sides, f"{scope}.{field}")
+def _training(wiring: Wiring, a: TrainingInfo, b: TrainingInfo, scope: str) -> None:
+    for field in _TRAINING_GRAPHS:
+        bodies = wiring.a.roots[getattr(a, field)], wiring.b.roots[getattr(b, field)]
+        _named_graphs(wiring, *bodies, f"{scope}.{field}")
     for field in "initialization_binding", "update_binding":
         wiring.ledger.mappings("metadata", f"{scope}.{field}", getattr(a, field), getattr(b, field))

@@ -1,139 +1,256 @@
 """Compares two graphs or functions: nodes, attributes, wiring and weights."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
-from fastonnx._core.records.attribute import Attribute
+from fastonnx._core.graph.index import Body, Operator, differing, same_tensor_bytes, wiring_hash
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
-from fastonnx._text import quote
+from fastonnx._text import abridged, quote
+from fastonnx.comparing.attributes import Setting, defaults_of, schema_of, settings
 from fastonnx.comparing.ledger import Ledger, aligned, tensor_text
-from fastonnx.comparing.matching import Pairs, match
-from fastonnx.comparing.sides import Side, operator_of, used_slots
+from fastonnx.comparing.matching import Matching, Pairs, match
+from fastonnx.comparing.sides import Operand, Side, operator_text, used_slots
 from fastonnx.model.graph import Graph
 from fastonnx.model.sparse import SparseTensor
-from fastonnx.model.types import Type
+from fastonnx.operators.defaults import is_implied
+
+_FEW = 64  # if one node in so many differs, or more, all nodes are paired anew
+_LONGEST_STEP = 200  # of a scope, which each change inside it repeats
+
+_Bodies = Mapping[Graph, Body]
 
 
 class Wiring:
     """What is known to correspond, across all the scopes of a comparison."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
-        self._values: dict[Side, tuple[Side, Mapping[str, str]]] = {}
-        self._explained: set[tuple[Side, str]] = set()  # by a change that is already listed
-        self._compared: set[tuple[Side, str, Side, str]] = set()
-        self._paired_weights: set[tuple[Side, str]] = set()
-        self._scopes: dict[Side, str] = {}
+    def __init__(self, ledger: Ledger, a: Operand, b: Operand) -> None:
+        self.ledger, self.a, self.b = ledger, a, b
+        self._values: dict[int, int] = {}
+        self._compared: set[tuple[int, int]] = set()
+        self._scopes: dict[Body, str] = {}
+        self._defaults, self._moved = cache(defaults_of), cache(self._moved_defaults)
 
-    def bodies(self, a: Side, b: Side, scope: str, inputs: Pairs, outputs: Pairs) -> None:
+    def bodies(self, ours: Body, theirs: Body, scope: str, inputs: Pairs, outputs: Pairs) -> None:
         """Compare two scopes, given which of their inputs and outputs correspond."""
-        matching = match(a, b, inputs, outputs)
-        self._values[a], self._scopes[a] = (b, matching.values), scope
-        self._explained.update((a, name) for name in set(a.inputs) - {x for x, _ in inputs})
-        self._explained.update((b, name) for name in set(b.inputs) - {y for _, y in inputs})
-        for side, paired in (a, matching.twins), (b, matching.taken):
-            for node in (node for index, node in enumerate(side.nodes) if index not in paired):
-                self._explained.update((side, name) for name in node.outputs)
-                texts = (_node_text(node), None) if side is a else (None, _node_text(node))
-                self.ledger.note("node", _node_name(node), scope, *texts)
+        a, b = self.a, self.b
+        matching, border = self._match(ours, theirs, inputs, outputs)
+        self._values |= matching.values
+        self._scopes[ours] = scope
+        a.explained |= set(a.inputs(ours)) - {x for x, _ in inputs}
+        b.explained |= set(b.inputs(theirs)) - {y for _, y in inputs}
+        for side, paired in (matching.a, matching.twins), (matching.b, matching.taken):
+            for node in (node for place, node in enumerate(side.nodes) if place not in paired):
+                side.model.explained.update(side.model.index.outputs(node))
+                text = side.model.text(node)
+                texts = (text, None) if side is matching.a else (None, text)
+                self.ledger.note("node", _node_name(side.model.record(node)), scope, *texts)
         for i, j in sorted(matching.twins.items()):
-            self._nodes(a, a.nodes[i], b, b.nodes[j], scope)
+            self._nodes(matching.a.nodes[i], matching.b.nodes[j], scope)
+        if rewired := {x for x, y in border.items() if not self._same(x, y)}:
+            self._readers_set_aside(rewired, matching.a, theirs, scope)
         for x, y in outputs:
-            if not self._same(a, x, b, y):
-                self.ledger.note("output", y, scope, _origin(a, x), _origin(b, y))
-        self._unpaired_weights(a, b, scope)
+            if not self._same(x, y):
+                before, after = a.origin(x), b.origin(y)
+                if before == after:
+                    before, after = a.source(x), b.source(y)
+                self.ledger.note("output", b.index.name(y), scope, before, after)
+        self._unpaired_weights(matching.a, matching.b, scope)
 
-    def positional(self, a: Side, b: Side, scope: str) -> None:
+    def _match(
+        self, ours: Body, theirs: Body, inputs: Pairs, outputs: Pairs
+    ) -> tuple[Matching, dict[int, int]]:
+        """Pair the nodes. If most are unchanged, pair only the rest, and return their border."""
+        a, b = self.a.index, self.b.index
+        rest, other_rest, border = differing(a, ours, b, theirs, self._alike)
+        if max(len(rest), len(other_rest)) * _FEW <= ours.size:
+            sides = Side(self.a, ours, rest), Side(self.b, theirs, other_rest)
+            names = dict.fromkeys(name for side in sides for name in side.set_aside())
+            given = [(a.find(ours, name), b.find(theirs, name)) for name in names]
+            ends = [pair for pair in border.items() if a.weight(pair[0]) is None]
+            matching = match(*sides, [*inputs, *given], [*outputs, *ends])
+            # Equal names mislead if the two are wired alike, and only names have changed places.
+            numbered = [{pair[end]: i for i, pair in enumerate(inputs)} for end in (0, 1)]
+            if not matching.miswired() or (
+                wiring_hash(a, ours, numbered[0]) != wiring_hash(b, theirs, numbered[1])
+            ):
+                return matching, border
+        sides = Side(self.a, ours, a.order(ours)), Side(self.b, theirs, b.order(theirs))
+        return match(*sides, inputs, outputs), {}
+
+    def _alike(self, ours: Operator, theirs: Operator) -> bool:
+        return operator_text(ours) == operator_text(theirs) and not self._moved(ours, theirs)
+
+    def _readers_set_aside(self, values: set[int], side: Side, theirs: Body, scope: str) -> None:
+        """Compare the nodes that are spelled the same, but read other values by those names."""
+        a, b, seen = self.a.index, self.b.index, set(side.nodes)
+        for node in a.order(side.body):
+            if node not in seen and not values.isdisjoint(a.inputs(node)):
+                twin = b.producer(b.find(theirs, a.name(a.outputs(node)[0])))
+                if twin is not None:
+                    self._nodes(node, twin, scope)
+
+    def positional(self, ours: Body, theirs: Body, scope: str) -> None:
         """Compare subgraphs or functions, whose callers know no names."""
-        ends = []
-        for subject, ours, theirs in (
-            ("input", a.inputs, b.inputs),
-            ("output", a.outputs, b.outputs),
+        a, b, ends = self.a, self.b, []
+        for subject, xs, ys in (
+            ("input", a.inputs(ours), b.inputs(theirs)),
+            ("output", a.index.results(ours), b.index.results(theirs)),
         ):
-            ends.append(list(zip(ours, theirs, strict=False)))
-            common = len(ends[-1])
-            surplus = (
-                {name: f"position {at}" for at, name in enumerate(names[common:], common)}
-                for names in (ours, theirs)
-            )
-            self.ledger.mappings(subject, scope, *surplus)
-        self.bodies(a, b, scope, *ends)
+            ends.append(list(zip(xs, ys, strict=False)))
+            for at in range(len(ends[-1]), len(xs)):
+                self.ledger.note(subject, a.index.name(xs[at]), scope, f"position {at}", None)
+            for at in range(len(ends[-1]), len(ys)):
+                self.ledger.note(subject, b.index.name(ys[at]), scope, None, f"position {at}")
+        self.bodies(ours, theirs, scope, *ends)
 
     def attributes(
         self,
-        ours: Mapping[str, Attribute],
-        theirs: Mapping[str, Attribute],
+        ours: Mapping[str, Setting],
+        theirs: Mapping[str, Setting],
         scope: str,
-        around: tuple[Side | None, Side | None] = (None, None),
+        bodies: tuple[_Bodies, _Bodies],
     ) -> None:
-        """Compare attributes by name. `around` are the scopes that subgraphs can capture from."""
+        """Compare attributes by name. `bodies` has those of their graphs."""
         for name, a, b in aligned(ours, theirs):
-            if a is None or b is None or _form(a) != _form(b):
-                self.ledger.note("attribute", name, scope, a and _shown(a), b and _shown(b))
+            if a is None or b is None or a.form() != b.form():
+                before, after = a and a.shown(), b and b.shown()
+                if a and b and str(before) == str(after):
+                    before, after = (
+                        f"{before} as {'a reference to ' * bool(x.reference)}{x.type.name}"
+                        for x in (a, b)
+                    )
+                self.ledger.note("attribute", name, scope, before, after)
                 continue
-            many = isinstance(a.value, tuple)
-            for position, (x, y) in enumerate(zip(_entries(a), _entries(b), strict=True)):
-                entry = f"{name}[{position}]" if many else name
-                if isinstance(x, Graph):
-                    self.positional(Side(x, around[0]), Side(y, around[1]), f"{scope} > {entry}")
-                elif isinstance(x, Tensor | SparseTensor):
-                    self.ledger.tensors("attribute", entry, scope, x, y)
-                elif x != y and (x == x or y == y):  # NaN equals NaN
-                    self.ledger.note("attribute", name, scope, _shown(a), _shown(b))
+            step = abridged(name, _LONGEST_STEP)
+            for position, (x, y) in enumerate(zip(a.entries, b.entries, strict=True)):
+                if isinstance(x, Graph | Tensor | SparseTensor):
+                    entry = f"{step}[{position}]" if isinstance(a.value, tuple) else step
+                    if isinstance(x, Graph):
+                        self.positional(bodies[0][x], bodies[1][y], f"{scope} > {entry}")
+                    else:
+                        self.ledger.tensors("attribute", entry, scope, x, y)
+                elif not self._equal(x, y):
+                    self.ledger.note("attribute", name, scope, a.shown(), b.shown())
                     break
 
-    def _nodes(self, a: Side, ours: Node, b: Side, theirs: Node, scope: str) -> None:
-        inputs, other_inputs = used_slots(ours.inputs), used_slots(theirs.inputs)
-        wires = [self._same(a, x, b, y) for x, y in zip(inputs, other_inputs, strict=False)]
-        name, same_operator = _node_name(theirs), operator_of(ours) == operator_of(theirs)
-        same_slots = len(inputs) == len(other_inputs) and _made(ours) == _made(theirs)
+    def _equal(self, x: Any, y: Any) -> bool:
+        if isinstance(x, Tensor | SparseTensor):
+            return self.ledger.distance(x, y).close
+        return bool(x == y or (x != x and y != y))  # NaN equals NaN
+
+    def _nodes(self, node: int, twin: int, scope: str) -> None:
+        a, b = self.a, self.b
+        inputs, other_inputs = used_slots(a.index.inputs(node)), used_slots(b.index.inputs(twin))
+        wires = [self._same(x, y) for x, y in zip(inputs, other_inputs, strict=False)]
+        ours, theirs = a.record(node), b.record(twin)
+        operators = a.index.operator(node), b.index.operator(twin)
+        same_operator = operator_text(operators[0]) == operator_text(operators[1])
+        same_slots = len(inputs) == len(other_inputs) and _made(a, node) == _made(b, twin)
+        name = _node_name(theirs)
         if not (same_operator and same_slots and all(wires)):
-            before, after = _node_text(ours), _node_text(theirs)
+            before, after = a.text(node), b.text(twin)
             if before == after and not all(wires):  # the same names stand for other values
-                rewired = inputs[wires.index(False)]
-                before, after = (f"{before}, with {_source(side, rewired)}" for side in (a, b))
+                slot = wires.index(False)
+                before += f", with {a.source(inputs[slot])}"
+                after += f", with {b.source(other_inputs[slot])}"
             self.ledger.note("node", name, scope, before, after)
         if not same_operator:
             return
         inside = f"{scope} > {quote(name)}" if scope else quote(name)
-        if ours.attributes or theirs.attributes:
-            self.attributes(ours.attributes, theirs.attributes, inside, (a, b))
+        if ours.attributes or theirs.attributes or self._moved(*operators):
+            held = _held(a, node), _held(b, twin)
+            self.attributes(*self._in_force(node, twin), inside, held)
         if ours.device_configurations != theirs.device_configurations:
-            before, after = (str(list(node.device_configurations)) for node in (ours, theirs))
+            before, after = (str(list(each.device_configurations)) for each in (ours, theirs))
             self.ledger.note("metadata", "device_configurations", inside, before, after)
 
-    def _same(self, a: Side, x: str, b: Side, y: str) -> bool:
-        """Tell whether two names mean the same, or differ in a way that is listed elsewhere."""
-        ours, theirs = a.owner(x), b.owner(y)
-        if ours is None or theirs is None:  # omitted or undefined
-            return ours is theirs and x == y
-        if x in ours.weights and y in theirs.weights:
-            self._weights(ours, x, theirs, y)
-            return True
-        if (ours, x) in self._explained or (theirs, y) in self._explained:
-            return True
-        twin, values = self._values[ours]
-        return twin is theirs and values.get(x) == y
+    def _moved_defaults(self, ours: Operator, theirs: Operator) -> list[str]:
+        """Name the attributes whose default depends on the opset. A function lists its own."""
+        if ours.callee or theirs.callee:
+            return []
+        a, b = self._defaults(ours), self._defaults(theirs)
+        return [name for name in a if name in b and a[name] != b[name]]
 
-    def _weights(self, a: Side, x: str, b: Side, y: str) -> None:
-        if (a, x, b, y) not in self._compared:
-            self._compared.add((a, x, b, y))
-            self._paired_weights.update([(a, x), (b, y)])
-            self.ledger.tensors("weight", y, self._scopes[a], a.weights[x], b.weights[y])
+    def _in_force(self, node: int, twin: int) -> tuple[dict[str, Setting], dict[str, Setting]]:
+        """Return two nodes' attributes, without those that say what the other's absence does."""
+        a, b = self.a, self.b
+        ours, theirs = settings(a.record(node).attributes), settings(b.record(twin).attributes)
+        operator, other_operator = a.index.operator(node), b.index.operator(twin)
+        for name in self._moved(operator, other_operator):
+            ours.setdefault(name, self._defaults(operator)[name])
+            theirs.setdefault(name, self._defaults(other_operator)[name])
+        for name in ours.keys() ^ theirs.keys():
+            stated, own, other = (ours, (a, node), (b, twin))
+            if name in theirs:
+                stated, own, other = theirs, other, own
+            # The other's opset may not have the attribute yet, or any more.
+            for model, number in other, own:
+                verdict = self._is_default(model, number, name, stated[name])
+                if verdict is not None:
+                    if verdict:
+                        del stated[name]
+                    break
+        return ours, theirs
+
+    def _is_default(self, model: Operand, node: int, name: str, given: Setting) -> bool | None:
+        """Tell whether a node means this by leaving an attribute out; None if it has none such."""
+        operator = model.index.operator(node)
+        if (default := self._defaults(operator).get(name)) is not None:
+            return default.form() == given.form() and all(
+                map(self._equal, default.entries, given.entries)
+            )
+        schema = schema_of(operator)
+        if schema is None or name not in schema.attributes:
+            return False if operator.callee else None
+
+        def shape_of(slot: int) -> tuple[int, ...] | None:
+            inputs = model.index.inputs(node)
+            weight = model.weight(inputs[slot]) if slot < len(inputs) else None
+            return None if weight is None else weight.shape
+
+        fits = given.type is schema.attributes[name].type and given.value is not None
+        return fits and is_implied(schema, name, given.entries, shape_of)
+
+    def _same(self, x: int, y: int) -> bool:
+        """Tell whether two values mean the same, or differ in a way that is listed elsewhere."""
+        a, b = self.a, self.b
+        if self._values.get(x) == y or self._weights(x, y):
+            return True
+        if not (a.index.is_defined(x) and b.index.is_defined(y)):  # or omitted
+            neither = a.index.is_defined(x) == b.index.is_defined(y)
+            return neither and a.index.name(x) == b.index.name(y)
+        return x in a.explained or y in b.explained
+
+    def _weights(self, x: int, y: int) -> bool:
+        """Compare two values if both are weights, and tell whether they are."""
+        ours, theirs = self.a.weight(x), self.b.weight(y)
+        if ours is None or theirs is None:
+            return False
+        if (x, y) not in self._compared:
+            self._compared.add((x, y))
+            self.a.compared.add(x)
+            self.b.compared.add(y)
+            if not same_tensor_bytes(ours, theirs) and not self.ledger.distance(ours, theirs).close:
+                scope = self._scopes[self.a.index.owner(x)]
+                self.ledger.tensors("weight", self.b.index.name(y), scope, ours, theirs)
+        return True
 
     def _unpaired_weights(self, a: Side, b: Side, scope: str) -> None:
         """Compare by name the weights that no pair of nodes reads."""
         ours, theirs = (
-            {n: w for n, w in side.weights.items() if (side, n) not in self._paired_weights}
-            for side in (a, b)
+            {
+                s.model.index.name(v): s.model.weight(v)
+                for v in s.weights
+                if v not in s.model.compared
+            }
+            for s in (a, b)
         )
         for name, x, y in aligned(ours, theirs):
-            if name in a.weights and name in b.weights:
-                self._weights(a, name, b, name)
-            else:
+            value, other = self.a.index.find(a.body, name), self.b.index.find(b.body, name)
+            own = self.a.index.owner(value) is a.body and self.b.index.owner(other) is b.body
+            if not (own and self._weights(value, other)):
                 self.ledger.note("weight", name, scope, x and tensor_text(x), y and tensor_text(y))
 
 
@@ -141,47 +258,9 @@ def _node_name(node: Node) -> str:
     return node.name or next(filter(None, node.outputs), "")
 
 
-def _node_text(node: Node) -> str:
-    return f"{operator_of(node)}({', '.join(node.inputs)}) -> {', '.join(node.outputs)}"
+def _made(model: Operand, node: int) -> list[bool]:
+    return list(map(bool, used_slots(model.index.outputs(node))))
 
 
-def _made(node: Node) -> list[bool]:
-    return [bool(name) for name in used_slots(node.outputs)]
-
-
-def _origin(side: Side, name: str) -> str:
-    return _node_text(side.nodes[side.makers[name][0]]) if name in side.makers else name
-
-
-def _source(side: Side, name: str) -> str:
-    owner = side.owner(name) or side
-    if name in owner.makers:
-        return f"{name} from {_origin(owner, name)}"
-    if name in owner.inputs:
-        return f"{name} as input {owner.inputs.index(name)}"
-    return f"{name} as a weight" if name in owner.weights else f"{name} undefined"
-
-
-def _entries(attribute: Attribute) -> Sequence[Any]:
-    value = attribute.value
-    return value if isinstance(value, tuple) else () if value is None else (value,)
-
-
-def _form(attribute: Attribute) -> object:
-    entries = _entries(attribute)
-    # In IR version 1, only the value tells the type.
-    return attribute.type, attribute.ref_attr_name, len(entries), [type(e) for e in entries[:1]]
-
-
-def _shown(attribute: Attribute) -> object:
-    """Return the value, or a description of it, ready for JSON."""
-    if attribute.ref_attr_name:
-        return f"@{attribute.ref_attr_name}"
-    entries = [_entry_shown(entry) for entry in _entries(attribute)]
-    return entries if isinstance(attribute.value, tuple) or not entries else entries[0]
-
-
-def _entry_shown(value: object) -> object:
-    if isinstance(value, Tensor | SparseTensor):
-        return tensor_text(value)
-    return str(value) if isinstance(value, Graph | Type) else value
+def _held(model: Operand, node: int) -> _Bodies:
+    return {body.record: body for body in model.index.subgraphs(node)}

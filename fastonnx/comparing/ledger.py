@@ -7,7 +7,7 @@ from fastonnx.comparing.changes import Change
 from fastonnx.comparing.distance import Distance, Weight, distance
 from fastonnx.model.ranges import storage_key
 from fastonnx.model.sparse import SparseTensor
-from fastonnx.model.types import TensorType
+from fastonnx.model.types import MapType, ShapedType, TensorType, Type, WrapperType
 
 _K = TypeVar("_K")
 _V = TypeVar("_V")
@@ -45,17 +45,22 @@ class Ledger:
 
     def tensors(self, subject: str, name: str, scope: str, a: Weight, b: Weight) -> None:
         """Record two tensors if they differ by more than the tolerances."""
-        if a is not b:
-            if (key := (_key(a), _key(b))) not in self._distances:
-                self._distances[key] = distance(a, b, *self._tolerances)
-            close, largest = self._distances[key]
-            if not close:
-                self.note(subject, name, scope, tensor_text(a), tensor_text(b), largest)
+        close, largest = self.distance(a, b)
+        if not close:
+            self.note(subject, name, scope, tensor_text(a), tensor_text(b), largest)
+
+    def distance(self, a: Weight, b: Weight) -> Distance:
+        """Compare two tensors, once for all that share their bytes."""
+        if a is b:
+            return Distance(True)
+        if (key := (_key(a), _key(b))) not in self._distances:
+            self._distances[key] = distance(a, b, *self._tolerances)
+        return self._distances[key]
 
 
 def _key(weight: Weight | None) -> Hashable:
     if isinstance(weight, SparseTensor):
-        return _key(weight._get("values")), _key(weight._get("indices")), weight.shape
+        return _key(weight.values), _key(weight.indices), weight.shape
     return None if weight is None else storage_key(weight)
 
 
@@ -66,4 +71,19 @@ def aligned(a: Mapping[_K, _V], b: Mapping[_K, _V]) -> Iterator[tuple[_K, _V | N
 
 def tensor_text(tensor: Weight) -> str:
     """Return the type and shape."""
-    return str(TensorType(tensor.dtype, tensor.shape))
+    segment = None if isinstance(tensor, SparseTensor) else tensor.segment
+    part = f", elements {segment.begin} to {segment.end}" if segment else ""
+    return f"{TensorType(tensor.dtype, tensor.shape)}{part}"
+
+
+def type_text(found: Type | None) -> str:
+    """Return a type, with the denotations that `str` leaves out."""
+    text, notes = str(found or "?"), []
+    while found is not None:
+        notes += [
+            found.denotation,
+            *(found.dim_denotations if isinstance(found, ShapedType) else ()),
+        ]
+        inner = found.elem_type if isinstance(found, WrapperType) else None
+        found = found.value_type if isinstance(found, MapType) else inner
+    return f"{text} denoting {notes}" if any(notes) else text

@@ -7,12 +7,12 @@ pairing can only make a comparison list more changes, never hide one.
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import product
+from itertools import chain, product
 
-from fastonnx._core.records.node import Node
+from fastonnx.comparing.attributes import schema_of
 from fastonnx.comparing.sides import Side
 
-Pairs = Sequence[tuple[str, str]]
+Pairs = Sequence[tuple[int, int]]
 
 _LOOK_BACK = 6  # nodes on each side, to get past an edit
 _DETOURS = sorted(product(range(_LOOK_BACK), repeat=2), key=sum)
@@ -26,24 +26,24 @@ class Matching:
         values: Likewise for the inputs and node outputs of `a`.
     """
 
-    def __init__(self, a: Side, b: Side, inputs: Pairs) -> None:
-        self._a, self._b = a, b
+    def __init__(self, a: Side, b: Side, inputs: Pairs, outputs: Pairs) -> None:
+        self.a, self.b, self._outputs = a, b, outputs
         self.twins: dict[int, int] = {}
         self.taken: set[int] = set()
         self.values = dict(inputs)
-        # Pairs of values: whose makers may match, whose readers may, and whose makers did not.
-        self._upward: deque[tuple[str, str]] = deque()
+        # Pairs of values: whose producers may match, whose readers may, and those that stalled.
+        self._upward: deque[tuple[int, int]] = deque()
         self._downward = deque(inputs)
-        self._stalled: deque[tuple[str, str]] = deque()
+        self._stalled: deque[tuple[int, int]] = deque()
 
-    def grow(self, seeds: list[tuple[int, int]], outputs: Pairs) -> None:
+    def grow(self, seeds: list[tuple[int, int]]) -> None:
         """Pair the seeds, then all that follows from them, the surest steps first."""
         for i, j in seeds:
             self._pair(i, j)
-        self._upward.extend(outputs)
+        self._upward.extend(self._outputs)
         while self._upward or self._downward or self._stalled:
             if self._upward:
-                self._pair_makers(*self._upward.popleft())
+                self._pair_producers(*self._upward.popleft())
             elif self._downward:
                 self._pair_readers(*self._downward.popleft())
             else:
@@ -52,106 +52,109 @@ class Matching:
 
     def cost(self) -> int:
         """Estimate the number of changes, without looking at weights or subgraphs."""
-        a, b, values = self._a, self._b, self.values
-        cost = len(a.nodes) + len(b.nodes) - 2 * len(self.twins)
-        paired = set(values.values())
-        for i, j in self.twins.items():
-            cost += a.operators[i] != b.operators[j] or _plain(a.nodes[i]) != _plain(b.nodes[j])
-            for x, y in zip(a.reads[i], b.reads[j], strict=False):
-                cost += x in values and y in paired and values[x] != y
-        for x, y in zip(a.outputs, b.outputs, strict=False):
-            cost += x in values and y in paired and values[x] != y
-        return cost
+        a, b = self.a, self.b
+        cost = len(a.nodes) + len(b.nodes) - 2 * len(self.twins) + self.miswired()
+        return cost + sum(
+            not self._alike(i, j) or _plain(a, i) != _plain(b, j) for i, j in self.twins.items()
+        )
+
+    def miswired(self) -> int:
+        """Count the inputs of paired nodes, and the outputs, that are paired with other values."""
+        values, paired = self.values, set(self.values.values())
+        wires = (zip(self.a.reads[i], self.b.reads[j], strict=False) for i, j in self.twins.items())
+        return sum(
+            x in values and y in paired and values[x] != y for x, y in chain(self._outputs, *wires)
+        )
 
     def _pair(self, i: int, j: int) -> None:
         self.twins[i] = j
         self.taken.add(j)
-        outputs = zip(self._a.nodes[i].outputs, self._b.nodes[j].outputs, strict=False)
+        outputs = zip(self.a.outputs[i], self.b.outputs[j], strict=False)
         made = [(x, y) for x, y in outputs if x and y]
         self.values.update(made)
         self._downward.extend(made)
-        self._upward.extend(zip(self._a.reads[i], self._b.reads[j], strict=False))
+        self._upward.extend(zip(self.a.reads[i], self.b.reads[j], strict=False))
 
-    def _free_makers(self, x: str, y: str) -> tuple[int, int] | None:
-        if x not in self._a.makers or y not in self._b.makers:
+    def _free_producers(self, x: int, y: int) -> tuple[int, int] | None:
+        if x not in self.a.producers or y not in self.b.producers:
             return None
-        i, j = self._a.makers[x][0], self._b.makers[y][0]
+        i, j = self.a.producers[x], self.b.producers[y]
         return None if i in self.twins or j in self.taken else (i, j)
 
     def _alike(self, i: int, j: int) -> bool:
-        return self._a.operators[i] == self._b.operators[j]
+        return self.a.operators[i] == self.b.operators[j]
 
-    def _may_correspond(self, x: str, y: str) -> bool:
+    def _may_correspond(self, x: int, y: int) -> bool:
         """Tell whether two values are paired, or both come from outside."""
         return (
             self.values[x] == y
             if x in self.values
-            else not (x in self._a.makers or y in self._b.makers)
+            else not (x in self.a.producers or y in self.b.producers)
         )
 
-    def _pair_makers(self, x: str, y: str) -> None:
-        if makers := self._free_makers(x, y):
-            if self._alike(*makers):
-                self._pair(*makers)
+    def _pair_producers(self, x: int, y: int) -> None:
+        if producers := self._free_producers(x, y):
+            if self._alike(*producers):
+                self._pair(*producers)
             else:
                 self._stalled.append((x, y))
 
-    def _pair_readers(self, x: str, y: str) -> None:
-        ours = [(i, slot) for i, slot in self._a.readers.get(x, ()) if i not in self.twins]
-        theirs = [(j, slot) for j, slot in self._b.readers.get(y, ()) if j not in self.taken]
+    def _pair_readers(self, x: int, y: int) -> None:
+        ours = [(i, slot) for i, slot in self.a.readers.get(x, ()) if i not in self.twins]
+        theirs = [(j, slot) for j, slot in self.b.readers.get(y, ()) if j not in self.taken]
         if not (ours and theirs):
             return
-        keys = [(self._a.operators[i], slot) for i, slot in ours]
-        other_keys = [(self._b.operators[j], slot) for j, slot in theirs]
+        keys = [(self.a.operators[i], slot) for i, slot in ours]
+        other_keys = [(self.b.operators[j], slot) for j, slot in theirs]
         for first, second in _unique_pairs(keys, other_keys):
             i, j = ours[first][0], theirs[second][0]
             if i not in self.twins and j not in self.taken:
                 self._pair(i, j)
 
-    def _pair_past_edit(self, x: str, y: str) -> None:
-        """Two values have unlike makers: look for where their histories agree again."""
-        makers = self._free_makers(x, y)
-        if makers is None:
+    def _pair_past_edit(self, x: int, y: int) -> None:
+        """Two values have unlike producers: look for where their histories agree again."""
+        producers = self._free_producers(x, y)
+        if producers is None:
             return
-        ours, theirs = list(_history(self._a, x)), list(_history(self._b, y))
+        ours, theirs = list(_history(self.a, x)), list(_history(self.b, y))
         for back, other_back in _DETOURS:
             if back >= len(ours) or other_back >= len(theirs):
                 continue
-            earlier = self._free_makers(ours[back], theirs[other_back])
+            earlier = self._free_producers(ours[back], theirs[other_back])
             if earlier and self._alike(*earlier):
                 self._pair(*earlier)
             elif not self._may_correspond(ours[back], theirs[other_back]):
                 continue
             if back == other_back == 1:  # one operator took another's place
-                self._pair(*makers)
+                self._pair(*producers)
             return
 
     def _pair_leftovers(self) -> None:
         """Pair, in order, nodes that do the same to the same values, such as unused ones."""
-        a, b, paired = self._a, self._b, set(self._b.makers).union(self.values.values())
+        a, b, paired = self.a, self.b, set(self.b.producers).union(self.values.values())
         waiting = defaultdict(list)
         for j in reversed(range(len(b.nodes))):
             if j not in self.taken:
                 waiting[b.operators[j], *(y if y in paired else None for y in b.reads[j])].append(j)
         for i in range(len(a.nodes)):
             if i not in self.twins:
-                reads = (self.values.get(x, "" if x in a.makers else None) for x in a.reads[i])
+                reads = (self.values.get(x, 0 if x in a.producers else None) for x in a.reads[i])
                 if found := waiting.get((a.operators[i], *reads)):
                     self._pair(i, found.pop())
 
 
 def match(a: Side, b: Side, inputs: Pairs, outputs: Pairs) -> Matching:
     """Pair the nodes of two graphs, given which of their inputs and outputs correspond."""
-    by_name = Matching(a, b, inputs)
-    by_name.grow(_unique_pairs(_names(a), _names(b)), outputs)
+    by_name = Matching(a, b, inputs, outputs)
+    by_name.grow(_unique_pairs(_names(a), _names(b)))
     cost = by_name.cost()
     if cost == 0:
         return by_name
     numbers: dict[Hashable, int] = {}
     ours = _fingerprints(a, [x for x, _ in inputs], numbers)
     theirs = _fingerprints(b, [y for _, y in inputs], numbers)
-    by_structure = Matching(a, b, inputs)
-    by_structure.grow(_unique_pairs(ours, theirs), outputs)
+    by_structure = Matching(a, b, inputs, outputs)
+    by_structure.grow(_unique_pairs(ours, theirs))
     return by_structure if by_structure.cost() < cost else by_name
 
 
@@ -163,36 +166,46 @@ def _unique_pairs(ours: Sequence[Hashable], theirs: Sequence[Hashable]) -> list[
 
 
 def _names(side: Side) -> list[Hashable]:
-    return [(op, node.outputs) for op, node in zip(side.operators, side.nodes, strict=True)]
+    names = side.model.index.names
+    return [(op, *names(made)) for op, made in zip(side.operators, side.outputs, strict=True)]
 
 
-def _fingerprints(side: Side, inputs: list[str], numbers: dict[Hashable, int]) -> list[int]:
+def _fingerprints(side: Side, inputs: list[int], numbers: dict[Hashable, int]) -> list[int]:
     """Number the nodes so that two get one number if all that leads up to them is alike."""
-    marks: dict[str, Hashable] = {name: position for position, name in enumerate(inputs)}
-    marks.update((name, (w.dtype.name, w.shape)) for name, w in side.weights.items())
+    marks: dict[int, Hashable] = {value: position for position, value in enumerate(inputs)}
+    for value in side.readers:
+        if (weight := side.model.weight(value)) is not None:
+            marks[value] = (numbers.setdefault((weight.dtype, weight.shape), len(numbers)),)
     found = []
-    for node, operator, reads in zip(side.nodes, side.operators, side.reads, strict=True):
-        key = operator, _plain(node), *map(marks.get, reads)
+    for i, outputs in enumerate(side.outputs):
+        key = side.operators[i], _plain(side, i), *map(marks.get, side.reads[i])
         found.append(numbers.setdefault(key, len(numbers)))
-        marks.update((name, (found[-1], slot)) for slot, name in enumerate(node.outputs) if name)
+        marks.update((value, (found[-1], slot)) for slot, value in enumerate(outputs) if value)
     return found
 
 
-def _plain(node: Node) -> Hashable:
-    """Return the attributes that hold numbers or text."""
-    kinds = ("INT", "FLOAT", "STRING")
-    attributes = node.attributes.items()
-    return frozenset((name, a.value) for name, a in attributes if a.type.name.startswith(kinds))
+def _plain(side: Side, i: int) -> Hashable:
+    """Return the attributes that hold numbers or text, but not those at a schema's default."""
+    node = side.nodes[i]
+    attributes = side.model.record(node).attributes
+    schema = schema_of(side.model.index.operator(node)) if attributes else None
+    rules = schema.attributes if schema else {}
+    return frozenset(
+        (name, a.value)
+        for name, a in attributes.items()
+        if a.type.name.startswith(("INT", "FLOAT", "STRING"))
+        and not (name in rules and rules[name].default == a.value)
+    )
 
 
-def _history(side: Side, value: str) -> Iterator[str]:
-    """Yield a value, then the first that its maker reads and that is no weight, and so on.
+def _history(side: Side, value: int) -> Iterator[int]:
+    """Yield a value, then the first that its producer reads and that is no weight, and so on.
 
-    An empty name stands for the start of a maker that reads only weights.
+    The omitted value stands for the start of a producer that reads only weights.
     """
     for _ in range(_LOOK_BACK):
         yield value
-        if value not in side.makers:
+        if value not in side.producers:
             return
-        reads = side.reads[side.makers[value][0]][:_LOOK_BACK]
-        value = next((name for name in reads if name and name not in side.weights), "")
+        reads = side.reads[side.producers[value]][:_LOOK_BACK]
+        value = next((read for read in reads if read and side.model.weight(read) is None), 0)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from fastonnx._core.graph.constants import is_constant
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._extras import require
@@ -66,7 +67,8 @@ def _type_of(typed: _Typed | None) -> dict[str, Any]:
 
 
 def _constant(node: Node) -> Tensor | SparseTensor | None:
-    values = (a.value for a in node.attributes.values()) if node.op_type == "Constant" else ()
+    constant = is_constant(node.domain, node.op_type)
+    values = (attribute.value for attribute in node.attributes.values() if constant)
     return next((value for value in values if isinstance(value, Tensor | SparseTensor)), None)
 
 

@@ -9,7 +9,7 @@ from fastonnx._core.records.members import Member, build, checked, define, repla
 from fastonnx._core.records.record import Record, plain_record, register
 from fastonnx._core.schema.dtypes import DataType, as_data_type
 from fastonnx._faults import RANK_LIMIT
-from fastonnx._text import printable
+from fastonnx._text import printable, shape_text
 from fastonnx.model.base import Value
 
 if TYPE_CHECKING:
@@ -110,10 +110,7 @@ class ShapedType(Type):
         return details._edit(edits)
 
     def __str__(self) -> str:
-        if self.shape is None:
-            return str(self.dtype)
-        sizes = ("?" if size is None else printable(str(size)) for size in self.shape)
-        return f"{self.dtype}[{', '.join(sizes)}]"
+        return f"{self.dtype}{'' if self.shape is None else shape_text(self.shape)}"
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.dtype}, {self.shape})"

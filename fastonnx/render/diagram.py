@@ -2,24 +2,28 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from typing import Literal, NamedTuple, TypeAlias
 
+from fastonnx._core.graph.constants import is_constant
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
+from fastonnx._text import abridged, shape_text
 from fastonnx.analysis.dataflow import Dataflow
-from fastonnx.analysis.inventory import attribute_bytes, initializer_sizes, operator_name
+from fastonnx.analysis.inventory import operator_name, stored_bytes
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.render.attributes import attribute_text
 from fastonnx.render.scopes import Group, node_scopes, own_name
-from fastonnx.render.units import family, human_bytes, plural, shape_text
+from fastonnx.render.units import family, human_bytes, plural
 
 Kind: TypeAlias = Literal["input", "output", "elsewhere", "node", "weighted", "focus", "folded"]
 
 _MOST_DETAILS = 4
 _MOST_PORTS = 12
+_LONGEST_SHAPE = 200  # each reader repeats it
 
 
 class Box(NamedTuple):
@@ -32,11 +36,11 @@ class Box(NamedTuple):
     note: str
 
 
-class Frame(NamedTuple):
+class Cluster(NamedTuple):
     """An open scope."""
 
     title: str
-    members: Sequence["Frame | Box"]
+    members: Sequence["Cluster | Box"]
 
 
 class Arrow(NamedTuple):
@@ -52,26 +56,26 @@ class Arrow(NamedTuple):
 class Diagram(NamedTuple):
     """All that is drawn."""
 
-    members: Sequence[Frame | Box]
+    members: Sequence[Cluster | Box]
     arrows: Sequence[Arrow]
 
 
-class Body:
+class DrawnBody:
     """A graph or function as a drawing sees it: constants are parts of the nodes that read them."""
 
     def __init__(self, body: Graph | Function) -> None:
-        self.flow = Dataflow(body)
-        self.scopes = node_scopes(body.nodes, self.flow)
+        self._dataflow = Dataflow(body)
+        self.consumers = cache(self._dataflow.consumers)
+        self.scopes = node_scopes(body.nodes, self.consumers)
         self.weights: dict[str, tuple[str, int]] = {}
         """The bytes of each constant value, after its type if that is worth showing."""
         if isinstance(body, Graph):
             declared = (*body.value_info, *body.outputs, *body.inputs)
             self.inputs = [value.name for value in body.required_inputs]
             self.outputs = [value.name for value in body.outputs]
-            sizes = initializer_sizes(body)
             for stored in (body.initializers, body.sparse_initializers):
                 for name, tensor in stored.items():
-                    self.weights[name] = _weight_type(tensor), sizes[name]
+                    self.weights[name] = _weight_type(tensor), stored_bytes(tensor)
         else:
             declared = body.value_info
             self.inputs, self.outputs = list(body.inputs), list(body.outputs)
@@ -79,57 +83,64 @@ class Body:
         results = set(self.outputs)
         self.nodes = []
         for node in body.nodes:
-            value = node.outputs[0] if operator_name(node) == "Constant" and node.outputs else ""
-            if value and value not in results and self.flow.consumers(value):
-                self.weights[value] = "", attribute_bytes(node)
+            value = "".join(node.outputs[:1]) if is_constant(node.domain, node.op_type) else ""
+            if value and value not in results and self.consumers(value):
+                self.weights[value] = "", stored_bytes(node)
             else:
                 self.nodes.append(node)
 
     def reads(self, node: Node) -> list[str]:
         """Return the values that a node or its subgraphs read, once each."""
-        return [value for value in dict.fromkeys(node.inputs + self.flow.captures(node)) if value]
+        return [
+            value for value in dict.fromkeys(node.inputs + self._dataflow.captures(node)) if value
+        ]
 
     def neighbourhood(self, centre: Sequence[Node], radius: int) -> list[Node]:
         """Return the nodes up to `radius` steps before or after some nodes, in file order."""
 
-        def before(node: Node) -> Iterable[Node | None]:
-            return (self.flow.producer(v) for v in self.reads(node) if v not in self.weights)
+        def producers(value: str) -> Iterable[Node | None]:
+            return () if value in self.weights else (self._dataflow.producer(value),)
 
-        def after(node: Node) -> Iterable[Node | None]:
-            return (reader for value in node.outputs for reader in self.flow.consumers(value))
-
-        near = _reach(centre, before, radius) | _reach(centre, after, radius)
+        near = _reach(centre, self.reads, producers, radius)
+        near |= _reach(centre, lambda node: node.outputs, self.consumers, radius)
         return [node for node in self.nodes if node in near]
 
 
 def _weight_type(tensor: Tensor | SparseTensor) -> str:
     """Return nothing for a scalar or a list of axes, which is a setting rather than a weight."""
     axes = tensor.dtype is DataType.INT64 and len(tensor.shape) == 1
-    return "" if axes or not tensor.shape else f"{tensor.dtype}{shape_text(tensor.shape)}"
+    text = "" if axes or not tensor.shape else f"{tensor.dtype}{shape_text(tensor.shape)}"
+    return abridged(text, _LONGEST_SHAPE)
 
 
 def _reach(
-    start: Sequence[Node], step: Callable[[Node], Iterable[Node | None]], radius: int
+    start: Sequence[Node],
+    values_of: Callable[[Node], Iterable[str]],
+    nodes_of: Callable[[str], Iterable[Node | None]],
+    radius: int,
 ) -> set[Node]:
-    found, edge = set(start), set(start)
+    found, edge, followed = set(start), set(start), set[str]()
     while edge and radius:
-        edge = {other for node in edge for other in step(node) if other is not None} - found
+        values = {value for node in edge for value in values_of(node)} - followed
+        followed |= values
+        edge = {node for value in values for node in nodes_of(value) if node is not None} - found
         found |= edge
         radius -= 1
     return found
 
 
-def diagram(body: Body, root: Group, focus: Iterable[Node] = ()) -> Diagram:
+def diagram(body: DrawnBody, root: Group, focus: Iterable[Node] = ()) -> Diagram:
     """Draw the nodes of `root`, with its groups open or folded as they are."""
     return _Drawing(body, set(focus)).of(root)
 
 
 class _Drawing:
-    def __init__(self, body: Body, focus: set[Node]) -> None:
+    def __init__(self, body: DrawnBody, focus: set[Node]) -> None:
         self._body, self._focus = body, focus
         self._box_of: dict[Node, str] = {}
         self._scope_sizes = Counter(body.scopes[node] for node in body.nodes)
         self._box_count = 0
+        self._shapes = cache(self._shape)
         self._links: dict[tuple[str, str], dict[str, bool]] = defaultdict(dict)
         """By tail and head: the values, each with whether it is only captured."""
 
@@ -148,11 +159,11 @@ class _Drawing:
         self._box_count += 1
         return Box(f"n{self._box_count}", kind, title, details, note)
 
-    def _members(self, group: Group) -> list[Frame | Box]:
-        members: list[Frame | Box] = []
+    def _members(self, group: Group) -> list[Cluster | Box]:
+        members: list[Cluster | Box] = []
         for member in group.members:
             if isinstance(member, Group) and member.open:
-                members.append(Frame(member.name, self._members(member)))
+                members.append(Cluster(member.name, self._members(member)))
                 continue
             box = self._folded(member) if isinstance(member, Group) else self._node(member)
             nodes = member.nodes if isinstance(member, Group) else [member]
@@ -214,10 +225,9 @@ class _Drawing:
         outputs = dict.fromkeys(v for v in body.outputs if whole or v in made)
         others = [
             value
-            for node in nodes
-            for value in node.outputs
+            for value in dict.fromkeys(value for node in nodes for value in node.outputs)
             if value not in outputs
-            and any(reader not in self._box_of for reader in body.flow.consumers(value))
+            and any(reader not in self._box_of for reader in body.consumers(value))
         ]
         boxes = []
         for box, values in (*self._ports("output", outputs), *self._ports("elsewhere", others)):
@@ -256,12 +266,12 @@ class _Drawing:
             yield Arrow(tail, head, label, list(values), all(values.values()))
 
     def _label(self, values: list[str]) -> str:
-        if len(values) > 1:
-            return plural(len(values), "value")
-        declared = self._body.declared.get(values[0])
+        return plural(len(values), "value") if len(values) > 1 else self._shapes(values[0])
+
+    def _shape(self, value: str) -> str:
+        declared = self._body.declared.get(value)
         if declared is None or declared.shape is None:
             return ""
         # onnx's shape inference makes up a name for each size that it does not know.
-        return shape_text(
-            None if str(size).startswith("unk__") else size for size in declared.shape
-        )
+        sizes = (None if str(size).startswith("unk__") else size for size in declared.shape)
+        return abridged(shape_text(sizes), _LONGEST_SHAPE)

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from fastonnx._text import printable
-from fastonnx.render.diagram import Arrow, Box, Diagram, Frame, Kind
-from fastonnx.render.units import abridged
+from fastonnx._text import abridged, printable
+from fastonnx.render.diagram import Arrow, Box, Cluster, Diagram, Kind
 
 _LONGEST_LABEL = 48
 _LONGEST_NOTE = 400
@@ -41,7 +40,7 @@ def dot_text(diagram: Diagram, *, horizontal: bool = False) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _members(members: Sequence[Frame | Box], parent: str, depth: int) -> Iterator[str]:
+def _members(members: Sequence[Cluster | Box], parent: str, depth: int) -> Iterator[str]:
     indent = "  " * depth
     for number, member in enumerate(members):
         if isinstance(member, Box):
@@ -74,10 +73,14 @@ def _arrow(arrow: Arrow) -> str:
     return f"  {arrow.tail} -> {arrow.head} [tooltip={note}{label}{style}]"
 
 
+def _short(text: str, length: int) -> str:
+    return abridged(printable(abridged(text, length)), length)
+
+
 def _markup(text: str) -> str:
     """Escape text for an HTML-like label, where Graphviz also expands `\\N` and the like."""
-    return abridged(printable(text), _LONGEST_LABEL).translate(_IN_MARKUP) or " "
+    return _short(text, _LONGEST_LABEL).translate(_IN_MARKUP) or " "
 
 
 def _note(text: str) -> str:
-    return f'"{abridged(printable(text), _LONGEST_NOTE).translate(_IN_NOTE) or " "}"'
+    return f'"{_short(text, _LONGEST_NOTE).translate(_IN_NOTE) or " "}"'

@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fastonnx._core.records.walk import find_all
+from fastonnx._text import abridged
 from fastonnx.analysis.inventory import operator_name
 from fastonnx.model.model import Model
+from fastonnx.model.stored import stored_count
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.render.facts import interface_rows, producer_text, versions_text, weights_text
 from fastonnx.render.markup import Markup, joined, tag
-from fastonnx.render.units import abridged, plural
+from fastonnx.render.units import plural
 
 _MOST_LISTED = 8
 _LONGEST_TEXT = 200
@@ -24,7 +26,7 @@ def summary_html(model: Model) -> str:
     operators = Counter(map(operator_name, model.all_nodes()))
     frequent = [f"{_cut(name)} {count:,}" for name, count in operators.most_common(_MOST_LISTED)]
     indices = {sparse.indices for sparse in find_all(model, "SparseTensor")}
-    parameters = sum(tensor._stored_count() for tensor in tensors if tensor not in indices)
+    parameters = sum(stored_count(tensor) for tensor in tensors if tensor not in indices)
     nbytes = sum(tensor.nbytes for tensor in tensors)
     rows = {
         "Producer": _cut(producer_text(model)),

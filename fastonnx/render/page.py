@@ -2,23 +2,27 @@
 
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from hashlib import sha256
 from importlib.resources import files
 
-from fastonnx._text import printable
-from fastonnx.analysis.dataflow import Dataflow
+from fastonnx._core.graph.index import Body, Index
+from fastonnx._core.records.node import Node
+from fastonnx._text import abridged, printable, shape_text
 from fastonnx.analysis.inventory import placed_bodies, placed_tensors
 from fastonnx.model.model import Model
+from fastonnx.model.stored import location_of
 from fastonnx.reading.scanning import summarise
 from fastonnx.reading.summary import Summary
 from fastonnx.render.facts import file_state, headline, type_text
 from fastonnx.render.markup import Markup, joined, tag
-from fastonnx.render.scopes import Scope, node_scopes, scope_of_name
+from fastonnx.render.scopes import NameScope, node_scopes, scope_of_name
 from fastonnx.render.terminal import json_text
-from fastonnx.render.units import human_bytes, human_count, plural, shape_text
+from fastonnx.render.units import human_bytes, human_count, plural
 from fastonnx.validation.report import Report
 
 _OPEN_ROWS = 12
+_LONGEST_OPERATOR = 200
 _LARGEST_NUMBER = 1 << 63  # a bad shape can multiply to more than JavaScript can hold
 _TENSOR_COLUMNS = {
     "name": "Name",
@@ -189,19 +193,25 @@ def _tensor_records(model: Model) -> Iterator[dict[str, object]]:
             "dtype": str(tensor.dtype),
             "shape": shape_text(tensor.shape),
             "operator": printable(operator),
-            "file": printable(tensor._location or ""),
+            "file": printable(location_of(tensor) or ""),
             "elements": min(max(tensor.size, 0), _LARGEST_NUMBER),
             "bytes": min(tensor.nbytes, _LARGEST_NUMBER),
             "scope": list(map(printable, scope or scope_of_name(name))),
         }
 
 
-def _first_readers(model: Model) -> dict[str, tuple[str, Scope]]:
+def _first_readers(model: Model) -> dict[str, tuple[str, NameScope]]:
     """Map values to their first reader's operator and scope, as many weights have no real name."""
-    readers: dict[str, tuple[str, Scope]] = {}
-    for _, body in placed_bodies(model):
-        scopes = node_scopes(body.nodes, Dataflow(body))
-        for node in body.nodes:
+    readers: dict[str, tuple[str, NameScope]] = {}
+    index = Index(model)
+
+    def consumers(body: Body, name: str) -> list[Node]:
+        return index.records(index.consumers(index.find(body, name)))
+
+    for body in placed_bodies(index):
+        scopes = node_scopes(body.record.nodes, partial(consumers, body))
+        for node in body.record.nodes:
+            reader = abridged(node.op_type, _LONGEST_OPERATOR), scopes[node]
             for value in filter(None, node.inputs):
-                readers.setdefault(value, (node.op_type, scopes[node]))
+                readers.setdefault(value, reader)
     return readers

@@ -2,28 +2,30 @@
 
 import heapq
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import count, groupby
 from typing import TypeAlias
 
 from fastonnx._core.records.node import Node
-from fastonnx.analysis.dataflow import Dataflow
+from fastonnx._text import abridged
 from fastonnx.render.units import family
 
-Scope: TypeAlias = tuple[str, ...]
+NameScope: TypeAlias = tuple[str, ...]
 
 _DEEPEST = 12
+_LONGEST_PART = 200
 _SHORTEST_RUN = 3
 _TORCH_SCOPES = "pkg.torch.onnx.name_scopes"
 # Graphviz lays out this many boxes in about a second, and people still find their way in them.
 _MOST_BOXES = 400
 
 
-def scope_of_name(name: str) -> Scope:
+def scope_of_name(name: str) -> NameScope:
     """Return all but the last part of `a/b/c`, or of `a.b.c`. An index stays with its list."""
     parts = name.split("/") if "/" in name else re.split(r"\.(?!\d+(?:\.|$))", name)
-    return tuple(filter(None, parts[:-1]))[:_DEEPEST]
+    return tuple(abridged(part, _LONGEST_PART) for part in parts[:-1] if part)[:_DEEPEST]
 
 
 def own_name(node: Node) -> str:
@@ -31,20 +33,28 @@ def own_name(node: Node) -> str:
     return node.name.rpartition("/")[2]
 
 
-def node_scopes(nodes: Sequence[Node], flow: Dataflow) -> dict[Node, Scope]:
+def node_scopes(
+    nodes: Sequence[Node], consumers: Callable[[str], Iterable[Node]]
+) -> dict[Node, NameScope]:
     """Return each node's scope. One that states none joins the nodes that read it."""
-    scopes: dict[Node, Scope] = {}
+    scopes: dict[Node, NameScope] = {}
+
+    @cache
+    def extremes(value: str) -> list[NameScope]:
+        found = sorted({scopes.get(reader, ()) for reader in consumers(value)})
+        return found[:1] + found[-1:]
+
     for node in reversed(nodes):
         module = torch_module(node)
         scope = scope_of_name(node.name if module is None else f"{module}.operator")
         if not scope and module is None and not node.name.startswith("/"):
-            readers = [scopes.get(n, ()) for value in node.outputs for n in flow.consumers(value)]
+            readers = [found for value in node.outputs for found in extremes(value)]
             scope = _shared(min(readers, default=()), max(readers, default=()))
         scopes[node] = scope
     return scopes
 
 
-def _shared(a: Scope, b: Scope) -> Scope:
+def _shared(a: NameScope, b: NameScope) -> NameScope:
     return next((a[:i] for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), a)
 
 
@@ -69,10 +79,10 @@ class Group:
         return (member for member in self.members if isinstance(member, Group))
 
 
-def grouped(nodes: Sequence[Node], scopes: Mapping[Node, Scope]) -> Group:
+def grouped(nodes: Sequence[Node], scopes: Mapping[Node, NameScope]) -> Group:
     """Return the tree of scopes, in which every group but the root has several members."""
     root = Group("", list(nodes), open=True)
-    groups: dict[Scope, Group] = {}
+    groups: dict[NameScope, Group] = {}
     for node in nodes:
         scope, parent = scopes[node], root
         for depth in range(1, len(scope) + 1):

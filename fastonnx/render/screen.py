@@ -7,7 +7,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from fastonnx._text import printable
+from fastonnx._text import printable, shape_text
 from fastonnx.reading.summary import Summary
 from fastonnx.render.facts import file_state, headline, interface_rows
 from fastonnx.render.tables import (
@@ -19,7 +19,7 @@ from fastonnx.render.tables import (
     table_lines,
 )
 from fastonnx.render.terminal import Line, Span, Styled
-from fastonnx.render.units import human_bytes, human_count, shape_text
+from fastonnx.render.units import human_bytes, human_count
 
 _MOST_ROWS = 6
 _MOST_LINES = 3

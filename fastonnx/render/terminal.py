@@ -6,12 +6,11 @@ rich is imported only for a terminal.
 
 from __future__ import annotations
 
-import math
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple, TextIO, TypeAlias
 
-from fastonnx._text import printable
+from fastonnx._text import finite, printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -88,19 +87,9 @@ def json_text(value: object, indent: int | None = None) -> str:
     try:
         return json.dumps(value, indent=indent, allow_nan=False)
     except ValueError:
-        return json.dumps(_finite(value), indent=indent)
+        return json.dumps(finite(value), indent=indent)
 
 
 def styled(span: Span) -> Styled:
     """Give plain text the empty style."""
     return Styled(span) if isinstance(span, str) else span
-
-
-def _finite(value: object) -> object:
-    if isinstance(value, float) and not math.isfinite(value):
-        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-    if isinstance(value, Mapping):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return value

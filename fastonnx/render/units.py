@@ -1,7 +1,6 @@
-"""Numbers, shapes and names as people read them."""
+"""Numbers and names as people read them."""
 
 import re
-from collections.abc import Iterable
 
 
 def human_bytes(count: int) -> str:
@@ -19,20 +18,9 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def shape_text(shape: Iterable[object]) -> str:
-    """Return a shape as `[batch, 3, ?]`."""
-    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
-
-
 def family(name: str) -> str:
     """Return what `layer.0` and `layer.1` have in common: `layer.*`."""
     return re.sub(r"\d+", "*", name)
-
-
-def abridged(text: str, length: int) -> str:
-    """Cut the middle out of text that has more than `length` characters."""
-    head = length // 3
-    return text if len(text) <= length else f"{text[:head]}…{text[head + 1 - length :]}"
 
 
 def _scaled(count: int, units: tuple[str, ...]) -> str:

@@ -6,15 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from fastonnx._core.graph.flow import Flow, subgraphs
+from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.records.node import Node
+from fastonnx._core.records.walk import find_all
 from fastonnx._core.schema.domains import canonical_domain, operator_id
 from fastonnx._faults import Fault
 from fastonnx._text import printable, quote
-from fastonnx.analysis.ordering import run_order
 from fastonnx.diagnostics import Code
 from fastonnx.model.function import Function
-from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
 
 Handler: TypeAlias = Callable[..., Any]
@@ -43,84 +42,78 @@ class Step(NamedTuple):
     """One node. `action` is its handler, the function that it calls, or None for a Constant."""
 
     node: Node
-    action: Handler | Function | None
-    captures: tuple[str, ...]
-    last_reads: list[str]
+    action: Handler | Body | None
+    opset: int | None
+    inputs: list[int]
+    outputs: list[int]
+    subgraphs: tuple[Body, ...]
+    captures: list[int]
+    last_reads: list[int]
     """The values that nothing needs after this node."""
 
 
-class Body(NamedTuple):
-    """A graph or function, ready to run."""
-
-    steps: list[Step]
-    outputs: tuple[str, ...]
-    free: list[str]
-    """The values that it takes from around it."""
-    height: int
-    """How deep the calls and subgraphs below it go."""
-
-
 class Plan:
-    """The bodies that a model can reach. Making a plan raises for whatever would stop it."""
+    """The steps of each body that a model can reach. It raises for whatever would stop them.
+
+    Attributes:
+        defaults: By function, the graphs among the defaults of its attributes.
+    """
 
     def __init__(self, model: Model, handlers: Handlers) -> None:
-        self._model = model
+        self.index = index = Index(model)
+        self.steps: dict[Body, list[Step]] = {}
+        self.defaults: dict[Body, list[Body]] = {}
         self._handlers = {_operator(key): _callable(key, value) for key, value in handlers.items()}
         self._missing: list[Node] = []
-        self._open: set[Graph | Function] = set()
-        self.bodies: dict[Graph | Function, Body] = {}
-        self._visit_closed(model.graph)
+        self._open: set[Body] = set()
+        self._heights: dict[Body, int] = {}  # how deep the calls and subgraphs below each go
+        self._roots = {body.record: body for body in index.bodies if body.holder < 0}
+        self._visit(index.main)
         if self._missing:
             raise _NO_HANDLER.error(self._missing[0]._site(), operators=_tally(self._missing))
 
-    def _visit_closed(self, scope: Graph | Function) -> Body:
-        """Plan a scope that can see nothing around it."""
-        body = self._visit(scope)
-        if body.free:
-            raise _UNDEFINED.error(scope._site(), name=quote(body.free[0]))
-        return body
+    def _visit(self, body: Body) -> int:
+        if body in self._open:
+            raise _RECURSIVE.error(body.record._site(), name=quote(body.record.name))
+        if len(self._open) + self._heights.get(body, 0) > _MAX_NESTING:
+            raise _TOO_DEEP.error(body.record._site(), limit=_MAX_NESTING)
+        if body not in self.steps:
+            self._open.add(body)
+            self._plan(body)
+            self._open.remove(body)
+        return self._heights[body]
 
-    def _visit(self, scope: Graph | Function) -> Body:
-        if scope in self._open:
-            raise _RECURSIVE.error(scope._site(), name=quote(scope.name))
-        below = self.bodies[scope].height if scope in self.bodies else 0
-        if len(self._open) + below > _MAX_NESTING:
-            raise _TOO_DEEP.error(scope._site(), limit=_MAX_NESTING)
-        if scope not in self.bodies:
-            self._open.add(scope)
-            self.bodies[scope] = self._body(scope)
-            self._open.remove(scope)
-        return self.bodies[scope]
+    def _plan(self, body: Body) -> None:
+        index = self.index
+        steps = [self._step(body, node) for node in index.order(body)]
+        inner = [step.action for step in steps if isinstance(step.action, Body)]
+        inner += [graph for step in steps for graph in step.subgraphs]
+        if body.is_function:
+            graphs = find_all(Node("", attributes=body.record.attribute_defaults.values()), "Graph")
+            self.defaults[body] = [self._roots[graph] for graph in graphs if graph in self._roots]
+            inner += self.defaults[body]
+        self._heights[body] = max(map(self._visit, inner), default=-1) + 1
+        results = index.results(body)
+        for value in (*(value for step in steps for value in step.inputs), *results):
+            if value and not index.is_defined(value):
+                site = index.owner(value).record._site()
+                raise _UNDEFINED.error(site, name=quote(index.name(value)))
+        needed = {0, *results}
+        for step in reversed(steps):
+            step.last_reads.extend({*step.outputs, *step.inputs, *step.captures} - needed)
+            needed.update(step.last_reads)
+        self.steps[body] = steps
 
-    def _body(self, scope: Graph | Function) -> Body:
-        flow = Flow(scope)
-        steps, inner = [], []
-        for index in run_order(flow):
-            node = flow.nodes[index]
-            action = self._action(node)
-            steps.append(Step(node, action, flow.captures.get(index, ()), []))
-            if isinstance(action, Function):
-                inner.append(self._visit_closed(action))
-            inner.extend(map(self._visit, subgraphs(node)))
-        if isinstance(scope, Function):
-            outputs = scope.outputs
-            inner.extend(map(self._visit_closed, default_graphs(scope)))
-        else:
-            outputs = tuple(value.name for value in scope.outputs)
-        _note_last_reads(steps, outputs)
-        height = max((body.height + 1 for body in inner), default=0)
-        return Body(steps, outputs, flow.free(), height)
-
-    def _action(self, node: Node) -> Handler | Function | None:
-        operator = canonical_domain(node.domain), node.op_type
-        if operator in self._handlers:
-            return self._handlers[operator]
-        function = self._model.function(node.op_type, node.domain, node.overload)
-        if function is not None:
-            _require_fit(node, function)
-        elif operator != ("", "Constant"):
-            self._missing.append(node)
-        return function
+    def _step(self, body: Body, node: int) -> Step:
+        index = self.index
+        record, operator = index.record(node), index.operator(node)
+        action = self._handlers.get((operator.domain, operator.op_type), operator.callee)
+        if isinstance(action, Body):
+            _require_fit(record, action.record)
+        elif action is None and not operator.is_constant:
+            self._missing.append(record)
+        wires = index.inputs(node), index.outputs(node), index.subgraphs(node), index.captures(node)
+        return Step(record, action, body.opsets.get(operator.domain), *wires, [])
 
 
 def _operator(key: object) -> tuple[str, str]:
@@ -144,20 +137,6 @@ def _require_fit(node: Node, function: Function) -> None:
         if found > limit:
             name = quote(function.name)
             raise _TOO_MANY.error(node._site(), found=found, what=what, name=name, limit=limit)
-
-
-def default_graphs(function: Function) -> tuple[Graph, ...]:
-    """Return the graphs among the defaults of a function's attributes."""
-    return subgraphs(Node(function.name, attributes=function.attribute_defaults.values()))
-
-
-def _note_last_reads(steps: list[Step], outputs: tuple[str, ...]) -> None:
-    needed = {"", *outputs}
-    for node, _, captures, last_reads in reversed(steps):
-        for name in (*node.outputs, *node.inputs, *captures):
-            if name not in needed:
-                needed.add(name)
-                last_reads.append(name)
 
 
 def operator_name(node: Node) -> str:

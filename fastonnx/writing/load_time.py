@@ -5,21 +5,19 @@ may be found, but none too few.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import cache
 from typing import TypeAlias
 
+from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.records.attribute import Attribute
-from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
-from fastonnx._core.records.walk import find_all
-from fastonnx._core.schema.domains import operator_id
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx.model.function import Function
-from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
+from fastonnx.model.stored import tensor_of
 
-# A value's name, or an attribute's in a tuple, within a function or else the model.
-_Name: TypeAlias = tuple[Function | None, str | tuple[str]]
+# A value, an attribute of a function by its name, or a tensor.
+_Item: TypeAlias = int | tuple[Body | None, str] | Tensor
 
 # The inputs whose contents decide a shape or a branch, in any opset.
 _READERS = {
@@ -50,11 +48,7 @@ _MERGED_SIZE = 8  # onnxruntime lets one constant stand for all equal ones of so
 
 def read_at_load(model: Model) -> set[Tensor]:
     """Return the sizes, axes and scales that shape inference reads, and operators' own tables."""
-    trace = _Trace(model)
-    trace.add_body(None, model.graph)
-    for function in model.functions:
-        trace.add_body(function, function)
-    return trace.tensors()
+    return _Trace(model).tensors()
 
 
 def is_index_list(tensor: Tensor) -> bool:
@@ -63,61 +57,59 @@ def is_index_list(tensor: Tensor) -> bool:
 
 
 class _Trace:
-    """What each name takes its contents from, and which names are read."""
+    """What each value takes its contents from, and which values are read."""
 
     def __init__(self, model: Model) -> None:
-        self._model = model
-        self._sources: defaultdict[_Name, list[_Name | Tensor]] = defaultdict(list)
-        self._read: list[_Name | Tensor] = []
+        self._model, self._index = model, Index(model)
+        self._sources: defaultdict[_Item, list[_Item]] = defaultdict(list)
+        self._read: list[_Item] = []
         self._tables: set[Tensor] = set()
+        self._ends = cache(lambda f: ([v for v, _ in f.inputs.values()], self._index.results(f)))
+        # Any function's defaults may hold graphs, which come just after it.
+        functions: dict[Body, Body | None] = {}
+        last = None
+        for body in self._index.bodies:
+            if body.is_function:
+                last = body
+                for name, default in body.record.attribute_defaults.items():
+                    self._sources[body, name] += _given(body, default)
+            functions[body] = last if body.parent is None else functions[body.parent]
+            for value, tensor in body.weights.values():
+                self._sources[value] += [tensor] if isinstance(tensor, Tensor) else []
+            for node in self._index.nodes(body):
+                self._add_node(functions[body], node)
 
-    def add_body(self, scope: Function | None, root: Graph | Function) -> None:
-        for graph in [root, *find_all(root, "Graph")]:
-            if isinstance(graph, Function):
-                for name, default in graph.attribute_defaults.items():
-                    self._sources[scope, (name,)] += _given(scope, default)
-            else:
-                for tensor in graph._get("initializer"):
-                    self._sources[scope, tensor.name].append(tensor)
-            for node in graph.nodes:
-                self._add_node(scope, node)
-
-    def _add_node(self, scope: Function | None, node: Node) -> None:
-        operator = operator_id(node.domain, node.op_type)
-        for position in _READ_INPUTS.get(operator, ()):
-            self._read += [(scope, name) for name in node.inputs[position : position + 1] if name]
-        if operator in _PASSING:
-            for output in node.outputs[:1]:
-                self._sources[scope, output] += [(scope, name) for name in node.inputs]
-        elif operator == "Constant":
-            if node.outputs and "value" in node.attributes:
-                self._sources[scope, node.outputs[0]] += _given(scope, node.attributes["value"])
-        elif operator == "If":  # a constant condition puts one branch in its place
-            for attribute in node.attributes.values():
-                if isinstance(branch := attribute.value, Graph):
-                    self._link(scope, node.outputs, scope, (v.name for v in branch.outputs))
-        elif operator == "ConstantOfShape" or node.domain == "ai.onnx.ml":
-            for attribute in node.attributes.values():
-                for given in _given(scope, attribute):
+    def _add_node(self, function: Body | None, node: int) -> None:
+        index, operator = self._index, self._index.operator(node)
+        inputs, outputs = index.inputs(node), index.outputs(node)
+        for position in _READ_INPUTS.get(operator.id, ()):
+            self._read += filter(None, inputs[position : position + 1])
+        if operator.id in _PASSING:
+            self._link(outputs[:1] * len(inputs), inputs)
+        elif operator.is_constant:
+            if outputs and (value := index.record(node).attributes.get("value")) is not None:
+                self._sources[outputs[0]] += _given(function, value)
+        elif operator.id == "If":  # a constant condition puts one branch in its place
+            for branch in index.subgraphs(node):
+                self._link(outputs, index.results(branch))
+        elif operator.id == "ConstantOfShape" or operator.domain == "ai.onnx.ml":
+            for attribute in index.record(node).attributes.values():
+                for given in _given(function, attribute):
                     if isinstance(given, Tensor):
                         self._tables.add(given)
                     else:
                         self._read.append(given)
-        elif callee := self._model.function(node.op_type, node.domain, node.overload):
-            self._link(callee, callee.inputs, scope, node.inputs)
-            self._link(scope, node.outputs, callee, callee.outputs)
-            for name, attribute in node.attributes.items():
-                self._sources[callee, (name,)] += _given(scope, attribute)
+        elif callee := operator.callee:
+            formal, results = self._ends(callee)
+            self._link(formal, inputs)
+            self._link(outputs, results)
+            for name, attribute in index.record(node).attributes.items():
+                self._sources[callee, name] += _given(function, attribute)
 
-    def _link(
-        self,
-        scope: Function | None,
-        names: Iterable[str],
-        source_scope: Function | None,
-        sources: Iterable[str],
-    ) -> None:
-        for name, source in zip(names, sources, strict=False):
-            self._sources[scope, name].append((source_scope, source))
+    def _link(self, values: list[int], sources: list[int]) -> None:
+        for value, source in zip(values, sources, strict=False):
+            if value:
+                self._sources[value].append(source)
 
     def tensors(self) -> set[Tensor]:
         found, pending = set(self._tables), list(self._read)
@@ -134,8 +126,8 @@ class _Trace:
         return found
 
 
-def _given(scope: Function | None, attribute: Attribute) -> Iterator[_Name | Tensor]:
+def _given(function: Body | None, attribute: Attribute) -> Iterator[_Item]:
     if attribute.ref_attr_name:
-        yield scope, (attribute.ref_attr_name,)
-    elif (tensor := attribute._get("t")) is not None:
+        yield function, attribute.ref_attr_name
+    elif (tensor := tensor_of(attribute)) is not None:
         yield tensor

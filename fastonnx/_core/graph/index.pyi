@@ -1,4 +1,4 @@
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, final
 
 from fastonnx._core.records.attribute import Attributes
@@ -19,6 +19,7 @@ class Body:
     holder: int
     step: str
     depth: int
+    size: int
     opsets: dict[str, int]
     is_function: bool
     is_draft: bool
@@ -168,4 +169,10 @@ def needed(
     index: Index, order: list[int], outputs: Iterable[int], stops: Iterable[int] = ()
 ) -> list[int]: ...
 def sources(index: Index, groups: list[list[int]]) -> list[list[int]]: ...
+def differing(
+    a: Index, ours: Body, b: Index, theirs: Body, alike: Callable[[Operator, Operator], bool]
+) -> tuple[list[int], list[int], dict[int, int]]: ...
+def wiring_hash(index: Index, body: Body, inputs: dict[int, int]) -> int: ...
+def few_records(index: Index, body: Body, nodes: list[int]) -> dict[int, Node]: ...
+def same_tensor_bytes(a: Tensor | SparseTensor, b: Tensor | SparseTensor) -> bool: ...
 def static_nodes(index: Index, order: list[int]) -> bytearray: ...

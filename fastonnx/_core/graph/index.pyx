@@ -6,7 +6,7 @@ Value 0 is the omitted one, whose name is empty. Numbers are never reused, so th
 cimport cython
 from cpython.object cimport PyObject
 from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GET_LENGTH
-from libc.stdint cimport INT64_MAX
+from libc.stdint cimport INT64_MAX, uint64_t
 from libc.string cimport memcmp, memset
 
 from fastonnx._core.graph.ints cimport filled
@@ -21,7 +21,8 @@ from fastonnx._core.schema.fields cimport (
     FUNCTION_NODE, GRAPH_INITIALIZER, GRAPH_INPUT, GRAPH_NODE, GRAPH_OUTPUT,
     GRAPH_SPARSE_INITIALIZER, MODEL, NODE, NODE_ATTRIBUTE, NODE_DEVICE_CONFIGURATIONS, NODE_DOMAIN,
     NODE_INPUT, NODE_OP_TYPE, NODE_OUTPUT, NODE_OVERLOAD, TENSOR, TENSOR_NAME, VALUE_INFO,
-    VALUE_INFO_NAME,
+    VALUE_INFO_NAME, ATTRIBUTE_SPARSE_TENSOR, ATTRIBUTE_SPARSE_TENSORS, ATTRIBUTE_T,
+    ATTRIBUTE_TENSORS, TENSOR_EXTERNAL_DATA,
 )
 from fastonnx._core.wire.cursor cimport DELIMITED, Field, Reader, next_field, reader_over
 
@@ -55,6 +56,11 @@ cdef class Body:
         duplicate: The first node that defines a value anew, with that value; or None.
         is_draft: It is being built, and no node holds it. Only drafts count it as a reader.
     """
+
+    @property
+    def size(self):
+        """How many nodes it has been given, removed ones too."""
+        return self.members.count
 
     def __repr__(self):
         return f"Body({self.id}, {self.record!r})"
@@ -473,6 +479,7 @@ include "indexing.pxi"
 include "uses.pxi"
 include "order.pxi"
 include "regions.pxi"
+include "pairing.pxi"
 include "editor.pxi"
 include "effects.pxi"
 include "drafting.pxi"

@@ -63,6 +63,21 @@ def find_all(Record root not None, str message):
                     pending.append(value)
 
 
+def children(Record record not None, str message):
+    """Return the records just below one that are or may hold a `message`, each after its path."""
+    cdef uint32_t routes = routes_from(record, MESSAGE_IDS[message])
+    cdef int number
+    found = []
+    for number in range(MAX_FIELDS if routes else 0):
+        if routes >> number & 1:
+            name, value = FIELD_NAMES[record.message][number], record.field(number)
+            if type(value) is tuple:
+                found += [(f"{name}[{i}]", child) for i, child in enumerate(value)]
+            elif value is not None:
+                found.append((name, value))
+    return found
+
+
 def replace_all(Record root not None, str message, change):
     """Put `change(record)` in the place of every `message` record, `root` included.
 

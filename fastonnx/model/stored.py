@@ -1,0 +1,89 @@
+"""Records as they are stored, with types, for the packages above this one.
+
+The public attributes show what a field means: the last initializer of each name, or an empty
+value for an absent field. These show the fields themselves, and edit them without conversion.
+"""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar, cast
+
+from fastonnx._core.memory.buffers import Payload
+from fastonnx._core.records.attribute import Attribute
+from fastonnx._core.records.node import Node
+from fastonnx._core.records.record import Record
+from fastonnx._core.records.tensor import Tensor
+from fastonnx.model.graph import Graph
+from fastonnx.model.model import Model
+from fastonnx.model.sparse import SparseTensor
+from fastonnx.model.value_info import ValueInfo
+
+_Record = TypeVar("_Record", bound=Record)
+
+
+def is_set(record: Record, field: str) -> bool:
+    """Tell whether a field is present, or as a list has entries."""
+    return record._get(field) not in (None, ())
+
+
+def initializers_of(graph: Graph) -> tuple[Tensor, ...]:
+    """Return the dense initializers, also those that share a name."""
+    return cast("tuple[Tensor, ...]", graph._get("initializer"))
+
+
+def sparse_initializers_of(graph: Graph) -> tuple[SparseTensor, ...]:
+    """Return the sparse initializers, also those that share a name."""
+    return cast("tuple[SparseTensor, ...]", graph._get("sparse_initializer"))
+
+
+def tensor_of(attribute: Attribute) -> Tensor | None:
+    """Return an attribute's single tensor, whatever type it states."""
+    return cast("Tensor | None", attribute._get("t"))
+
+
+def raw_data_of(tensor: Tensor) -> Payload | None:
+    """Return the bytes that a tensor holds itself, unless it lists its elements."""
+    return cast("Payload | None", tensor._get("raw_data"))
+
+
+def strings_of(tensor: Tensor) -> tuple[Any, ...]:
+    """Return a string tensor's entries, however many its shape asks for."""
+    return tuple(tensor._get("string_data"))
+
+
+def external_keys_of(tensor: Tensor) -> list[tuple[str | None, str]]:
+    """Return the keys and values that describe external data, with any repeats."""
+    return [(e._get("key"), e._get("value") or "") for e in tensor._get("external_data")]
+
+
+def location_of(tensor: Tensor) -> str | None:
+    """Return an external tensor's file. Unlike `Tensor.external`, this never raises."""
+    return tensor._location
+
+
+def stored_count(tensor: Tensor) -> int:
+    """Return how many elements a tensor stores, which for a segment is fewer than its size."""
+    return tensor._stored_count()
+
+
+def with_graph(model: Model, graph: Graph) -> Model:
+    """Return a model with another main graph."""
+    return model._edit({"graph": graph})
+
+
+def with_parts(
+    graph: Graph,
+    *,
+    nodes: Iterable[Node] | None = None,
+    inputs: Iterable[ValueInfo] | None = None,
+    initializers: Iterable[Tensor] | None = None,
+    sparse_initializers: Iterable[SparseTensor] | None = None,
+) -> Graph:
+    """Return a graph with other entries in some of its lists."""
+    fields = "node", "input", "initializer", "sparse_initializer"
+    lists = zip(fields, (nodes, inputs, initializers, sparse_initializers), strict=True)
+    return graph._edit({field: tuple(entries) for field, entries in lists if entries is not None})
+
+
+def with_fields_of(record: _Record, source: Record, fields: Iterable[str]) -> _Record:
+    """Return a record with some fields as another has them."""
+    return record._edit({field: source._get(field) for field in fields})
