@@ -127,3 +127,34 @@ def test_growth(table, ladders, work):
     small, large = map(seconds, ladders)
     cost = f"{large * 1e3:,.0f} ms, {large / small:.1f} times that of 100,000"
     table.add(f"load and {work.__name__}", "a million nodes", fastonnx=cost, target="15 times")
+
+
+def rename_one_value(path, _):
+    fastonnx.to_bytes(fastonnx.rename_values(fastonnx.load(path), {"v50000": "middle"}))
+
+
+def diff_one_node(path, other):
+    assert len(fastonnx.diff(fastonnx.load(path), fastonnx.load(other)).changes) == 1
+
+
+def extract_half(path, _):
+    fastonnx.extract(fastonnx.load(path), ["v0"], ["v50000"])
+
+
+@pytest.mark.parametrize(
+    ("work", "call", "target"),
+    [
+        ("`rename_values` of one value, then `to_bytes`", rename_one_value, 3),
+        ("`diff` of two models that differ in one node", diff_one_node, 15),
+        ("`extract` of half the graph", extract_half, 3),
+    ],
+)
+def test_against_our_own_check(table, ladders, tmp_path, work, call, target):
+    path, other, data = tmp_path / "a.onnx", tmp_path / "b.onnx", ladders[100_000]
+    path.write_bytes(data)
+    made = field(2, "v50000")
+    other.write_bytes(data.replace(made + field(4, "Add"), made + field(4, "Sub")))
+    assert fastonnx.check(path).ok
+    own, check = map(table.seconds, (lambda: call(path, other), lambda: fastonnx.check(path)))
+    cost = f"{own * 1e3:,.1f} ms, {own / check:.1f} times `check`"
+    table.add(work, "100,000 nodes", fastonnx=cost, target=f"{target} times")

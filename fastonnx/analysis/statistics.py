@@ -8,6 +8,7 @@ from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.analysis.inventory import PlacedTensor
 from fastonnx.model.ranges import covered, require_proportion, storage_key, stored_range
+from fastonnx.model.stored import strings_of
 
 _CHUNK_ELEMENTS = 1 << 17
 _HEAD_BYTES = 256
@@ -123,7 +124,7 @@ def _digest(tensor: Tensor, length: int) -> Hashable:
     from hashlib import sha256
 
     if tensor.dtype is DataType.STRING:
-        return tuple(tensor._get("string_data"))
+        return strings_of(tensor)
     payload = tensor._payload()
     payload.source.verify()
     return sha256(payload.source.read(payload.offset, min(length, payload.length))).digest()

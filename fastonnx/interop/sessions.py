@@ -28,6 +28,7 @@ from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.pickling import inlined
 from fastonnx.model.ranges import require_proportion, storage_key
+from fastonnx.model.stored import initializers_of, with_parts
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS
@@ -105,8 +106,8 @@ def _without_twins(model: Model, graph: Graph) -> Graph:
     constants = [n for n in graph.nodes if _constant_weight(n) and n.outputs[0] not in twins]
     copies = [Node("Identity", [first], [name]) for name, first in twins.items()]
     others = [node for node in graph.nodes if not _constant_weight(node)]
-    kept = tuple(tensor for tensor in graph._get("initializer") if tensor.name not in twins)
-    return graph._edit({"node": (*constants, *copies, *others), "initializer": kept})
+    kept = tuple(tensor for tensor in initializers_of(graph) if tensor.name not in twins)
+    return with_parts(graph, nodes=(*constants, *copies, *others), initializers=kept)
 
 
 def _lend(graph: Graph, files: dict[str, Memory], options: Any) -> Graph:
@@ -129,8 +130,8 @@ def _lend(graph: Graph, files: dict[str, Memory], options: Any) -> Graph:
         return stand_in(tensor, "lent")
 
     nodes = (replace_all(n, "Tensor", lend) if _constant_weight(n) else n for n in graph.nodes)
-    initializers = map(lend_initializer, graph._get("initializer"))
-    return graph._edit({"node": tuple(nodes), "initializer": tuple(initializers)})
+    initializers = map(lend_initializer, initializers_of(graph))
+    return with_parts(graph, nodes=nodes, initializers=initializers)
 
 
 def _hoisted(model: Model) -> Graph:

@@ -9,6 +9,7 @@ from fastonnx.interop.stand_ins import is_weight, stand_in
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.pickling import inlined
+from fastonnx.model.stored import with_fields_of
 from fastonnx.writing.load_time import is_index_list
 from fastonnx.writing.saving import to_bytes
 
@@ -53,4 +54,4 @@ def _graphs(model: Model) -> list[Graph]:
 
 
 def _typed_like(graph: Graph, twin: Graph) -> Graph:
-    return graph._edit({name: twin._get(name) for name in _TYPED_FIELDS})
+    return with_fields_of(graph, twin, _TYPED_FIELDS)

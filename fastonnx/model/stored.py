@@ -21,8 +21,9 @@ _Record = TypeVar("_Record", bound=Record)
 
 
 def is_set(record: Record, field: str) -> bool:
-    """Tell whether a field is present, or as a list has entries."""
-    return record._get(field) not in (None, ())
+    """Tell whether a field is present, and if it is a list or holds data, not empty."""
+    value = record._get(field)
+    return isinstance(value, int | Record) or bool(value)
 
 
 def initializers_of(graph: Graph) -> tuple[Tensor, ...]:
@@ -75,12 +76,15 @@ def with_parts(
     *,
     nodes: Iterable[Node] | None = None,
     inputs: Iterable[ValueInfo] | None = None,
+    outputs: Iterable[ValueInfo] | None = None,
+    value_info: Iterable[ValueInfo] | None = None,
     initializers: Iterable[Tensor] | None = None,
     sparse_initializers: Iterable[SparseTensor] | None = None,
 ) -> Graph:
     """Return a graph with other entries in some of its lists."""
-    fields = "node", "input", "initializer", "sparse_initializer"
-    lists = zip(fields, (nodes, inputs, initializers, sparse_initializers), strict=True)
+    fields = "node", "input", "output", "value_info", "initializer", "sparse_initializer"
+    given = nodes, inputs, outputs, value_info, initializers, sparse_initializers
+    lists = zip(fields, given, strict=True)
     return graph._edit({field: tuple(entries) for field, entries in lists if entries is not None})
 
 

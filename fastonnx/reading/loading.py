@@ -10,6 +10,7 @@ from fastonnx._faults import Fault, Site
 from fastonnx.diagnostics import Code
 from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.model.model import Model
+from fastonnx.model.stored import is_set
 from fastonnx.reading.external import DataDir, data_files
 from fastonnx.reading.identify import explain
 from fastonnx.reading.sources import CHANGING, Indexed, ModelSource, index
@@ -90,7 +91,7 @@ def outline(
 def _model_of(indexed: Indexed) -> Model:
     structure, head, *_ = indexed
     model = cast(Model, root_record(structure))
-    if model._get("graph") is None:
+    if not is_set(model, "graph"):
         raise explain(NO_GRAPH.error(Site(structure.name, "graph", structure.file_size)), head)
     return model
 
@@ -99,7 +100,7 @@ def load_tensor(source: ModelSource) -> Tensor:
     """Open a file that holds one `TensorProto`, as test data sets do."""
     structure, head, *_ = indexed = index(source, "Tensor", DEFAULT_LIMITS)
     tensor = cast(Tensor, root_record(structure))
-    if tensor._get("data_type") is None:
+    if not is_set(tensor, "data_type"):
         raise explain(_NO_TENSOR.error(Site(structure.name, "data_type", 0)), head, "Tensor")
     if tensor._location is not None and not _attach_data(indexed, None, [tensor._location]):
         raise CHANGING.error(Site(structure.name))

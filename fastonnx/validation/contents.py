@@ -11,6 +11,7 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx.diagnostics import OnnxError
 from fastonnx.model.ranges import range_of, require_proportion
 from fastonnx.model.sparse import SparseTensor
+from fastonnx.model.stored import raw_data_of
 from fastonnx.reading.external import DataFiles
 from fastonnx.validation.external import files_of
 from fastonnx.validation.indexed import IndexedModel
@@ -43,14 +44,14 @@ def _opened(checker: Checker, position: int, payload: Payload | None) -> memoryv
 
 
 def _check_spare_bits(checker: Checker, position: int, tensor: Tensor) -> None:
-    raw, count = tensor._get("raw_data"), tensor._stored_count()
+    raw, count = raw_data_of(tensor), tensor._stored_count()
     last = _opened(checker, position, Payload(raw.source, raw.offset + raw.length - 1, 1))
     if last is not None and last[0] >> count * tensor.dtype.bitwidth % 8:
         checker.add("spare-bits", position, {"dtype": tensor.dtype})
 
 
 def _check_bools(checker: Checker, position: int, tensor: Tensor) -> None:
-    data = _opened(checker, position, tensor._get("raw_data")) or b""
+    data = _opened(checker, position, raw_data_of(tensor)) or b""
     for start in range(0, len(data), _SCANNED_AT_ONCE):
         if others := bytes(data[start : start + _SCANNED_AT_ONCE]).translate(None, b"\0\1"):
             facts = {"dtype": tensor.dtype, "value": others[0], "low": 0, "high": 1}

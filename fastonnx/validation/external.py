@@ -13,6 +13,7 @@ from fastonnx._core.rules.checker import Checker
 from fastonnx._text import quote
 from fastonnx.diagnostics import OnnxError
 from fastonnx.model.prepacked import blobs_in
+from fastonnx.model.stored import external_keys_of
 from fastonnx.reading.external import DataFiles
 from fastonnx.reading.locations import normalised
 from fastonnx.validation.indexed import IndexedModel
@@ -71,8 +72,7 @@ def _raw(text: str) -> bytes:
 
 def _sound_keys(checker: Checker, position: int, tensor: Tensor) -> dict[str, str] | None:
     keys: dict[str, str] = {}
-    for entry in tensor._get("external_data"):
-        key, value = entry._get("key"), entry._get("value") or ""
+    for key, value in external_keys_of(tensor):
         if key == "location" and keys.get(key, value) != value:
             checker.add("two-locations", position)
             return None

@@ -19,6 +19,7 @@ from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.pickling import inlined
 from fastonnx.model.sparse import SparseTensor
+from fastonnx.model.stored import initializers_of, sparse_initializers_of, with_graph, with_parts
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS
@@ -62,7 +63,7 @@ def split_weights(model: Model) -> tuple[Model, Mapping[str, Tensor]]:
         weights[key] = tensor
         return inlined(tensor) if tensor in early() else tensor._with_payload(None)
 
-    return _change_nested(model._edit({"graph": main}), take), weights
+    return _change_nested(with_graph(model, main), take), weights
 
 
 def attach_weights(model: Model, weights: Weights, *, strict: bool = True) -> Model:
@@ -89,7 +90,7 @@ def attach_weights(model: Model, weights: Weights, *, strict: bool = True) -> Mo
         if name in tensors and name not in nested
     }
     model = _change_nested(model, lambda key, t: _fitted(tensors[key], t) if key in tensors else t)
-    return model._edit({"graph": _with_initializers(model.graph, main, model.ir_version)})
+    return with_graph(model, _with_initializers(model.graph, main, model.ir_version))
 
 
 class Leftovers(NamedTuple):
@@ -149,8 +150,8 @@ def _as_inputs(graph: Graph, weights: Mapping[str, Tensor], ir_version: int) -> 
         if name not in listed:
             described = ValueInfo(name, TensorType(tensor.dtype, tensor.shape))
             inputs.append(described._edit(_notes(tensor)))
-    rest = tuple(tensor for tensor in graph._get("initializer") if tensor.name not in weights)
-    return graph._edit({"initializer": rest, "input": tuple(inputs)})
+    rest = tuple(tensor for tensor in initializers_of(graph) if tensor.name not in weights)
+    return with_parts(graph, inputs=inputs, initializers=rest)
 
 
 def _marked(value: ValueInfo) -> ValueInfo:
@@ -187,15 +188,15 @@ def _change_nested(model: Model, change: Callable[[str, Tensor], Tensor]) -> Mod
         return key
 
     def visit(nested: Graph) -> Graph:
-        old = nested._get("initializer")
+        old = initializers_of(nested)
         new = tuple(change(key_of(tensor.name), tensor) for tensor in old)
-        return nested if new == old else nested._edit({"initializer": new})
+        return nested if new == old else with_parts(nested, initializers=new)
 
-    bare = model._edit({"graph": graph._edit({"initializer": ()})})
+    bare = with_graph(model, with_parts(graph, initializers=()))
     changed = replace_all(bare, "Graph", visit)
     if changed is bare:
         return model
-    return changed._edit({"graph": changed.graph._edit({"initializer": graph._get("initializer")})})
+    return with_graph(changed, with_parts(changed.graph, initializers=initializers_of(graph)))
 
 
 def _slots(
@@ -276,18 +277,17 @@ def _with_initializers(graph: Graph, tensors: Mapping[str, Tensor], ir_version: 
         return graph
     old = graph.initializers
     initializers = [
-        tensors.get(t.name, t) if old[t.name] is t else t for t in graph._get("initializer")
+        tensors.get(t.name, t) if old[t.name] is t else t for t in initializers_of(graph)
     ]
     initializers += (tensor for name, tensor in tensors.items() if name not in old)
-    sparse = [s for s in graph._get("sparse_initializer") if s.name not in tensors]
-    return graph._edit(
-        {
-            "initializer": tuple(initializers),
-            "sparse_initializer": tuple(sparse),
-            "input": tuple(_inputs(graph, tensors, ir_version)),
-            "output": tuple(_restated(value, tensors) for value in graph.outputs),
-            "value_info": tuple(_restated(value, tensors) for value in graph.value_info),
-        }
+    sparse = [s for s in sparse_initializers_of(graph) if s.name not in tensors]
+    return with_parts(
+        graph,
+        inputs=_inputs(graph, tensors, ir_version),
+        outputs=(_restated(value, tensors) for value in graph.outputs),
+        value_info=(_restated(value, tensors) for value in graph.value_info),
+        initializers=initializers,
+        sparse_initializers=sparse,
     )
 
 

@@ -15,6 +15,7 @@ from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.limits import MAX_PROTOBUF_BYTES
 from fastonnx.model.model import Model
 from fastonnx.model.prepacked import prepacked_entries
+from fastonnx.model.stored import is_set, raw_data_of
 from fastonnx.writing.copying import raw_place, size_of
 from fastonnx.writing.load_time import read_at_load
 from fastonnx.writing.shards import Entries, fill_shards
@@ -64,10 +65,10 @@ def _too_large(pieces: list[Payload], remedy: str) -> OnnxError:
 
 def has_data(tensor: Tensor) -> bool:
     """Tell whether a tensor holds any data at all, rather than only a name, type and shape."""
-    if tensor._location is not None or tensor._get("raw_data") is not None:
+    if tensor._location is not None or raw_data_of(tensor) is not None:
         return True
     storage = STORAGE.get(tensor.dtype)
-    return storage is None or not tensor.size or bool(tensor._get(storage.typed_field))
+    return storage is None or not tensor.size or is_set(tensor, storage.typed_field)
 
 
 def pointing_at(tensor: Tensor, /, **keys: str | int) -> Tensor:
