@@ -51,9 +51,9 @@ def strings_of(tensor: Tensor) -> tuple[Any, ...]:
     return tuple(tensor._get("string_data"))
 
 
-def external_keys_of(tensor: Tensor) -> list[tuple[str | None, str]]:
+def external_keys_of(tensor: Tensor) -> list[tuple[str, str]]:
     """Return the keys and values that describe external data, with any repeats."""
-    return [(e._get("key"), e._get("value") or "") for e in tensor._get("external_data")]
+    return [(e._get("key") or "", e._get("value") or "") for e in tensor._get("external_data")]
 
 
 def location_of(tensor: Tensor) -> str | None:

@@ -45,6 +45,8 @@ def _opened(checker: Checker, position: int, payload: Payload | None) -> memoryv
 
 def _check_spare_bits(checker: Checker, position: int, tensor: Tensor) -> None:
     raw, count = raw_data_of(tensor), tensor._stored_count()
+    if raw is None:
+        return
     last = _opened(checker, position, Payload(raw.source, raw.offset + raw.length - 1, 1))
     if last is not None and last[0] >> count * tensor.dtype.bitwidth % 8:
         checker.add("spare-bits", position, {"dtype": tensor.dtype})

@@ -4,6 +4,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import fastonnx
+from fastonnx.analysis.inventory import placed_tensors
 from tests.support.commands import run, run_on_terminal, without_styles
 from tests.support.corpus import real_model
 from tests.support.models import (
@@ -154,3 +155,12 @@ def test_a_terminal_gets_sizes_bars_and_totals(tmp_path):
         *(" " * 32 + name for name in ("b", "c", "and 2 more")),
         "1 group, 5 tensors, 16.0 kB wasted",
     ]
+
+
+def test_a_long_name_is_not_repeated_whole_for_each_tensor_of_a_node():
+    tensors = [fastonnx.Tensor([1.0])] * 3
+    node = fastonnx.Node("X", [], ["y"], {"t": tensors}, name="n" * 10_000)
+    model = fastonnx.Model(fastonnx.Graph(nodes=[node]), ir_version=10, opsets={"": 21})
+    names = [placed.name for placed in placed_tensors(model)]
+    assert [name[-6:] for name in names] == ["n.t[0]", "n.t[1]", "n.t[2]"]
+    assert max(map(len, names)) < 500

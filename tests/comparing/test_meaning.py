@@ -119,7 +119,8 @@ def test_names_that_have_changed_places_in_a_long_graph_are_no_difference():
     tail = " ".join(f"t{i + 1} = Relu(t{i})" for i in range(300))
     a, b = (
         parsed(f"""g (float x) => (float t300) {{
-            {p} = Neg(x)  {q} = Abs(x)  pp = Relu(p)  qq = Relu(q)  t0 = Sub({p * 2}, {q * 2}) {tail}
+            {p} = Neg(x)  {q} = Abs(x)  pp = Relu(p)  qq = Relu(q)
+            t0 = Sub({p * 2}, {q * 2}) {tail}
         }}""")
         for p, q in ("pq", "qp")
     )
