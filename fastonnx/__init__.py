@@ -56,6 +56,7 @@ from fastonnx.reading.loading import load, load_tensor
 if TYPE_CHECKING:
     from fastonnx import interop as interop
     from fastonnx.analysis.dataflow import Dataflow
+    from fastonnx.analysis.shapes import Shapes
     from fastonnx.comparing.changes import Change, Diff
     from fastonnx.comparing.comparison import diff
     from fastonnx.cutting.assignments import assign_by_device, assign_by_weight
@@ -90,6 +91,7 @@ _DEFERRED = {
     "comparing.changes": ("Change", "Diff"),
     "comparing.comparison": ("diff",),
     "analysis.dataflow": ("Dataflow",),
+    "analysis.shapes": ("Shapes",),
     "editing.dims": ("set_dims",),
     "cutting.extraction": ("add_outputs", "extract"),
     "editing.sorting": ("sort_nodes",),
@@ -172,6 +174,7 @@ __all__ = [
     "Segment",
     "SequenceType",
     "Severity",
+    "Shapes",
     "ShardedDim",
     "ShardingSpec",
     "SimpleShardedDim",

@@ -100,6 +100,9 @@ class Code(StrEnum):
     MISSING_TYPE = "missing-type", _INVALID
     UNKNOWN_NAME = "unknown-name", _INVALID
     WEIGHT_MISMATCH = "weight-mismatch", _INVALID
+    SHAPE_MISMATCH = "shape-mismatch", _INVALID
+    TYPE_MISMATCH = "type-mismatch", _INVALID
+    STALE_SHAPE = "stale-shape", _INVALID
 
     UNSUPPORTED_OP = "unsupported-op", _UNSUPPORTED
     UNSUPPORTED_DTYPE = "unsupported-dtype", _UNSUPPORTED

@@ -1,45 +1,12 @@
-"""Fixes or renames the dimensions that a model declares."""
+"""Fixes or renames a model's dimensions."""
 
-from collections.abc import Mapping
 from copy import copy
-from operator import index
-from typing import Any
 
-from fastonnx._core.graph.index import Index
-from fastonnx._core.records.record import Record
-from fastonnx._core.records.walk import find_all, replace_all
-from fastonnx._faults import Fault
-from fastonnx._text import listed, quote
-from fastonnx.diagnostics import Code
+from fastonnx.analysis.sizes import Dims, with_dims
 from fastonnx.model.model import Model, require_model
-from fastonnx.model.types import Dim, dim_fields, size_of
-from fastonnx.model.value_info import ValueInfo
-
-_UNKNOWN_SYMBOL = Fault(
-    Code.UNKNOWN_NAME, "no dimension is named {name}; the model's symbols are: {known}"
-)
-_UNKNOWN_INPUT = Fault(Code.UNKNOWN_NAME, "no input is named {name}; the inputs are: {known}")
-_NO_SUCH_AXIS = Fault(Code.BAD_SHAPE, "input {name} is {type}, which has no axis {axis}")
-_FIXED_AXIS = Fault(
-    Code.BAD_SHAPE,
-    "axis {axis} of input {name} is fixed at {size}, and the rest of the model may rely on that",
-    "export the model with that axis dynamic, or change the input with ValueInfo.replace",
-)
-_TWO_SIZES = Fault(
-    Code.BAD_SHAPE,
-    "dimension {name} is set both to {first!r} and to {second!r}",
-    "axes that share a symbol have one size",
-)
-
-_MESSAGES = ("TensorShape.Dimension", "SimpleShardedDim")
-# Exporters write these for "unknown", so two axes that have one need not agree.
-_NO_SYMBOLS = ("", "?", "-1")
 
 
-def set_dims(
-    model: Model,
-    dims: Mapping[str | tuple[str, int], Dim] | Mapping[str, Dim] | Mapping[tuple[str, int], Dim],
-) -> Model:
+def set_dims(model: Model, dims: Dims) -> Model:
     """Fix or rename dimensions wherever the model declares them.
 
     Args:
@@ -51,80 +18,4 @@ def set_dims(
             at another size. A stored -1 counts as unknown.
     """
     require_model(model)
-    inputs = {value.name: value for value in model.graph.inputs}
-    symbols: dict[str, Dim] = {}
-    axes: dict[str, dict[int, Dim]] = {}
-    for key, given in dims.items():
-        size = _as_dim(given)
-        if isinstance(key, str):
-            _assign(symbols, key, size, key)
-            continue
-        name, axis = key
-        if name not in inputs:
-            raise _UNKNOWN_INPUT.error(name=quote(name), known=listed(inputs))
-        axis, stored = _axis_of(inputs[name], index(axis), size)
-        if isinstance(stored, str) and stored not in _NO_SYMBOLS:
-            _assign(symbols, stored, size, stored)
-        else:
-            _assign(axes.setdefault(name, {}), axis, size, f"{name}:{axis}")
-    return copy(_set_symbols(_set_axes(model, axes), symbols))
-
-
-def _as_dim(size: Dim) -> Dim:
-    if size is None or isinstance(size, str):
-        return size or None
-    if isinstance(size, list | tuple):
-        raise TypeError(f"a dimension is one size, not {size!r}; set an axis as {{('x', 0): 1}}")
-    if index(size) < -1:
-        raise ValueError(f"a dimension cannot have size {size}")
-    return None if size == -1 else index(size)
-
-
-def _assign(sizes: dict[Any, Dim], key: str | int, size: Dim, name: str) -> None:
-    if sizes.setdefault(key, size) != size:
-        raise _TWO_SIZES.error(name=quote(name), first=sizes[key], second=size)
-
-
-def _axis_of(value: ValueInfo, axis: int, size: Dim) -> tuple[int, Dim]:
-    """Return the axis counted from the front and its stored size, if it may take `size`."""
-    shape, name = value.shape or (), quote(value.name)
-    if not -len(shape) <= axis < len(shape):
-        raise _NO_SUCH_AXIS.error(name=name, type=value.type or "untyped", axis=axis)
-    stored = shape[axis]
-    if isinstance(stored, int) and stored >= 0 and stored != size:
-        raise _FIXED_AXIS.error(name=name, axis=axis, size=stored)
-    return axis % len(shape), stored
-
-
-def _set_symbols(model: Model, symbols: dict[str, Dim]) -> Model:
-    if not symbols:
-        return model
-    sizes = (size_of(dim) for message in _MESSAGES for dim in find_all(model, message))
-    known = {size: None for size in sizes if isinstance(size, str) and size}
-    for symbol in symbols:
-        if symbol not in known:
-            raise _UNKNOWN_SYMBOL.error(name=quote(symbol), known=listed(known))
-
-    def change(dim: Record) -> Record:
-        symbol = dim._get("dim_param")
-        return dim._edit(dim_fields(symbols[symbol])) if symbol in symbols else dim
-
-    for message in _MESSAGES:
-        model = replace_all(model, message, change)
-    return model
-
-
-def _set_axes(model: Model, axes: dict[str, dict[int, Dim]]) -> Model:
-    """Change every declaration of some inputs, also in the subgraphs that capture them."""
-    if not axes:
-        return model
-    index = Index(model)
-    inputs = {index.find(index.main, name): sizes for name, sizes in axes.items()}
-    found = {}
-    for body in (body for body in index.bodies if not body.is_function):
-        for value in (*body.record.inputs, *body.record.outputs, *body.record.value_info):
-            sizes = inputs.get(index.find(body, value.name))
-            if sizes is not None and value.shape is not None:
-                shape = [sizes.get(axis, size) for axis, size in enumerate(value.shape)]
-                found[id(value)] = value.replace(shape=shape)
-    return replace_all(model, "ValueInfo", lambda value: found.get(id(value), value))
+    return copy(with_dims(model, dims))

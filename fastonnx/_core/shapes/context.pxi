@@ -1,0 +1,329 @@
+# One node, as its rule sees it.
+
+cdef enum:
+    MAX_RANK = 1024  # of a result, so that no chain of nodes can double it without end
+
+cdef Fact ABSENT = Fact(kind="")
+
+
+@cython.final
+cdef class Context:
+    """What a rule may ask about its node. `c[i]` is the fact of an input, also of an absent one.
+
+    A rule returns, for one output or as a list for several, a shape, a `Fact` or None. A None
+    within a shape becomes a fresh symbol. It raises `Unknown` where it can say nothing, and the
+    result of `fail` where no run can succeed.
+
+    Attributes:
+        version: The opset in which this form of the operator began.
+        dtypes: Of the outputs, as far as the operator table settles them. A rule sets the rest.
+        known: What holds here. `equal` and `require` add to it.
+        reason: Why a fresh symbol is needed, if one is.
+    """
+
+    cdef readonly Walk walk
+    cdef readonly int32_t node, output_count
+    cdef readonly int64_t version
+    cdef readonly tuple inputs  # None for an omitted one
+    cdef readonly list dtypes
+    cdef public object known
+    cdef public str reason
+    cdef public bint is_repeatable  # a node of the same key would get the same result
+    cdef bint has_read_contents
+    cdef bint is_behind_gap
+    cdef object rule
+    cdef object attribute_map
+
+    def __cinit__(self, Walk walk not None, int32_t node):
+        cdef const NodeEntry* entry = walk.index.entry(node)
+        cdef Values reads = walk.index.reads_of(node)
+        cdef int32_t i, count = entry.input_count, body = entry.body
+        cdef Fact fact
+        cdef list facts = []
+        self.walk, self.node, self.output_count = walk, node, entry.output_count
+        self.rule, self.is_repeatable = walk.rule_of(entry.operator), True
+        self.version = self.rule.version
+        known = walk.nothing
+        for i in range(reads.count):
+            fact = walk.read(reads.at[i], body) if reads.at[i] else None
+            if fact is walk.omitted:
+                fact = None
+            if fact is not None:
+                if fact.known is not known and fact.known is not walk.nothing:
+                    known = fact.known if known is walk.nothing else known.union(fact.known)
+                self.is_behind_gap |= fact.shape is None and fact.item is None
+            if i < count:
+                facts.append(fact)
+        for i in range(count if known is not walk.nothing else 0):
+            fact = facts[i]
+            if fact is not None and fact.known is not known and has_formulas(fact):
+                facts[i] = settle(walk, fact, known)
+        self.known, self.inputs = known, tuple(facts)
+
+    def __getitem__(self, Py_ssize_t index):
+        return self.input(index)
+
+    def __len__(self):
+        return len(self.inputs)
+
+    cdef inline Fact input(self, Py_ssize_t index):
+        fact = self.inputs[index] if 0 <= index < len(self.inputs) else None
+        return ABSENT if fact is None else <Fact>fact
+
+    def has(self, Py_ssize_t index):
+        """Tell whether an optional input is given."""
+        return self.input(index) is not ABSENT
+
+    cpdef tuple shape(self, Py_ssize_t index, rank=None):
+        """Return an input's shape. If its rank is fixed, fresh symbols stand in for unknown sizes.
+
+        Raises:
+            Unknown: The rank is neither known nor given.
+        """
+        cdef Fact fact = self.input(index)
+        if fact.shape is None or fact.kind != TENSOR_KIND:
+            if rank is None:
+                raise Unknown
+            return tuple([self.fresh() for _ in range(rank)])
+        if rank is not None and len(fact.shape) != rank:
+            raise self.fail(f"{{{index}}} must have {rank} {'axis' if rank == 1 else 'axes'}")
+        return fact.shape
+
+    cpdef tuple contents(self, Py_ssize_t index):
+        """Return an input's elements, with None for those that are unknown; or None."""
+        cdef Fact fact = self.input(index)
+        if fact.elements is None and fact.source is None:
+            return None
+        self.has_read_contents = True
+        return fact.contents()
+
+    def all_have_contents(self):
+        """Tell, without reading any, whether every given input has elements to read."""
+        cdef Fact fact
+        for fact in self.inputs:
+            if fact is not None and fact.elements is None and fact.source is None:
+                return False
+        return True
+
+    def ints(self, Py_ssize_t index):
+        """Return an input's elements if all are plain integers, else None."""
+        cdef tuple found = self.contents(index)
+        for entry in found or ():
+            if type(entry) is not int:
+                return None
+        return found
+
+    def scalar(self, Py_ssize_t index):
+        """Return the one element of an input, or None."""
+        cdef tuple found = self.contents(index)
+        return found[0] if found is not None and len(found) == 1 else None
+
+    @property
+    def attributes(self):
+        """The node's attributes, with those of the function's caller in place of references."""
+        if self.attribute_map is None:
+            self.attribute_map = self.walk.index.attributes(self.node)
+            if self.walk.index.entries[self.node].flags & HAS_REFERENCES:
+                if self.walk.arguments is not None:
+                    self.attribute_map = resolved(self.attribute_map, self.walk.arguments)
+        return self.attribute_map
+
+    def attr(self, str name, default=None):
+        """Return an attribute's value; else the schema's default, or else the given one."""
+        cdef Attribute attribute = self.attributes.get(name)
+        declared_rule = self.rule.attributes.get(name)
+        if attribute is None:
+            value = None if declared_rule is None else declared_rule.default
+            return default if value is None else value
+        attribute.decode()
+        if attribute.is_reference:
+            raise Unknown(f"attribute {name} is given by the function's caller")
+        if declared_rule is not None and attribute.code and attribute.code != declared_rule.type:
+            raise Unknown(f"attribute {name} has the wrong type")
+        return attribute.value
+
+    def axis(self, axis, Py_ssize_t rank, Py_ssize_t of=0):
+        """Return an axis counted from the front, or fail if the rank has none such."""
+        if not -rank <= axis < rank:
+            raise self.fail(f"axis {axis} is out of range for {{{of}}}")
+        return axis + rank if axis < 0 else axis
+
+    cpdef object fresh(self, str reason=None):
+        """Return a size of which nothing is known."""
+        self.is_repeatable = False
+        self.reason = self.reason or reason or "a size depends on the data"
+        return self.walk.algebra.fresh()
+
+    def fail(self, str message, code=Code.SHAPE_MISMATCH):
+        """Return the exception for a node that cannot run. `{0}` stands for the first input."""
+        return Contradiction(code, message)
+
+    def equal(self, a, b, str message):
+        """Note that two sizes must be equal, and return that size. Fail if they never are."""
+        if a is b or a == b:
+            return a
+        if self.known.differ(a, b):
+            raise self.fail(message)
+        self.known = self.known.with_equal(a, b)
+        return b if type(b) is int else a
+
+    def require(self, a, b, str message):
+        """Note that `a >= b` must hold. Fail if it never does."""
+        if type(a) is int and type(b) is int:
+            if a < b:
+                raise self.fail(message)
+        elif not self.known.at_least(a, b):
+            if self.known.at_least(b, a + 1):
+                raise self.fail(message)
+            self.known = self.known.with_at_least(a, b)
+
+    def broadcast(self, tuple a not None, tuple b not None, str message):
+        """Return the shape that two shapes broadcast to."""
+        cdef Py_ssize_t i, shift = len(a) - len(b)
+        if shift < 0:
+            a, b, shift = b, a, -shift
+        cdef list found = list(a), open_axes = []
+        for i in range(len(b)):
+            x, y = a[shift + i], b[i]
+            if x is y or y == 1 or x == y:
+                continue
+            if x == 1:
+                found[shift + i] = y
+                continue
+            open_axes.append(i)
+            if self.known.decides(x, y) and self.known.decides(y, x):
+                self.equal(x, y, message)
+        for i in open_axes:  # with all that the other axes have shown
+            x, y = self.known.simplified(a[shift + i]), self.known.simplified(b[i])
+            found[shift + i] = self.known.broadcast(x, y)
+        return tuple(found)
+
+    cdef tuple infer(self):
+        cdef Walk walk = self.walk
+        cdef Py_ssize_t i
+        cdef bint is_holder = walk.index.entries[self.node].flags & HOLDS_GRAPHS
+        self.dtypes = [0] * self.output_count
+        try:
+            self.bind_types()
+            return self.finished(self.rule.function(self))
+        except Contradiction as error:
+            if not self.known.hinted:
+                self.note(error.code, error.message)
+            if error.code is Code.TYPE_MISMATCH:
+                self.dtypes = [0] * self.output_count
+        except Unknown as error:
+            if error.args:
+                self.note(None, error.args[0])
+        except RuleError as error:
+            raise error from error.__cause__
+        except RecursionError:
+            self.note(None, "calls and subgraphs nest too deep")
+        except MALFORMED as error:
+            self.note(None, f"the node does not fit its operator ({type(error).__name__})")
+        if is_holder and self.rule.tensors:  # what was found inside may hold of one pass alone
+            walk.clear_inside(self.node)
+        self.is_repeatable, self.reason = False, None
+        return tuple([self.output(i, None) for i in range(self.output_count)])
+
+    cdef int note(self, object code, str message) except -1:
+        cdef Walk walk = self.walk
+        walk.findings.append(
+            Finding(self.node, 0, code, message, self.inputs, walk.optional_depth > 0)
+        )
+        return 0
+
+    cdef int bind_types(self) except -1:
+        """Check the inputs' types against the operator table, and derive the outputs'."""
+        cdef tuple slots = self.rule.inputs
+        cdef dict bound = {}
+        cdef Fact fact, other
+        cdef Py_ssize_t i
+        for i in range(len(self.inputs) if slots else 0):
+            fact = self.inputs[i]
+            name = None if fact is None else fact.type_name()
+            if name is None or (i >= len(slots) and not self.rule.is_variadic):
+                continue
+            parameter, allowed, label = <tuple>slots[min(i, len(slots) - 1)]
+            if allowed is not None and name not in <frozenset>allowed:
+                message = f"{{{i}}} cannot be its {label}, which takes {self.rule.takes(i)}"
+                raise self.fail(message, Code.TYPE_MISMATCH)
+            if parameter is not None:
+                first = bound.setdefault(parameter, i)
+                if (<Fact>self.inputs[first]).type_name() != name:
+                    message = f"{{{first}}} and {{{i}}} must have one element type"
+                    raise self.fail(message, Code.TYPE_MISMATCH)
+        slots = self.rule.outputs
+        for i in range(self.output_count if slots else 0):
+            parameter, fixed = <tuple>slots[min(i, len(slots) - 1)]
+            other = self.inputs[bound[parameter]] if parameter in bound else ABSENT
+            self.dtypes[i] = fixed or (other.dtype if other.kind == TENSOR_KIND else 0)
+        return 0
+
+    cdef tuple finished(self, object result):
+        cdef list results = <list>result if type(result) is list else [result]
+        cdef Py_ssize_t i
+        cdef Fact fact
+        results = [self.completed(i, results[i]) if i < len(results) else None
+                   for i in range(self.output_count)]
+        if self.reason is not None and not self.is_behind_gap:
+            self.note(None, self.reason)
+        return tuple([self.output(i, results[i]) for i in range(self.output_count)])
+
+    cdef Fact completed(self, Py_ssize_t index, object result):
+        """Fill in an output's type and unknown sizes, and learn that no size is negative."""
+        if result is None:
+            return None
+        cdef Fact fact = new_fact(0, result) if type(result) is tuple else <Fact?>result
+        cdef Fact copy
+        cdef tuple shape = fact.shape
+        cdef bint has_unknown = False
+        if shape is not None and len(shape) > MAX_RANK:
+            raise Unknown(f"a result has more than {MAX_RANK} axes")
+        for dim in shape or ():
+            if type(dim) is int:
+                if dim < 0:
+                    raise self.fail(f"it would make an axis of size {dim} from {{0}}")
+                has_unknown |= dim > INT64_MAX
+            elif type(dim) is Formula:
+                if dim.low < 0:
+                    self.require(dim, 0, "it would make an axis of negative size from {0}")
+            elif dim is None:
+                has_unknown = True
+            else:
+                raise TypeError
+        self.has_read_contents |= fact.elements is not None or fact.source is not None
+        if not has_unknown and (fact.dtype or fact.kind != TENSOR_KIND):
+            return fact
+        copy = new_fact(fact.dtype or self.dtypes[index] * (fact.kind == TENSOR_KIND), shape)
+        copy.kind, copy.item = fact.kind, fact.item
+        if has_unknown:
+            copy.shape = tuple([
+                self.fresh() if dim is None
+                else self.fresh("a size passes 64 bits") if type(dim) is int and dim > INT64_MAX
+                else dim
+                for dim in shape
+            ])
+        else:
+            copy.elements, copy.source = fact.elements, fact.source
+        return copy
+
+    cdef Fact output(self, Py_ssize_t index, Fact fact):
+        cdef tuple tensors
+        if fact is None:
+            tensors = self.rule.tensors
+            fact = new_fact(self.dtypes[index], None)
+            if not (fact.dtype or (tensors and tensors[min(index, len(tensors) - 1)])):
+                fact.kind = ""
+        return settle(self.walk, fact, self.known)
+
+
+cdef bint has_formulas(Fact fact) except -1:
+    if fact.item is not None:
+        return True
+    for dim in fact.shape or ():
+        if type(dim) is not int:
+            return True
+    for dim in fact.elements or () if fact.source is None else ():
+        if type(dim) is Formula:
+            return True
+    return False

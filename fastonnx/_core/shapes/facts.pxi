@@ -1,0 +1,111 @@
+# What is known of one value.
+
+cdef str TENSOR_KIND = "tensor"
+cdef dict TYPE_NAMES = {int(t): f"tensor({t.name.lower()})" for t in DataType if t}
+
+
+@cython.final
+cdef class Fact:
+    """A value's type, as far as it is known, and the elements of a small tensor.
+
+    Attributes:
+        kind: `tensor`, `sparse_tensor`, `seq`, `optional`, `map` or `opaque`; empty if unknown.
+        dtype: Of a tensor's elements or a map's keys; 0 if unknown.
+        shape: None if the rank is unknown. A sequence has its length as its one axis. Only inside
+            an `item` is an axis None: it may differ from one entry to the next.
+        item: What a sequence or an optional holds, or a map's values.
+        known: The `Knowledge` under which all this was found.
+    """
+
+    cdef readonly str kind
+    cdef readonly int dtype
+    cdef readonly tuple shape
+    cdef readonly Fact item
+    cdef readonly object known
+    cdef tuple elements  # flat; or the entries of a sequence, or an opaque type's domain and name
+    cdef Tensor source  # whose elements have not been read
+    cdef int32_t number
+    cdef int32_t type_number  # shared by the facts that differ only in their elements
+    cdef public Fact agrees_with  # of a declared type: the last fact that it added nothing to
+
+    def __init__(self, int dtype=0, shape=None, contents=None, *, str kind="tensor", item=None):
+        self.kind, self.dtype, self.item = kind, dtype, item
+        self.shape = None if shape is None else tuple(shape)
+        self.elements = None if contents is None else tuple(contents)
+
+    @property
+    def hinted(self):
+        """Whether it rests on a declaration, and so may be false."""
+        return self.known is not None and self.known.hinted
+
+    @property
+    def has_contents(self):
+        return self.elements is not None or self.source is not None
+
+    cpdef tuple contents(self):
+        """Return the elements in row-major order, with None for those that are unknown; or None."""
+        if self.source is not None and self.elements is None:
+            self.elements = stored_elements(self.source)
+        return self.elements
+
+    cpdef str type_name(self):
+        """Return the type as the operator table spells it, or None if part of it is unknown."""
+        if self.kind == TENSOR_KIND:
+            return TYPE_NAMES.get(self.dtype)
+        inner = None if self.item is None else self.item.type_name()
+        if inner is None or self.kind != "map":
+            return inner and f"{self.kind}({inner})"
+        if self.dtype not in TYPE_NAMES:
+            return None
+        inner = inner[7:-1] if self.item.kind == TENSOR_KIND else inner
+        return f"map({TYPE_NAMES[self.dtype][7:-1]}, {inner})"
+
+    def __repr__(self):
+        return f"Fact({self.kind!r}, {self.dtype}, {self.shape}, {self.elements}, {self.item})"
+
+
+cdef inline Fact new_fact(int dtype, tuple shape):
+    cdef Fact fact = Fact.__new__(Fact)
+    fact.kind, fact.dtype, fact.shape = TENSOR_KIND, dtype, shape
+    return fact
+
+
+cdef tuple simplified(tuple dims, object known):
+    if dims is None:
+        return None
+    for dim in dims:
+        if type(dim) is Formula:
+            return tuple([known.simplified(d) if type(d) is Formula else d for d in dims])
+    return dims
+
+
+cdef Fact settle(Walk walk, Fact fact, object known):
+    if fact.known is known:
+        return fact
+    cdef tuple shape = fact.shape, elements = None if fact.source is not None else fact.elements
+    cdef Fact item = None if fact.item is None else settle(walk, fact.item, known)
+    if known is not walk.nothing:
+        shape, elements = simplified(shape, known), simplified(elements, known)
+    if fact.kind == "seq" and elements is not None:
+        elements = tuple([settle(walk, entry, known) for entry in elements])
+    has_contents = elements is not None or fact.source is not None
+    key = fact.kind, fact.dtype, shape, item, known, has_contents
+    cdef Fact typed = walk.interned.get(key)
+    if typed is None:
+        typed = walk.interned[key] = numbered(walk, fact, shape, item, known)
+    if not has_contents:
+        return typed
+    key = typed, fact.source if elements is None else elements
+    cdef Fact found = walk.interned.get(key)
+    if found is None:
+        found = walk.interned[key] = numbered(walk, fact, shape, item, known)
+        found.elements, found.source, found.type_number = elements, fact.source, typed.number
+    return found
+
+
+cdef Fact numbered(Walk walk, Fact like, tuple shape, Fact item, object known):
+    cdef Fact fact = new_fact(like.dtype, shape)
+    fact.kind, fact.item, fact.known = like.kind, item, known
+    fact.number = fact.type_number = walk.fact_count
+    walk.fact_count += 1
+    return fact

@@ -1,0 +1,195 @@
+"""If, Loop and Scan."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from fastonnx._core.graph.index import Body
+from fastonnx._core.schema.dtypes import DataType
+from fastonnx._core.shapes.families.registry import rule
+from fastonnx._core.shapes.findings import Unknown
+from fastonnx._core.shapes.formulas import FRESH, Dim, Formula, product
+from fastonnx._core.shapes.relations import inherit_marks, joined, mapped, plain
+from fastonnx._core.shapes.walk import Context, Fact
+from fastonnx.diagnostics import Code
+
+
+def subgraph(c: Context, name: str) -> Body:
+    """Return the body that an attribute holds."""
+    graph = c.attr(name)
+    for body in c.walk.index.subgraphs(c.node):
+        if body.record is graph:
+            return body
+    raise Unknown(f"the graph {name} is missing, or is given by the function's caller")
+
+
+@contextmanager
+def may_not_run(c: Context, holds: bool = True) -> Iterator[None]:
+    """Have contradictions count as warnings meanwhile."""
+    c.walk.optional_depth += holds
+    try:
+        yield
+    finally:
+        c.walk.optional_depth -= holds
+
+
+def without_local_symbols(c: Context, fact: Fact, first: int) -> Fact:
+    """Return a fact with None for each size that has a fresh symbol from atom `first` on."""
+    atoms = c.walk.algebra.atoms
+
+    def outer(dim: Formula) -> Formula | None:
+        return None if any(n >= first and atoms[n].kind == FRESH for n in dim.symbols) else dim
+
+    return mapped(fact, outer)
+
+
+def _require_count(c: Context, body: Body, what: str, count: int) -> None:
+    found = len(body.inputs if what == "inputs" else body.outputs)
+    if found != count:
+        raise c.fail(f"its graph has {found} {what}, and must have {count}")
+
+
+def _require_one_type(c: Context, a: Fact, b: Fact, what: str) -> None:
+    names = [(x.item if x.kind == "optional" and x.item else x).type_name() for x in (a, b)]
+    if None not in names and names[0] != names[1] and not (a.hinted or b.hinted):
+        raise c.fail(f"{what}: {names[0]} and {names[1]}", Code.TYPE_MISMATCH)
+
+
+@rule("If")
+def _if(c: Context) -> list[Fact]:
+    if (shape := c[0].shape) is not None and c.known.differ(product(shape), 1):
+        raise c.fail("its condition {0} must have one element")
+    taken, results = c.scalar(0), []
+    for name, condition in ("then_branch", 1), ("else_branch", 0):
+        body = subgraph(c, name)
+        _require_count(c, body, "outputs", c.output_count)
+        with may_not_run(c, taken != condition):
+            results.append(c.walk.run(body, ()))
+    for i, (a, b) in enumerate(zip(*results, strict=True)):
+        _require_one_type(c, a, b, f"its branches give output {i} two types")
+    if taken in (0, 1):
+        inherit_marks(c, results[1 - taken])
+        return results[1 - taken]
+    inherit_marks(c, results[0] + results[1])
+    found = [joined(a, b) for a, b in zip(*results, strict=True)]
+    if any(
+        f.shape is None and a.shape is not None and b.shape is not None
+        for f, a, b in zip(found, *results, strict=True)
+    ):
+        c.reason = "its branches give an output two ranks"
+    elif any(None in (fact.shape or ()) for fact in found):
+        c.reason = "its branches give an output two sizes"
+    return found
+
+
+def _iterate(
+    c: Context, body: Body, before: Sequence[Fact], state: list[Fact], after: Sequence[Fact] = ()
+) -> tuple[list[Fact], list[Fact]]:
+    """Find what holds of a body's state in every pass, and return that and the body's results.
+
+    The body takes `before`, the state and `after`, and gives the next state first. Each round
+    forgets the sizes that it finds to change, so the last one has assumed nothing false.
+    """
+    walk = c.walk
+    first, noted = len(walk.algebra.atoms), len(walk.findings)
+    while True:
+        del walk.findings[noted:]
+        given = [walk.settled(_with_fresh_sizes(c, fact), c.known) for fact in state]
+        results = walk.run(body, [*before, *given, *after])
+        outer = [without_local_symbols(c, fact, first) for fact in results]
+        for i, (a, b) in enumerate(zip(given, results, strict=False)):
+            _require_one_type(c, a, b, f"its carried value {i} changes type")
+        wider = [joined(old, new) for old, new in zip(state, outer, strict=False)]
+        known = c.known
+        inherit_marks(c, results)
+        if c.known is known and all(
+            walk.settled(a, known) is walk.settled(b, known)
+            for a, b in zip(state, wider, strict=True)
+        ):
+            return state, outer
+        state = wider
+
+
+def _with_fresh_sizes(c: Context, fact: Fact) -> Fact:
+    if None not in (fact.shape or ()):
+        return fact
+    shape = [c.walk.algebra.fresh() if size is None else size for size in fact.shape or ()]
+    return Fact(fact.dtype, shape, kind=fact.kind, item=fact.item)
+
+
+def _stacked(fact: Fact, axis: int, length: Dim | None, *, may_be_empty: bool) -> Fact:
+    if fact.shape is None:
+        return Fact(fact.dtype)
+    # With no pass to go by, onnxruntime makes each size that is not fixed 0.
+    shape: list[Any] = [s if type(s) is int or not may_be_empty else None for s in fact.shape]
+    shape.insert(axis, length)
+    return Fact(fact.dtype, shape)
+
+
+@rule("Loop")
+def _loop(c: Context) -> list[Fact]:
+    walk, body, carried = c.walk, subgraph(c, "body"), max(len(c) - 2, 0)
+    _require_count(c, body, "inputs", carried + 2)
+    if len(body.outputs) <= max(carried, c.output_count):
+        _require_count(c, body, "outputs", max(carried, c.output_count) + 1)
+    # onnxruntime gives the counter and the condition the one axis that a body may declare.
+    infos = [info for _, info in body.inputs.values()]
+    shapes = [
+        (1,) if info and len(walk.stated(info).shape or ()) == 1 else () for info in infos[:2]
+    ]
+    counter = walk.settled(Fact(DataType.INT64, shapes[0]), c.known)
+    starts = c.scalar(1) if c.has(1) else 1
+    state = [Fact(DataType.BOOL, shapes[1], (1,))] + [plain(c[i]) for i in range(2, len(c))]
+    with may_not_run(c):
+        state, results = _iterate(c, body, [counter], state)
+    limit, count = c.scalar(0), None
+    if limit is not None and starts == 1 and results[0].contents() == (1,):
+        count = c.known.maximum(limit, 0)
+    runs = starts == 1 and (not c.has(0) or (limit is not None and c.known.at_least(limit, 1)))
+    if count is None and len(results) > carried + 1:
+        count = c.fresh("the number of passes depends on the data")
+    c.reason = c.reason or ("a size changes from pass to pass" if _has_unknown(state) else None)
+    finals = results[1 : carried + 1] if runs else state[1:]
+    return finals + [_stacked(f, 0, count, may_be_empty=not runs) for f in results[carried + 1 :]]
+
+
+def _has_unknown(facts: Sequence[Fact]) -> bool:
+    return any(None in (fact.shape or ()) for fact in facts)
+
+
+@rule("Scan")
+def _scan(c: Context) -> list[Fact]:
+    walk, body, scanned = c.walk, subgraph(c, "body"), c.attr("num_scan_inputs")
+    batched = c.version < 9  # each value had a batch axis, and an input of lengths came first
+    inputs = range(batched, len(c))
+    carried = len(inputs) - scanned
+    if not 0 <= carried < len(inputs) or c.output_count < carried:
+        raise c.fail(f"num_scan_inputs is {scanned}, which does not fit its inputs and outputs")
+    _require_count(c, body, "inputs", len(inputs))
+    _require_count(c, body, "outputs", c.output_count)
+    axes = c.attr("scan_input_axes") or [0] * scanned
+    out_axes = c.attr("scan_output_axes") or [0] * (c.output_count - carried)
+    if len(axes) != scanned or len(out_axes) != c.output_count - carried:
+        raise c.fail("it must have one scan axis for each scanned input and output")
+    facts: list[Fact] = []
+    length: Any = None
+    batch: Any = None
+    for position, i in enumerate(inputs):
+        shape = None if c[i].shape is None else list(c.shape(i))
+        if shape is not None and batched:
+            batch = shape.pop(c.axis(0, len(shape), i))
+        if shape is not None and position >= carried:
+            size = shape.pop(c.axis(axes[position - carried], len(shape), i))
+            message = f"{{{i}}} is scanned for another length than the inputs before it"
+            length = size if length is None else c.equal(length, size, message)
+        facts.append(Fact(c[i].dtype, shape))
+    with may_not_run(c):
+        slices = [walk.settled(fact, c.known) for fact in facts[carried:]]
+        state, results = _iterate(c, body, (), facts[:carried], slices)
+    for axis, fact in zip(out_axes, results[carried:], strict=True):
+        at = 0 if fact.shape is None else c.axis(axis, len(fact.shape) + 1)
+        runs = length is not None and c.known.at_least(length, 1)
+        state.append(_stacked(fact, at, length, may_be_empty=not runs and batched))
+    return [_stacked(f, 0, batch, may_be_empty=False) for f in state] if batched else state

@@ -1,0 +1,226 @@
+"""Operators that work on each element, of one input or of several that broadcast."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+from fastonnx._core.schema.dtypes import DataType
+from fastonnx._core.shapes import elements
+from fastonnx._core.shapes.elements import RANGES, REALS, Ratio, as_ratio, fitted, is_small
+from fastonnx._core.shapes.families.registry import rule
+from fastonnx._core.shapes.formulas import Dim, Formula
+from fastonnx._core.shapes.knowledge import Knowledge
+from fastonnx._core.shapes.walk import Context, Fact
+from fastonnx.diagnostics import Code
+
+_Compute = Callable[..., Any]
+"""Takes the knowledge, and one element of each input."""
+
+
+@rule(
+    "Acos Acosh Asin Asinh Atan Atanh BitwiseNot Celu Cos Cosh Elu Erf Exp Expm1 Gelu HardSigmoid "
+    "HardSwish IsInf IsNaN LeakyRelu Log Log1p Mish Selu Shrink Sigmoid Sin Sinh Softplus Softsign "
+    "Swish Tan Tanh ThresholdedRelu"
+)
+def same_shape(c: Context) -> tuple[Dim, ...]:
+    """The rule of an operator whose one output has the shape of its first input."""
+    return c.shape(0)
+
+
+@rule("Softmax LogSoftmax Hardmax")
+def _along_axis(c: Context) -> tuple[Dim, ...]:
+    if c.version >= 11:
+        c.axis(c.attr("axis"), len(c.shape(0)))
+    return c.shape(0)
+
+
+@rule("BitShift BitwiseAnd BitwiseOr BitwiseXor Mean")
+def broadcast_shape(c: Context) -> tuple[Dim, ...]:
+    """Return the shape that all the inputs broadcast to."""
+    shape = c.shape(0)
+    if c.version < 7 and c.attr("broadcast") is not None:  # the second input stretches, or neither
+        return shape
+    for i in range(1, len(c)):
+        other = "{0}" if i == 1 else "the inputs before it"
+        shape = c.broadcast(shape, c.shape(i), f"{other} does not broadcast with {{{i}}}")
+    return shape
+
+
+@rule("PRelu")
+def _prelu(c: Context) -> tuple[Dim, ...]:
+    # onnxruntime broadcasts both ways, so a slope that stretches the input is no error.
+    return c.shape(0) if c.version < 7 or c[1].shape is None else stretched_to(c, c.shape(0), 1)
+
+
+def stretched_to(c: Context, shape: tuple[Dim, ...], index: int) -> tuple[Dim, ...]:
+    """Return a shape, after checking that an input of known rank can broadcast with it."""
+    if (other := c[index].shape) is not None:
+        c.broadcast(shape, other, f"{{{index}}} does not broadcast to the result of {{0}}")
+    return shape
+
+
+def _computed(compute: _Compute, c: Context) -> Any:
+    shape = broadcast_shape(c)
+    if not (c.all_have_contents() and is_small(shape)) or (c.version < 7 and c.attr("broadcast")):
+        return shape
+    columns = []
+    for i in range(len(c)):
+        if (contents := c.contents(i)) is None:
+            return shape
+        columns.append(elements.expanded(contents, c.shape(i), shape))
+    found = (compute(c.known, *row) for row in zip(*columns, strict=True))
+    return Fact(0, shape, [fitted(element, c.dtypes[0]) for element in found])
+
+
+def _arithmetic(whole: _Compute, real: _Compute, ratios: _Compute | None = None) -> _Compute:
+    """Join what an operator does on integers, on floats, and on floats that hold sizes."""
+
+    def compute(known: Knowledge, *operands: Any) -> Any:
+        if None in operands:
+            return None
+        if all(isinstance(operand, int | Formula) for operand in operands):
+            return whole(known, *operands)
+        if any(isinstance(operand, Ratio) for operand in operands):
+            exact = list(map(as_ratio, operands))
+            return ratios(known, *exact) if ratios and None not in exact else None
+        try:
+            return real(*operands) if all(map(math.isfinite, operands)) else None
+        except (ArithmeticError, ValueError):
+            return None
+
+    return compute
+
+
+def _plainly(function: _Compute) -> _Compute:
+    return lambda _, *operands: function(*operands)
+
+
+def _over_one_divisor(whole: _Compute) -> _Compute:
+    return lambda known, a, b: Ratio(
+        whole(known, a.above * b.below, b.above * a.below), a.below * b.below
+    )
+
+
+def _linear(whole: _Compute, real: _Compute) -> _Compute:
+    pair = _arithmetic(whole, real, _over_one_divisor(whole))
+    return lambda known, *operands: reduce(partial(pair, known), operands)
+
+
+def _ratio_quotient(known: Knowledge, a: Ratio, b: Ratio) -> Ratio | None:
+    if not known.at_least(b.above, 1):
+        return None
+    is_exact = isinstance(b.above, int) and b.above.bit_count() == 1
+    return Ratio(a.above * b.below, a.below * b.above, is_exact)
+
+
+def _rounding(sign: int) -> _Compute:
+    def compute(_: Knowledge, x: Any) -> Any:
+        if isinstance(x, Ratio):
+            return Ratio(sign * (sign * x.above // x.below))
+        return float(sign * math.floor(sign * x)) if x is not None and math.isfinite(x) else None
+
+    return compute
+
+
+def _power(_: Knowledge, base: Dim, exponent: Dim) -> Dim | None:
+    if not isinstance(exponent, int) or not 0 <= exponent <= 32:
+        return None
+    found = math.prod([base] * exponent)  # runtimes go by way of doubles
+    return None if isinstance(found, int) and abs(found) >> 53 else found
+
+
+def _choice(_: Knowledge, condition: Any, a: Any, b: Any) -> Any:
+    return a if condition == 1 or a == b else b if condition == 0 else None
+
+
+def _either(winner: int) -> _Compute:
+    return lambda _, a, b: winner if winner in (a, b) else b if a == 1 - winner else None
+
+
+def _absolute(known: Knowledge, x: Dim) -> Dim:
+    return known.maximum(x, -x)
+
+
+_ADD = _linear(_plainly(operator.add), operator.add)
+_MIN, _MAX = _linear(Knowledge.minimum, min), _linear(Knowledge.maximum, max)
+_COMPUTED: dict[str, _Compute] = {
+    "Add Sum": _ADD,
+    "Sub": _linear(_plainly(operator.sub), operator.sub),
+    "Mul": _arithmetic(
+        _plainly(operator.mul),
+        operator.mul,
+        lambda _, a, b: Ratio(a.above * b.above, a.below * b.below),
+    ),
+    "Div": _arithmetic(elements.truncated, operator.truediv, _ratio_quotient),
+    "Pow": _arithmetic(_power, lambda *_: None),
+    "Min": _MIN,
+    "Max": _MAX,
+    "Neg": _arithmetic(_plainly(operator.neg), operator.neg, lambda _, a: Ratio(-a.above, a.below)),
+    "Abs": _arithmetic(_absolute, abs),
+    "Relu": _arithmetic(lambda known, x: known.maximum(x, 0), lambda x: max(x, 0.0)),
+    "Sign": _arithmetic(lambda k, x: k.minimum(k.maximum(x, -1), 1), lambda x: (x > 0) - (x < 0)),
+    "Floor": _rounding(1),
+    "Ceil": _rounding(-1),
+    "Round": _arithmetic(lambda *_: None, round, lambda _, a: a if a.below == 1 else None),
+    "Sqrt": _arithmetic(lambda *_: None, math.sqrt),
+    "Reciprocal": _arithmetic(lambda *_: None, lambda x: 1 / x),
+    "Equal": elements.equal,
+    "Less": elements.less,
+    "LessOrEqual": partial(elements.less, or_equal=True),
+    "Greater": lambda known, a, b: elements.less(known, b, a),
+    "GreaterOrEqual": lambda known, a, b: elements.less(known, b, a, or_equal=True),
+    "Not": lambda _, a: None if a is None else 1 - a,
+    "And": _either(0),
+    "Or": _either(1),
+    "Xor": lambda known, a, b: None if None in (a, b) else (a + b) % 2,
+    "Where": _choice,
+}
+for _op_types, _compute in _COMPUTED.items():
+    rule(_op_types)(partial(_computed, _compute))
+
+
+@rule("Mod")
+def _modulo(c: Context) -> Any:
+    like_c = c.attr("fmod")
+
+    def whole(known: Knowledge, a: Dim, b: Dim) -> Dim | None:
+        quotient = None if b == 0 else elements.truncated(known, a, b) if like_c else a // b
+        return None if quotient is None else a - quotient * b
+
+    return _computed(_arithmetic(whole, lambda *_: None), c)
+
+
+@rule("Clip")
+def _clip(c: Context) -> Any:
+    shape = c.shape(0)
+    if c.version < 11 or not c.all_have_contents() or (found := c.contents(0)) is None:
+        return shape
+    for index, limit in (1, _MAX), (2, _MIN):
+        if c.has(index):
+            found = tuple(limit(c.known, element, c.scalar(index)) for element in found)
+    return Fact(0, shape, found)
+
+
+def named_dtype(c: Context, attribute: str, default: int = 0) -> int:
+    """Return the data type that an attribute names, or fail if it names none."""
+    code = c.attr(attribute, default)
+    if isinstance(code, str):  # Cast took a name before opset 6
+        code = DataType.__members__.get(code.upper(), -1)
+    if attribute in c.attributes and not 0 < code < len(DataType):
+        raise c.fail(
+            f"its attribute {attribute} is {code}, which is no data type", Code.TYPE_MISMATCH
+        )
+    return int(code)
+
+
+@rule("Cast CastLike")
+def _cast(c: Context) -> Any:
+    dtype = c.dtypes[0] = c[1].dtype if c.has(1) else named_dtype(c, "to")
+    shape = c.shape(0)
+    if not (is_small(shape) and (dtype in RANGES or dtype in REALS) and (found := c.contents(0))):
+        return shape
+    return Fact(dtype, shape, [elements.converted(c.known, element, dtype) for element in found])

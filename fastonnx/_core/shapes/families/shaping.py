@@ -1,0 +1,291 @@
+"""Operators that make tensors, read their shapes, or lay the same elements out anew."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from fastonnx._core.graph.constants import constant_tensor
+from fastonnx._core.schema.dtypes import DataType
+from fastonnx._core.shapes.elements import (
+    MAX_ELEMENTS,
+    Ratio,
+    expanded,
+    fitted,
+    gathered,
+    is_small,
+)
+from fastonnx._core.shapes.families.registry import rule
+from fastonnx._core.shapes.findings import Unknown
+from fastonnx._core.shapes.formulas import Dim, Formula, product
+from fastonnx._core.shapes.walk import Context, Fact
+
+_MAX_LENGTH = 1024  # of a list of sizes
+
+
+def listed(c: Context, index: int, attribute: str = "", since: int = 0) -> Sequence[Any] | None:
+    """Return a list of sizes or axes, with None for unknown entries; None if it is not given.
+
+    It is an input, or before version `since` an attribute.
+
+    Raises:
+        Unknown: Not even its length is known.
+    """
+    if c.version < since:
+        found: Sequence[Any] | None = c.attr(attribute)
+        return found
+    if not c.has(index):
+        return None
+    if (found := c.contents(index)) is not None:
+        return found
+    length = product(c.shape(index))
+    if not isinstance(length, int) or length > _MAX_LENGTH:
+        raise Unknown("the length of a list of sizes or axes is not known")
+    return [None] * length
+
+
+def counted_axes(c: Context, axes: Sequence[Any], rank: int) -> list[int] | None:
+    """Return axes counted from the front, or None if one is unknown."""
+    if not all(type(axis) is int for axis in axes):
+        return None
+    return [c.axis(axis, rank) for axis in axes]
+
+
+def relaid(c: Context, shape: Sequence[Any]) -> Any:
+    """Return the first input with another shape, and the same elements in the same order."""
+    return Fact(0, shape, c.contents(0) if c[0].has_contents and is_small(shape) else None)
+
+
+def require_vector(c: Context, index: int) -> None:
+    """Fail if a list of sizes is given as a matrix."""
+    if len(c[index].shape or ()) > 1:
+        raise c.fail(f"{{{index}}} must have one axis, as it lists sizes or axes")
+
+
+@rule("Constant")
+def _constant(c: Context) -> Fact:
+    if (tensor := constant_tensor(c.attributes)) is None:
+        raise Unknown("the Constant does not hold one value")
+    return c.walk.constant(tensor)
+
+
+@rule("ConstantOfShape")
+def _constant_of_shape(c: Context) -> Any:
+    value = c.attr("value")
+    fill = Fact(DataType.FLOAT, (1,), (0.0,)) if value is None else c.walk.constant(value)
+    c.dtypes[0] = fill.dtype
+    if fill.shape is not None and product(fill.shape) != 1:
+        raise c.fail("its value must have one element")
+    require_vector(c, 0)
+    shape = listed(c, 0) or ()
+    contents = fill.contents() if is_small(shape) and min(shape, default=0) >= 0 else None
+    return Fact(0, shape, contents and contents * math.prod(shape))
+
+
+@rule("Range")
+def range_rule(c: Context) -> Any:
+    """The rule of Range. An omitted step is 1."""
+    for i in range(len(c)):
+        if len(c[i].shape or ()) > 1:
+            raise c.fail(f"{{{i}}} must be a scalar")
+    start, limit, step = c.scalar(0), c.scalar(1), c.scalar(2) if c.has(2) else 1
+    if step == 0:
+        raise c.fail("its step {2} is 0")
+    if all(isinstance(x, float) and math.isfinite(x) for x in (start, limit, step)):
+        # onnxruntime divides in double precision, and the specification in the inputs' own.
+        own = fitted(fitted(limit - start, c.dtypes[0]) / step, c.dtypes[0])
+        counts = {max(math.ceil(x), 0) for x in (own, (limit - start) / step)}
+        if len(counts) > 1:
+            return (c.fresh("the count depends on how floats are rounded"),)
+        return (counts.pop(),)
+    start, limit, step = map(_whole, (start, limit, step))
+    if start is None or limit is None or step is None:
+        return (None,)
+    sign = 1 if c.known.at_least(step, 0) else -1 if c.known.at_least(0, step) else 0
+    if not sign:
+        return (None,)
+    count = c.known.maximum((sign * (limit - start + step) - 1) // (sign * step), 0)
+    if not isinstance(count, int) or count > MAX_ELEMENTS or c.dtypes[0] not in _INDEX_TYPES:
+        return (count,)
+    return Fact(0, (count,), [start + i * step for i in range(count)])
+
+
+_INDEX_TYPES = (DataType.INT32, DataType.INT64)
+
+
+def _whole(element: Any) -> Dim | None:
+    if isinstance(element, Ratio):
+        return element.above if element.below == 1 else None
+    if isinstance(element, float):
+        return int(element) if element.is_integer() else None
+    return element if isinstance(element, int | Formula) else None
+
+
+@rule("Shape")
+def _shape(c: Context) -> Any:
+    if c[0].shape is None:
+        return (None,)
+    sizes = c.shape(0)[c.attr("start", 0) : c.attr("end")] if c.attributes else c.shape(0)
+    return Fact(0, (len(sizes),), sizes)
+
+
+@rule("Size")
+def _size(c: Context) -> Fact:
+    count = None if c[0].shape is None else fitted(product(c.shape(0)), DataType.INT64)
+    return Fact(0, (), None if count is None else (count,))
+
+
+@rule("Identity")
+def _identity(c: Context) -> Fact:
+    return c[0]
+
+
+@rule("Reshape")
+def _reshape(c: Context) -> Any:
+    require_vector(c, 1)
+    wanted, old = list(listed(c, 1, "shape", 5) or ()), c[0].shape
+    copies = 0 in wanted and not c.attr("allowzero")
+    message = "{0} cannot take the shape " + "{1}" * (c.version >= 5)
+    if wanted.count(-1) > 1 or any(type(size) is int and size < -1 for size in wanted):
+        raise c.fail(f"{message}: a size is negative, or more than one is -1")
+    if 0 in wanted and -1 in wanted and not copies:
+        raise c.fail(f"{message}: with allowzero, 0 and -1 cannot both stand in it")
+    free = wanted.index(-1) if -1 in wanted else None
+    for axis, size in enumerate(wanted):
+        if copies and size == 0:
+            if old is not None and axis >= len(old):
+                raise c.fail(f"{message}: it has no axis {axis} to copy")
+            wanted[axis] = None if old is None else old[axis]
+        elif isinstance(size, Formula) and free is None and not c.known.at_least(size, 0):
+            wanted[axis] = None  # it may be -1
+    if free is None and wanted.count(None) == 1 and old is not None:
+        # Whatever the entry is, the size must make up the count, unless that is 0 anyway.
+        others = [size for size in wanted if size is not None]
+        free = wanted.index(None) if all(c.known.at_least(size, 1) for size in others) else None
+    if free is not None:
+        wanted[free] = None
+    if old is None or wanted.count(None) > (free is not None):
+        return tuple(wanted)
+    have, want = _cancelled(old, [size for size in wanted if size is not None])
+    if free is None:
+        # Sizes that were cancelled may be 0, and then any count fits. Runtimes refuse it even so.
+        if c.known.differ(product(old), product(wanted)):
+            raise c.fail(f"{message}: the counts of elements differ")
+    elif want == 0:
+        return tuple(wanted)
+    elif type(have) is type(want) is int and have % want and _all_fixed(old):
+        raise c.fail(f"{message}: its elements do not divide by the other sizes")
+    else:
+        wanted[free] = have // want
+    return relaid(c, wanted)
+
+
+def _all_fixed(shape: Sequence[Dim]) -> bool:
+    return all(type(size) is int for size in shape)
+
+
+def _cancelled(a: Sequence[Dim], b: Sequence[Dim]) -> tuple[Dim, Dim]:
+    """Multiply two shapes out, without the formulas that both have."""
+    ours, theirs = list(a), []
+    for size in b:
+        if isinstance(size, Formula) and size in ours:
+            ours.remove(size)
+        else:
+            theirs.append(size)
+    return product(ours), product(theirs)
+
+
+@rule("Flatten")
+def _flatten(c: Context) -> Any:
+    if c[0].shape is None:
+        return (1 if c.attr("axis") == 0 else None, None)
+    shape, axis = c.shape(0), c.attr("axis")
+    axis = axis if axis == len(shape) else c.axis(axis, len(shape))
+    return relaid(c, (product(shape[:axis]), product(shape[axis:])))
+
+
+@rule("Squeeze")
+def _squeeze(c: Context) -> Any:
+    shape, given = c.shape(0), listed(c, 1, "axes", 13)
+    if not given:
+        if given is not None and 1 in shape:
+            raise Unknown("the specification and onnxruntime differ on an empty list of axes")
+        if not all(type(size) is int or c.known.differ(size, 1) for size in shape):
+            raise Unknown("which axes have size 1 depends on the inputs")
+        return relaid(c, [size for size in shape if size != 1])
+    axes = counted_axes(c, given, len(shape))
+    if axes is None:
+        return (None,) * max(len(shape) - len(given), 0)
+    for axis in axes:
+        c.equal(shape[axis], 1, f"axis {axis} of {{0}} is not of size 1")
+    return relaid(c, [size for axis, size in enumerate(shape) if axis not in axes])
+
+
+@rule("Unsqueeze")
+def _unsqueeze(c: Context) -> Any:
+    given = listed(c, 1, "axes", 13) or ()
+    sizes, rank = iter(c.shape(0)), len(c.shape(0)) + len(given)
+    axes = counted_axes(c, given, rank)
+    if axes is None:
+        return (None,) * rank
+    if len(set(axes)) < len(axes):
+        raise c.fail(f"the axes {list(given)} to add to {{0}} have a repeat")
+    return relaid(c, [1 if axis in axes else next(sizes) for axis in range(rank)])
+
+
+@rule("Transpose")
+def _transpose(c: Context) -> Any:
+    perm = c.attr("perm")
+    if perm and sorted(perm) != list(range(len(perm))):
+        raise c.fail(f"perm {list(perm)} must name each axis of {{0}} once")
+    if perm and c[0].shape is not None and len(perm) != len(c.shape(0)):
+        raise c.fail(f"perm {list(perm)} does not fit the rank of {{0}}")
+    old = c.shape(0, len(perm) if perm else None)
+    perm = perm or range(len(old))[::-1]
+    shape = tuple(old[axis] for axis in perm)
+    if not (c[0].has_contents and is_small(shape) and (contents := c.contents(0))):
+        return shape
+    offsets = [0]
+    for axis in perm:
+        sizes: Any = old[axis:]
+        offsets = [o + i * math.prod(sizes[1:]) for o in offsets for i in range(sizes[0])]
+    return Fact(0, shape, [contents[offset] for offset in offsets])
+
+
+@rule("Expand")
+def _expand(c: Context) -> Any:
+    require_vector(c, 1)
+    old, given = c.shape(0), listed(c, 1) or ()
+    known = [1] * (len(given) - len(old)) + list(old[max(len(old) - len(given), 0) :])
+    wanted = []
+    for size, own in zip(given, known, strict=True):
+        if size is None:  # whatever it is, only an axis of size 1 can grow
+            size = own if c.known.differ(own, 1) else c.fresh()
+        wanted.append(size)
+    shape = c.broadcast(old, tuple(wanted), "{0} cannot expand to the shape {1}")
+    fits = c[0].has_contents and is_small(shape) and min(shape, default=0) >= 0  # type: ignore[operator,type-var]
+    contents = c.contents(0) if fits else None
+    return Fact(0, shape, contents and expanded(contents, old, shape))
+
+
+@rule("Tile")
+def _tile(c: Context) -> Any:
+    repeats: list[Any]
+    if c.version < 6:  # it took a count and an axis
+        count, axis = _whole(c.scalar(1)), _whole(c.scalar(2))
+        repeats = [1 if type(axis) is int else None] * len(c.shape(0))
+        if type(axis) is int:
+            repeats[axis] = count
+    else:
+        require_vector(c, 1)
+        has_length = c[1].shape is not None and is_small(c.shape(1))
+        repeats = list(listed(c, 1) or ()) if has_length else [None] * len(c.shape(0))
+    if c[0].shape is not None and len(c.shape(0)) != len(repeats):
+        raise c.fail("{1} must have an entry for each axis of {0}")
+    old: Any = c.shape(0, len(repeats))
+    shape = [None if n is None else size * n for size, n in zip(old, repeats, strict=True)]
+    if not (c[0].has_contents and is_small(shape) and (contents := c.contents(0))):
+        return tuple(shape)
+    picks = [[i % size for i in range(total or 0)] for size, total in zip(old, shape, strict=True)]
+    return Fact(0, shape, gathered(contents, old, picks))

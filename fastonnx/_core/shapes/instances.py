@@ -1,0 +1,119 @@
+"""Infers a model's functions, once for each distinct way that one is called."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from fastonnx._core.graph.calls import arguments
+from fastonnx._core.graph.index import Body
+from fastonnx._core.records.attribute import Attribute
+from fastonnx._core.shapes.findings import Unknown
+from fastonnx._core.shapes.formulas import FRESH, Atom, Dim
+from fastonnx._core.shapes.relations import inherit_marks, mapped
+from fastonnx._core.shapes.walk import Context, Fact, Walk
+
+
+class Instance(NamedTuple):
+    """A function, as one kind of call sees it.
+
+    Attributes:
+        facts: Of its values and those of its subgraphs; None where one was never needed.
+        calls: The instance that each of its own calling nodes gets.
+        arguments: What its attribute references stand for.
+        atoms: The numbers of the atoms that began in it.
+    """
+
+    results: list[Fact]
+    facts: dict[int, Fact | None]
+    calls: dict[int, Instance]
+    arguments: dict[str, Attribute]
+    atoms: range
+
+
+class Instances:
+    """The rule of a node that calls a function.
+
+    Attributes:
+        calls: By calling node of the body in hand, and at last of the model's graphs.
+    """
+
+    def __init__(self, walk: Walk) -> None:
+        self._walk, self._index = walk, walk.index
+        self.calls: dict[int, Instance] = {}
+        self.known: dict[Hashable, Instance] = {}
+        self._running: set[Body] = set()
+        self._bodies: dict[Body, tuple[list[int], list[int]]] = {}
+        self._used: dict[Body, set[str]] = {}
+
+    def call(self, function: Body, c: Context) -> list[Fact]:
+        """Return the facts of a call's outputs."""
+        walk, c.is_repeatable = self._walk, False
+        if function in self._running:
+            raise Unknown("the function calls itself")
+        if len(c) > len(function.inputs) or c.output_count > len(function.outputs):
+            raise Unknown("the node has more inputs or outputs than its function")
+        used = self._parameters(function)
+        given = {n: a for n, a in arguments(function, c.attributes).items() if n in used}
+        settings = frozenset((n, a.type, a.value, a.ref_attr_name) for n, a in given.items())
+        key = function, c.inputs, settings, walk.optional_depth > 0
+        instance, is_new = self.known.get(key), key not in self.known
+        if instance is None:
+            instance = self.known[key] = self._infer(function, c, given)
+        self.calls[c.node] = instance
+        results = [walk.unknown if fact is walk.omitted else fact for fact in instance.results]
+        inherit_marks(c, results)
+        if is_new or not instance.atoms:
+            return results
+        renewed: dict[Atom, Dim] = {}
+
+        def renew(atom: Atom) -> Dim:
+            if atom.kind != FRESH or min(atom.symbols) not in instance.atoms:
+                return atom.formula
+            if atom not in renewed:
+                renewed[atom] = walk.algebra.fresh(atom.low, atom.high)
+            return renewed[atom]
+
+        return [mapped(fact, lambda dim: c.known.substituted(dim, renew)) for fact in results]
+
+    def _infer(self, function: Body, c: Context, given: dict[str, Attribute]) -> Instance:
+        walk, values = self._walk, self._contents(function)[0]
+        inputs = [fact or walk.omitted for fact in c.inputs]
+        inputs += [walk.omitted] * (len(function.inputs) - len(inputs))
+        first, outer = len(walk.algebra.atoms), (walk.arguments, self.calls)
+        calls: dict[int, Instance] = {}
+        walk.spend(len(values))
+        walk.arguments, self.calls, before = given, calls, walk.swap(values)
+        self._running.add(function)
+        try:
+            results = walk.run(function, inputs)
+        finally:
+            facts = dict(zip(values, walk.swap(values, before), strict=True))
+            walk.arguments, self.calls = outer
+            self._running.remove(function)
+        return Instance(results, facts, calls, given, range(first, len(walk.algebra.atoms)))
+
+    def _contents(self, function: Body) -> tuple[list[int], list[int]]:
+        """Return the values and the nodes of a function and its subgraphs."""
+        if function not in self._bodies:
+            index, bodies = self._index, [function]
+            values: list[int] = []
+            nodes: list[int] = []
+            self._bodies[function] = values, nodes
+            for body in bodies:
+                values += index.defined(body)
+                nodes += (own := index.nodes(body))
+                bodies += [inner for node in index.holders(own) for inner in index.subgraphs(node)]
+        return self._bodies[function]
+
+    def _parameters(self, function: Body) -> set[str]:
+        """Return the attributes that reach an operator. Others make no call distinct."""
+        if function not in self._used:
+            index = self._index
+            used = self._used[function] = set()
+            for node in filter(index.has_references, self._contents(function)[1]):
+                callee = index.operator(node).callee
+                for name, attribute in index.attributes(node).items():
+                    if attribute.ref_attr_name and (not callee or name in self._parameters(callee)):
+                        used.add(attribute.ref_attr_name)
+        return self._used[function]

@@ -1,0 +1,360 @@
+"""Infers a fact about each value, by running each node's rule in an order that runs.
+
+Equal facts are one object, and a rule depends only on its node's operator, attributes and input
+facts. So its result is remembered under those, and a model's repeated layers cost a lookup each.
+"""
+
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.object cimport PyObject
+from libc.stdint cimport (
+    INT64_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
+)
+from libc.string cimport memcpy
+
+from fastonnx._core.graph.index cimport (
+    HAS_REFERENCES, HOLDS_GRAPHS, INPUT, IS_OUTPUT, KEYED, REMOVED, WEIGHT, Body, Editor, Index,
+    NodeEntry, Values, inputs_of, order_needs, outputs_of,
+)
+from fastonnx._core.graph.ints cimport Ints, filled
+from fastonnx._core.graph.symbols cimport Name, Symbols
+from fastonnx._core.index.structure cimport find_last, nearest_runs
+from fastonnx._core.memory.buffers cimport Block, Memory, Payload
+from fastonnx._core.records.attribute cimport Attribute
+from fastonnx._core.records.record cimport Record
+from fastonnx._core.records.tensor cimport Tensor
+from fastonnx._core.schema.fields cimport (
+    DIMENSION_DIM_PARAM, DIMENSION_DIM_VALUE, MAP_TYPE_KEY_TYPE, MAP_TYPE_VALUE_TYPE,
+    OPAQUE_TYPE_DOMAIN, OPAQUE_TYPE_NAME, SEQUENCE_TYPE_ELEM_TYPE, TENSOR, TENSOR_DOUBLE_DATA,
+    TENSOR_FLOAT_DATA, TENSOR_INT32_DATA, TENSOR_INT64_DATA, TENSOR_RAW_DATA, TENSOR_SHAPE_DIM,
+    TENSOR_TYPE_ELEM_TYPE, TENSOR_TYPE_SHAPE, TENSOR_UINT64_DATA, TYPE_MAP_TYPE, TYPE_OPAQUE_TYPE,
+    TYPE_OPTIONAL_TYPE, TYPE_SEQUENCE_TYPE, TYPE_SPARSE_TENSOR_TYPE, TYPE_TENSOR_TYPE,
+    VALUE_INFO_NAME, VALUE_INFO_TYPE,
+)
+from fastonnx._core.wire.cursor cimport DELIMITED, Field, Reader, next_field, read_varint
+
+from fastonnx._core.graph.calls import resolved
+from fastonnx._core.schema.dtypes import DataType
+from fastonnx._core.shapes.findings import Contradiction, Finding, RuleError, Unknown
+from fastonnx._core.shapes.formulas import Algebra, Formula
+from fastonnx._core.shapes.knowledge import Knowledge
+from fastonnx.diagnostics import Code, OnnxError
+
+include "facts.pxi"
+include "contents.pxi"
+include "declared.pxi"
+include "context.pxi"
+
+cdef enum:
+    MAX_KEY_BYTES = 1024
+    MAX_DEPTH = 100  # of subgraphs and calls
+    BASE_BUDGET = 500000
+    BUDGET_PER_NODE = 16
+
+# A rule that trips over a node which does not fit its operator's schema raises one of these.
+cdef tuple MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+cdef object NEEDS_CONTENTS = object()
+
+
+cdef class Walk:
+    """The facts of one index, found when they are asked for. It follows the edits of an `Editor`.
+
+    A subclass supplies the rules, as `rule`, and what is made of declarations, as `source` and
+    `compared`.
+
+    Attributes:
+        findings: Gaps and contradictions, as they were met.
+        omitted: The fact of a function's input that a call leaves out.
+        given: By value, what the caller says of it, which wins.
+        budget: How many more nodes may be inferred in calls, branches and loops.
+        arguments: The attributes of the function call in hand; None outside any.
+    """
+
+    cdef readonly Index index
+    cdef readonly object algebra, nothing
+    cdef readonly Fact unknown, omitted
+    cdef public list findings
+    cdef public dict given, arguments
+    cdef public int64_t budget
+    cdef public int optional_depth  # of bodies that may not run
+    cdef int depth
+    cdef list facts  # by value; None until it is inferred
+    cdef dict interned
+    cdef int32_t fact_count
+    cdef list rules  # by operator
+    cdef dict marks  # by outermost body: which of its nodes are inferred
+    cdef dict orders, declared, declared_types
+    cdef Symbols keys
+    cdef list key_bytes, results
+    cdef Block key
+    cdef Py_ssize_t edits_seen
+
+    def __init__(self, Index index not None):
+        self.index, self.algebra = index, Algebra()
+        self.nothing = Knowledge(self.algebra)
+        self.interned, self.declared_types, self.given = {}, {}, {}
+        self.keys, self.key_bytes, self.results, self.key = Symbols(), [], [], Block()
+        self.unknown = self.settled(Fact(kind=""), self.nothing)
+        self.omitted = self.settled(Fact(kind="omitted"), self.nothing)
+        self.forget()
+
+    def forget(self):
+        """Start again."""
+        self.facts, self.rules, self.findings = [], [], []
+        self.marks, self.orders, self.declared = {}, {}, {}
+        self.budget = BASE_BUDGET + BUDGET_PER_NODE * <int64_t>self.index.node_count
+        self.edits_seen = len(self.index.changed) if isinstance(self.index, Editor) else 0
+
+    def fact(self, int32_t value):
+        """Return what is known of a value. In a function, that is what holds of every call."""
+        self.index.value(value)
+        self.follow_edits()
+        return self.demand(value) if value else self.unknown
+
+    def infer(self, Body body not None):
+        """Infer every value of an outermost body, and of the subgraphs in it."""
+        self.follow_edits()
+        cdef Ints order = Ints(), marks = self.marks_of(body), nodes = self.index.members_of(body)
+        cdef int32_t i
+        for value, _ in body.inputs.values():
+            self.demand(value)
+        for i in range(nodes.count):
+            order_needs(self.index, nodes.at[i], marks, order)
+        self.run_nodes(order, self.declarations(body))
+        for value in self.declarations(body):
+            self.demand(value)
+
+    cdef Ints marks_of(self, Body body):
+        cdef Ints marks = self.marks.get(body)
+        if marks is None:
+            marks = self.marks[body] = filled(body.members.count, 0)
+        while marks.count < body.members.count:
+            marks.push(0)
+        return marks
+
+    cdef int32_t outermost(self, int32_t node) noexcept:
+        """Return the node that holds this one at the outermost level, or the node itself."""
+        while (<Body>self.index.bodies[self.index.entries[node].body]).holder >= 0:
+            node = (<Body>self.index.bodies[self.index.entries[node].body]).holder
+        return node
+
+    cdef Fact demand(self, int32_t value):
+        if value == 0:
+            return self.unknown
+        cdef Body body = self.index.bodies[self.index.values[value].body]
+        cdef int32_t node = body.holder if body.holder >= 0 else self.index.values[value].producer
+        cdef Ints order = Ints()
+        if node >= 0:
+            node = self.outermost(node)
+            if not self.index.entries[node].flags & REMOVED:
+                body = self.index.body(node)
+                order_needs(self.index, node, self.marks_of(body), order)
+                self.run_nodes(order, self.declarations(body))
+        return self.read(value, -1)
+
+    cdef inline Fact read(self, int32_t value, int32_t reader):
+        """Return the fact of a value that a node of the body `reader` reads."""
+        fact = self.facts[value]
+        return self.first_read(value, reader) if fact is None else <Fact>fact
+
+    cdef Fact first_read(self, int32_t value, int32_t reader):
+        cdef Body body = self.index.bodies[self.index.values[value].body]
+        cdef int32_t producer = self.index.values[value].producer
+        cdef Fact fact = self.unknown
+        if producer >= 0:
+            # A draft or a training step reads the graph around it. Else there is a cycle.
+            is_around = 0 <= reader != body.id and body.holder < 0 and not body.is_function
+            return self.demand(value) if is_around else fact
+        if producer == WEIGHT and not self.index.is_overridable(value):
+            fact = self.constant(self.index.weight(value))
+        elif producer == WEIGHT or (producer == INPUT and body.holder < 0):
+            info = body.inputs[self.index.input_keys[value]][1]
+            fact = self.source(value, None if info is None else self.stated(info))
+        return self.store(value, fact, self.declarations(body))
+
+    cdef inline Fact store(self, int32_t value, Fact fact, dict declared):
+        if declared or self.given:
+            stated = declared.get(value)
+            if stated is not None or value in self.given:
+                fact = self.checked(value, fact, stated)
+        self.facts[value] = fact
+        return fact
+
+    cdef Fact checked(self, int32_t value, Fact fact, tuple stated):
+        if stated is not None and len(stated) == 1 and value not in self.given:
+            if (<Fact>stated[0]).agrees_with is fact:
+                return fact
+        return self.compared(value, fact, stated or ())
+
+    cdef int run_nodes(self, Ints order, dict declared) except -1:
+        cdef Values outputs
+        cdef int32_t i, at, node
+        cdef tuple facts
+        for i in range(order.count):
+            if i & 0xFFF == 0xFFF:
+                PyErr_CheckSignals()
+            node = order.at[i]
+            facts = self.outputs(node)
+            outputs = outputs_of(self.index, node)
+            for at in range(outputs.count):
+                if self.index.values[outputs.at[at]].producer == node:
+                    self.store(outputs.at[at], <Fact>facts[at], declared)
+        return 0
+
+    cdef tuple outputs(self, int32_t node):
+        """Return the facts of a node's outputs, from memory if its like has been met."""
+        cdef const NodeEntry* entry = self.index.entries + node
+        cdef int64_t symbol, detailed = -1
+        cdef Context context
+        if not entry.flags & KEYED or entry.attribute_size > MAX_KEY_BYTES:
+            return Context(self, node).infer()
+        symbol = self.key_of(node, False)
+        found = self.results[symbol]
+        if found is NEEDS_CONTENTS:
+            detailed = self.key_of(node, True)
+            found = self.results[detailed]
+        if found is not None and found is not NEEDS_CONTENTS:
+            return <tuple>found
+        context = Context(self, node)
+        found = context.infer()
+        if context.is_repeatable:
+            if detailed < 0 and context.has_read_contents:
+                self.results[symbol], detailed = NEEDS_CONTENTS, self.key_of(node, True)
+            self.results[symbol if detailed < 0 else detailed] = found
+        return <tuple>found
+
+    cdef int64_t key_of(self, int32_t node, bint with_contents) except -1:
+        cdef const NodeEntry* entry = self.index.entries + node
+        cdef Values inputs = inputs_of(self.index, node)
+        cdef int32_t i
+        cdef Fact fact
+        for i in range(inputs.count):  # first, since this may infer other nodes
+            if inputs.at[i] and self.facts[inputs.at[i]] is None:
+                self.first_read(inputs.at[i], entry.body)
+        self.key.size = 0
+        cdef int64_t size = (3 + <int64_t>inputs.count) * sizeof(int32_t)
+        cdef int32_t* words = <int32_t*>self.key.extend(size + entry.attribute_size)
+        words[0], words[1] = 2 * entry.operator + with_contents, inputs.count
+        words[2] = entry.output_count
+        for i in range(inputs.count):
+            fact = <Fact>self.facts[inputs.at[i]]
+            words[3 + i] = (
+                -1 if inputs.at[i] == 0 else 0 if fact is None
+                else fact.number if with_contents else fact.type_number
+            )
+        if entry.attribute_size:
+            memcpy(self.key.data + size, entry.attributes, entry.attribute_size)
+        cdef int64_t symbol = self.keys.find(Name(self.key.data, self.key.size))
+        if symbol >= 0:
+            return symbol
+        cdef bytes kept = self.key.data[:self.key.size]
+        self.key_bytes.append(kept)
+        self.results.append(None)
+        return self.keys.intern(Name(kept, len(kept)))
+
+    cdef object rule_of(self, int32_t operator):
+        while len(self.rules) <= operator:
+            self.rules.append(None)
+        if self.rules[operator] is None:
+            self.rules[operator] = self.rule(self.index.operators[operator])
+        return self.rules[operator]
+
+    def spend(self, int64_t count):
+        """Take from the budget, or raise `Unknown` if that is used up."""
+        self.budget -= count
+        if self.budget < 0:
+            raise Unknown("the budget for inferring calls and loop bodies is spent")
+
+    def run(self, Body body not None, inputs):
+        """Infer a subgraph or a function from the facts of its inputs, and return its outputs'."""
+        cdef Ints order = self.orders.get(body), marks
+        cdef dict declared = self.declarations(body)
+        if order is None:
+            order, marks = Ints(), filled(body.members.count, 0)
+            for node in self.index.nodes(body):
+                order_needs(self.index, node, marks, order)
+            self.orders[body] = order
+        self.spend(1 + order.count + len(body.inputs) + len(body.outputs))
+        if self.depth >= MAX_DEPTH:
+            raise Unknown(f"calls and subgraphs nest more than {MAX_DEPTH} deep")
+        PyErr_CheckSignals()
+        self.depth += 1
+        try:
+            given = iter(inputs)
+            for value, _ in body.inputs.values():
+                fact = next(given, None)
+                if value and (fact is not None or self.index.weight(value) is None):
+                    self.store(value, fact or self.unknown, declared)
+            self.run_nodes(order, declared)
+            return [self.read(v, body.id) if v else self.unknown for v in self.index.results(body)]
+        finally:
+            self.depth -= 1
+
+    def swap(self, list values not None, facts=None):
+        """Give values these facts, or none, and return those that they had."""
+        old = [self.facts[value] for value in values]
+        for i, value in enumerate(values):
+            self.facts[value] = None if facts is None else <Fact?>facts[i]
+        return old
+
+    cdef int clear_inside(self, int32_t holder) except -1:
+        cdef list bodies = list(self.index.subgraphs(holder))
+        for body in bodies:
+            self.swap(self.index.defined(body))
+            for node in self.index.holders(self.index.nodes(body)):
+                bodies += self.index.subgraphs(node)
+        return 0
+
+    cdef int follow_edits(self) except -1:
+        """Forget the facts that rest on what has been edited."""
+        cdef Index index = self.index
+        cdef int32_t value, node
+        cdef Body body
+        cdef Ints marks
+        cdef list pending = []
+        if isinstance(index, Editor) and self.edits_seen < len((<Editor>index).changed):
+            pending = (<Editor>index).changed[self.edits_seen:]
+            self.edits_seen += len(pending)
+            self.orders.clear()
+        self.facts += [None] * (index.value_count - len(self.facts))
+        for value in pending:
+            if value == 0:
+                continue
+            body = index.bodies[index.scopes.roots.at[index.values[value].body]]
+            is_known = self.facts[value] is not None
+            if (body.is_function and self.has_calls()) or (is_known and self.has_drafts()):
+                self.forget()
+                return self.follow_edits()
+            self.facts[value] = None
+            nodes = [node for node, _ in index.uses(value)] if is_known else []
+            for node in [*nodes, index.values[value].producer]:
+                node = self.outermost(node) if node >= 0 else node
+                if node >= 0 and not index.entries[node].flags & IS_OUTPUT:
+                    marks = self.marks_of(index.body(node))
+                    if marks.at[index.entries[node].position]:
+                        marks.at[index.entries[node].position] = 0
+                        pending += index.outputs(node)
+                        self.budget += BUDGET_PER_NODE
+        return 0
+
+    cdef bint has_drafts(self) except -1:
+        """Tell whether something was inferred in a body whose reads the index does not list."""
+        return any([body.parent is not None for body in self.marks])
+
+    cpdef Fact settled(self, Fact fact, object known):
+        """Return the one object for a fact under some knowledge, whose claims it has applied."""
+        return settle(self, fact, known)
+
+    cpdef Fact constant(self, object tensor):
+        """Return the fact of a stored tensor. Its data is read here only if it is at hand."""
+        return settle(self, tensor_fact(tensor), self.nothing)
+
+    cpdef Fact stated(self, Record info):
+        """Return the type that a `ValueInfo` declares, with its symbols still as text."""
+        return stated_fact(info, self.declared_types)
+
+    cpdef dict declarations(self, Body body):
+        """Return what a body declares of its own values, but for an outermost graph's inputs."""
+        if body not in self.declared:
+            self.declared[body] = find_declarations(self, body)
+        return self.declared[body]

@@ -1,0 +1,175 @@
+"""Sets inference up, and turns what it finds into the library's types."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, lru_cache, partial
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from fastonnx._core.graph.index import Index
+from fastonnx._core.records.node import Node
+from fastonnx._core.records.walk import find_all
+from fastonnx._core.schema.domains import operator_id
+from fastonnx._core.shapes.elements import RANGES
+from fastonnx._core.shapes.findings import RuleError
+from fastonnx._core.shapes.formulas import Dim
+from fastonnx._core.shapes.inference import Inference, rule_for
+from fastonnx._core.shapes.signatures import Signature
+from fastonnx._core.shapes.spelling import NO_SYMBOLS, Speller, parsed
+from fastonnx._core.shapes.walk import Context, Fact, declared
+from fastonnx.analysis.names import known_values
+from fastonnx.model.types import (
+    MapType,
+    OpaqueType,
+    OptionalType,
+    SequenceType,
+    SparseTensorType,
+    TensorType,
+    Type,
+    size_of,
+)
+from fastonnx.operators.schemas import find_runtime_schema, find_schema
+from fastonnx.operators.versions import LATEST_OPSETS
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+GivenTypes: TypeAlias = "Mapping[str, Type | int | DTypeLike] | None"
+Rules: TypeAlias = "Mapping[str, Callable[[Node, RuleContext], Any]] | None"
+
+
+class Facts(Inference):
+    """Inference over an index or a live editor, with the operator table and a caller's own."""
+
+    def __init__(self, index: Index, *, types: GivenTypes = None, rules: Rules = None) -> None:
+        super().__init__(index, _signature)
+        self.speller = Speller(self.algebra, cache(partial(_names_in, index)))
+        self._types: dict[Fact, Type | None] = {}
+        for name, value in zip(types or (), known_values(index, types or ()), strict=True):
+            given = (types or {})[name]
+            self.given[value] = declared(given if isinstance(given, Type) else TensorType(given))
+            self.with_symbols(self.given[value], fresh=False)
+        self.custom = {
+            _operator(key): partial(self._custom, _callable(key, rule))
+            for key, rule in (rules or {}).items()
+        }
+
+    def fact(self, value: int) -> Fact:
+        try:
+            return super().fact(value)
+        except RuleError as error:
+            raise error.__cause__ or error from None
+
+    def type_of(self, fact: Fact) -> Type | None:
+        """Return a fact as a type, or None if not even its kind is known."""
+        if fact not in self._types:
+            self._types[fact] = self._type(fact)
+        return self._types[fact]
+
+    def _type(self, fact: Fact) -> Type | None:
+        item = fact.item and self.type_of(fact.item)
+        match fact.kind:
+            case "tensor" | "sparse_tensor":
+                shape = None if fact.shape is None else list(map(self.speller.axis, fact.shape))
+                return (TensorType if fact.kind == "tensor" else SparseTensorType)(
+                    fact.dtype, shape
+                )
+            case "seq":
+                return SequenceType(item)
+            case "optional":
+                return OptionalType(item)
+            case "map":
+                return MapType(fact.dtype, item)
+            case "opaque":
+                return OpaqueType(*fact.contents() or ("", ""))
+        return None
+
+    def contents_of(self, fact: Fact) -> tuple[int | str, ...] | None:
+        """Return the elements of a small integer tensor, if all are known."""
+        found = fact.contents() if fact.kind == "tensor" and fact.dtype in RANGES else None
+        if found is None or None in found:
+            return None
+        return tuple(x if isinstance(x, int) else self.speller.axis(x) or "" for x in found)
+
+    def _custom(self, rule: Callable[[Node, RuleContext], Any], c: Context) -> list[Fact | None]:
+        c.is_repeatable = False
+        node = self.index.record(c.node)
+        if self.index.has_references(c.node):
+            node = node.replace(attributes=dict(c.attributes))
+        try:
+            found = rule(node, RuleContext(self, c))
+            types = [found] if isinstance(found, Type) or found is None else list(found)
+            for entry in types:
+                if entry is not None and not isinstance(entry, Type):
+                    raise TypeError(f"a rule returns types or None, not a {type(entry).__name__}")
+        except Exception as error:
+            raise RuleError from error
+        facts = [None if entry is None else self._read(declared(entry)) for entry in types]
+        if len(facts) < c.output_count or not all(
+            f and (f.item or f.shape is not None) for f in facts
+        ):
+            c.known, c.reason = c.known.marked(behind_unknown=True), "its rule gives no shape"
+        return facts
+
+    def _read(self, stated: Fact) -> Fact:
+        """Return a type that a rule has made, whose axes may be formulas of the sizes it saw."""
+
+        def size(axis: Any) -> Dim | None:
+            if not isinstance(axis, str):
+                return axis if axis is not None and axis >= 0 else None
+            if axis in NO_SYMBOLS:
+                return None
+            found = self.speller.sizes.get(axis) or self.algebra.named.get(axis)
+            formula = found or parsed(axis, self.nothing, self.algebra.symbol)
+            return self.algebra.symbol(axis) if formula is None else formula
+
+        shape = None if stated.shape is None else map(size, stated.shape)
+        item = stated.item and self._read(stated.item)
+        return Fact(stated.dtype, shape, stated.contents(), kind=stated.kind, item=item)
+
+
+class RuleContext:
+    """What a rule for a custom operator may ask about its node.
+
+    Attributes:
+        types: Of the inputs; None for one that is omitted or of which nothing is known.
+    """
+
+    def __init__(self, facts: Facts, context: Context) -> None:
+        self._facts, self._context = facts, context
+        self.types = tuple(fact and facts.type_of(fact) for fact in context.inputs)
+
+    def contents(self, index: int) -> tuple[int | str, ...] | None:
+        """Return the elements of an input that is a small integer tensor, or None."""
+        return self._facts.contents_of(self._context[index])
+
+
+@lru_cache(maxsize=4096)
+def _signature(domain: str, op_type: str, opset: int) -> Signature | None:
+    if opset > LATEST_OPSETS.get(domain, opset):  # the operator may have changed since
+        return None
+    standard = find_schema(domain, op_type, opset)
+    schema = standard or find_runtime_schema(domain, op_type, opset)
+    if schema is None:
+        return None
+    return Signature(rule_for(operator_id(domain, op_type)), schema, is_standard=bool(standard))
+
+
+def _operator(key: object) -> str:
+    if not isinstance(key, str):
+        raise TypeError(f'a rule is keyed by a string such as "domain::Op", not by {key!r}')
+    domain, _, op_type = key.rpartition("::")
+    return operator_id(domain, op_type)
+
+
+def _callable(key: str, rule: Any) -> Any:
+    if not callable(rule):
+        raise TypeError(f"the rule for {key!r} is a {type(rule).__name__}, not a callable")
+    return rule
+
+
+def _names_in(index: Index) -> set[str]:
+    """Return the names in a model that look like fresh symbols."""
+    sizes: Iterable[object] = map(size_of, find_all(index.root, "TensorShape.Dimension"))
+    names = (*sizes, *map(index.name, range(index.value_count)))
+    return {name for name in names if isinstance(name, str) and name.startswith("unk__")}
