@@ -117,11 +117,12 @@ class Inference(Walk):
         return False
 
     def _name_symbols(self, fact: Fact, stated: Fact) -> None:
+        named = self.algebra.named
         for dim, name in zip(fact.shape or (), stated.shape or (), strict=False):
             atom = dim.atom if isinstance(dim, Formula) else None
-            if atom and atom.kind == FRESH and not atom.name and isinstance(name, str):
-                if name.isidentifier() and name not in self.algebra.named:
-                    atom.name, self.algebra.named[name] = name, dim
+            is_free = isinstance(name, str) and name.isidentifier() and name not in named
+            if is_free and atom and atom.kind == FRESH and not atom.name:
+                atom.name, named[name] = name, dim
 
 
 def no_rule(operator: str, c: Context) -> None:
