@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from fastonnx._core.graph.index import Body, Operator, differing, same_tensor_bytes, wiring_hash
+from fastonnx._core.graph.index import Body, Operator, differing, same_weights, wiring_hash
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._text import abridged, quote
@@ -68,6 +68,8 @@ class Wiring:
             sides = Side(self.a, ours, rest), Side(self.b, theirs, other_rest)
             names = dict.fromkeys(name for side in sides for name in side.set_aside())
             given = [(a.find(ours, name), b.find(theirs, name)) for name in names]
+            equal = same_weights(a, b, border)
+            border = {x: y for x, y in border.items() if x not in equal}
             ends = [pair for pair in border.items() if a.weight(pair[0]) is None]
             matching = match(*sides, [*inputs, *given], [*outputs, *ends])
             # Equal names mislead if the two are wired alike, and only names have changed places.
@@ -75,6 +77,8 @@ class Wiring:
             if not matching.miswired() or (
                 wiring_hash(a, ours, numbered[0]) != wiring_hash(b, theirs, numbered[1])
             ):
+                self.a.compared.update(equal)
+                self.b.compared.update(equal.values())
                 return matching, border
         sides = Side(self.a, ours, a.order(ours)), Side(self.b, theirs, b.order(theirs))
         return match(*sides, inputs, outputs), {}
@@ -232,7 +236,7 @@ class Wiring:
             self._compared.add((x, y))
             self.a.compared.add(x)
             self.b.compared.add(y)
-            if not same_tensor_bytes(ours, theirs) and not self.ledger.distance(ours, theirs).close:
+            if not self.ledger.distance(ours, theirs).close:
                 scope = self._scopes[self.a.index.owner(x)]
                 self.ledger.tensors("weight", self.b.index.name(y), scope, ours, theirs)
         return True

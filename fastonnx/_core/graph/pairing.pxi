@@ -85,9 +85,16 @@ def few_records(Index index not None, Body body not None, list nodes not None):
     return found
 
 
-def same_tensor_bytes(Record a not None, Record b not None):
-    """Tell small tensors that are stored the same. False says nothing about their elements."""
-    return is_whole_tensor(a) and is_whole_tensor(b) and same(bytes_of(a), bytes_of(b))
+def same_weights(Index a not None, Index b not None, dict pairs not None):
+    """Return those pairs of values that are small initializers, and stored as the same bytes."""
+    cdef Record x, y
+    found = {}
+    for ours, theirs in pairs.items():
+        x, y = a.weight(ours), b.weight(theirs)
+        if x is not None and y is not None and is_whole_tensor(x) and is_whole_tensor(y):
+            if same(bytes_of(x), bytes_of(y)):
+                found[ours] = theirs
+    return found
 
 
 cdef bint is_whole_tensor(Record record) except -1:
