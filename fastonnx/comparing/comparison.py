@@ -95,7 +95,11 @@ def _named_graphs(wiring: Wiring, ours: Body, theirs: Body, scope: str) -> None:
     """Compare graphs whose callers know their inputs and outputs by name."""
     ledger, a, b = wiring.ledger, ours.record, theirs.record
     ledger.mappings("metadata", f"{scope} graph".strip(), _notes(a), _notes(b))
-    inputs = _interface(ledger, "input", a.required_inputs, b.required_inputs, scope)
+    before, after = (
+        [info for value, info in body.inputs.values() if info and model.weight(value) is None]
+        for model, body in ((wiring.a, ours), (wiring.b, theirs))
+    )
+    inputs = _interface(ledger, "input", before, after, scope)
     outputs = _interface(ledger, "output", a.outputs, b.outputs, scope)
     ends = (
         [(wiring.a.index.find(ours, x), wiring.b.index.find(theirs, y)) for x, y in names]
