@@ -26,6 +26,7 @@ class PlacedNode(NamedTuple):
     path: str
     node: Node
     weight_bytes: int
+    id: int
 
 
 class PlacedTensor(NamedTuple):
@@ -36,14 +37,13 @@ class PlacedTensor(NamedTuple):
     tensor: Tensor
 
 
-def placed_nodes(model: Model) -> Iterator[PlacedNode]:
+def placed_nodes(index: Index) -> Iterator[PlacedNode]:
     """Yield the nodes at every depth in file order, each before those of its subgraphs."""
-    index = Index(model)
     size = cache(lambda value: stored_bytes(index.weight(value)))
     for body, node in _in_file_order(index):
         if node is not None:
             record, read = index.record(node), sum(map(size, set(index.inputs(node))))
-            yield PlacedNode(index.path(body, node), record, read + stored_bytes(record))
+            yield PlacedNode(index.path(body, node), record, read + stored_bytes(record), node)
 
 
 def placed_bodies(index: Index) -> list[Body]:

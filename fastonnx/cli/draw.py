@@ -8,17 +8,15 @@ it is passed to Graphviz's dot, which must be installed.
 import subprocess
 from argparse import ArgumentParser, Namespace
 
-from fastonnx._core.graph.index import Index
+from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.records.node import Node
 from fastonnx._text import listed, printable, quote
+from fastonnx.analysis.facts import Facts
 from fastonnx.analysis.inventory import placed_bodies
 from fastonnx.cli.arguments import add_model, open_outline
 from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.output import PICTURE_FORMATS, add_output, require_name, suffix_of, write_output
 from fastonnx.cli.values import count
-from fastonnx.model.function import Function
-from fastonnx.model.graph import Graph
-from fastonnx.model.model import Model
 from fastonnx.render.diagram import DrawnBody, diagram
 from fastonnx.render.dot import dot_text
 from fastonnx.render.progress import spinner
@@ -63,7 +61,8 @@ def run(args: Namespace) -> int:
         raise UsageError("--radius counts steps from a node, so it needs --around")
     require_name(args.output, "--output", "a picture")
     form = args.format or _format_of(args.output)
-    body = DrawnBody(_chosen_body(open_outline(args), args))
+    index = Index(open_outline(args))
+    body = DrawnBody(Facts(index), _chosen_body(index, args))
     focus = [] if args.around is None else _centre(body, args.around)
     radius = _RADIUS if args.radius is None else args.radius
     nodes = body.neighbourhood(focus, radius) if focus else body.nodes
@@ -88,23 +87,22 @@ def _format_of(output: str) -> str:
     return suffix
 
 
-def _chosen_body(model: Model, args: Namespace) -> Graph | Function:
+def _chosen_body(index: Index, args: Namespace) -> Body:
     """Return the body that `--graph` names, or else the first that has what `--around` names."""
     if args.graph is None and args.around is None:
-        return model.graph
-    index = Index(model)
-    bodies: dict[str, Graph | Function] = {index.path(b): b.record for b in placed_bodies(index)}
+        return index.main
+    bodies = {index.path(body): body for body in placed_bodies(index)}
     if args.graph is None:
         for body in bodies.values():
-            if any(args.around in (n.name, *n.inputs, *n.outputs) for n in body.nodes):
+            if any(args.around in (n.name, *n.inputs, *n.outputs) for n in body.record.nodes):
                 return body
-        return model.graph
-    found = {path: body for path, body in bodies.items() if args.graph in (path, body.name)}
+        return index.main
+    found = {path: body for path, body in bodies.items() if args.graph in (path, body.record.name)}
     if len(found) == 1:
         return found.popitem()[1]
     if found:
         raise UsageError(f"that name is ambiguous\n  hint: give a path, one of {listed(found)}")
-    known = [body.name or path for path, body in bodies.items()]
+    known = [body.record.name or path for path, body in bodies.items()]
     raise UsageError(
         f"no graph or function is named {quote(args.graph)}; there are {listed(known)}"
     )

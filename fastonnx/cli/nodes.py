@@ -1,19 +1,23 @@
 """List a model's nodes, those of subgraphs and functions too.
 
 A pipe gets a line for each node, with tabs between its path, operator, name,
-inputs, outputs and bytes of weights. --long adds its attributes.
+inputs, outputs and bytes of weights. --long adds its attributes, and --shapes
+the inferred types of its inputs and of its outputs.
 """
 
 import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+from fastonnx._core.graph.index import Index
 from fastonnx.analysis.inventory import PlacedNode, operator_name, placed_nodes
 from fastonnx.cli.arguments import add_json, add_model, open_outline
 from fastonnx.cli.failures import FINE
 from fastonnx.cli.listing import add_name, add_order, matcher, natural, ordered, print_total
 from fastonnx.cli.values import comma_list
+from fastonnx.model.types import Type
+from fastonnx.reading.summary import type_dict
 from fastonnx.render.attributes import attribute_json, attribute_text
 from fastonnx.render.tables import Column, name_column, print_table, size_column
 from fastonnx.render.terminal import Line, Styled, on_terminal, print_json, print_lines
@@ -23,6 +27,7 @@ EXAMPLES = """
 fastonnx nodes model.onnx --op Conv,Gemm --long
 fastonnx nodes model.onnx --name layer.0/attention
 fastonnx nodes model.onnx --value input_ids
+fastonnx nodes model.onnx --op MatMul --shapes
 fastonnx nodes model.onnx --sort bytes --top 10
 """
 
@@ -31,6 +36,18 @@ _ORDERS: dict[str, Callable[[PlacedNode], Any]] = {
     "name": lambda placed: natural(placed.node.name),
     "op": lambda placed: operator_name(placed.node),
 }
+
+
+class _Value(NamedTuple):
+    name: str
+    type: Type | None
+
+
+class _Typed(NamedTuple):
+    """The values of a node, with their types."""
+
+    inputs: list[_Value]
+    outputs: list[_Value]
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -45,21 +62,25 @@ def configure(parser: ArgumentParser) -> None:
     )
     add_order(parser, _ORDERS)
     parser.add_argument("-l", "--long", action="store_true", help="whole names, and attributes")
+    parser.add_argument("--shapes", action="store_true", help="infer the type of each value")
     add_json(parser)
     add_model(parser)
 
 
 def run(args: Namespace) -> int:
     """List the nodes."""
-    every = list(placed_nodes(open_outline(args)))
+    index = Index(open_outline(args))
+    every = list(placed_nodes(index))
     shown = ordered(list(filter(_filter(args), every)), args, _ORDERS)
+    typed = _inferring(index) if args.shapes else lambda placed: None
     if args.json:
-        print_json(list(map(_record, shown)))
+        print_json([_record(placed, typed(placed)) for placed in shown])
         return FINE
     if args.long and on_terminal():
-        print_lines(line for placed in shown for line in _block(placed))
+        print_lines(line for placed in shown for line in _block(placed, typed(placed)))
     else:
-        print_table(_columns(), (_row(placed, args.long) for placed in shown))
+        rows = (_row(placed, typed(placed), args.long) for placed in shown)
+        print_table(_columns(args.shapes), rows)
     print_total(len(shown), len(every), "node")
     return FINE
 
@@ -79,9 +100,20 @@ def _filter(args: Namespace) -> Callable[[PlacedNode], bool]:
     return wanted
 
 
-def _record(placed: PlacedNode) -> dict[str, object]:
+def _inferring(index: Index) -> Callable[[PlacedNode], _Typed | None]:
+    from fastonnx.analysis.facts import Facts
+
+    facts = Facts(index)
+
+    def values(ids: list[int]) -> list[_Value]:
+        return [_Value(index.name(value), facts.type_of(facts.fact(value))) for value in ids]
+
+    return lambda placed: _Typed(values(index.inputs(placed.id)), values(index.outputs(placed.id)))
+
+
+def _record(placed: PlacedNode, typed: _Typed | None) -> dict[str, object]:
     node = placed.node
-    return {
+    record: dict[str, object] = {
         "path": placed.path,
         "op_type": node.op_type,
         "domain": node.domain,
@@ -92,9 +124,14 @@ def _record(placed: PlacedNode) -> dict[str, object]:
         "attributes": {name: attribute_json(a) for name, a in node.attributes.items()},
         "weight_bytes": placed.weight_bytes,
     }
+    if typed:
+        record["input_types"] = [type_dict(value.type) for value in typed.inputs]
+        record["output_types"] = [type_dict(value.type) for value in typed.outputs]
+    return record
 
 
-def _columns() -> list[Column]:
+def _columns(shapes: bool) -> list[Column]:
+    types = [name_column("Input types", spare=True), name_column("Output types")]
     return [
         Column("#", _number, style="dim", shrink=12),
         Column("Operator", style="cyan", shrink=22),
@@ -102,6 +139,7 @@ def _columns() -> list[Column]:
         name_column("Inputs", spare=True),
         name_column("Outputs", spare=True),
         size_column("Weights")._replace(show=lambda size: human_bytes(size) if size else ""),
+        *(types if shapes else []),
     ]
 
 
@@ -111,14 +149,21 @@ def _number(path: str) -> str:
     return kind + ".".join(re.findall(r"\d+", path))
 
 
-def _row(placed: PlacedNode, long: bool) -> list[object]:
+def _row(placed: PlacedNode, typed: _Typed | None, long: bool) -> list[object]:
     node = placed.node
     values = (", ".join(node.inputs), ", ".join(node.outputs))
     row: list[object] = [placed.path, operator_name(node), node.name, *values, placed.weight_bytes]
-    return [*row, ", ".join(map(attribute_text, node.attributes.values()))] if long else row
+    if long:
+        row.append(", ".join(map(attribute_text, node.attributes.values())))
+    # A shape has commas of its own.
+    return row + ["; ".join(map(_type_text, values)) for values in typed or ()]
 
 
-def _block(placed: PlacedNode) -> Iterator[Line]:
+def _type_text(value: _Value) -> str:
+    return str(value.type or "?") if value.name else ""
+
+
+def _block(placed: PlacedNode, typed: _Typed | None) -> Iterator[Line]:
     node = placed.node
     name = Styled(node.name and f" {node.name}", "bold")
     yield [Styled(operator_name(node), "bold cyan"), name, Styled(f"  {placed.path}", "dim")]
@@ -128,7 +173,10 @@ def _block(placed: PlacedNode) -> Iterator[Line]:
         "with": list(map(attribute_text, node.attributes.values())),
         "weights": [human_bytes(placed.weight_bytes)] if placed.weight_bytes else [],
     }
+    types = dict(zip(("in", "out"), typed or (), strict=False))
     for label, texts in parts.items():
         for i, text in enumerate(texts):
-            yield [Styled(f"  {'' if i else label:<9}", "dim"), text]
+            type_ = _type_text(types[label][i]) if label in types else ""
+            heading = Styled(f"  {'' if i else label:<9}", "dim")
+            yield [heading, text, Styled(type_ and f"  {type_}", "green")]
     yield []

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from fastonnx._core.scanning.entries import TensorEntry as TensorEntry
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.diagnostics import Diagnostic
+from fastonnx.model.types import SparseTensorType, TensorType, Type
 from fastonnx.model.value_info import ValueInfo
 
 FileStatus = Literal["ok", "missing", "short", "unusable", "unchecked"]
@@ -111,10 +112,14 @@ class Summary:
 
 
 def _value_dict(value: ValueInfo) -> dict[str, Any]:
+    return {"name": value.name, **type_dict(value.type), "flat_size": value.flat_size}
+
+
+def type_dict(type_: Type | None) -> dict[str, Any]:
+    """Return a type as JSON-ready values. Only a tensor's has a `dtype` and a `shape`."""
+    tensor = type_ if isinstance(type_, TensorType | SparseTensorType) else None
     return {
-        "name": value.name,
-        "type": None if value.type is None else str(value.type),
-        "dtype": None if value.dtype is None else str(value.dtype),
-        "shape": None if value.shape is None else list(value.shape),
-        "flat_size": value.flat_size,
+        "type": None if type_ is None else str(type_),
+        "dtype": None if tensor is None else str(tensor.dtype),
+        "shape": None if tensor is None or tensor.shape is None else list(tensor.shape),
     }

@@ -6,15 +6,18 @@ from functools import cache
 from typing import Literal, NamedTuple, TypeAlias
 
 from fastonnx._core.graph.constants import is_constant
+from fastonnx._core.graph.index import Body
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._text import abridged, shape_text
 from fastonnx.analysis.dataflow import Dataflow
+from fastonnx.analysis.facts import Facts
 from fastonnx.analysis.inventory import operator_name, stored_bytes
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.sparse import SparseTensor
+from fastonnx.model.types import TensorType, Type
 from fastonnx.render.attributes import attribute_text
 from fastonnx.render.scopes import Group, node_scopes, own_name
 from fastonnx.render.units import family, human_bytes, plural
@@ -63,7 +66,9 @@ class Diagram(NamedTuple):
 class DrawnBody:
     """A graph or function as a drawing sees it: constants are parts of the nodes that read them."""
 
-    def __init__(self, body: Graph | Function) -> None:
+    def __init__(self, facts: Facts, drawn: Body) -> None:
+        self._facts, self._drawn = facts, drawn
+        body: Graph | Function = drawn.record
         self._dataflow = Dataflow(body)
         self.consumers = cache(self._dataflow.consumers)
         self.scopes = node_scopes(body.nodes, self.consumers)
@@ -88,6 +93,16 @@ class DrawnBody:
                 self.weights[value] = "", stored_bytes(node)
             else:
                 self.nodes.append(node)
+
+    def inferred(self, value: str) -> Type | None:
+        """Return a value's type, with no size where only a made-up symbol stands for it."""
+        facts = self._facts
+        found = facts.type_of(facts.fact(facts.index.find(self._drawn, value)))
+        if value in self.declared and (found is None or getattr(found, "shape", ()) is None):
+            found = self.declared[value].type or found
+        if not isinstance(found, TensorType) or found.shape is None:
+            return found
+        return TensorType(found.dtype, [None if "unk__" in str(s) else s for s in found.shape])
 
     def reads(self, node: Node) -> list[str]:
         """Return the values that a node or its subgraphs read, once each."""
@@ -250,7 +265,9 @@ class _Drawing:
                 yield self._box(kind, title, [plural(len(names), "value")], title), names
             else:
                 declared = self._body.declared.get(names[0])
-                details = [str(declared.type)] if declared and declared.type else []
+                stated = declared.type if declared and kind != "elsewhere" else None
+                type_ = stated or self._body.inferred(names[0])
+                details = [str(type_)] if type_ else []
                 title = names[0].rpartition("/")[2] if kind == "elsewhere" else names[0]
                 yield self._box(kind, title, details, names[0]), names
 
@@ -269,9 +286,5 @@ class _Drawing:
         return plural(len(values), "value") if len(values) > 1 else self._shapes(values[0])
 
     def _shape(self, value: str) -> str:
-        declared = self._body.declared.get(value)
-        if declared is None or declared.shape is None:
-            return ""
-        # onnx's shape inference makes up a name for each size that it does not know.
-        sizes = (None if str(size).startswith("unk__") else size for size in declared.shape)
-        return abridged(shape_text(sizes), _LONGEST_SHAPE)
+        shape = getattr(self._body.inferred(value), "shape", None)
+        return "" if shape is None else abridged(shape_text(shape), _LONGEST_SHAPE)

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
+import fastonnx
 from fastonnx._text import printable
 from tests.support.commands import run, run_on_terminal
 from tests.support.corpus import real_model
+from tests.support.graphs import parsed
 from tests.support.models import all_fields, chain, float_value, model_of, write
 from tests.support.names import AWKWARD_NAMES, awkward_model
 from tests.support.programs import require
@@ -35,6 +37,12 @@ class Picture:
         self.titles = [lines[0] for lines in self.boxes]
         edges = laid_out.get("edges", [])
         self.arrows = {(texts[e["tail"]][0], texts[e["head"]][0]): e.get("style") for e in edges}
+        self.labels = {
+            (texts[e["tail"]][0], texts[e["head"]][0]): step["text"].strip()
+            for e in edges
+            for step in e.get("_ldraw_", [])
+            if step["op"] == "T"
+        }
         self.graph = networkx.DiGraph((e["tail"], e["head"]) for e in edges)
 
 
@@ -114,7 +122,7 @@ def test_a_scope_is_drawn_alone_however_it_is_spelled(scope):
 @pytest.mark.parametrize(("name", "radius", "nodes"), [("n5", 0, [5]), ("v6", 2, [3, 4, 5, 6, 7])])
 def test_a_neighbourhood_reaches_both_ways_from_a_node_or_value(tmp_path, name, radius, nodes):
     picture = Picture(saved(tmp_path, chain(12)), "--around", name, "--radius", radius)
-    ends = [[f"v{nodes[0]}"], [f"v{nodes[-1] + 1}"]]
+    ends = [[f"v{nodes[0]}", "FLOAT[1]"], [f"v{nodes[-1] + 1}", "FLOAT[1]"]]
     assert sorted(picture.boxes) == [*(["Relu", f"n{i}"] for i in nodes), *ends]
 
 
@@ -226,3 +234,16 @@ def test_a_binary_picture_is_kept_off_the_terminal(tmp_path):
     require("dot")
     said = run_on_terminal("draw", saved(tmp_path, chain(2)), "--format", "png", status=2)
     assert "name a file with -o" in said
+
+
+def test_arrows_show_inferred_shapes(tmp_path):
+    model = parsed("""g (float[n, 3] x, int64[2] to) => (float[?, ?] y) <float[7] wide> {
+        wide = Concat <axis = 0> (x, x)
+        found = Reshape (wide, to)
+        y = Cast <to = 1> (found)
+    }""")
+    fastonnx.save(model, tmp_path / "model.onnx")
+    picture = Picture(tmp_path / "model.onnx")
+    assert picture.labels == {("Concat", "Reshape"): "[2*n, 3]", ("Reshape", "Cast"): "[?, ?]"}
+    part = Picture(tmp_path / "model.onnx", "--around", "found", "--radius", "0")
+    assert ["wide", "FLOAT[2*n, 3]"] in part.boxes

@@ -2,8 +2,10 @@ import onnx
 import pytest
 from rich.cells import cell_len
 
+import fastonnx
 from tests.support.commands import run, run_on_terminal, without_styles
 from tests.support.corpus import real_model
+from tests.support.graphs import parsed
 from tests.support.models import all_fields, chain, model_of, write
 
 
@@ -90,3 +92,31 @@ def test_the_long_strings_of_a_piped_model_are_kept():
     [record] = run("nodes", "-", "--json", stdin=data).json()
     assert record["attributes"] == {"vocabulary": vocabulary}
     assert run("tensors", "-", stdin=data).rows()[0][:4] == ["words", "STRING", "[1]", "100000"]
+
+
+def test_shapes_are_inferred_in_subgraphs_too(tmp_path):
+    model = parsed("""g (float[n, 3] x, float top, bool flag) => (float[?, ?] y) {
+        low = Clip (x, "", top)
+        y = If (flag) <
+            then_branch = a () => (float[?, ?] t) { t = Transpose (low) },
+            else_branch = b () => (float[?, ?] e) { odd = other.Op (low) e = Transpose (x) }
+        >
+    }""")
+    fastonnx.save(model, path := tmp_path / "model.onnx")
+    rows = run("nodes", path, "--shapes").rows()
+    assert rows[0][6:] == ["FLOAT[n, 3]; ; FLOAT[]", "FLOAT[n, 3]"]
+    assert [row[7] for row in rows[1:4]] == ["FLOAT[3, n]", "FLOAT[3, n]", "?"]
+    found = run("nodes", path, "--shapes", "--json").json()
+    assert found[2]["output_types"] == [
+        {"type": "FLOAT[3, n]", "dtype": "FLOAT", "shape": [3, "n"]}
+    ]
+    assert found[0]["input_types"][1] == {"type": None, "dtype": None, "shape": None}
+    assert "input_types" not in run("nodes", path, "--json").json()[0]
+    assert "Output types" in run_on_terminal("nodes", path, "--shapes")
+    assert "low  FLOAT[n, 3]" in without_styles(run_on_terminal("nodes", path, "--shapes", "-l"))
+
+
+def test_shapes_of_a_piped_or_odd_model_are_listed():
+    rows = run("nodes", "-", "--shapes", stdin=real_model("minilm").read_bytes()).rows()
+    assert rows[-1][7] == "FLOAT[batch_size, sequence_length, 384]"
+    assert len(run("nodes", "-", "--shapes", stdin=all_fields().SerializeToString()).rows()) == 8
