@@ -63,6 +63,7 @@ if TYPE_CHECKING:
     from fastonnx.cutting.extraction import add_outputs, extract
     from fastonnx.cutting.partitioning import Part, partition
     from fastonnx.editing.builder import FunctionBuilder, GraphBuilder
+    from fastonnx.editing.declaring import infer_shapes
     from fastonnx.editing.dims import set_dims
     from fastonnx.editing.renaming import rename_values
     from fastonnx.editing.rewriting import rewrite
@@ -92,6 +93,7 @@ _DEFERRED = {
     "comparing.comparison": ("diff",),
     "analysis.dataflow": ("Dataflow",),
     "analysis.shapes": ("Shapes",),
+    "editing.declaring": ("infer_shapes",),
     "editing.dims": ("set_dims",),
     "cutting.extraction": ("add_outputs", "extract"),
     "editing.sorting": ("sort_nodes",),
@@ -199,6 +201,7 @@ __all__ = [
     "check",
     "diff",
     "extract",
+    "infer_shapes",
     "load",
     "load_tensor",
     "load_weights",

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from functools import cache, partial
 
-from fastonnx._core.graph.index import Index
+from fastonnx._core.graph.index import Body, Index
+from fastonnx._core.records.record import Record, offsets_of
 from fastonnx._core.shapes.findings import Finding
 from fastonnx._core.shapes.walk import Fact
 from fastonnx._text import printable, quote
 from fastonnx.analysis.facts import Facts
 from fastonnx.diagnostics import Code, Diagnostic, Severity
+from fastonnx.model.value_info import ValueInfo
 
 _SIDE = re.compile(r"\{(\d+)\}")
 _MOST_SHOWN = 8  # elements
@@ -18,24 +21,42 @@ _MOST_SHOWN = 8  # elements
 
 def diagnostics(facts: Facts) -> tuple[Diagnostic, ...]:
     """Return a diagnostic for each cause. A value that one has blamed is not blamed again."""
-    index, found = facts.index, []
+    index = facts.index
+    found: list[tuple[Diagnostic, Record]] = []
     seen: set[tuple[int, int]] = set()
     blamed: set[tuple[int, Code]] = set()
+    places = cache(partial(_declarations, facts))
     for finding in sorted(facts.findings, key=lambda finding: finding.may_not_run):
         if finding.code is None or (finding.node, finding.value) in seen:
             continue
         seen.add((finding.node, finding.value))
         if finding.node < 0:
-            found.append(_of_declaration(facts, finding, finding.code))
+            path, info = places(index.owner(finding.value))[finding.value, finding.facts[1]]
+            found.append((_of_declaration(facts, finding, finding.code, path, info), info))
             continue
         inputs = index.inputs(finding.node)
         sides = [i for i in map(int, _SIDE.findall(finding.message)) if i < len(inputs)]
         causes = {(inputs[i], finding.code) for i in sides}
+        # Of two sides, a stored one is taken for the cause. What it meets is still judged.
+        stored = {cause for cause in causes if _is_given(index, cause[0])}
         if blamed.isdisjoint(causes):
-            found.append(_of_node(facts, finding, finding.code, sides))
-        # Two sound values that merely share a reader with a wrong one are still judged.
-        blamed |= causes if len(causes) == 1 else {c for c in causes if _is_given(index, c[0])}
-    return tuple(found)
+            diagnostic = _of_node(facts, finding, finding.code, sides)
+            found.append((diagnostic, index.record(finding.node)))
+        blamed |= stored or causes
+    offsets = offsets_of([record for _, record in found])
+    return tuple(replace(d, offset=offset) for (d, _), offset in zip(found, offsets, strict=True))
+
+
+def _declarations(facts: Facts, body: Body) -> dict[tuple[int, Fact | None], tuple[str, ValueInfo]]:
+    """Return the path and the record of each declaration, by its value and what it states."""
+    record, path = body.record, facts.index.path(body)
+    lists = {"value_info": record.value_info}
+    lists |= {} if body.is_function else {"output": record.outputs, "input": record.inputs}
+    return {
+        (facts.index.find(body, info.name), facts.stated(info)): (f"{path}.{field}[{i}]", info)
+        for field, infos in lists.items()
+        for i, info in enumerate(infos)
+    }
 
 
 def _is_given(index: Index, value: int) -> bool:
@@ -55,36 +76,26 @@ def _of_node(facts: Facts, finding: Finding, code: Code, sides: list[int]) -> Di
         return f"{quote(index.name(inputs[i]))} {text}" if i else text
 
     message = f"{_label(index, node)}: {_SIDE.sub(side, finding.message)}"
-    origins = [_origin(index, inputs[i]) for i in dict.fromkeys(sides) if inputs[i]]
+    origins = [origin(index, inputs[i]) for i in dict.fromkeys(sides) if inputs[i]]
     remedy = "cast one of them" if code is Code.TYPE_MISMATCH else "check their shapes"
     hint = (
         f"{'; '.join(origins)}; {remedy}, or export the model again" if len(origins) > 1 else None
     )
     hint = hint or "; ".join([*origins, "correct the node, or export the model again"])
-    diagnostic = Diagnostic(
-        code, message, index.path(index.body(node), node), index.record(node)._site().offset, hint
-    )
-    return replace(diagnostic, severity=Severity.WARNING) if finding.may_not_run else diagnostic
+    severity = Severity.WARNING if finding.may_not_run else Severity.ERROR
+    return Diagnostic(code, message, index.path(index.body(node), node), None, hint, severity)
 
 
-def _of_declaration(facts: Facts, finding: Finding, code: Code) -> Diagnostic:
-    index, (fact, stated) = facts.index, finding.facts
-    body, name = index.owner(finding.value), index.name(finding.value)
-    record = body.record
-    lists = {"value_info": record.value_info}
-    lists |= {} if body.is_function else {"output": record.outputs, "input": record.inputs}
-    field, position, info = next(
-        (field, position, info)
-        for field, infos in lists.items()
-        for position, info in enumerate(infos)
-        if info.name == name and facts.stated(info) is stated
-    )
+def _of_declaration(
+    facts: Facts, finding: Finding, code: Code, path: str, info: ValueInfo
+) -> Diagnostic:
+    fact = finding.facts[0]
     return Diagnostic(
         code,
-        f"{quote(name)} is declared as {info.type}, but is {fact and facts.type_of(fact)}",
-        f"{index.path(body)}.{field}[{position}]",
-        info._site().offset,
-        f"{_origin(index, finding.value)}; `fastonnx convert --shapes` declares what is true",
+        f"{quote(info.name)} is declared as {info.type}, but is {fact and facts.type_of(fact)}",
+        path,
+        None,
+        f"{origin(facts.index, finding.value)}; `fastonnx convert --shapes` declares what is true",
         Severity.WARNING if code is Code.STALE_SHAPE else Severity.ERROR,
     )
 
@@ -103,7 +114,8 @@ def _label(index: Index, node: int) -> str:
     return f"{printable(index.operator(node).id)} {quote(name)}"
 
 
-def _origin(index: Index, value: int) -> str:
+def origin(index: Index, value: int) -> str:
+    """Say where a value comes from."""
     name, producer = quote(index.name(value)), index.producer(value)
     if producer is not None:
         return f"{name} comes from {_label(index, producer)}"

@@ -1,5 +1,6 @@
-"""Fixes or renames the dimensions that a model declares."""
+"""Puts sizes in the place of the symbols that a model declares."""
 
+import re
 from collections.abc import Mapping
 from operator import index
 from typing import Any, TypeAlias
@@ -7,7 +8,10 @@ from typing import Any, TypeAlias
 from fastonnx._core.graph.index import Index
 from fastonnx._core.records.record import Record
 from fastonnx._core.records.walk import find_all, replace_all
-from fastonnx._core.shapes.spelling import NO_SYMBOLS
+from fastonnx._core.shapes import formulas
+from fastonnx._core.shapes.formulas import Algebra
+from fastonnx._core.shapes.knowledge import Knowledge, is_exact
+from fastonnx._core.shapes.spelling import NO_SYMBOLS, Speller, parsed
 from fastonnx._faults import Fault
 from fastonnx._text import listed, quote
 from fastonnx.diagnostics import Code
@@ -32,6 +36,9 @@ _TWO_SIZES = Fault(
 )
 
 _MESSAGES = ("TensorShape.Dimension", "SimpleShardedDim")
+# A hyphen between two words, as in `seq-len`, is part of a name.
+_IS_FORMULA = re.compile(r"[+*%(]|//|\s-|-\s|-\d|/\s*\d")
+_WORD = re.compile(r"[^\W\d]\w*")
 
 Dims: TypeAlias = (
     Mapping[str | tuple[str, int], Dim] | Mapping[str, Dim] | Mapping[tuple[str, int], Dim]
@@ -90,9 +97,18 @@ def _set_symbols(model: Model, symbols: dict[str, Dim]) -> Model:
         return model
     sizes = (size_of(dim) for message in _MESSAGES for dim in find_all(model, message))
     known = {size: None for size in sizes if isinstance(size, str) and size}
+    texts = [text for text in known if text not in symbols and _IS_FORMULA.search(text)]
+    mentioned = {word for text in texts for word in _WORD.findall(text)}
     for symbol in symbols:
-        if symbol not in known:
+        if symbol not in known and symbol not in mentioned:
             raise _UNKNOWN_SYMBOL.error(name=quote(symbol), known=listed(known))
+    of_inputs = {size for value in model.graph.inputs for size in value.shape or ()}
+    evaluated = {
+        text: _evaluated(text, symbols, text if text in of_inputs else None)
+        for text in texts
+        if not symbols.keys().isdisjoint(_WORD.findall(text))
+    }
+    symbols = evaluated | symbols
 
     def change(dim: Record) -> Record:
         symbol = dim._get("dim_param")
@@ -101,6 +117,28 @@ def _set_symbols(model: Model, symbols: dict[str, Dim]) -> Model:
     for message in _MESSAGES:
         model = replace_all(model, message, change)
     return model
+
+
+def _evaluated(text: str, symbols: dict[str, Dim], otherwise: Dim) -> Dim:
+    """Return what a formula comes to, or `otherwise` if it is in another syntax than ours."""
+    algebra = Algebra()
+
+    def size(name: str) -> formulas.Dim:
+        given = symbols.get(name, name)
+        return (
+            algebra.fresh()
+            if given is None
+            else algebra.symbol(given)
+            if isinstance(given, str)
+            else given
+        )
+
+    found = parsed(text, Knowledge(algebra), size)
+    if found is None:
+        return otherwise
+    return (
+        Speller(algebra).axis(found) if is_exact(found) and formulas.bounds(found)[1] >= 0 else None
+    )
 
 
 def _set_axes(model: Model, axes: dict[str, dict[int, Dim]]) -> Model:

@@ -1,6 +1,7 @@
-"""Find all that is wrong with models, or all that one runtime cannot take.
+"""Check models against the specification, or against what one runtime can take.
 
-The exit status is 1 if any model has an error. A profile is onnx (the
+It checks the structure. With --full it also infers every type and shape, and finds those that
+cannot fit. The exit status is 1 if any model has an error. A profile is onnx (the
 specification), embedded, verification, or a TOML file.
 """
 
@@ -35,7 +36,7 @@ from fastonnx.validation.report import Report
 from fastonnx.validation.settings import as_code, as_operator, doubts
 
 EXAMPLES = """
-fastonnx check model.onnx
+fastonnx check model.onnx --full
 fastonnx check models/*.onnx --strict --ignore unknown-opset
 fastonnx check model.onnx --profile embedded --ops Add,MatMul,com.microsoft::Gelu
 fastonnx check model.onnx --profile runtime.toml --json | jq .unsupported_nodes
@@ -47,6 +48,11 @@ _STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow"}
 def configure(parser: ArgumentParser) -> None:
     """Add the arguments."""
     parser.add_argument("models", metavar="MODEL", nargs="+", help=MODEL_HELP)
+    parser.add_argument(
+        "--full",
+        action="store_true",
+        help="also infer types and shapes, and report what cannot run",
+    )
     parser.add_argument("--profile", default="onnx", help="what to accept (default: onnx)")
     parser.add_argument(
         "--ops",
@@ -76,7 +82,7 @@ def run(args: Namespace) -> int:
     status = FINE
     for name in args.models:
         try:
-            report = check(source_of(name), profile=profile, data_dir=args.data_dir)
+            report = check(source_of(name), profile=profile, data_dir=args.data_dir, full=args.full)
         except OSError as error:
             print_error(describe(error))
             status = max(status, status_of(error))

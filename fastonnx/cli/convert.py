@@ -13,6 +13,7 @@ from fastonnx.cli.arguments import add_model, open_any_format
 from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.saving import add_layout, add_target, write_model
 from fastonnx.cli.values import count, dimension
+from fastonnx.editing.declaring import infer_shapes
 from fastonnx.editing.dims import set_dims
 from fastonnx.editing.sorting import sort_nodes
 from fastonnx.model.model import Model
@@ -54,6 +55,7 @@ def configure(parser: ArgumentParser) -> None:
         default=[],
         help="fix or rename a symbolic dimension; INPUT:AXIS=SIZE sets one axis of an input",
     )
+    edits.add_argument("--shapes", action="store_true", help="declare the type of every value")
     edits.add_argument("--sort", action="store_true", help="put nodes in topological order")
 
 
@@ -69,6 +71,8 @@ def _edited(model: Model, args: Namespace) -> Model:
         model = model.replace(ir_version=args.ir_version)
     if args.dim:
         model = set_dims(model, _dims(model, args.dim))
+    if args.shapes:
+        model = infer_shapes(model)
     return sort_nodes(model) if args.sort else model
 
 

@@ -44,8 +44,9 @@ def check(
     profile: str | os.PathLike[str] | Profile = "onnx",
     data_dir: DataDir = None,
     mmap: bool = True,
+    full: bool = False,
 ) -> Report:
-    """Find all that is wrong with a model. Whatever the file holds, the result is a report.
+    """Find what is wrong with a model. Whatever the file holds, the result is a report.
 
     Args:
         source_or_model: What `load` takes, or a model that was loaded, edited or built.
@@ -54,6 +55,7 @@ def check(
         data_dir: Where external data lies, as for `load`. For a model, the default is where its
             tensors would look.
         mmap: False to read into private memory, which later changes to the file cannot reach.
+        full: Also infer every type and shape, and report those that cannot fit.
 
     Raises:
         OSError: The model's file or the profile's cannot be opened.
@@ -67,7 +69,7 @@ def check(
             model, given = source_or_model, data_files(data_dir, None, (), mmap=mmap)
         else:
             model = load(source_or_model, limits=profile.limits, data_dir=data_dir, mmap=mmap)
-        return _examine(model, profile, given)
+        return _examine(model, profile, given, full or profile.full_check or profile.static_shapes)
     except OnnxError as error:
         fatal = error.diagnostic
         if model is not None and model._edited:
@@ -86,7 +88,7 @@ def _name_of(model: Model | None) -> str:
     return model._structure.name if model is not None and model._structure else ""
 
 
-def _examine(model: Model, profile: Profile, given: DataFiles | None) -> Report:
+def _examine(model: Model, profile: Profile, given: DataFiles | None, full: bool) -> Report:
     indexed = IndexedModel(model, profile.limits)
     structure = indexed.structure
     checker = Checker(structure, _in_force(profile), versions.DATA_TYPE_IR_VERSIONS)
@@ -100,11 +102,19 @@ def _examine(model: Model, profile: Profile, given: DataFiles | None) -> Report:
     check_model(checker, _catalog())
     raised = list(check_external(checker, indexed, given))
     check_contents(checker, indexed, given)
+    if profile.finite_weights or profile.max_total_bytes is not None:
+        from fastonnx.validation.weights import check_weights
+
+        check_weights(checker, indexed, profile, given)
 
     unlisted.update({rule: found.more for rule, found in checker.findings.items()})
-    diagnostics, omitted = _capped(
-        _diagnostics(checker, raised, indexed, profile), unlisted, profile
-    )
+    found = _diagnostics(checker, raised, indexed, profile)
+    if full:
+        from fastonnx.validation.shapes import check_shapes
+
+        more = check_shapes(model, profile, found)
+        found += more if indexed.is_file else [replace(d, offset=None) for d in more]
+    diagnostics, omitted = _capped(found, unlisted, profile)
     unsupported = partial(_unsupported_nodes, indexed, checker.take_unsupported())
     return Report(diagnostics, omitted, model, profile.name, _name_of(model), unsupported)
 

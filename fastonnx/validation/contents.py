@@ -28,7 +28,7 @@ def check_contents(checker: Checker, indexed: IndexedModel, given: DataFiles | N
     require_proportion([sparse.indices for _, sparse in sparse_tensors], distinct=True)
     problems: dict[Hashable, str | None] = {}
     for position, sparse in sparse_tensors:
-        payload, shape = _raw_layout(sparse.indices, given), sparse.indices.shape
+        payload, shape = raw_layout(sparse.indices, given), sparse.indices.shape
         key = payload and range_of(payload), shape, sparse.shape
         if key not in problems and (data := _opened(checker, position, payload)) is not None:
             problems[key] = _index_problem(sparse, shape, data)
@@ -61,7 +61,7 @@ def _check_bools(checker: Checker, position: int, tensor: Tensor) -> None:
             return
 
 
-def _raw_layout(tensor: Tensor, given: DataFiles | None) -> Payload | None:
+def raw_layout(tensor: Tensor, given: DataFiles | None) -> Payload | None:
     """Return None if the data cannot be had. The other rules have reported why."""
     files = files_of(tensor, given)
     with suppress(OnnxError):

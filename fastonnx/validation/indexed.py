@@ -34,9 +34,11 @@ class IndexedModel:
         else:
             self.structure = _indexed(encode(model), limits)
 
-    def records(self, message: str, positions: Collection[int]) -> Iterator[tuple[int, Any]]:
-        """Yield the model's own record at each of these positions, with its position."""
-        if not positions:
+    def records(
+        self, message: str, positions: Collection[int] | None = None
+    ) -> Iterator[tuple[int, Any]]:
+        """Yield the model's own record at each of these positions, or at all, with its position."""
+        if positions is not None and not positions:
             return
         own = find_all(self._model, message)
         if self.structure is self._model._structure:
@@ -45,7 +47,8 @@ class IndexedModel:
             indexed = find_all(root_record(self.structure), message)
             pairs = (pair for pair in zip(indexed, own, strict=True))
         for placed, record in pairs:
-            if (position := position_of(placed)) in positions:
+            position = position_of(placed)
+            if positions is None or position in positions:
                 yield position, record
 
     def sites(self, positions: Sequence[int]) -> list[Site]:

@@ -61,6 +61,10 @@ class Profile:
         max_inner_rank: The most axes of a stored tensor, and of any other declared value. A
             larger `max_interface_rank` raises it.
         check_raw_bools: Whether to read inline raw bools, and refuse any but 0 and 1.
+        full_check: Whether to infer types and shapes, as `check(full=True)` does.
+        static_shapes: Whether every value must have a fixed shape. It implies `full_check`.
+        finite_weights: Whether to read the floating-point weights, and refuse NaN and infinity.
+        max_total_bytes: The most bytes of the model together with its external data.
         errors: The codes whose warnings are errors.
         ignore: The codes to leave out. A file that cannot be read fails all the same.
 
@@ -85,6 +89,10 @@ class Profile:
     errors: Collection[str] = ()
     ignore: Collection[str] = ()
     max_inner_rank: int | None = None
+    full_check: bool = False
+    static_shapes: bool = False
+    finite_weights: bool = False
+    max_total_bytes: int | None = None
 
     def __post_init__(self) -> None:
         for key, convert in CONVERTERS.items():

@@ -181,6 +181,10 @@ CONVERTERS: dict[str, Callable[[object], object]] = {
     "interface_dims": _optional(_range),
     "max_inner_rank": _optional(_integer),
     "check_raw_bools": _flag,
+    "full_check": _flag,
+    "static_shapes": _flag,
+    "finite_weights": _flag,
+    "max_total_bytes": _optional(_integer),
     "errors": _set_of(as_code),
     "ignore": _set_of(as_code),
 }

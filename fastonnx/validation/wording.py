@@ -347,6 +347,16 @@ _PROFILES = {
         "profile {profile} takes sizes from {low:,} to {high:,}, not {size:,}",
         "change the size with fastonnx.set_dims, or make it symbolic",
     ),
+    "refused-total-size": _error(
+        Code.SIZE_LIMIT,
+        "profile {profile} takes up to {limit:,} bytes with external data, and the model has {size:,}",
+        "halve the weights with fastonnx.set_precision, or split the model with fastonnx.partition",
+    ),
+    "non-finite-weight": _error(
+        Code.VALUE_OUT_OF_RANGE,
+        "profile {profile} takes finite weights only; NaNs: {nans:,}, infinities: {infs:,}",
+        "training or a conversion has overflowed; export the model from a sound checkpoint",
+    ),
     "unsupported-op": _warning(
         Code.UNSUPPORTED_OP,
         "{op} is not among the operators of profile {profile}",

@@ -51,6 +51,21 @@ def root_record(Structure structure not None):
     return record_at(structure, structure.root, 0, structure.size)
 
 
+def offsets_of(list records not None):
+    """Return where records lie in their files, as `_site` does, in one walk of each file."""
+    cdef Record record
+    places = {}
+    for record in records:
+        if record.structure is not None and record.span.start:
+            places.setdefault(record.structure, []).append(record.span.start - 1)
+    sites = {structure: iter(locate(structure, found)) for structure, found in places.items()}
+    return [
+        next(sites[record.structure]).offset
+        if record.structure is not None and record.span.start else None
+        for record in records
+    ]
+
+
 def plain_record(str message, **edits):
     """Make a record of a message that has no public class. The values are not checked."""
     cdef Record record = Record.__new__(Record)
