@@ -42,7 +42,7 @@ def infer_shapes(
 
 
 def _merged(old: Type | None, new: Type) -> Type:
-    """Keep what a tensor's declaration says besides: denotations, or a shape where none is known."""
+    """Keep a declaration's denotations, and its shape if none is known."""
     if not (isinstance(old, TensorType) and isinstance(new, TensorType)):
         return new
     return old.replace(dtype=new.dtype, shape=old.shape if new.shape is None else new.shape)

@@ -349,7 +349,7 @@ _PROFILES = {
     ),
     "refused-total-size": _error(
         Code.SIZE_LIMIT,
-        "profile {profile} takes up to {limit:,} bytes with external data, and the model has {size:,}",
+        "profile {profile} takes up to {limit:,} bytes, external data included, not {size:,}",
         "halve the weights with fastonnx.set_precision, or split the model with fastonnx.partition",
     ),
     "non-finite-weight": _error(

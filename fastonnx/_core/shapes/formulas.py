@@ -217,6 +217,8 @@ class Algebra:
 
     def _by_constant(self, a: Formula, divisor: int) -> Dim:
         """Take whole multiples out, so that each coefficient left is from 0 up to the divisor."""
+        if all(coefficient < 0 for monomial, coefficient in a.terms.items() if monomial):
+            return -((divisor - 1 - a) // divisor)
         whole = self.of({m: c // divisor for m, c in a.terms.items() if c // divisor})
         rest = {m: c % divisor for m, c in a.terms.items() if c % divisor}
         common = gcd(divisor, *(c for m, c in rest.items() if m))

@@ -194,7 +194,7 @@ class Knowledge:
             return a
         if (BROADCAST, a, b) not in self._memo:
             parts = list(dict.fromkeys([*_parts(a), *_parts(b)]))
-            for part in list(parts):
+            for part in sorted(parts, key=_size, reverse=True):  # of equals, the simplest stays
                 if any(other is not part and self.decides(other, part) for other in parts):
                     parts.remove(part)
             lows, highs = zip(*map(bounds, parts), strict=True)

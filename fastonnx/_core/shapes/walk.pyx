@@ -292,9 +292,11 @@ cdef class Walk:
 
     def swap(self, list values not None, facts=None):
         """Give values these facts, or none, and return those that they had."""
+        cdef Fact fact
         old = [self.facts[value] for value in values]
         for i, value in enumerate(values):
-            self.facts[value] = None if facts is None else <Fact?>facts[i]
+            fact = None if facts is None else facts[i]
+            self.facts[value] = fact
         return old
 
     cdef int clear_inside(self, int32_t holder) except -1:
