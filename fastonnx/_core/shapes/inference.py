@@ -15,6 +15,7 @@ from fastonnx._core.shapes.families import RULES
 from fastonnx._core.shapes.findings import Finding, Unknown
 from fastonnx._core.shapes.formulas import FRESH, SYMBOL, Dim, Formula
 from fastonnx._core.shapes.instances import Instance, Instances
+from fastonnx._core.shapes.relations import mapped
 from fastonnx._core.shapes.signatures import Rule, Signature
 from fastonnx._core.shapes.spelling import NO_SYMBOLS
 from fastonnx._core.shapes.walk import Context, Fact, Walk
@@ -75,6 +76,8 @@ class Inference(Walk):
 
         shape = None if stated.shape is None else map(size, stated.shape)
         item = stated.item and self.with_symbols(stated.item, fresh=False)
+        if item and stated.kind != "optional":  # one name stands for the sizes of many entries
+            item = mapped(item, lambda _: None)
         return Fact(stated.dtype, shape, stated.contents(), kind=stated.kind, item=item)
 
     def source(self, value: int, stated: Fact | None) -> Fact:
