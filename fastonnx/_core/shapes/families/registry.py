@@ -7,6 +7,9 @@ from fastonnx._core.shapes.signatures import Rule
 
 _R = TypeVar("_R", bound=Rule)
 
+MICROSOFT, NCHWC = "com.microsoft", "com.microsoft.nchwc"
+"""The domains of onnxruntime's own operators."""
+
 RULES: dict[str, Rule] = {}
 """By operator id. One rule serves every version of its operator."""
 
