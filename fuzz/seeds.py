@@ -11,6 +11,7 @@ import fastonnx
 from fuzz.targets import WEIGHT_FORMATS
 from tests.support import models, odd
 from tests.support.corpus import node_cases
+from tests.support.random_graphs import random_graph
 
 
 def model_seeds():
@@ -24,6 +25,8 @@ def model_seeds():
         array = models.random_array(data_type, (10 if data_type == 8 else 600,))
         for store in (models.typed_tensor, onnx.numpy_helper.from_array):
             yield models.model_of(initializers=[store(array, "w")]).SerializeToString()
+    for seed in range(60):
+        yield random_graph(seed, steps=3).model.SerializeToString()
     for case in node_cases()[::12]:
         yield case.model.SerializeToString()
 

@@ -113,4 +113,20 @@ def differential(data):
         assert error.code == "rank-limit", str(error)
 
 
-TARGETS = {t.__name__: t for t in (load, stream, check, write, weights, differential)}
+def shapes(data):
+    """Inference raises for no model, and all that it finds can be shown and written."""
+    model = _loaded(data)
+    if isinstance(model, fastonnx.OnnxError):
+        return
+    found = fastonnx.Shapes(model)
+    for name, type_ in found.items():
+        sizes = getattr(type_, "shape", None) or ()
+        assert all(0 <= size < 1 << 63 for size in sizes if isinstance(size, int)), name
+        found.contents(name)
+    assert all(gap.reason for gap in found.gaps)
+    assert all(diagnostic.path for diagnostic in found.diagnostics)
+    with suppress(fastonnx.OnnxError):
+        fastonnx.to_bytes(fastonnx.infer_shapes(model))
+
+
+TARGETS = {t.__name__: t for t in (load, stream, check, write, weights, shapes, differential)}

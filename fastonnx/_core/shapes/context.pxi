@@ -93,6 +93,7 @@ cdef class Context:
         """Return an input's elements, with None for those that are unknown; or None."""
         cdef Fact fact = self.input(index)
         if fact.elements is None and fact.source is None:
+            self.is_behind_gap |= fact is not ABSENT and fact.known.behind_unknown
             return None
         self.has_read_contents = True
         return fact.contents()
