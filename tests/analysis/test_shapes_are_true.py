@@ -4,7 +4,6 @@ import pytest
 
 import fastonnx
 from tests.support import exports, truth
-from tests.support.graphs import loaded
 from tests.support.random_graphs import random_graph
 
 SPEECH = [name for name in exports.DOWNLOADED if name.startswith(("kokoro", "piper"))]
@@ -26,7 +25,7 @@ def assert_true(model, source, sample):
 def test_what_is_stated_of_a_random_graph_holds(first):
     for seed in range(first, first + 40):
         graph = random_graph(seed)
-        assert_true(loaded(graph.model), graph.model, graph)
+        assert_true(graph.model, graph.model, graph)
 
 
 @pytest.mark.parametrize("name", exports.cases(OTHERS))

@@ -6,7 +6,7 @@ import pytest
 import fastonnx
 from fastonnx import infer_shapes, set_dims
 from tests.support import commands, exports
-from tests.support.graphs import assert_same_values, evaluate, loaded, parsed, with_graph
+from tests.support.graphs import assert_same_values, evaluate, parsed, with_graph
 from tests.support.random_graphs import random_graph
 
 
@@ -33,7 +33,7 @@ def test_it_declares_what_shapes_finds_in_subgraphs_too():
 def test_a_random_graph_runs_as_before_with_its_shapes_declared():
     for seed in range(30):
         graph = random_graph(seed)
-        model, feeds = loaded(graph.model), graph.feeds(**graph.sizes[0])
+        model, feeds = graph.model, graph.feeds(**graph.sizes[0])
         written = infer_shapes(model)
         assert fastonnx.check(written, full=True).ok
         assert_same_values(evaluate(written, feeds), evaluate(model, feeds))
