@@ -34,7 +34,7 @@ lint: build $(VENV)/lint.stamp $(VENV)/test.stamp
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/python scripts/check_cython_imports.py
 
-bench: build $(VENV)/test.stamp
+bench: build $(VENV)/test.stamp $(VENV)/bench.stamp
 	$(BIN)/python -m pytest $(BENCH) --quiet
 
 sanitized: $(VENV)/build.stamp $(VENV)/test.stamp $(VENV)/fuzz.stamp

@@ -65,9 +65,11 @@ if TYPE_CHECKING:
     from fastonnx.editing.builder import FunctionBuilder, GraphBuilder
     from fastonnx.editing.declaring import infer_shapes
     from fastonnx.editing.dims import set_dims
+    from fastonnx.editing.merging import merge
     from fastonnx.editing.renaming import rename_values
     from fastonnx.editing.rewriting import rewrite
     from fastonnx.editing.sorting import sort_nodes
+    from fastonnx.editing.substitution import substitute
     from fastonnx.reading.batch import ScanResult, scan_many
     from fastonnx.reading.scanning import scan
     from fastonnx.reading.streaming import Event, StreamDecoder, stream
@@ -99,6 +101,8 @@ _DEFERRED = {
     "editing.sorting": ("sort_nodes",),
     "cutting.partitioning": ("Part", "partition"),
     "editing.renaming": ("rename_values",),
+    "editing.merging": ("merge",),
+    "editing.substitution": ("substitute",),
     "editing.rewriting": ("rewrite",),
     "translating.translation": ("TranslationContext", "translate"),
     "validation.checking": ("check",),
@@ -205,6 +209,7 @@ __all__ = [
     "load",
     "load_tensor",
     "load_weights",
+    "merge",
     "partition",
     "rename_values",
     "rewrite",
@@ -216,6 +221,7 @@ __all__ = [
     "sort_nodes",
     "split_weights",
     "stream",
+    "substitute",
     "to_bytes",
     "translate",
 ]

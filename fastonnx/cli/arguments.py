@@ -36,6 +36,16 @@ def add_data_dir(parser: ArgumentParser) -> None:
     )
 
 
+def add_two_data_dirs(parser: ArgumentParser) -> None:
+    """Add `--data-dir-a` and `--data-dir-b`, for a command with the models A and B."""
+    for side in "ab":
+        parser.add_argument(
+            f"--data-dir-{side}",
+            metavar="DIR",
+            help=f"where the external data of {side.upper()} lies (default: beside it)",
+        )
+
+
 def add_limits(parser: ArgumentParser) -> None:
     """Add `--limit`, which `limits_of` reads."""
     parser.add_argument(
@@ -114,6 +124,15 @@ def open_any_format(args: Namespace) -> Model:
     model = load_text(args.model, format, limits=limits_of(args), data_dir=args.data_dir)
     note_read(args, args.model, model)
     return model
+
+
+def open_both(args: Namespace) -> tuple[Model, Model]:
+    """Load the models A and B."""
+    if args.a == args.b == "-":
+        raise UsageError("only one of the models can come from standard input")
+    a = open_any_format(Namespace(**vars(args), model=args.a, data_dir=args.data_dir_a))
+    b = open_any_format(Namespace(**vars(args), model=args.b, data_dir=args.data_dir_b))
+    return a, b
 
 
 def open_outline(args: Namespace) -> Model:

@@ -7,8 +7,8 @@ tensor is stored is no difference, nor are the order of nodes and inner names.
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections import Counter
 
-from fastonnx.cli.arguments import MODEL_HELP, add_json, add_limits, open_any_format
-from fastonnx.cli.failures import FAILED, FINE, UsageError
+from fastonnx.cli.arguments import MODEL_HELP, add_json, add_limits, add_two_data_dirs, open_both
+from fastonnx.cli.failures import FAILED, FINE
 from fastonnx.comparing.changes import Change, Diff
 from fastonnx.comparing.comparison import diff
 from fastonnx.render.terminal import Styled, on_terminal, print_json, print_line, print_lines
@@ -34,22 +34,14 @@ def configure(parser: ArgumentParser) -> None:
             default=0.0,
             help=f"{kind} tolerance for floating-point weights (default: 0)",
         )
-    for side in "ab":
-        parser.add_argument(
-            f"--data-dir-{side}",
-            metavar="DIR",
-            help=f"where the external data of {side.upper()} lies (default: beside it)",
-        )
+    add_two_data_dirs(parser)
     add_limits(parser)
     add_json(parser)
 
 
 def run(args: Namespace) -> int:
     """Print a line for each change."""
-    if args.a == args.b == "-":
-        raise UsageError("only one of the models can come from standard input")
-    a = open_any_format(Namespace(**vars(args), model=args.a, data_dir=args.data_dir_a))
-    b = open_any_format(Namespace(**vars(args), model=args.b, data_dir=args.data_dir_b))
+    a, b = open_both(args)
     found = diff(a, b, atol=args.atol, rtol=args.rtol)
     if args.json:
         print_json(found.to_dict())

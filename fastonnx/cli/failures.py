@@ -33,6 +33,7 @@ _OPTIONS = {
     r"pass limits=Limits\((\w+)=\.\.\.\)": r"pass --limit \1=N",
     r"pass data_dir=": "pass --data-dir",
     r"pass types=": "pass --type NAME=TYPE",
+    r"pass connect=": "pass --connect OUT=IN",
     r"pass format=": "pass --format",
     r'format="(\w+)"': r"--format \1",
     r"save it to a path with external_data=True": "write it to a file, and leave out --inline",

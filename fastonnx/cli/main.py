@@ -26,6 +26,7 @@ COMMANDS = {
     "weights": "move weights between a model and a weights file",
     "extract": "cut out the part of a model between some values",
     "partition": "split a model into parts that run in order",
+    "merge": "join two models into one",
     "draw": "draw the graph as DOT or SVG",
     "report": "write one HTML page about a model",
 }

@@ -100,17 +100,16 @@ class Assembly:
 
     def draft(self, body: Body) -> Graph:
         """Return a graph that no node holds yet."""
-        index = self._index
-        names: dict[int, str] = {}
-        holders = self._inside(index.holders(index.nodes(body)))
-        for inner in body, *(held for node in holders for held in index.subgraphs(node)):
-            if inner.is_edited:
-                self._order(inner, None)
-                names |= self._output_names(inner)
-        self._rename(names)
+        self._finish([body])
         with bounded_depth():
             graph: Graph = self.body(body)
         return graph
+
+    def current(self, node: int) -> Node:
+        """Return one node, with its edited subgraphs in an order that runs."""
+        self._finish(list(self._index.subgraphs(node)))
+        with bounded_depth():
+            return self.node(node)
 
     def piece(self, nodes: list[int], inputs: Collection[int]) -> list[Node]:
         """Return some nodes of the main graph, for a graph that has these values as inputs."""
@@ -187,6 +186,15 @@ class Assembly:
                 record = _importing(record, {d: body.opsets.get(d) for d in sorted(used)})
         return record._edit(edits) if edits else record
 
+    def _finish(self, bodies: list[Body]) -> None:
+        """Settle the order and the outputs of some subgraphs, and of those in them."""
+        index = self._index
+        for body in bodies:
+            if body.is_edited:
+                self._output_names(body)  # only the main graph's outputs rename values
+                for holder in index.holders(self._order(body, None)):
+                    bodies += index.subgraphs(holder)
+
     def _order(self, body: Body, order: Callable[[Body], list[int]] | None) -> list[int]:
         nodes = (order or self._index.order_on_demand)(body)
         if self._dropped:
@@ -229,8 +237,11 @@ class Assembly:
     @cached_property
     def _declared(self) -> Mapping[Body, list[ValueInfo]]:
         index, found = self._index, defaultdict(list)
-        for value, info in index.declared.items() if isinstance(index, Editor) else ():
-            found[index.owner(value)].append(_named(info, index.name(value)))
+        declared = index.declared if isinstance(index, Editor) else {}
+        returned = set(index.results(index.main)) if declared else ()
+        for value, info in declared.items():
+            if value not in returned:
+                found[index.owner(value)].append(_named(info, index.name(value)))
         return found
 
     def _records(self, nodes: list[int]) -> list[Node]:
@@ -304,10 +315,10 @@ class Assembly:
             for node, value in outputs.items()
             if isinstance(index, Editor)
             and node in index.rewired
-            and wanted.get(node) != index.name(value)
+            and wanted.get(node) != self.name(value)
         ]
         for node in filter(wanted.__contains__, rewired):
-            if former := index.find(body, wanted[node]):
+            if (former := index.find(body, wanted[node])) and former not in self._names:
                 names[former] = index.fresh(wanted[node])
         claimed = {outputs[node] for node in outputs.keys() - rewired}
         for node in rewired:

@@ -49,9 +49,9 @@ def splice(
 
 
 def copy_function(editor: Editor, source: Index, body: Body, functions: Mapping[Body, str]) -> None:
-    """Add a function of another model. It and those that it calls may get other names."""
+    """Add another model's function, at the editor's opsets. It and its callees may be renamed."""
     record = body.record._edit(dict.fromkeys(_CONTENTS, ()))
-    function: Function = record.replace(name=functions.get(body, record.name))
+    function: Function = record.replace(name=functions.get(body, record.name), opsets={})
     with bounded_depth():
         copier = _Copier(editor, source, None, functions, keeps_names=True)
         copier.whole(body, editor.add_function(function))

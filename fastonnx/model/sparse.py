@@ -147,3 +147,8 @@ def _named(values: Tensor | ArrayLike, name: str) -> Tensor:
 
 
 define("SparseTensor", SparseTensor)
+
+
+def as_array(tensor: Tensor | SparseTensor) -> NDArray[Any]:
+    """Return all the elements of a dense or sparse tensor, as a view where that can be."""
+    return tensor.numpy() if isinstance(tensor, Tensor) else tensor.to_dense()

@@ -36,6 +36,16 @@ def sparse_initializers_of(graph: Graph) -> tuple[SparseTensor, ...]:
     return cast("tuple[SparseTensor, ...]", graph._get("sparse_initializer"))
 
 
+def graphs_of(node: Node) -> list[tuple[str, Graph]]:
+    """Return each graph in a node's attributes, after the attribute's name, whatever its type."""
+    return [
+        (attribute.name, graph)
+        for attribute in node._get("attribute")
+        for graph in (attribute._get("g"), *attribute._get("graphs"))
+        if graph is not None
+    ]
+
+
 def tensor_of(attribute: Attribute) -> Tensor | None:
     """Return an attribute's single tensor, whatever type it states."""
     return cast("Tensor | None", attribute._get("t"))

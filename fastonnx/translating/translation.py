@@ -18,7 +18,7 @@ from fastonnx._text import listed, quote
 from fastonnx.diagnostics import Code
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
-from fastonnx.model.sparse import SparseTensor
+from fastonnx.model.sparse import SparseTensor, as_array
 from fastonnx.translating.plan import Handler, Handlers, Plan, Step, operator_name
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def translate(
         raise _UNKNOWN_INPUTS.error(names=listed(unknown), known=listed(known))
     if missing := [value.name for value in graph.required_inputs if value.name not in inputs]:
         raise _MISSING_INPUTS.error(names=listed(missing))
-    outputs = _Run(plan, constant or _as_array).graph(
+    outputs = _Run(plan, constant or as_array).graph(
         _Closure(plan.index.main, {}, _NO_CALL), inputs
     )
     return {value.name: output for value, output in zip(graph.outputs, outputs, strict=True)}
@@ -126,7 +126,7 @@ class TranslationContext:
     def constant(self, index: int) -> NDArray[Any] | None:
         """Return an input as an array if the model stores it. None if it is computed or absent."""
         value = self._inputs[index] if index < len(self._inputs) else None
-        return _as_array(value.tensor) if isinstance(value, _Constant) else None
+        return as_array(value.tensor) if isinstance(value, _Constant) else None
 
     def evaluate(self, graph: Graph, /, *inputs: Any) -> tuple[Any, ...]:
         """Translate one of the node's subgraphs on these inputs, with the values it captures.
@@ -210,10 +210,6 @@ def _handle(
             "return several as a tuple"
         )
     return results
-
-
-def _as_array(tensor: Tensor | SparseTensor) -> NDArray[Any]:
-    return tensor.numpy() if isinstance(tensor, Tensor) else tensor.to_dense()
 
 
 def _public(value: Any) -> Any:

@@ -419,3 +419,23 @@ def test_each_function_numbers_its_own_values():
     builder, x = with_x()
     function = builder.function("F", domain="d")
     assert function.op("Neg", [function.input("x")]) == builder.op("Neg", [x]) == "val_0"
+
+
+def test_an_output_declares_the_inferred_shape_unless_it_is_given_one():
+    builder, x = with_x()
+    builder.output(builder.op("Concat", [x, x], {"axis": 0}))
+    builder.output(builder.op("NonZero", [x]), "int64")
+    builder.output(builder.op("Neg", [x]), shape=["rows", None])
+    builder.output(builder.op("SequenceConstruct", [x]))
+    found = [output.type for output in builder.model().graph.outputs]
+    assert [type_.shape for type_ in found[:3]] == [("2*batch", 3), (2, None), ("rows", None)]
+    assert found[3] == fastonnx.SequenceType(TensorType("float32", ["batch", 3]))
+    assert run(builder, x=X)[0].shape == (4, 3)
+
+
+def test_shapes_that_cannot_work_raise_nothing_and_keep_the_element_type():
+    builder, x = with_x(real="float64")
+    product = builder.op("MatMul", [x, np.ones((4, 4))])
+    builder.output(builder.op("Less", [product, 1]))
+    assert builder.model().graph.outputs[0].dtype == DataType.BOOL
+    assert stored(builder) == [DataType.DOUBLE] * 2

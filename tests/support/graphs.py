@@ -50,6 +50,13 @@ def evaluate(model, values):
     return dict(zip(outputs, session(model).run(outputs, feeds), strict=True))
 
 
+def checked_run(model, **inputs):
+    """Do as `evaluate`, for a model in which neither we nor onnx find anything wrong."""
+    assert fastonnx.check(model, full=True).diagnostics == ()
+    onnx.checker.check_model(fastonnx.to_bytes(model))
+    return evaluate(model, {name: np.asarray(value) for name, value in inputs.items()})
+
+
 def evaluate_in_order(models, inputs):
     """Return the inputs, and every value that a sequence of models gives."""
     values = dict(inputs)

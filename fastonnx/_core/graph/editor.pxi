@@ -137,6 +137,8 @@ cdef class Editor(Index):
         self.entries[node].flags |= REWIRED
         if entry.flags & IS_OUTPUT:
             self.rewired.add(node)
+            if self.body(node).is_function:  # its calls give something else
+                self.changed.append(value)
         self.touch(node)
         self.changed += self.outputs(node)
 

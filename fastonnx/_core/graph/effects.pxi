@@ -72,7 +72,10 @@ def downstream(Index index not None, values):
             calls.setdefault(body, []).append(node)
     entered = set()
     for value in values:
-        pending.push(index.value(value) - index.values)
+        node = index.value(value).producer
+        pending.push(value)
+        if node >= 0:  # it may be the inputs of its node that have changed
+            enter(index, node, entered, pending)
     while pending.count:
         value = pending.pop()
         if marks[value] or value == 0:
@@ -91,13 +94,19 @@ def downstream(Index index not None, values):
             seen[node], outputs = True, outputs_of(index, node)
             for i in range(outputs.count):
                 pending.push(outputs.at[i])
-            body = (<Operator>index.operators[index.entries[node].operator]).callee
-            if body is not None or index.entries[node].flags & HOLDS_GRAPHS:
-                for body in {body, *index.held.get(node, ())} - {None} - entered:
-                    entered.add(body)
-                    for value, _ in body.inputs.values():
-                        pending.push(value)
+            enter(index, node, entered, pending)
     return marks
+
+
+cdef inline int enter(Index index, int32_t node, set entered, Ints pending) except -1:
+    """Push the inputs of the bodies that a node holds or calls, unless that has been done."""
+    cdef Body body = (<Operator>index.operators[index.entries[node].operator]).callee
+    if body is not None or index.entries[node].flags & HOLDS_GRAPHS:
+        for body in {body, *index.held.get(node, ())} - {None} - entered:
+            entered.add(body)
+            for value, _ in body.inputs.values():
+                pending.push(value)
+    return 0
 
 
 @cython.final

@@ -65,7 +65,7 @@ cdef class Body:
     cdef readonly bint is_function, is_draft, is_edited
     cdef readonly dict inputs, outputs, weights
     cdef readonly tuple duplicate
-    cdef readonly int32_t depth
+    cdef readonly int32_t depth, first_node
     cdef Ints members
     cdef list node_records  # by position; None until one is needed
 

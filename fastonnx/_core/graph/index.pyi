@@ -20,6 +20,7 @@ class Body:
     step: str
     depth: int
     size: int
+    first_node: int
     opsets: dict[str, int]
     is_function: bool
     is_draft: bool

@@ -49,6 +49,7 @@ cdef class Body:
         parent: The body whose values it sees, if any.
         holder: The node that holds it, or -1.
         step: The path from its holder, or else from the root.
+        first_node: The number of its record's first node. The others follow it.
         opsets: Versions by canonical domain. A function's own come before the model's.
         inputs: Pairs of a value and its `ValueInfo`, which is None in a function.
         outputs: By the number of the node that stands for each, its `ValueInfo` or None.

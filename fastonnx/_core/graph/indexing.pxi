@@ -83,6 +83,7 @@ cdef int index_bodies(Index index, Py_ssize_t first) except -1:
 cdef int index_body(Index index, Body body, NodeReader reader) except -1:
     cdef Record record = body.record
     cdef int32_t node, first = index.node_count
+    body.first_node = first
     if body.is_function:
         inputs = [(index.symbol(name), None) for name in record.inputs]
         outputs = [(index.symbol(name), None) for name in record.outputs]

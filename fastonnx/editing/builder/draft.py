@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from typing import Any
 
 from fastonnx._core.graph.index import Body, NodeList
 from fastonnx._core.records.attribute import Attribute
+from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.attribute_types import AttributeType
 from fastonnx._core.schema.domains import canonical_domain
@@ -51,6 +53,7 @@ class Draft(NodeList):
         self.in_function: bool = outer.in_function if outer else body.is_function
         self.is_main = body is work.editor.main
         self.stored: dict[Hashable, str] = {}
+        self.handles: dict[Node, int] = {}  # the node of each record that was handed out
         self._inner: dict[Body, Draft] = {}
 
     def of(self, body: Body) -> Draft:
@@ -66,10 +69,21 @@ class Draft(NodeList):
             draft = drafts[inner] = type(self)(self.work, inner, main, draft)
         return drafts.get(body, main)
 
+    @cached_property
+    def source_nodes(self) -> dict[Node, int]:
+        """The node of each record that the body came with."""
+        records, first = self.body.record.nodes, self.body.first_node
+        return dict(zip(records, range(first, first + len(records)), strict=True))
+
+    def named(self, name: str) -> int:
+        """Do as `value`, but take one whose producer was removed while it had readers."""
+        value = self.editor.find(self.body, name) if type(name) is str else 0
+        return value if value and self.editor.is_read(value) else self.value(name)
+
     def dtype(self, name: str) -> DataType | None:
         """Return the element type of a value, if that is known."""
         value = self.value(name)
-        return self.work.dtype(value if self.work.is_edited else self.typed_like(value))
+        return self.work.dtype(value if self.work.edits else self.typed_like(value))
 
     def can_return(self, value: int) -> bool:
         """Whether runtimes take a value as the next output without an Identity node."""
@@ -84,11 +98,15 @@ class Draft(NodeList):
         is_sparse = is_constant and "sparse_value" in editor.attributes(producer)
         return editor.owner(value) is body and not is_sparse
 
+    def require_opset(self, domain: str, op_type: str) -> None:
+        """Raise if an operator's domain is not imported."""
+        if canonical_domain(domain) not in self.body.opsets:
+            raise _NO_OPSET.error(op_type=quote(op_type), domain=quote(domain))
+
     def signature(self, domain: str, op_type: str) -> Signature:
         """Return what is known of an operator, or raise if its domain is not imported."""
+        self.require_opset(domain, op_type)
         canonical, opsets = canonical_domain(domain), self.body.opsets
-        if canonical not in opsets:
-            raise _NO_OPSET.error(op_type=quote(op_type), domain=quote(domain))
         signature = Signature(
             canonical,
             op_type,
@@ -131,7 +149,8 @@ class Draft(NodeList):
             return self.add_constant(tensor, name)
         (name,) = self.free_names([name])
         self.editor.add_weight(self.body, name, tensor)
-        self.work.need_weight(tensor)
+        self.work.need(ir_version_for(tensor))
+        self.work.need_weights()
         return name
 
     def store_data(self, signature: Signature, inputs: Sequence[Any]) -> list[Any]:
@@ -148,12 +167,12 @@ class Draft(NodeList):
         values = list(inputs)
         for indices in groups.values():
             allowed = signature.allowed(signature.parameter(indices[0]))
-            stored = self._store_peers([inputs[index] for index in indices], allowed)
+            stored = self.store_peers([inputs[index] for index in indices], allowed)
             for index, value in zip(indices, stored, strict=True):
                 values[index] = value
         return values
 
-    def _store_peers(self, peers: list[Any], allowed: Sequence[DataType]) -> list[str]:
+    def store_peers(self, peers: list[Any], allowed: Sequence[DataType]) -> list[str]:
         """Return values for inputs that must all have one of the allowed types."""
         values = [peer for peer in peers if isinstance(peer, str)]
         known = [self.dtype(value) for value in values]

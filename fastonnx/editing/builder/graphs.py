@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from fastonnx._core.records.attribute import Attribute
+from fastonnx._core.records.node import Node
 from fastonnx._core.records.record import Record
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.attribute_types import AttributeType
@@ -13,15 +14,18 @@ from fastonnx._core.schema.domains import canonical_domain, canonical_opsets
 from fastonnx._core.schema.dtypes import DataType, as_data_type
 from fastonnx._faults import Fault
 from fastonnx._text import quote
+from fastonnx.analysis.facts import Rules
 from fastonnx.diagnostics import Code
-from fastonnx.editing.builder.draft import Draft, Drafter
+from fastonnx.editing.builder.draft import Draft
+from fastonnx.editing.builder.editing import Editing
+from fastonnx.editing.builder.edits import body_of
 from fastonnx.editing.builder.literals import REAL_TYPES
 from fastonnx.editing.builder.workspace import Workspace
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
-from fastonnx.model.model import Model
+from fastonnx.model.model import Model, require_model
 from fastonnx.model.sparse import SparseTensor
-from fastonnx.model.types import Dim, TensorType, Type
+from fastonnx.model.types import Dim, ShapedType, TensorType, Type
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.operators.versions import LATEST_IR_VERSION, LATEST_OPSETS
 from fastonnx.writing.ir_versions import (
@@ -48,8 +52,8 @@ _UNTYPED = Fault(
 )
 
 
-class GraphBuilder(Drafter):
-    """Builds a model node by node. A value is its name, a `str`.
+class GraphBuilder(Editing):
+    """Builds or edits a model node by node. A value is its name, a `str`.
 
     Args:
         opsets: Versions by domain. The default domain is at 21 unless it is given.
@@ -67,9 +71,20 @@ class GraphBuilder(Drafter):
         if real not in REAL_TYPES:
             raise ValueError(f"real is float32 or float64, not {real}")
         opsets = _checked_opsets(opsets or {})
-        work = Workspace(Model(Graph(name=name), ir_version=LATEST_IR_VERSION, opsets=opsets), real)
-        work.ir_version = ir_version_for_opsets(opsets)
+        empty = Model(Graph(name=name), ir_version=LATEST_IR_VERSION, opsets=opsets)
+        work = Workspace(empty, real, ir_version=ir_version_for_opsets(opsets))
         self._draft = Draft(work, work.editor.main)
+
+    @staticmethod
+    def from_model(model: Model, *, rules: Rules = None) -> GraphBuilder:
+        """Return a builder that starts from a model's main graph. The model stays as it is.
+
+        Args:
+            rules: For the types of other operators' outputs, as `Shapes` takes them.
+        """
+        require_model(model)
+        work = Workspace(model, DataType.FLOAT, rules=rules)
+        return GraphBuilder._over(Draft(work, work.editor.main))
 
     def input(self, name: str, dtype: TypeLike = None, shape: Iterable[Dim] | None = None) -> str:
         """Add an input.
@@ -96,15 +111,17 @@ class GraphBuilder(Drafter):
     ) -> str:
         """Make a value, or data, the next output, through an Identity node if that is needed.
 
-        `dtype` and `shape` are as for `input`, but the element type defaults to the value's.
+        `dtype` and `shape` are as for `input`, but default to what is inferred of the value.
         """
         draft = self._draft
         element = None if isinstance(dtype, Type) else dtype
         source = value if isinstance(value, str) else self.constant(value, element)
-        known = draft.dtype(source)
-        if dtype is None and known is None and draft.is_main:
+        source = draft.editor.name(draft.value(source))
+        type_ = _type(draft.dtype(source) if dtype is None else dtype, shape)
+        if shape is None and not isinstance(dtype, Type) and not draft.body.is_function:
+            type_ = _completed(type_, draft.work.declarable(draft.value(source)))
+        if type_ is None and draft.is_main:
             raise _UNTYPED.error(name=quote(name or source))
-        type_ = _type(known if dtype is None else dtype, shape)
         if name not in ("", source) or not draft.can_return(draft.value(source)):
             source = self.op("Identity", [source], output=name)
         draft.work.add_output(draft.body, draft.value(source), self._declared(source, type_))
@@ -180,8 +197,19 @@ class GraphBuilder(Drafter):
         body = work.add_function(Function(name, domain=domain, opsets={}))
         return FunctionBuilder._over(self._draft.of(body))
 
+    def body(self, node: Node, attribute: str | None = None) -> GraphBuilder:
+        """Return a builder for the graph in a node's attribute, or for the function that it calls.
+
+        What is done through it shows in this builder's model.
+        """
+        draft = self._draft
+        return GraphBuilder._over(draft.of(body_of(draft, node, attribute)))
+
     def model(self, **fields: Any) -> Model:
-        """Return the model as it stands, with the lowest IR version that fits it.
+        """Return the model as it stands. A new one has the lowest IR version that fits it.
+
+        Its nodes are in an order that runs. Nodes and weights that lost their last reader through
+        an edit are left out, and declarations follow the edits.
 
         `fields` are further fields of `Model`, such as `metadata`, or another `ir_version`.
         """
@@ -256,6 +284,12 @@ def _type(dtype: TypeLike, shape: Iterable[Dim] | None) -> Type | None:
     if isinstance(dtype, Type):
         return dtype if shape is None else dtype.replace(shape=shape)
     return None if dtype is None else TensorType(dtype, shape)
+
+
+def _completed(stated: Type | None, inferred: Type | None) -> Type | None:
+    if isinstance(inferred, ShapedType):
+        return stated and stated.replace(shape=inferred.shape)
+    return stated or inferred
 
 
 def _checked_opsets(given: Mapping[str, int]) -> dict[str, int]:

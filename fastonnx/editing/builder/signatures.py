@@ -1,20 +1,15 @@
-"""What an operator's schema tells a builder: the types of constants, attributes and results."""
+"""What an operator's schema tells a builder: the types of constants and attributes."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from operator import attrgetter
 
 from fastonnx._core.graph.index import NodeKind
-from fastonnx._core.records.node import Node
 from fastonnx._core.schema.attribute_types import AttributeType
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx.model.types import TensorType
 from fastonnx.operators.schemas import Schema
-from fastonnx.operators.type_rules import outputs_of, tensor_dtypes, tensor_of
 
-# The attribute whose graph has the node's outputs, and how many others come before them.
-_BODIES = {"If": ("then_branch", 0), "Scan": ("body", 0), "Loop": ("body", 1)}
+_TENSOR_TYPES = {f"tensor({dtype.name.lower()})": dtype for dtype in DataType}
 
 
 class Signature(NodeKind):
@@ -28,15 +23,10 @@ class Signature(NodeKind):
         attribute_types: dict[str, AttributeType] | None = None,
     ) -> None:
         self._schema = schema
-        self._outputs = outputs_of(domain, op_type, schema.since_version) if schema else ()
-        types = {name: rule.type for name, rule in schema.attributes.items()} if schema else {}
-        like = self._outputs[0].like if self._outputs else ()
-        super().__init__(
-            domain,
-            op_type,
-            types if attribute_types is None else attribute_types,
-            like[0] if like else -1,
-        )
+        if attribute_types is None:
+            rules = schema.attributes.items() if schema else ()
+            attribute_types = {name: rule.type for name, rule in rules}
+        super().__init__(domain, op_type, attribute_types, _typed_like(schema))
 
     def parameter(self, index: int) -> str | None:
         """Return the type parameter of an input. Inputs that share one have one type."""
@@ -50,22 +40,17 @@ class Signature(NodeKind):
         """Return the element types that a parameter allows; none if that is unknown."""
         if self._schema is None or parameter is None:
             return ()
-        return tensor_dtypes(self._schema, parameter)
-
-    def result(self, node: Node, index: int, dtypes: Sequence[DataType | None]) -> DataType | None:
-        """Return the element type of an output, where the inputs' types settle it."""
-        if not self._outputs:
-            return None
-        if self.op_type in _BODIES:
-            return _body_result(node, index)
-        inputs = [tensor_of(dtype) if dtype else None for dtype in dtypes]
-        output = self._outputs[min(index, len(self._outputs) - 1)]
-        found = output.type_in(node, inputs, attrgetter("attributes"))
-        return found.dtype if isinstance(found, TensorType) else None
+        names = self._schema.allowed(parameter)
+        return [_TENSOR_TYPES[name] for name in names if name in _TENSOR_TYPES]
 
 
-def _body_result(node: Node, index: int) -> DataType | None:
-    name, skipped = _BODIES[node.op_type]
-    body = node.attributes[name].value if name in node.attributes else None
-    outputs = body.outputs[skipped:] if body else ()
-    return outputs[index].dtype if index < len(outputs) else None
+def _typed_like(schema: Schema | None) -> int:
+    """Return a required input that has the type of the first output, or -1."""
+    if schema is None or not schema.outputs or not schema.outputs[0].homogeneous:
+        return -1
+    if len(schema.allowed(schema.outputs[0].type)) == 1:
+        return -1
+    for position, slot in enumerate(schema.inputs):
+        if slot.type == schema.outputs[0].type and slot.homogeneous and slot.option != "optional":
+            return position
+    return -1

@@ -2,65 +2,118 @@
 
 from __future__ import annotations
 
-from fastonnx._core.graph.index import Body, Editor
-from fastonnx._core.records.tensor import Tensor
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+from fastonnx._core.graph.index import Ancestry, Body, Editor, orphans
 from fastonnx._core.schema.attribute_types import AttributeType
 from fastonnx._core.schema.dtypes import DataType
+from fastonnx._core.shapes.walk import Fact
+from fastonnx._faults import Fault
+from fastonnx._text import listed, quote
+from fastonnx.analysis.facts import Facts, Rules
+from fastonnx.diagnostics import Code
 from fastonnx.editing.assembly import Assembly
 from fastonnx.editing.builder.signatures import Signature
+from fastonnx.editing.declarations import Retyping, declarable
+from fastonnx.model.devices import DeviceConfiguration
 from fastonnx.model.function import Function
 from fastonnx.model.model import Model
-from fastonnx.model.sparse import SparseTensor
+from fastonnx.model.types import Type
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.operators.schemas import find_schema
-from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS, ir_version_for
+from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS
+
+_DANGLING = Fault(
+    Code.UNDEFINED_VALUE,
+    "nothing defines {names} any more, but {readers}",
+    "give the readers another value with replace_uses, or remove them too",
+)
+_MAX_READERS = 5
 
 
 class Workspace:
     """A model under construction.
 
     Attributes:
-        ir_version: The lowest that fits so far.
+        ir_version: The lowest that fits so far, and no lower than that of an edited model.
         attribute_types: Those of each function that was started here, by its domain and name.
-        is_edited: Something was changed or removed, and not only added.
+        edits: How often something was changed or removed, and not only added.
+        names: Names that values are to have in the model, in place of their own.
+        copies: The name here of each function that was copied from another model.
     """
 
-    def __init__(self, model: Model, real: DataType) -> None:
-        self.editor, self.real, self.ir_version = Editor(model), real, model.ir_version
+    def __init__(
+        self,
+        model: Model,
+        real: DataType,
+        *,
+        ir_version: int | None = None,
+        rules: Rules = None,
+    ) -> None:
+        """`ir_version` is given for a new model, whose own says nothing."""
+        self.editor, self.real = Editor(model), real
+        self.ir_version, self._is_new = ir_version or model.ir_version, ir_version is not None
         self.attribute_types: dict[tuple[str, str], dict[str, AttributeType]] = {}
-        self.is_edited = False
+        self.edits = 0
+        self.names: dict[int, str] = {}
+        self.copies: dict[tuple[Any, Any], str] = {}
+        self.configurations: dict[str, DeviceConfiguration] = {}
+        self._rules = rules
+        self._undefined = set(self.editor.undefined())
         self._signatures: dict[int, dict[str, dict[str, Signature]]] = {}
+        self._ancestries: dict[Body, Ancestry] = {}
         self._returned: dict[Body, set[str]] = {}
-        self._dtypes: dict[int, DataType | None] = {0: None}
+        self._declared_at: dict[int, int] = {}  # by output, the number of edits before it
+        self._parameters: dict[int, DataType | None] = {}
+        self._hinted: tuple[object, int] = None, 0
+        if rules is not None:
+            self._fact(0)  # so that wrong rules are refused at once
 
     def signatures(self, body: Body) -> dict[str, dict[str, Signature]]:
         """Return the operators that have been looked up at a body's opsets, by domain."""
         return self._signatures.setdefault(id(body.opsets), {})
 
+    def ancestry(self, body: Body) -> Ancestry:
+        """Return what tells the nodes of a body that a value depends on."""
+        if body not in self._ancestries:
+            self._ancestries[body] = Ancestry(self.editor, body)
+        return self._ancestries[body]
+
     def need(self, ir_version: int) -> None:
         """Raise the IR version to this one, if it is lower."""
         self.ir_version = max(self.ir_version, ir_version)
 
-    def need_weight(self, tensor: Tensor | SparseTensor) -> None:
-        """Raise the IR version to one that can hold an initializer."""
-        self.need(max(ir_version_for(tensor), WITH_FREE_INITIALIZERS))
+    def need_weights(self) -> None:
+        """Let a new model have initializers that are no inputs. An older one lists them as such."""
+        if self._is_new:
+            self.need(WITH_FREE_INITIALIZERS)
 
     def returned(self, body: Body) -> set[str]:
-        """Return the names of a body's outputs."""
+        """Return the names of a body's outputs, and of the values that give them."""
         if body not in self._returned:
             names = self.editor.names(self.editor.results(body))
             self._returned[body] = {*names, *(i.name for i in body.outputs.values() if i)}
         return self._returned[body]
 
-    def add_input(self, body: Body, info: ValueInfo) -> None:
-        """Add an input. That of a function has no declaration."""
-        value = self.editor.add_input(body, info.name, None if body.is_function else info)
-        self._dtypes[value] = info.dtype
+    def note_edit(self) -> None:
+        """Tell that something has been changed or removed."""
+        self.edits += 1
+        self._returned.clear()
 
-    def add_output(self, body: Body, value: int, info: ValueInfo) -> int:
-        """Add an output, and return its key in `Body.outputs`."""
+    def add_input(self, body: Body, info: ValueInfo) -> int:
+        """Add an input, and return its value. That of a function declares no type."""
+        if not body.is_function:
+            return self.editor.add_input(body, info.name, info)
+        value = self.editor.add_input(body, info.name, None)
+        self._parameters[value] = info.dtype
+        return value
+
+    def add_output(self, body: Body, value: int, info: ValueInfo) -> None:
+        """Add an output, whose declaration stands until something before it is edited."""
         self.returned(body).add(info.name)
-        return self.editor.add_output(body, value, None if body.is_function else info)
+        node = self.editor.add_output(body, value, None if body.is_function else info)
+        self._declared_at[node] = self.edits
 
     def add_function(self, function: Function) -> Body:
         """Add a function, whose attributes are yet to be declared."""
@@ -70,26 +123,78 @@ class Workspace:
         return self.editor.add_function(function)
 
     def dtype(self, value: int) -> DataType | None:
-        """Return the element type of a value, if that is known."""
-        editor, known, pending = self.editor, self._dtypes, [value]
-        while pending:
-            wanted, node = pending[-1], editor.producer(pending[-1])
-            if wanted in known:
-                pending.pop()
-            elif node is None:
-                known[wanted] = getattr(editor.weight(wanted), "dtype", None)
-            elif missing := [given for given in editor.inputs(node) if given not in known]:
-                pending += missing
-            else:
-                domain, op_type = editor.operator(node).domain, editor.operator(node).op_type
-                schema = find_schema(domain, op_type, editor.operator(node).opset)
-                known[wanted] = Signature(domain, op_type, schema).result(
-                    editor.record(node),
-                    editor.outputs(node).index(wanted),
-                    [known[given] for given in editor.inputs(node)],
-                )
-        return known[value]
+        """Return the element type of a tensor, if that is known."""
+        if value in self._parameters:
+            return self._parameters[value]
+        fact = self._fact(value)
+        return DataType(fact.dtype) if fact.dtype and fact.kind.endswith("tensor") else None
+
+    def type(self, value: int) -> Type | None:
+        """Return the inferred type of a value."""
+        return self._inference.type_of(self._fact(value))
+
+    def declarable(self, value: int) -> Type | None:
+        """Return that type without the symbols that mean nothing outside this inference."""
+        return declarable(self.type(value), self.editor)
 
     def model(self) -> Model:
         """Return the model as it stands."""
-        return Assembly(self.editor).model().replace(ir_version=self.ir_version)
+        editor = self.editor
+        nodes, values = orphans(editor)
+        if editor.root.training_info:  # its bindings name weights that no node need read
+            values = {value for value in values if editor.weight(value) is None}
+        self._require_defined(nodes)
+        types = Retyping(editor, self._rules)
+        if self.edits:
+            types.find({node for node, edits in self._declared_at.items() if edits == self.edits})
+        model = Assembly(
+            editor,
+            self.names,
+            dropped=nodes,
+            dropped_values=values,
+            types=types.values,
+            output_types=types.outputs,
+        ).model(ir_version=self.ir_version)
+        if self.configurations:
+            known = {own.name: own for own in model.configurations}
+            model = model.replace(configurations=(known | self.configurations).values())
+        return model.replace(ir_version=self.ir_version) if self._is_new else model
+
+    @cached_property
+    def _inference(self) -> Facts:
+        return Facts(self.editor, rules=self._rules)
+
+    def _fact(self, value: int) -> Fact:
+        found, declared = self._inference, self.editor.declared
+        if declared:  # what included models declare serves as hints too
+            found.fact(0)
+            table = found.declarations(self.editor.main)
+            told = self._hinted[1] if self._hinted[0] is table else 0
+            for new in islice(reversed(declared), len(declared) - told):
+                if (stated := found.stated(declared[new])).kind:
+                    found.declarations(self.editor.owner(new))[new] = (stated,)
+            self._hinted = table, len(declared)
+        return found.fact(value)
+
+    def _require_defined(self, dropped: set[int]) -> None:
+        editor = self.editor
+        readers = {
+            node: value
+            for value in editor.undefined()
+            if value not in self._undefined and not editor.owner(value).is_draft
+            for node, _ in editor.uses(value)
+            if node not in dropped
+        }
+        if readers:
+            shown = [self._reading(*pair) for pair in islice(readers.items(), _MAX_READERS)]
+            more = [f"{len(readers) - len(shown):,} more"] if len(readers) > len(shown) else []
+            names = listed(editor.names(dict.fromkeys(readers.values())))
+            raise _DANGLING.error(names=names, readers=", ".join(shown + more))
+
+    def _reading(self, node: int, value: int) -> str:
+        editor, name = self.editor, quote(self.editor.name(value))
+        if editor.is_output(node):
+            return f"{name} is an output of {editor.path(editor.body(node))}"
+        record = editor.record(node)
+        label = quote(record.name) if record.name else f"at {editor.path(editor.body(node), node)}"
+        return f"{quote(record.op_type)[1:-1]} {label} reads {name}"
