@@ -1,28 +1,24 @@
 """What `extract` and `partition` share: the types of the values at a cut."""
 
 import re
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Iterable
-from importlib.util import find_spec
 
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._text import listed
 from fastonnx.cli.values import comma_list, data_type, dimension
-from fastonnx.diagnostics import UnsupportedError
-from fastonnx.interop.shapes import infer_shapes
 from fastonnx.model.model import Model
 from fastonnx.model.types import TensorType, Type
-from fastonnx.operators.type_rules import without_shape
 from fastonnx.render.terminal import print_note
 
 _TYPE = re.compile(r"(?P<name>.+)=\s*(?P<dtype>\w+)\s*(?:\[(?P<shape>[^\[\]=]*)\])?\s*", re.DOTALL)
 
 
 def add_types(parser: ArgumentParser) -> None:
-    """Add the options that `cut_types` reads."""
+    """Add `--type` and `--no-shapes`."""
     group = parser.add_argument_group(
         "types at the cut",
-        "Element types follow from the operators. If onnx is installed, it adds shapes.",
+        "Types and shapes are inferred. Behind a custom operator they may have to be given.",
     )
     group.add_argument(
         "--type",
@@ -32,15 +28,7 @@ def add_types(parser: ArgumentParser) -> None:
         default=[],
         help="give a value's type, such as hidden=float32 or 'hidden=float32[batch,384]'",
     )
-    group.add_argument("--no-shapes", action="store_true", help="do not run onnx's inference")
-
-
-def cut_types(model: Model, args: Namespace) -> dict[str, Type | DataType]:
-    """Return the types that onnx infers for the outputs of nodes, under those that are given."""
-    types: dict[str, Type | DataType] = {}
-    if not args.no_shapes and find_spec("onnx"):
-        types.update(_inferred(model))
-    return types | dict(args.type)
+    group.add_argument("--no-shapes", action="store_true", help="infer element types only")
 
 
 def note_missing_shapes(models: Iterable[Model]) -> None:
@@ -50,19 +38,6 @@ def note_missing_shapes(models: Iterable[Model]) -> None:
     if names:
         print_note(f"note: no shape is known for {listed(names)}")
         print_note("  onnxruntime needs none, but `check` does; pass --type 'NAME=float32[n,?]'")
-
-
-def _inferred(model: Model) -> dict[str, Type]:
-    from onnx.checker import ValidationError
-    from onnx.shape_inference import InferenceError
-
-    try:
-        declared = infer_shapes(model).graph.value_info
-    except (InferenceError, ValidationError, UnsupportedError) as error:
-        print_note(f"onnx could not infer shapes, so none are added: {error}")
-        return {}
-    made = {name for node in model.graph.nodes for name in node.outputs if name}
-    return {v.name: v.type for v in declared if v.name in made and v.type and without_shape(v.type)}
 
 
 def _typed_name(text: str) -> tuple[str, Type | DataType]:

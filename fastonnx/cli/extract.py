@@ -8,11 +8,11 @@ from argparse import ArgumentParser, Namespace
 
 from fastonnx.analysis.dataflow import Dataflow
 from fastonnx.cli.arguments import add_model, open_any_format
-from fastonnx.cli.cuts import add_types, cut_types, note_missing_shapes
+from fastonnx.cli.cuts import add_types, note_missing_shapes
 from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.saving import add_layout, add_target, write_model
 from fastonnx.cli.values import comma_list
-from fastonnx.cutting.extraction import extract
+from fastonnx.cutting.extraction import piece_of
 from fastonnx.model.graph import Graph
 
 EXAMPLES = """
@@ -46,7 +46,7 @@ def run(args: Namespace) -> int:
     if args.outputs is None and not model.graph.outputs:
         raise UsageError("the model has no outputs; name some with --outputs")
     inputs, outputs = (_names(model.graph, words) for words in (args.inputs, args.outputs))
-    part = extract(model, inputs, outputs, types=cut_types(model, args))
+    part = piece_of(model, inputs, outputs, dict(args.type), shapes=not args.no_shapes)
     write_model(part, args)
     note_missing_shapes([part])
     return FINE

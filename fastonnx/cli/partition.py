@@ -14,14 +14,14 @@ from typing import Any
 from fastonnx._core.records.node import Node
 from fastonnx._text import quote
 from fastonnx.cli.arguments import add_json, add_model, open_any_format
-from fastonnx.cli.cuts import add_types, cut_types, note_missing_shapes
+from fastonnx.cli.cuts import add_types, note_missing_shapes
 from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.listing import matcher
 from fastonnx.cli.output import make_folder, origins_of, print_notes, write_file
 from fastonnx.cli.part_folder import MANIFEST, make_room, part_name, require_folder
 from fastonnx.cli.values import byte_size
 from fastonnx.cutting.assignments import assign_by_device, assign_by_weight
-from fastonnx.cutting.partitioning import Part, partition
+from fastonnx.cutting.partitioning import Part, parts_of
 from fastonnx.model.model import Model
 from fastonnx.render.progress import Advance, progress_bar
 from fastonnx.render.scopes import torch_module
@@ -83,7 +83,7 @@ def run(args: Namespace) -> int:
     """Write the parts, and last of all the manifest."""
     require_folder(args)
     model = open_any_format(args)
-    parts = partition(model, _assignment(model, args), types=cut_types(model, args))
+    parts = parts_of(model, _assignment(model, args), dict(args.type), shapes=not args.no_shapes)
     entries = [_entry(part, number, len(parts)) for number, part in enumerate(parts)]
     manifest = {
         "inputs": [value.name for value in model.graph.required_inputs],

@@ -1,26 +1,23 @@
-"""Declares the values at a cut: from what the caller gives, the graph says, or types imply."""
+"""Declares the values at a cut: from what the caller gives, what is proved, or the graph says."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import chain
 
-from fastonnx._core.graph.index import Index, needed, sources
-from fastonnx._core.schema.domains import operator_id
-from fastonnx._faults import Fault, bounded_depth
+from fastonnx._core.graph.index import Index, needed
+from fastonnx._core.shapes.formulas import Dim
+from fastonnx._core.shapes.knowledge import is_exact
+from fastonnx._core.shapes.relations import plain
+from fastonnx._core.shapes.spelling import NO_SYMBOLS
+from fastonnx._core.shapes.walk import Fact
+from fastonnx._faults import Fault
 from fastonnx._text import listed, quote
-from fastonnx.analysis.names import known_values
-from fastonnx.analysis.propagation import Scope, declarations, weight_type
+from fastonnx.analysis.facts import Facts, GivenTypes
 from fastonnx.diagnostics import Code, OnnxError
-from fastonnx.model.model import Model
-from fastonnx.model.types import TensorType, Type
+from fastonnx.model.types import MapType, ShapedType, TensorType, Type, WrapperType
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.operators.type_rules import tensor_of, without_shape
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
-
-GivenTypes: TypeAlias = "Mapping[str, Type | int | DTypeLike] | None"
 
 _MISSING_TYPE = Fault(
     Code.MISSING_TYPE,
@@ -29,70 +26,187 @@ _MISSING_TYPE = Fault(
 )
 
 
-class Borders:
-    """Finds the types of the main graph's values."""
+class _PieceFacts(Facts):
+    """Inference over a model, and then over a piece of it."""
 
-    def __init__(self, index: Index, order: list[int], types: GivenTypes) -> None:
-        model: Model = index.root
-        self._model, self._index, self._order = model, index, order
-        self._declared = declarations(model.graph)
-        self._given = dict(types or {})
-        known_values(index, self._given)
+    def __init__(self, index: Index, types: GivenTypes) -> None:
+        self._inputs: dict[int, Fact] = {}
+        super().__init__(index, types=types)
+
+    def start_at(self, inputs: Iterable[int]) -> None:
+        """Start again, knowing of these values only their types, as of any input."""
+        for value, fact in [(value, self.fact(value)) for value in inputs]:
+            known = self.nothing.marked(
+                hinted=fact.hinted, behind_unknown=fact.known.behind_unknown
+            )
+            self._inputs[value] = self.settled(plain(fact), known)
+        self.forget()
+        self.declarations(self.index.main).update(dict.fromkeys(self._inputs, ()))
+
+    def compared(self, value: int, fact: Fact, declarations: tuple[Fact, ...]) -> Fact:
+        return self._inputs.get(value) or super().compared(value, fact, declarations)
+
+
+class Borders:
+    """Finds the types of the main graph's values.
+
+    Args:
+        shapes: Whether to add the shapes that inference finds, or only element types.
+    """
+
+    def __init__(self, index: Index, types: GivenTypes, *, shapes: bool = True) -> None:
+        self._index, self._given, self._shapes = index, dict(types or {}), shapes
+        self.facts = _PieceFacts(index, types)
+        self._in_whole: dict[int, Fact] = {}
 
     def declare(self, values: Iterable[int]) -> dict[int, ValueInfo]:
-        """Return a typed declaration for each name, or raise for those that have no type."""
-        found = {name: self._stated(name) for name in self._index.names(values)}
-        missing = [name for name, value in found.items() if not without_shape(value.type)]
-        if missing:
-            implied = self._implied(missing)
-            for name in missing:
-                found[name] = _with_element_type(found[name], implied[name])
-        return {self._index.find(self._index.main, name): value for name, value in found.items()}
+        """Return a typed declaration for each value, or raise for those that have no type."""
+        return self._complete({value: self._declaration(value) for value in values})
 
-    def _values(self, names: Iterable[str]) -> list[int]:
-        return [self._index.find(self._index.main, name) for name in names]
+    def declare_piece(
+        self, inputs: list[int], nodes: list[int], outputs: list[int]
+    ) -> dict[int, ValueInfo]:
+        """Declare the ends of a piece that stands alone, so that its inputs may hold any data."""
+        index, facts = self._index, self.facts
+        found = {value: self._declaration(value) for value in inputs}
+        if inner := [value for value in inputs if not index.is_input(value)]:
+            self._in_whole = {v: facts.fact(v) for v in chain(outputs, self._noted(nodes))}
+            facts.start_at(inner)
+        found |= {value: self._declaration(value) for value in outputs if value not in found}
+        return self._complete(found)
 
-    def _stated(self, name: str) -> ValueInfo:
-        value = self._declared.get(name) or ValueInfo(name)
-        if not without_shape(value.type) and (weight := weight_type(self._model.graph, name)):
-            value = value.replace(type=weight)
-        given = self._given.get(name)
-        if given is None or isinstance(given, Type):
-            return value if given is None else value.replace(type=given)
-        return _with_element_type(value, TensorType(given))
+    def untrue(self, nodes: list[int]) -> dict[int, Type | None]:
+        """Return the values in these nodes whose declarations are false, with their bare types."""
+        index, facts = self._index, self.facts
+        for node in index.holders(nodes):
+            facts.fact(max(index.outputs(node), default=0))
+        found = [value for value in self._noted(nodes) if self._is_false(value)]
+        found += [v for v in facts.contradicted if index.owner(v).holder >= 0 or index.weight(v)]
+        return {value: without_shape(facts.type_of(facts.fact(value))) for value in found}
 
-    def _implied(self, missing: list[str]) -> Mapping[str, Type]:
-        index, graph = self._index, self._model.graph
-        known = {n: without_shape(self._stated(n).type) for n in (*self._declared, *self._given)}
-        ancestors = needed(
-            index, self._order, self._values(missing), self._values(filter(known.get, known))
-        )
-        for name in index.names(sources(index, [ancestors])[0]):
-            weight = graph.initializers.get(name) or graph.sparse_initializers.get(name)
-            if weight and weight.dtype and name not in known:
-                known[name] = tensor_of(weight.dtype)
-        with bounded_depth():
-            Scope.of(self._model, known).run(index.records(ancestors))
-        implied = {name: result for name in missing if (result := known.get(name))}
-        if len(implied) < len(missing):
-            raise self._error([n for n in missing if n not in implied], ancestors, known)
-        return implied
+    def _noted(self, nodes: list[int]) -> list[int]:
+        """Return the outputs of these nodes that have a declaration."""
+        index = self._index
+        if not index.main.record.value_info:
+            return []
+        among = set(nodes)
+        return [v for v in self.facts.declarations(index.main) if index.producer(v) in among]
 
-    def _error(
-        self, names: list[str], ancestors: list[int], known: Mapping[str, Type | None]
-    ) -> OnnxError:
+    @cached_property
+    def _declared(self) -> dict[str, ValueInfo]:
+        """The best that the graph says about each value."""
+        graph = self._index.main.record
+        found: dict[str, ValueInfo] = {}
+        for value in chain(graph.value_info, graph.outputs, graph.inputs):
+            if value.name not in found or without_shape(value.type):
+                found[value.name] = value
+        return found
+
+    def _declaration(self, value: int) -> ValueInfo:
+        index = self._index
+        name = index.name(value)
+        info, given = self._declared.get(name) or ValueInfo(name), self._given.get(name)
+        if isinstance(given, Type):
+            return info.replace(type=given)
+        weight = index.weight(value)
+        if weight is not None and not (index.is_input(value) and without_shape(info.type)):
+            info = _retyped(info, TensorType(weight.dtype, weight.shape))
+        elif not index.is_input(value):
+            info = _retyped(info, self._type(value, info.type))
+        if given is None:
+            return info
+        shape = info.shape if isinstance(info.type, TensorType) else None
+        return _retyped(info, TensorType(given, shape))
+
+    def _type(self, value: int, declared: Type | None) -> Type | None:
+        """Return what is proved of a node's output, and for the rest what is declared."""
+        facts = self.facts
+        fact, whole = facts.fact(value), self._in_whole.get(value)
+        found = facts.type_of(fact) if self._shapes else without_shape(facts.type_of(fact))
+        if value in facts.contradicted:
+            declared = None
+        elif declared is not None and self._fixes_too_much(value):
+            declared = without_shape(declared)
+        if not isinstance(found, TensorType) or not isinstance(declared, TensorType | None):
+            is_better = without_shape(found) and found != without_shape(declared)
+            is_alike = type(found) is type(declared) or not without_shape(declared)
+            return found if is_better and is_alike else declared
+        dtype, shape = (declared.dtype, declared.shape) if declared else (0, None)
+        if found.shape is None or fact.shape is None:
+            if shape is None and self._shapes and whole and whole.shape is not None:
+                shape = (None,) * len(whole.shape)
+        elif shape is None:
+            shape = found.shape
+        elif len(shape) == len(found.shape):
+            shape = tuple(
+                stated if _says_size(stated) and (fact.hinted or not is_exact(dim)) else axis
+                for stated, axis, dim in zip(shape, found.shape, fact.shape, strict=True)
+            )
+        return TensorType(found.dtype or dtype, shape)
+
+    def _is_false(self, value: int) -> bool:
+        facts = self.facts
+        fact, declared = facts.fact(value), facts.declarations(self._index.main)[value]
+        if value in facts.contradicted or self._fixes_too_much(value):
+            return True
+        # Inference does not judge these two.
+        if value in facts.given and fact.shape is not None:
+            return True
+        return any(fact.dtype and stated.dtype not in (0, fact.dtype) for stated in declared)
+
+    def _fixes_too_much(self, value: int) -> bool:
+        """Tell whether a value is declared with a fixed size where its own can vary."""
+        fact = self.facts.fact(value)
+        whole = self._in_whole.get(value, fact).shape or ()
+        dims = fact.shape or (None,) * len(whole)
+        declared = () if fact.hinted else self.facts.declarations(self._index.main).get(value, ())
+        return any(any(map(_varies, stated.shape or (), dims, whole)) for stated in declared)
+
+    def _complete(self, found: dict[int, ValueInfo]) -> dict[int, ValueInfo]:
+        if missing := [value for value, info in found.items() if not without_shape(info.type)]:
+            raise self._error(missing)
+        return found
+
+    def _error(self, missing: list[int]) -> OnnxError:
         """Name the values, and the first node on the way to them at which types get lost."""
-        stops = self._values(filter(known.get, known))
-        for node in self._index.records(needed(self._index, ancestors, self._values(names), stops)):
-            lost = [name for name in node.outputs if name and not known.get(name)]
-            operator = quote(operator_id(node.domain, node.op_type))
-            shortcut = f"; types are first lost at {listed(lost)}, made by {operator}"
-            return _MISSING_TYPE.error(node._site(), names=listed(names), shortcut=shortcut)
-        return _MISSING_TYPE.error(names=listed(names), shortcut="")
+        index, facts = self._index, self.facts
+        names, order = listed(index.names(missing)), index.order(index.main)
+        made = (value for node in needed(index, order, missing) for value in index.outputs(node))
+        typed = {value for value in made if without_shape(facts.type_of(facts.fact(value)))}
+        for node in needed(index, order, missing, typed):
+            lost = listed(index.names(v for v in index.outputs(node) if v and v not in typed))
+            shortcut = f"; types are first lost at {lost}, made by {quote(index.operator(node).id)}"
+            return _MISSING_TYPE.error(index.record(node)._site(), names=names, shortcut=shortcut)
+        return _MISSING_TYPE.error(names=names, shortcut="")
 
 
-def _with_element_type(value: ValueInfo, bare: Type) -> ValueInfo:
-    """Give a value a type that has no shape, keeping any shape that it declares."""
-    if isinstance(bare, TensorType) and isinstance(value.type, TensorType):
-        return value.replace(dtype=bare.dtype)
-    return value.replace(type=bare)
+def without_shape(known: Type | None) -> Type | None:
+    """Return a type with no shape at any level, or None if it lacks an element type."""
+    if isinstance(known, ShapedType):
+        return type(known)(known.dtype) if known.dtype else None
+    if isinstance(known, WrapperType):
+        inner = without_shape(known.elem_type)
+        return inner and type(known)(inner)
+    if isinstance(known, MapType):
+        inner = without_shape(known.value_type)
+        return inner and MapType(known.key_type, inner)
+    return None if type(known) is Type else known
+
+
+def _retyped(info: ValueInfo, new: Type | None) -> ValueInfo:
+    """Change no more of a declaration than differs, so that its denotations stay."""
+    if not isinstance(new, TensorType) or not isinstance(info.type, TensorType):
+        return info if new is info.type else info.replace(type=new)
+    if new.dtype != info.dtype:
+        info = info.replace(dtype=new.dtype)
+    return info if new.shape == info.shape else info.replace(shape=new.shape)
+
+
+def _says_size(axis: int | str | None) -> bool:
+    return axis >= 0 if isinstance(axis, int) else axis is not None and axis not in NO_SYMBOLS
+
+
+def _varies(stated: int | str | None, dim: Dim | None, in_whole: Dim) -> bool:
+    """Tell a fixed size that follows the inputs, or that only what was cut off had fixed."""
+    is_fixed = isinstance(stated, int) and stated >= 0
+    return is_fixed and not isinstance(dim, int) and is_exact(in_whole)

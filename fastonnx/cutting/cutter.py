@@ -1,7 +1,7 @@
 """Makes models of some of a model's nodes, with just the weights and functions that they use."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Container, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from functools import cache, cached_property
 from itertools import chain
 from typing import Any
@@ -16,6 +16,7 @@ from fastonnx.diagnostics import Code
 from fastonnx.editing.assembly import Assembly
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
+from fastonnx.model.types import Type
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.reading.loading import load
 from fastonnx.writing.saving import to_bytes
@@ -68,12 +69,26 @@ class _Picker:
 
 
 class Cutter:
-    """Makes any number of models from one, each at a cost that follows its own size."""
+    """Makes any number of models from one, each at a cost that follows its own size.
 
-    def __init__(self, index: Index) -> None:
+    Args:
+        untrue: The values whose declarations are false. The main graph's lose theirs, and those
+            of subgraphs get these types.
+    """
+
+    def __init__(self, index: Index, untrue: Mapping[int, Type | None]) -> None:
         model: Model = index.root
-        self._model, self._index = model, index
-        self._assembly, self._calls = Assembly(index), Calls(index)
+        self._model, self._index, self._calls = model, index, Calls(index)
+        self._untrue = {index.name(value) for value in untrue if index.owner(value) is index.main}
+        inner = {v: type_ for v, type_ in untrue.items() if index.owner(v) is not index.main}
+        results = {
+            node: inner[value]
+            for body in set(map(index.owner, inner))
+            for node, value in zip(body.outputs, index.results(body), strict=True)
+            if value in inner
+        }
+        self._assembly = Assembly(index, types=inner, output_types=results)
+        self._assembly.require_depth()
         graph = model.graph
         self._inputs, self._value_info, self._dense, self._sparse = (
             _Picker(graph._get(field), lambda record: record.name)
@@ -105,7 +120,7 @@ class Cutter:
         parameters = (name for entry in annotations for name in entry.parameters.values())
         weights = {*weights, *(n for n in parameters if self._is_weight(n) and n not in given)}
         edge = given.union(value.name for value in outputs)
-        inner = (name for name in chain(made(), weights) if name not in edge)
+        inner = (n for n in chain(made(), weights) if n not in edge and n not in self._untrue)
         graph = self._shell._edit(
             {
                 "node": nodes,

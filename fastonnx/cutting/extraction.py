@@ -6,8 +6,9 @@ from copy import copy
 from fastonnx._core.graph.index import Index, needed, sources
 from fastonnx._faults import Fault
 from fastonnx._text import listed
+from fastonnx.analysis.facts import GivenTypes
 from fastonnx.analysis.names import known_values
-from fastonnx.cutting.borders import Borders, GivenTypes
+from fastonnx.cutting.borders import Borders
 from fastonnx.cutting.cutter import Cutter, require_defined
 from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model, require_model
@@ -34,11 +35,24 @@ def extract(
         inputs: Names, or None for whichever of the model's inputs are needed. A weight named
             here becomes a plain input, unless the model lists it as an input with a default.
         outputs: Names, or None for the model's outputs.
-        types: A `Type` or a data type for values whose own the model does not state or imply.
+        types: A `Type` or a data type for some values. It wins over what is inferred or declared,
+            and flows on to the values after them.
 
     Raises:
         InvalidModelError: A name is unknown, the inputs do not suffice, or a type is missing.
     """
+    return piece_of(model, inputs, outputs, types)
+
+
+def piece_of(
+    model: Model,
+    inputs: Iterable[str] | None,
+    outputs: Iterable[str] | None,
+    types: GivenTypes,
+    *,
+    shapes: bool = True,
+) -> Model:
+    """Do as `extract`. Without `shapes`, inference adds only element types."""
     require_model(model)
     index = Index(model)
     order = index.order(index.main)
@@ -62,8 +76,9 @@ def extract(
         starts = lacking
     elif lacking:
         raise _OPEN_CUT.error(names=listed(index.names(lacking)))
-    declared = Borders(index, order, types).declare(starts + ends)
-    return Cutter(index).cut(
+    borders = Borders(index, types, shapes=shapes)
+    declared = borders.declare_piece(starts, nodes, ends)
+    return Cutter(index, borders.untrue(nodes)).cut(
         nodes, [declared[v] for v in starts], [declared[v] for v in ends], index.names(weights)
     )
 
@@ -83,5 +98,9 @@ def add_outputs(model: Model, names: Iterable[str], *, types: GivenTypes = None)
     new = [value for value in known_values(index, names) if value not in present]
     if not new:
         return copy(model)
-    declared = Borders(index, index.order(index.main), types).declare(new)
+    index.order(index.main)  # raises for a cycle or a value that is defined twice
+    declared = {info.name: info for info in Borders(index, types).declare(new).values()}
+    notes = [note for note in graph.value_info if declared.get(note.name, note) == note]
+    if len(notes) < len(graph.value_info):
+        graph = graph.replace(value_info=notes)
     return model.replace(graph=graph.replace(outputs=[*graph.outputs, *declared.values()]))

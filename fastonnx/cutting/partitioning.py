@@ -8,7 +8,8 @@ from typing import Any
 from fastonnx._core.cutting.grouping import stages
 from fastonnx._core.graph.index import Index, needed, sources
 from fastonnx._core.records.node import Node
-from fastonnx.cutting.borders import Borders, GivenTypes
+from fastonnx.analysis.facts import GivenTypes
+from fastonnx.cutting.borders import Borders
 from fastonnx.cutting.cutter import Cutter, require_defined
 from fastonnx.model.model import Model, require_model
 
@@ -42,17 +43,25 @@ def partition(
 
     Args:
         assign: Returns the label of a node of the main graph. Subgraphs go with their node.
-        types: A `Type` or a data type for values whose own the model does not state or imply.
+        types: As for `extract`.
 
     Raises:
         InvalidModelError: The graph cannot run, or a value at a cut has no type.
     """
+    return parts_of(model, assign, types)
+
+
+def parts_of(
+    model: Model, assign: Callable[[Node], Hashable], types: GivenTypes, *, shapes: bool = True
+) -> list[Part]:
+    """Do as `partition`. Without `shapes`, inference adds only element types."""
     require_model(model)
     index = Index(model)
-    order, cutter = index.order(index.main), Cutter(index)
+    order = index.order(index.main)
     results = index.results(index.main)
     require_defined(index, results)
-    labels, groups = _labelled_groups(index, needed(index, order, results), assign)
+    live = needed(index, order, results)
+    labels, groups = _labelled_groups(index, live, assign)
     reads = sources(index, groups)
     require_defined(index, chain(*reads))
     writes = _writes(index, groups, dict.fromkeys(chain(results, *reads)))
@@ -61,7 +70,9 @@ def partition(
     reads[-1] = list(dict.fromkeys(reads[-1] + handed_on))
     writes[-1] += handed_on
     inputs = [[value for value in values if not index.weight(value)] for values in reads]
-    declared = Borders(index, order, types).declare(dict.fromkeys(chain(*inputs, *writes)))
+    borders = Borders(index, types, shapes=shapes)
+    declared = borders.declare(dict.fromkeys(chain(*inputs, *writes)))
+    cutter = Cutter(index, borders.untrue(live))
     return [
         Part(
             label,

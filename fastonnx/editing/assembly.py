@@ -70,8 +70,7 @@ class Assembly:
         The IR version rises to `ir_version`, and to what new weights in subgraphs need.
         """
         index = self._index
-        if max(body.depth for body in index.bodies) > sys.getrecursionlimit():
-            raise TOO_DEEP_TO_EDIT.error()
+        self.require_depth()
         bodies = [body for body in index.bodies if not body.is_draft and not self._is_gone(body)]
         names: dict[int, str] = {}
         for body in bodies:
@@ -97,6 +96,11 @@ class Assembly:
         if self._ir_version != index.ir_version:
             model = model.replace(ir_version=self._ir_version)
         return _importing(model, index.main.opsets)
+
+    def require_depth(self) -> None:
+        """Raise if subgraphs nest deeper than an edit can follow."""
+        if max(body.depth for body in self._index.bodies) > sys.getrecursionlimit():
+            raise TOO_DEEP_TO_EDIT.error()
 
     def draft(self, body: Body) -> Graph:
         """Return a graph that no node holds yet."""

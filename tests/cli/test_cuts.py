@@ -8,6 +8,7 @@ from tests.support import wire
 from tests.support.commands import run, run_on_terminal, without_styles
 from tests.support.corpus import real_model
 from tests.support.graphs import (
+    FUNCTION,
     assert_same_values,
     evaluate,
     evaluate_in_order,
@@ -40,7 +41,7 @@ def types_of(values):
     return [str(value.type) for value in values]
 
 
-def test_extract_adds_the_shapes_that_onnx_infers(source, out):
+def test_extract_adds_the_shapes_that_it_infers(source, out):
     run("extract", source, out, "--outputs", "a")
     assert types_of(fastonnx.load(out).graph.outputs) == ["FLOAT[n, 2]"]
     run("extract", source, out, "--outputs", "a", "--no-shapes")
@@ -67,15 +68,22 @@ def test_extract_needs_neither_onnx_nor_numpy(source, out):
         assert main(sys.argv[1:]) == 0
     """
     run_python(script, "extract", source, out, "--outputs", "a")
-    assert types_of(fastonnx.load(out).graph.outputs) == ["FLOAT"]
+    assert types_of(fastonnx.load(out).graph.outputs) == ["FLOAT[n, 2]"]
 
 
 def test_extract_goes_on_where_onnx_cannot_infer(tmp_path, out):
     fastonnx.save(parsed(MODEL), tmp_path / "no_opset.onnx")
-    assert (
-        "could not infer" in run("extract", tmp_path / "no_opset.onnx", out, "--outputs", "a").err
-    )
-    assert types_of(fastonnx.load(out).graph.outputs) == ["FLOAT"]
+    assert run("extract", tmp_path / "no_opset.onnx", out, "--outputs", "a").err == ""
+    assert types_of(fastonnx.load(out).graph.outputs) == ["FLOAT[n, 2]"]
+
+
+def test_a_call_tree_that_doubles_32_times_is_cut_at_once(out):
+    call = "{0} F{1} (a) => (c) {{ b = local.F{2}(a)  c = local.F{2}(b) }}"
+    functions = " ".join(call.format(FUNCTION, i, i + 1) for i in range(32))
+    model = parsed(f"""g (float[n] x) => (float[n] y) {{ v = local.F0(x)  y = Relu(v) }}
+    {functions} {FUNCTION} F32 (a) => (b) {{ b = Neg(a) }}""")
+    run("extract", "-", out, "--outputs", "v", stdin=fastonnx.to_bytes(model))
+    assert types_of(fastonnx.load(out).graph.outputs) == ["FLOAT[n]"]
 
 
 @pytest.mark.parametrize(
@@ -231,10 +239,10 @@ def test_a_wrong_call_of_diff_exits_with_2(call):
     assert run("diff", *call, status=2).err.startswith("error: ")
 
 
-def test_a_model_too_deep_for_onnx_is_cut_without_its_shapes(out):
+def test_a_model_too_deep_for_onnx_is_cut_with_its_shapes(out):
     model = parsed(MODEL, HEADER)
     deep = fastonnx.load(wire.nested_graphs(40)).graph
     nodes = [*model.graph.nodes, fastonnx.Node("If", ["y"], ["z"], {"then_branch": deep})]
     source = fastonnx.to_bytes(model.replace(graph=model.graph.replace(nodes=nodes)))
-    assert "30 deep" in run("extract", "-", out, "--outputs", "a", stdin=source).err
-    assert types_of(fastonnx.load(out).graph.outputs) == ["FLOAT"]
+    assert run("extract", "-", out, "--outputs", "a", stdin=source).err == ""
+    assert types_of(fastonnx.load(out).graph.outputs) == ["FLOAT[n, 2]"]

@@ -154,6 +154,7 @@ def test_added_outputs_come_last_and_once():
         y = Add(x, w)
     }""")
     exposed = add_outputs(model, ["a", "y", "w", "a"])
-    assert [str(value.type) for value in exposed.graph.outputs] == ["FLOAT[2]", "INT64", "FLOAT[2]"]
+    types = [str(value.type) for value in exposed.graph.outputs]
+    assert types == ["FLOAT[2]", "INT64[1]", "FLOAT[2]"]
     assert evaluate(exposed, {"x": np.float32([1, 2])})["a"].tolist() == [1]
     assert add_outputs(model, "y").graph is model.graph

@@ -24,6 +24,13 @@ def parsed(text, header=_HEADER):
     return loaded(onnx.parser.parse_model(f"{header}\n{text}"))
 
 
+def self_contained(path):
+    """Load a model with its external data inside it, so that it can run from bytes."""
+    return fastonnx.rewrite(
+        fastonnx.load(path), tensor=lambda tensor: tensor.numpy() if tensor.external else tensor
+    )
+
+
 def with_graph(model, **fields):
     return model.replace(graph=model.graph.replace(**fields))
 
@@ -72,6 +79,11 @@ def assert_same_values(found, expected):
 
 def assert_valid_but_for_shapes(model):
     assert {str(found.code) for found in fastonnx.check(model).diagnostics} <= {"missing-shape"}
+
+
+def assert_passes_full_checks(model):
+    assert fastonnx.check(model, full=True).diagnostics == ()
+    onnx.checker.check_model(fastonnx.to_bytes(model), full_check=True)
 
 
 def minilm_inputs():
