@@ -29,6 +29,10 @@ CACHE = "[b,2,p,8] [b,2,p,8]"
 BUFFER = "[b,2,32,8] [b,2,32,8]"
 LENGTHS = "int32[b]=p+s-1 size(p+s)"
 WITH_QK = ["y", "key", "value", "float"]
+NCHWC = "com.microsoft.nchwc"
+MOVES = {"strides": [2, 1], "pads": [1, 0, 0, 1], "dilations": [1, 2]}
+POOL = {"kernel_shape": [3, 2], "strides": [2, 1], "pads": [1, 0, 0, 1]}
+LAST = {"channels_last": 1}
 GROUPS = {"num_heads": 4, "kv_num_heads": 2}
 BLOCKS = {"K": 32, "N": 6, "block_size": 16}
 LINEAR = {"update_rule": "linear", "q_num_heads": 4, "kv_num_heads": 2}
@@ -187,6 +191,26 @@ EXACT = [
         gather_axis=1,
         quantize_axis=0,
     ),
+    # Windows.
+    *each("FusedConv", "[b,4,s+4,k+4] [6,2,3,2] [6]", group=2, activation="Relu", **MOVES),
+    *each("FusedConv", "[b,4,s] [6,4,3]", auto_pad="SAME_UPPER", strides=[2], activation="Relu"),
+    *each("QLinearConv", f"uint8[b,4,s+4,k+4] {Q} uint8[6,4,3,2] {Q} {Q}", **MOVES),
+    *each("QLinearConv", f"uint8[b,s+4,k+4,4] {Q} uint8[6,4,3,2] {Q} {Q}", **MOVES | LAST),
+    *each("ConvTransposeWithDynamicPads", "[b,4,s,k] [4,3,3,3] int64{1,0,1,2}", strides=[2, 3]),
+    *each("NhwcMaxPool", "uint8[b,s+4,k+4,3]", **POOL),
+    *each("MaxpoolWithMask", "[1,3,s+4,k+4] int32[1,3,s+4,k+4]", **POOL),
+    *each("QLinearAveragePool", f"uint8[b,3,s+4,k+4] {Q} {Q}", **POOL),
+    *each("QLinearAveragePool", f"uint8[b,s+4,k+4,3] {Q} {Q}", **POOL | LAST),
+    *each("QLinearGlobalAveragePool", f"uint8[b,3,s,k] {Q} {Q}"),
+    *each("QLinearGlobalAveragePool", f"uint8[b,s,k,3] {Q} {Q}", **LAST),
+    *each("Conv", "[b,16,s+4,k+4] [32,16,3,2]", domain=NCHWC, **MOVES),
+    *each("AveragePool MaxPool", "[b,16,s+4,k+4]", domain=NCHWC, **POOL),
+    *each("MaxPool", "[b,16,s+4,k+4]", domain=NCHWC, ceil_mode=1, **POOL),
+    *each("GlobalAveragePool GlobalMaxPool ReorderInput", "[b,16,s,k]", domain=NCHWC),
+    *each("ReorderInput", "[b,s,k,12]", domain=NCHWC, **LAST),
+    *each("ReorderOutput", "[b,16,s,k]", domain=NCHWC, channels=13),
+    *each("ReorderOutput", "[b,16,s,k]", domain=NCHWC, channels=13, **LAST),
+    *each("Upsample", "[b,16,s,k]", domain=NCHWC, scales=[1, 1, 2, 3]),
     # Tensors.
     *each("QLinearAdd QLinearMul", f"uint8[b,1,4] {Q} uint8[s,1] {Q} {Q}"),
     *each("QLinearWhere", f"bool[b,1,1] uint8[s,1] {Q} uint8[k] {Q} {Q}"),
@@ -209,6 +233,16 @@ EXACT = [
 ]
 WITH_FRESH_SIZES = [
     *each("GroupQueryAttention", f"[b,s,64] - - {CACHE} int32[b]=p+s-1 int32[]=p+s", 3, **GROUPS),
+    *each("ReorderInput", "[b,24,s,k]", domain=NCHWC),
+    *each("ConvTransposeWithDynamicPads", "[b,4,s,k] [4,3,3,3] int64[4]"),
+    *each("NhwcMaxPool", "uint8[b,s+4,k+4,3]", kernel_shape=[1, 2], strides=[3, 3], ceil_mode=1),
+    *each(
+        "QLinearAveragePool",
+        f"uint8[b,3,s+4,k+4] {Q} {Q}",
+        kernel_shape=[1, 2],
+        strides=[3, 3],
+        ceil_mode=1,
+    ),
     *each("Unique", "[s]", 3),
     *each("DynamicTimeWarping", "[s,k]"),
     *each("Tokenizer", "string[2]='ab'", mark=0, mincharnum=1, pad_value="#", separators=[""]),
@@ -262,6 +296,8 @@ DOCUMENTED = [
     (each("MatMulBlockQuantizedFp4Weight", "float16[s,32] uint8[6,16] uint8[6,2] []"), "s,6"),
     (each("MatMulBlockQuantizedFp8Weight", "float16[s,32] float8e4m3fn[6,32] [6,1]"), "s,6"),
     (each("MatMulFpQ4", "[b,s,32] uint8[120] int64{32,6}"), "b,s,6"),
+    (each("NhwcConv", "[b,5,5,4] [6,3,2,4]"), "b,3,4,6"),
+    (each("NhwcFusedConv", "[b,5,5,4] [6,4,3,2]"), "b,3,4,6"),
     (each("MoEPacked", "[s,8] [s,3]"), "s,8"),
     (each("MultiHeadAttention", "[b,s,2,3,8]", **HEADS), "b,s,16"),
     (each("MultiHeadAttention", "[b,s,16] [b,k,2,2,8]", **HEADS), "b,s,16"),

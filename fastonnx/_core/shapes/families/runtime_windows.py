@@ -1,0 +1,72 @@
+"""onnxruntime's fused, quantized and relaid convolutions and pools."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from fastonnx._core.shapes.families.registry import MICROSOFT, NCHWC, rule
+from fastonnx._core.shapes.families.windows import (
+    conv_shape,
+    conv_transpose_shape,
+    global_pool_shape,
+    pool_shape,
+)
+from fastonnx._core.shapes.formulas import Dim
+from fastonnx._core.shapes.walk import Context
+
+_BLOCKS = 8, 16  # the channels in a block of the NCHWc layout, on one processor or another
+
+rule("FusedConv", MICROSOFT)(conv_shape)
+rule("NhwcConv", MICROSOFT)(partial(conv_shape, channels_last=True, weight_channels_last=True))
+rule("NhwcFusedConv", MICROSOFT)(partial(conv_shape, channels_last=True))
+rule("NhwcMaxPool", MICROSOFT)(partial(pool_shape, channels_last=True))
+rule("MaxpoolWithMask", MICROSOFT)(pool_shape)
+rule("Conv", NCHWC)(conv_shape)
+rule("AveragePool MaxPool", NCHWC)(pool_shape)
+rule("GlobalAveragePool GlobalMaxPool", NCHWC)(global_pool_shape)
+
+
+@rule("QLinearConv", MICROSOFT)
+def _quantized_conv(c: Context) -> tuple[Dim, ...]:
+    return conv_shape(c, 0, 3, 8, channels_last=bool(c.attr("channels_last")))
+
+
+@rule("QLinearAveragePool", MICROSOFT)
+def _quantized_pool(c: Context) -> tuple[Dim, ...]:
+    return pool_shape(c, channels_last=bool(c.attr("channels_last")))
+
+
+@rule("QLinearGlobalAveragePool", MICROSOFT)
+def _quantized_global_pool(c: Context) -> tuple[Dim, ...]:
+    return global_pool_shape(c, channels_last=bool(c.attr("channels_last")))
+
+
+@rule("ConvTransposeWithDynamicPads", MICROSOFT)
+def _padded_conv_transpose(c: Context) -> tuple[Dim | None, ...]:
+    batch, channels, *sizes = conv_transpose_shape(c, bias=3)
+    pads = c.contents(2) if c.attr("auto_pad") == "NOTSET" else None
+    if pads is None or None in pads:
+        return batch, channels, *[None] * len(sizes)
+    rows = zip(sizes, pads[: len(sizes)], pads[len(sizes) :], strict=True)
+    return batch, channels, *(size - before - after for size, before, after in rows)
+
+
+@rule("ReorderInput", NCHWC)
+def _to_blocks(c: Context) -> tuple[Dim, ...]:
+    batch, *sizes = c.shape(0)
+    channels = sizes.pop(-1 if c.attr("channels_last") else 0)
+    padded, *others = {(channels + block - 1) // block * block for block in _BLOCKS}
+    if others:
+        padded = c.fresh("the channels are padded to a block, whose size depends on the processor")
+    return batch, padded, *sizes
+
+
+@rule("ReorderOutput", NCHWC)
+def _from_blocks(c: Context) -> tuple[Dim, ...]:
+    (batch, _, *sizes), channels = c.shape(0), c.attr("channels")
+    return (batch, *sizes, channels) if c.attr("channels_last") else (batch, channels, *sizes)
+
+
+@rule("Upsample", NCHWC)
+def _upsample(c: Context) -> tuple[Dim, ...]:
+    return tuple(size * scale for size, scale in zip(c.shape(0, 4), c.attr("scales"), strict=True))
