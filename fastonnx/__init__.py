@@ -55,6 +55,7 @@ from fastonnx.reading.loading import load, load_tensor
 
 if TYPE_CHECKING:
     from fastonnx import interop as interop
+    from fastonnx.analysis.cost import Cost, estimate_cost
     from fastonnx.analysis.dataflow import Dataflow
     from fastonnx.analysis.shapes import Shapes
     from fastonnx.comparing.changes import Change, Diff
@@ -93,6 +94,7 @@ _DEFERRED = {
     "cutting.assignments": ("assign_by_device", "assign_by_weight"),
     "comparing.changes": ("Change", "Diff"),
     "comparing.comparison": ("diff",),
+    "analysis.cost": ("Cost", "estimate_cost"),
     "analysis.dataflow": ("Dataflow",),
     "analysis.shapes": ("Shapes",),
     "editing.declaring": ("infer_shapes",),
@@ -148,6 +150,7 @@ __all__ = [
     "Category",
     "Change",
     "Code",
+    "Cost",
     "DataType",
     "DataTypeTotals",
     "Dataflow",
@@ -204,6 +207,7 @@ __all__ = [
     "attach_weights",
     "check",
     "diff",
+    "estimate_cost",
     "extract",
     "infer_shapes",
     "load",

@@ -37,7 +37,7 @@ _TWO_SIZES = Fault(
 
 _MESSAGES = ("TensorShape.Dimension", "SimpleShardedDim")
 # A hyphen between two words, as in `seq-len`, is part of a name.
-_IS_FORMULA = re.compile(r"[+*%(]|//|\s-|-\s|-\d|/\s*\d")
+IS_FORMULA = re.compile(r"[+*%(]|//|\s-|-\s|-\d|/\s*\d")
 _WORD = re.compile(r"[^\W\d]\w*")
 
 Dims: TypeAlias = (
@@ -97,7 +97,7 @@ def _set_symbols(model: Model, symbols: dict[str, Dim]) -> Model:
         return model
     sizes = (size_of(dim) for message in _MESSAGES for dim in find_all(model, message))
     known = {size: None for size in sizes if isinstance(size, str) and size}
-    texts = [text for text in known if text not in symbols and _IS_FORMULA.search(text)]
+    texts = [text for text in known if text not in symbols and IS_FORMULA.search(text)]
     mentioned = {word for text in texts for word in _WORD.findall(text)}
     for symbol in symbols:
         if symbol not in known and symbol not in mentioned:

@@ -14,7 +14,7 @@ from libc.string cimport memcpy
 
 from fastonnx._core.graph.index cimport (
     HAS_REFERENCES, HOLDS_GRAPHS, INPUT, IS_OUTPUT, KEYED, REMOVED, WEIGHT, Body, Editor, Index,
-    NodeEntry, Values, inputs_of, order_needs, outputs_of,
+    NodeEntry, Operator, Values, inputs_of, order_needs, outputs_of,
 )
 from fastonnx._core.graph.ints cimport Ints, filled
 from fastonnx._core.graph.symbols cimport Name, Symbols
@@ -44,6 +44,7 @@ include "facts.pxi"
 include "contents.pxi"
 include "declared.pxi"
 include "context.pxi"
+include "tally.pxi"
 
 cdef enum:
     MAX_KEY_BYTES = 1024

@@ -136,6 +136,9 @@ def _group_query_attention(c: Context) -> list[Any]:
             continue
         _, count, length, size = c.shape(past, 4)
         batch = _same_batch(c, batch, past) if c[past].shape else batch
+        if c.attr("kv_cache_bit_width", 0) in (0, 8):  # else a byte holds several elements
+            message = f"the heads of {{0}} and {{{past}}} must have one size"
+            size = c.equal(size, grouped_head_size(c, hidden), message)
         # The past may be a buffer with room to spare, which the present then shares.
         if not c.attr("sliding_window_cache"):
             length = c.known.maximum(length, total)
