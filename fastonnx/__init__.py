@@ -71,6 +71,7 @@ if TYPE_CHECKING:
     from fastonnx.editing.rewriting import rewrite
     from fastonnx.editing.sorting import sort_nodes
     from fastonnx.editing.substitution import substitute
+    from fastonnx.passes.simplifying import simplify
     from fastonnx.reading.batch import ScanResult, scan_many
     from fastonnx.reading.scanning import scan
     from fastonnx.reading.streaming import Event, StreamDecoder, stream
@@ -101,6 +102,7 @@ _DEFERRED = {
     "editing.dims": ("set_dims",),
     "cutting.extraction": ("add_outputs", "extract"),
     "editing.sorting": ("sort_nodes",),
+    "passes.simplifying": ("simplify",),
     "cutting.partitioning": ("Part", "partition"),
     "editing.renaming": ("rename_values",),
     "editing.merging": ("merge",),
@@ -222,6 +224,7 @@ __all__ = [
     "scan",
     "scan_many",
     "set_dims",
+    "simplify",
     "sort_nodes",
     "split_weights",
     "stream",

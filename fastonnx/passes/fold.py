@@ -1,0 +1,133 @@
+"""Computes the nodes whose inputs are all constants."""
+
+from functools import cached_property
+from math import prod
+
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.schema.dtypes import DataType
+from fastonnx._core.shapes.elements import RANGES
+from fastonnx.passes.evaluation import ROUNDED, Call, kernels
+from fastonnx.passes.evaluation.lazy import results
+from fastonnx.passes.workbench import Workbench
+
+_WEIGHT_BYTES = 1024  # a constant of this size is a weight, of which no second copy is made
+_STEPS = ("Floor", "Ceil", "Round", "Sign", "Mod", "Range")  # the last bit of a float decides
+_MIXING = ("MatMul", "Gemm", "Shape", "Size")
+
+
+def run(bench: Workbench) -> int:
+    """Fold what can be, and turn the Constant nodes of graphs into initializers."""
+    editor, folder, changes = bench.editor, _Folder(bench), 0
+    for node in bench.walk()[1]:
+        if editor.is_removed(node):
+            continue
+        if editor.operator(node).is_constant:
+            changes += _to_weight(bench, node)
+        elif folder.has_constant_inputs(node) and folder.fold(node):
+            changes += 1
+            bench.sweep()
+    return changes
+
+
+def _to_weight(bench: Workbench, node: int) -> bool:
+    """Up to IR 3 an initializer would be one more input."""
+    editor = bench.editor
+    if editor.body(node).is_function or editor.ir_version < 4 or not bench.is_plain(node):
+        return False
+    (value,) = editor.outputs(node)
+    tensor = bench.constant(value)
+    if tensor is None or bench.is_returned(value) or not editor.is_read(value):
+        return False
+    bench.fix(node, [tensor])
+    return True
+
+
+class _Folder:
+    def __init__(self, bench: Workbench) -> None:
+        self._bench, self._editor = bench, bench.editor
+        self._shared_out: dict[int, bool] = {}
+
+    def has_constant_inputs(self, node: int) -> bool:
+        constant = self._bench.constant
+        for value in self._editor.inputs(node):
+            if value and constant(value) is None:
+                return False
+        return self._editor.operator(node).id in kernels() and self._bench.is_plain(node)
+
+    def fold(self, node: int) -> bool:
+        bench, editor = self._bench, self._editor
+        kind, outputs = editor.operator(node).id, editor.outputs(node)
+        inputs = [bench.constant(value) for value in editor.inputs(node)]
+        types = [(DataType(bench.dtype(value)), self._static_shape(value)) for value in outputs]
+        size = self._result_bytes(node)
+        if size is None or not self._is_worth(node, size):
+            return False
+        is_half = types[0][0] in (DataType.FLOAT16, DataType.BFLOAT16)
+        is_rounded = types[0][0] not in RANGES and (kind in ROUNDED or is_half)
+        if is_rounded and not self._decisive.isdisjoint(outputs):
+            return False
+        tensors = results(Call(kind, bench.version(node), bench.attributes(node), types), inputs)
+        if tensors is not None:
+            bench.fix(node, tensors)
+        return tensors is not None
+
+    def _static_shape(self, value: int) -> tuple[int, ...] | None:
+        shape = self._bench.shape(value)
+        return shape if shape is not None and all(type(size) is int for size in shape) else None
+
+    def _result_bytes(self, node: int) -> int | None:
+        """Inference gives no size where a node is at fault, or where runtimes disagree on it."""
+        editor, total = self._editor, 0
+        for value in editor.outputs(node):
+            shape, bits = self._static_shape(value), DataType(self._bench.dtype(value)).bitwidth
+            if shape is None and editor.operator(node).id == "NonZero":
+                source = self._static_shape(editor.inputs(node)[0])
+                shape = source and (len(source), *source)
+            if shape is None or not bits:
+                return None
+            total += (prod(shape) * bits + 7) // 8
+        return total
+
+    def _is_worth(self, node: int, size: int) -> bool:
+        """Tell whether a result leaves the file as small as it is promised to stay."""
+        bench = self._bench
+        if size < _WEIGHT_BYTES and size <= bench.max_constant_bytes:
+            return True
+        freed = 0
+        for value in set(self._editor.inputs(node)):
+            if (tensor := bench.constant(value)) is None:
+                continue
+            if bench.has_one_reader(value):
+                freed += tensor.nbytes
+            elif tensor.nbytes >= _WEIGHT_BYTES:
+                if not self._is_shared_out(value, tensor):
+                    return False
+                freed += size
+        return size <= max(bench.max_constant_bytes, freed)
+
+    def _is_shared_out(self, value: int, tensor: Tensor) -> bool:
+        """Tell a weight that all its readers cut pieces from, which together are no larger."""
+        if value not in self._shared_out:
+            readers = {node for node, _ in self._editor.uses(value)}
+            can_go = value not in self._bench.pinned and all(
+                self._bench.kind(node) in ("Slice", "Gather") and self.has_constant_inputs(node)
+                for node in readers
+            )
+            sizes = list(map(self._result_bytes, readers)) if can_go else [None]
+            self._shared_out[value] = None not in sizes and sum(filter(None, sizes)) <= tensor.nbytes
+        return self._shared_out[value]
+
+    @cached_property
+    def _decisive(self) -> set[int]:
+        """The floats whose last bit may decide an integer, a size or a comparison."""
+        bench, editor, found = self._bench, self._editor, set[int]()
+        for node in reversed(bench.walk()[1]):
+            kind, outputs = editor.operator(node).id, editor.outputs(node)
+            if kind in ("Resize", "Upsample"):
+                found.update(editor.inputs(node)[1:])
+            elif kind in kernels() and kind not in _MIXING:
+                # Behind an unknown operator, the type of the result is not known.
+                is_step = kind in _STEPS or any(bench.dtype(v) in (0, *RANGES) for v in outputs)
+                if is_step or not found.isdisjoint(outputs):
+                    found.update(editor.inputs(node))
+        return found

@@ -1,0 +1,135 @@
+"""Runs the passes of `simplify` until none changes the model."""
+
+from collections.abc import Callable, Iterable
+from copy import copy
+from dataclasses import dataclass
+from operator import index
+
+from fastonnx._core.graph.index import Editor
+from fastonnx._core.schema.domains import canonical_domain
+from fastonnx._faults import Fault
+from fastonnx._text import listed, quote
+from fastonnx.analysis.facts import Rules
+from fastonnx.analysis.sizes import Dims
+from fastonnx.diagnostics import Code
+from fastonnx.editing.assembly import GRADIENT
+from fastonnx.editing.dims import set_dims
+from fastonnx.model.model import Model, require_model
+from fastonnx.passes import branches, chains, dead, duplicates, fold, inline, noops, shapes
+from fastonnx.passes.workbench import Workbench
+
+PASSES: dict[str, Callable[[Workbench], int]] = {
+    "inline": inline.run,
+    "dead": dead.run,
+    "noops": noops.run,
+    "branches": branches.run,
+    "shapes": shapes.run,
+    "fold": fold.run,
+    "chains": chains.run,
+    "duplicates": duplicates.run,
+}
+"""Each returns how many changes it has made."""
+
+MAX_CONSTANT_BYTES = 1 << 20
+_MAX_ROUNDS = 32  # keeps the time linear; real models take fewer than ten
+
+_TRAINING = Fault(
+    Code.UNSUPPORTED_FEATURE,
+    "the model describes its own training, which may change any weight and read any value",
+    "export it for inference, or drop that part with model.replace(training_info=[])",
+)
+
+
+@dataclass
+class Tally:
+    """What one pass has done. `nodes` is how many fewer there are for it."""
+
+    changes: int = 0
+    nodes: int = 0
+
+
+def simplify(
+    model: Model,
+    *,
+    dims: Dims | None = None,
+    skip: Iterable[str] = (),
+    max_constant_bytes: int = MAX_CONSTANT_BYTES,
+    rules: Rules = None,
+) -> Model:
+    """Return a model with fewer nodes, which gives the same outputs in every valid run.
+
+    Args:
+        dims: Sizes to fix first, as for `set_dims`.
+        skip: Passes to leave out: `inline`, `dead`, `noops`, `branches`, `shapes`, `fold`,
+            `chains` or `duplicates`.
+        max_constant_bytes: A folded result above this may be no larger than what it replaces.
+        rules: Shape rules for custom operators, as for `Shapes`.
+
+    Raises:
+        InvalidModelError: The nodes form a cycle, or a value is defined twice.
+        UnsupportedError: The model has a training step.
+    """
+    return simplified(model, dims, skip, max_constant_bytes, rules)[0]
+
+
+def simplified(
+    model: Model, dims: Dims | None, skip: Iterable[str], max_constant_bytes: int, rules: Rules
+) -> tuple[Model, dict[str, Tally]]:
+    """Do as `simplify`, and tell what each pass that ran has done."""
+    require_model(model)
+    skipped = [skip] if isinstance(skip, str) else list(skip)
+    for name in skipped:
+        if name not in PASSES:
+            raise ValueError(f"there is no pass {quote(str(name))}; there are {listed(PASSES)}")
+    if index(max_constant_bytes) < 0:
+        raise ValueError(f"max_constant_bytes cannot be {max_constant_bytes}")
+    model = set_dims(model, dims) if dims else model
+    bench = Workbench(model, rules, max_constant_bytes)
+    editor = bench.editor
+    operators = (op for body in bench.roots() for op in editor.operators_in(body))
+    if model.training_info or any(operator.id == GRADIENT for operator in operators):
+        raise _TRAINING.error()
+    tallies = {name: Tally() for name in PASSES if name not in skipped}
+    count = node_count(editor, bench)
+    for _ in range(_MAX_ROUNDS):
+        is_changed = is_surveyed = False
+        for name, tally in tallies.items():
+            if not is_surveyed and name not in ("inline", "dead"):
+                bench.survey()
+                is_surveyed = True
+            if changes := PASSES[name](bench):
+                bench.sweep()
+                before, count, is_changed = count, node_count(editor, bench), True
+                tally.changes += changes
+                tally.nodes += before - count
+        if not is_changed:
+            break
+    if not any(tally.changes for tally in tallies.values()):
+        return copy(model), tallies
+    return _without_retired(bench.model(), bench), tallies
+
+
+def node_count(editor: Editor, bench: Workbench) -> int:
+    """Count the nodes of the model's graphs, and of the functions that it keeps."""
+    bodies, count = [editor.main, *set(editor.functions.values()) - bench.retired], 0
+    for body in bodies:
+        nodes = editor.nodes(body)
+        count += len(nodes)
+        bodies += [inner for node in editor.holders(nodes) for inner in editor.subgraphs(node)]
+    return count
+
+
+def _without_retired(model: Model, bench: Workbench) -> Model:
+    """Leave out the functions that nothing calls, and the domains that only they were in."""
+    if not bench.retired:
+        return model
+    editor = bench.editor
+    gone = {key for key, body in editor.functions.items() if body in bench.retired}
+    kept = [
+        f for f in model.functions if (canonical_domain(f.domain), f.name, f.overload) not in gone
+    ]
+    bodies = {editor.main, *editor.functions.values()} - bench.retired
+    used = {operator.domain for body in bodies for operator in editor.operators_in(body)}
+    unused = {key[0] for key in gone} - used - {"", *(f.domain for f in kept)}
+    opsets = {domain: version for domain, version in model.opsets.items() if domain not in unused}
+    return model.replace(functions=kept, opsets=opsets or model.opsets)
