@@ -5,7 +5,6 @@ from copy import copy
 from dataclasses import dataclass
 from operator import index
 
-from fastonnx._core.graph.index import Editor
 from fastonnx._core.schema.domains import canonical_domain
 from fastonnx._faults import Fault
 from fastonnx._text import listed, quote
@@ -15,6 +14,7 @@ from fastonnx.diagnostics import Code
 from fastonnx.editing.assembly import GRADIENT
 from fastonnx.editing.dims import set_dims
 from fastonnx.model.model import Model, require_model
+from fastonnx.model.types import TensorType, Type
 from fastonnx.passes import branches, chains, dead, duplicates, fold, inline, noops, shapes
 from fastonnx.passes.workbench import Workbench
 
@@ -59,7 +59,7 @@ def simplify(
     """Return a model with fewer nodes, which gives the same outputs in every valid run.
 
     Args:
-        dims: Sizes to fix first, as for `set_dims`.
+        dims: Sizes to fix first, as for `set_dims`. The outputs then declare each size that is fixed.
         skip: Passes to leave out: `inline`, `dead`, `noops`, `branches`, `shapes`, `fold`,
             `chains` or `duplicates`.
         max_constant_bytes: A folded result above this may be no larger than what it replaces.
@@ -90,7 +90,7 @@ def simplified(
     if model.training_info or any(operator.id == GRADIENT for operator in operators):
         raise _TRAINING.error()
     tallies = {name: Tally() for name in PASSES if name not in skipped}
-    count = node_count(editor, bench)
+    count = _node_count(bench)
     for _ in range(_MAX_ROUNDS):
         is_changed = is_surveyed = False
         for name, tally in tallies.items():
@@ -99,18 +99,36 @@ def simplified(
                 is_surveyed = True
             if changes := PASSES[name](bench):
                 bench.sweep()
-                before, count, is_changed = count, node_count(editor, bench), True
+                before, count, is_changed = count, _node_count(bench), True
                 tally.changes += changes
                 tally.nodes += before - count
         if not is_changed:
             break
-    if not any(tally.changes for tally in tallies.values()):
+    outputs = {} if dims is None else _fixed_outputs(bench)
+    if not outputs and not any(tally.changes for tally in tallies.values()):
         return copy(model), tallies
-    return _without_retired(bench.model(), bench), tallies
+    return _without_retired(bench.model(outputs), bench), tallies
 
 
-def node_count(editor: Editor, bench: Workbench) -> int:
+def _fixed_outputs(bench: Workbench) -> dict[int, Type]:
+    """Return the types of the outputs that have a number for an axis which they declare free."""
+    editor, found = bench.editor, dict[int, Type]()
+    bench.survey()
+    results = zip(editor.main.outputs.items(), editor.results(editor.main), strict=True)
+    for (key, info), value in results:
+        shape = bench.shape(value)
+        if info and isinstance(info.type, TensorType) and shape is not None:
+            declared = (None,) * len(shape) if info.shape is None else info.shape
+            pairs = zip(declared, shape, strict=False)
+            fixed = tuple(size if type(size) is int else axis for axis, size in pairs)
+            if len(declared) == len(shape) and fixed != info.shape:
+                found[key] = info.replace(shape=fixed).type or info.type
+    return found
+
+
+def _node_count(bench: Workbench) -> int:
     """Count the nodes of the model's graphs, and of the functions that it keeps."""
+    editor = bench.editor
     bodies, count = [editor.main, *set(editor.functions.values()) - bench.retired], 0
     for body in bodies:
         nodes = editor.nodes(body)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from struct import pack
 from typing import Any
 
@@ -15,6 +15,8 @@ from fastonnx._core.shapes.walk import Fact
 from fastonnx.analysis.facts import Facts, Rules
 from fastonnx.editing.assembly import Assembly
 from fastonnx.model.model import Model
+from fastonnx.model.types import Type
+from fastonnx.model.value_info import ValueInfo
 from fastonnx.operators.schemas import Schema, find_schema
 from fastonnx.operators.versions import LATEST_OPSETS
 
@@ -47,6 +49,7 @@ class Workbench:
         self._popular: set[int] = set()
         self._returned: set[int] = set()
         self._undeclared: dict[int, None] = {}
+        self._hints: dict[Body, dict[int, ValueInfo]] = {}
         self._swept = 0
         self._noted = 0
         self.note_new_bodies()
@@ -81,9 +84,12 @@ class Workbench:
                     self.pinned.update(editor.inputs(node), editor.outputs(node))
         self.pinned.discard(0)
 
-    def model(self) -> Model:
-        """Return the model as it stands."""
-        return Assembly(self.editor, types=self._undeclared).model()
+    def model(self, output_types: Mapping[int, Type]) -> Model:
+        """Return the model as it stands, without the `value_info` that has been proved wrong."""
+        editor = self.editor
+        wrong = (value for value in self.facts.contradicted if not editor.is_input(value))
+        undeclared = self._undeclared | dict.fromkeys(wrong)
+        return Assembly(editor, types=undeclared, output_types=output_types).model()
 
     # Walking.
 
@@ -255,6 +261,7 @@ class Workbench:
                 self.replace_reads(old, new)
                 editor.add_node(body, Node("Identity", [""], [editor.name(old)]), [new])
             else:
+                self._pass_hint_on(old, new)
                 editor.replace_uses(old, new)
                 if old in self._returned:
                     self._returned.add(new)
@@ -267,6 +274,18 @@ class Workbench:
         for node, position in reads:
             editor.set_input(node, position, new)
         return bool(reads)
+
+    def _pass_hint_on(self, old: int, new: int) -> None:
+        """Behind an unknown operator, a declaration may be all that says what a value is."""
+        editor, body = self.editor, self.editor.owner(old)
+        is_own = editor.owner(new) is body and editor.producer(new) is not None
+        if not is_own or new >= len(self._known) or self.shape(new) is not None:
+            return
+        if body not in self._hints:
+            self._hints[body] = {editor.find(body, i.name): i for i in body.record.value_info}
+        hints = self._hints[body]
+        if old in hints and new not in hints and new not in editor.declared:
+            editor.declared[new] = hints[new] = hints[old]
 
     def _needs_copy(self, old: int, new: int) -> bool:
         editor = self.editor

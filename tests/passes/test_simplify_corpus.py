@@ -1,0 +1,123 @@
+"""`simplify` keeps the outputs of real exports, of onnx's operator tests and of random graphs."""
+
+import numpy as np
+import onnx
+import pytest
+
+import fastonnx
+from tests.support.corpus import node_cases
+from tests.support.equivalence import assert_equivalent, operators, runner
+from tests.support.exports import DOWNLOADED, EXPORTS, FULL_SIZE, SMALL, cases
+from tests.support.random_graphs import random_graph
+from tests.support.running_graph import RUNTIME_ERRORS
+from tests.support.truth import grades
+
+ROUNDING = 1e-5
+# What these compute is noise, or has sizes that depend on it.
+SPEECH = ("kokoro", "kokoro-quantized", "piper")
+
+
+def stored(model):
+    return bytes(fastonnx.to_bytes(model))
+
+
+def output_grades(model):
+    found = grades(fastonnx.Shapes(model), model)
+    return [min(found.get(output.name, 3), 2) for output in model.graph.outputs]
+
+
+def assert_as_inferable(result, source):
+    assert all(np.greater_equal(output_grades(result), output_grades(source)))
+
+
+@pytest.mark.parametrize("name", cases(SMALL + DOWNLOADED + FULL_SIZE))
+def test_an_export_keeps_its_outputs_at_every_size(name):
+    export = EXPORTS[name]
+    source = fastonnx.load(export.path)
+    result = fastonnx.simplify(source)
+    assert_equivalent(result, source, [export.feeds(**sizes) for sizes in export.sizes], ROUNDING)
+    assert_as_inferable(result, source)
+    assert sum(t.nbytes for t in result.all_tensors()) <= 1024 + sum(
+        t.nbytes for t in source.all_tensors()
+    )
+    assert operators(fastonnx.simplify(result)) == operators(result)
+
+
+@pytest.mark.parametrize("name", cases([n for n in SMALL + DOWNLOADED + FULL_SIZE if n not in SPEECH]))
+def test_an_export_with_fixed_inputs_becomes_static(name):
+    export = EXPORTS[name]
+    source, feeds = fastonnx.load(export.path), export.feeds()
+    dims = {(k, axis): size for k, array in feeds.items() for axis, size in enumerate(array.shape)}
+    result = fastonnx.simplify(source, dims=dims)
+    assert_equivalent(result, source, [feeds], ROUNDING)
+    assert not operators(result)["Shape"]
+    assert {type(size) for t in fastonnx.Shapes(result).values() for size in t.shape} == {int}
+
+
+def test_minilm_needs_one_shape_node_with_its_axes_free():
+    found = operators(fastonnx.simplify(fastonnx.load(EXPORTS["minilm"].path)))
+    assert found.total() <= 330
+    assert found["Shape"] == 1
+
+
+@pytest.mark.parametrize("count", [60, pytest.param(3000, marks=pytest.mark.sweep)])
+def test_a_random_graph_keeps_its_outputs(count):
+    before = after = 0
+    for seed in range(count):
+        graph = random_graph(seed)
+        result = fastonnx.simplify(graph.model)
+        feeds = [graph.feeds(**sizes) for sizes in graph.sizes]
+        assert_equivalent(result, graph.model, feeds, ROUNDING)
+        onnx.checker.check_model(stored(result))
+        before, after = before + operators(graph.model).total(), after + operators(result).total()
+        sizes = graph.sizes[seed % len(graph.sizes)]
+        if obeys_specification(fixed := fastonnx.simplify(graph.model, dims=sizes)):
+            assert_equivalent(fixed, graph.model, [graph.feeds(**sizes)], ROUNDING)
+    assert after < 0.8 * before
+
+
+def obeys_specification(model):
+    """Where onnxruntime does not, its own inference contradicts it once the sizes are fixed."""
+    return not any("onnxruntime" in gap.reason for gap in fastonnx.Shapes(model).gaps)
+
+
+def runs(model, feeds):
+    try:
+        runner(model)(feeds)
+    except (*RUNTIME_ERRORS, RuntimeError):
+        return False
+    return True
+
+
+def runnable_cases():
+    """Yield the operator tests that onnxruntime runs, each with its inputs."""
+    for case in node_cases():
+        names = [value.name for value in case.model.graph.input]
+        feeds = dict(zip(names, case.data_sets[0][0], strict=False))
+        feeds = {k: np.asarray(v) if isinstance(v, np.generic) else v for k, v in feeds.items()}
+        model = fastonnx.load(case.model.SerializeToString())
+        if any(kind.startswith(("Random", "Bernoulli")) for kind in operators(model)):
+            continue
+        if "training_dropout" not in case.name and runs(model, feeds):
+            yield model, feeds
+
+
+def with_constant_inputs(model, feeds):
+    weights = [fastonnx.Tensor(array, name) for name, array in feeds.items()]
+    graph = model.graph.replace(inputs=[], initializers=[*model.graph.initializers.values(), *weights])
+    return model.replace(graph=graph, ir_version=max(model.ir_version, 4))
+
+
+@pytest.mark.sweep
+def test_an_operator_test_keeps_its_outputs_also_when_its_inputs_are_constants():
+    count = folded = 0
+    for model, feeds in runnable_cases():
+        assert_equivalent(fastonnx.simplify(model), model, [feeds], ROUNDING)
+        are_arrays = all(isinstance(array, np.ndarray) for array in feeds.values())
+        if are_arrays and runs(constant := with_constant_inputs(model, feeds), {}):
+            result = fastonnx.simplify(constant)
+            assert_equivalent(result, constant, [{}], ROUNDING)
+            folded += not operators(result)
+        count += 1
+    assert count > 1000
+    assert folded > 500
