@@ -15,7 +15,9 @@ def run(bench: Workbench) -> int:
         for branch in editor.subgraphs(node):
             fits = not branch.inputs and len(branch.outputs) == len(editor.outputs(node))
             if branch.record is graph and fits and all(editor.results(branch)):
-                changes += bench.forward(node, splice(editor, editor.body(node), editor, branch, {}))
+                changes += bench.forward(
+                    node, splice(editor, editor.body(node), editor, branch, {})
+                )
                 break
     if changes:
         bench.note_new_bodies()

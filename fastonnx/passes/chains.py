@@ -119,9 +119,9 @@ def _casts(bench: Workbench, first: int, second: int) -> bool:
     if not _holds(middle, start) or (end not in RANGES and end not in _FLOATS):
         return False
     # An integer that does not fit wraps around, and a float does not.
-    if start in RANGES and middle in _FLOATS and end in RANGES and not _holds(end, start):
-        if end != DataType.BOOL:
-            return False
+    may_wrap = start in RANGES and end in RANGES and end != DataType.BOOL and not _holds(end, start)
+    if may_wrap and middle in _FLOATS:
+        return False
     if start == end:
         return bench.forward(second, [source])
     bench.editor.set_input(second, 0, source)
@@ -131,7 +131,9 @@ def _casts(bench: Workbench, first: int, second: int) -> bool:
 def _concats(bench: Workbench, node: int) -> bool:
     editor, axis = bench.editor, bench.attributes(node).get("axis")
     inputs, joined = editor.inputs(node), list[int]()
-    for value in inputs if axis is not None and len(inputs) < _MAX_JOINED else ():
+    if axis is None or len(inputs) >= _MAX_JOINED:
+        return False
+    for value in inputs:
         first, shape = editor.producer(value), bench.shape(value)
         if bench.kind(first) == "Concat" and bench.attributes(first or 0).get("axis") == axis:
             is_free = bench.has_one_reader(value) and inputs.count(value) == 1

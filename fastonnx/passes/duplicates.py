@@ -28,7 +28,9 @@ def run(bench: Workbench) -> int:
 def _merge_weights(bench: Workbench, bodies: list[Body], nodes: list[int]) -> int:
     editor, changes = bench.editor, 0
     values = [value for body in bodies for value, _ in body.weights.values()]
-    values += [editor.outputs(n)[0] for n in nodes if editor.operator(n).is_constant and bench.is_plain(n)]
+    values += [
+        editor.outputs(n)[0] for n in nodes if editor.operator(n).is_constant and bench.is_plain(n)
+    ]
     alike: dict[Hashable, dict[int, Tensor]] = defaultdict(dict)
     for value in values:
         tensor = bench.constant(value)

@@ -114,7 +114,9 @@ class _Folder:
                 for node in readers
             )
             sizes = list(map(self._result_bytes, readers)) if can_go else [None]
-            self._shared_out[value] = None not in sizes and sum(filter(None, sizes)) <= tensor.nbytes
+            self._shared_out[value] = (
+                None not in sizes and sum(filter(None, sizes)) <= tensor.nbytes
+            )
         return self._shared_out[value]
 
     @cached_property

@@ -80,12 +80,12 @@ def _neutral(
     for place in places:
         fact, other = bench.fact(inputs[place]), inputs[1 - place]
         found = fact.contents() if fact.has_contents and fact.kind == "tensor" else None
-        if found and all(
+        is_neutral = found and all(
             x == element and (type(x) is int or copysign(1, x) == copysign(1, element))
             for x in found
-        ):
-            if fact.shape == () or _keeps_shape(bench, node, other):
-                return other
+        )
+        if is_neutral and (fact.shape == () or _keeps_shape(bench, node, other)):
+            return other
     return None
 
 

@@ -59,7 +59,7 @@ def simplify(
     """Return a model with fewer nodes, which gives the same outputs in every valid run.
 
     Args:
-        dims: Sizes to fix first, as for `set_dims`. The outputs then declare each size that is fixed.
+        dims: Sizes to fix first, as for `set_dims`. The outputs then declare what is fixed.
         skip: Passes to leave out: `inline`, `dead`, `noops`, `branches`, `shapes`, `fold`,
             `chains` or `duplicates`.
         max_constant_bytes: A folded result above this may be no larger than what it replaces.

@@ -252,9 +252,9 @@ class Workbench:
         editor = self.editor
         body = editor.body(node)
         pairs = [(old, new) for old, new in zip(editor.outputs(node), values, strict=False) if old]
-        if editor.operator(node).id == "Identity" and self._needs_copy(*pairs[0]):
-            if editor.inputs(node)[0] == pairs[0][1]:
-                return self.replace_reads(*pairs[0])
+        is_copy = self.kind(node) == "Identity" and editor.inputs(node)[0] == values[0]
+        if is_copy and self._needs_copy(*pairs[0]):
+            return self.replace_reads(*pairs[0])
         editor.remove_node(node)
         for old, new in pairs:
             if self._needs_copy(old, new):

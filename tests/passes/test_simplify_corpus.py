@@ -43,7 +43,9 @@ def test_an_export_keeps_its_outputs_at_every_size(name):
     assert operators(fastonnx.simplify(result)) == operators(result)
 
 
-@pytest.mark.parametrize("name", cases([n for n in SMALL + DOWNLOADED + FULL_SIZE if n not in SPEECH]))
+@pytest.mark.parametrize(
+    "name", cases([n for n in SMALL + DOWNLOADED + FULL_SIZE if n not in SPEECH])
+)
 def test_an_export_with_fixed_inputs_becomes_static(name):
     export = EXPORTS[name]
     source, feeds = fastonnx.load(export.path), export.feeds()
@@ -104,7 +106,9 @@ def runnable_cases():
 
 def with_constant_inputs(model, feeds):
     weights = [fastonnx.Tensor(array, name) for name, array in feeds.items()]
-    graph = model.graph.replace(inputs=[], initializers=[*model.graph.initializers.values(), *weights])
+    graph = model.graph.replace(
+        inputs=[], initializers=[*model.graph.initializers.values(), *weights]
+    )
     return model.replace(graph=graph, ir_version=max(model.ir_version, 4))
 
 

@@ -23,7 +23,9 @@ def _expand(call: Call, x: Any, shape: Any) -> Any:
 @kernel("ConstantOfShape")
 def _constant_of_shape(call: Call, _: Any) -> Any:
     value = call.attributes.get("value")
-    return np.broadcast_to(np.float32(0) if value is None else value.numpy().reshape(()), call.shape)
+    return np.broadcast_to(
+        np.float32(0) if value is None else value.numpy().reshape(()), call.shape
+    )
 
 
 @kernel("EyeLike")
@@ -54,9 +56,9 @@ def _tile(call: Call, x: Any, repeats: Any) -> Any:
 
 @kernel("Slice")
 def _slice(call: Call, x: Any, *lists: Any) -> Any:
-    given = [None if entries is None else entries.tolist() for entries in lists]
+    given: list[Any] = [None if entries is None else entries.tolist() for entries in lists]
     given = given or [call.attributes.get(name) for name in ("starts", "ends", "axes")]
-    starts, ends, axes, steps = [*given, None, None][:4]
+    starts, ends, axes, steps = (given + [None] * 2)[:4]
     index = [slice(None)] * x.ndim
     for i, axis in enumerate(range(len(starts)) if axes is None else axes):
         start, end, step = starts[i], ends[i], 1 if steps is None else steps[i]
