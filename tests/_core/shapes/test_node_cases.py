@@ -49,6 +49,10 @@ def _prepared(case, form):
     del graph.value_info[:]
     for output in graph.output:
         output.ClearField("type")
+    for body in (attribute.g for node in graph.node for attribute in node.attribute):
+        for output in body.output:
+            if output.type.HasField("tensor_type"):
+                output.type.tensor_type.ClearField("shape")
     return model, feeds
 
 
@@ -71,9 +75,14 @@ def _seen(type_, value):
 def _expected(case):
     graph, (inputs, outputs) = case.model.graph, case.data_sets[0]
     pairs = zip([*graph.input, *graph.output], [*inputs, *outputs], strict=True)
-    seen = {info.name: _seen(info.type, value) for info, value in pairs}
-    # Some cases give one name to the differing sizes of a sequence's entries.
-    sequences = {info.name for info in graph.input if info.type.HasField("sequence_type")}
+    return _judged(case, {info.name: _seen(info.type, value) for info, value in pairs})
+
+
+def _judged(case, seen):
+    """Leave out the inputs that are sequences: some give one name to sizes that differ."""
+    sequences = {
+        info.name for info in case.model.graph.input if info.type.HasField("sequence_type")
+    }
     return {name: value for name, value in seen.items() if name not in sequences}
 
 
@@ -115,7 +124,9 @@ def test_shapes_are_true_and_say_all_that_onnx_does(form, expanded):
         proto, _ = _prepared(case, form)
         model, expected = fastonnx.load(proto.SerializeToString()), _expected(case)
         shapes = fastonnx.Shapes(model)
-        found = wrong(shapes, model, expected) + [d.message for d in shapes.diagnostics]
+        found = wrong(shapes, model, expected)
+        # An expanded function may have a branch for another rank, which gets a warning.
+        found += [d.message for d in shapes.diagnostics if d.severity == "error" or not expanded]
         found += [gap.reason for gap in shapes.gaps if "does not fit its operator" in gap.reason]
         if form in ("as_is", "constants") and not _differs_from_runtime(shapes):
             found += [f"onnx knows more of {miss}" for miss in _missed(proto, shapes, expected)]
@@ -130,7 +141,7 @@ def test_inner_values_are_as_onnxruntime_computes_them(form):
     for case in _cases(expanded=True):
         proto, feeds = _prepared(case, form)
         try:
-            observed = observe(proto, feeds)
+            observed = _judged(case, observe(proto, feeds))
         except Exception:  # it lacks the opset, or a kernel for the type
             continue
         runs += 1

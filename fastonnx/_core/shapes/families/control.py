@@ -65,6 +65,8 @@ def _if(c: Context) -> list[Fact]:
     for name, condition in ("then_branch", 1), ("else_branch", 0):
         body = subgraph(c, name)
         _require_count(c, body, "outputs", c.output_count)
+        if any(c.walk.index.weight(value) is None for value, _ in body.inputs.values()):
+            _require_count(c, body, "inputs", 0)
         with may_not_run(c, taken != condition):
             results.append(c.walk.run(body, ()))
     for i, (a, b) in enumerate(zip(*results, strict=True)):
@@ -101,7 +103,7 @@ def _iterate(
         outer = [without_local_symbols(c, fact, first) for fact in results]
         for i, (a, b) in enumerate(zip(given, results, strict=False)):
             _require_one_type(c, a, b, f"its carried value {i} changes type")
-        wider = [joined(old, new) for old, new in zip(state, outer, strict=False)]
+        wider = [joined(old, _held_like(old, new)) for old, new in zip(state, outer, strict=False)]
         known = c.known
         inherit_marks(c, results)
         if c.known is known and all(
@@ -110,6 +112,12 @@ def _iterate(
         ):
             return state, outer
         state = wider
+
+
+def _held_like(old: Fact, new: Fact) -> Fact:
+    """A body may take an optional and give a plain value for it."""
+    is_unwrapped = old.kind == "optional" and new.kind not in ("", "optional")
+    return Fact(kind="optional", item=new) if is_unwrapped else new
 
 
 def _with_fresh_sizes(c: Context, fact: Fact) -> Fact:
@@ -151,7 +159,10 @@ def _loop(c: Context) -> list[Fact]:
     if count is None and len(results) > carried + 1:
         count = c.fresh("the number of passes depends on the data")
     c.reason = c.reason or ("a size changes from pass to pass" if _has_unknown(state) else None)
-    finals = results[1 : carried + 1] if runs else state[1:]
+    finals = [
+        last if runs else held if held.kind == last.kind else held.item or held
+        for held, last in zip(state[1:], results[1:], strict=False)
+    ]
     return finals + [_stacked(f, 0, count, may_be_empty=not runs) for f in results[carried + 1 :]]
 
 

@@ -91,7 +91,7 @@ def _scatter_into_cache(c: Context) -> tuple[Dim, ...]:
 
 @rule("TopK")
 def _top(c: Context) -> list[tuple[Dim, ...]]:
-    expect_single(c, 1)
+    expect(c, 1, (1,), "[1]")
     shape, count = c.shape(0), c.attr("k") if c.version < 10 else c.scalar(1)
     axis = c.axis(c.attr("axis"), len(shape))
     if count is not None:
@@ -157,9 +157,9 @@ def _running(c: Context) -> tuple[Dim, ...]:
 @rule("ReverseSequence")
 def _reverse(c: Context) -> tuple[Dim, ...]:
     shape, batch = ranked(c, 0, 2), c.attr("batch_axis")
-    if {batch, c.attr("time_axis")} != {0, 1}:
+    if batch == (time := c.attr("time_axis")) or max(batch, time) > 1:
         raise c.fail("one of batch_axis and time_axis must be 0, and the other 1")
-    expect(c, 1, (shape[batch],), "[batch]")
+    expect(c, 1, (shape[batch] if batch >= 0 else None,), "[batch]")
     return shape
 
 

@@ -47,7 +47,8 @@ def _group(c: Context) -> tuple[Dim, ...]:
     shape, groups = ranked(c, 0, 2), positive(c, "num_groups")
     divided(c, shape[1], groups, f"the channels of {{0}} do not divide into {groups} groups")
     for index in (1, 2) if c.version >= 21 else ():
-        expect(c, index, shape[1:2], "[channels]")
+        if never_stretches(c, [product(c[index].shape or ())], shape[1:2]):
+            raise c.fail(f"{{{index}}} must have one element for each channel of {{0}}")
     return shape
 
 
@@ -101,7 +102,6 @@ def _loss(c: Context) -> list[Any]:
     is_reduced = chosen(c, "reduction", "mean sum none") != "none"
     if c[0].shape is None:
         return [() if is_reduced else c[1].shape, None]
-    batch, classes, *rest = shape = ranked(c, 0, 2)
+    batch, _, *rest = shape = ranked(c, 0, 2)
     expect(c, 1, (batch, *rest), "its shape without the classes")
-    expect(c, 2, (classes,), "[classes]")
     return [() if is_reduced else (batch, *rest), shape]

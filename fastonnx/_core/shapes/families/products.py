@@ -35,4 +35,9 @@ def gemm_shape(c: Context, left: int = 0, right: int = 1, bias: int = 2) -> tupl
     return stretched_to(c, multiplied(c, a, b, left, right), bias)
 
 
-rule("Gemm")(gemm_shape)
+@rule("Gemm")
+def _gemm(c: Context) -> tuple[Dim, ...]:
+    if c.version < 29:
+        return gemm_shape(c)
+    a, b = c.shape(0), c.shape(1, 2)[:: -1 if c.attr("transB") else 1]
+    return stretched_to(c, multiplied(c, a[:-2] + a[-2:][:: -1 if c.attr("transA") else 1], b), 2)

@@ -23,7 +23,7 @@ def reduced(shape: Sequence[Dim], axes: Sequence[int], keep: bool) -> tuple[Dim,
 @rule("ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceSumSquare")
 def reduce_rule(c: Context) -> Any:
     """The rule of a reduction whose axes are an attribute or its second input."""
-    keep, given = c.attr("keepdims", 1), c.contents(1) if c.has(1) else c.attr("axes", ())
+    keep, given = c.attr("keepdims", 1) == 1, c.contents(1) if c.has(1) else c.attr("axes", ())
     count = product(c.shape(1)) if given is None else len(given)
     if count == 0:
         if c.attr("noop_with_empty_axes"):
@@ -59,4 +59,4 @@ rule("ReduceMax")(partial(_with_contents, Knowledge.maximum))
 @rule("ArgMax ArgMin")
 def _position(c: Context) -> tuple[Dim, ...]:
     shape = c.shape(0)
-    return reduced(shape, [c.axis(c.attr("axis"), len(shape))], c.attr("keepdims"))
+    return reduced(shape, [c.axis(c.attr("axis"), len(shape))], c.attr("keepdims") == 1)

@@ -119,13 +119,15 @@ def _upsample(c: Context) -> tuple[Any, ...]:
 def _crop_or_pad(c: Context) -> tuple[Any, ...]:
     shape = c.shape(0)
     axes = _named_axes(c, len(shape))
-    return _replaced(shape, axes, _for_axes(c, 1, len(axes)))
+    is_spread = len(axes) > 1 and c[1].shape in ((), (1,))  # onnxruntime takes one size for all
+    return _replaced(shape, axes, [None] * len(axes) if is_spread else _for_axes(c, 1, len(axes)))
 
 
 @rule("GridSample")
 def grid_sample_shape(c: Context) -> tuple[Dim, ...]:
     """Return the shape of an image that is sampled at the points of a grid."""
-    rank = 4 if c.version < 20 else len(ranked(c, 1 if c[0].shape is None else 0, 3))
+    first = 1 if c[0].shape is None else 0
+    rank = 4 if c.version < 20 and c[first].shape is None else len(ranked(c, first, 3))
     (batch, channels, *_), grid = c.shape(0, rank), c.shape(1, rank)
     expect(c, 1, (batch, *[None] * (rank - 2), rank - 2), "[batch, ..., spatial axes]")
     return (batch, channels, *grid[1:-1])

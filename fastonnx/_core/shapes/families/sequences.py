@@ -10,9 +10,9 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.elements import MAX_ELEMENTS
 from fastonnx._core.shapes.families.control import may_not_run, subgraph, without_local_symbols
 from fastonnx._core.shapes.families.elementwise import named_dtype
-from fastonnx._core.shapes.families.operands import expect_single, ranked
+from fastonnx._core.shapes.families.operands import expect_single
 from fastonnx._core.shapes.families.registry import rule
-from fastonnx._core.shapes.formulas import Dim
+from fastonnx._core.shapes.formulas import Dim, product
 from fastonnx._core.shapes.relations import inherit_marks, joined, plain
 from fastonnx._core.shapes.walk import Context, Fact, declared
 from fastonnx.diagnostics import Code
@@ -119,13 +119,13 @@ def _split(c: Context) -> Fact:
 
     if not c.has(1):
         return _sequence(piece(1) if keeps else piece(), size)
-    split = None if c[1].shape is None else ranked(c, 1, 0, 1)
+    split = c[1].shape
     sizes: Any = c.contents(1)
     if not keeps and not split:
         c.reason = "the specification and onnxruntime differ on keepdims with one size for all"
         return _sequence(Fact(dtype), None)
     if sizes is None or None in sizes:
-        return _sequence(piece(None), split[0] if split else None)
+        return _sequence(piece(None), product(split) if split else None)
     if split:
         c.equal(size, sum(sizes), f"the sizes {{1}} do not add up to axis {axis} of {{0}}")
         for each in sizes:

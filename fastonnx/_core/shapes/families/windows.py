@@ -190,7 +190,7 @@ def _pooled(c: Context, size: Dim, window: Window) -> Any:
         case = "SAME padding with dilations"
         window = window._replace(after=(specified - 1) * stride + window.kernel - size)  # type: ignore[arg-type]
     slack = window.slack(size)
-    if not c.attr("ceil_mode"):
+    if c.attr("ceil_mode") != 1:
         toward_zero = -(-slack // stride) if type(slack) is int and slack < 0 else slack // stride
         return agreed(c, specified, toward_zero + 1, case)
     computed = ceiling = (slack + stride - 1) // stride + 1
