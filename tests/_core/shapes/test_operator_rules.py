@@ -29,7 +29,8 @@ def _resize(*scales):
 EXACT = [
     (f"{IMAGE}, float[8,4,3,3] k", "y = Conv<strides=[2,1], pads=[1,0,1,0]>(x, k)",
      ("n", 8, "(h + 1)//2", "w - 2")),
-    (f"{IMAGE}, float[4,3,4,4] k", "y = ConvTranspose<strides=[2,2], pads=[1,1,1,1], group=2>(x, k)",
+    (f"{IMAGE}, float[4,3,4,4] k",
+     "y = ConvTranspose<strides=[2,2], pads=[1,1,1,1], group=2>(x, k)",
      ("n", 6, "2*h", "2*w")),
     (IMAGE, "y = MaxPool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(x)",
      ("n", 4, "(h + 1)//2", "(w + 1)//2")),
@@ -73,13 +74,15 @@ def test_outputs_that_depend_on_the_data_share_one_symbol():
 
 DIFFERENCES = [
     ("float[1,1,10,4] x", _resize(0.7, 1.0), 23),
-    ("float[1,1,5] x", "y = MaxPool<kernel_shape=[2], strides=[2], pads=[1,1], ceil_mode=1>(x)", 19),
-    ("float[1,1,5] x", 'y = MaxPool<kernel_shape=[2], strides=[2], auto_pad="VALID", ceil_mode=1>(x)',
-     23),
-    ("float[1,1,9] x", 'y = MaxPool<kernel_shape=[2], dilations=[2], auto_pad="SAME_UPPER">(x)', 23),
+    ("float[1,1,5] x",
+     "y = MaxPool<kernel_shape=[2], strides=[2], pads=[1,1], ceil_mode=1>(x)", 19),
+    ("float[1,1,5] x",
+     'y = MaxPool<kernel_shape=[2], strides=[2], auto_pad="VALID", ceil_mode=1>(x)', 23),
+    ("float[1,1,9] x",
+     'y = MaxPool<kernel_shape=[2], dilations=[2], auto_pad="SAME_UPPER">(x)', 23),
     ("float[1,1,1] x", "y = AveragePool<kernel_shape=[2], strides=[2]>(x)", 23),
-    ("float[1,1,3] x, float[1,1,1] k", 'y = ConvTranspose<strides=[2], auto_pad="SAME_UPPER">(x, k)',
-     23),
+    ("float[1,1,3] x, float[1,1,1] k",
+     'y = ConvTranspose<strides=[2], auto_pad="SAME_UPPER">(x, k)', 23),
     ("float x", "y = NonZero(x)", 23),
     ("float[2,3] x", 'y = Einsum<equation="aB">(x)', 23),
 ]  # fmt: skip
