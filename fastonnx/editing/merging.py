@@ -1,19 +1,23 @@
 """Joins two models into one."""
 
 from collections.abc import Mapping
+from itertools import count
 from typing import TypeVar
 
 from fastonnx._core.graph.index import Index
 from fastonnx._core.schema.domains import canonical_domain, canonical_opsets
 from fastonnx._core.schema.dtypes import DataType
+from fastonnx._core.shapes.spelling import NO_SYMBOLS
 from fastonnx._faults import Fault
 from fastonnx._text import listed, quote
+from fastonnx.analysis.sizes import with_dims
 from fastonnx.diagnostics import Code
 from fastonnx.editing.builder.draft import Draft
 from fastonnx.editing.builder.including import can_feed, include, require_same_meaning
 from fastonnx.editing.builder.workspace import Workspace
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
+from fastonnx.model.types import ShapedType, Type
 
 _Owner = TypeVar("_Owner", Model, Graph)
 
@@ -47,7 +51,7 @@ def merge(first: Model, second: Model, connect: Mapping[str, str] | None = None)
     if not isinstance(connect, Mapping):
         raise TypeError(f"connect maps outputs to inputs; it is not a {type(connect).__name__}")
     work = Workspace(_at_later_opsets(first, second), DataType.FLOAT)
-    editor, source = work.editor, Index(second)
+    editor = work.editor
     main, draft = editor.main, Draft(work, editor.main)
     inputs: dict[str, int] = {}
     for name, fed in connect.items():
@@ -57,9 +61,14 @@ def merge(first: Model, second: Model, connect: Mapping[str, str] | None = None)
         if fed in inputs:
             raise _FED_TWICE.error(name=quote(fed))
         inputs[fed] = value
+    second = _with_own_symbols(second, first, {n: work.types.type(v) for n, v in inputs.items()})
+    source, declared = Index(second), {info.name for info in first.graph.value_info}
     for node, info in list(main.outputs.items()):
         if info and info.name in connect:
             editor.remove_node(node)
+            value = editor.find(main, info.name)
+            if info.name not in declared and editor.producer(value) is not None:
+                editor.declared[value] = info
 
     ins = [
         info
@@ -78,6 +87,24 @@ def merge(first: Model, second: Model, connect: Mapping[str, str] | None = None)
         editor.rewired.add(editor.add_output(main, value, info.replace(name=names[info.name])))
     model = work.model()
     return _with_metadata(model, second).replace(graph=_with_metadata(model.graph, second.graph))
+
+
+def _with_own_symbols(second: Model, first: Model, fed: Mapping[str, Type | None]) -> Model:
+    """Rename the symbols that the inputs of both use, unless a connection makes them one size."""
+    used, own = (
+        {axis for info in model.graph.inputs for axis in info.shape or () if isinstance(axis, str)}
+        for model in (first, second)
+    )
+    clashing = (used & own).difference(NO_SYMBOLS)
+    for info in second.graph.inputs:
+        if isinstance(actual := fed.get(info.name), ShapedType):
+            pairs = zip(info.shape or (), actual.shape or (), strict=False)
+            clashing.difference_update(axis for axis, size in pairs if axis == size)
+    taken, names = used | own, {}
+    for symbol in sorted(clashing):
+        names[symbol] = next(new for n in count(1) if (new := f"{symbol}_{n}") not in taken)
+        taken.add(names[symbol])
+    return with_dims(second, names) if names else second
 
 
 def _claim(work: Workspace, wanted: list[str]) -> dict[str, str]:

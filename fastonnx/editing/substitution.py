@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from inspect import signature
 from typing import Any
 
 from fastonnx._core.records.node import Node
@@ -76,8 +77,6 @@ def substitute(
 
 
 def _takes(replacement: Callable[..., Any], count: int) -> bool:
-    from inspect import signature
-
     if not callable(replacement):
         return False
     try:
@@ -106,6 +105,7 @@ def _replace(builder: GraphBuilder, found: Found, replacement: Callable[..., Any
     values = [draft.value(name) for name in made]
     for node in found.nodes:
         editor.remove_node(node)
-    for old, new in zip(found.results, values, strict=True):
+    swaps = list(zip(found.results, values, strict=True))
+    for old, new in swaps:
         editor.replace_uses(old, new)
-    draft.work.note_edit()
+    draft.work.note_edit(swaps)

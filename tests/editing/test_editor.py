@@ -167,6 +167,29 @@ def test_new_names_avoid_those_of_the_model():
     assert_array_equal(checked_run(b.model(), val_0=X)["val_3"], X)
 
 
+def test_a_leftover_declaration_does_not_come_to_describe_a_new_value():
+    b = editing("g (float[2] x) => (float[2] y) <int64[7] gone> { y = Neg(x) }")
+    b.output(b.op("Abs", [b.op("Neg", ["y"], output="gone")], output="z"))
+    assert checked_run(b.model(), x=X)["z"].tolist() == [4, 2]
+
+
+@pytest.mark.parametrize(
+    "retype",
+    [
+        lambda b: b.replace_uses("a", b.op("Cast", ["a"], {"to": 11})),
+        lambda b: b.replace_node(b.producer("a"), Node("Cast", ["x"], ["a"], {"to": 11})),
+        lambda b: (b.remove(b.producer("a")), b.op("Cast", ["x"], {"to": 11}, output="a")),
+    ],
+)
+def test_data_takes_the_type_that_an_edit_has_given_its_neighbour(retype):
+    b = editing("g (float[2] x) => (float[2] y) { a = Neg(x) y = Abs(a) }")
+    added = b.op("Neg", ["y"])
+    b.replace_uses("x", b.op("Mul", ["x", 1]))
+    retype(b)
+    b.output(b.op("Add", [added, 1], output="z"))
+    assert_array_equal(checked_run(b.model(), x=X)["z"], np.float64([-3, -1]), strict=True)
+
+
 def test_captures_follow_and_a_subgraph_edits_only_itself():
     b = editing(BRANCHES)
     (node,) = b.consumers("a")
@@ -340,6 +363,29 @@ def test_random_edits_that_keep_the_meaning_keep_the_outputs(seed):
     for _ in range(60):
         edit_at_random(b, source)
     assert_same_values(checked_run(b.model(), **RANDOM_INPUTS), evaluate(model, RANDOM_INPUTS))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_exactly_the_nodes_that_the_new_value_depends_on_are_skipped(seed):
+    source, b = random.Random(seed), GraphBuilder()
+    reads = {b.input("x", shape=[2]): []}  # the same graph, kept by hand
+
+    def ancestors(value):
+        found = {value}
+        for known in (pending := [value]):
+            pending += set(reads[known]) - found
+            found.update(reads[known])
+        return found
+
+    for step in range(500):
+        pair = source.choices(list(reads)[-20:] if step < 150 else list(reads), k=2)
+        if step < 150 or source.random() < 0.4:
+            reads[b.op("Add", pair)] = pair
+            continue
+        b.replace_uses(*pair)
+        for value in reads.keys() - ancestors(pair[1]):
+            reads[value] = [pair[1] if read == pair[0] else read for read in reads[value]]
+    assert {"x": []} | {node.outputs[0]: list(node.inputs) for node in b.nodes()} == reads
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -62,6 +62,25 @@ def test_the_second_models_shapes_get_the_first_ones_symbols():
     assert model.graph.outputs[0].shape == ("batch",)
 
 
+def test_a_symbol_is_shared_only_if_a_connection_makes_it_one_size():
+    first = unary("Neg", x="float[batch, seq] x", y="float[batch, seq] y")
+    second = parsed("""g (float[batch, n] a, float[batch, seq] b) => (float[batch, m] c) {
+        c = Concat <axis = 1> (a, b)
+    }""")
+    model = merge(first, second, {"y": "a"})
+    assert model.graph.inputs[1].shape == ("batch", "seq_1")
+    assert model.graph.outputs[0].shape == ("batch", "seq + seq_1")
+    assert checked_run(model, x=X[None], b=np.ones((1, 3), "f"))["c"].shape == (1, 5)
+
+
+def test_the_declared_type_of_a_connected_output_counts_and_stays():
+    first = parsed("g (float[2] x) => (int64[2] y) { y = local.Opaque(x) }")
+    with raises_code("type-mismatch", "INT64"):
+        merge(first, unary("Neg"))
+    model = merge(first, unary("Neg", x="int64[2] a", y="int64[2] b"))
+    assert str(fastonnx.Shapes(model)["y"]) == "INT64[2]"
+
+
 def test_functions_of_one_name_stay_apart():
     def calling(op_type):
         return parsed(f"""g (float[2] x) => (float[2] y) {{ y = local.Outer(x) }}

@@ -121,6 +121,7 @@ cdef class Ancestry:
     cdef Block ranks  # an int64 by position; None while the body is small
     cdef int32_t known_nodes
     cdef Py_ssize_t known_changes
+    cdef int64_t lifts  # since the ranks were spaced out
     cdef Ints pending, readers
 
     def __init__(self, Editor editor not None, Body body not None):
@@ -166,7 +167,8 @@ cdef class Ancestry:
         cdef Editor editor = self.editor
         cdef Ints order, marks, members
         cdef int32_t i, node, count = self.body.members.count
-        cdef bint is_first = self.ranks is None
+        # Lifting leaves runs of equal ranks, which each further edit in them has to lift again.
+        cdef bint is_first = self.ranks is None or self.lifts > 2 * count
         if count <= FEW_NODES:
             return 0
         self.ranks = Block() if is_first else self.ranks
@@ -178,7 +180,8 @@ cdef class Ancestry:
             for i in range(members.count):
                 order_needs(editor, members.at[i], marks, order)
             for i in range(order.count):
-                self.place(order.at[i])[0] = (i + 1) * <int64_t>SPACING
+                self.place(order.at[i])[0] = self.highest_read(order.at[i]) + SPACING
+            self.lifts = 0
         else:
             for node in range(self.known_nodes, editor.node_count):
                 if editor.entries[node].body == self.body.id:
@@ -191,22 +194,29 @@ cdef class Ancestry:
         self.known_nodes, self.known_changes = editor.node_count, len(editor.changed)
         return 0
 
+    cdef int64_t highest_read(self, int32_t node) except -1:
+        cdef Values reads = self.editor.reads_of(node)
+        cdef int64_t rank = 0
+        cdef int32_t i, producer
+        for i in range(reads.count):
+            producer = producer_in(self.editor, reads.at[i], self.body.id)
+            if producer >= 0:
+                rank = max(rank, self.rank(producer))
+        return rank
+
     cdef int settle(self, int32_t node, int64_t step) except -1:
         """Rank a node `step` above what it reads, and lift those that read it as far."""
         cdef Editor editor = self.editor
-        cdef Values values = editor.reads_of(node)
-        cdef int64_t rank = step
-        cdef int32_t i, at, producer
-        for i in range(values.count):
-            producer = producer_in(editor, values.at[i], self.body.id)
-            if producer >= 0:
-                rank = max(rank, self.rank(producer) + step)
+        cdef Values values
+        cdef int64_t rank = self.highest_read(node) + step
+        cdef int32_t i, at
         self.pending.clear()
         self.pending.push(node)
         while self.pending.count:
             node = self.pending.pop()
             if self.rank(node) < rank:
                 self.place(node)[0], values = rank, outputs_of(editor, node)
+                self.lifts += 1
                 for i in range(values.count):
                     editor.readers_of(values.at[i], self.readers)
                     for at in range(self.readers.count):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from fastonnx._core.graph.index import Index, Operator
+from fastonnx._core.graph.index import Body, Index, Operator
 from fastonnx._core.shapes.families import RULES
 from fastonnx._core.shapes.findings import Finding, Unknown
 from fastonnx._core.shapes.formulas import FRESH, SYMBOL, Dim, Formula
@@ -52,8 +52,9 @@ class Inference(Walk):
         """By node of the model's graphs, the instance of the function that it calls."""
         return self._instances.calls
 
-    def has_calls(self) -> bool:
-        return bool(self._instances.known)
+    def is_called(self, function: Body) -> bool:
+        """Tell whether something has been inferred of a call of a function."""
+        return function in self._instances.contents
 
     def rule(self, operator: Operator) -> Signature:
         if operator.id in self.custom:

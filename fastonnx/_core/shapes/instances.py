@@ -35,6 +35,7 @@ class Instances:
     """The rule of a node that calls a function.
 
     Attributes:
+        contents: The values and the nodes of each function that has been looked into.
         calls: By calling node of the body in hand, and at last of the model's graphs.
     """
 
@@ -43,7 +44,7 @@ class Instances:
         self.calls: dict[int, Instance] = {}
         self.known: dict[Hashable, Instance] = {}
         self._running: set[Body] = set()
-        self._bodies: dict[Body, tuple[list[int], list[int]]] = {}
+        self.contents: dict[Body, tuple[list[int], list[int]]] = {}
         self._used: dict[Body, set[str]] = {}
 
     def call(self, function: Body, c: Context) -> list[Fact]:
@@ -95,16 +96,16 @@ class Instances:
 
     def _contents(self, function: Body) -> tuple[list[int], list[int]]:
         """Return the values and the nodes of a function and its subgraphs."""
-        if function not in self._bodies:
+        if function not in self.contents:
             index, bodies = self._index, [function]
             values: list[int] = []
             nodes: list[int] = []
-            self._bodies[function] = values, nodes
+            self.contents[function] = values, nodes
             for body in bodies:
                 values += index.defined(body)
                 nodes += (own := index.nodes(body))
                 bodies += [inner for node in index.holders(own) for inner in index.subgraphs(node)]
-        return self._bodies[function]
+        return self.contents[function]
 
     def _parameters(self, function: Body) -> set[str]:
         """Return the attributes that reach an operator. Others make no call distinct."""

@@ -325,7 +325,7 @@ cdef class Walk:
                 continue
             body = index.bodies[index.scopes.roots.at[index.values[value].body]]
             is_known = self.facts[value] is not None
-            if (body.is_function and self.has_calls()) or (is_known and self.has_drafts()):
+            if (body.is_function and self.is_called(body)) or (is_known and self.has_drafts()):
                 self.forget()
                 return self.follow_edits()
             self.facts[value] = None

@@ -82,14 +82,15 @@ class Draft(NodeList):
 
     def dtype(self, name: str) -> DataType | None:
         """Return the element type of a value, if that is known."""
-        value = self.value(name)
-        return self.work.dtype(value if self.work.edits else self.typed_like(value))
+        return self.work.types.dtype(self.value(name), self.typed_like)
 
     def can_return(self, value: int) -> bool:
         """Whether runtimes take a value as the next output without an Identity node."""
         editor, body = self.editor, self.body
         producer = editor.producer(value)
-        if editor.name(value) in self.work.returned(body):
+        if editor.name(value) in self.work.outputs(body):
+            return False
+        if editor.rewired and any(node in body.outputs for node, _ in editor.uses(value)):
             return False
         if producer is None:
             return self.is_main

@@ -96,7 +96,7 @@ def replace_uses(draft: Draft, old: int, new: int) -> None:
             editor.set_input(node, position, new)
     if is_own:
         draft.successors[old] = new
-    work.note_edit()
+    work.note_edit([(old, new)])
 
 
 def replace_node(draft: Draft, record: Node, new: Node) -> None:
@@ -141,8 +141,11 @@ def remove(draft: Draft, record: Node) -> None:
     """Remove a node. Its outputs stay undefined for whatever still reads them."""
     node = number_of(draft, record)
     _forget_constant(draft, node)
-    draft.editor.remove_node(node)
-    draft.work.note_edit()
+    editor, outputs = draft.editor, draft.editor.outputs(node)
+    editor.remove_node(node)
+    # A name that is defined anew may give its readers, or a chain of like types, another type.
+    may_retype = any(editor.is_read(v) or draft.work.types.is_new(v) for v in outputs)
+    draft.work.note_edit(None if may_retype else ())
 
 
 def remove_input(draft: Draft, name: str) -> None:
@@ -158,16 +161,12 @@ def remove_input(draft: Draft, name: str) -> None:
 
 def remove_output(draft: Draft, name: str) -> None:
     """Take each output of this name off a draft's outputs."""
-    editor, body = draft.editor, draft.body
-    outputs = zip(body.outputs.items(), editor.names(editor.results(body)), strict=True)
-    names = {node: info.name if info else own for (node, info), own in outputs}
-    if name not in names.values():
-        known = listed(list(names.values()))
-        raise _NOT_LISTED.error(side="output", name=quote(name), names=known)
-    for node in names:
-        if names[node] == name:
-            editor.remove_node(node)
-    draft.work.note_edit()
+    outputs = draft.work.outputs(draft.body)
+    if name not in outputs:
+        raise _NOT_LISTED.error(side="output", name=quote(name), names=listed(outputs))
+    for node in outputs.pop(name):
+        draft.editor.remove_node(node)
+    draft.work.note_edit(())
 
 
 def _has_edits(editor: Editor, holder: int) -> bool:

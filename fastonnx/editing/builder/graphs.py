@@ -119,7 +119,7 @@ class GraphBuilder(Editing):
         source = draft.editor.name(draft.value(source))
         type_ = _type(draft.dtype(source) if dtype is None else dtype, shape)
         if shape is None and not isinstance(dtype, Type) and not draft.body.is_function:
-            type_ = _completed(type_, draft.work.declarable(draft.value(source)))
+            type_ = _completed(type_, draft.work.types.declarable(draft.value(source)))
         if type_ is None and draft.is_main:
             raise _UNTYPED.error(name=quote(name or source))
         if name not in ("", source) or not draft.can_return(draft.value(source)):

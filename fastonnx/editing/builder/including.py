@@ -65,7 +65,7 @@ def include(draft: Draft, source: Index, inputs: Mapping[str, int], which: str) 
             editor.add_opset(domain, version)
     functions = _add_functions(draft, source)
     results = splice(editor, draft.body, source, source.main, given, functions=functions)
-    work.note_edit()
+    work.note_edit(())
     # The declarations of its outputs say what inference may not find.
     outputs = zip(source.results(source.main), source.main.outputs.values(), results, strict=True)
     for own, info, value in outputs if not draft.in_function else ():
@@ -108,7 +108,7 @@ def _given(draft: Draft, source: Index, inputs: Mapping[str, int], which: str) -
         if name not in listing:
             known = listed(list(listing))
             raise _NO_INPUT.error(which=which, name=quote(name), names=known)
-        info, actual = listing[name][1], draft.work.type(value)
+        info, actual = listing[name][1], draft.work.types.type(value)
         if info and (fault := _misfit(actual, info.type)):
             raise fault.error(
                 value=quote(draft.editor.name(value)),

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
 from fastonnx._core.graph.index import Ancestry, Body, Editor, orphans
 from fastonnx._core.schema.attribute_types import AttributeType
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx._core.shapes.walk import Fact
 from fastonnx._faults import Fault
 from fastonnx._text import listed, quote
-from fastonnx.analysis.facts import Facts, Rules
+from fastonnx.analysis.facts import Rules
 from fastonnx.diagnostics import Code
 from fastonnx.editing.assembly import Assembly
+from fastonnx.editing.builder.live_types import LiveTypes
 from fastonnx.editing.builder.signatures import Signature
-from fastonnx.editing.declarations import Retyping, declarable
+from fastonnx.editing.retyping import Retyping
 from fastonnx.model.devices import DeviceConfiguration
 from fastonnx.model.function import Function
 from fastonnx.model.model import Model
-from fastonnx.model.types import Type
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS
 
@@ -59,16 +58,13 @@ class Workspace:
         self.names: dict[int, str] = {}
         self.copies: dict[tuple[Any, Any], str] = {}
         self.configurations: dict[str, DeviceConfiguration] = {}
-        self._rules = rules
+        self.types, self._rules = LiveTypes(self.editor, rules), rules
+        self._source_bodies = len(self.editor.bodies)
         self._undefined = set(self.editor.undefined())
         self._signatures: dict[int, dict[str, dict[str, Signature]]] = {}
         self._ancestries: dict[Body, Ancestry] = {}
-        self._returned: dict[Body, set[str]] = {}
+        self._outputs: dict[Body, dict[str, list[int]]] = {}
         self._declared_at: dict[int, int] = {}  # by output, the number of edits before it
-        self._parameters: dict[int, DataType | None] = {}
-        self._hinted: tuple[object, int] = None, 0
-        if rules is not None:
-            self._fact(0)  # so that wrong rules are refused at once
 
     def signatures(self, body: Body) -> dict[str, dict[str, Signature]]:
         """Return the operators that have been looked up at a body's opsets, by domain."""
@@ -89,30 +85,33 @@ class Workspace:
         if self._is_new:
             self.need(WITH_FREE_INITIALIZERS)
 
-    def returned(self, body: Body) -> set[str]:
-        """Return the names of a body's outputs, and of the values that give them."""
-        if body not in self._returned:
-            names = self.editor.names(self.editor.results(body))
-            self._returned[body] = {*names, *(i.name for i in body.outputs.values() if i)}
-        return self._returned[body]
+    def outputs(self, body: Body) -> dict[str, list[int]]:
+        """Return a body's outputs by the names that they were given."""
+        if body not in self._outputs:
+            found = self._outputs[body] = {}
+            names = [info.name for info in body.outputs.values() if info]
+            if body.is_function:
+                names = body.record.outputs or self.editor.names(self.editor.results(body))
+            for node, name in zip(body.outputs, names, strict=True):
+                found.setdefault(name, []).append(node)
+        return self._outputs[body]
 
-    def note_edit(self) -> None:
-        """Tell that something has been changed or removed."""
+    def note_edit(self, swaps: Iterable[tuple[int, int]] | None = None) -> None:
+        """Tell of a change or a removal. `swaps` is given if it only put values for others."""
         self.edits += 1
-        self._returned.clear()
+        self.types.note_edit(swaps)
 
     def add_input(self, body: Body, info: ValueInfo) -> int:
         """Add an input, and return its value. That of a function declares no type."""
-        if not body.is_function:
-            return self.editor.add_input(body, info.name, info)
-        value = self.editor.add_input(body, info.name, None)
-        self._parameters[value] = info.dtype
+        value = self.editor.add_input(body, info.name, None if body.is_function else info)
+        self.types.note_input(value, info)
         return value
 
     def add_output(self, body: Body, value: int, info: ValueInfo) -> None:
-        """Add an output, whose declaration stands until something before it is edited."""
-        self.returned(body).add(info.name)
+        """Add an output, whose declaration stands until something is edited."""
+        outputs = self.outputs(body)
         node = self.editor.add_output(body, value, None if body.is_function else info)
+        outputs.setdefault(info.name, []).append(node)
         self._declared_at[node] = self.edits
 
     def add_function(self, function: Function) -> Body:
@@ -121,21 +120,6 @@ class Workspace:
         for table in self._signatures.values():
             table.get(function.domain, {}).pop(function.name, None)
         return self.editor.add_function(function)
-
-    def dtype(self, value: int) -> DataType | None:
-        """Return the element type of a tensor, if that is known."""
-        if value in self._parameters:
-            return self._parameters[value]
-        fact = self._fact(value)
-        return DataType(fact.dtype) if fact.dtype and fact.kind.endswith("tensor") else None
-
-    def type(self, value: int) -> Type | None:
-        """Return the inferred type of a value."""
-        return self._inference.type_of(self._fact(value))
-
-    def declarable(self, value: int) -> Type | None:
-        """Return that type without the symbols that mean nothing outside this inference."""
-        return declarable(self.type(value), self.editor)
 
     def model(self) -> Model:
         """Return the model as it stands."""
@@ -152,7 +136,7 @@ class Workspace:
             self.names,
             dropped=nodes,
             dropped_values=values,
-            types=types.values,
+            types=types.values | self._misdeclared(),
             output_types=types.outputs,
         ).model(ir_version=self.ir_version)
         if self.configurations:
@@ -160,21 +144,14 @@ class Workspace:
             model = model.replace(configurations=(known | self.configurations).values())
         return model.replace(ir_version=self.ir_version) if self._is_new else model
 
-    @cached_property
-    def _inference(self) -> Facts:
-        return Facts(self.editor, rules=self._rules)
-
-    def _fact(self, value: int) -> Fact:
-        found, declared = self._inference, self.editor.declared
-        if declared:  # what included models declare serves as hints too
-            found.fact(0)
-            table = found.declarations(self.editor.main)
-            told = self._hinted[1] if self._hinted[0] is table else 0
-            for new in islice(reversed(declared), len(declared) - told):
-                if (stated := found.stated(declared[new])).kind:
-                    found.declarations(self.editor.owner(new))[new] = (stated,)
-            self._hinted = table, len(declared)
-        return found.fact(value)
+    def _misdeclared(self) -> dict[int, None]:
+        """Return the new values that bear the name of a declaration left over in the source."""
+        editor = self.editor
+        bodies = (b for b in editor.bodies if b.is_edited and b.id < self._source_bodies)
+        values = (
+            editor.find(body, info.name) for body in bodies for info in body.record.value_info
+        )
+        return dict.fromkeys(filter(self.types.is_new, values))
 
     def _require_defined(self, dropped: set[int]) -> None:
         editor = self.editor

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,14 +16,20 @@ from fastonnx.model.value_info import ValueInfo
 _FRESH = re.compile(r"unk__\d+")
 
 
-def declarable(type_: Type | None, index: Index) -> Type | None:
-    """Return an inferred type with no name for each axis that rests on a fresh symbol."""
+def fresh_like(inputs: Iterable[ValueInfo | None]) -> set[str]:
+    """Return the symbols of some inputs that look like fresh ones, as converters write them."""
+    return {name for info in inputs if info for name in _FRESH.findall(str(info.type))}
+
+
+def declarable(type_: Type | None, own: set[str]) -> Type | None:
+    """Return an inferred type with no name for each axis that rests on a fresh symbol.
+
+    `own` are the symbols that only look fresh.
+    """
     if isinstance(type_, WrapperType):
-        return type_.replace(elem_type=declarable(type_.elem_type, index))
+        return type_.replace(elem_type=declarable(type_.elem_type, own))
     if not isinstance(type_, ShapedType) or not _FRESH.search(str(type_.shape)):
         return type_
-    # Converters give their inputs such names too.
-    own = set(_FRESH.findall(str([info.type for _, info in index.main.inputs.values() if info])))
     axes = type_.shape or ()
     return type_.replace(shape=[a if own >= {*_FRESH.findall(str(a))} else None for a in axes])
 
@@ -103,10 +109,15 @@ class Retyping:
         # The numbers of its values and nodes are those that the editor began with.
         return self._without_suspects(Index(self._editor.root))
 
+    @cached_property
+    def _symbols(self) -> set[str]:
+        infos = (info for _, info in self._editor.main.inputs.values())
+        return fresh_like([*infos, *self._editor.root.graph.inputs])
+
     def _type(self, facts: Facts, value: int) -> Type | None:
         fact = facts.fact(value)
         if fact not in self._types:
-            self._types[fact] = declarable(facts.type_of(fact), self._editor)
+            self._types[fact] = declarable(facts.type_of(fact), self._symbols)
         return self._types[fact]
 
     def _former(self, value: int) -> Type | None:
