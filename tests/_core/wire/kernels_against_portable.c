@@ -64,6 +64,25 @@ static void compare_bits(const fo_kernels *portable, const fo_kernels *vector, i
     REQUIRE(memcmp(in, found_end - size, count * bits / 8) == 0);
 }
 
+/* Random bits, mixed with those around each place where rounding changes its ways. */
+static void compare_halves(const fo_kernels *portable, const fo_kernels *vector, int brain) {
+    static const uint32_t edges[] = {2,          0x33000000, 0x33C00000, 0x387FE000, 0x38800000,
+                                     0x3F801000, 0x3F818000, 0x477FF000, 0x7F7F8000, FO_INFINITY};
+    size_t count = below(70);
+    uint8_t *in = input_end - 4 * count, *expected = expected_end - 2 * count;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t bits = below(3) ? below(1u << 31) : edges[below(10)] + below(5) - 2;
+        bits = (below(4) ? bits : bits & ~0xFFFu) | below(2) << 31;
+        memcpy(in + 4 * i, &bits, 4);
+    }
+    size_t clamped = portable->to_halves(in, expected, count, brain);
+    REQUIRE(vector->to_halves(in, found_end - 2 * count, count, brain) == clamped);
+    REQUIRE(memcmp(expected, found_end - 2 * count, 2 * count) == 0);
+    portable->from_halves(input_end - 2 * count, expected_end - 4 * count, count, brain);
+    vector->from_halves(input_end - 2 * count, found_end - 4 * count, count, brain);
+    REQUIRE(memcmp(expected_end - 4 * count, found_end - 4 * count, 4 * count) == 0);
+}
+
 int main(void) {
     fo_kernels sets[FO_MAX_KERNEL_SETS];
     int count = fo_find_kernels(sets);
@@ -73,6 +92,7 @@ int main(void) {
         for (round_number = 0; round_number < 10000; round_number++) {
             compare_varints(&sets[0], set);
             compare_bits(&sets[0], set, 2 + 2 * (round_number % 3));
+            compare_halves(&sets[0], set, round_number % 2);
         }
     }
     return 0;

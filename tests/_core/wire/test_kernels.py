@@ -2,11 +2,13 @@ import platform
 import subprocess
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx import numpy_helper
 
 import fastonnx
+from fastonnx._core.memory.buffers import Block, borrow
 from fastonnx._core.wire import kernels
 from tests.support import models
 from tests.support.oracle import assert_same
@@ -54,3 +56,28 @@ def test_each_kernel_set_decodes_as_onnx_does(data_type):
             array = array >> (np.arange(count) % (8 * array.itemsize)).astype(array.dtype)
         for proto in (models.typed_tensor(array), numpy_helper.from_array(array)):
             assert_same(fastonnx.load_tensor(proto.SerializeToString()), proto)
+
+
+@pytest.mark.usefixtures("kernel_set")
+@pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
+@np.errstate(all="ignore")
+def test_each_kernel_set_rounds_as_numpy_does_but_clamps(half):
+    brain, out = half is not np.float16, Block()
+    halves = np.arange(1 << 16, dtype=np.uint16).view(half)
+    kernels.from_halves(borrow(halves.view("u1")), out, brain)
+    assert_same_floats(np.frombuffer(out.seal(), np.float32), halves.astype(np.float32))
+
+    # Every tie of either type, with its neighbours.
+    ties = np.arange(1 << 20, dtype=np.uint32) << 12
+    floats = np.concatenate([ties - 1, ties, ties + 1]).view(np.float32)
+    expected = floats.astype(half)
+    over = np.isinf(expected) & np.isfinite(floats)
+    expected[over] = np.copysign(float(ml_dtypes.finfo(half).max), floats[over])
+    assert kernels.to_halves(borrow(floats), out, brain) == over.sum() > 0
+    assert_same_floats(np.frombuffer(out.seal(), half), expected)
+
+
+def assert_same_floats(found, expected):
+    numbers, bits = ~np.isnan(expected), f"u{found.itemsize}"
+    assert np.array_equal(~np.isnan(found), numbers)
+    assert np.array_equal(found.view(bits)[numbers], expected.view(bits)[numbers])

@@ -10,9 +10,12 @@
 #define FO_STEP FO_TARGET static FO_INLINE
 
 #ifdef __GNUC__
-#define FO_TARGET __attribute__((target("avx2,popcnt")))
+#include <cpuid.h>
+#define FO_TARGET __attribute__((target("avx2,f16c,popcnt")))
 static int fo_vector_supported(void) {
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("popcnt");
+    unsigned a, b, c, d; /* older compilers cannot be asked about F16C by name */
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("popcnt") &&
+           __get_cpuid(1, &a, &b, &c, &d) && c & bit_F16C;
 }
 #else /* MSVC compiles any intrinsic without being asked. */
 #include <windows.h>
@@ -133,6 +136,32 @@ FO_STEP void fo_unpack_step(const uint8_t *in, uint8_t *out, int bits) {
         }
         fo_store32(out, v);
     }
+}
+
+FO_STEP size_t fo_to_halves_step(const uint8_t *in, uint8_t *out, int brain) {
+    const __m256i infinity = _mm256_set1_epi32(FO_INFINITY);
+    const __m256i largest = _mm256_set1_epi32(FO_TOO_LARGE(brain) - 1);
+    __m256i v = fo_load32(in), magnitude = _mm256_and_si256(v, _mm256_set1_epi32(0x7FFFFFFF));
+    __m256i over = _mm256_and_si256(_mm256_cmpgt_epi32(magnitude, largest),
+                                    _mm256_cmpgt_epi32(infinity, magnitude));
+    v = _mm256_sub_epi32(v, _mm256_and_si256(over, _mm256_sub_epi32(magnitude, largest)));
+    __m128i halves;
+    if (brain) {
+        __m256i high = _mm256_srli_epi32(v, 16), odd = _mm256_and_si256(high, _mm256_set1_epi32(1));
+        v = _mm256_add_epi32(v, _mm256_add_epi32(odd, _mm256_set1_epi32(0x7FFF)));
+        v = _mm256_blendv_epi8(_mm256_srli_epi32(v, 16), _mm256_or_si256(high, _mm256_set1_epi32(0x40)),
+                               _mm256_cmpgt_epi32(magnitude, infinity));
+        halves = _mm_packus_epi32(_mm256_castsi256_si128(v), _mm256_extracti128_si256(v, 1));
+    } else {
+        halves = _mm256_cvtps_ph(_mm256_castsi256_ps(v), _MM_FROUND_TO_NEAREST_INT);
+    }
+    _mm_storeu_si128((__m128i *)out, halves);
+    return fo_popcount((unsigned)_mm256_movemask_ps(_mm256_castsi256_ps(over)));
+}
+
+FO_STEP void fo_from_halves_step(const uint8_t *in, uint8_t *out, int brain) {
+    fo_store32(out, brain ? _mm256_slli_epi32(_mm256_cvtepu16_epi32(fo_load16(in)), 16)
+                          : _mm256_castps_si256(_mm256_cvtph_ps(fo_load16(in))));
 }
 
 #endif

@@ -1,4 +1,4 @@
-/* Varint decoding for x86-64 with AVX-512 VBMI2. It takes blocks as vector.h does, but packs and
+/* Kernels for x86-64 with AVX-512 VBMI2. Decoding takes blocks as vector.h does, but packs and
  * gathers their bytes in registers, with no table and no list. */
 #ifndef FASTONNX_AVX512_H
 #define FASTONNX_AVX512_H
@@ -77,6 +77,32 @@ FO_STEP_512 size_t fo_decode_512_as(const uint8_t *in, size_t size, uint8_t *out
 FO_TARGET_512 static size_t fo_decode_512(const uint8_t *in, size_t size, uint8_t *out,
                                           size_t room, int width, size_t *used) {
     FO_BY_WIDTH(fo_decode_512_as)
+}
+
+/* The CPU's own conversion to bfloat16 would flush subnormals to 0. */
+FO_TARGET_512 static size_t fo_to_halves_512(const uint8_t *in, uint8_t *out, size_t count, int brain) {
+    const __m512i infinity = _mm512_set1_epi32(FO_INFINITY), unsigned_bits = _mm512_set1_epi32(0x7FFFFFFF);
+    const __m512i largest = _mm512_set1_epi32(FO_TOO_LARGE(brain) - 1);
+    size_t clamped = 0;
+    for (; count >= 16; count -= 16, in += 64, out += 32) {
+        __m512i v = _mm512_loadu_si512(in), magnitude = v & unsigned_bits;
+        __mmask16 over = _mm512_mask_cmpgt_epi32_mask(_mm512_cmpgt_epi32_mask(infinity, magnitude),
+                                                      magnitude, largest);
+        v = _mm512_mask_or_epi32(v, over, v & ~unsigned_bits, largest);
+        clamped += fo_popcount(over);
+        __m256i halves;
+        if (brain) {
+            __m512i odd = _mm512_srli_epi32(v, 16) & _mm512_set1_epi32(1);
+            __m512i rounded = _mm512_add_epi32(v, _mm512_add_epi32(odd, _mm512_set1_epi32(0x7FFF)));
+            v = _mm512_mask_or_epi32(rounded, _mm512_cmpgt_epi32_mask(magnitude, infinity), v,
+                                     _mm512_set1_epi32(0x400000));
+            halves = _mm512_cvtepi32_epi16(_mm512_srli_epi32(v, 16));
+        } else {
+            halves = _mm512_maskz_cvtps_ph(0xFFFF, _mm512_castsi512_ps(v), _MM_FROUND_TO_NEAREST_INT);
+        }
+        _mm256_storeu_si256((__m256i *)out, halves);
+    }
+    return clamped + fo_to_halves_portable(in, out, count, brain);
 }
 
 #endif

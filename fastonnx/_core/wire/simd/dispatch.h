@@ -35,6 +35,10 @@ typedef struct {
                      size_t *used);
     /* Gives each of `count` elements of 2, 4 or 6 bits a byte of its own. */
     void (*unpack)(const uint8_t *in, uint8_t *out, size_t count, int bits);
+    /* Rounds float32 to the nearest float16, or with `brain` bfloat16, and ties to even. A NaN
+     * becomes quiet. A finite value that would become infinite is clamped; returns how many. */
+    size_t (*to_halves)(const uint8_t *in, uint8_t *out, size_t count, int brain);
+    void (*from_halves)(const uint8_t *in, uint8_t *out, size_t count, int brain);
 } fo_kernels;
 
 #define FO_MAX_KERNEL_SETS 3
@@ -42,17 +46,20 @@ typedef struct {
 /* Fills `sets`, the fastest last, and returns how many there are. */
 static int fo_find_kernels(fo_kernels *sets) {
     int count = 0;
-    sets[count++] = (fo_kernels){"portable", fo_count_portable, fo_decode_portable, fo_unpack_portable};
+    sets[count++] = (fo_kernels){"portable", fo_count_portable, fo_decode_portable, fo_unpack_portable,
+                                 fo_to_halves_portable, fo_from_halves_portable};
 #ifdef FO_VECTOR_NAME
     if (fo_vector_supported()) {
         fo_fill_shuffles();
-        sets[count++] = (fo_kernels){FO_VECTOR_NAME, fo_count_vector, fo_decode_vector, fo_unpack_vector};
+        sets[count++] = (fo_kernels){FO_VECTOR_NAME, fo_count_vector, fo_decode_vector, fo_unpack_vector,
+                                     fo_to_halves_vector, fo_from_halves_vector};
     }
 #endif
 #ifdef FO_TARGET_512
-    /* Counting and unpacking wait for memory, so wider vectors gain them nothing. */
+    /* Counting, unpacking and widening wait for memory, so wider vectors gain them nothing. */
     if (fo_vector_supported() && fo_avx512_supported())
-        sets[count++] = (fo_kernels){"avx512", fo_count_vector, fo_decode_512, fo_unpack_vector};
+        sets[count++] = (fo_kernels){"avx512", fo_count_vector, fo_decode_512, fo_unpack_vector,
+                                     fo_to_halves_512, fo_from_halves_vector};
 #endif
     return count;
 }

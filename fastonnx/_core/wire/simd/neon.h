@@ -109,4 +109,36 @@ FO_STEP void fo_unpack_step(const uint8_t *in, uint8_t *out, int bits) {
     }
 }
 
+FO_STEP size_t fo_to_halves_step(const uint8_t *in, uint8_t *out, int brain) {
+    const uint32x4_t infinity = vdupq_n_u32(FO_INFINITY), unsigned_bits = vdupq_n_u32(0x7FFFFFFF);
+    const uint32x4_t largest = vdupq_n_u32(FO_TOO_LARGE(brain) - 1);
+    uint32x4_t clamped = vdupq_n_u32(0);
+    for (int i = 0; i < 2; i++) {
+        uint32x4_t v = vreinterpretq_u32_u8(vld1q_u8(in + 16 * i));
+        uint32x4_t magnitude = vandq_u32(v, unsigned_bits);
+        uint32x4_t over = vandq_u32(vcgtq_u32(magnitude, largest), vcltq_u32(magnitude, infinity));
+        v = vbslq_u32(vandq_u32(over, unsigned_bits), largest, v);
+        clamped = vsubq_u32(clamped, over);
+        uint16x4_t halves;
+        if (brain) {
+            uint32x4_t odd = vandq_u32(vshrq_n_u32(v, 16), vdupq_n_u32(1));
+            uint32x4_t rounded = vaddq_u32(v, vaddq_u32(odd, vdupq_n_u32(0x7FFF)));
+            uint32x4_t quiet = vorrq_u32(v, vdupq_n_u32(0x400000));
+            halves = vshrn_n_u32(vbslq_u32(vcgtq_u32(magnitude, infinity), quiet, rounded), 16);
+        } else {
+            halves = vreinterpret_u16_f16(vcvt_f16_f32(vreinterpretq_f32_u32(v)));
+        }
+        vst1_u8(out + 8 * i, vreinterpret_u8_u16(halves));
+    }
+    return vaddvq_u32(clamped);
+}
+
+FO_STEP void fo_from_halves_step(const uint8_t *in, uint8_t *out, int brain) {
+    for (int i = 0; i < 2; i++) {
+        uint16x4_t v = vreinterpret_u16_u8(vld1_u8(in + 8 * i));
+        vst1q_u8(out + 16 * i, brain ? vreinterpretq_u8_u32(vshll_n_u16(v, 16))
+                                     : vreinterpretq_u8_f32(vcvt_f32_f16(vreinterpret_f16_u16(v))));
+    }
+}
+
 #endif

@@ -103,4 +103,51 @@ static void fo_pack(const uint8_t *in, uint8_t *out, size_t count, int bits) {
     }
 }
 
+/* The bits of float32's infinity, and of the least magnitude that would round to a half's.
+ * A half is a float16, or with `brain` a bfloat16. */
+#define FO_INFINITY 0x7F800000
+#define FO_TOO_LARGE(brain) ((brain) ? 0x7F7F8000 : 0x477FF000)
+
+static inline uint32_t fo_shift_to_even(uint32_t bits, unsigned shift) {
+    return (bits + (1u << (shift - 1)) - 1 + (bits >> shift & 1)) >> shift;
+}
+
+static inline uint32_t fo_half_magnitude(uint32_t bits, int brain) {
+    if (brain) return bits > FO_INFINITY ? bits >> 16 | 0x40 : fo_shift_to_even(bits, 16);
+    if (bits >= FO_INFINITY) return 0x7C00 | (bits > FO_INFINITY) << 9 | (bits >> 13 & 0x3FF);
+    if (bits >= 113u << 23) return fo_shift_to_even(bits - (112u << 23), 13);
+    if (bits < 102u << 23) return 0;
+    return fo_shift_to_even((bits & 0x7FFFFF) | 0x800000, 126 - (bits >> 23)); /* subnormal */
+}
+
+static size_t fo_to_halves_portable(const uint8_t *in, uint8_t *out, size_t count, int brain) {
+    const uint32_t limit = FO_TOO_LARGE(brain);
+    size_t clamped = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t bits;
+        memcpy(&bits, in + 4 * i, 4);
+        uint32_t magnitude = bits & 0x7FFFFFFF;
+        if (magnitude >= limit && magnitude < FO_INFINITY) magnitude = limit - 1, clamped++;
+        uint16_t half = (uint16_t)((bits >> 16 & 0x8000) | fo_half_magnitude(magnitude, brain));
+        memcpy(out + 2 * i, &half, 2);
+    }
+    return clamped;
+}
+
+static inline uint32_t fo_single_magnitude(uint32_t half) {
+    if (half >= 0x7C00) return FO_INFINITY | (uint32_t)(half > 0x7C00) << 22 | half << 13;
+    if (half >= 0x400) return (half << 13) + (112u << 23);
+    float subnormal = (float)half / (1 << 24);
+    memcpy(&half, &subnormal, 4);
+    return half;
+}
+
+static void fo_from_halves_portable(const uint8_t *in, uint8_t *out, size_t count, int brain) {
+    for (size_t i = 0; i < count; i++) {
+        uint32_t bits = in[2 * i] | (uint32_t)in[2 * i + 1] << 8;
+        bits = brain ? bits << 16 : (bits & 0x8000) << 16 | fo_single_magnitude(bits & 0x7FFF);
+        memcpy(out + 4 * i, &bits, 4);
+    }
+}
+
 #endif

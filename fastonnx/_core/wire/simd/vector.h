@@ -11,6 +11,7 @@
  *   fo_step_wide(in, at, out, width)   the four varints at positions at[0..3]
  *   fo_widen(in, out, width)           a block of one-byte varints
  *   fo_unpack_step(in, out, bits)      64 sub-byte elements
+ *   fo_to_halves_step, fo_from_halves_step(in, out, brain)  exactly eight floats
  *
  * A step may read FO_SLACK bytes past its block and write garbage for up to 64 elements. */
 #ifndef FASTONNX_VECTOR_H
@@ -86,6 +87,17 @@ FO_TARGET static void fo_unpack_vector(const uint8_t *in, uint8_t *out, size_t c
     /* 64 further elements are at least FO_SLACK further bytes. */
     for (; count >= 128; count -= 64, out += 64, in += 8 * bits) fo_unpack_step(in, out, bits);
     fo_unpack_portable(in, out, count, bits);
+}
+
+FO_TARGET static size_t fo_to_halves_vector(const uint8_t *in, uint8_t *out, size_t count, int brain) {
+    size_t clamped = 0;
+    for (; count >= 8; count -= 8, in += 32, out += 16) clamped += fo_to_halves_step(in, out, brain);
+    return clamped + fo_to_halves_portable(in, out, count, brain);
+}
+
+FO_TARGET static void fo_from_halves_vector(const uint8_t *in, uint8_t *out, size_t count, int brain) {
+    for (; count >= 8; count -= 8, in += 16, out += 32) fo_from_halves_step(in, out, brain);
+    fo_from_halves_portable(in, out, count, brain);
 }
 
 #endif
