@@ -1,4 +1,4 @@
-"""Copy a model with all its data, and change how it is stored on the way.
+"""Copy a model, and set its metadata, precision, versions, dimensions or storage.
 
 Files named .json, .textproto or .onnxtxt are read and written as onnx's text formats, and
 files named .gz, .bz2 or .xz are compressed. OUT may be IN: it is replaced only once the new
@@ -24,6 +24,7 @@ fastonnx convert model.onnx copy/model.onnx
 fastonnx convert model.onnx sharded.onnx --max-shard-size 2GB
 fastonnx convert model.onnx single.onnx --inline --align 64
 fastonnx convert model.onnx model.onnx --metadata license=MIT
+fastonnx convert model.onnx newer.onnx --opset 21
 fastonnx convert model.onnx fixed.onnx --dim batch=1 --dim input_ids:1=128 --sort
 fastonnx convert model.onnxtxt model.onnx
 """
@@ -43,6 +44,9 @@ def configure(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         help="set an entry of the model's metadata",
+    )
+    edits.add_argument(
+        "--opset", metavar="N", type=count, help="move the operators to this opset; needs onnx"
     )
     edits.add_argument(
         "--ir-version", metavar="N", type=_ir_version, help="set the IR version, and nothing else"
@@ -67,6 +71,10 @@ def run(args: Namespace) -> int:
 def _edited(model: Model, args: Namespace) -> Model:
     if args.metadata:
         model = model.replace(metadata={**model.metadata, **dict(args.metadata)})
+    if args.opset is not None:
+        from fastonnx.interop.opsets import convert_opset
+
+        model = convert_opset(sort_nodes(model) if args.sort else model, args.opset)
     if args.ir_version is not None:
         model = model.replace(ir_version=args.ir_version)
     if args.dim:

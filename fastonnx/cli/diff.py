@@ -2,6 +2,9 @@
 
 It compares interface, opsets, metadata, nodes, attributes and weights. How a
 tensor is stored is no difference, nor are the order of nodes and inner names.
+
+With --run it compares what they compute instead: both run in onnxruntime, and
+the largest difference of each output is printed.
 """
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -11,12 +14,15 @@ from fastonnx.cli.arguments import MODEL_HELP, add_json, add_limits, add_two_dat
 from fastonnx.cli.failures import FAILED, FINE
 from fastonnx.comparing.changes import Change, Diff
 from fastonnx.comparing.comparison import diff
+from fastonnx.model.model import Model
 from fastonnx.render.terminal import Styled, on_terminal, print_json, print_line, print_lines
 from fastonnx.render.units import plural
 
 EXAMPLES = """
 fastonnx diff old.onnx new.onnx
 fastonnx diff old.onnx new.onnx --atol 1e-6 --json
+fastonnx diff model.onnx half.onnx --run --atol 0.01
+fastonnx diff model.onnx half.onnx --run inputs.npz
 """
 
 _STYLES = {"added": "green", "removed": "red", "changed": "yellow"}
@@ -25,14 +31,21 @@ _STYLES = {"added": "green", "removed": "red", "changed": "yellow"}
 def configure(parser: ArgumentParser) -> None:
     """Add the arguments."""
     parser.add_argument("a", metavar="A", help=MODEL_HELP)
-    parser.add_argument("b", metavar="B", help="the model to compare it with")
-    for option, kind in ("--atol", "absolute"), ("--rtol", "relative"):
+    second = parser.add_argument("b", metavar="B", help="the model to compare it with")
+    second.required = False  # in `--run A B`, argparse gives A to the option
+    parser.add_argument(
+        "--run",
+        metavar="INPUTS.npz",
+        nargs="?",
+        const=True,
+        help="compare the outputs on these arrays, or on seeded ones",
+    )
+    for option, kind, usual in ("--atol", "absolute", "1e-5"), ("--rtol", "relative", "1e-4"):
         parser.add_argument(
             option,
             metavar="X",
             type=_tolerance,
-            default=0.0,
-            help=f"{kind} tolerance for floating-point weights (default: 0)",
+            help=f"{kind} tolerance for floats (default: 0, or {usual} with --run)",
         )
     add_two_data_dirs(parser)
     add_limits(parser)
@@ -41,14 +54,38 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     """Print a line for each change."""
+    if args.b is None:
+        if not isinstance(args.run, str) or args.run.lower().endswith(".npz"):
+            args.parser.error("the following arguments are required: B")
+        args.a, args.b, args.run = args.run, args.a, True
     a, b = open_both(args)
-    found = diff(a, b, atol=args.atol, rtol=args.rtol)
+    tolerances = {key: x for key in ("atol", "rtol") if (x := getattr(args, key)) is not None}
+    if args.run is not None:
+        return _compare_outputs(a, b, args, tolerances)
+    found = diff(a, b, **tolerances)
     if args.json:
         print_json(found.to_dict())
     else:
         print_lines(map(_line, found.changes))
         if on_terminal():
             print_line(Styled(_summary(found), "dim"))
+    return FINE if found.equal else FAILED
+
+
+def _compare_outputs(a: Model, b: Model, args: Namespace, tolerances: dict[str, float]) -> int:
+    from fastonnx.interop.runs import compare_runs
+    from fastonnx.weights.files import load_weights
+
+    inputs = None
+    if args.run is not True:
+        inputs = {name: tensor.numpy(copy=True) for name, tensor in load_weights(args.run).items()}
+    found = compare_runs(a, b, inputs, **tolerances)
+    if args.json:
+        outputs = [output._asdict() for output in found.outputs]
+        print_json({"equal": found.equal, "outputs": outputs, "runs": found.runs})
+    else:
+        verdicts = {True: Styled("close", "green"), False: Styled("different", "red")}
+        print_lines([verdicts[output.close], f" {output}"] for output in found.outputs)
     return FINE if found.equal else FAILED
 
 

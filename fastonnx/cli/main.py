@@ -22,7 +22,7 @@ COMMANDS = {
     "scan": "summarize many models, a row for each",
     "check": "find what is wrong with a model, or what a runtime cannot run",
     "diff": "compare two models by meaning",
-    "convert": "rewrite a model: data layout, format, dimensions, node order",
+    "convert": "set metadata, precision, versions, dimensions, layout or format",
     "weights": "move weights between a model and a weights file",
     "extract": "cut out the part of a model between some values",
     "partition": "split a model into parts that run in order",

@@ -1,0 +1,187 @@
+"""Makes seeded inputs on which a model is likely to run.
+
+A model does not say which inputs are valid, so this goes by the names that exporters use, and
+offers several sets of sizes.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from math import prod
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from fastonnx._core.graph.index import Index
+from fastonnx._core.schema.dtypes import DataType
+from fastonnx._core.shapes.spelling import NO_SYMBOLS, parsed
+from fastonnx._faults import Fault
+from fastonnx._text import quote
+from fastonnx.analysis.facts import Facts
+from fastonnx.diagnostics import Code
+from fastonnx.model.model import Model
+from fastonnx.model.types import Dim, TensorType
+from fastonnx.model.value_info import ValueInfo
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Feeds: TypeAlias = "dict[str, NDArray[Any]]"
+
+GIVE_INPUTS = "give inputs of your own, as in `fastonnx diff A B --run INPUTS.npz`"
+_CANNOT_MAKE = Fault(
+    Code.UNSUPPORTED_FEATURE, "no values can be made up for input {name}, of {type}", GIVE_INPUTS
+)
+_MAX_ELEMENTS = 1 << 28
+_FEW = 4  # so few floats are settings, such as a speed, and must be positive
+_CACHE = re.compile("past|cache", re.IGNORECASE)
+_PASSING_IDS = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
+
+
+class _Plan(NamedTuple):
+    """Sizes for free axes, by their roles. Each further symbol for a length is `step` longer."""
+
+    batch: int
+    length: int
+    step: int
+    past: int
+    side: int
+
+
+_PLANS = (
+    _Plan(2, 7, 2, 3, 64),
+    _Plan(1, 8, 0, 5, 96),
+    _Plan(1, 1, 0, 4, 224),
+    _Plan(1, 128, 0, 0, 32),
+    _Plan(1, 16000, 0, 0, 3),  # a second of sound
+    _Plan(1, 1, 0, 0, 1),
+)
+
+
+def required_inputs(model: Model) -> list[ValueInfo]:
+    """Return the inputs that have no default."""
+    index = Index(model.replace(functions=(), training_info=()))
+    return [i for value, i in index.main.inputs.values() if i and index.weight(value) is None]
+
+
+def seeded_feeds(model: Model) -> Iterator[Feeds]:
+    """Yield sets of inputs of different sizes, the likeliest to be valid first."""
+    import numpy as np
+
+    facts, inputs = Facts(Index(model)), required_inputs(model)
+    for info in inputs:
+        if not isinstance(info.type, TensorType) or not info.dtype or info.shape is None:
+            raise _CANNOT_MAKE.error(name=quote(info.name), type=info.type or "no type")
+    seen = []
+    for plan in _PLANS:
+        sizes = _Sizes(facts, inputs, plan)
+        shapes = list(map(sizes.shape, inputs))
+        if shapes not in seen and sum(map(prod, shapes)) <= _MAX_ELEMENTS:
+            seen.append(shapes)
+            random = np.random.default_rng(len(seen))
+            yield {
+                info.name: _values(facts.index, info, shape, sizes, random)
+                for info, shape in zip(inputs, shapes, strict=True)
+            }
+    if not seen:
+        raise _CANNOT_MAKE.error(name=quote(inputs[0].name), type="so large a model interface")
+
+
+class _Sizes:
+    """The sizes of one plan.
+
+    Attributes:
+        length: Of the first input that is a batch of sequences.
+        past: Of the cache of keys and values; 0 if there is none.
+    """
+
+    def __init__(self, facts: Facts, inputs: list[ValueInfo], plan: _Plan) -> None:
+        self._facts, self._plan, self._lengths = facts, plan, 0
+        self._symbols: dict[str, int] = {}
+        self.length, self.past = plan.length, 0
+        data = [info for info in inputs if "mask" not in info.name.lower()]
+        caches = [i for i in data if _CACHE.search(i.name) and len(i.shape or ()) > 2]
+        self._unmasked = {axis for info in data for axis in info.shape or ()}
+        self._has_cache = False
+        sequences = [s for i in data if i not in caches and len(s := self.shape(i)) > 1]
+        self.length = sequences[0][1] if sequences else plan.length
+        if caches:
+            self._has_cache, self.past = True, self.shape(caches[0])[-2]
+
+    def shape(self, info: ValueInfo) -> tuple[int, ...]:
+        return tuple(self._size(info, axis, dim) for axis, dim in enumerate(info.shape or ()))
+
+    def _size(self, info: ValueInfo, axis: int, dim: Dim) -> int:
+        if isinstance(dim, int) and dim >= 0:
+            return dim
+        is_named = isinstance(dim, str) and dim not in NO_SYMBOLS
+        is_last = 0 < axis == len(info.shape or ()) - 1
+        # Exporters declare this axis as `total`, or with false formulas such as `past + 1`.
+        is_mask = is_last and re.match("(decoder_)?attention_mask", info.name)
+        if self._has_cache and is_mask and not (is_named and dim in self._unmasked):
+            return self.past + self.length
+        if not is_named:
+            return self._by_role(info, axis, "")
+
+        def symbol(name: str) -> int:
+            if name not in self._symbols:
+                self._symbols[name] = self._by_role(info, axis, name.lower())
+            return self._symbols[name]
+
+        size = parsed(str(dim), self._facts.nothing, symbol)
+        return max(size, 0) if isinstance(size, int) else symbol(str(dim))
+
+    def _by_role(self, info: ValueInfo, axis: int, symbol: str) -> int:
+        plan, rank = self._plan, len(info.shape or ())
+        if "batch" in symbol or (axis == 0 and not re.search("seq|len", symbol)):
+            return plan.batch
+        if "total" in symbol:
+            return plan.past + self.length
+        if _CACHE.search(symbol) or (_CACHE.search(info.name) and "encoder" not in symbol):
+            return plan.past
+        if "channel" in symbol:
+            return 3
+        if rank > 3 and "seq" not in symbol:
+            return 3 if axis == 1 and 3 not in (info.shape or ()) else plan.side
+        self._lengths += bool(symbol)
+        return plan.length + (plan.step * (self._lengths - 1) if symbol else 0)
+
+
+def _values(
+    index: Index, info: ValueInfo, shape: tuple[int, ...], sizes: _Sizes, random: Any
+) -> NDArray[Any]:
+    import numpy as np
+
+    name, dtype = info.name.lower(), info.dtype or DataType.FLOAT
+    if "mask" in name:
+        found = np.ones(shape)
+    elif dtype is DataType.BOOL:
+        found = np.full(shape, sizes.past > 0) if "cache" in name else random.integers(0, 2, shape)
+    elif dtype is DataType.STRING:
+        found = random.choice(["one", "two", "three"], shape)
+    elif "INT" not in dtype.name:
+        is_setting = len(shape) < 2 and prod(shape) <= _FEW
+        found = random.uniform(0.5, 1.5, shape) if is_setting else random.standard_normal(shape)
+    elif "position" in name and shape:
+        found = np.broadcast_to(sizes.past + np.arange(shape[-1]), shape)
+    elif "len" in name and len(shape) < 2:
+        found = np.full(shape, sizes.past if "past" in name else sizes.length)
+    elif rows := _table_rows(index, index.find(index.main, info.name)):
+        found = random.integers(0, rows, shape)
+    else:
+        found = random.integers(0, 128 if dtype.bitwidth == 8 else 2, shape)
+    return np.array(found).astype(dtype.numpy())
+
+
+def _table_rows(index: Index, ids: int) -> int | None:
+    """Return the number of rows of the smallest table in which some ids are looked up."""
+    rows, values = [], [ids]
+    for value in values:
+        for node, position in index.uses(value):
+            op_type = "" if index.is_output(node) else index.operator(node).op_type
+            if op_type in _PASSING_IDS and position == 0:
+                values += [v for v in index.outputs(node) if v not in values]
+            elif op_type == "Gather" and position == 1:
+                table = index.constant(index.inputs(node)[0])
+                if table is not None and table.shape and not index.attributes(node).get_int("axis"):
+                    rows.append(table.shape[0])
+    return min(rows, default=None)

@@ -1,0 +1,160 @@
+"""Runs onnx's version converter on the structure alone.
+
+The converter forgets much that it does not work on, so only its changes are carried over.
+"""
+
+from operator import index
+from typing import Any, TypeVar
+
+from fastonnx._core.graph.index import Index
+from fastonnx._core.records.attribute import Attribute
+from fastonnx._core.records.node import Node
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.records.walk import find_all, replace_all
+from fastonnx._core.schema.domains import canonical_domain, canonical_opsets
+from fastonnx._extras import require
+from fastonnx._faults import Fault
+from fastonnx._text import printable
+from fastonnx.diagnostics import Code
+from fastonnx.editing.assembly import Assembly
+from fastonnx.interop.protos import from_onnx, to_onnx
+from fastonnx.interop.stand_ins import is_weight, stand_in
+from fastonnx.model.function import Function
+from fastonnx.model.graph import Graph
+from fastonnx.model.model import Model, require_model
+from fastonnx.model.pickling import inlined
+from fastonnx.model.types import TensorType
+from fastonnx.model.value_info import ValueInfo
+from fastonnx.operators.schemas import find_schema
+from fastonnx.operators.versions import LATEST_OPSETS
+from fastonnx.writing.ir_versions import ir_version_for_opsets
+
+_Importer = TypeVar("_Importer", Model, Function)
+
+_UNKNOWN = Fault(Code.UNKNOWN_OPSET, "there is no opset {version}; they run from 1 to {latest}")
+_REFUSED = Fault(
+    Code.UNSUPPORTED_FEATURE,
+    "onnx cannot convert the model from opset {old} to {new}: {cause}",
+    "choose an opset nearer to the model's, or export the model again",
+)
+
+
+def convert_opset(model: Model, version: int) -> Model:
+    """Return a model of any size at another version of the default opset, by onnx's converter.
+
+    No weight is read. The IR version rises if the opset needs that. Functions are inlined if an
+    operator in one has another version there.
+    """
+    require_model(model)
+    if not 1 <= (version := index(version)) <= LATEST_OPSETS[""]:
+        raise _UNKNOWN.error(version=version, latest=LATEST_OPSETS[""])
+    old = canonical_opsets(model.opsets).get("", version)
+    if old == version:
+        return _importing(model, version)
+    onnx = require("onnx", "onnx")
+    if model.training_info:
+        raise _REFUSED.error(old=old, new=version, cause="it has training graphs")
+    weights: list[Tensor] = []
+
+    def withheld(tensor: Tensor) -> Tensor:
+        if not is_weight(tensor):
+            return inlined(tensor)
+        weights.append(tensor)
+        return stand_in(tensor, str(len(weights) - 1))
+
+    def restored(tensor: Tensor) -> Tensor:
+        if tensor._location is None:
+            return tensor
+        weight = weights[int(tensor._location)]
+        return weight if weight.name == tensor.name else weight.replace(name=tensor.name)
+
+    def through(step: Any, source: Model) -> Model:
+        proto = to_onnx(replace_all(source, "Tensor", withheld), load_external_data=False)
+        try:
+            proto = step(proto)
+        except MemoryError:
+            raise
+        except Exception as error:  # onnx's classes have no other base in common
+            cause = printable(str(error).rpartition("failed: ")[2].strip())
+            raise _REFUSED.error(old=old, new=version, cause=cause) from None
+        result: Model = from_onnx(proto)
+        return replace_all(result, "Tensor", restored)
+
+    if not all(_means_the_same(function, version) for function in model.functions):
+        flat = through(require("onnx.inliner", "onnx").inline_local_functions, model)
+        model = model.replace(graph=_grafted(model.graph, flat.graph), functions=flat.functions)
+        if not all(_means_the_same(function, version) for function in model.functions):
+            raise _REFUSED.error(old=old, new=version, cause="a function cannot be inlined")
+    plain = replace_all(model.replace(functions=()), "Graph", _with_sparse_as_inputs)
+    converted = through(lambda p: onnx.version_converter.convert_version(p, version), plain)
+    model = _importing(model, version).replace(
+        graph=_grafted(model.graph, converted.graph),
+        functions=[_importing(function, version) for function in model.functions],
+    )
+    needed = ir_version_for_opsets({"": version})
+    return Assembly(Index(model)).model(ir_version=needed) if needed > model.ir_version else model
+
+
+def _importing(record: _Importer, version: int) -> _Importer:
+    return record.replace(
+        opsets={name: v if canonical_domain(name) else version for name, v in record.opsets.items()}
+    )
+
+
+def _means_the_same(function: Function, version: int) -> bool:
+    old = canonical_opsets(function.opsets).get("", version)
+    used = {n.op_type for n in find_all(function, "Node") if not canonical_domain(n.domain)}
+    return all(find_schema("", op, old) is find_schema("", op, version) for op in used)
+
+
+def _with_sparse_as_inputs(graph: Graph) -> Graph:
+    """The converter takes a sparse initializer for an undefined value."""
+    listed = {info.name for info in graph.inputs}
+    sparse = [tensor for tensor in graph._get("sparse_initializer") if tensor.name not in listed]
+    inputs = (*graph.inputs, *(ValueInfo(t.name, TensorType(t.dtype, t.shape)) for t in sparse))
+    return graph._edit({"input": inputs, "sparse_initializer": ()})
+
+
+def _grafted(old: Graph, new: Graph) -> Graph:
+    """Return a graph with the nodes and weights that onnx has given it."""
+    nodes = {node.outputs: node for node in old.nodes}
+    sparse = {t.name for t in old._get("sparse_initializer")} - {i.name for i in old.inputs}
+    inferred = {info.name: info for info in new.value_info}
+    return old.replace(
+        nodes=[_grafted_node(nodes.get(node.outputs), node) for node in new.nodes],
+        initializers=[old.initializers.get(n, tensor) for n, tensor in new.initializers.items()],
+        inputs=_declared(old.inputs, [info for info in new.inputs if info.name not in sparse]),
+        outputs=_declared(old.outputs, new.outputs),
+        value_info=[info for info in old.value_info if _agree(info, inferred.get(info.name, info))],
+    )
+
+
+def _grafted_node(old: Node | None, new: Node) -> Node:
+    if old is None:
+        return new
+    attributes = [_grafted_attribute(old.attributes.get(n), a) for n, a in new.attributes.items()]
+    return old.replace(
+        op_type=new.op_type,
+        domain=new.domain,
+        overload=old.overload if old.op_type == new.op_type else new.overload,
+        inputs=new.inputs,
+        attributes=attributes,
+    )
+
+
+def _grafted_attribute(old: Attribute | None, new: Attribute) -> Attribute:
+    if old is None or old.type != new.type:
+        return new
+    if isinstance(new.value, Graph):
+        return old.replace(value=_grafted(old.value, new.value))
+    return old if old.value == new.value else new
+
+
+def _declared(old: Any, new: Any) -> list[ValueInfo]:
+    """Prefer the old declarations, whose symbols inference may have replaced."""
+    own = {info.name: info for info in old}
+    return [own[i.name] if i.name in own and _agree(own[i.name], i) else i for i in new]
+
+
+def _agree(old: ValueInfo, new: ValueInfo) -> bool:
+    return old.shape is None or new.shape is None or len(old.shape) == len(new.shape)

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+
+import fastonnx
+from fastonnx import SparseTensor, Tensor
+from fastonnx.interop import convert_opset
+from fastonnx.interop.runs import compare_runs
+from tests.support.commands import run
+from tests.support.exports import EXPORTS
+from tests.support.graphs import parsed
+
+
+@pytest.mark.parametrize("name", ["bert-torchscript", "lstm-torchscript", "unet-functions"])
+def test_a_real_model_computes_the_same_at_a_later_opset(name):
+    model = fastonnx.load(EXPORTS[name].path)
+    converted = convert_opset(model, 21)
+    assert (converted.opsets[""], converted.ir_version) == (21, 10)
+    assert converted.graph.outputs == model.graph.outputs
+    assert fastonnx.check(converted, full=True).ok
+    assert compare_runs(model, converted).equal
+
+
+def test_weights_of_any_size_stay_unread_and_all_else_is_kept():
+    model = parsed(
+        """g (float[n] x, bool c) => (float[1, n] y, float[?] z, float[2] d) {
+            y = If(c) <
+                then_branch = a () => (float[1, n] t) { t = Unsqueeze<axes = [0]>(x) },
+                else_branch = b () => (float[1, n] e) { e = Unsqueeze<axes = [0]>(x) }>
+            z = Relu(w)
+            d = Neg(s)
+        }""",
+        '<ir_version: 10, opset_import: ["": 11]>',
+    )
+    model = fastonnx.rewrite(model, node=lambda node: node.replace(metadata={"of": node.op_type}))
+    weight = Tensor.lazy(lambda: pytest.fail("read"), "float32", [1 << 30], "w")
+    sparse = SparseTensor(np.float32([1]), [1], [2], name="s")
+    graph = model.graph.replace(initializers=[weight], sparse_initializers=[sparse])
+    converted = convert_opset(model.replace(graph=graph, metadata={"a": "b"}), 13)
+    assert converted.graph.initializers["w"] is weight
+    assert (converted.graph.inputs, converted.metadata) == (graph.inputs, {"a": "b"})
+    assert list(converted.graph.sparse_initializers) == ["s"]
+    inner = converted.graph.nodes[0].attributes["then_branch"].value.nodes[-1]
+    assert (len(inner.inputs), inner.metadata) == (2, {"of": "Unsqueeze"})
+
+
+def test_a_function_stays_if_its_operators_do():
+    model = parsed(
+        "g (float[n] x) => (float[n] y) { y = local.F(x) }"
+        '<domain: "local", opset_import: ["": 17]> F (a) => (b) { b = Neg(a) }'
+    )
+    assert [f.opsets[""] for f in convert_opset(model, 18).functions] == [18]
+
+
+def test_the_command_converts_or_says_why_not(tmp_path):
+    source, target = tmp_path / "in.onnx", tmp_path / "out.onnx"
+    fastonnx.save(parsed("g (float[n] x) => (float[n] y) { y = HardSwish(x) }"), source)
+    run("convert", source, target, "--opset", 22)
+    assert fastonnx.load(target).opsets[""] == 22
+    assert "HardSwish" in run("convert", source, target, "--opset", 11, status=1).err
+    assert "unknown-opset" in run("convert", source, target, "--opset", 999, status=1).err
