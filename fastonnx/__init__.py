@@ -71,6 +71,7 @@ if TYPE_CHECKING:
     from fastonnx.editing.rewriting import rewrite
     from fastonnx.editing.sorting import sort_nodes
     from fastonnx.editing.substitution import substitute
+    from fastonnx.passes.precision.conversion import set_precision
     from fastonnx.passes.simplifying import simplify
     from fastonnx.reading.batch import ScanResult, scan_many
     from fastonnx.reading.scanning import scan
@@ -113,6 +114,7 @@ _DEFERRED = {
     "validation.profile": ("Profile",),
     "validation.report": ("Report", "UnsupportedNode"),
     "editing.builder": ("FunctionBuilder", "GraphBuilder"),
+    "passes.precision.conversion": ("set_precision",),
     "writing.saving": ("save", "to_bytes"),
     "weights.files": ("load_weights", "save_weights"),
     "weights.splitting": ("attach_weights", "split_weights"),
@@ -224,6 +226,7 @@ __all__ = [
     "scan",
     "scan_many",
     "set_dims",
+    "set_precision",
     "simplify",
     "sort_nodes",
     "split_weights",

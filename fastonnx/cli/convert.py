@@ -6,13 +6,16 @@ model is whole.
 """
 
 import re
+import warnings
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
+from fastonnx._core.schema.dtypes import DataType
 from fastonnx._text import quote
 from fastonnx.cli.arguments import add_model, open_any_format
 from fastonnx.cli.failures import FINE, UsageError
+from fastonnx.cli.output import print_notes
 from fastonnx.cli.saving import add_layout, add_target, write_model
-from fastonnx.cli.values import count, dimension
+from fastonnx.cli.values import count, data_type, dimension
 from fastonnx.editing.declaring import infer_shapes
 from fastonnx.editing.dims import set_dims
 from fastonnx.editing.sorting import sort_nodes
@@ -24,6 +27,7 @@ fastonnx convert model.onnx copy/model.onnx
 fastonnx convert model.onnx sharded.onnx --max-shard-size 2GB
 fastonnx convert model.onnx single.onnx --inline --align 64
 fastonnx convert model.onnx model.onnx --metadata license=MIT
+fastonnx convert model.onnx half.onnx --precision float16
 fastonnx convert model.onnx newer.onnx --opset 21
 fastonnx convert model.onnx fixed.onnx --dim batch=1 --dim input_ids:1=128 --sort
 fastonnx convert model.onnxtxt model.onnx
@@ -46,6 +50,12 @@ def configure(parser: ArgumentParser) -> None:
         help="set an entry of the model's metadata",
     )
     edits.add_argument(
+        "--precision",
+        metavar="TYPE",
+        type=_precision,
+        help="store and compute floats as float16, bfloat16 or float32",
+    )
+    edits.add_argument(
         "--opset", metavar="N", type=count, help="move the operators to this opset; needs onnx"
     )
     edits.add_argument(
@@ -64,7 +74,9 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    write_model(_edited(open_any_format(args), args), args)
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        write_model(_edited(open_any_format(args), args), args)
+    print_notes(dict.fromkeys(str(warning.message) for warning in caught or ()))
     return FINE
 
 
@@ -75,6 +87,10 @@ def _edited(model: Model, args: Namespace) -> Model:
         from fastonnx.interop.opsets import convert_opset
 
         model = convert_opset(sort_nodes(model) if args.sort else model, args.opset)
+    if args.precision is not None:
+        from fastonnx.passes.precision.conversion import set_precision
+
+        model = set_precision(model, args.precision)
     if args.ir_version is not None:
         model = model.replace(ir_version=args.ir_version)
     if args.dim:
@@ -101,6 +117,14 @@ def _entry(text: str) -> tuple[str, str]:
     if not equals or not key.strip():
         raise ArgumentTypeError(f"{text!r} is not KEY=VALUE")
     return key.strip(), value
+
+
+def _precision(text: str) -> DataType:
+    short = {"fp16": "float16", "half": "float16", "bf16": "bfloat16", "fp32": "float32"}
+    dtype = data_type(short.get(text.strip().lower(), text))
+    if dtype not in (DataType.FLOAT16, DataType.BFLOAT16, DataType.FLOAT):
+        raise ArgumentTypeError(f"{text!r} is not float16, bfloat16 or float32")
+    return dtype
 
 
 def _ir_version(text: str) -> int:

@@ -117,6 +117,8 @@ class Copier:
 def joined(pieces: list[Payload]) -> bytes:
     """Read payloads into one bytes object, and remote ones in few requests."""
     if not has_remote(pieces):
+        if any(piece.length > _BATCH_BYTES for piece in pieces):  # a source may make its bytes
+            pieces = [piece for batch in _batches(_coalesced(pieces)) for piece in batch]
         return join(pieces)
     Copier().copy(pieces, object_sink(buffer := io.BytesIO()))
     return buffer.getvalue()

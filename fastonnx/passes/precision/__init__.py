@@ -1,0 +1,1 @@
+"""Moves a model between float32 and the half types."""

@@ -1,0 +1,47 @@
+"""Saves Casts, by choosing the type of the steps that compute nothing."""
+
+from fastonnx.passes.precision.accuracy import MOVING, Accuracy
+from fastonnx.passes.precision.steps import Step, Steps
+
+
+def spare_casts(steps: Steps, rules: Accuracy) -> None:
+    """Keep each connected group of such steps in float32, if that takes fewer Casts."""
+    producers, readers = rules.producers, rules.readers
+    fixed = {value for step in steps.all if step.op != "Cast" for value in step.fixed}
+    for step in steps.all:
+        if step.op == "Cast" and not step.is_settled:  # it can give a half at once
+            step.stays = any(r.stays for value in step.outputs for r in readers[value])
+
+    def is_free(step: Step) -> bool:
+        return (
+            (step.op in MOVING or step.op in ("Cast", "ConstantOfShape"))
+            and not (step.stays or step.is_settled or rules.has_mask(step))
+            and not any(map(steps.is_weight, step.inputs))
+        )
+
+    def casts(values: set[int]) -> int:
+        count = 0
+        for value in values:
+            stays = producers[value].stays if value in producers else False
+            count += any(r.stays != stays for r in readers[value]) or (value in fixed and not stays)
+        return count
+
+    free = dict.fromkeys(filter(is_free, steps.all))
+    while free:
+        group, values = [free.popitem()[0]], set()
+        for step in group:
+            for value in step.inputs + step.outputs:
+                if value not in values and value not in steps.constants:
+                    values.add(value)
+                    for neighbor in producers.get(value), *readers[value]:
+                        if neighbor in free:
+                            del free[neighbor]
+                            group.append(neighbor)
+        if as_halves := casts(values):
+            _set(group, stays=True)
+            _set(group, stays=casts(values) < as_halves)
+
+
+def _set(group: list[Step], *, stays: bool) -> None:
+    for step in group:
+        step.stays = stays

@@ -1,0 +1,294 @@
+"""Divides a model's floats into steps: the reads and values that can only change type together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from fastonnx._core.graph.index import Body, Index, Operator
+from fastonnx._core.records.node import Node
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.schema.dtypes import DataType
+from fastonnx.model.sparse import SparseTensor
+from fastonnx.operators.schemas import Schema, Slot, find_runtime_schema, find_schema
+from fastonnx.passes.precision.value_types import NO_TENSOR, UNKNOWN, ValueTypes
+
+Read: TypeAlias = tuple[int, int]
+"""A node, or one of `Body.outputs`, and the position of an input."""
+Keep: TypeAlias = Callable[[Node], object] | None
+
+LINK = "link"
+"""The step that passes a value into or out of a subgraph or function."""
+SMALL = 1 << 14
+"""A constant of more elements is a weight: it is stored once, and halved wherever it can be."""
+
+_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "value")
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    """A node, a link, or an input or output of the model.
+
+    Attributes:
+        inputs: The value of each of `reads`, from before any Cast that is dropped.
+        fixed: Values that it reads in the source type in any case.
+        attribute: The one that names the type of `outputs`, if no input gives it.
+        stays: It keeps the source type.
+        is_settled: That is not for the rules of accuracy to decide.
+    """
+
+    op: str
+    node: int = -1
+    reads: list[Read] = field(default_factory=list)
+    inputs: list[int] = field(default_factory=list)
+    outputs: list[int] = field(default_factory=list)
+    fixed: list[int] = field(default_factory=list)
+    attribute: str = ""
+    stays: bool = False
+    is_settled: bool = False
+
+
+class Steps:
+    """The steps from one float type to another, in running order. What is in none stays.
+
+    Attributes:
+        constants: Those of the source type, by value.
+        roots: For the result of each Cast between the two types, the value before all such Casts.
+        indifferent: The reads that take any type.
+        counters: The links that carry a scalar around a loop.
+        untyped: The nodes that stay only because the type of a value is unknown.
+    """
+
+    def __init__(
+        self,
+        index: Index,
+        types: ValueTypes,
+        source: DataType,
+        target: DataType,
+        keep_io: bool,
+        keep: Keep,
+    ) -> None:
+        self.index, self.dtypes, self.source, self.target = index, types.dtypes, source, target
+        self._types, self._keep = types, keep
+        self._target_name = f"tensor({target.name.lower()})"
+        self.all: list[Step] = []
+        self.constants: dict[int, Tensor | SparseTensor] = {}
+        self.roots: dict[int, int] = {}
+        self.indifferent: set[Read] = set()
+        self.counters: set[Step] = set()
+        self.untyped: list[int] = []
+        self._schemas: dict[Operator, Schema | None] = {}
+        self._links: list[Step] = []
+        self._done = self._closed_functions()
+        self._closed = set(self._done)
+        for value, _ in index.main.inputs.values():
+            if self.dtypes[value] == source and index.constant(value) is None:
+                self.all.append(Step("input", outputs=[value], stays=keep_io, is_settled=True))
+        self._add_body(index.main)
+        for node in index.main.outputs:
+            if step := self._link([(node, 0)], []):
+                step.op, step.stays, step.is_settled = "output", keep_io, True
+        for step in self._links:
+            step.inputs = [self._root(index.inputs(node)[at]) for node, at in step.reads]
+
+    def is_weight(self, value: int) -> bool:
+        """Tell whether a value is a large constant."""
+        tensor = self.constants.get(value)
+        return tensor is not None and (isinstance(tensor, SparseTensor) or tensor.size > SMALL)
+
+    def _root(self, value: int) -> int:
+        return self.roots.get(value, value)
+
+    def _is_kept(self, node: int) -> bool:
+        return self._keep is not None and bool(self._keep(self.index.record(node)))
+
+    def _closed_functions(self) -> set[Body]:
+        """Return the functions that stay as they are, with all that those call."""
+        index, types = self.index, self._types
+        pending = list(types.generic)
+        for function, nodes in types.callers.items():
+            if any(index.subgraphs(node) or self._is_kept(node) for node in nodes):
+                pending.append(function)
+        closed = set()
+        for function in pending:
+            if function not in closed:
+                closed.add(function)
+                for body in types.within(function):
+                    pending += [op.callee for op in index.operators_in(body) if op.callee]
+        return closed
+
+    def _add_body(self, body: Body) -> None:
+        index = self.index
+        for value, tensor in body.weights.values():
+            if tensor.dtype == self.source and index.constant(value) is not None:
+                self.constants[value] = tensor
+        for node in index.order(body):
+            operator = index.operator(node)
+            if operator.callee is not None and operator.callee not in self._closed:
+                self._add_function(operator.callee)
+            elif held := index.subgraphs(node):
+                self._add_holder(node, operator, held)
+            else:
+                self._add_node(node, operator)
+
+    def _add_function(self, function: Body) -> None:
+        if function in self._done:
+            return
+        self._done.add(function)
+        index, callers = self.index, self._types.callers[function]
+        for at, (value, _) in enumerate(function.inputs.values()):
+            self._link([(node, at) for node in callers], [value])
+        self._add_body(function)
+        for at, result in enumerate(function.outputs):
+            self._link([(result, 0)], [v for n in callers for v in index.outputs(n)[at : at + 1]])
+
+    def _add_holder(self, node: int, operator: Operator, held: tuple[Body, ...]) -> None:
+        """Link the values that enter and leave an If, a Loop or a Scan."""
+        index, schema = self.index, self._schema(operator)
+        count, outputs = len(index.inputs(node)), index.outputs(node)
+        inner = [value for value, _ in held[0].inputs.values()]
+        results = [[(result, 0) for result in body.outputs] for body in held]
+        first = carried = 0
+        if operator.id == "Loop":
+            first, carried, results = 2, max(count - 2, 0), [results[0][1:]]
+        elif operator.id == "Scan":
+            carried = count - index.attributes(node).get_int("num_scan_inputs", 0)
+        is_linked = (
+            operator.id in ("If", "Loop", "Scan")
+            and schema is not None
+            and self._target_name in schema.allowed("V")
+            and (operator.id == "If" or len(inner) == max(count, first))
+            and all(0 <= carried <= len(outputs) == len(own) for own in results)
+            and not self._is_kept(node)
+        )
+        if not is_linked:
+            self._add_settled(node, operator)
+        for at in range(first, len(inner)) if is_linked else ():
+            if at - first >= carried:
+                self._link([(node, at)], [inner[at]])
+            elif step := self._link(
+                [(node, at), results[0][at - first]], [inner[at], outputs[at - first]]
+            ):
+                scalars = self._types.scalars
+                if inner[at] in scalars or index.inputs(node)[at] in scalars:
+                    self.counters.add(step)
+        for body in held:
+            self._add_body(body)
+        for at in range(carried, len(outputs)) if is_linked else ():
+            self._link([own[at] for own in results], [outputs[at]])
+
+    def _link(self, reads: Iterable[Read], outputs: list[int]) -> Step | None:
+        given = {(node, at): self.index.inputs(node)[at : at + 1] for node, at in reads}
+        values = {read: found[0] for read, found in given.items() if any(found)}
+        outputs = list(filter(None, outputs))
+        if {self.dtypes[value] for value in (*values.values(), *outputs)} != {self.source}:
+            return None
+        self._links.append(step := Step(LINK, reads=list(values), outputs=outputs))
+        self.all.append(step)
+        return step
+
+    def _add_node(self, node: int, operator: Operator) -> None:
+        index, dtypes, source = self.index, self.dtypes, self.source
+        inputs, outputs = index.inputs(node), index.outputs(node)
+        if source not in map(dtypes.__getitem__, inputs + outputs):
+            if UNKNOWN in (dtypes[v] for v in outputs if v):
+                self._note_untyped(node, operator, inputs)
+            return None
+        schema = self._schema(operator)
+        if schema is None or operator.id == "BitCast" or self._is_kept(node):
+            return self._add_settled(node, operator)
+        if operator.is_constant:
+            if (tensor := index.constant(outputs[0])) is None:
+                return self._add_settled(node, operator)
+            self.constants[outputs[0]] = tensor
+        elif operator.id in ("Shape", "Size"):
+            self.indifferent.add((node, 0))
+        elif operator.id in ("Cast", "CastLike") and inputs and len(outputs) == 1:
+            self._add_cast(node, operator, inputs[0], outputs[0])
+        elif step := self._typed_step(node, operator, schema):
+            self.all.append(step)
+        else:
+            self._add_settled(node, operator)
+        return None
+
+    def _note_untyped(self, node: int, operator: Operator, inputs: list[int]) -> None:
+        if self._schema(operator) and any(v and self.dtypes[v] == UNKNOWN for v in inputs):
+            self.untyped.append(node)
+
+    def _add_cast(self, node: int, operator: Operator, old: int, new: int) -> None:
+        dtypes, root = self.dtypes, self._root(old)
+        if self.index.has_references(node):
+            return self._add_settled(node, operator)
+        if {dtypes[old], dtypes[new]} <= {self.source, self.target}:
+            self.roots[new] = root
+        elif dtypes[new] == self.source:
+            self.all.append(Step("Cast", node, outputs=[new], attribute="to"))
+            self.indifferent.add((node, 1))
+        else:
+            self.all.append(Step("Cast", node, fixed=[root], is_settled=True))
+            if root not in self.constants or self.target is DataType.FLOAT:
+                self.indifferent.add((node, 0))
+        return None
+
+    def _typed_step(self, node: int, operator: Operator, schema: Schema) -> Step | None:
+        """Return what the operator table lets change of a node, unless its main type cannot."""
+        index, dtypes, source = self.index, self.dtypes, self.source
+        inputs, outputs = index.inputs(node), index.outputs(node)
+        if (inputs and not schema.inputs) or not schema.outputs:
+            return None
+        slots = [(at, v, _slot(schema.inputs, at)) for at, v in enumerate(inputs) if v]
+        results = [(v, _slot(schema.outputs, at)) for at, v in enumerate(outputs) if v]
+        bound = {slot.type for _, value, slot in slots if dtypes[value] == source}
+        for value, slot in *((value, slot) for _, value, slot in slots), *results:
+            if dtypes[value] == UNKNOWN and slot.type in bound:
+                dtypes[value] = source
+            if dtypes[value] in (UNKNOWN, NO_TENSOR):
+                self._note_untyped(node, operator, inputs)
+                return None
+        step = Step(operator.id, node)
+        for at, value, slot in slots:
+            if dtypes[value] != source:
+                continue
+            is_coordinates = slot.name == "roi" and self.target is not DataType.FLOAT
+            if self._target_name in schema.allowed(slot.type) and not is_coordinates:
+                step.reads.append((node, at))
+                step.inputs.append(self._root(value))
+            elif not step.reads:
+                return None
+            else:
+                step.fixed.append(self._root(value))
+        for value, slot in results:
+            if dtypes[value] != source:
+                continue
+            if self._target_name not in schema.allowed(slot.type):
+                if not step.outputs:
+                    return None
+                continue
+            if slot.type not in bound:
+                step.attribute = next((a for a in _TYPE_ATTRIBUTES if a in schema.attributes), "")
+                if not step.attribute or step.outputs or index.has_references(node):
+                    return None
+            step.outputs.append(value)
+        return step
+
+    def _add_settled(self, node: int, operator: Operator) -> None:
+        """Add a node that stays, and so gets the source type through Casts."""
+        step = Step(operator.id, node, stays=True, is_settled=True)
+        for at, value in enumerate(self.index.inputs(node)):
+            if self.dtypes[value] == self.source:
+                step.reads.append((node, at))
+                step.inputs.append(self._root(value))
+        step.outputs = [v for v in self.index.outputs(node) if self.dtypes[v] == self.source]
+        self.all.append(step)
+
+    def _schema(self, operator: Operator) -> Schema | None:
+        if operator not in self._schemas:
+            key = operator.domain, operator.op_type, operator.opset
+            found = None if operator.callee else find_schema(*key) or find_runtime_schema(*key)
+            self._schemas[operator] = found
+        return self._schemas[operator]
+
+
+def _slot(slots: tuple[Slot, ...], position: int) -> Slot:
+    return slots[min(position, len(slots) - 1)]
