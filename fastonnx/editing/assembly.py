@@ -78,8 +78,8 @@ class Assembly:
                 names |= self._clashes(body, self._order(body, order), ())
                 names |= self._output_names(body)
         self._rename(names)
-        if _lists_weights(index.ir_version):
-            inner = (body for body in bodies if body.is_edited and body is not index.main)
+        if _lists_weights(index.ir_version) and index.main.is_edited:
+            inner = (body for body in bodies if body is not index.main)
             if any(not index.is_input(v) for body in inner for v, _ in body.weights.values()):
                 ir_version = max(ir_version, WITH_FREE_INITIALIZERS)
         self._ir_version = max(index.ir_version, ir_version)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -58,13 +58,17 @@ class Retyping:
         self.values: dict[int, Type | None] = {}
         self.outputs: dict[int, Type | None] = {}
 
-    def find(self, trusted: Collection[int]) -> None:
-        """Fill in the new types. `trusted` are outputs that were declared after the last edit."""
-        editor = self._editor
+    def find(self, stated: Mapping[int | None, bool]) -> None:
+        """Fill in the new types.
+
+        Args:
+            stated: For each output that the caller declared, whether that was after the last edit.
+        """
+        editor, self._stated = self._editor, stated
         rewired = [node for node in editor.rewired if not editor.is_removed(node)]
         ends = [value for node in rewired for value in editor.inputs(node)]
         self._suspect = downstream(editor, [*editor.changed, *editor.declared, *ends])
-        suspects = [found for found in self._declarations() if found.output not in trusted]
+        suspects = [found for found in self._declarations() if not stated.get(found.output)]
         if not suspects:
             return
         after = self._after = self._without_suspects(editor)
@@ -111,8 +115,7 @@ class Retyping:
 
     @cached_property
     def _symbols(self) -> set[str]:
-        infos = (info for _, info in self._editor.main.inputs.values())
-        return fresh_like([*infos, *self._editor.root.graph.inputs])
+        return fresh_like(self._inputs)
 
     def _type(self, facts: Facts, value: int) -> Type | None:
         fact = facts.fact(value)
@@ -148,6 +151,29 @@ class Retyping:
                 seeds += editor.inputs(node)
         return downstream(editor, seeds)
 
+    def _with_chosen_names(self, type_: Type | None, declared: Type) -> Type | None:
+        """Keep each name of an axis that no input has, since it fits any size."""
+        if not (isinstance(type_, ShapedType) and isinstance(declared, ShapedType)):
+            return type_
+        if type_.shape is None or declared.shape is None or len(type_.shape) != len(declared.shape):
+            return type_
+        return type_.replace(
+            shape=[
+                own if str(own).isidentifier() and own and own not in self._input_axes else axis
+                for own, axis in zip(declared.shape, type_.shape, strict=True)
+            ]
+        )
+
+    @cached_property
+    def _inputs(self) -> list[ValueInfo]:
+        """The inputs that the model has or had."""
+        infos = (info for _, info in self._editor.main.inputs.values() if info)
+        return [*infos, *self._editor.root.graph.inputs]
+
+    @cached_property
+    def _input_axes(self) -> set[Dim]:
+        return {axis for info in self._inputs for axis in info.shape or ()}
+
     def _revise(self, found: _Declaration, after: Type | None) -> None:
         source, declared = self._before.index, found.info.type
         old = found.value
@@ -159,6 +185,8 @@ class Retyping:
         if declared is None or not (is_retyped or is_new):
             return
         type_ = _revised(declared, before, after, is_retyped, found.is_needed)
+        if found.output in self._stated:
+            type_ = self._with_chosen_names(type_, declared)
         if type_ != declared and found.output is None:
             self.values[found.value] = type_
         elif type_ != declared and found.output is not None:

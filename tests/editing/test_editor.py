@@ -102,6 +102,29 @@ def test_an_output_that_is_given_an_input_or_another_output_keeps_its_name():
     assert {k: v.tolist() for k, v in found.items()} == {"p": [-4, 2], "q": [0, 2], "r": [0, 2]}
 
 
+def test_a_new_output_may_take_the_name_of_a_removed_one():
+    b = editing(PLAIN)
+    b.remove_output("y")
+    assert b.output(b.op("ArgMin", ["y"], {"keepdims": 0}), name="y") == "y"
+    assert checked_run(b.model(), x=X) == {"y": 1}
+    with raises_code("duplicate-value", '"y"'):
+        b.output("a", name="y")
+
+
+def test_an_unsorted_source_gets_an_order_that_runs_and_may_be_closed():
+    with parsed("g (float[2] x) => (float[2] y) { y = Abs(a) a = Neg(x) }") as model:
+        b = GraphBuilder.from_model(model)
+    assert operators(b.model().graph.nodes) == ["Neg", "Abs"]
+
+
+def test_a_name_that_was_chosen_for_an_axis_outlasts_later_edits():
+    b = GraphBuilder()
+    x = b.input("x", shape=[2, "n"])
+    b.output(b.op("Neg", [x]), shape=["rows", "n"])
+    b.replace_uses(x, b.op("Concat", [x, x], {"axis": 1}))
+    assert b.model().graph.outputs[0].shape == ("rows", "2*n")
+
+
 def test_dangling_readers_are_named_and_can_be_mended():
     b = editing(PLAIN)
     b.remove(b.producer("a"))
@@ -315,6 +338,16 @@ def test_weights_of_ir_3_stay_constants():
     model = b.model()
     assert (model.ir_version, names(model.graph.inputs)) == (10, ["x"])
     assert checked_run(model, x=X)["y"].tolist() == [-16, 8]
+
+
+def test_a_weight_in_a_new_subgraph_raises_ir_3():
+    b = editing("g (float[2] x) => (float[2] y) { y = Neg(x) }", header=OLD)
+    then, otherwise = b.subgraph(), b.subgraph()
+    then.output(then.op("Add", ["y", 1]))
+    otherwise.output("x")
+    b.replace_uses("y", b.op("If", [True], {"then_branch": then, "else_branch": otherwise}))
+    assert b.model().ir_version == 4
+    assert checked_run(b.model(), x=X)["y"].tolist() == [5, -1]
 
 
 def test_metadata_and_unknown_fields_stay():

@@ -151,7 +151,7 @@ def remove(draft: Draft, record: Node) -> None:
 def remove_input(draft: Draft, name: str) -> None:
     """Take a value off a draft's inputs."""
     editor, body = draft.editor, draft.body
-    value = editor.find(body, name)
+    value = editor.find(body, _name(name))
     if not editor.is_input(value) or editor.owner(value) is not body:
         names = editor.names(value for value, _ in body.inputs.values())
         raise _NOT_LISTED.error(side="input", name=quote(name), names=listed(names))
@@ -162,11 +162,19 @@ def remove_input(draft: Draft, name: str) -> None:
 def remove_output(draft: Draft, name: str) -> None:
     """Take each output of this name off a draft's outputs."""
     outputs = draft.work.outputs(draft.body)
-    if name not in outputs:
+    if _name(name) not in outputs:
         raise _NOT_LISTED.error(side="output", name=quote(name), names=listed(outputs))
     for node in outputs.pop(name):
         draft.editor.remove_node(node)
+    if draft.is_main and not draft.editor.is_input(draft.editor.find(draft.body, name)):
+        draft.work.freed.add(name)
     draft.work.note_edit(())
+
+
+def _name(given: object) -> str:
+    if not isinstance(given, str):
+        raise TypeError(f"a value is a str, not {type(given).__name__}")
+    return given
 
 
 def _has_edits(editor: Editor, holder: int) -> bool:

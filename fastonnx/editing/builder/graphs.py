@@ -122,10 +122,15 @@ class GraphBuilder(Editing):
             type_ = _completed(type_, draft.work.types.declarable(draft.value(source)))
         if type_ is None and draft.is_main:
             raise _UNTYPED.error(name=quote(name or source))
-        if name not in ("", source) or not draft.can_return(draft.value(source)):
-            source = self.op("Identity", [source], output=name)
-        draft.work.add_output(draft.body, draft.value(source), self._declared(source, type_))
-        return source
+        is_freed = draft.is_main and name != source and name in draft.work.freed
+        if is_freed and name not in draft.work.outputs(draft.body):
+            returned = name
+        elif name not in ("", source) or not draft.can_return(draft.value(source)):
+            returned = source = self.op("Identity", [source], output=name)
+        else:
+            returned = source
+        draft.work.add_output(draft.body, draft.value(source), self._declared(returned, type_))
+        return returned
 
     def op(
         self,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from copy import copy
 from itertools import islice
 from typing import Any
 
@@ -25,7 +26,7 @@ from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS
 
 _DANGLING = Fault(
     Code.UNDEFINED_VALUE,
-    "nothing defines {names} any more, but {readers}",
+    "nothing defines {names}, but {readers}",
     "give the readers another value with replace_uses, or remove them too",
 )
 _MAX_READERS = 5
@@ -39,6 +40,7 @@ class Workspace:
         attribute_types: Those of each function that was started here, by its domain and name.
         edits: How often something was changed or removed, and not only added.
         names: Names that values are to have in the model, in place of their own.
+        freed: The names of the model's outputs that were removed, which new ones may take.
         copies: The name here of each function that was copied from another model.
     """
 
@@ -51,11 +53,12 @@ class Workspace:
         rules: Rules = None,
     ) -> None:
         """`ir_version` is given for a new model, whose own says nothing."""
-        self.editor, self.real = Editor(model), real
+        self.editor, self.real = Editor(copy(model)), real  # a copy outlives its closing
         self.ir_version, self._is_new = ir_version or model.ir_version, ir_version is not None
         self.attribute_types: dict[tuple[str, str], dict[str, AttributeType]] = {}
         self.edits = 0
         self.names: dict[int, str] = {}
+        self.freed: set[str] = set()
         self.copies: dict[tuple[Any, Any], str] = {}
         self.configurations: dict[str, DeviceConfiguration] = {}
         self.types, self._rules = LiveTypes(self.editor, rules), rules
@@ -113,6 +116,8 @@ class Workspace:
         node = self.editor.add_output(body, value, None if body.is_function else info)
         outputs.setdefault(info.name, []).append(node)
         self._declared_at[node] = self.edits
+        if info.name != self.editor.name(value):
+            self.editor.rewired.add(node)
 
     def add_function(self, function: Function) -> Body:
         """Add a function, whose attributes are yet to be declared."""
@@ -130,7 +135,7 @@ class Workspace:
         self._require_defined(nodes)
         types = Retyping(editor, self._rules)
         if self.edits:
-            types.find({node for node, edits in self._declared_at.items() if edits == self.edits})
+            types.find({node: edits == self.edits for node, edits in self._declared_at.items()})
         model = Assembly(
             editor,
             self.names,
@@ -138,7 +143,7 @@ class Workspace:
             dropped_values=values,
             types=types.values | self._misdeclared(),
             output_types=types.outputs,
-        ).model(ir_version=self.ir_version)
+        ).model(editor.order_on_demand, ir_version=self.ir_version)
         if self.configurations:
             known = {own.name: own for own in model.configurations}
             model = model.replace(configurations=(known | self.configurations).values())
