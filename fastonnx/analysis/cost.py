@@ -159,12 +159,16 @@ class Cost:
         weights = defaultdict(list)
         for record, _, size in self._placed.values():
             weights[operator_name(record)].append(size)
+        outputs = defaultdict(list)
+        for each in self.nodes:
+            outputs[operator_name(each.node)].append(each.output_bytes)
         return [
             {
                 "operator": operator,
                 "node_count": len(weights[operator]),
                 "macs": macs[operator] or (None if operator in uncounted else 0),
                 "weight_bytes": sum(weights[operator]),
+                "output_bytes": summed(outputs[operator]),
             }
             for operator in sorted(weights, key=lambda o: (-macs[o], -sum(weights[o]), o))
         ]
@@ -210,6 +214,11 @@ def estimate_cost(model: Model, *, dims: Dims | None = None, rules: Rules = None
     require_model(model)
     index = Index(with_dims(model, dims) if dims else model)
     return Cost(inferred(index, rules=rules), _weight_bytes(model))
+
+
+def summed(numbers: list[int | None]) -> int | None:
+    """Return the sum of what is known, but None rather than a 0 that leaves something out."""
+    return sum(filter(None, numbers)) or (None if None in numbers else 0)
 
 
 def _weight_bytes(model: Model) -> int:

@@ -158,7 +158,7 @@ class Meter(Tallier):
         if not bits or (fact.shape is None and fact.kind != "optional"):
             return None
         try:
-            return (prod(map(self.size, fact.shape or ())) * bits + 7) // 8
+            return _plausible((prod(map(self.size, fact.shape or ())) * bits + 7) // 8)
         except Unknown:
             return None
 
@@ -168,7 +168,7 @@ class Meter(Tallier):
         if operator.id in self._facts.custom:
             is_known = operator.id in RULES
         count = COUNTERS.get(operator.id) if is_known else uncountable
-        return None if count is None else lambda c: count(self._sized(c))
+        return None if count is None else lambda c: _plausible(count(self._sized(c)))
 
     def _sized(self, c: Context) -> Sized:
         return Sized(c, self.size, self.fact(self._facts.index.outputs(c.node)[0]))
@@ -179,7 +179,7 @@ class Meter(Tallier):
         try:
             parts = self._inner[node] = self._parts(node, operator)
             own = None if operator.callee else COUNTERS.get(operator.id)
-            macs = own(self._sized(Context(self._facts, node))) if own else 0
+            macs = _plausible(own(self._sized(Context(self._facts, node)))) if own else 0
         except (Unknown, Contradiction, LookupError, TypeError, ValueError, RecursionError):
             return None, outputs
         macs += sum(run.tally.total * (times or 0) for run, times in parts)
@@ -248,3 +248,10 @@ class Meter(Tallier):
                 facts.arguments, self._calls = outer
                 facts.swap(values, before)
         return self._instances[id(instance)]
+
+
+def _plausible(count: int) -> int:
+    """A broken model may declare sizes whose product is too long even to print."""
+    if not 0 <= count < 1 << 128:
+        raise Unknown
+    return count

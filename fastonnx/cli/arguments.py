@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ActionsContainer
 from dataclasses import replace
 from typing import TYPE_CHECKING, BinaryIO
 
+from fastonnx._text import quote
 from fastonnx.cli.failures import UsageError
-from fastonnx.cli.values import byte_size, count
+from fastonnx.cli.values import byte_size, count, dimension
 from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.model.model import Model
+from fastonnx.model.types import Dim
 from fastonnx.reading.loading import load, outline
 from fastonnx.reading.remote import is_url, public_name
 from fastonnx.render.progress import spinner
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
     from fastonnx.validation.profile import Profile
 
 MODEL_HELP = "a file, a URL, or - for standard input"
+_AXIS = r"[-+]?[0-9]{1,18}"
 
 
 def add_model(parser: ArgumentParser, metavar: str = "MODEL") -> None:
@@ -61,6 +65,30 @@ def add_limits(parser: ArgumentParser) -> None:
 def add_json(parser: ArgumentParser, help: str = "print JSON") -> None:
     """Add `--json`."""
     parser.add_argument("--json", action="store_true", help=help)
+
+
+def add_dims(parser: _ActionsContainer, help: str) -> None:
+    """Add `--dim`, which `dims_of` reads."""
+    parser.add_argument(
+        "--dim",
+        metavar="NAME=SIZE",
+        type=_dim,
+        action="append",
+        default=[],
+        help=f"{help}; INPUT:AXIS=SIZE sets one axis of an input",
+    )
+
+
+def dims_of(args: Namespace, model: Model) -> dict[str | tuple[str, int], Dim]:
+    """Names may hold colons, so `x:1` is an axis only if the model has an input `x`."""
+    inputs = {value.name for value in model.graph.inputs}
+    dims: dict[str | tuple[str, int], Dim] = {}
+    for text, size in args.dim:
+        name, _, axis = text.rpartition(":")
+        key = (name, int(axis)) if name in inputs and re.fullmatch(_AXIS, axis) else text
+        if dims.setdefault(key, size) != size:
+            raise UsageError(f"--dim gives {quote(text)} two sizes")
+    return dims
 
 
 def limits_of(args: Namespace, base: Limits = DEFAULT_LIMITS) -> Limits:
@@ -141,6 +169,13 @@ def open_outline(args: Namespace) -> Model:
         model = outline(source_of(args.model), limits=limits_of(args), data_dir=args.data_dir)
     note_read(args, args.model, model)
     return model
+
+
+def _dim(text: str) -> tuple[str, Dim]:
+    name, _, size = (part.strip() for part in text.rpartition("="))
+    if not name:
+        raise ArgumentTypeError(f"{text!r} is not NAME=SIZE")
+    return name, dimension(size)
 
 
 def _limit(text: str) -> tuple[str, int]:

@@ -5,22 +5,19 @@ files named .gz, .bz2 or .xz are compressed. OUT may be IN: it is replaced only 
 model is whole.
 """
 
-import re
 import warnings
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx._text import quote
-from fastonnx.cli.arguments import add_model, open_any_format
-from fastonnx.cli.failures import FINE, UsageError
+from fastonnx.cli.arguments import add_dims, add_model, dims_of, open_any_format
+from fastonnx.cli.failures import FINE
 from fastonnx.cli.output import print_notes
 from fastonnx.cli.saving import add_layout, add_target, write_model
-from fastonnx.cli.values import count, data_type, dimension
+from fastonnx.cli.values import count, data_type
 from fastonnx.editing.declaring import infer_shapes
 from fastonnx.editing.dims import set_dims
 from fastonnx.editing.sorting import sort_nodes
 from fastonnx.model.model import Model
-from fastonnx.model.types import Dim
 
 EXAMPLES = """
 fastonnx convert model.onnx copy/model.onnx
@@ -32,8 +29,6 @@ fastonnx convert model.onnx newer.onnx --opset 21
 fastonnx convert model.onnx fixed.onnx --dim batch=1 --dim input_ids:1=128 --sort
 fastonnx convert model.onnxtxt model.onnx
 """
-
-_AXIS = re.compile(r"[-+]?[0-9]{1,18}")
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -61,14 +56,7 @@ def configure(parser: ArgumentParser) -> None:
     edits.add_argument(
         "--ir-version", metavar="N", type=_ir_version, help="set the IR version, and nothing else"
     )
-    edits.add_argument(
-        "--dim",
-        metavar="NAME=SIZE",
-        type=_dim,
-        action="append",
-        default=[],
-        help="fix or rename a symbolic dimension; INPUT:AXIS=SIZE sets one axis of an input",
-    )
+    add_dims(edits, "fix or rename a symbolic dimension")
     edits.add_argument("--shapes", action="store_true", help="declare the type of every value")
     edits.add_argument("--sort", action="store_true", help="put nodes in topological order")
 
@@ -94,22 +82,10 @@ def _edited(model: Model, args: Namespace) -> Model:
     if args.ir_version is not None:
         model = model.replace(ir_version=args.ir_version)
     if args.dim:
-        model = set_dims(model, _dims(model, args.dim))
+        model = set_dims(model, dims_of(args, model))
     if args.shapes:
         model = infer_shapes(model)
     return sort_nodes(model) if args.sort else model
-
-
-def _dims(model: Model, given: list[tuple[str, Dim]]) -> dict[str | tuple[str, int], Dim]:
-    """Names may hold colons, so `x:1` is an axis only if the model has an input `x`."""
-    inputs = {value.name for value in model.graph.inputs}
-    dims: dict[str | tuple[str, int], Dim] = {}
-    for text, size in given:
-        name, _, axis = text.rpartition(":")
-        key = (name, int(axis)) if name in inputs and _AXIS.fullmatch(axis) else text
-        if dims.setdefault(key, size) != size:
-            raise UsageError(f"--dim gives {quote(text)} two sizes")
-    return dims
 
 
 def _entry(text: str) -> tuple[str, str]:
@@ -131,10 +107,3 @@ def _ir_version(text: str) -> int:
     if not 0 < count(text) < 1 << 63:
         raise ArgumentTypeError(f"{text!r} is not an IR version")
     return count(text)
-
-
-def _dim(text: str) -> tuple[str, Dim]:
-    name, _, size = (part.strip() for part in text.rpartition("="))
-    if not name:
-        raise ArgumentTypeError(f"{text!r} is not NAME=SIZE")
-    return name, dimension(size)

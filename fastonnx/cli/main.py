@@ -19,6 +19,7 @@ COMMANDS = {
     "info": "say what a model is, on one screen",
     "nodes": "list a model's nodes",
     "tensors": "list a model's tensors, their statistics or their duplicates",
+    "cost": "count a model's arithmetic and memory",
     "scan": "summarize many models, a row for each",
     "check": "find what is wrong with a model, or what a runtime cannot run",
     "diff": "compare two models by meaning",

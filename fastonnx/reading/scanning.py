@@ -20,6 +20,7 @@ from fastonnx.model.model import Model
 from fastonnx.model.prepacked import Blob, blobs_of
 from fastonnx.reading.external import DataDir, DataFiles
 from fastonnx.reading.loading import outline
+from fastonnx.reading.packed import logical_parameter_count
 from fastonnx.reading.sources import ModelSource
 from fastonnx.reading.summary import DataTypeTotals, ExternalFile, FileStatus, Summary
 
@@ -65,6 +66,7 @@ def summarise(model: Model) -> Summary:
         diagnostics.insert(0, _NO_OPSETS.diagnostic(Site("", "opset_import", structure.file_size)))
     by_size = sorted(counts.totals.items(), key=lambda item: (-item[1].nbytes, item[0]))
     dtypes = {dtype: DataTypeTotals(t.tensors, t.parameters, t.nbytes) for dtype, t in by_size}
+    operators, stored = _op_counts(counts), sum(t.parameter_count for t in dtypes.values())
     return Summary(
         ir_version=model.ir_version,
         opsets=dict(model.opsets),
@@ -83,11 +85,12 @@ def summarise(model: Model) -> Summary:
         total_node_count=structure.node_count,
         subgraph_count=counts.subgraph_count,
         function_count=counts.function_count,
-        op_counts=_op_counts(counts),
+        op_counts=operators,
         initializer_count=counts.initializer_count,
         initializer_bytes=counts.initializer_bytes,
         tensor_bytes=sum(totals.nbytes for totals in dtypes.values()),
-        parameter_count=sum(totals.parameter_count for totals in dtypes.values()),
+        parameter_count=stored,
+        logical_parameter_count=logical_parameter_count(model, operators, stored),
         dtypes=dtypes,
         external_files=tuple(file for file, _ in files),
         diagnostics=tuple(diagnostics),

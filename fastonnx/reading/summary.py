@@ -58,7 +58,9 @@ class Summary:
         initializer_bytes: Of those initializers.
         tensor_bytes: Of all tensors, wherever they are nested.
         parameter_count: The elements of all tensors, but for the indices of sparse ones.
-        dtypes: The same by data type, largest first.
+        logical_parameter_count: The same, with block-quantized weights at the sizes that they
+            stand for, and without their scales and zero points. None if there are none.
+        dtypes: The stored tensors by data type, largest first.
         diagnostics: Why the model looks incomplete: no opsets, or trouble with a data file.
         tensors: Every tensor, in file order.
     """
@@ -85,6 +87,7 @@ class Summary:
     initializer_bytes: int
     tensor_bytes: int
     parameter_count: int
+    logical_parameter_count: int | None = None
     dtypes: Mapping[DataType, DataTypeTotals]
     external_files: tuple[ExternalFile, ...]
     diagnostics: tuple[Diagnostic, ...]

@@ -25,9 +25,11 @@ def versions_text(model: Model | Summary) -> str:
     return f"IR {model.ir_version}, {opsets}"
 
 
-def weights_text(parameters: int, tensors: int, nbytes: int) -> str:
+def weights_text(parameters: int, tensors: int, nbytes: int, logical: int | None = None) -> str:
     """Return how much a model's tensors hold."""
     counted = f"{human_count(parameters)} parameter{'s' * (parameters != 1)}"
+    if logical is not None:
+        counted = f"{human_count(logical)} parameters, packed as {human_count(parameters)}"
     return f"{counted} in {plural(tensors, 'tensor')}, {human_bytes(nbytes)}" if tensors else "none"
 
 
@@ -45,7 +47,10 @@ def headline(summary: Summary) -> dict[str, str]:
         "Versions": versions_text(summary),
         "Graph": ", ".join(filter(None, [summary.graph_name, *parts])),
         "Weights": weights_text(
-            summary.parameter_count, len(summary.tensors), summary.tensor_bytes
+            summary.parameter_count,
+            len(summary.tensors),
+            summary.tensor_bytes,
+            summary.logical_parameter_count,
         ),
         "About": " ".join(summary.doc_string.split()),
     }

@@ -37,32 +37,35 @@ def screen_lines(summary: Summary, title: str, width: int, *, whole: bool) -> It
     for label, text in headline(summary).items():
         most_lines = None if whole else _MOST_LINES
         lines = textwrap.wrap(printable(text), room, max_lines=most_lines, placeholder=" ...")
-        yield from _labelled(label, ([line] for line in lines))
+        yield from labelled(label, ([line] for line in lines))
     sections = [
         _interface(summary, width, most),
         _operators(summary.op_counts, room, whole),
-        *(_table(columns, rows, width, most) for columns, rows in _tables(summary, whole)),
+        *(limited_table(columns, rows, width, most) for columns, rows in _tables(summary, whole)),
     ]
     for section in filter(None, map(list, sections)):
         yield []
         yield from section
 
 
-def _labelled(label: str, lines: Iterable[Line]) -> Iterator[Line]:
+def labelled(label: str, lines: Iterable[Line], width: int = _LABEL_WIDTH) -> Iterator[Line]:
+    """Put a label before the first line, and indent the rest."""
     for i, line in enumerate(lines):
-        yield [Styled(("" if i else label).ljust(_LABEL_WIDTH), "dim"), *line]
+        yield [Styled(("" if i else label).ljust(width), "dim"), *line]
 
 
-def _more(count: int) -> Styled:
+def more(count: int) -> Styled:
+    """Say how many rows are left out."""
     return Styled(f"and {count:,} more (--all lists them)", "dim")
 
 
-def _table(
+def limited_table(
     columns: list[Column], rows: Sequence[Sequence[Any]], width: int, most: int | None
 ) -> Iterator[Line]:
+    """Lay out the first rows of a table."""
     yield from table_lines(columns, rows[:most], width)
     if most is not None and len(rows) > most:
-        yield [_more(len(rows) - most)]
+        yield [more(len(rows) - most)]
 
 
 def _interface(summary: Summary, width: int, most: int | None) -> Iterator[Line]:
@@ -75,7 +78,7 @@ def _interface(summary: Summary, width: int, most: int | None) -> Iterator[Line]
         found = interface_rows(values, most)
         rows += [("" if i else label, *row) for i, row in enumerate(found[:most])]
         if most is not None and len(found) > most:
-            rows.append(("", _more(len(found) - most), ""))
+            rows.append(("", more(len(found) - most), ""))
     shrink = most is not None
     columns = [
         Column(" " * (_LABEL_WIDTH - 2), style="dim"),
@@ -106,7 +109,7 @@ def _operators(counts: Mapping[str, int], room: int, whole: bool) -> Iterator[Li
     if rest:
         lines[-1].append([Styled(f"and {rest:,} more", "dim")])
     spaced = ([span for entry in line for span in ("  ", *entry)][1:] for line in lines)
-    return _labelled("Operators", spaced)
+    return labelled("Operators", spaced)
 
 
 def _tables(summary: Summary, whole: bool) -> Iterator[tuple[list[Column], list[Sequence[Any]]]]:

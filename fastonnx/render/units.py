@@ -13,6 +13,11 @@ def human_count(count: int) -> str:
     return _scaled(count, ("", "K", "M", "B", "T"))
 
 
+def human_macs(count: int) -> str:
+    """Return an amount of arithmetic to three digits: `4.09 G`."""
+    return _scaled(count, ("", " k", " M", " G", " T", " P", " E"))
+
+
 def plural(count: int, noun: str) -> str:
     """Return a count with its noun: `1 node`, `1,200 nodes`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,167 @@
+"""A model's cost by name scope, and on one screen of a terminal."""
+
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
+from typing import Any, TypeAlias
+
+from fastonnx._text import printable, shape_text
+from fastonnx.analysis.cost import NodeCost, summed
+from fastonnx.render.scopes import NameScope, node_scopes
+from fastonnx.render.screen import labelled, limited_table, more
+from fastonnx.render.tables import Column, count_column, name_column, table_lines
+from fastonnx.render.terminal import Line, Styled
+from fastonnx.render.units import family, human_bytes, human_macs, plural
+
+_Row: TypeAlias = dict[str, Any]
+
+_MEASURES = ("macs", "weight_bytes", "output_bytes")
+_LABEL_WIDTH = 13
+_LEAST_VALUES = 6  # rows of inputs, and of outputs
+_UNKNOWN = "?"
+
+
+def scope_costs(nodes: Sequence[NodeCost], depth: int | None) -> list[_Row]:
+    """Sum nodes by name scope, in file order.
+
+    Without a depth, scopes are divided until none that can be holds most of the arithmetic.
+    """
+    readers = defaultdict(list)
+    for each in nodes:
+        for value in each.node.inputs:
+            readers[value].append(each.node)
+    scopes = node_scopes([each.node for each in nodes], readers.__getitem__)
+    weight = "macs" if any(each.macs for each in nodes) else "weight_bytes"
+    total = sum(getattr(each, weight) or 0 for each in nodes)
+    for level in count(1 if depth is None else depth):
+        groups: dict[NameScope, list[NodeCost]] = defaultdict(list)
+        for each in nodes:
+            groups[scopes[each.node][:level]].append(each)
+        divisible = (
+            sum(getattr(each, weight) or 0 for each in group if len(scopes[each.node]) > level)
+            for group in groups.values()
+        )
+        if depth is not None or 2 * max(divisible, default=0) <= total:
+            break
+    return [
+        {"scope": "/".join(scope), "node_count": len(group)}
+        | {key: summed([getattr(each, key) for each in group]) for key in _MEASURES}
+        for scope, group in groups.items()
+    ]
+
+
+def cost_lines(
+    figures: dict[str, Any], title: str, width: int, most: int | None, order: str
+) -> Iterator[Line]:
+    """Lay out `Cost.to_dict()` and the scopes. A table has its `most` largest rows."""
+    yield [Styled(title, "bold")]
+    for label, text in _headline(figures).items():
+        lines = textwrap.wrap(
+            printable(text), max(width - _LABEL_WIDTH, 20), break_on_hyphens=False
+        )
+        yield from labelled(label, ([line] for line in lines), _LABEL_WIDTH)
+    counted, operator = count_column("Nodes")._replace(spare=True), name_column("Operator", "cyan")
+    named = [row | {"name": row["name"] or row["path"]} for row in figures["nodes"]]
+    scopes = [row | {"scope": row["scope"] or "(top level)"} for row in figures["scopes"]]
+    tables = [
+        ({"operator": operator, "node_count": counted}, figures["operators"]),
+        ({"scope": name_column("Scope"), "node_count": counted}, scopes if scopes[1:] else []),
+        ({"name": name_column("Node"), "operator": operator._replace(spare=True)}, named),
+    ]
+    sections = [
+        _interface(figures, width, None if most is None else max(most, _LEAST_VALUES)),
+        *(_table(columns, rows, width, most, order) for columns, rows in tables),
+        _unknown(figures["unknown"], width, most),
+    ]
+    for section in filter(None, map(list, sections)):
+        yield []
+        yield from section
+
+
+def _headline(figures: dict[str, Any]) -> dict[str, str]:
+    bound, peak = "at least " * bool(figures["unknown"]), figures["peak_at"]
+    is_open = any(row["macs"] is None for row in figures["nodes"] + figures["operators"])
+    place = f", at {peak['name'] or peak['path']}" if peak else ""
+    symbols = ", ".join(figures["assumed"])
+    return {
+        "Arithmetic": f"{'at least ' * is_open}{human_macs(figures['macs'])} multiply-accumulates",
+        "Weights": human_bytes(figures["weight_bytes"]),
+        "Activations": f"{bound}{human_bytes(figures['peak_activation_bytes'])} at the peak{place}",
+        "Taken as 1": symbols and f"{symbols} (--dim NAME=SIZE gives a size)",
+    }
+
+
+def _interface(figures: dict[str, Any], width: int, most: int | None) -> Iterator[Line]:
+    """In a long list, `past.0` and `past.1` of one type share a row, with their bytes summed."""
+    rows: list[tuple[object, ...]] = []
+    for label in ("Inputs", "Outputs"):
+        values, families = figures[label.lower()], defaultdict(list)
+        for value in values:
+            is_long = most is not None and len(values) > most
+            families[family(value["name"]) if is_long else value["name"], _type(value)].append(
+                value
+            )
+        for i, ((pattern, type_), found) in enumerate(list(families.items())[:most]):
+            name = f"{pattern} ({len(found):,})" if found[1:] else found[0]["name"]
+            size = summed([value["bytes"] for value in found])
+            rows.append(
+                ("" if i else label, name, type_, _UNKNOWN if size is None else human_bytes(size))
+            )
+        if most is not None and len(families) > most:
+            rows.append(("", more(len(families) - most), "", ""))
+    columns = [
+        Column(" " * (_LABEL_WIDTH - 2), style="dim"),
+        Column("", lambda span: span, shrink=12),
+        Column("", style="cyan", shrink=20),
+        Column("", right=True),
+    ]
+    lines = table_lines(columns, rows, width)
+    next(lines, None)
+    return lines
+
+
+def _type(value: _Row) -> str:
+    if value["shape"] is None:
+        return str(value["type"] or _UNKNOWN)
+    return f"{value['type'].partition('[')[0]}{shape_text(value['shape'])}"
+
+
+def _table(
+    columns: dict[str, Column], rows: list[_Row], width: int, most: int | None, order: str
+) -> Iterable[Line]:
+    def measure(title: str, key: str, show: Any) -> Column:
+        # A cell that is None is empty, so False stands for a number that is not known.
+        def cell(number: int) -> str:
+            return _UNKNOWN if number is False else show(number) if number else ""
+
+        return Column(title, cell, right=True, bar=key == order, spare=key != order)
+
+    measures = {
+        "macs": measure("MACs", "macs", human_macs),
+        "weight_bytes": measure("Weights", "weight_bytes", human_bytes),
+        "output_bytes": measure("Outputs", "output_bytes", human_bytes),
+    }
+    keys = [order, *_MEASURES]
+    rows = sorted(rows, key=lambda row: [-(row[key] or 0) for key in keys])
+    cells = [
+        [False if row[key] is None else row[key] for key in columns | measures] for row in rows
+    ]
+    return limited_table([*(columns | measures).values()], cells, width, most) if most != 0 else ()
+
+
+def _unknown(gaps: list[_Row], width: int, most: int | None) -> Iterator[Line]:
+    """Nodes with one reason share a row, unless all rows are wanted."""
+    groups = defaultdict(list)
+    for gap in gaps:
+        groups[gap["path"] if most is None else gap["reason"]].append(gap)
+    rows = [
+        (
+            (first["name"] or first["path"])
+            + (f" and {plural(len(rest), 'other')}" if rest else ""),
+            first["reason"],
+        )
+        for first, *rest in groups.values()
+    ]
+    columns = [name_column("Not counted", "yellow"), Column("Reason", shrink=40)]
+    return limited_table(columns, rows, width, None if most is None else max(most, 1))
