@@ -125,6 +125,8 @@ def shapes(data):
         found.contents(name)
     assert all(gap.reason for gap in found.gaps)
     assert all(diagnostic.path for diagnostic in found.diagnostics)
+    cost = fastonnx.estimate_cost(model)
+    assert cost.macs == sum(row["macs"] or 0 for row in cost.to_dict()["nodes"])
     with suppress(fastonnx.OnnxError):
         fastonnx.to_bytes(fastonnx.infer_shapes(model))
 

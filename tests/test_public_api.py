@@ -119,6 +119,8 @@ def _json_lines(folder):
     calls = [
         (1, "info", full),
         (0, "nodes", full),
+        (0, "cost", full),
+        (0, "cost", small),
         (0, "tensors", full),
         (0, "tensors", small, "--stats"),
         (0, "tensors", small, "--duplicates"),

@@ -20,12 +20,12 @@ class _Packing(NamedTuple):
 
     Attributes:
         helpers: The inputs that hold its scales, zero points and the like.
-        count: Gives its parameters, from the node's attributes and the stored tensor.
+        parameters: Counts them from the node's attributes and the stored tensor.
     """
 
     weight: int
     helpers: tuple[int, ...]
-    count: Callable[[Attributes, Tensor], int]
+    parameters: Callable[[Attributes, Tensor], int]
 
 
 def _matrix(columns: str = "N") -> Callable[[Attributes, Tensor], int]:

@@ -18,7 +18,7 @@ def logical(op_type, shapes, copies=1, **attributes):
     nodes = [
         Node(op_type, names, [f"y{i}"], attributes, domain="com.microsoft") for i in range(copies)
     ]
-    model = Model(Graph(nodes=nodes, initializers=weights))
+    model = Model(Graph(nodes=nodes, initializers=weights), ir_version=10, opsets={"": 21})
     return fastonnx.scan(fastonnx.to_bytes(model)).logical_parameter_count
 
 

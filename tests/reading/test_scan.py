@@ -121,6 +121,7 @@ def test_the_dictionary_has_every_fact():
         "tensor_count": 2,
         "tensor_bytes": 56,
         "parameter_count": 13,
+        "logical_parameter_count": None,
         "dtypes": {
             "FLOAT": {"tensor_count": 1, "parameter_count": 12, "nbytes": 48},
             "INT64": {"tensor_count": 1, "parameter_count": 1, "nbytes": 8},
