@@ -119,7 +119,12 @@ def partition(model, count):
     assert len(fastonnx.partition(model, lambda node: int(node.outputs[0][1:]) // 1001)) > 99
 
 
-@pytest.mark.parametrize("work", [dataflow, extract, partition])
+def stages(model, count):
+    assign = fastonnx.assign_by_stage(model, count // 1000)
+    assert len(fastonnx.partition(model, assign, repeat_cheap=True)) == count // 1000
+
+
+@pytest.mark.parametrize("work", [dataflow, extract, partition, stages])
 def test_growth(table, ladders, work):
     def seconds(count):
         return table.seconds(lambda: work(fastonnx.load(ladders[count]), count), rounds=3)

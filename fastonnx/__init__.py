@@ -63,6 +63,7 @@ if TYPE_CHECKING:
     from fastonnx.cutting.assignments import assign_by_device, assign_by_weight
     from fastonnx.cutting.extraction import add_outputs, extract
     from fastonnx.cutting.partitioning import Part, partition
+    from fastonnx.cutting.staging import assign_by_stage
     from fastonnx.editing.builder import FunctionBuilder, GraphBuilder
     from fastonnx.editing.declaring import infer_shapes
     from fastonnx.editing.dims import set_dims
@@ -105,6 +106,7 @@ _DEFERRED = {
     "editing.sorting": ("sort_nodes",),
     "passes.simplifying": ("simplify",),
     "cutting.partitioning": ("Part", "partition"),
+    "cutting.staging": ("assign_by_stage",),
     "editing.renaming": ("rename_values",),
     "editing.merging": ("merge",),
     "editing.substitution": ("substitute",),
@@ -207,6 +209,7 @@ __all__ = [
     "ValueInfo",
     "add_outputs",
     "assign_by_device",
+    "assign_by_stage",
     "assign_by_weight",
     "attach_weights",
     "check",

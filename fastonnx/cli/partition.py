@@ -6,38 +6,39 @@ running order with their labels, files, inputs and outputs.
 
 import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections import Counter
 from collections.abc import Callable, Hashable
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from fastonnx._core.records.node import Node
-from fastonnx._text import quote
+from fastonnx._text import listed
 from fastonnx.cli.arguments import add_json, add_model, open_any_format
 from fastonnx.cli.cuts import add_types, note_missing_shapes
-from fastonnx.cli.failures import FINE, UsageError
-from fastonnx.cli.listing import matcher
+from fastonnx.cli.failures import FINE
+from fastonnx.cli.labels import UNLABELLED, assign_by_pattern
 from fastonnx.cli.output import make_folder, origins_of, print_notes, write_file
 from fastonnx.cli.part_folder import MANIFEST, make_room, part_name, require_folder
 from fastonnx.cli.values import byte_size
-from fastonnx.cutting.assignments import assign_by_device, assign_by_weight
+from fastonnx.cutting.assignments import assign_by_device
 from fastonnx.cutting.partitioning import Part, parts_of
+from fastonnx.cutting.staging import assign_by_stage
 from fastonnx.model.model import Model
 from fastonnx.render.progress import Advance, progress_bar
-from fastonnx.render.scopes import torch_module
 from fastonnx.render.tables import count_column, name_column, print_table, size_column
 from fastonnx.render.terminal import json_text, print_json, print_note
-from fastonnx.render.units import human_bytes
+from fastonnx.render.units import human_bytes, plural
 from fastonnx.writing.origins import Origins
 from fastonnx.writing.saving import checked_options, save_sparing
 
 EXAMPLES = """
 fastonnx partition model.onnx parts --host-device
+fastonnx partition model.onnx parts --stages 4
 fastonnx partition model.onnx parts --max-weights 2GB
 fastonnx partition model.onnx parts --label 'front=/embeddings/*' --label 'back=*'
 """
 
-_UNLABELLED = "rest"
 _COLUMNS = (
     name_column("File"),
     name_column("Label", "cyan"),
@@ -57,10 +58,16 @@ def configure(parser: ArgumentParser) -> None:
         "--host-device", action="store_true", help="computations on shapes apart from the rest"
     )
     rule.add_argument(
+        "--stages",
+        metavar="N",
+        type=_stage_count,
+        help="a pipeline of this many parts of like weight, cut where little crosses",
+    )
+    rule.add_argument(
         "--max-weights",
         metavar="SIZE",
         type=_budget,
-        help="a pipeline with at most this much of weights in each part, such as 2GB",
+        help="the same, with the fewest parts that each hold at most this much, such as 2GB",
     )
     rule.add_argument(
         "--label",
@@ -68,7 +75,7 @@ def configure(parser: ArgumentParser) -> None:
         type=_label_rule,
         action="append",
         help="label nodes whose names or PyTorch modules hold this, or match it with * and ?; "
-        f"the first match counts, and other nodes are {_UNLABELLED!r}",
+        f"the first match counts, and other nodes are {UNLABELLED!r}",
     )
     parser.add_argument(
         "--force",
@@ -83,7 +90,13 @@ def run(args: Namespace) -> int:
     """Write the parts, and last of all the manifest."""
     require_folder(args)
     model = open_any_format(args)
-    parts = parts_of(model, _assignment(model, args), dict(args.type), shapes=not args.no_shapes)
+    parts = parts_of(
+        model,
+        _assignment(model, args),
+        dict(args.type),
+        repeat_cheap=bool(args.stages or args.max_weights),
+        shapes=not args.no_shapes,
+    )
     entries = [_entry(part, number, len(parts)) for number, part in enumerate(parts)]
     manifest = {
         "inputs": [value.name for value in model.graph.required_inputs],
@@ -103,25 +116,9 @@ def run(args: Namespace) -> int:
 def _assignment(model: Model, args: Namespace) -> Callable[[Node], Hashable]:
     if args.host_device:
         return assign_by_device(model)
-    if args.max_weights:
-        return assign_by_weight(model, args.max_weights)
-    rules = [(label, _node_matcher(pattern)) for label, pattern in args.label]
-    for (_, pattern), (_, matches) in zip(args.label, rules, strict=True):
-        if not any(map(matches, model.graph.nodes)):
-            raise UsageError(f"no node's name matches {quote(pattern)}")
-    return lambda node: next((label for label, matches in rules if matches(node)), _UNLABELLED)
-
-
-def _node_matcher(pattern: str) -> Callable[[Node], bool]:
-    matches = matcher([pattern])
-
-    def test(node: Node) -> bool:
-        if matches(node.name):
-            return True
-        module = torch_module(node)
-        return matches(module) if module else False
-
-    return test
+    if args.label:
+        return assign_by_pattern(model, args.label)
+    return assign_by_stage(model, args.stages, max_bytes=args.max_weights)
 
 
 def _entry(part: Part, number: int, count: int) -> dict[str, Any]:
@@ -164,6 +161,14 @@ def _report(manifest: dict[str, Any], args: Namespace) -> None:
         if args.max_weights and entry["tensor_bytes"] > args.max_weights:
             size = human_bytes(entry["tensor_bytes"])
             print_note(f"{entry['file']} is over the budget: one node needs {size} of weights")
+    if args.stages and len(entries) < args.stages:
+        made = plural(len(entries), "part")
+        print_note(f"note: the model has work for only {made}, not {args.stages:,}")
+    parts = Counter(entry["label"] for entry in entries)
+    if args.label and len(entries) > len(parts):
+        split = listed([label for label in parts if parts[label] > 1])
+        print_note(f"note: {plural(len(parts), 'label')} gave {len(entries):,} parts")
+        print_note(f"  the nodes of {split} take turns with others; `fastonnx draw` shows scopes")
 
 
 def _row(entry: dict[str, Any]) -> list[object]:
@@ -175,6 +180,12 @@ def _budget(text: str) -> int:
     if size := byte_size(text):
         return size
     raise ArgumentTypeError("a budget must be at least one byte")
+
+
+def _stage_count(text: str) -> int:
+    if text.strip().isdecimal() and int(text):
+        return int(text)
+    raise ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
 
 
 def _label_rule(text: str) -> tuple[str, str]:

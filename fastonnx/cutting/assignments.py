@@ -9,9 +9,9 @@ from fastonnx._core.cutting.grouping import shape_nodes
 from fastonnx._core.graph.index import Body, Index, needed, static_nodes
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
-from fastonnx._core.records.walk import find_all
 from fastonnx._text import quote
 from fastonnx.cutting.cutter import Calls
+from fastonnx.cutting.holdings import held_for
 from fastonnx.model.model import Model, require_model
 
 _Label = TypeVar("_Label")
@@ -41,7 +41,7 @@ def assign_by_weight(model: Model, max_bytes: int) -> Callable[[Node], int]:
     pipeline = _Pipeline(index, max_bytes)
     labels: dict[int, int] = {}
     for step in _steps(index, live):
-        held = {node: _held_for(index, node) for node in step}
+        held = {node: held_for(index, node) for node in step}
         if len(step) > 1:
             pipeline.add(set().union(*held.values()), if_it_fits=True)
         for node, own in held.items():
@@ -126,11 +126,3 @@ def _steps(index: Index, live: list[int]) -> Iterator[list[int]]:
                     pending.append(producer)
         yield [*sorted(pulled, key=pulled.__getitem__), last]
     yield list(waiting)
-
-
-def _held_for(index: Index, node: int) -> set[_Held]:
-    """Return the tensors that a node reads or holds, and the functions that it calls."""
-    found: set[_Held] = {*index.callees([node]), *find_all(index.record(node), "Tensor")}
-    for weight in filter(None, map(index.weight, index.reads(node))):
-        found.update([weight] if isinstance(weight, Tensor) else find_all(weight, "Tensor"))
-    return found

@@ -1,10 +1,10 @@
 """Makes models of some of a model's nodes, with just the weights and functions that they use."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.records.node import Node
@@ -33,6 +33,18 @@ def require_defined(index: Index, values: Iterable[int]) -> None:
     for value in values:
         if not index.is_defined(value):
             raise _UNDEFINED_VALUE.error(name=quote(index.name(value)))
+
+
+class Piece(NamedTuple):
+    """Some nodes of the main graph, in running order.
+
+    Attributes:
+        sizes: Shapes that they read, which `size_nodes` make from the sizes of the inputs.
+    """
+
+    nodes: list[int]
+    sizes: Collection[int] = ()
+    size_nodes: Sequence[Node] = ()
 
 
 class Calls:
@@ -104,14 +116,15 @@ class Cutter:
 
     def cut(
         self,
-        indices: list[int],
+        piece: Piece,
         inputs: list[ValueInfo],
         outputs: list[ValueInfo],
         weights: Collection[str],
     ) -> Model:
         """Return a model of these nodes. Weights that the graph lists as inputs stay listed."""
         given = {value.name for value in inputs}
-        nodes = self._nodes(indices, given)
+        ahead = given.union(self._index.names(piece.sizes))
+        nodes = (*piece.size_nodes, *self._nodes(piece.nodes, ahead))
 
         def made() -> Iterator[str]:
             return (name for node in nodes for name in node.outputs)
@@ -132,7 +145,7 @@ class Cutter:
                 "quantization_annotation": annotations,
             }
         )
-        called = self._calls.reached(self._index.callees(indices))
+        called = self._calls.reached(self._index.callees(piece.nodes))
         functions = self._functions.pick(body.record for body in called)
         return self._model._edit({"graph": graph, "functions": functions, "training_info": ()})
 

@@ -6,10 +6,11 @@ from copy import copy
 from fastonnx._core.graph.index import Index, needed, sources
 from fastonnx._faults import Fault
 from fastonnx._text import listed
-from fastonnx.analysis.facts import GivenTypes
+from fastonnx.analysis.facts import Facts, GivenTypes
 from fastonnx.analysis.names import known_values
 from fastonnx.cutting.borders import Borders
-from fastonnx.cutting.cutter import Cutter, require_defined
+from fastonnx.cutting.cutter import Cutter, Piece, require_defined
+from fastonnx.cutting.size_sources import SizeSources
 from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model, require_model
 
@@ -30,6 +31,8 @@ def extract(
     """Return the model that computes some values of the main graph from others.
 
     It holds just the nodes, weights and functions that this takes, and no training information.
+    Where the inputs would fall short only by a value's shape, and have the same sizes themselves,
+    it reads those.
 
     Args:
         inputs: Names, or None for whichever of the model's inputs are needed. A weight named
@@ -63,24 +66,53 @@ def piece_of(
     ends = index.results(index.main) if outputs is None else known_values(index, outputs)
     if not ends:
         raise ValueError("a model needs at least one output")
-    nodes = needed(index, order, ends, starts)
-    read = dict.fromkeys(
-        sources(index, [nodes])[0] + [v for v in ends if index.producer(v) is None]
-    )
-    require_defined(index, read)
-    given = set(starts)
-    weights = [value for value in read if value not in given and index.weight(value)]
-    weights += [value for value in starts if value in own_inputs and index.weight(value)]
-    lacking = [v for v in own_inputs if v in read and v not in given and not index.weight(v)]
+    borders = Borders(index, types, shapes=shapes)
+    piece = Piece(needed(index, order, ends, starts))
+    read = _sources(index, piece, starts, ends)
+    lacking = [value for value in own_inputs if value in read and not index.weight(value)]
     if inputs is None:
         starts = lacking
     elif lacking:
-        raise _OPEN_CUT.error(names=listed(index.names(lacking)))
-    borders = Borders(index, types, shapes=shapes)
-    declared = borders.declare_piece(starts, nodes, ends)
-    return Cutter(index, borders.untrue(nodes)).cut(
-        nodes, [declared[v] for v in starts], [declared[v] for v in ends], index.names(weights)
+        piece = _without_shapes_of(borders.facts, lacking, piece.nodes, starts, ends)
+        read = _sources(index, piece, starts, ends)
+        if lacking := [value for value in lacking if value in read]:
+            raise _OPEN_CUT.error(names=listed(index.names(lacking)))
+    weights = [*filter(index.weight, read), *(v for v in starts if index.is_input(v))]
+    declared = borders.declare_piece(starts, piece.nodes, ends)
+    return Cutter(index, borders.untrue(piece.nodes)).cut(
+        piece,
+        [declared[value] for value in starts],
+        [declared[value] for value in ends],
+        index.names(filter(index.weight, weights)),
     )
+
+
+def _sources(index: Index, piece: Piece, starts: list[int], ends: list[int]) -> dict[int, None]:
+    """Return what a piece reads or hands on, but is not given and does not make."""
+    read = sources(index, [piece.nodes])[0] + [v for v in ends if index.producer(v) is None]
+    require_defined(index, read)
+    given = {*starts, *piece.sizes}
+    return dict.fromkeys(value for value in read if value not in given)
+
+
+def _without_shapes_of(
+    facts: Facts, lacking: list[int], nodes: list[int], starts: list[int], ends: list[int]
+) -> Piece:
+    """Return the piece in which sizes that follow from `lacking` come from `starts` instead."""
+    index, given, unknown = facts.index, set(starts), set(lacking)
+    axes = SizeSources(facts, starts)
+    sizes = []
+    for node in nodes:
+        if not unknown.isdisjoint(index.reads(node)):
+            for value in index.outputs(node):
+                if value not in given and axes.can_give(value):
+                    sizes.append(value)
+                elif value and value not in given:
+                    unknown.add(value)
+    nodes = needed(index, nodes, ends, starts + sizes)
+    wanted = {*ends, *(value for node in nodes for value in index.reads(node))}
+    sizes = [value for value in sizes if value in wanted]
+    return Piece(nodes, sizes, axes.nodes(sizes))
 
 
 def add_outputs(model: Model, names: Iterable[str], *, types: GivenTypes = None) -> Model:

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from itertools import chain
-from typing import Any
+from itertools import chain, groupby
+from typing import Any, NamedTuple
 
 from fastonnx._core.cutting.grouping import stages
 from fastonnx._core.graph.index import Index, needed, sources
 from fastonnx._core.records.node import Node
-from fastonnx.analysis.facts import GivenTypes
+from fastonnx.analysis.facts import Facts, GivenTypes
 from fastonnx.cutting.borders import Borders
-from fastonnx.cutting.cutter import Cutter, require_defined
+from fastonnx.cutting.cutter import Cutter, Piece, require_defined
+from fastonnx.cutting.repeats import Repeats
 from fastonnx.model.model import Model, require_model
 
 
@@ -32,8 +33,19 @@ class Part:
         return tuple(value.name for value in self.model.graph.outputs)
 
 
+class _Group(NamedTuple):
+    label: Hashable
+    own: list[int]
+    """The nodes whose outputs other parts get from this one."""
+    piece: Piece
+
+
 def partition(
-    model: Model, assign: Callable[[Node], Hashable], *, types: GivenTypes = None
+    model: Model,
+    assign: Callable[[Node], Hashable],
+    *,
+    types: GivenTypes = None,
+    repeat_cheap: bool = False,
 ) -> list[Part]:
     """Split the main graph into few parts that, run in order, compute its outputs.
 
@@ -44,15 +56,22 @@ def partition(
     Args:
         assign: Returns the label of a node of the main graph. Subgraphs go with their node.
         types: As for `extract`.
+        repeat_cheap: Whether each part does for itself the cheap work on inputs, shapes and
+            constants that it reads, whatever label that has.
 
     Raises:
         InvalidModelError: The graph cannot run, or a value at a cut has no type.
     """
-    return parts_of(model, assign, types)
+    return parts_of(model, assign, types, repeat_cheap=repeat_cheap)
 
 
 def parts_of(
-    model: Model, assign: Callable[[Node], Hashable], types: GivenTypes, *, shapes: bool = True
+    model: Model,
+    assign: Callable[[Node], Hashable],
+    types: GivenTypes,
+    *,
+    repeat_cheap: bool,
+    shapes: bool = True,
 ) -> list[Part]:
     """Do as `partition`. Without `shapes`, inference adds only element types."""
     require_model(model)
@@ -61,43 +80,61 @@ def parts_of(
     results = index.results(index.main)
     require_defined(index, results)
     live = needed(index, order, results)
-    labels, groups = _labelled_groups(index, live, assign)
-    reads = sources(index, groups)
+    borders = Borders(index, types, shapes=shapes)
+    if not live:
+        groups = [_Group(None, [], Piece([]))]
+    elif repeat_cheap:
+        groups = _groups_with_repeats(borders.facts, live, assign)
+    else:
+        labels = dict(zip(live, map(assign, index.records(live)), strict=True))
+        groups = [_Group(labels[own[0]], own, Piece(own)) for own in _stages(index, labels)]
+    reads = _reads(index, [group.piece for group in groups])
     require_defined(index, chain(*reads))
-    writes = _writes(index, groups, dict.fromkeys(chain(results, *reads)))
+    writes = _writes(index, [group.own for group in groups], dict.fromkeys(chain(results, *reads)))
     # An output that no node makes is an input or a weight, which the last part hands on.
     handed_on = [value for value in dict.fromkeys(results) if index.producer(value) is None]
     reads[-1] = list(dict.fromkeys(reads[-1] + handed_on))
     writes[-1] += handed_on
     inputs = [[value for value in values if not index.weight(value)] for values in reads]
-    borders = Borders(index, types, shapes=shapes)
     declared = borders.declare(dict.fromkeys(chain(*inputs, *writes)))
     cutter = Cutter(index, borders.untrue(live))
     return [
         Part(
-            label,
+            group.label,
             cutter.cut(
-                group,
+                group.piece,
                 [declared[value] for value in given],
                 [declared[value] for value in made],
                 index.names(filter(index.weight, read)),
             ),
         )
-        for label, group, read, given, made in zip(
-            labels, groups, reads, inputs, writes, strict=True
-        )
+        for group, read, given, made in zip(groups, reads, inputs, writes, strict=True)
     ]
 
 
-def _labelled_groups(
-    index: Index, live: list[int], assign: Callable[[Node], Hashable]
-) -> tuple[list[Hashable], list[list[int]]]:
-    if not live:
-        return [None], [[]]
-    labels = dict(zip(live, map(assign, index.records(live)), strict=True))
+def _stages(index: Index, labels: dict[int, Hashable]) -> list[list[int]]:
     numbers: dict[Hashable, int] = {}
-    groups = stages(index, live, [numbers.setdefault(v, len(numbers)) for v in labels.values()])
-    return [labels[group[0]] for group in groups], groups
+    return stages(index, [*labels], [numbers.setdefault(v, len(numbers)) for v in labels.values()])
+
+
+def _groups_with_repeats(
+    facts: Facts, live: list[int], assign: Callable[[Node], Hashable]
+) -> list[_Group]:
+    index, repeats = facts.index, Repeats(facts.index, live)
+    labels = dict(zip(repeats.own, map(assign, index.records(repeats.own)), strict=True))
+    staged = filter(labels.__contains__, chain(*_stages(index, repeats.carried(labels))))
+    runs = [list(run) for _, run in groupby(staged, labels.__getitem__)]
+    pieces = zip(runs, repeats.pieces(facts, runs), strict=True)
+    return [_Group(labels[own[0]], own, piece) for own, piece in pieces if piece.nodes]
+
+
+def _reads(index: Index, pieces: list[Piece]) -> list[list[int]]:
+    """Return, for each piece, the values that it reads but does not make."""
+    reads = sources(index, [piece.nodes for piece in pieces])
+    return [
+        [value for value in read if value not in piece.sizes]
+        for piece, read in zip(pieces, reads, strict=True)
+    ]
 
 
 def _writes(index: Index, groups: list[list[int]], wanted: dict[int, None]) -> list[list[int]]:

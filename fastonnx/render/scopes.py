@@ -33,6 +33,13 @@ def own_name(node: Node) -> str:
     return node.name.rpartition("/")[2]
 
 
+def stated_scope(node: Node) -> NameScope | None:
+    """Return the scope that a node's metadata or name gives, or None. The root's is empty."""
+    module = torch_module(node)
+    scope = scope_of_name(node.name if module is None else f"{module}.operator")
+    return scope if scope or module is not None or node.name.startswith("/") else None
+
+
 def node_scopes(
     nodes: Sequence[Node], consumers: Callable[[str], Iterable[Node]]
 ) -> dict[Node, NameScope]:
@@ -45,9 +52,8 @@ def node_scopes(
         return found[:1] + found[-1:]
 
     for node in reversed(nodes):
-        module = torch_module(node)
-        scope = scope_of_name(node.name if module is None else f"{module}.operator")
-        if not scope and module is None and not node.name.startswith("/"):
+        scope = stated_scope(node)
+        if scope is None:
             readers = [found for value in node.outputs for found in extremes(value)]
             scope = _shared(min(readers, default=()), max(readers, default=()))
         scopes[node] = scope

@@ -109,7 +109,7 @@ def test_extract_splits_names_at_commas_unless_they_hold_one(source, out):
     assert names(fastonnx.load(out).graph.outputs) == ["a,y"]
 
 
-@pytest.mark.parametrize("rule", [["--host-device"], ["--max-weights", "30MB"]])
+@pytest.mark.parametrize("rule", [["--host-device"], ["--max-weights", "30MB"], ["--stages", 3]])
 def test_the_manifest_is_enough_to_run_the_parts_of_minilm(out, rule):
     printed = run("partition", real_model("minilm"), out, *rule, "--json").json()
     manifest = json.loads((out / "manifest.json").read_text())
@@ -125,6 +125,40 @@ def test_the_manifest_is_enough_to_run_the_parts_of_minilm(out, rule):
 
 def test_partition_says_when_one_node_passes_the_budget(source, out):
     assert "part-0.onnx is over the budget" in run("partition", source, out, "--max-weights", 4).err
+
+
+@pytest.mark.parametrize("rule", [["--max-weights", "50MB"], ["--stages", 4]])
+def test_a_pipeline_hands_one_value_from_part_to_part(out, rule):
+    done = run("partition", real_model("minilm"), out, *rule, "--json")
+    assert ({len(part["outputs"]) for part in done.json()["parts"]}, done.err) == ({1}, "")
+
+
+def test_partition_says_when_there_are_fewer_stages_than_asked_for(source, out):
+    said = run("partition", source, out, "--stages", 5, "--type", "b=float[n,2]").err
+    assert said == "note: the model has work for only 3 parts, not 5\n"
+
+
+@pytest.mark.parametrize("last", ["*", "/b/*"])
+def test_a_node_with_no_scope_goes_with_its_first_reader(out, last):
+    model = parsed("""g (float[2] x) => (float[2] y) {
+        [loose_1] p = Neg(x)
+        ["/a/Add"] a = Add(x, p)
+        [loose_2] q = Abs(a)
+        ["/a/Neg"] r = Neg(q)
+        [loose_3] s = Sin(x)
+        [loose_4] t = Cos(s)
+        ["/b/Sum"] y = Sum(p, r, t)
+    }""")
+    call = ["partition", "-", out, "--force", "--label", "a=/a/*", "--label", f"b={last}"]
+    done = run(*call, stdin=fastonnx.to_bytes(model))
+    assert ([row[1:3] for row in done.rows()], done.err) == ([["a", "4"], ["b", "3"]], "")
+    done = run(*call[:4], "--label", "c=loose_4", *call[4:], stdin=fastonnx.to_bytes(model))
+    assert sorted(row[1:3] for row in done.rows()) == [["a", "4"], ["b", "1"], ["c", "2"]]
+
+
+def test_partition_says_when_a_label_has_several_parts(source, out):
+    said = run("partition", source, out, "--label", "m=middle", "--type", "b=float[n,2]").err
+    assert 'note: 2 labels gave 3 parts\n  the nodes of "rest" take turns' in said
 
 
 def test_labels_cannot_steer_file_names(source, out):
@@ -205,6 +239,8 @@ def test_the_parts_go_to_neither_a_file_nor_standard_output(source, monkeypatch)
     [
         ([], "one of the arguments"),
         (["--max-weights", "0"], "at least one byte"),
+        (["--stages", "0"], "from 1 up"),
+        (["--stages", "2", "--max-weights", "1MB"], "not allowed with"),
         (["--label", "front"], "not LABEL=PATTERN"),
         (["--label", "a=nowhere"], "no node's name matches"),
         (["--host-device", "--type", "b=real"], "'real' is not a type"),

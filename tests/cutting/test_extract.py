@@ -8,9 +8,11 @@ import fastonnx
 from fastonnx import QuantizationAnnotation, SparseTensor, Tensor, extract
 from tests.support.corpus import real_model
 from tests.support.errors import raises_code
+from tests.support.exports import EXPORTS
 from tests.support.graphs import (
     FUNCTION,
     RANDOM_INPUTS,
+    assert_passes_full_checks,
     assert_same_values,
     assert_valid_but_for_shapes,
     evaluate,
@@ -21,6 +23,7 @@ from tests.support.graphs import (
     operators,
     parsed,
     random_model,
+    self_contained,
     with_graph,
 )
 from tests.support.models import chain
@@ -180,3 +183,69 @@ def test_a_value_that_nothing_defines_matters_only_inside_the_cut():
 def test_a_cut_needs_an_output():
     with pytest.raises(ValueError, match="at least one output"):
         extract(parsed(MODEL), ["x"], [])
+
+
+MEASURED = """g (float[n, 3] x, float[m] z, float[{0}] other) => (int64[?] y) {{
+    a = Neg(x)
+    shape = Shape(other)
+    size = Size(other)
+    y = Add(shape, size)
+}}"""
+
+
+@pytest.mark.parametrize("opset", [9, 21])
+@pytest.mark.parametrize("shape", ["n, 3", "m, n, 7", "2, 2"])
+def test_a_cut_that_lacks_only_a_shape_reads_the_sizes_of_its_inputs(shape, opset):
+    model = parsed(MEASURED.format(shape), f'<ir_version: 10, opset_import: ["": {opset}]>')
+    piece = extract(model, ["a", "z"], None)
+    assert_passes_full_checks(piece)
+    sizes = [{"n": 5, "m": 4}.get(axis, axis) for axis in model.graph.inputs[2].shape]
+    found = evaluate(piece, {"a": np.ones((5, 3), "f"), "z": np.ones(4, "f")})
+    assert found["y"].tolist() == [size + np.prod(sizes) for size in sizes]
+    assert names(extract(model, None, None).graph.inputs) == ["other"]
+
+
+def test_a_size_may_be_a_formula_of_those_that_the_cut_has():
+    model = parsed("""g (float[1, 1, n] x, float[1, 1, m] z) => () {
+        joined = Concat <axis = 2> (x, z, z)
+        pooled = MaxPool <kernel_shape = [1], strides = [2]> (joined)
+        y = Shape <start = 2> (pooled)
+        a = Neg(x)
+    }""")
+    piece = extract(model, ["a", "z"], ["y"])
+    for n, m in (1, 1), (4, 3), (7, 2):
+        feeds = {"a": np.ones((1, 1, n), "f"), "z": np.ones((1, 1, m), "f")}
+        assert evaluate(piece, feeds)["y"].tolist() == [(n + 2 * m + 1) // 2]
+
+
+def test_one_size_of_a_shape_is_enough_if_no_other_is_read():
+    model = parsed("""g (float[n] x, float[k, n] other) => () <int64 one = {1}> {
+        shape = Shape(other)
+        y = Gather(shape, one)
+    }""")
+    assert evaluate(extract(model, ["x"], ["y"]), X)["y"] == 2
+    with raises_code("undefined-value", 'also depend on "other"'):
+        extract(model, ["x"], ["shape"])
+
+
+def test_a_size_that_is_only_declared_does_not_close_a_cut():
+    model = parsed("""g (float[n] x, float[n] z) => () <float[n] a> {
+        a = other.Mystery(x)
+        y = Shape(z)
+    }""")
+    with raises_code("undefined-value", 'also depend on "z"'):
+        extract(model, ["a"], ["y"])
+
+
+@pytest.mark.parametrize("name", ["gpt2-torchscript", "gpt2-dynamo"])
+def test_a_later_layer_of_a_decoder_needs_no_cache_but_its_own(name):
+    model = self_contained(EXPORTS[name].path)
+    norms = [node for node in model.graph.nodes if node.op_type == "LayerNormalization"]
+    start, end = norms[2].inputs[0], norms[4].inputs[0]
+    inputs = [start, "attention_mask", "past_key_values.1.key", "past_key_values.1.value"]
+    piece = extract(model, inputs, [end])
+    assert_passes_full_checks(piece)
+    for sizes in EXPORTS[name].sizes:
+        feeds = EXPORTS[name].feeds(**sizes)
+        values = feeds | evaluate(fastonnx.add_outputs(model, [start, end]), feeds)
+        assert_same_values(evaluate(piece, values), {end: values[end]})

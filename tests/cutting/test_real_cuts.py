@@ -2,14 +2,19 @@
 
 import random
 
-import numpy as np
 import onnx
 import pytest
 
 import fastonnx
 from fastonnx import Dataflow, add_outputs, extract
 from tests.support.exports import DOWNLOADED, EXPORTS, FULL_SIZE, QUICK, SMALL
-from tests.support.graphs import assert_passes_full_checks, evaluate, names, self_contained
+from tests.support.graphs import (
+    assert_checks_as_well,
+    assert_close_values,
+    evaluate,
+    names,
+    self_contained,
+)
 
 MOST_NODES = 60
 
@@ -53,8 +58,8 @@ def test_cuts_at_random_places_pass_the_checkers_and_run(name, count):
     for inputs, output in cuts:
         piece = extract(model, inputs, [output])
         assert names(piece.graph.required_inputs) == inputs
-        assert_passes_full_checks(piece)
+        assert_checks_as_well(piece, model)
         assert_fits([*piece.graph.inputs, *piece.graph.outputs], values, {})
-        found = evaluate(piece, values)[output]
+        found = evaluate(piece, values)
         if not any(node.op_type.startswith("Random") for node in piece.graph.nodes):
-            np.testing.assert_array_equal(found, values[output], strict=True)
+            assert_close_values(found, {output: values[output]})

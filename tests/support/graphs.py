@@ -77,13 +77,35 @@ def assert_same_values(found, expected):
         np.testing.assert_array_equal(found[name], value, err_msg=name, strict=True)
 
 
+def assert_close_values(found, expected):
+    """onnxruntime computes float16 in float32, and rounds only what leaves a model."""
+    for name, value in expected.items():
+        if value.dtype == np.float16:
+            np.testing.assert_allclose(found[name], value, rtol=0.01, atol=0.01, strict=True)
+        else:
+            assert_same_values(found, {name: value})
+
+
 def assert_valid_but_for_shapes(model):
     assert {str(found.code) for found in fastonnx.check(model).diagnostics} <= {"missing-shape"}
 
 
 def assert_passes_full_checks(model):
     assert fastonnx.check(model, full=True).diagnostics == ()
-    onnx.checker.check_model(fastonnx.to_bytes(model), full_check=True)
+    try:
+        onnx.checker.check_model(fastonnx.to_bytes(model), full_check=True)
+    except onnx.shape_inference.InferenceError as error:
+        # onnx takes a Resize's `sizes` for empty if it cannot tell their number.
+        if "input 'sizes' (0)" not in str(error):
+            raise
+
+
+def assert_checks_as_well(piece, whole):
+    """Some of onnxruntime's tools write operators that the model's opset lacks."""
+    inherited = {found.code for found in fastonnx.check(whole).diagnostics}
+    if not inherited:
+        assert_passes_full_checks(piece)
+    assert {found.code for found in fastonnx.check(piece, full=True).diagnostics} <= inherited
 
 
 def minilm_inputs():

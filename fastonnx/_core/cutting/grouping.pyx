@@ -1,4 +1,4 @@
-"""Chooses the nodes that go together: on the host, or into one stage."""
+"""Chooses the nodes that go together: on the host, into one stage, or into each that reads them."""
 
 cimport cython
 from libc.stdint cimport INT32_MAX, int32_t, int64_t
@@ -9,9 +9,11 @@ from fastonnx._core.graph.ints cimport Ints, filled
 from heapq import heappop, heappush
 from math import prod
 
+from fastonnx._core.graph.constants import constant_tensor
 from fastonnx._core.graph.index import static_nodes
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 
 include "host.pxi"
+include "cheap.pxi"
 include "stages.pxi"
