@@ -42,13 +42,30 @@ cdef Fact tensor_fact(object stored):
         if size < 0:
             return new_fact(fact.dtype, None)
         count = min(count * min(size, MAX_INTEGERS + 1), MAX_INTEGERS + 1)
-    if element_size(fact.dtype) == 0 or tensor.is_segment:
+    if element_size(fact.dtype) == 0:
         return fact
     if count <= MAX_AT_HAND and is_at_hand(tensor):
         fact.elements = stored_elements(tensor)
     elif count <= (MAX_AT_HAND if fact.dtype in (FLOAT, DOUBLE) else MAX_INTEGERS):
         fact.source = tensor
     return fact
+
+
+cdef bytes tensor_key(Tensor tensor, Block scratch):
+    """Return the bytes that an unchanged tensor has in the structure, but for its name."""
+    if tensor.edits is not None or tensor.more_spans is not None:
+        return None
+    cdef Reader reader = tensor.reader()
+    cdef Field field
+    cdef uint8_t is_whole = is_at_hand(tensor)
+    scratch.size = 0
+    scratch.append(&is_whole, 1)
+    while next_field(&reader, &field):
+        if field.number != TENSOR_NAME and (
+            is_whole or field.number == TENSOR_DIMS or field.number == TENSOR_DATA_TYPE
+        ):
+            scratch.append(reader.data + field.head, field.end - field.head)
+    return scratch.data[:scratch.size] if scratch.size <= MAX_KEY_BYTES else None
 
 
 cdef bint is_at_hand(Tensor tensor) noexcept:
@@ -72,6 +89,8 @@ cdef tuple stored_elements(Tensor tensor):
         else TENSOR_INT64_DATA if dtype == INT64
         else TENSOR_UINT64_DATA if dtype in (UINT32, UINT64) else TENSOR_INT32_DATA
     )
+    if tensor.is_segment:
+        return None
     try:
         if is_at_hand(tensor) and find_last(tensor.reader(), TENSOR, TENSOR_RAW_DATA, &field):
             if field.end - field.start != count * size:

@@ -2,51 +2,138 @@
 
 cdef enum:
     MAX_NESTING = 32
+    MAX_DECLARATIONS = 4  # that are heeded, of one value
 
 
 cdef dict find_declarations(Walk walk, Body body):
     cdef Index index = walk.index
     cdef dict found = {}
-    cdef Record info
-    cdef int32_t value
-    cdef Fact stated
-    pairs = [(index.find(body, declared_name(info)), info) for info in body.record.value_info]
+    cdef Record record = body.record, info
+    cdef unsigned number = FUNCTION_VALUE_INFO if body.is_function else GRAPH_VALUE_INFO
+    cdef Reader reader = record.reader(), entry
+    cdef Field field, name
+    cdef int64_t symbol
+    if record.edits is not None and "value_info" in record.edits:
+        for info in record.field(number):
+            declare(index, body, index.find(body, info.name), walk.stated(info), found)
+        reader = reader_over(NULL, 0, 0)
+    while next_field(&reader, &field):
+        if field.number != number or field.wire_type != DELIMITED:
+            continue
+        entry = reader_over(reader.data, field.start, field.end)
+        if find_last(entry, VALUE_INFO, VALUE_INFO_NAME, &name):
+            symbol = index.scopes.symbols.find(Name(reader.data + name.start, name.value))
+            if symbol > 0:
+                stated = stored_type(record.structure, entry, walk.declared_types)
+                declare(index, body, index.scopes.own(body.id, <int32_t>symbol), stated, found)
     rewired = (<Editor>index).rewired if isinstance(index, Editor) else ()
     for value, (node, info) in zip(index.results(body), body.outputs.items()):
         if info is not None and node not in rewired:
-            pairs.append((value, info))
+            declare(index, body, value, walk.stated(info), found)
     for value, info in body.inputs.values():
-        if info is not None and (body.holder >= 0 or index.values[value].producer == WEIGHT):
-            pairs.append((value, info))
-    for value, info in pairs:
-        stated = walk.stated(info)
-        if value and stated.kind and index.values[value].body == body.id:
-            known = found.get(value, ())
-            if len(known) < 4 and stated not in known:
-                found[value] = (stated, *known)
+        if info is not None and (body.holder >= 0 or index.weight(value) is not None):
+            declare(index, body, value, walk.stated(info), found)
     return found
 
 
-cdef str declared_name(Record info):
-    return info.field(VALUE_INFO_NAME) or ""
+cdef int declare(Index index, Body body, int32_t value, Fact stated, dict found) except -1:
+    if value and stated.kind and index.values[value].body == body.id:
+        known = found.get(value, ())
+        if len(known) < MAX_DECLARATIONS and stated not in known:
+            found[value] = (stated,) + <tuple>known
+    return 0
 
 
-cdef Fact stated_fact(Record info, dict by_bytes):
-    """Declarations repeat, so the type of an unchanged one is looked up by its bytes."""
-    cdef Reader reader = info.reader()
+cdef Fact stated_fact(Record info, dict known):
+    if info.edits is None and info.more_spans is None:
+        return stored_type(info.structure, info.reader(), known)
+    key = Identity(info.field(VALUE_INFO_TYPE))
+    if key not in known:
+        known[key] = declared(info.field(VALUE_INFO_TYPE))
+    return known[key]
+
+
+cdef Fact stored_type(Structure structure, Reader info, dict known):
+    """Declarations repeat, so the type of one is looked up by its bytes."""
+    cdef Reader reader = info
     cdef Field field
-    cdef int count = 0
-    key = None
-    while info.edits is None and next_field(&reader, &field):
+    cdef int64_t start = 0, end = 0
+    while next_field(&reader, &field):
         if field.number == VALUE_INFO_TYPE and field.wire_type == DELIMITED:
-            key, count = reader.data[field.start:field.end], count + 1
-    if count != 1:
-        key = info.field(VALUE_INFO_TYPE)
-        key = key if key is None else Identity(key)
-    found = by_bytes.get(key)
+            start, end = start if end else field.head, field.end
+    key = info.data[start:end]
+    cdef Fact found = known.get(key)
     if found is None:
-        found = by_bytes[key] = declared(info.field(VALUE_INFO_TYPE))
+        found = plain_tensor_type(structure, reader_over(info.data, start, end))
+        if found is None:
+            found = declared(record_at(structure, VALUE_INFO, start, end).field(VALUE_INFO_TYPE))
+        known[key] = found
     return found
+
+
+cdef Fact plain_tensor_type(Structure structure, Reader info):
+    """Read a tensor's type that is written in one piece and says no more. Else return None."""
+    cdef Reader shape, axis
+    cdef Field field
+    cdef Fact fact = new_fact(0, None)
+    if not (enter(&info, VALUE_INFO_TYPE) and enter(&info, TYPE_TENSOR_TYPE)):
+        return None
+    if not next_field(&info, &field):
+        return None
+    if field.number != TENSOR_TYPE_ELEM_TYPE or field.wire_type != VARINT:
+        return None
+    fact.dtype, shape, axes = <int32_t>field.value, info, []
+    if not enter(&shape, TENSOR_TYPE_SHAPE):
+        return None
+    while next_field(&shape, &field):
+        axis = reader_over(shape.data, field.start, field.end)
+        if field.number != TENSOR_SHAPE_DIM or field.wire_type != DELIMITED:
+            return None
+        if not next_field(&axis, &field) or axis.pos != axis.end:
+            return None
+        if field.number == DIMENSION_DIM_VALUE and field.wire_type == VARINT:
+            axes.append(<int64_t>field.value)
+        elif field.number == DIMENSION_DIM_PARAM and field.wire_type == DELIMITED:
+            axes.append(structure.shared_text(field.start, field.end))
+        else:
+            return None
+    fact.shape = tuple(axes)
+    return fact
+
+
+cdef inline bint enter(Reader* reader, unsigned number) noexcept:
+    """Step into a message, if it is all that is left to read."""
+    cdef Field field
+    if not next_field(reader, &field) or reader.pos != reader.end:
+        return False
+    reader[0] = reader_over(reader.data, field.start, field.end)
+    return field.number == number and field.wire_type == DELIMITED
+
+
+cdef bint agrees(Walk walk, Fact fact, Fact stated) except -1:
+    """Tell a declaration that a tensor plainly fits, and let it name the fresh symbols."""
+    cdef Py_ssize_t i
+    if fact.shape is None or stated.shape is None or len(fact.shape) != len(stated.shape):
+        return False
+    if fact.dtype != stated.dtype or fact.kind != stated.kind or not fact.dtype:
+        return False
+    for i in range(len(fact.shape)):
+        if type(stated.shape[i]) is int and stated.shape[i] != fact.shape[i]:
+            return False
+    name_symbols(walk, fact, stated)
+    return True
+
+
+cpdef name_symbols(Walk walk, Fact fact, Fact stated):
+    """Give each fresh symbol that is a whole axis the declared name, if that is free."""
+    cdef dict named = walk.algebra.named
+    if walk.arguments is not None or fact.shape is None or stated.shape is None:
+        return
+    for dim, name in zip(fact.shape, stated.shape):
+        atom = dim.atom if type(dim) is Formula else None
+        if atom is not None and not atom.name and not atom.operands and type(name) is str:
+            if name not in named and name.isidentifier() and not fact.known.hinted:
+                atom.name, named[name] = name, dim
 
 
 @cython.final

@@ -26,7 +26,6 @@ cdef class Fact:
     cdef Tensor source  # whose elements have not been read
     cdef int32_t number
     cdef int32_t type_number  # shared by the facts that differ only in their elements
-    cdef public Fact agrees_with  # of a declared type: the last fact that it added nothing to
 
     def __init__(self, int dtype=0, shape=None, contents=None, *, str kind="tensor", item=None):
         self.kind, self.dtype, self.item = kind, dtype, item

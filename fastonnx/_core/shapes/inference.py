@@ -13,12 +13,12 @@ from typing import Any
 from fastonnx._core.graph.index import Body, Index, Operator
 from fastonnx._core.shapes.families import RULES
 from fastonnx._core.shapes.findings import Finding, Unknown
-from fastonnx._core.shapes.formulas import FRESH, SYMBOL, Dim, Formula
+from fastonnx._core.shapes.formulas import SYMBOL, Dim, Formula
 from fastonnx._core.shapes.instances import Instance, Instances
 from fastonnx._core.shapes.relations import mapped
 from fastonnx._core.shapes.signatures import Rule, Signature
 from fastonnx._core.shapes.spelling import NO_SYMBOLS
-from fastonnx._core.shapes.walk import Context, Fact, Walk
+from fastonnx._core.shapes.walk import Context, Fact, Walk, name_symbols
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code
 
@@ -44,7 +44,7 @@ class Inference(Walk):
 
     def forget(self) -> None:
         super().forget()
-        self._instances = Instances(self)
+        self._instances = Instances(self.index)
         self.contradicted: set[int] = set()
 
     @property
@@ -105,8 +105,7 @@ class Inference(Walk):
             elif fact.hinted or self.arguments is not None:
                 continue  # a function's declarations need not suit every call
             elif self._judge(value, fact, stated):
-                self._name_symbols(fact, stated)
-                stated.agrees_with = fact
+                name_symbols(self, fact, stated)
         return fact
 
     def _judge(self, value: int, fact: Fact, stated: Fact) -> bool:
@@ -119,14 +118,6 @@ class Inference(Walk):
             self.findings.append(Finding(-1, value, code, "", (fact, stated), False))
         self.contradicted.add(value)
         return False
-
-    def _name_symbols(self, fact: Fact, stated: Fact) -> None:
-        named = self.algebra.named
-        for dim, name in zip(fact.shape or (), stated.shape or (), strict=False):
-            atom = dim.atom if isinstance(dim, Formula) else None
-            is_free = isinstance(name, str) and name.isidentifier() and name not in named
-            if is_free and atom and atom.kind == FRESH and not atom.name:
-                atom.name, named[name] = name, dim
 
 
 def no_rule(operator: str, c: Context) -> None:

@@ -6,12 +6,12 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from fastonnx._core.graph.calls import arguments
-from fastonnx._core.graph.index import Body
+from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.records.attribute import Attribute
 from fastonnx._core.shapes.findings import Unknown
 from fastonnx._core.shapes.formulas import FRESH, Atom, Dim
 from fastonnx._core.shapes.relations import inherit_marks, mapped
-from fastonnx._core.shapes.walk import Context, Fact, Walk
+from fastonnx._core.shapes.walk import Context, Fact
 
 
 class Instance(NamedTuple):
@@ -39,8 +39,8 @@ class Instances:
         calls: By calling node of the body in hand, and at last of the model's graphs.
     """
 
-    def __init__(self, walk: Walk) -> None:
-        self._walk, self._index = walk, walk.index
+    def __init__(self, index: Index) -> None:
+        self._index = index
         self.calls: dict[int, Instance] = {}
         self.known: dict[Hashable, Instance] = {}
         self._running: set[Body] = set()
@@ -49,7 +49,7 @@ class Instances:
 
     def call(self, function: Body, c: Context) -> list[Fact]:
         """Return the facts of a call's outputs."""
-        walk, c.is_repeatable = self._walk, False
+        walk, c.is_repeatable = c.walk, False
         if function in self._running:
             raise Unknown("the function calls itself")
         if len(c) > len(function.inputs) or c.output_count > len(function.outputs):
@@ -78,7 +78,7 @@ class Instances:
         return [mapped(fact, lambda dim: c.known.substituted(dim, renew)) for fact in results]
 
     def _infer(self, function: Body, c: Context, given: dict[str, Attribute]) -> Instance:
-        walk, values = self._walk, self._contents(function)[0]
+        walk, values = c.walk, self._contents(function)[0]
         inputs = [fact or walk.omitted for fact in c.inputs]
         inputs += [walk.omitted] * (len(function.inputs) - len(inputs))
         first, outer = len(walk.algebra.atoms), (walk.arguments, self.calls)

@@ -19,7 +19,6 @@ class Fact:
     shape: tuple[Any, ...] | None
     item: Fact | None
     known: Knowledge
-    agrees_with: Fact | None
     def __init__(
         self,
         dtype: int = 0,
@@ -36,6 +35,7 @@ class Fact:
     def contents(self) -> tuple[Any, ...] | None: ...
     def type_name(self) -> str | None: ...
 
+def name_symbols(walk: Walk, fact: Fact, stated: Fact) -> None: ...
 def declared(type_: Type | None, depth: int = 0) -> Fact: ...
 
 @final

@@ -18,20 +18,23 @@ from fastonnx._core.graph.index cimport (
 )
 from fastonnx._core.graph.ints cimport Ints, filled
 from fastonnx._core.graph.symbols cimport Name, Symbols
-from fastonnx._core.index.structure cimport find_last, nearest_runs
+from fastonnx._core.index.structure cimport Structure, find_last, nearest_runs
 from fastonnx._core.memory.buffers cimport Block, Memory, Payload
 from fastonnx._core.records.attribute cimport Attribute
-from fastonnx._core.records.record cimport Record
+from fastonnx._core.records.record cimport Record, record_at
 from fastonnx._core.records.tensor cimport Tensor
 from fastonnx._core.schema.fields cimport (
-    DIMENSION_DIM_PARAM, DIMENSION_DIM_VALUE, MAP_TYPE_KEY_TYPE, MAP_TYPE_VALUE_TYPE,
-    OPAQUE_TYPE_DOMAIN, OPAQUE_TYPE_NAME, SEQUENCE_TYPE_ELEM_TYPE, TENSOR, TENSOR_DOUBLE_DATA,
-    TENSOR_FLOAT_DATA, TENSOR_INT32_DATA, TENSOR_INT64_DATA, TENSOR_RAW_DATA, TENSOR_SHAPE_DIM,
-    TENSOR_TYPE_ELEM_TYPE, TENSOR_TYPE_SHAPE, TENSOR_UINT64_DATA, TYPE_MAP_TYPE, TYPE_OPAQUE_TYPE,
-    TYPE_OPTIONAL_TYPE, TYPE_SEQUENCE_TYPE, TYPE_SPARSE_TENSOR_TYPE, TYPE_TENSOR_TYPE,
-    VALUE_INFO_NAME, VALUE_INFO_TYPE,
+    DIMENSION_DIM_PARAM, DIMENSION_DIM_VALUE, FUNCTION_VALUE_INFO, GRAPH_VALUE_INFO,
+    MAP_TYPE_KEY_TYPE, MAP_TYPE_VALUE_TYPE, OPAQUE_TYPE_DOMAIN, OPAQUE_TYPE_NAME,
+    SEQUENCE_TYPE_ELEM_TYPE, TENSOR, TENSOR_DATA_TYPE, TENSOR_DIMS, TENSOR_DOUBLE_DATA,
+    TENSOR_FLOAT_DATA, TENSOR_INT32_DATA, TENSOR_INT64_DATA, TENSOR_NAME, TENSOR_RAW_DATA,
+    TENSOR_SHAPE_DIM, TENSOR_TYPE_ELEM_TYPE, TENSOR_TYPE_SHAPE, TENSOR_UINT64_DATA, TYPE_MAP_TYPE,
+    TYPE_OPAQUE_TYPE, TYPE_OPTIONAL_TYPE, TYPE_SEQUENCE_TYPE, TYPE_SPARSE_TENSOR_TYPE,
+    TYPE_TENSOR_TYPE, VALUE_INFO, VALUE_INFO_NAME, VALUE_INFO_TYPE,
 )
-from fastonnx._core.wire.cursor cimport DELIMITED, Field, Reader, next_field, read_varint
+from fastonnx._core.wire.cursor cimport (
+    DELIMITED, VARINT, Field, Reader, next_field, read_varint, reader_over,
+)
 
 from fastonnx._core.graph.calls import resolved
 from fastonnx._core.schema.dtypes import DataType
@@ -80,7 +83,7 @@ cdef class Walk:
     cdef public int optional_depth  # of bodies that may not run
     cdef int depth
     cdef list facts  # by value; None until it is inferred
-    cdef dict interned
+    cdef dict interned, constants
     cdef int32_t fact_count
     cdef list rules  # by operator
     cdef dict marks  # by outermost body: which of its nodes are inferred
@@ -93,7 +96,7 @@ cdef class Walk:
     def __init__(self, Index index not None):
         self.index, self.algebra = index, Algebra()
         self.nothing = Knowledge(self.algebra)
-        self.interned, self.declared_types, self.given = {}, {}, {}
+        self.interned, self.constants, self.declared_types, self.given = {}, {}, {}, {}
         self.keys, self.key_bytes, self.results, self.key = Symbols(), [], [], Block()
         self.unknown = self.settled(Fact(kind=""), self.nothing)
         self.omitted = self.settled(Fact(kind="omitted"), self.nothing)
@@ -123,7 +126,7 @@ cdef class Walk:
             order_needs(self.index, nodes.at[i], marks, order)
         self.run_nodes(order, self.declarations(body))
         for value in self.declarations(body):
-            self.demand(value)
+            self.read(value, -1)
 
     cdef Ints marks_of(self, Body body):
         cdef Ints marks = self.marks.get(body)
@@ -183,7 +186,7 @@ cdef class Walk:
 
     cdef Fact checked(self, int32_t value, Fact fact, tuple stated):
         if stated is not None and len(stated) == 1 and value not in self.given:
-            if (<Fact>stated[0]).agrees_with is fact:
+            if agrees(self, fact, stated[0]):
                 return fact
         return self.compared(value, fact, stated or ())
 
@@ -350,7 +353,13 @@ cdef class Walk:
 
     cpdef Fact constant(self, object tensor):
         """Return the fact of a stored tensor. Its data is read here only if it is at hand."""
-        return settle(self, tensor_fact(tensor), self.nothing)
+        key = tensor_key(tensor, self.key) if type(tensor) is Tensor else None
+        cdef Fact fact = self.constants.get(key)
+        if fact is None:
+            fact = settle(self, tensor_fact(tensor), self.nothing)
+            if key is not None and fact.source is None:
+                self.constants[key] = fact
+        return fact
 
     cpdef Fact stated(self, Record info):
         """Return the type that a `ValueInfo` declares, with its symbols still as text."""
