@@ -229,14 +229,18 @@ def test_calls_that_multiply_without_end_stop_at_the_budget():
         f"{FUNCTION} F{i} (a) => (r) {{ m = local.F{i + 1}(a)  r = local.F{i + 1}(m) }}\n"
         for i in range(40)
     )
-    last = f"{FUNCTION} F40 (a) => (r) {{ r = Concat<axis = 0>(a, one)  one = Constant<value_floats = [1.0]>() }}"
+    last = f"""{FUNCTION} F40 (a) => (r) {{
+        one = Constant<value_floats = [1.0]>()
+        r = Concat<axis = 0>(a, one)
+    }}"""
     shapes = Shapes(parsed(f"g (float[1] x) => (float[?] y) {{ y = local.F0(x) }}\n{levels}{last}"))
     assert shapes["y"] is None
     assert any("budget" in gap.reason for gap in shapes.gaps)
 
 
 def test_a_function_that_calls_itself_is_a_gap():
-    text = f"g (float[1] x) => (float[1] y) {{ y = local.F(x) }} {FUNCTION} F (a) => (r) {{ r = local.F(a) }}"
+    text = f"""g (float[1] x) => (float[1] y) {{ y = local.F(x) }}
+    {FUNCTION} F (a) => (r) {{ r = local.F(a) }}"""
     assert [gap.reason for gap in Shapes(parsed(text)).gaps] == ["the function calls itself"]
 
 

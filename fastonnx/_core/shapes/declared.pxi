@@ -113,9 +113,11 @@ cdef inline bint enter(Reader* reader, unsigned number) noexcept:
 cdef bint agrees(Walk walk, Fact fact, Fact stated) except -1:
     """Tell a declaration that a tensor plainly fits, and let it name the fresh symbols."""
     cdef Py_ssize_t i
-    if fact.shape is None or stated.shape is None or len(fact.shape) != len(stated.shape):
+    if fact.shape is None or fact.kind != stated.kind or not 0 < fact.dtype == stated.dtype:
         return False
-    if fact.dtype != stated.dtype or fact.kind != stated.kind or not fact.dtype:
+    if stated.shape is None:
+        return fact.item is None
+    if len(fact.shape) != len(stated.shape):
         return False
     for i in range(len(fact.shape)):
         if type(stated.shape[i]) is int and stated.shape[i] != fact.shape[i]:

@@ -253,7 +253,7 @@ class Knowledge:
         atoms = self.algebra.atoms
         compounds = sorted({n for m in dim.terms for n in m if atoms[n].operands}, reverse=True)
         if not compounds:
-            return False
+            return self._proves_by_factor(dim)
         # A minimum that adds, say, has to be split into cases, and that loses nothing.
         split = [self._split(dim, number) for number in compounds]
         atom, factor, rest, sign = min(
@@ -270,6 +270,15 @@ class Knowledge:
             return sign < 0 and atom.low >= 0 and self._proves(factor * dividend + rest)
         least = dividend - (divisor - 1) * (sign > 0)
         return self._proves(factor * least + divisor * rest + divisor - 1)
+
+    def _proves_by_factor(self, dim: Formula) -> bool:
+        """`n*rest` is not negative if `rest` is not for any `n` from 1 on."""
+        for number in set.intersection(*map(set, dim.terms)):
+            if (symbol := self.algebra.atoms[number]).low >= 0:
+                shifts = {symbol: symbol.formula + 1}
+                rest = dim // symbol.formula
+                return self._proves(self.substituted(rest, lambda a: shifts.get(a, a.formula)))  # noqa: B023
+        return False
 
     def _split(self, dim: Formula, number: int) -> tuple[Atom, Dim, Dim, int]:
         """Write a size as `factor * atom + rest`, with the factor's sign if that is known."""

@@ -133,6 +133,12 @@ def _power(_: Knowledge, base: Dim, exponent: Dim) -> Dim | None:
     return None if isinstance(found, int) and abs(found) >> 53 else found
 
 
+def _real_power(base: float, exponent: float) -> float | None:
+    """Libraries round a power each in their own way, and agree only on a whole result."""
+    found = math.pow(base, exponent)
+    return found if exponent in (0.5, 1, 2) and found.is_integer() and found < 1 << 12 else None
+
+
 def _choice(_: Knowledge, condition: Any, a: Any, b: Any) -> Any:
     return a if condition == 1 or a == b else b if condition == 0 else None
 
@@ -156,7 +162,7 @@ _COMPUTED: dict[str, _Compute] = {
         lambda _, a, b: Ratio(a.above * b.above, a.below * b.below),
     ),
     "Div": _arithmetic(elements.truncated, operator.truediv, _ratio_quotient),
-    "Pow": _arithmetic(_power, lambda *_: None),
+    "Pow": _arithmetic(_power, _real_power),
     "Min": _MIN,
     "Max": _MAX,
     "Neg": _arithmetic(_plainly(operator.neg), operator.neg, lambda _, a: Ratio(-a.above, a.below)),
