@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache, lru_cache, partial
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fastonnx._core.graph.index import Index
 from fastonnx._core.records.node import Node
-from fastonnx._core.records.walk import find_all
 from fastonnx._core.schema.domains import operator_id
 from fastonnx._core.shapes.elements import RANGES
 from fastonnx._core.shapes.findings import RuleError
@@ -26,7 +25,7 @@ from fastonnx.model.types import (
     SparseTensorType,
     TensorType,
     Type,
-    size_of,
+    tensor_type,
 )
 from fastonnx.operators.schemas import find_runtime_schema, find_schema
 from fastonnx.operators.versions import LATEST_OPSETS
@@ -43,7 +42,7 @@ class Facts(Inference):
 
     def __init__(self, index: Index, *, types: GivenTypes = None, rules: Rules = None) -> None:
         super().__init__(index, _signature)
-        self.speller = Speller(self.algebra, cache(partial(_names_in, index)))
+        self._speller: Speller | None = None
         self._types: dict[Fact, Type | None] = {}
         for name, value in zip(types or (), known_values(index, types or ()), strict=True):
             given = (types or {})[name]
@@ -53,6 +52,22 @@ class Facts(Inference):
             _operator(key): partial(self._custom, _callable(key, rule))
             for key, rule in (rules or {}).items()
         }
+
+    @property
+    def speller(self) -> Speller:
+        """Gives sizes their text. Its fresh symbols avoid the model's symbols and values' names."""
+        if self._speller is None:
+            index = self.index
+            stated: set[Fact] = set()
+            for body in index.bodies:
+                stated.update(*self.declarations(body).values())
+                stated.update(self.stated(info) for _, info in body.inputs.values() if info)
+            axes: set[object] = set()
+            for fact in (pending := list(stated)):
+                axes.update(fact.shape or ())
+                pending += filter(None, [fact.item])
+            self._speller = Speller(self.algebra, lambda name: name in axes or index.is_used(name))
+        return self._speller
 
     def fact(self, value: int) -> Fact:
         try:
@@ -71,9 +86,9 @@ class Facts(Inference):
         match fact.kind:
             case "tensor" | "sparse_tensor":
                 shape = None if fact.shape is None else list(map(self.speller.axis, fact.shape))
-                return (TensorType if fact.kind == "tensor" else SparseTensorType)(
-                    fact.dtype, shape
-                )
+                if fact.kind == "tensor":
+                    return tensor_type(fact.dtype, shape)
+                return SparseTensorType(fact.dtype, shape)
             case "seq":
                 return SequenceType(item)
             case "optional":
@@ -166,10 +181,3 @@ def _callable(key: str, rule: Any) -> Any:
     if not callable(rule):
         raise TypeError(f"the rule for {key!r} is a {type(rule).__name__}, not a callable")
     return rule
-
-
-def _names_in(index: Index) -> set[str]:
-    """Return the names in a model that look like fresh symbols."""
-    sizes: Iterable[object] = map(size_of, find_all(index.root, "TensorShape.Dimension"))
-    names = (*sizes, *map(index.name, range(index.value_count)))
-    return {name for name in names if isinstance(name, str) and name.startswith("unk__")}

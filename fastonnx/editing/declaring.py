@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.records.renaming import differs
+from fastonnx._core.shapes.walk import Fact
 from fastonnx.analysis.facts import Facts, GivenTypes, Rules
 from fastonnx.analysis.shapes import inferred
 from fastonnx.analysis.sizes import Dims, with_dims
 from fastonnx.editing.assembly import Assembly
 from fastonnx.model.model import Model, require_model
-from fastonnx.model.stored import with_parts
+from fastonnx.model.stored import declarations_of, with_parts, with_type
 from fastonnx.model.types import TensorType, Type
 from fastonnx.model.value_info import ValueInfo
 
@@ -28,35 +30,51 @@ def infer_shapes(
     require_model(model)
     facts = inferred(Index(with_dims(model, dims) if dims else model), types=types, rules=rules)
 
-    def declare(value: int, info: ValueInfo) -> ValueInfo:
-        fact = facts.fact(value)
-        found = facts.type_of(fact) if fact.type_name() or fact.kind == "opaque" else None
-        is_trusted = value in facts.given or value in facts.contradicted
-        if found is None or (facts.index.is_input(value) and not is_trusted):
-            return info
-        if facts.index.weight(value) is not None and not is_trusted:
-            return info
-        return info.replace(type=_merged(info.type, found))
+    @cache
+    def complete(fact: Fact) -> Type | None:
+        return facts.type_of(fact) if fact.type_name() or fact.kind == "opaque" else None
 
-    return Redeclaration(facts, declare, add=True).model(facts.index.nodes)
+    overruled = {*facts.given, *facts.contradicted}
+    merged: dict[tuple[Fact, Fact], Type] = {}
+
+    def declare(value: int, info: ValueInfo) -> ValueInfo:
+        (fact,), is_given = facts.facts_of([value]), facts.index.producer(value) is None
+        found = complete(fact)
+        if found is None or (is_given and value not in overruled):
+            return info
+        key = facts.stated(info), fact
+        if key not in merged:
+            merged[key] = _merged(info.type, found)
+        return with_type(info, merged[key])
+
+    def add(values: list[int]) -> list[ValueInfo]:
+        return declarations_of(facts.index.names(values), map(complete, facts.facts_of(values)))
+
+    return Redeclaration(facts, declare, add).model(facts.index.nodes)
 
 
 def _merged(old: Type | None, new: Type) -> Type:
     """Keep a declaration's denotations, and its shape if none is known."""
     if not (isinstance(old, TensorType) and isinstance(new, TensorType)):
         return new
-    return old.replace(dtype=new.dtype, shape=old.shape if new.shape is None else new.shape)
+    if new.shape is None:
+        return old.replace(dtype=new.dtype)
+    says_more = old.denotation or old.dim_denotations
+    return old.replace(dtype=new.dtype, shape=new.shape) if says_more else new
 
 
 class Redeclaration(Assembly):
     """Passes each declaration of the model's graphs, with its value, through a function.
 
     Args:
-        add: Offer an empty declaration for each node's output that has none, too.
+        add: Returns declarations for the outputs of nodes that have none.
     """
 
     def __init__(
-        self, facts: Facts, change: Callable[[int, ValueInfo], ValueInfo], *, add: bool = False
+        self,
+        facts: Facts,
+        change: Callable[[int, ValueInfo], ValueInfo],
+        add: Callable[[list[int]], list[ValueInfo]] | None = None,
     ) -> None:
         super().__init__(facts.index)
         self._change, self._add = change, add
@@ -74,10 +92,8 @@ class Redeclaration(Assembly):
 
         old = {"inputs": graph.inputs, "outputs": graph.outputs, "value_info": graph.value_info}
         new = {field: list(map(changed, infos)) for field, infos in old.items()}
-        for value in index.defined(body) if self._add else ():
-            if value not in seen and index.producer(value) is not None:
-                empty = ValueInfo(index.name(value))
-                if (info := self._change(value, empty)) is not empty:
-                    new["value_info"].append(info)
+        if self._add:
+            seen.update(value for value, _ in body.weights.values())
+            new["value_info"] += self._add([v for v in index.defined(body) if v not in seen])
         edits: dict[str, Any] = {f: infos for f, infos in new.items() if differs(infos, old[f])}
         return with_parts(graph, **edits) if edits else graph

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 from fastonnx._core.records.members import Member, build, checked, define, replaced
@@ -258,6 +259,19 @@ class OpaqueType(Type):
         return printable(f"opaque({self.domain}::{self.name})")
 
 
+def tensor_type(dtype: int, shape: Iterable[Dim] | None) -> TensorType:
+    """Do as `TensorType(dtype, shape)`, quickly, for arguments that need no check."""
+    dims = None if shape is None else tuple(map(_dimension, shape))
+    sizes = None if dims is None else plain_record("TensorShape", dim=dims)
+    details = plain_record("Type.Tensor", elem_type=dtype, shape=sizes)
+    return _ANY_TENSOR._edit({"tensor_type": details})
+
+
+@lru_cache(maxsize=1024)
+def _dimension(size: Dim) -> Record:
+    return plain_record("TensorShape.Dimension", **dim_fields(size))
+
+
 def stated(found: Type | None) -> Type | None:
     """Read a type that says nothing as no type."""
     return None if type(found) is Type and not found.denotation else found
@@ -281,3 +295,4 @@ define(
     key_type=Member("key_type", store=as_data_type),
     value_type=Member("value_type"),
 )
+_ANY_TENSOR = TensorType(DataType.UNDEFINED)

@@ -117,3 +117,12 @@ def test_a_profile_may_want_finite_weights_and_a_total_size(tmp_path, external):
     assert found(paths[0], profile=Profile(max_total_bytes=size - 1)) == [
         ("error", "size-limit", "")
     ]
+
+
+def test_a_branch_that_is_never_taken_gives_no_finding():
+    model = parsed("""
+    g (float[2] x) => (float[2] y) <bool no = {0}, int64[1] zero = {0}> {
+        y = If(no) <then_branch = t () => (float r) { r = Squeeze(x, zero) },
+                    else_branch = e () => (float[2] r) { r = Neg(x) }>
+    }""")
+    assert found(model, full=True) == []

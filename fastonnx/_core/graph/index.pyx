@@ -259,10 +259,17 @@ cdef class Index:
 
     def defined(self, Body body not None):
         """Return the values that a body itself defines."""
-        found = [value for value, _ in (*body.inputs.values(), *body.weights.values())]
-        for node in self.nodes(body):
-            found += self.outputs(node)
-        return [value for value in dict.fromkeys(found) if value]
+        cdef Ints nodes = self.members_of(body)
+        cdef Values outputs
+        cdef int32_t i, at
+        given = dict.fromkeys([v for v, _ in (*body.inputs.values(), *body.weights.values()) if v])
+        found = list(given)
+        for i in range(nodes.count):
+            outputs = outputs_of(self, nodes.at[i])
+            for at in range(outputs.count):
+                if self.values[outputs.at[at]].producer == nodes.at[i]:
+                    found.append(outputs.at[at])
+        return found if body.duplicate is None else list(dict.fromkeys(found))
 
     def undefined(self):
         """Return the values that are read, but that nothing defines."""

@@ -18,6 +18,18 @@ cdef enum:
     UINT64 = 13
 
 
+def is_small(shape):
+    """Tell whether a result of this shape has its elements followed."""
+    cdef int64_t count = 1
+    for size in shape:
+        if type(size) is not int or size < 0:
+            return False
+        count = min(count * <int64_t>min(size, MAX_AT_HAND + 1), MAX_AT_HAND + 1)
+        if size > MAX_AT_HAND:  # even if another size is 0, since rules count along each axis
+            return False
+    return count <= MAX_AT_HAND
+
+
 cdef int element_size(int dtype) noexcept:
     """Return 0 for a type whose elements are not followed."""
     if dtype in (UINT8, INT8, BOOL):

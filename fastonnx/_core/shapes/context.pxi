@@ -98,7 +98,7 @@ cdef class Context:
         self.has_read_contents = True
         return fact.contents()
 
-    def all_have_contents(self):
+    cpdef bint all_have_contents(self) except -1:
         """Tell, without reading any, whether every given input has elements to read."""
         cdef Fact fact
         for fact in self.inputs:
@@ -178,7 +178,18 @@ cdef class Context:
                 raise self.fail(message)
             self.known = self.known.with_at_least(a, b)
 
-    def broadcast(self, tuple a not None, tuple b not None, str message):
+    cpdef tuple broadcast_inputs(self):
+        """Return the shape that all the inputs broadcast to."""
+        cdef tuple shape = self.shape(0), other
+        cdef Py_ssize_t i
+        for i in range(1, len(self.inputs)):
+            other = self.shape(i)
+            if other and other is not shape:
+                before = "{0}" if i == 1 else "the inputs before it"
+                shape = self.broadcast(shape, other, f"{before} does not broadcast with {{{i}}}")
+        return shape
+
+    cpdef tuple broadcast(self, tuple a, tuple b, str message):
         """Return the shape that two shapes broadcast to."""
         cdef Py_ssize_t i, shift = len(a) - len(b)
         if shift < 0:

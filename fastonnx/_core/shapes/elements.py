@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.formulas import Dim, Formula, bounds
 from fastonnx._core.shapes.knowledge import Knowledge
+from fastonnx._core.shapes.walk import is_small as is_small
 
 MAX_ELEMENTS = 64
 """The elements of a larger result are not followed."""
@@ -38,11 +39,6 @@ class Ratio(NamedTuple):
     exact: bool = True
 
 
-def is_small(shape: Sequence[Any]) -> bool:
-    """Tell whether a tensor of this shape has its elements followed."""
-    return all(type(size) is int for size in shape) and math.prod(shape) <= MAX_ELEMENTS
-
-
 def gathered(
     elements: Sequence[Any], shape: Sequence[Any], picks: Sequence[Sequence[int]]
 ) -> list[Any]:
@@ -65,6 +61,9 @@ def expanded(elements: Sequence[Any], shape: Sequence[Any], to: Sequence[Any]) -
 
 def fitted(element: Any, dtype: int) -> Any:
     """Return an element as a type stores it, or None if it may not fit."""
+    if type(element) is int and dtype in RANGES:
+        low, high = RANGES[dtype]
+        return element if low <= element <= high else None
     if isinstance(element, int | float) and dtype in REALS:
         try:
             wide = float(element)

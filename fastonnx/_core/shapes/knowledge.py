@@ -224,11 +224,12 @@ class Knowledge:
 
     def differ(self, a: Dim, b: Dim) -> bool:
         """Tell whether two sizes are never equal."""
-        return self.at_least(a, b + 1) or self.at_least(b, a + 1)
+        difference = a - b
+        return self.at_least(difference, 1) or self.at_least(-1, difference)
 
     def at_least(self, a: Dim, b: Dim) -> bool:
         """Tell whether `a >= b` in every run."""
-        if bounds(a)[0] >= bounds(b)[1]:
+        if a is b or (a if isinstance(a, int) else a.low) >= (b if isinstance(b, int) else b.high):
             return True
         difference = a - b
         if isinstance(difference, int):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import keyword
 import operator
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from functools import reduce
 
 from fastonnx._core.shapes.formulas import BROADCAST, QUOTIENT, Algebra, Atom, Dim, Formula
@@ -29,11 +29,11 @@ class Speller:
     """Gives each size of an algebra its text. Fresh symbols are numbered as they first show.
 
     Args:
-        taken: Returns the names that a fresh symbol must avoid.
+        is_taken: Tells a name that a fresh symbol must avoid.
     """
 
-    def __init__(self, algebra: Algebra, taken: Callable[[], Container[str]] = tuple) -> None:
-        self._algebra, self._taken, self._count = algebra, taken, 0
+    def __init__(self, algebra: Algebra, is_taken: Callable[[str], bool] = lambda _: False) -> None:
+        self._algebra, self._is_taken, self._count = algebra, is_taken, 0
         self._texts: dict[Formula, str] = {}
         self.sizes: dict[str, Formula] = {}
         """What each text that has been given out stands for."""
@@ -56,7 +56,7 @@ class Speller:
         while not atom.name:
             name = f"unk__{self._count}"
             self._count += 1
-            if name not in self._algebra.named and name not in self._taken():
+            if name not in self._algebra.named and not self._is_taken(name):
                 atom.name, self._algebra.named[name] = name, atom.formula
         return atom.name
 

@@ -115,6 +115,10 @@ cdef class Walk:
         self.follow_edits()
         return self.demand(value) if value else self.unknown
 
+    def facts_of(self, list values not None):
+        """Return the facts of values whose outermost bodies have been inferred."""
+        return [self.read(self.index.value(value) - self.index.values, -1) for value in values]
+
     def infer(self, Body body not None):
         """Infer every value of an outermost body, and of the subgraphs in it."""
         self.follow_edits()

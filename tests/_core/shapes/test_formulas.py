@@ -98,7 +98,7 @@ def test_a_broadcast_has_the_size_of_every_pair_that_broadcasts(seed):
         ("((h + 1)//2 + 1)//2", "(h + 3)//4"),
         ("(a + b)*(a - b)", "a*a - b*b"),
         ("b*(p + s)*64 // (b*(s + p)*16)", "4"),
-        ("h + (7 - h % 7) % 7", "7*((h + 6)//7)"),
+        ("h + -h % 7", "7*((h + 6)//7)"),
         ("-(h//2)", "-(h//2)"),
         ("min(512, min(seq, 1024))", "min(seq, 512)"),
         ("max(n + 1, 0)", "n + 1"),

@@ -67,8 +67,11 @@ def _if(c: Context) -> list[Fact]:
         _require_count(c, body, "outputs", c.output_count)
         if any(c.walk.index.weight(value) is None for value, _ in body.inputs.values()):
             _require_count(c, body, "inputs", 0)
+        noted = len(c.walk.findings)
         with may_not_run(c, taken != condition):
             results.append(c.walk.run(body, ()))
+        if taken == 1 - condition:  # exporters guard a node that cannot run in just this way
+            del c.walk.findings[noted:]
     for i, (a, b) in enumerate(zip(*results, strict=True)):
         _require_one_type(c, a, b, f"its branches give output {i} two types")
     if taken in (0, 1):

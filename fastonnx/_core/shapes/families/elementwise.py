@@ -41,13 +41,9 @@ def _along_axis(c: Context) -> tuple[Dim, ...]:
 @rule("BitShift BitwiseAnd BitwiseOr BitwiseXor Mean")
 def broadcast_shape(c: Context) -> tuple[Dim, ...]:
     """Return the shape that all the inputs broadcast to."""
-    shape = c.shape(0)
     if c.version < 7 and c.attr("broadcast") is not None:  # the second input stretches, or neither
-        return shape
-    for i in range(1, len(c)):
-        other = "{0}" if i == 1 else "the inputs before it"
-        shape = c.broadcast(shape, c.shape(i), f"{other} does not broadcast with {{{i}}}")
-    return shape
+        return c.shape(0)
+    return c.broadcast_inputs()
 
 
 @rule("PRelu")

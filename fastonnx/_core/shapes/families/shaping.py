@@ -169,8 +169,8 @@ def _reshape(c: Context) -> Any:
         return tuple(wanted)
     have, want = _cancelled(old, [size for size in wanted if size is not None])
     if free is None:
-        # Sizes that were cancelled may be 0, and then any count fits. Runtimes refuse it even so.
-        if c.known.differ(product(old), product(wanted)):
+        # Sizes that were cancelled may be 0, and then any count fits.
+        if have != want and c.known.differ(product(old), product(wanted)):
             raise c.fail(f"{message}: the counts of elements differ")
     elif want == 0:
         return tuple(wanted)

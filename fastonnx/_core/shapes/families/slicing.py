@@ -79,9 +79,12 @@ def slice_rule(c: Context) -> Any:
 
 def _span(known: Knowledge, size: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim, Dim]:
     """Return the first position of a slice, and how many it has."""
+    if type(size) is type(start) is type(end) is int and step > 0:
+        picks = range(*slice(start, end, step).indices(size))
+        return picks.start, len(picks)
     if step > 0:
         first, last = (_position(known, x, size, 0, size) for x in (start, end))
-        return first, known.maximum((last - first + step - 1) // step, 0)
+        return first, known.maximum((last - first + (step - 1)) // step, 0)
     first = _position(known, start, size, 0, size - 1)
     last = _position(known, end, size, -1, size - 1)
     return first, known.maximum((first - last - step - 1) // -step, 0)

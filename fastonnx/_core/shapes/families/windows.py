@@ -35,11 +35,12 @@ class Window(NamedTuple):
 
     def slack(self, size: Dim) -> Dim:
         """Return how far the window can move within an axis and its padding."""
-        return size + self.before + self.after - self.span
+        return size + (self.before + self.after - self.span)
 
     def positions(self, size: Dim) -> Dim:
         """Return the number of places at which it stops."""
-        return (size - 1 if self.is_same else self.slack(size)) // self.stride + 1
+        more = -1 if self.is_same else self.before + self.after - self.span
+        return (size + (more + self.stride)) // self.stride
 
 
 def _per_axis(c: Context, name: str, count: int, least: int, of: int) -> Sequence[int]:
@@ -114,7 +115,8 @@ def conv_shape(
     expect_count(c, bias, filters, "each filter", w)
     found = []
     for size, window in zip(sizes, windows(c, _kernel(c, kernel, w), x), strict=True):
-        if not window.is_same and type(slack := window.slack(size)) is int and slack < 0:
+        slack = window.slack(size) if type(size) is int and not window.is_same else 0
+        if type(slack) is int and slack < 0:
             raise c.fail(f"the kernel of {{{w}}} is larger than {{{x}}} with its padding")
         found.append(window.positions(size))
     return _laid(batch, filters, found, channels_last)
