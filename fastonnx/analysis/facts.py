@@ -164,7 +164,8 @@ def _signature(domain: str, op_type: str, opset: int) -> Signature | None:
     if opset > LATEST_OPSETS.get(domain, opset):  # the operator may have changed since
         return None
     standard = find_schema(domain, op_type, opset)
-    schema = standard or find_runtime_schema(domain, op_type, opset)
+    # onnxruntime runs the operators of its own domains in a model that does not import them.
+    schema = standard or find_runtime_schema(domain, op_type, max(opset, 1) if domain else opset)
     if schema is None:
         return None
     return Signature(rule_for(operator_id(domain, op_type)), schema, is_standard=bool(standard))

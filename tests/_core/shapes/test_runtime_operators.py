@@ -2,13 +2,14 @@
 
 import pytest
 from onnx import parser
+from onnxruntime import OrtValue
 from onnxruntime.capi import _pybind_state as runtime
 
 from fastonnx import Shapes
 from fastonnx._core.schema.domains import operator_id
 from fastonnx._core.shapes.families import RULES
 from fastonnx.operators.schemas import operators, runtime_operators
-from tests.support.graphs import loaded
+from tests.support.graphs import loaded, session
 from tests.support.single_nodes import Single
 from tests.support.truth import Observer, coverage, wrong
 
@@ -295,7 +296,7 @@ DOCUMENTED = [
     (each("MatMulNBitsQkv", f"[s,32] - [32] {PACKED}", 3, K=32, Nq=6, Nkv=2), "s,6 s,2 s,2"),
     (each("MatMulBlockQuantizedFp4Weight", "float16[s,32] uint8[6,16] uint8[6,2] []"), "s,6"),
     (each("MatMulBlockQuantizedFp8Weight", "float16[s,32] float8e4m3fn[6,32] [6,1]"), "s,6"),
-    (each("MatMulFpQ4", "[b,s,32] uint8[120] int64{32,6}"), "b,s,6"),
+    (each("MatMulFpQ4", "[b,s,32] uint8[126] int64{32,6}"), "b,s,6"),  # only some CPUs
     (each("NhwcConv", "[b,5,5,4] [6,3,2,4]"), "b,3,4,6"),
     (each("NhwcFusedConv", "[b,5,5,4] [6,4,3,2]"), "b,3,4,6"),
     (each("MoEPacked", "[s,8] [s,3]"), "s,8"),
@@ -369,3 +370,34 @@ def test_operands_that_the_kernel_refuses_are_an_error(case):
     assert [d.code for d in Shapes(loaded(case.proto())).diagnostics] == ["shape-mismatch"]
     with pytest.raises((runtime.Fail, runtime.InvalidArgument)):
         Observer(case.proto())(case.feeds(**SIZES[0]))
+
+
+def test_the_runtime_s_domain_need_not_be_imported():
+    (case,) = each("FusedMatMul", "[b,s,8] [k,8]", transB=1)
+    proto = case.proto()
+    del proto.opset_import[0]
+    assert Observer(proto)(case.feeds(**SIZES[0]))["y0"].shape == (1, 5, 7)
+    assert Shapes(loaded(proto))["y0"].shape == ("b", "s", "k")
+
+
+@pytest.mark.parametrize(("batch", "length"), [(1, 1), (3, 5)])
+def test_sparse_attention_writes_into_its_past(batch, length):
+    """It runs only so, and onnxruntime refuses a bound output of another shape than its own."""
+    blocks = "int32{[[0,1,3]]} int32{[[0,0,1]]} size(s) int32[b]=s"
+    (case,) = each(
+        "SparseAttention", f"[b,s,64] - - {BUFFER} {blocks}", 3, sparse_block_size=16, **GROUPS
+    )
+    model = loaded(case.proto())
+    runner = session(model)
+    binding = runner.io_binding()
+    feeds = {k: OrtValue.ortvalue_from_numpy(v) for k, v in case.feeds(b=batch, s=length).items()}
+    for name, value in feeds.items():
+        binding.bind_ortvalue_input(name, value)
+    binding.bind_output("y0")
+    binding.bind_ortvalue_output("y1", feeds["x3"])
+    binding.bind_ortvalue_output("y2", feeds["x4"])
+    runner.run_with_iobinding(binding)
+    shapes = Shapes(model, dims={"b": batch, "s": length})
+    assert [list(shapes[y].shape) for y in case.outputs] == [
+        value.shape() for value in binding.get_outputs()
+    ]
