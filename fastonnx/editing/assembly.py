@@ -155,7 +155,12 @@ class Assembly:
             self._names or self._orders or body.is_edited or self._dropped_values or is_retyped
         ):
             return record
-        nodes = self._records(self._orders[body] if body in self._orders else index.nodes(body))
+        if body in self._orders or body.is_edited:
+            nodes = self._records(self._orders[body] if body in self._orders else index.nodes(body))
+        else:  # the cost follows the nodes that change
+            nodes = list(record.nodes)
+            for node in self._to_rebuild[body]:
+                nodes[index.position(node)] = self.node(node)
         outputs, copies = [], {}
         for node, value in zip(body.outputs, index.results(body), strict=True):
             name = self._copies.get(node) or self.name(value)
@@ -232,6 +237,15 @@ class Assembly:
         return inputs
 
     @cached_property
+    def _to_rebuild(self) -> defaultdict[Body, set[int]]:
+        """By body, the nodes that hold a graph or may name a renamed value."""
+        found = defaultdict(set)
+        for body in self._index.bodies:
+            if body.holder >= 0 and body.parent:
+                found[body.parent].add(body.holder)
+        return found
+
+    @cached_property
     def _shadows(self) -> Mapping[Body, list[tuple[int, int]]]:
         found = defaultdict(list)
         for inner, outer in self._index.shadows():
@@ -274,7 +288,10 @@ class Assembly:
             if outer is not None and inner not in self._names:
                 self._names[inner] = index.fresh(name)
                 values.append(inner)
-        self._stale.update(index.touching(values) if among is None else among)
+        for node in index.touching(values) if among is None else among:
+            self._stale.add(node)
+            if not index.is_output(node):
+                self._to_rebuild[index.body(node)].add(node)
 
     def _inside(self, holders: list[int]) -> list[int]:
         found = list(holders)
