@@ -1,6 +1,7 @@
 """Editing a model of 100,000 nodes in 10,000 places, file to file.
 
-Both sides end with a sorted graph without the nodes that were replaced, and a file on the disk.
+Both sides end without the nodes that were replaced, and with a file on the disk. The peer edits in
+place, so that it need not sort.
 """
 
 import os
@@ -58,9 +59,7 @@ def fuse_with_peer(graph):
         for gate, x in (node.inputs, node.inputs[::-1]) if node.op == "Mul" else ():
             made = gate.inputs[0] if gate.inputs else None
             if made and made.op == "Sigmoid" and made.inputs[0] is x and len(gate.outputs) == 1:
-                outputs = list(node.outputs)
-                node.outputs.clear()
-                graph.nodes.append(gs.Node("HardSwish", inputs=[x], outputs=outputs))
+                node.op, node.inputs = "HardSwish", [x]
                 break
 
 
@@ -80,7 +79,7 @@ def test_edit(table, source, tmp_path, work, edit, peer):
     def with_graphsurgeon():
         graph = gs.import_onnx(onnx.load(source))
         peer(graph)
-        onnx.save(gs.export_onnx(graph.cleanup().toposort()), target)
+        onnx.save(gs.export_onnx(graph.cleanup()), target)
         with target.open("rb") as file:
             os.fsync(file.fileno())
 

@@ -3,14 +3,13 @@
 import re
 
 import numpy as np
-import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastonnx
 from tests.support.corpus import real_model
 from tests.support.exports import EXPORTS
-from tests.support.graphs import checked_run, evaluate, loaded, minilm_inputs, operators, parsed
+from tests.support.graphs import checked_run, evaluate, minilm_inputs, operators, parsed
 from tests.support.programs import ROOT
 
 SECTION = (ROOT / "docs/editing.md").read_text().split("\n## ")[1]
@@ -45,7 +44,7 @@ def test_changing_an_attribute_changes_the_result():
 
 def test_every_layer_norm_of_bert_is_fused():
     export = EXPORTS["bert-torchscript"]
-    model = loaded(onnx.version_converter.convert_version(onnx.load(export.path), 17))
+    model = fastonnx.interop.convert_opset(fastonnx.load(export.path), 17)
     edited = follow("Fuse a decomposed LayerNorm", model)
     before, after = operators(model.graph.nodes), operators(edited.graph.nodes)
     assert after.count("LayerNormalization") == before.count("Pow") > 0
