@@ -31,12 +31,13 @@ def run_rounded(model, feeds):
     for info in [*graph.input, *graph.output]:
         if info.type.tensor_type.elem_type in _HALVES:
             info.type.tensor_type.elem_type = TensorProto.FLOAT
+    feeds = {k: v.astype(np.float32) if v.dtype == np.float16 else v for k, v in feeds.items()}
     for tensor in graph.initializer:
         _widen(tensor)
     nodes = []
     for node in graph.node:
         for attribute in node.attribute:
-            assert not attribute.HasField("g")
+            assert not attribute.HasField("g"), "the halves of subgraphs are not rounded"
             if attribute.HasField("t"):
                 _widen(attribute.t)
             elif attribute.name in ("to", "dtype") and attribute.i in _HALVES:

@@ -117,17 +117,24 @@ class Accuracy:
                     found.update(step.outputs)
 
     def _keep_quantized(self) -> None:
-        """Scales need float32, and a runtime fuses the nodes between DQ and Q only with no Cast."""
-        quantized = {op for op in {step.op for step in self._steps.all} if _QUANTIZED.search(op)}
-        for step in self._steps.all if quantized else ():
-            given = {self._op_of(v) for v in step.inputs if v not in self._steps.constants}
-            taken = {reader.op for value in step.outputs for reader in self.readers[value]}
+        """Keep the operators that have scales, and all that leads to them.
+
+        Where floats are rounded to integers, a tiny change can become a whole step. And a runtime
+        fuses the nodes between DQ and Q only if no Cast lies between.
+        """
+        steps = self._steps
+        quantized = {op for op in {step.op for step in steps.all} if _QUANTIZED.search(op)}
+        pending = [step for step in steps.all if step.op in quantized]
+        seen = set(pending)
+        for step in pending:
             if step.op in quantized:
                 step.stays = step.is_settled = True
-            elif given == {"DequantizeLinear"} or (
-                step.op in ("Relu", "Clip") and taken == {"QuantizeLinear"}
-            ):
+            elif not (step.op in MOVING and any(map(steps.is_weight, step.inputs))):
                 _keep(step)
+            for value in step.inputs + step.fixed:
+                if (producer := self.producers.get(value)) and producer not in seen:
+                    seen.add(producer)
+                    pending.append(producer)
 
     def _follow_kinds(self) -> None:
         """Pass kinds from each step to its readers. They only rise, so loops come to rest."""

@@ -103,8 +103,8 @@ def set_precision(
 
 def _require_support(model: Model, target: DataType) -> None:
     needed = _FIRST_OPSETS[target]
-    for record in model, *model.functions:
-        opset = canonical_opsets(record.opsets).get("", needed)
+    for opsets in model.opsets, *(function.opsets for function in model.functions):
+        opset = canonical_opsets(opsets).get("", needed)
         if opset < needed:
             raise _OLD_OPSET.error(dtype=PRECISIONS[target], needed=needed, opset=opset)
         if opset > LATEST_OPSETS[""]:

@@ -24,6 +24,7 @@ SMALL = 1 << 14
 """A constant of more elements is a weight: it is stored once, and halved wherever it can be."""
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "value")
+_BOUND_TO_TYPE = ("BitCast", "ai.onnx.ml::TreeEnsemble")  # by their bits, or their thresholds
 
 
 @dataclass(eq=False, slots=True)
@@ -196,7 +197,7 @@ class Steps:
                 self._note_untyped(node, operator, inputs)
             return None
         schema = self._schema(operator)
-        if schema is None or operator.id == "BitCast" or self._is_kept(node):
+        if schema is None or operator.id in _BOUND_TO_TYPE or self._is_kept(node):
             return self._add_settled(node, operator)
         if operator.is_constant:
             if (tensor := index.constant(outputs[0])) is None:
@@ -270,6 +271,10 @@ class Steps:
                 if not step.attribute or step.outputs or index.has_references(node):
                     return None
             step.outputs.append(value)
+        # onnxruntime's CPU lacks most kernels for halves, and makes up for that only where a node
+        # reads one.
+        if not step.reads and operator.id != "ConstantOfShape" and source is DataType.FLOAT:
+            return None
         return step
 
     def _add_settled(self, node: int, operator: Operator) -> None:

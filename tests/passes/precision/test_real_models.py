@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+import fastonnx
+from fastonnx import set_precision
+from fastonnx.passes.precision.accuracy import Accuracy
+from tests.support.exports import DOWNLOADED, EXPORTS, FULL_SIZE, SMALL, cases
+from tests.support.rounding import cosine, run, run_rounded
+
+pytestmark = pytest.mark.filterwarnings("ignore:tensor .* clamped")
+
+SPEECH = ("kokoro", "kokoro-quantized", "piper")  # a rounded duration shifts all later samples
+
+
+def errors(model):
+    return {error.code for error in fastonnx.check(model, full=True).errors}
+
+
+@pytest.mark.parametrize("name", cases(SMALL + DOWNLOADED + FULL_SIZE))
+def test_a_real_model_stays_valid_and_accurate_in_float16(name):
+    model, feeds = fastonnx.load(EXPORTS[name].path), EXPORTS[name].feeds()
+    half = set_precision(model, "float16")
+    assert errors(half) <= errors(model)
+    found = [run(half, feeds)[0], run_rounded(half, feeds)[0]]
+    found += [run(set_precision(half, "float32"), feeds)[0]]
+    expected = run(model, feeds)[0]
+    for result in found:
+        assert np.isfinite(result).all()
+        assert name in SPEECH or cosine(result, expected) > 0.999
+
+
+@pytest.mark.parametrize("name", cases(SMALL + DOWNLOADED))
+def test_a_real_model_stays_valid_in_bfloat16(name):
+    model = fastonnx.load(EXPORTS[name].path)
+    if model.opsets[""] < 13:
+        model = fastonnx.interop.convert_opset(model, 13)
+    assert errors(set_precision(model, "bfloat16", keep_io=False)) <= errors(model)
+
+
+@pytest.mark.sweep
+def test_t5_overflows_without_its_stream_in_float32(monkeypatch):
+    export = EXPORTS["t5-small-encoder-torchscript"]
+    model, feeds = fastonnx.load(export.path), export.feeds()
+    feeds["input_ids"][:, -1] = 1  # the end of a sentence has the largest activations
+    expected = run(model, feeds)[0]
+    assert cosine(run_rounded(set_precision(model, "float16"), feeds)[0], expected) > 0.999
+    monkeypatch.setattr(Accuracy, "_keep_streams", lambda *_: None)
+    assert not cosine(run_rounded(set_precision(model, "float16"), feeds)[0], expected) > 0.9
