@@ -7,7 +7,6 @@ them faster.
 
 import os
 import shutil
-import warnings
 
 import onnx
 import pytest

@@ -11,10 +11,6 @@ def spare_casts(steps: Steps, rules: Accuracy) -> None:
     for step in steps.all:
         if step.op == "Cast" and not step.is_settled:  # it can give a half at once
             step.stays = any(r.stays for value in step.outputs for r in readers[value])
-        elif step.op == "Transpose" and _moves_batch(steps, step):
-            # onnxruntime 1.32 can crash as it loads a Cast between this and a MatMul, and on the
-            # CPU it adds such Casts itself.
-            step.stays |= any(r.op == "MatMul" for value in step.outputs for r in readers[value])
 
     def is_free(step: Step) -> bool:
         return (
@@ -44,13 +40,6 @@ def spare_casts(steps: Steps, rules: Accuracy) -> None:
         if as_halves := casts(values):
             _set(group, stays=True)
             _set(group, stays=casts(values) < as_halves)
-
-
-def _moves_batch(steps: Steps, transpose: Step) -> bool:
-    """Tell whether the first axis becomes one of the last two, and the rest keep their order."""
-    order = list(steps.index.attributes(transpose.node).get_ints("perm", ()))
-    rest = list(range(1, len(order)))
-    return len(order) > 2 and order in ([*rest, 0], [*rest[:-1], 0, rest[-1]])
 
 
 def _set(group: list[Step], *, stays: bool) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from copy import copy
 from typing import TYPE_CHECKING, Any, get_args
 
-from fastonnx._core.graph.index import Editor
+from fastonnx._core.graph.index import Body, Editor
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.domains import canonical_opsets
@@ -21,6 +21,7 @@ from fastonnx.model.types import ShapedType, Type
 from fastonnx.operators.versions import LATEST_OPSETS
 from fastonnx.passes.precision.accuracy import Accuracy
 from fastonnx.passes.precision.casts import spare_casts
+from fastonnx.passes.precision.runtime_faults import avoid_runtime_faults
 from fastonnx.passes.precision.steps import Read, Step, Steps
 from fastonnx.passes.precision.tensors import Converter, OnOverflow
 from fastonnx.passes.precision.value_types import ValueTypes
@@ -86,6 +87,7 @@ def set_precision(
             with bounded_depth():
                 steps = Steps(editor, types, source, to, keep_io, keep if to is target else None)
             if to is not DataType.FLOAT:
+                avoid_runtime_faults(steps)
                 (rules := Accuracy(steps)).apply()
                 spare_casts(steps, rules)
             model = _Conversion(editor, steps, Converter(to, on_overflow)).model()
@@ -126,6 +128,7 @@ class _Conversion:
 
     def model(self) -> Model:
         editor, steps = self._editor, self._steps
+        results = {body: editor.results(body) for body in editor.bodies if body.holder >= 0}
         for value in steps.roots:
             editor.remove_node(editor.producer(value) or 0)
         reads = self._reads()
@@ -135,12 +138,18 @@ class _Conversion:
         output_types = self._output_types()
         for value, own in reads.items():
             self._supply(value, own)
-        for step in self._moving:
-            if step.attribute:
+        for step in steps.all:
+            # A CastLike that stays must not follow its second input.
+            if step.attribute and (not step.stays or editor.operator(step.node).id == "CastLike"):
                 self._retype_node(step)
         for value in sorted(self._changed):
             self._retype_weight(value)
-        assembly = Assembly(editor, types=self._declarations(), output_types=output_types)
+        assembly = Assembly(
+            editor,
+            self._result_names(results),
+            types=self._declarations(),
+            output_types=output_types,
+        )
         # bfloat16 came with the same IR version.
         is_brain = steps.target is DataType.BFLOAT16
         return assembly.model(ir_version=WITH_FREE_INITIALIZERS if is_brain else 0)
@@ -187,7 +196,7 @@ class _Conversion:
         return editor.outputs(node)[0]
 
     def _retype_node(self, step: Step) -> None:
-        editor, setting = self._editor, int(self._steps.target)
+        editor, steps = self._editor, self._steps
         record, inputs = editor.record(step.node), editor.inputs(step.node)
         if record.op_type == "CastLike":
             record, inputs = record.replace(op_type="Cast", inputs=record.inputs[:1]), inputs[:1]
@@ -196,7 +205,9 @@ class _Conversion:
             fill = record.attributes.get_tensor("value", zero)
             record = _with(record, "value", self._convert(fill, record.outputs[0]))
         else:
-            record = _with(record, step.attribute, setting)
+            record = _with(
+                record, step.attribute, int(steps.source if step.stays else steps.target)
+            )
         editor.add_node(editor.body(step.node), record, inputs, replacing=step.node)
 
     def _retype_weight(self, value: int) -> None:
@@ -213,6 +224,23 @@ class _Conversion:
         if key not in record.attributes:  # it held plain floats
             record = record.replace(attributes=())
         editor.add_node(body, _with(record, key, tensor), replacing=node)
+
+    def _result_names(self, before: dict[Body, list[int]]) -> dict[int, str]:
+        """Keep the names of subgraphs' outputs: operators such as BeamSearch go by them."""
+        editor = self._editor
+        names: dict[int, str] = {}
+        for body, olds in before.items():
+            news = editor.results(body)
+            taken = {*olds} & {*news}
+            for old, new in zip(olds, news, strict=True):
+                is_free = all(
+                    editor.owner(v) is body and not editor.is_input(v) and v not in taken
+                    for v in (old, new)
+                )
+                if is_free:
+                    names[new], names[old] = editor.name(old), editor.fresh(editor.name(old))
+                    taken |= {old, new}
+        return names
 
     def _declarations(self) -> dict[int, Type]:
         editor = self._editor

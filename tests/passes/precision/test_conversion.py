@@ -147,6 +147,28 @@ def test_subgraphs_change_with_their_captures_and_need_no_casts():
     assert fastonnx.scan(fastonnx.to_bytes(converted)).op_counts["Cast"] == 2
 
 
+def test_a_subgraph_that_keeps_its_types_keeps_the_names_of_its_outputs():
+    converted = halved(
+        f"""{IO} <bool c = {{1}}> {{ y = If(c) <
+            then_branch = a () => (float[2, 4] p) {{ p = Tanh(x) }},
+            else_branch = b () => (float[2, 4] q) {{ t = Neg(x) q = Cast<to = 1>(t) }}> }}""",
+        keep=lambda node: node.op_type == "If",
+    )
+    branches = [attribute.value for attribute in converted.graph.nodes[-1].attributes.values()]
+    assert [ops(graph) for graph in branches] == [["Tanh", "Cast"], ["Neg", "Cast"]]
+    assert [graph.outputs[0].name for graph in branches] == ["p", "q"]
+
+
+def test_a_sliced_causal_mask_stays():
+    converted = halved(
+        f"""{IO} <uint8[4] all = {{1, 1, 0, 1}}, int64[1] from = {{0}}, int64[1] to = {{4}},
+            float fill = {{-10000}}> {{
+            a = Slice(all, from, to) b = Slice(a, from, to) c = Cast<to = 9>(b)
+            t = Tanh(x) w = Where(c, t, fill) y = Softmax(w) }}"""
+    )
+    assert (dtypes(converted, "w fill"), dtypes(converted, "t")) == ({SINGLE}, {HALF})
+
+
 def test_a_float_that_counts_a_loop_stays():
     converted = halved(
         f"""{IO} <bool c = {{1}}, int64 n = {{3000}}, float zero = {{0}}, float one = {{1}}> {{
@@ -207,10 +229,11 @@ def test_a_custom_operator_keeps_its_types_and_unknown_ones_are_reported():
             "n = Sin(a)",
             "f a n",
         ),
+        ("f = CastLike(seven, big) a = Mul(f, odd) s = Sin(a) n = Add(x, s)", "f a s"),
         ("a = Mul(x, odd) i = Cast<to = 7>(a) j = Mod(i, seven) n = Cast<to = 1>(j)", "a"),
         ("q = QuantizeLinear(x, scale) n = DequantizeLinear(q, scale)", "scale n"),
     ],
-    ids=["layer norm", "l2 norm", "epsilon", "positions", "indices", "scales"],
+    ids=["layer norm", "l2 norm", "epsilon", "positions", "cast like", "indices", "scales"],
 )
 def test_what_a_half_would_spoil_stays(body, kept):
     constants = (
