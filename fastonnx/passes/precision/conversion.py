@@ -22,7 +22,7 @@ from fastonnx.operators.versions import LATEST_OPSETS
 from fastonnx.passes.precision.accuracy import Accuracy
 from fastonnx.passes.precision.casts import spare_casts
 from fastonnx.passes.precision.runtime_faults import avoid_runtime_faults
-from fastonnx.passes.precision.steps import Read, Step, Steps
+from fastonnx.passes.precision.steps import Read, Step, Steps, setting
 from fastonnx.passes.precision.tensors import Converter, OnOverflow
 from fastonnx.passes.precision.value_types import ValueTypes
 from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS
@@ -146,7 +146,7 @@ class _Conversion:
             self._retype_weight(value)
         assembly = Assembly(
             editor,
-            self._result_names(results),
+            self._subgraph_names(results),
             types=self._declarations(),
             output_types=output_types,
         )
@@ -202,7 +202,7 @@ class _Conversion:
             record, inputs = record.replace(op_type="Cast", inputs=record.inputs[:1]), inputs[:1]
         if step.attribute == "value":
             zero = Tensor.from_bytes(bytes(4), DataType.FLOAT, (1,))
-            fill = record.attributes.get_tensor("value", zero)
+            fill = setting(editor, step.node, "value", zero)
             record = _with(record, "value", self._convert(fill, record.outputs[0]))
         else:
             record = _with(
@@ -225,10 +225,14 @@ class _Conversion:
             record = record.replace(attributes=())
         editor.add_node(body, _with(record, key, tensor), replacing=node)
 
-    def _result_names(self, before: dict[Body, list[int]]) -> dict[int, str]:
-        """Keep the names of subgraphs' outputs: operators such as BeamSearch go by them."""
-        editor = self._editor
-        names: dict[int, str] = {}
+    def _subgraph_names(self, before: dict[Body, list[int]]) -> dict[int, str]:
+        """Keep the names of subgraphs' inputs and outputs: BeamSearch and its kin go by them."""
+        editor, read_further = self._editor, set(self._steps.roots.values())
+        names = {
+            inner: editor.name(inner)
+            for inner, outer in editor.shadows()
+            if editor.is_input(inner) and outer not in read_further
+        }
         for body, olds in before.items():
             news = editor.results(body)
             taken = {*olds} & {*news}

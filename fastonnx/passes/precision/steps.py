@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from fastonnx._core.graph.index import Body, Index, Operator
 from fastonnx._core.records.node import Node
@@ -17,6 +17,8 @@ from fastonnx.passes.precision.value_types import NO_TENSOR, UNKNOWN, ValueTypes
 Read: TypeAlias = tuple[int, int]
 """A node, or one of `Body.outputs`, and the position of an input."""
 Keep: TypeAlias = Callable[[Node], object] | None
+
+_T = TypeVar("_T")
 
 LINK = "link"
 """The step that passes a value into or out of a subgraph or function."""
@@ -154,7 +156,7 @@ class Steps:
         if operator.id == "Loop":
             first, carried, results = 2, max(count - 2, 0), [results[0][1:]]
         elif operator.id == "Scan":
-            carried = count - index.attributes(node).get_int("num_scan_inputs", 0)
+            carried = count - setting(index, node, "num_scan_inputs", count + 1)
         is_linked = (
             operator.id in ("If", "Loop", "Scan")
             and schema is not None
@@ -293,6 +295,12 @@ class Steps:
             found = None if operator.callee else find_schema(*key) or find_runtime_schema(*key)
             self._schemas[operator] = found
         return self._schemas[operator]
+
+
+def setting(index: Index, node: int, name: str, default: _T) -> _T:
+    """Return an attribute's value; the default if it is a reference or of another type."""
+    value = getattr(index.attributes(node).get(name), "value", None)
+    return value if isinstance(value, type(default)) else default
 
 
 def _slot(slots: tuple[Slot, ...], position: int) -> Slot:

@@ -159,14 +159,24 @@ def test_a_subgraph_that_keeps_its_types_keeps_the_names_of_its_outputs():
     assert [graph.outputs[0].name for graph in branches] == ["p", "q"]
 
 
+def test_the_input_of_a_subgraph_keeps_a_name_that_the_model_has_too():
+    converted = halved(
+        f"""{IO} <bool c = {{1}}, int64 n = {{2}}> {{
+            y = Loop(n, c, x) <body = b (int64 j, bool go, float[2, 4] x)
+                => (bool on, float[2, 4] u) {{ on = Identity(go) u = Tanh(x) }}> }}"""
+    )
+    (loop,) = (node for node in converted.graph.nodes if node.op_type == "Loop")
+    assert loop.attributes["body"].value.inputs[2].name == "x"
+
+
 def test_a_sliced_causal_mask_stays():
     converted = halved(
         f"""{IO} <uint8[4] all = {{1, 1, 0, 1}}, int64[1] from = {{0}}, int64[1] to = {{4}},
             float fill = {{-10000}}> {{
             a = Slice(all, from, to) b = Slice(a, from, to) c = Cast<to = 9>(b)
-            t = Tanh(x) w = Where(c, t, fill) y = Softmax(w) }}"""
+            t = Tanh(x) w = Where(c, t, fill) m = Mul(t, t) s = Add(w, m) y = Softmax(s) }}"""
     )
-    assert (dtypes(converted, "w fill"), dtypes(converted, "t")) == ({SINGLE}, {HALF})
+    assert (dtypes(converted, "w m fill"), dtypes(converted, "t")) == ({SINGLE}, {HALF})
 
 
 def test_a_float_that_counts_a_loop_stays():

@@ -5,7 +5,9 @@ import fastonnx
 from fastonnx import set_precision
 from fastonnx.passes.precision.accuracy import Accuracy
 from tests.support.exports import DOWNLOADED, EXPORTS, FULL_SIZE, SMALL, cases
+from tests.support.random_graphs import random_graph
 from tests.support.rounding import cosine, run, run_rounded
+from tests.support.truth import Observer
 
 pytestmark = pytest.mark.filterwarnings("ignore:tensor .* clamped")
 
@@ -46,3 +48,16 @@ def test_t5_overflows_without_its_stream_in_float32(monkeypatch):
     assert cosine(run_rounded(set_precision(model, "float16"), feeds)[0], expected) > 0.999
     monkeypatch.setattr(Accuracy, "_keep_streams", lambda *_: None)
     assert not cosine(run_rounded(set_precision(model, "float16"), feeds)[0], expected) > 0.9
+
+
+@pytest.mark.parametrize("count", [12, pytest.param(300, marks=pytest.mark.sweep)])
+def test_float_arithmetic_on_sizes_gives_the_same_shapes(count):
+    for seed in range(count):
+        graph = random_graph(seed)
+        half = set_precision(graph.model, "float16")
+        assert errors(half) <= errors(graph.model), seed
+        observers = Observer(graph.model), Observer(half)
+        for sizes in graph.sizes[:3]:
+            before, after = (observe(graph.feeds(**sizes)) for observe in observers)
+            for output in graph.model.graph.outputs:
+                assert after[output.name][:3] == before[output.name][:3], seed
