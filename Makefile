@@ -5,7 +5,7 @@ CYTHON_FILES = $(shell find fastonnx -name '*.pyx' -o -name '*.px[di]')
 C_HEADERS = $(shell find fastonnx -name '*.h')
 
 BENCH ?= bench
-FUZZ_TARGETS ?= load stream check write weights shapes differential
+FUZZ_TARGETS ?= load stream check write weights shapes simplify differential
 FUZZ_FLAGS ?= -max_total_time=600
 
 .PHONY: build demo test sweep lint bench sanitized test-sanitized test-floors fuzz clean

@@ -13,6 +13,9 @@ with atheris.instrument_imports(include=["fastonnx"]):
 
     for name in fastonnx.__all__:  # parts that load on first use must load now
         getattr(fastonnx, name)
+    from fastonnx.passes.evaluation import kernels
+
+    kernels()
 
 from fuzz.seeds import write_seeds
 from fuzz.targets import TARGETS

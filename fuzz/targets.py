@@ -131,4 +131,24 @@ def shapes(data):
         fastonnx.to_bytes(fastonnx.infer_shapes(model))
 
 
-TARGETS = {t.__name__: t for t in (load, stream, check, write, weights, shapes, differential)}
+def simplify(data):
+    """A valid model stays valid, keeps its outputs' names, and can be written."""
+    model = _loaded(data)
+    if isinstance(model, fastonnx.OnnxError):
+        return
+    try:
+        result = fastonnx.simplify(model, max_constant_bytes=1 << 14)
+    except fastonnx.OnnxError:
+        assert not fastonnx.check(model).ok or model.training_info or b"Gradient" in data
+        return
+    written = fastonnx.to_bytes(result)
+    if fastonnx.check(model, full=True).ok:
+        report = fastonnx.check(written, data_dir=DATA_FILES)
+        assert report.ok, str(report)
+        assert [v.name for v in result.graph.outputs] == [v.name for v in model.graph.outputs]
+
+
+TARGETS = {
+    target.__name__: target
+    for target in (load, stream, check, write, weights, shapes, simplify, differential)
+}

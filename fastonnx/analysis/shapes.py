@@ -116,6 +116,23 @@ def inferred(index: Index, *, types: GivenTypes = None, rules: Rules = None) -> 
     return facts
 
 
+def unfixed_values(model: Model) -> list[tuple[str, Type | None]]:
+    """Return the values of a model's graphs that are read, and whose shape may vary."""
+    facts = inferred(index := Index(model))
+    bodies, found = [index.main], []
+    for body in bodies:
+        holders = index.holders(index.nodes(body))
+        bodies += (inner for node in holders for inner in index.subgraphs(node))
+        for value in index.defined(body):
+            fact = whole = facts.fact(value)
+            while fact.item is not None:
+                fact = fact.item
+            is_fixed = fact.shape is not None and all(type(size) is int for size in fact.shape)
+            if not is_fixed and (index.is_read(value) or index.is_input(value)):
+                found.append((index.name(value), facts.type_of(whole)))
+    return found
+
+
 def gaps(facts: Facts) -> tuple[Gap, ...]:
     """Return each node at which knowledge was lost, once."""
     index = facts.index

@@ -1,6 +1,5 @@
 """Puts the branch that always runs in the place of an If."""
 
-from fastonnx.editing.splicing import splice
 from fastonnx.passes.workbench import Workbench
 
 
@@ -9,16 +8,16 @@ def run(bench: Workbench) -> int:
     editor, changes = bench.editor, 0
     for node in bench.nodes(("If",)):
         condition = bench.integers(editor.inputs(node)[0])
-        if condition is None or len(condition) != 1:
+        branches = editor.subgraphs(node)
+        if condition is None or len(condition) != 1 or len(branches) != 2:
             continue
-        graph = bench.attributes(node)["then_branch" if condition[0] else "else_branch"]
-        for branch in editor.subgraphs(node):
-            fits = not branch.inputs and len(branch.outputs) == len(editor.outputs(node))
-            if branch.record is graph and fits and all(editor.results(branch)):
-                changes += bench.forward(
-                    node, splice(editor, editor.body(node), editor, branch, {})
-                )
-                break
+        names = list(editor.attributes(node))
+        branch = branches[names.index("then_branch" if condition[0] else "else_branch")]
+        results = editor.results(branch)
+        fits = not branch.inputs and len(results) == len(editor.outputs(node))
+        if fits and all(map(editor.is_defined, results)):
+            bench.splice(node, branch, {})
+            changes += 1
     if changes:
-        bench.note_new_bodies()
+        bench.find_pinned()
     return changes

@@ -25,6 +25,8 @@ def run(bench: Workbench) -> int:
         kind, first = editor.operator(node).id, editor.producer(editor.inputs(node)[0])
         if kind == "Concat":
             is_joined = _concats(bench, node)
+        elif (bench.kind(first), kind) == ("Gather", "Unsqueeze"):
+            is_joined = _gather_with_axis(bench, first or 0, node)
         else:
             fits = first is not None and _RULES.get(bench.kind(first)) is _RULES[kind]
             is_joined = fits and _RULES[kind](bench, first or 0, node)
@@ -98,6 +100,19 @@ def _unsqueezes(bench: Workbench, first: int, second: int) -> bool:
         bench.rewrite(second, "Unsqueeze", [source], {"axes": axes})
     else:
         bench.rewrite(second, "Unsqueeze", [source, bench.add_integers(second, "axes", axes)], {})
+    return True
+
+
+def _gather_with_axis(bench: Workbench, gather: int, unsqueeze: int) -> bool:
+    """A list of one index keeps the axis that a scalar takes away, and the Unsqueeze puts back."""
+    editor = bench.editor
+    (source, index), axis = editor.inputs(gather), bench.attributes(gather)["axis"]
+    shape, entries = bench.shape(source), bench.integers(index)
+    fits = shape and bench.shape(index) == () and _axes(bench, unsqueeze) == [axis % len(shape)]
+    if not (fits and entries and bench.has_one_reader(editor.outputs(gather)[0])):
+        return False
+    indices = bench.add_integers(unsqueeze, "index", entries)
+    bench.rewrite(unsqueeze, "Gather", [source, indices], {"axis": axis})
     return True
 
 

@@ -5,8 +5,10 @@ from fastonnx.passes.workbench import Workbench
 
 
 def run(bench: Workbench) -> int:
-    """A node with no output at all stays: it can only be there for what it does."""
+    """A node or a model with no output at all stays: it can only be there for what it does."""
     editor, changes = bench.editor, 0
+    if not editor.main.outputs:
+        return 0
     bodies, nodes = bench.walk()
     for node in reversed(nodes):
         if not editor.is_removed(node):

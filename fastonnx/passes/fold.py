@@ -12,7 +12,8 @@ from fastonnx.passes.workbench import Workbench
 
 _WEIGHT_BYTES = 1024  # a constant of this size is a weight, of which no second copy is made
 _STEPS = ("Floor", "Ceil", "Round", "Sign", "Mod", "Range")  # the last bit of a float decides
-_MIXING = ("MatMul", "Gemm", "Shape", "Size")
+_CHOICES = ("ArgMax", "ArgMin", "TopK", "Hardmax")
+_MIXING = ("MatMul", "Shape", "Size")
 
 
 def run(bench: Workbench) -> int:
@@ -48,11 +49,15 @@ class _Folder:
         self._shared_out: dict[int, bool] = {}
 
     def has_constant_inputs(self, node: int) -> bool:
-        constant = self._bench.constant
-        for value in self._editor.inputs(node):
+        constant, inputs = self._bench.constant, self._editor.inputs(node)
+        for value in inputs:
             if value and constant(value) is None:
                 return False
-        return self._editor.operator(node).id in kernels() and self._bench.is_plain(node)
+        return (
+            bool(inputs)
+            and self._editor.operator(node).id in kernels()
+            and self._bench.is_plain(node)
+        )
 
     def fold(self, node: int) -> bool:
         bench, editor = self._bench, self._editor
@@ -67,9 +72,16 @@ class _Folder:
         if is_rounded and not self._decisive.isdisjoint(outputs):
             return False
         tensors = results(Call(kind, bench.version(node), bench.attributes(node), types), inputs)
-        if tensors is not None:
-            bench.fix(node, tensors)
-        return tensors is not None
+        if tensors is None:
+            return False
+        if not any(map(self._is_weight, editor.inputs(node))):
+            bench.generated.update(outputs)
+        bench.fix(node, tensors)
+        return True
+
+    def _is_weight(self, value: int) -> bool:
+        tensor = None if value in self._bench.generated else self._bench.constant(value)
+        return tensor is not None and tensor.nbytes >= _WEIGHT_BYTES
 
     def _static_shape(self, value: int) -> tuple[int, ...] | None:
         shape = self._bench.shape(value)
@@ -93,13 +105,13 @@ class _Folder:
         bench = self._bench
         if size < _WEIGHT_BYTES and size <= bench.max_constant_bytes:
             return True
-        freed = 0
+        freed, is_summary = 0, bench.kind(node).startswith("Reduce")
         for value in set(self._editor.inputs(node)):
             if (tensor := bench.constant(value)) is None:
                 continue
             if bench.has_one_reader(value):
                 freed += tensor.nbytes
-            elif tensor.nbytes >= _WEIGHT_BYTES:
+            elif self._is_weight(value) and not (is_summary and size < tensor.nbytes):
                 if not self._is_shared_out(value, tensor):
                     return False
                 freed += size
@@ -123,9 +135,14 @@ class _Folder:
     def _decisive(self) -> set[int]:
         """The floats whose last bit may decide an integer, a size or a comparison."""
         bench, editor, found = self._bench, self._editor, set[int]()
-        for node in reversed(bench.walk()[1]):
+        bodies, nodes = bench.walk()
+        # What crosses the border of a subgraph or a function is not followed, and so counts.
+        found.update(value for body in bodies[1:] for value in editor.results(body))
+        for node in reversed(nodes):
             kind, outputs = editor.operator(node).id, editor.outputs(node)
-            if kind in ("Resize", "Upsample"):
+            if kind in _CHOICES or editor.operator(node).callee or editor.subgraphs(node):
+                found.update(editor.inputs(node))
+            elif kind in ("Resize", "Upsample"):
                 found.update(editor.inputs(node)[1:])
             elif kind in kernels() and kind not in _MIXING:
                 # Behind an unknown operator, the type of the result is not known.

@@ -4,12 +4,8 @@ from collections import Counter
 
 from fastonnx._core.graph.calls import arguments
 from fastonnx._core.graph.index import Body
-from fastonnx.editing.splicing import splice
 from fastonnx.operators.schemas import find_runtime_schema, find_schema
 from fastonnx.passes.workbench import Workbench, has_graph_defaults
-
-MAX_NODES = 1_000_000
-"""Calls stay once this many nodes have been made: a few functions can stand for billions."""
 
 
 def run(bench: Workbench) -> int:
@@ -17,19 +13,20 @@ def run(bench: Workbench) -> int:
     editor = bench.editor
     if len(bench.retired) == len(editor.functions):
         return 0
-    sizes, changes, inlined = _expanded_sizes(bench), 0, set()
-    while True:
-        calls = [n for n in bench.walk([editor.main])[1] if editor.operator(n).callee in sizes]
-        room, before = MAX_NODES + editor.main.size - editor.node_count, changes
-        for node in calls:
-            function = editor.operator(node).callee
-            if function and sizes[function] <= room and _inline(bench, node, function):
-                room, changes = room - sizes[function], changes + 1
-                inlined.add(function)
-        bench.note_new_bodies()
-        if changes == before:
-            bench.retired |= inlined - called_functions(bench)
-            return changes
+    sizes, inlined = _expanded_sizes(bench), []
+    for call in bench.walk([editor.main])[1]:
+        callee = editor.operator(call).callee
+        pending = [call] if callee in sizes and sizes[callee] <= bench.room else []
+        for node in pending:
+            function, known = editor.operator(node).callee, editor.node_count
+            if function in sizes and function and _inline(bench, node, function):
+                inlined.append(function)
+                bench.room -= editor.node_count - known
+                pending += (n for n in range(known, editor.node_count) if not editor.is_output(n))
+    if inlined:
+        bench.find_pinned()
+        bench.retired |= set(inlined) - called_functions(bench)
+    return len(inlined)
 
 
 def called_functions(bench: Workbench) -> set[Body]:
@@ -51,7 +48,9 @@ def _expanded_sizes(bench: Workbench) -> dict[Body, int]:
     calls: dict[Body, Counter[Body]] = {}
     callers: dict[Body, list[Body]] = {function: [] for function in editor.functions.values()}
     for function in callers:
-        nodes = bench.walk([function])[1]
+        nodes = editor.nodes(function)
+        for node in nodes:
+            nodes += (inner for body in editor.subgraphs(node) for inner in editor.nodes(body))
         own[function] = len(nodes)
         calls[function] = Counter(filter(None, (editor.operator(n).callee for n in nodes)))
         for callee in calls[function]:
@@ -59,7 +58,7 @@ def _expanded_sizes(bench: Workbench) -> dict[Body, int]:
     sizes = {}
     ready = [function for function in callers if not calls[function]]
     for function in ready:
-        sizes[function] = min(own[function], MAX_NODES + 1)
+        sizes[function] = min(own[function], bench.room + 1)
         for caller in callers[function]:
             own[caller] += calls[caller].pop(function) * sizes[function]
             if not calls[caller]:
@@ -103,6 +102,5 @@ def _inline(bench: Workbench, node: int, function: Body) -> bool:
         or not _means_the_same(function, bench)
     ):
         return False
-    bound = arguments(function, editor.record(node).attributes)
-    body = editor.body(node)
-    return bench.forward(node, splice(editor, body, editor, function, given, arguments=bound))
+    bench.splice(node, function, given, arguments(function, editor.record(node).attributes))
+    return True

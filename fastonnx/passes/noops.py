@@ -1,10 +1,17 @@
-"""Bypasses the nodes whose output is one of their inputs."""
+"""Bypasses the nodes whose output is one of their inputs, and omits inputs that do nothing."""
 
 from collections.abc import Callable
 from functools import partial
-from math import copysign
+from struct import pack
 
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.schema.dtypes import DataType
+from fastonnx._core.shapes.elements import RANGES
+from fastonnx.diagnostics import OnnxError
 from fastonnx.passes.workbench import Workbench
+
+_FLOAT_CODES = {DataType.FLOAT16: "<e", DataType.FLOAT: "<f", DataType.DOUBLE: "<d"}
+_MAX_NEUTRAL = 4096  # elements of a constant that is read to see whether it does nothing
 
 _Test = Callable[[Workbench, int, list[int]], int | None]
 """Takes a node and its inputs, and returns the input that it passes on."""
@@ -17,7 +24,7 @@ def run(bench: Workbench) -> int:
         same = _TESTS[editor.operator(node).id](bench, node, editor.inputs(node))
         if same and not any(map(editor.is_read, editor.outputs(node)[1:])):
             changes += bench.forward(node, [same])
-    return changes
+    return changes + sum(_omit_zero_states(bench, n) for n in bench.nodes(("RNN", "GRU", "LSTM")))
 
 
 def _keeps_shape(bench: Workbench, node: int, value: int) -> bool:
@@ -73,20 +80,48 @@ def _where(bench: Workbench, node: int, inputs: list[int]) -> int | None:
     return chosen if _keeps_shape(bench, node, chosen) else None
 
 
+def _is_filled_with(tensor: Tensor | None, element: float) -> bool:
+    """Among floats the sign of a zero counts: adding 0.0 turns -0.0 into 0.0."""
+    if tensor is None or not 0 < tensor.size <= _MAX_NEUTRAL:
+        return False
+    if tensor.dtype in RANGES:
+        data = int(element).to_bytes(tensor.dtype.bitwidth // 8, "little")
+    elif tensor.dtype in _FLOAT_CODES:
+        data = pack(_FLOAT_CODES[tensor.dtype], element)
+    else:
+        return False
+    try:
+        return tensor.tobytes() == data * tensor.size
+    except OnnxError:
+        return False
+
+
 def _neutral(
     element: float, places: tuple[int, ...], bench: Workbench, node: int, inputs: list[int]
 ) -> int | None:
-    """Among floats the sign of a zero counts: adding 0.0 turns -0.0 into 0.0."""
     for place in places:
-        fact, other = bench.fact(inputs[place]), inputs[1 - place]
-        found = fact.contents() if fact.has_contents and fact.kind == "tensor" else None
-        is_neutral = found and all(
-            x == element and (type(x) is int or copysign(1, x) == copysign(1, element))
-            for x in found
-        )
-        if is_neutral and (fact.shape == () or _keeps_shape(bench, node, other)):
+        tensor, other = bench.constant(inputs[place]), inputs[1 - place]
+        fits = tensor is not None and (not tensor.shape or _keeps_shape(bench, node, other))
+        if fits and _is_filled_with(tensor, element):
             return other
     return None
+
+
+def _omit_zero_states(bench: Workbench, node: int) -> int:
+    """A recurrence starts from zeros anyway, and exporters spend several nodes on making them."""
+    editor, changes = bench.editor, 0
+    for position, value in list(enumerate(editor.inputs(node)))[5:7]:
+        if bench.kind(source := editor.producer(value)) in ("Slice", "Expand", "Split"):
+            value = editor.inputs(source or 0)[0]
+        if bench.kind(source := editor.producer(value)) == "ConstantOfShape":
+            fill = bench.attributes(source or 0).get("value")
+            is_zero = fill is None or _is_filled_with(fill, 0.0)
+        else:
+            is_zero = _is_filled_with(bench.constant(value), 0.0)
+        if is_zero:
+            editor.set_input(node, position, 0)
+            changes += 1
+    return changes
 
 
 _TESTS: dict[str, _Test] = {

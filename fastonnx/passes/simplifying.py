@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import dataclass
 from operator import index
+from typing import NamedTuple
 
 from fastonnx._core.schema.domains import canonical_domain
 from fastonnx._faults import Fault
@@ -48,6 +49,15 @@ class Tally:
     nodes: int = 0
 
 
+class Outcome(NamedTuple):
+    """A simplified model, and what each pass that ran has done."""
+
+    model: Model
+    tallies: dict[str, Tally]
+    nodes_before: int
+    nodes_after: int
+
+
 def simplify(
     model: Model,
     *,
@@ -69,13 +79,13 @@ def simplify(
         InvalidModelError: The nodes form a cycle, or a value is defined twice.
         UnsupportedError: The model has a training step.
     """
-    return simplified(model, dims, skip, max_constant_bytes, rules)[0]
+    return simplified(model, dims, skip, max_constant_bytes, rules).model
 
 
 def simplified(
     model: Model, dims: Dims | None, skip: Iterable[str], max_constant_bytes: int, rules: Rules
-) -> tuple[Model, dict[str, Tally]]:
-    """Do as `simplify`, and tell what each pass that ran has done."""
+) -> Outcome:
+    """Do as `simplify`, and tell how."""
     require_model(model)
     skipped = [skip] if isinstance(skip, str) else list(skip)
     for name in skipped:
@@ -90,7 +100,7 @@ def simplified(
     if model.training_info or any(operator.id == GRADIENT for operator in operators):
         raise _TRAINING.error()
     tallies = {name: Tally() for name in PASSES if name not in skipped}
-    count = _node_count(bench)
+    first = count = _node_count(bench)
     for _ in range(_MAX_ROUNDS):
         is_changed = is_surveyed = False
         for name, tally in tallies.items():
@@ -106,8 +116,8 @@ def simplified(
             break
     outputs = {} if dims is None else _fixed_outputs(bench)
     if not outputs and not any(tally.changes for tally in tallies.values()):
-        return copy(model), tallies
-    return _without_retired(bench.model(outputs), bench), tallies
+        return Outcome(copy(model), tallies, first, count)
+    return Outcome(_without_retired(bench.model(outputs), bench), tallies, first, count)
 
 
 def _fixed_outputs(bench: Workbench) -> dict[int, Type]:

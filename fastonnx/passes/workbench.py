@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from struct import pack
 from typing import Any
 
+from fastonnx._core.graph.calls import Arguments
 from fastonnx._core.graph.index import Body, Editor, Operator
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
@@ -14,6 +15,7 @@ from fastonnx._core.shapes.findings import RuleError
 from fastonnx._core.shapes.walk import Fact
 from fastonnx.analysis.facts import Facts, Rules
 from fastonnx.editing.assembly import Assembly
+from fastonnx.editing.splicing import splice
 from fastonnx.model.model import Model
 from fastonnx.model.types import Type
 from fastonnx.model.value_info import ValueInfo
@@ -22,6 +24,7 @@ from fastonnx.operators.versions import LATEST_OPSETS
 
 _CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")  # others may give their graphs any meaning
 _MANY_USES = 16
+_BASE_ROOM, _ROOM_PER_NODE = 100_000, 32
 
 
 class Workbench:
@@ -33,6 +36,8 @@ class Workbench:
     Attributes:
         pinned: Values that annotations and sharding name, which therefore stay as they are.
         retired: Functions that nothing calls.
+        generated: Folded values that derive from no weight.
+        room: How many more nodes inlining may make. A few functions can stand for billions.
         digests: Of the pieces of weights that have been compared, by value and offset.
     """
 
@@ -41,18 +46,19 @@ class Workbench:
         self.facts, self.max_constant_bytes = Facts(editor, rules=rules), max_constant_bytes
         self.retired: set[Body] = set()
         self.pinned: set[int] = set()
+        self.generated: set[int] = set()
+        self.room = _BASE_ROOM + _ROOM_PER_NODE * editor.node_count
         self.digests: dict[tuple[int, int], bytes | None] = {}
         self._known: list[Fact | None] = []
         self._schemas: dict[Operator, Schema | None] = {}
         self._attributes: dict[int, dict[str, Any] | None] = {}
         self._constants: dict[int, Tensor] = {}
         self._popular: set[int] = set()
-        self._returned: set[int] = set()
+        self._returned = {value for body in editor.bodies for value in editor.results(body)}
         self._undeclared: dict[int, None] = {}
         self._hints: dict[Body, dict[int, ValueInfo]] = {}
         self._swept = 0
-        self._noted = 0
-        self.note_new_bodies()
+        self.find_pinned()
 
     def survey(self) -> None:
         """Infer the model as it stands."""
@@ -66,12 +72,20 @@ class Workbench:
         self._known = facts.swap(list(range(self.editor.value_count)))
         self._popular.clear()
 
-    def note_new_bodies(self) -> None:
-        """Find the outputs and the pinned values, also of what has been spliced in."""
+    def splice(
+        self, node: int, body: Body, given: Mapping[int, int], arguments: Arguments | None = None
+    ) -> None:
+        """Put a copy of a body in the place of a node. `find_pinned` must follow."""
+        editor, known = self.editor, len(self.editor.bodies)
+        self.forward(
+            node, splice(editor, editor.body(node), editor, body, given, arguments=arguments)
+        )
+        for inner in editor.bodies[known:]:
+            self._returned.update(editor.results(inner))
+
+    def find_pinned(self) -> None:
+        """Bring `pinned` up to date."""
         editor = self.editor
-        for body in editor.bodies[self._noted :]:
-            self._returned.update(editor.results(body))
-        self._noted = len(editor.bodies)
         for body in editor.bodies:
             if body.holder >= 0 and editor.is_removed(body.holder):
                 continue
@@ -192,7 +206,8 @@ class Workbench:
         """Return what is proved of a value. What rests on a hint is not."""
         known = self._known[value] if value < len(self._known) else None
         if known is None and (tensor := self.constant(value)) is not None:
-            known = self._learn(value, self.facts.constant(tensor))
+            self._known += [None] * (value + 1 - len(self._known))
+            known = self._known[value] = self.facts.constant(tensor)
         return self.facts.unknown if known is None or known.hinted else known
 
     def shape(self, value: int) -> tuple[Any, ...] | None:
@@ -335,11 +350,6 @@ class Workbench:
         if value < len(self._known):
             self._known[value] = None
         return value
-
-    def _learn(self, value: int, fact: Fact) -> Fact:
-        self._known += [None] * (value + 1 - len(self._known))
-        self._known[value] = fact
-        return fact
 
     def sweep(self) -> None:
         """Remove what edits have left without a reader."""

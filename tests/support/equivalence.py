@@ -4,17 +4,9 @@ import io
 from collections import Counter
 
 import numpy as np
-import onnx
 import onnxruntime
 
 import fastonnx
-
-
-def parsed(graph, *, opset=18, functions=""):
-    """Return a model from a graph in onnx's text syntax. Functions are in the domain `local`."""
-    opsets = f'"": {opset}, "local": 1' if "local." in graph + functions else f'"": {opset}'
-    text = f"<ir_version: 10, opset_import: [{opsets}]> {graph} {functions}"
-    return fastonnx.load(onnx.parser.parse_model(text).SerializeToString())
 
 
 def runner(model):

@@ -10,7 +10,7 @@ from fastonnx.passes.evaluation import Call, Kernel, kernel, require
 from fastonnx.passes.evaluation.movement import has_negative_zero
 
 _EXACT_IN_DOUBLE = 1 << 53
-_MAX_PRODUCTS = 1 << 28  # of a MatMul
+_MAX_PRODUCTS = 1 << 26  # of a MatMul
 _MAX_ERF = 1 << 16
 
 
@@ -32,7 +32,10 @@ def _require_fit(bound: Any, dtype: Any) -> None:
 def _plain(function: Kernel, call: Call, *arrays: Any) -> Any:
     _require_native(*arrays)
     require(not call.attributes.get("broadcast"))  # its rules were others before opset 7
-    return function(*arrays)
+    found = function(*arrays)
+    # onnxruntime works float16 out in float32, where it does not overflow.
+    require(found.dtype != np.float16 or np.isfinite(found).all())
+    return found
 
 
 def _in_double(function: Kernel, call: Call, x: Any) -> Any:
@@ -122,6 +125,7 @@ def _erf(call: Call, x: Any) -> Any:
 def _sum(call: Call, *arrays: Any) -> Any:
     _require_native(*arrays)
     total = reduce(np.add, arrays)
+    require(np.isfinite(total).all())
     return total if call.kind == "Sum" else total / len(arrays)
 
 
@@ -142,7 +146,7 @@ def _mod(call: Call, a: Any, b: Any) -> Any:
 def _pow(call: Call, base: Any, exponent: Any) -> Any:
     found = _plain(np.power, call, *(_as_double(x) for x in (base, exponent)))
     if base.dtype.kind != "f":
-        require(exponent.dtype.kind != "f" and (exponent >= 0).all())
+        require(exponent.dtype.kind != "f" and ((exponent >= 0) & (exponent < 64)).all())
         _require_fit(found, base.dtype)
         return np.power(base, exponent.astype(base.dtype))
     require(np.isfinite(found.astype(base.dtype)).all())
@@ -223,6 +227,7 @@ _REDUCTIONS: dict[str, Kernel] = {
     "ReduceSumSquare": lambda x, axes: np.sum(np.square(x), axes),
     "ReduceL2": lambda x, axes: np.sqrt(np.sum(np.square(x), axes)),
 }
+_SUMMED = {"ReduceMean": "ReduceSum", "ReduceL2": "ReduceSumSquare"}
 
 
 def _reduced_axes(call: Call, x: Any, axes: Any) -> tuple[int, ...] | None:
@@ -235,8 +240,7 @@ def _reduced_axes(call: Call, x: Any, axes: Any) -> tuple[int, ...] | None:
 def _reduce(call: Call, x: Any, axes: Any = None) -> Any:
     function, along, wide = _REDUCTIONS[call.kind], _reduced_axes(call, x, axes), _as_double(x)
     if x.dtype.kind == "f":  # no sum on the way may overflow
-        bound = np.sum(np.square(wide), along) if call.kind == "ReduceL2" else None
-        bound = function(np.abs(wide), along) if bound is None else bound
+        bound = _REDUCTIONS[_SUMMED.get(call.kind, call.kind)](np.abs(wide), along)
         require(np.all(bound <= np.finfo(x.dtype).max))
     else:
         require(call.kind not in ("ReduceMean", "ReduceL2"))

@@ -51,10 +51,12 @@ def _results(call: Call, inputs: _Inputs) -> list[Tensor]:
     if call.kind in _RELAID:
         require(given[0].size == prod(call.shape))
         return [given[0].replace(shape=call.shape)]
+    for shape in *(tensor.shape for tensor in given), *(shape or () for _, shape in call.results):
+        require(0 not in shape or prod(filter(None, shape)) <= _PIECE)  # numpy walks empty axes too
     size = sum(prod(shape or ()) * dtype.numpy().itemsize for dtype, shape in call.results)
     if max([size, *(tensor.nbytes for tensor in given)]) > _WHOLE_BYTES:
         return _huge(call, inputs, size)
-    cost = 1 + sum(map(_cost, given))
+    cost = len(call.results) + sum(map(_cost, given))
     if size <= _HELD_BYTES or cost > _MAX_COST:
         return [Tensor(array.copy()) for array in _evaluate(call, inputs)]
     if call.kind not in _NEVER_DECLINED:
@@ -74,8 +76,9 @@ def _huge(call: Call, inputs: _Inputs, size: int) -> list[Tensor]:
         require(sum(map(_cost, given)) < _MAX_COST)
         require(all(t.size == 1 or (t.shape == shape and not _is_whole(t)) for t in given))
         source: _Pieces = _ByElement(call, given)
-        # Floats are never declined, but for a NaN or a tie in some casts.
-        is_sure = {dtype, *(t.dtype for t in given)} <= {DataType.FLOAT, DataType.FLOAT16}
+        # No element of these is declined, so they need not be read before they are saved.
+        sure = {DataType.FLOAT, DataType.FLOAT16 if call.kind == "Cast" else DataType.FLOAT}
+        is_sure = {dtype, *(t.dtype for t in given)} <= sure
         for start in range(0, 1 if is_sure else prod(call.shape), _PIECE):
             source.elements(start, min(start + _PIECE, prod(call.shape)))
         return [_tensor(source, dtype, shape)]
@@ -83,7 +86,7 @@ def _huge(call: Call, inputs: _Inputs, size: int) -> list[Tensor]:
     require(all(tensor.nbytes <= _WHOLE_BYTES for tensor in given[1:]))
     if call.kind == "Gather" and size <= _HELD_BYTES:
         return [Tensor(array) for array in _evaluate(call, inputs)]
-    require(call.kind in ("Transpose", "Slice", "Split"))
+    require(call.kind in ("Transpose", "Slice", "Split") and len(call.results) <= _MAX_COST)
     _evaluate(call, inputs)
     return [
         _tensor(_OfView(call, inputs, at), dtype, shape)
