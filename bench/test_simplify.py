@@ -29,6 +29,7 @@ PEERS = {
     "onnxsim": lambda proto: onnxsim.simplify(proto, check_n=0, inline_functions=True)[0],
     "onnxslim": lambda proto: onnxslim.slim(proto, model_check=False),
 }
+LEFT = "nodes left: ours, onnxsim's, onnxslim's"
 
 
 def nodes_in(proto):
@@ -54,7 +55,7 @@ def test_file_to_file(table, tmp_path, name):
         cells[f"against {peer}"] = f"{(time.perf_counter() - start) / own:.1f}x"
         counts[peer] = operators(fastonnx.load(target)).total()
     target.unlink()
-    cells["nodes left: ours, onnxsim's, onnxslim's"] = ", ".join(map(str, counts.values()))
+    cells[LEFT] = ", ".join(map(str, counts.values()))
     table.add(
         "`simplify`, file to file",
         name,
@@ -77,9 +78,7 @@ def test_nodes_left_of_the_small_exports(table):
         totals["exports"] += 1
         more += [name] * (counts["fastonnx"] > min(counts.values()))
     counts = ", ".join(f"{totals[side]}" for side in ("fastonnx", *PEERS))
-    cells = {
-        "nodes left: ours, onnxsim's, onnxslim's": f"{counts}; more of ours in: {', '.join(more) or 'none'}"
-    }
+    cells = {LEFT: f"{counts}; more of ours in: {', '.join(more) or 'none'}"}
     table.add(
         "`simplify`",
         f"{totals['exports']} small exports",

@@ -26,7 +26,7 @@ def model_seeds():
         for store in (models.typed_tensor, onnx.numpy_helper.from_array):
             yield models.model_of(initializers=[store(array, "w")]).SerializeToString()
     for seed in range(60):
-        yield random_graph(seed, steps=3).model.SerializeToString()
+        yield fastonnx.to_bytes(random_graph(seed, steps=3).model)
     for case in node_cases()[::12]:
         yield case.model.SerializeToString()
 

@@ -24,6 +24,7 @@ COMMANDS = {
     "check": "find what is wrong with a model, or what a runtime cannot run",
     "diff": "compare two models by meaning",
     "convert": "set metadata, precision, versions, dimensions, layout or format",
+    "simplify": "compute the same with fewer nodes, or with every shape fixed",
     "weights": "move weights between a model and a weights file",
     "extract": "cut out the part of a model between some values",
     "partition": "split a model into parts that run in order",

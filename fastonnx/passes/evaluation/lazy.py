@@ -107,7 +107,16 @@ def _evaluate(call: Call, inputs: _Inputs) -> list[NDArray[Any]]:
 
 
 def _result(call: Call, inputs: _Inputs, at: int) -> NDArray[Any]:
-    return _contiguous(_evaluate(call, inputs)[at])
+    found = _contiguous(_evaluate(call, inputs)[at])
+    _verify(inputs)
+    return found
+
+
+def _verify(inputs: _Inputs) -> None:
+    """A mapped file may have changed while it was read."""
+    for tensor in filter(None, inputs):
+        if isinstance(source := raw_place(tensor).source, Memory):
+            source.verify()
 
 
 def _contiguous(view: NDArray[Any]) -> NDArray[Any]:
@@ -162,6 +171,7 @@ class _Pieces(Source):
         for start in range(first, last, 2 * _PIECE):
             stop = min(start + 2 * _PIECE, last)
             found[start - first : stop - first] = self.elements(start, stop)
+        _verify(self.inputs)
         return found.view(np.uint8)[offset - first * width :][:length]
 
 
