@@ -5,13 +5,11 @@ largest are opened while there is room. The result is DOT. For SVG, PNG and PDF
 it is passed to Graphviz's dot, which must be installed.
 """
 
-import subprocess
 from argparse import ArgumentParser, Namespace
 
 from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.records.node import Node
-from fastonnx._text import listed, printable, quote
-from fastonnx.analysis.facts import Facts
+from fastonnx._text import listed, quote
 from fastonnx.analysis.inventory import placed_bodies
 from fastonnx.cli.arguments import add_model, open_outline
 from fastonnx.cli.failures import FINE, UsageError
@@ -19,8 +17,10 @@ from fastonnx.cli.output import PICTURE_FORMATS, add_output, require_name, suffi
 from fastonnx.cli.values import count
 from fastonnx.render.diagram import DrawnBody, diagram
 from fastonnx.render.dot import dot_text
+from fastonnx.render.graphviz import laid_out
 from fastonnx.render.progress import spinner
 from fastonnx.render.scopes import grouped, open_to_depth, open_to_fit
+from fastonnx.render.value_types import ValueTypes
 
 EXAMPLES = """
 fastonnx draw model.onnx -o model.svg
@@ -62,7 +62,7 @@ def run(args: Namespace) -> int:
     require_name(args.output, "--output", "a picture")
     form = args.format or _format_of(args.output)
     index = Index(open_outline(args))
-    body = DrawnBody(Facts(index), _chosen_body(index, args))
+    body = DrawnBody(ValueTypes(index), _chosen_body(index, args))
     focus = [] if args.around is None else _centre(body, args.around)
     radius = _RADIUS if args.radius is None else args.radius
     nodes = body.neighbourhood(focus, radius) if focus else body.nodes
@@ -140,13 +140,9 @@ def _dotted(scope: str) -> str:
 def _graphviz(source: bytes, form: str) -> bytes:
     try:
         with spinner("Laying out"):
-            result = subprocess.run(["dot", f"-T{form}"], input=source, capture_output=True)
+            return laid_out(source, form)
     except FileNotFoundError:
         raise UsageError(
             f"{form.upper()} needs Graphviz, but its program dot is not on the PATH\n"
             "  hint: install Graphviz, or write a .dot file"
         ) from None
-    if result.returncode:
-        said = printable(result.stderr.decode(errors="replace").strip())
-        raise OSError(f"Graphviz failed: {said}\n  hint: draw less, with --scope or --around")
-    return result.stdout

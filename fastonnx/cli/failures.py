@@ -45,7 +45,9 @@ _OPTIONS = {
     r"^max_shard_bytes must": "--max-shard-size must",
     r", or change the input with ValueInfo\.replace": "",
     r"fastonnx\.sort_nodes, or with ": "",
-    r"of fastonnx\.partition": "of `fastonnx partition`",
+    r"(of|with) fastonnx\.partition": r"\1 `fastonnx partition`",
+    r"with fastonnx\.set_dims": "with `fastonnx convert --dim`",
+    r"with fastonnx\.set_precision": "with `fastonnx convert --precision`",
     r"read it with fastonnx\.load_weights": "join it to one with `fastonnx weights attach`",
     r"load the model again(; mmap=False.*)?": "run the command again",
 }

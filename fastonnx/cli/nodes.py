@@ -101,12 +101,12 @@ def _filter(args: Namespace) -> Callable[[PlacedNode], bool]:
 
 
 def _inferring(index: Index) -> Callable[[PlacedNode], _Typed | None]:
-    from fastonnx.analysis.facts import Facts
+    from fastonnx.render.value_types import ValueTypes
 
-    facts = Facts(index)
+    types = ValueTypes(index)
 
     def values(ids: list[int]) -> list[_Value]:
-        return [_Value(index.name(value), facts.type_of(facts.fact(value))) for value in ids]
+        return [_Value(index.name(value), types.type(value)) for value in ids]
 
     return lambda placed: _Typed(values(index.inputs(placed.id)), values(index.outputs(placed.id)))
 

@@ -1,19 +1,23 @@
 """Write one HTML page about a model.
 
-The page holds a summary, the inputs and outputs, the findings of `check`, a map
-of where the bytes are, operator counts, and a table of tensors to sort and
-search. It needs no other file and no network, and holds no weights.
+The page holds a graph to search and walk, with shapes; the findings of
+`check --full`; a map of where the bytes and the arithmetic are; the inputs,
+outputs and operators; and a table of tensors. It needs no other file and no
+network, and holds no weights.
 """
 
+import re
 from argparse import ArgumentParser, Namespace
 
-from fastonnx.cli.arguments import add_model, open_model, profile_of, title_of
-from fastonnx.cli.failures import FINE, UsageError
-from fastonnx.cli.output import add_output, require_name, write_output
-from fastonnx.render.page import page_html
+from fastonnx.cli.arguments import add_model, note_read, open_model, profile_of, title_of
+from fastonnx.cli.failures import FINE, UsageError, with_options
+from fastonnx.cli.output import add_output, require_name, suffix_of, write_output
+from fastonnx.diagnostics import OnnxError
+from fastonnx.render.page.document import page_html, unreadable_html
 from fastonnx.render.progress import spinner
 from fastonnx.render.terminal import on_terminal
 from fastonnx.validation.checking import check
+from fastonnx.validation.report import Report
 
 EXAMPLES = """
 fastonnx report model.onnx -o model.html
@@ -34,8 +38,23 @@ def run(args: Namespace) -> int:
         raise UsageError("a terminal cannot show the page\n  hint: name a file with -o")
     require_name(args.output, "--output", "a page")
     profile = profile_of(args)
-    model = open_model(args, profile.limits)
+    title = title_of(args.model)
+    try:
+        model = open_model(args, profile.limits)
+    except OnnxError as error:
+        # Its data files are not known, so the only file that may be replaced is a page.
+        if suffix_of(args.output) in ("html", "htm"):
+            note_read(args, args.model)
+            report = Report([error.diagnostic], {}, None, profile.name, error.source)
+            write_output(unreadable_html(report, title, _for_any_reader).encode(), args)
+        raise
     with spinner("Checking"):
-        page = page_html(model, check(model, profile=profile), title_of(args.model))
+        page = page_html(model, check(model, profile=profile, full=True), title, _for_any_reader)
     write_output(page.encode(), args)
     return FINE
+
+
+def _for_any_reader(hint: str) -> str:
+    """A page is passed around, so a hint names commands, and no folder of this machine."""
+    placeless = re.sub(r"^put it in .*, or pass ", "put it beside the model, or pass ", hint)
+    return with_options(placeless)

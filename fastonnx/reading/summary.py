@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from fastonnx._core.scanning.entries import TensorEntry as TensorEntry
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.diagnostics import Diagnostic
-from fastonnx.model.types import SparseTensorType, TensorType, Type
+from fastonnx.model.types import ShapedType, Type
 from fastonnx.model.value_info import ValueInfo
 
 FileStatus = Literal["ok", "missing", "short", "unusable", "unchecked"]
@@ -120,7 +120,7 @@ def _value_dict(value: ValueInfo) -> dict[str, Any]:
 
 def type_dict(type_: Type | None) -> dict[str, Any]:
     """Return a type as JSON-ready values. Only a tensor's has a `dtype` and a `shape`."""
-    tensor = type_ if isinstance(type_, TensorType | SparseTensorType) else None
+    tensor = type_ if isinstance(type_, ShapedType) else None
     return {
         "type": None if type_ is None else str(type_),
         "dtype": None if tensor is None else str(tensor.dtype),

@@ -23,8 +23,12 @@ def attribute_json(attribute: Attribute) -> object:
 
 def attribute_text(attribute: Attribute) -> str:
     """Return `name=value`, with long lists and strings cut short."""
-    reference = attribute.ref_attr_name
-    return f"{attribute.name}={f'@{reference}' if reference else _text(attribute.value)}"
+    return f"{attribute.name}={value_text(attribute)}"
+
+
+def value_text(attribute: Attribute) -> str:
+    """Return the value alone, or `@name` for a reference."""
+    return f"@{attribute.ref_attr_name}" if attribute.ref_attr_name else _text(attribute.value)
 
 
 def _json(value: Any) -> object:

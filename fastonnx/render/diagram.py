@@ -12,7 +12,6 @@ from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._text import abridged, shape_text
 from fastonnx.analysis.dataflow import Dataflow
-from fastonnx.analysis.facts import Facts
 from fastonnx.analysis.inventory import operator_name, stored_bytes
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
@@ -21,6 +20,7 @@ from fastonnx.model.types import TensorType, Type
 from fastonnx.render.attributes import attribute_text
 from fastonnx.render.scopes import Group, node_scopes, own_name
 from fastonnx.render.units import family, human_bytes, plural
+from fastonnx.render.value_types import ValueTypes
 
 Kind: TypeAlias = Literal["input", "output", "elsewhere", "node", "weighted", "focus", "folded"]
 
@@ -37,6 +37,8 @@ class Box(NamedTuple):
     title: str
     details: Sequence[str]
     note: str
+    nodes: Sequence[Node] = ()
+    values: Sequence[str] = ()
 
 
 class Cluster(NamedTuple):
@@ -66,8 +68,8 @@ class Diagram(NamedTuple):
 class DrawnBody:
     """A graph or function as a drawing sees it: constants are parts of the nodes that read them."""
 
-    def __init__(self, facts: Facts, drawn: Body) -> None:
-        self._facts, self._drawn = facts, drawn
+    def __init__(self, types: ValueTypes, drawn: Body) -> None:
+        self._types, self._drawn = types, drawn
         body: Graph | Function = drawn.record
         self._dataflow = Dataflow(body)
         self.consumers = cache(self._dataflow.consumers)
@@ -96,8 +98,7 @@ class DrawnBody:
 
     def inferred(self, value: str) -> Type | None:
         """Return a value's type, with no size where only a made-up symbol stands for it."""
-        facts = self._facts
-        found = facts.type_of(facts.fact(facts.index.find(self._drawn, value)))
+        found = self._types.type(self._types.index.find(self._drawn, value))
         if value in self.declared and (found is None or getattr(found, "shape", ()) is None):
             found = self.declared[value].type or found
         if not isinstance(found, TensorType) or found.shape is None:
@@ -155,7 +156,6 @@ class _Drawing:
         self._box_of: dict[Node, str] = {}
         self._scope_sizes = Counter(body.scopes[node] for node in body.nodes)
         self._box_count = 0
-        self._shapes = cache(self._shape)
         self._links: dict[tuple[str, str], dict[str, bool]] = defaultdict(dict)
         """By tail and head: the values, each with whether it is only captured."""
 
@@ -183,7 +183,8 @@ class _Drawing:
             box = self._folded(member) if isinstance(member, Group) else self._node(member)
             nodes = member.nodes if isinstance(member, Group) else [member]
             self._box_of |= dict.fromkeys(nodes, box.id)
-            members.append(box if self._focus.isdisjoint(nodes) else box._replace(kind="focus"))
+            kind = box.kind if self._focus.isdisjoint(nodes) else "focus"
+            members.append(box._replace(kind=kind, nodes=nodes))
         return members
 
     def _weights(self, nodes: Iterable[Node]) -> list[tuple[str, int]]:
@@ -228,8 +229,8 @@ class _Drawing:
         inputs = dict.fromkeys(v for v in body.inputs if whole or v in read)
         others = [value for value in read if value not in made and value not in inputs]
         boxes = []
-        for box, values in (*self._ports("input", inputs), *self._ports("elsewhere", others)):
-            made |= dict.fromkeys(values, box.id)
+        for box in (*self._ports("input", inputs), *self._ports("elsewhere", others)):
+            made |= dict.fromkeys(box.values, box.id)
             boxes.append(box)
         return boxes
 
@@ -245,13 +246,13 @@ class _Drawing:
             and any(reader not in self._box_of for reader in body.consumers(value))
         ]
         boxes = []
-        for box, values in (*self._ports("output", outputs), *self._ports("elsewhere", others)):
-            for value in values:
+        for box in (*self._ports("output", outputs), *self._ports("elsewhere", others)):
+            for value in box.values:
                 self._link(made.get(value), box.id, value, False)
             boxes.append(box)
         return boxes
 
-    def _ports(self, kind: Kind, values: Iterable[str]) -> Iterator[tuple[Box, list[str]]]:
+    def _ports(self, kind: Kind, values: Iterable[str]) -> Iterator[Box]:
         """Give each value a box. If there are many, `past.0` and `past.1` share one, or all do."""
         values = list(values)
         for key in (str, family, lambda value: "…"):
@@ -262,14 +263,15 @@ class _Drawing:
                 break
         for title, names in groups.items():
             if len(names) > 1:
-                yield self._box(kind, title, [plural(len(names), "value")], title), names
+                box = self._box(kind, title, [plural(len(names), "value")], title)
             else:
                 declared = self._body.declared.get(names[0])
                 stated = declared.type if declared and kind != "elsewhere" else None
                 type_ = stated or self._body.inferred(names[0])
                 details = [str(type_)] if type_ else []
                 title = names[0].rpartition("/")[2] if kind == "elsewhere" else names[0]
-                yield self._box(kind, title, details, names[0]), names
+                box = self._box(kind, title, details, names[0])
+            yield box._replace(values=names)
 
     def _link(self, tail: str | None, head: str, value: str, captured: bool) -> None:
         if tail is not None and tail != head:
@@ -278,12 +280,16 @@ class _Drawing:
 
     def _arrows(self) -> Iterator[Arrow]:
         inner = set(self._box_of.values())
+        labelled: set[tuple[str, ...]] = set()  # a shape on each of a value's arrows takes room
         for (tail, head), values in self._links.items():
-            label = self._label(list(values)) if tail in inner and head in inner else ""
+            label = ""
+            if tail in inner and head in inner and (len(values) > 1 or (*values,) not in labelled):
+                label = self._label(list(values))
+                labelled.add((*values,))
             yield Arrow(tail, head, label, list(values), all(values.values()))
 
     def _label(self, values: list[str]) -> str:
-        return plural(len(values), "value") if len(values) > 1 else self._shapes(values[0])
+        return plural(len(values), "value") if len(values) > 1 else self._shape(values[0])
 
     def _shape(self, value: str) -> str:
         shape = getattr(self._body.inferred(value), "shape", None)

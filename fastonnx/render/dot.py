@@ -40,13 +40,18 @@ def dot_text(diagram: Diagram, *, horizontal: bool = False) -> str:
     return "\n".join(lines) + "\n"
 
 
+def cluster_name(parent: str, number: int) -> str:
+    """Return the name of a frame, by its place in its parent. The root is `cluster`."""
+    return f"{parent}_{number}"
+
+
 def _members(members: Sequence[Cluster | Box], parent: str, depth: int) -> Iterator[str]:
     indent = "  " * depth
     for number, member in enumerate(members):
         if isinstance(member, Box):
             yield indent + _box(member)
             continue
-        name = f"{parent}_{number}"
+        name = cluster_name(parent, number)
         yield f"{indent}subgraph {name} {{"
         yield (
             f'{indent}  graph [label=<{_markup(member.title)}> labeljust=l style="rounded,filled"'
@@ -73,14 +78,15 @@ def _arrow(arrow: Arrow) -> str:
     return f"  {arrow.tail} -> {arrow.head} [tooltip={note}{label}{style}]"
 
 
-def _short(text: str, length: int) -> str:
+def short(text: str, length: int = _LONGEST_LABEL) -> str:
+    """Return printable text of at most `length` characters."""
     return abridged(printable(abridged(text, length)), length)
 
 
 def _markup(text: str) -> str:
     """Escape text for an HTML-like label, where Graphviz also expands `\\N` and the like."""
-    return _short(text, _LONGEST_LABEL).translate(_IN_MARKUP) or " "
+    return short(text).translate(_IN_MARKUP) or " "
 
 
 def _note(text: str) -> str:
-    return f'"{_short(text, _LONGEST_NOTE).translate(_IN_NOTE) or " "}"'
+    return f'"{short(text, _LONGEST_NOTE).translate(_IN_NOTE) or " "}"'

@@ -55,12 +55,14 @@ def node_scopes(
         scope = stated_scope(node)
         if scope is None:
             readers = [found for value in node.outputs for found in extremes(value)]
-            scope = _shared(min(readers, default=()), max(readers, default=()))
+            scope = shared_scope(readers)
         scopes[node] = scope
     return scopes
 
 
-def _shared(a: NameScope, b: NameScope) -> NameScope:
+def shared_scope(scopes: Sequence[NameScope]) -> NameScope:
+    """Return the innermost scope that holds all of these."""
+    a, b = min(scopes, default=()), max(scopes, default=())
     return next((a[:i] for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), a)
 
 

@@ -114,9 +114,11 @@ def _examine(model: Model, profile: Profile, given: DataFiles | None, full: bool
 
         more = check_shapes(model, profile, found)
         found += more if indexed.is_file else [replace(d, offset=None) for d in more]
-    diagnostics, omitted = _capped(found, unlisted, profile)
+    diagnostics, omitted, omitted_warnings = _capped(found, unlisted, profile)
     unsupported = partial(_unsupported_nodes, indexed, checker.take_unsupported())
-    return Report(diagnostics, omitted, model, profile.name, _name_of(model), unsupported)
+    report = Report(diagnostics, omitted, model, profile.name, _name_of(model), unsupported)
+    report._omitted_warnings = omitted_warnings
+    return report
 
 
 def _in_force(profile: Profile) -> Profile:
@@ -144,21 +146,28 @@ def _diagnostics(
 
 def _capped(
     found: list[Diagnostic], unlisted: Counter[str], profile: Profile
-) -> tuple[list[Diagnostic], dict[Code, int]]:
-    """Apply the profile's severities, and keep the first findings of each code, errors first."""
+) -> tuple[list[Diagnostic], dict[Code, int], int]:
+    """Apply the profile's severities, and keep the first findings of each code, errors first.
+
+    Also returns how many of each code are left out, and how many of all those are warnings.
+    """
     found = [replace(d, severity=Severity.ERROR) if d.code in profile.errors else d for d in found]
     kept: list[Diagnostic] = []
     listed: Counter[Code] = Counter()
     omitted: Counter[Code] = Counter()
+    mild: Counter[Code] = Counter()
     for rule, count in unlisted.items():
         omitted[RULES[rule].fault.code] += count
+        mild[RULES[rule].fault.code] += count * (RULES[rule].severity is Severity.WARNING)
     for diagnostic in sorted(found, key=lambda d: d.severity is Severity.WARNING):
         if listed[diagnostic.code] == MAX_KEPT:
             omitted[diagnostic.code] += 1
+            mild[diagnostic.code] += diagnostic.severity is Severity.WARNING
         elif diagnostic.code not in profile.ignore:
             listed[diagnostic.code] += 1
             kept.append(diagnostic)
-    return kept, {code: count for code, count in omitted.items() if count and code in listed}
+    left_out = {code: count for code, count in omitted.items() if count and code in listed}
+    return kept, left_out, sum(mild[code] for code in left_out if code not in profile.errors)
 
 
 def _unsupported_nodes(

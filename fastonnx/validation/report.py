@@ -48,6 +48,8 @@ class Report:
         source: The name of the file, or an empty string if it has none.
     """
 
+    _omitted_warnings = 0
+
     def __init__(
         self,
         diagnostics: Iterable[Diagnostic],
@@ -118,3 +120,9 @@ class Report:
 
     def __repr__(self) -> str:
         return f"Report(ok={self.ok}, errors={len(self.errors)}, warnings={len(self.warnings)})"
+
+
+def totals(report: Report) -> tuple[int, int]:
+    """Return how many errors and warnings were found, with those that are omitted."""
+    warnings = len(report.warnings) + report._omitted_warnings
+    return len(report.diagnostics) + sum(report.omitted.values()) - warnings, warnings

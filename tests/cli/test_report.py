@@ -99,7 +99,7 @@ def test_findings_and_missing_data_are_on_the_page(report):
 
 def test_a_model_without_tensors_has_no_map_or_table(report):
     with report(chain(1)) as page:
-        assert page.locator("h2").all_text_contents() == ["Interface", "Findings", "Operators"]
+        assert page.locator("h2").all_text_contents() == ["Graph", "Findings", "Interface", "Operators"]
 
 
 def test_the_page_keeps_to_the_width_of_a_phone(report):

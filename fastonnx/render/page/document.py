@@ -1,0 +1,90 @@
+"""One HTML page about a model, which needs no other file and no network."""
+
+import json
+from base64 import b64encode
+from collections.abc import Callable
+from hashlib import sha256
+from importlib.resources import files
+
+from fastonnx._core.graph.index import Index
+from fastonnx.analysis.shapes import gaps
+from fastonnx.model.model import Model
+from fastonnx.reading.scanning import summarise
+from fastonnx.render.markup import Markup, tag
+from fastonnx.render.page.controls import GRAPH, tensor_table, top_bar, treemap
+from fastonnx.render.page.data import PageData
+from fastonnx.render.page.findings import findings, verdict
+from fastonnx.render.page.overview import overview
+from fastonnx.render.page.places import Places
+from fastonnx.render.page.summary import contents, header, heading, interface
+from fastonnx.render.value_types import ValueTypes
+from fastonnx.validation.report import Report
+
+# Each file may use what those before it define.
+_STYLES = "base summary graph map tables"
+_SCRIPTS = (
+    "dom model places search layout details drawing canvas finder graph tiling map tensors start"
+)
+
+
+def page_html(model: Model, report: Report, title: str, reword: Callable[[str], str]) -> str:
+    """Return the page for a model as it was loaded, with what `check` found in it.
+
+    `reword` puts a hint into the words of the page's reader.
+    """
+    summary, index = summarise(model), Index(model)
+    places, types = Places(index), ValueTypes(index)
+    data = PageData(model, places, types)
+    types.facts.infer(index.main)
+    lost = ((gap.path, f"Shapes are lost: {gap.reason}") for gap in gaps(types.facts))
+    gap_count = data.list_nodes("gaps", lost)
+    data.list_nodes("unsupported", ((entry.path, "") for entry in report.unsupported_nodes))
+    sections = {
+        ("graph", "Graph"): GRAPH,
+        ("findings", "Findings"): findings(report, places.at, reword, gap_count),
+        ("cost", "Cost"): treemap(has_bytes=summary.tensor_bytes > 0, has_macs=False, counting=""),
+        ("interface", "Interface"): interface(summary),
+        ("operators", "Operators"): contents(summary),
+        ("tensors", "Tensors"): tensor_table(summary),
+    }
+    tables = {
+        "overview": overview(places, types),
+        **data.tables()
+    }
+    # With no `<` in it, the data can end no element and open no comment.
+    embedded = json.dumps(tables, separators=(",", ":")).replace("<", "\\u003c")
+    return _document(
+        title,
+        top_bar(dict(key for key, content in sections.items() if content)),
+        tag("main", header(summary, heading(title, verdict(report))), *sections.values()),
+        tag("script", Markup(embedded), type="application/json", id="data"),
+        script=f'"use strict";\n{{\n{_joined("script", _SCRIPTS, "js")}}}',
+    )
+
+
+def unreadable_html(report: Report, title: str, reword: Callable[[str], str]) -> str:
+    """Return the page for a file that does not load."""
+    said = tag("p", "This file cannot be loaded, so its page holds only the reason.")
+    top = tag("header", tag("div", heading(title, verdict(report)), said))
+    return _document(title, tag("main", top, findings(report, lambda path: None, reword)))
+
+
+def _document(title: str, *body: Markup, script: str = "") -> str:
+    policy = "default-src 'none'; style-src 'unsafe-inline'"
+    if script:
+        policy += f"; script-src 'sha256-{b64encode(sha256(script.encode()).digest()).decode()}'"
+        body += (tag("script", Markup(script)),)
+    head = tag(
+        "head",
+        Markup('<meta charset="utf-8">'),
+        Markup('<meta name="viewport" content="width=device-width, initial-scale=1">'),
+        Markup(f'<meta http-equiv="Content-Security-Policy" content="{policy}">'),
+        tag("title", title),
+        tag("style", Markup(_joined("style", _STYLES, "css"))),
+    )
+    return f"<!doctype html>\n{tag('html', head, tag('body', *body), lang='en')}\n"
+
+
+def _joined(folder: str, names: str, suffix: str) -> str:
+    paths = (files(__package__) / folder / f"{name}.{suffix}" for name in names.split())
+    return "\n".join(path.read_text("utf-8") for path in paths)

@@ -1,0 +1,52 @@
+"""What `check` has found, as a part of the page."""
+
+from collections.abc import Callable
+
+from fastonnx.diagnostics import Diagnostic
+from fastonnx.render.markup import Markup, joined, tag
+from fastonnx.render.page.places import Place
+from fastonnx.render.page.tables import folding, node_list, section
+from fastonnx.render.units import plural
+from fastonnx.validation.report import Report, totals
+
+
+def verdict(report: Report) -> Markup:
+    """Return a badge that counts every finding, listed or not."""
+    errors, warnings = totals(report)
+    counts = [plural(n, noun) for n, noun in ((errors, "error"), (warnings, "warning")) if n]
+    state = "error" if errors else "warning" if warnings else "fine"
+    return tag("a", ", ".join(counts) or "No findings", href="#findings", class_=f"badge {state}")
+
+
+def findings(
+    report: Report,
+    place_at: Callable[[str], Place | None],
+    reword: Callable[[str], str],
+    gap_count: int = 0,
+) -> Markup:
+    """Return the section. `reword` puts a hint into the words of the page's reader."""
+    passes = tag("p", f"The model passes the full check of the {report.profile} profile.")
+    items = [_item(found, place_at(found.path), reword) for found in report.diagnostics]
+    parts = [folding(tag("ul", *items, class_="findings"), len(items)) if items else passes]
+    parts += (
+        tag("p", f"Not listed: {count:,} more of {code}.", class_="faint")
+        for code, count in report.omitted.items()
+    )
+    if count := len(report.unsupported_nodes):
+        parts.append(node_list("unsupported", plural(count, "unsupported node")))
+    if gap_count:
+        parts.append(node_list("gaps", f"Shapes cannot be followed through {plural(gap_count, 'node')}"))
+    return section("Findings", joined(parts), id="findings")
+
+
+def _item(finding: Diagnostic, place: Place | None, reword: Callable[[str], str]) -> Markup:
+    offset = "" if finding.offset is None else f"byte {finding.offset:,}"
+    where = tag("code", ", ".join(filter(None, [finding.path, offset])))
+    code = tag("span", finding.code, class_=f"badge {finding.severity}", title=finding.severity)
+    parts = (
+        tag("p", finding.message, class_="clip"),
+        tag("a", where, href=place.href) if place else where,
+        tag("p", f"Hint: {reword(finding.hint)}", class_="faint") if finding.hint else "",
+    )
+    marks = {"data_place": place.href, "data_severity": finding.severity} if place else {}
+    return tag("li", code, tag("div", *parts), **marks)

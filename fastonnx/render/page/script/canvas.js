@@ -1,0 +1,106 @@
+// Paints a drawing, whether drawing.js or Graphviz has laid it out, and lets people move about in it.
+
+function svgElement(name, attributes, ...children) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", name);
+  for (const [key, setting] of Object.entries(attributes)) made.setAttribute(key, setting);
+  made.append(...children);
+  return made;
+}
+
+const classes = (flags) => Object.keys(flags).filter((name) => flags[name]).join(" ");
+
+function positioned(made, { x, y, width, height }) {
+  made.style.cssText = `left:${x}px;top:${y}px` + (width ? `;width:${width}px;height:${height}px` : "");
+  return made;
+}
+
+function paintedBox(box) {
+  const main = link(box.href, "", element("b", "", box.title), ...box.lines.map((line) => element("span", "", line)));
+  main.title = abridged(box.note, 400);
+  if (box.isCentre) main.setAttribute("aria-current", "true");
+  const links = [main, ...(box.doors ?? []).map((door) => link(door.href, "door", door.title))];
+  for (const made of links) Object.assign(made, { tabIndex: -1, draggable: false });
+  const severity = findingsAt(box.href)[0]?.severity;
+  const flags = { centre: box.isCentre, "goes-up": box.goesUp, "goes-down": box.goesDown, [`has-${severity}`]: severity };
+  return positioned(element("div", `box ${box.look} ${classes(flags)}`, ...links), box);
+}
+
+function paintedArrow(arrow) {
+  const flags = { arrow: true, captured: arrow.captured, plain: arrow.plain, near: arrow.isNear };
+  const paths = ["reach", "line"].map((name) => svgElement("path", { class: name, d: arrow.path }));
+  const made = svgElement("g", { class: classes(flags) }, svgElement("title", {}, abridged(arrow.note, 400)), ...paths);
+  made.onclick = () => go(arrow.href);
+  return made;
+}
+
+function paintedSheet({ width, height, boxes, arrows, frames, labels }) {
+  const tip = { id: "tip", viewBox: "0 0 8 8", refX: 7.5, refY: 4, markerWidth: 7, markerHeight: 7, markerUnits: "userSpaceOnUse", orient: "auto" };
+  const marker = svgElement("marker", tip, svgElement("path", { d: "M0,.5L8,4L0,7.5z" }));
+  const sheet = element(
+    "div",
+    "sheet",
+    ...frames.map((frame) => positioned(element("div", "frame", frame.title), frame)),
+    svgElement("svg", { width, height, "aria-hidden": true }, marker, ...arrows.map(paintedArrow)),
+    ...labels.map((label) => positioned(element("span", "label", label.title), label)),
+    ...boxes.map(paintedBox),
+  );
+  return positioned(sheet, { x: 0, y: 0, width, height });
+}
+
+function draggable(canvas) {
+  let last = null;
+  let travelled = 0;
+  canvas.onpointerdown = (event) => {
+    // A finger scrolls by itself, and so does a scroll bar.
+    const onBar = event.target === canvas && (event.offsetX >= canvas.clientWidth || event.offsetY >= canvas.clientHeight);
+    [last, travelled] = [event.pointerType === "mouse" && !event.button && !onBar ? event : null, 0];
+  };
+  addEventListener("pointerup", () => (last = null));
+  addEventListener("pointermove", (event) => {
+    if (!last) return;
+    const [dx, dy] = [last.clientX - event.clientX, last.clientY - event.clientY];
+    canvas.scrollBy(dx, dy);
+    [last, travelled] = [event, travelled + Math.hypot(dx, dy)];
+  });
+  const endsDrag = (event) => event.detail && travelled > 6 && (event.preventDefault(), event.stopPropagation());
+  canvas.addEventListener("click", endsDrag, { capture: true });
+}
+
+// Returns the function that shows a drawing.
+function setUpCanvas() {
+  const LEAST_READABLE = 0.85;
+  const canvas = byId("canvas");
+  const refill = steerable(canvas);
+  let sheet, size, scale, chosenScale;
+
+  // Scales the sheet, and brings its point (x, y) to the middle.
+  function view(next, x, y) {
+    scale = Math.max(0.2, Math.min(next, 2));
+    sheet.style.transform = `scale(${scale})`;
+    sheet.parentNode.style.cssText = `width:${size.width * scale}px;height:${size.height * scale}px`;
+    canvas.scrollTo(x * scale - canvas.clientWidth / 2, y * scale - canvas.clientHeight / 2);
+  }
+
+  function zoom(factor) {
+    const [outer, inner] = [canvas, sheet].map((part) => part.getBoundingClientRect());
+    const middle = [outer.left + canvas.clientWidth / 2 - inner.left, outer.top + canvas.clientHeight / 2 - inner.top];
+    view(scale * factor, ...middle.map((length) => length / scale));
+    chosenScale = scale;
+  }
+
+  byId("zoom-in").onclick = () => zoom(1.25);
+  byId("zoom-out").onclick = () => zoom(0.8);
+  const onWheel = (event) => event.ctrlKey && (event.preventDefault(), zoom(Math.exp(-Math.max(-25, Math.min(event.deltaY, 25)) / 100)));
+  canvas.addEventListener("wheel", onWheel, { passive: false });
+  draggable(canvas);
+
+  return (drawing) => {
+    [sheet, size] = [paintedSheet(drawing), drawing];
+    refill(() => canvas.replaceChildren(element("div", "extent", sheet)), "[aria-current]");
+    const centre = drawing.boxes.find((box) => box.isCentre);
+    const top = drawing.boxes.filter((box) => box.y < 160);
+    const fitting = Math.max(LEAST_READABLE, Math.min(1, canvas.clientWidth / drawing.width));
+    const x = sum(centre ? [centre] : top, (box) => box.x + box.width / 2) / (centre ? 1 : top.length);
+    view(chosenScale ?? fitting, x, centre ? centre.y + centre.height / 2 : 0);
+  };
+}

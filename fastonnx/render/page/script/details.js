@@ -1,0 +1,122 @@
+// The panel beside the drawing: all that is known of a node, a value or a group of nodes.
+
+const findingsAt = (() => {
+  const found = new Map();
+  for (const item of document.querySelectorAll("#findings [data-place]")) {
+    const { place, severity } = item.dataset;
+    found.set(place, [...(found.get(place) ?? []), { severity, message: item.querySelector("p").textContent }]);
+  }
+  return (href) => found.get(href) ?? [];
+})();
+
+const mono = (name) => element("span", "name", ...breakable(name));
+const faint = (words) => words && element("span", "faint", words);
+const typeText = ({ type, contents }) => (contents ? `${type} = ${contents}` : type || "type unknown");
+
+function nodeRow(node, notes = []) {
+  const facts = macsOf(node) && humanMacs(macsOf(node));
+  return link(hrefOf(node), "row", element("span", "head", element("b", "", node.operator.name), faint(facts)), mono(node.name || pathOf(node)), ...notes.map(faint));
+}
+
+function valueRow(value) {
+  if (!value.id) return element("span", "row faint", "omitted");
+  const bytes = value.tensors && !value.contents ? `, ${humanBytes(sum(value.tensors, (tensor) => tensor.bytes))}` : "";
+  return link(hrefOf(value), "row", mono(value.name), faint(typeText(value) + bytes));
+}
+
+const bodyRow = (body) => link(hrefOf(body), "row", element("span", "head", mono(titleOf(body)), faint(plural(body.count, "node"))));
+
+function part(heading, items, make) {
+  const count = items.length > 3 && faint(` ${counted(items.length)}`);
+  return items.length > 0 && element("div", "part", element("h4", "", heading, count), listOf(items, make));
+}
+
+function factList(facts) {
+  const pairs = Object.entries(facts).filter(([, fact]) => fact);
+  return element("dl", "", ...pairs.flatMap(([label, fact]) => [element("dt", "", label), element("dd", "", fact)]));
+}
+
+function opening(item, title, name, notes = []) {
+  const found = item ? findingsAt(hrefOf(item)).slice(0, 12) : [];
+  return [
+    element("h3", "", abridged(title, 200)),
+    name && element("p", "name clip", ...breakable(name, 2000)),
+    ...found.map(({ severity, message }) => element("p", `notice ${severity}`, message)),
+    ...notes.map((note) => element("p", "notice", note)),
+  ];
+}
+
+function costFacts(members) {
+  const [bytes, macs] = [weightBytes(members), sum(members, macsOf)];
+  return { Weights: bytes && humanBytes(bytes), Arithmetic: macs && `${humanMacs(macs)}, ${percent(macs, data.cost.total)}` };
+}
+
+function nodeDetails(node) {
+  const attributeRow = ([name, setting]) => element("span", "row head", mono(name), element("span", "name", setting));
+  const direct = new Set(node.inputs);
+  const made = data.cost?.output_bytes[node.id];
+  return [
+    ...opening(node, node.operator.name, node.name, notesOf(node)),
+    factList({ Path: abridged(pathOf(node), 300), ...costFacts([node]), Writes: made && humanBytes(made) }),
+    part("Inside", doorsOf(node), bodyRow),
+    part("Attributes", attributesOf(node), attributeRow),
+    part("Inputs", node.inputs, valueRow),
+    part("Captured", readsOf(node).filter((value) => !direct.has(value)), valueRow),
+    part("Outputs", node.outputs, valueRow),
+  ];
+}
+
+function valueDetails(value) {
+  const stored = value.tensors ?? [];
+  const roles = [value.isInput && "Input", value.isOutput && "Output", isConstant(value) && "Constant"].filter(Boolean);
+  const isDefined = value.producer || value.isInput || stored.length;
+  return [
+    ...opening(value, roles.join(", ") || "Value", value.name, isDefined ? [] : ["Nothing defines this value."]),
+    factList({
+      Type: value.type || "unknown",
+      Holds: value.contents,
+      Size: stored.length && humanBytes(sum(stored, (tensor) => tensor.bytes)),
+      File: stored[0]?.file && abridged(stored[0].file, 300),
+    }),
+    part("Made by", [value.producer].filter(Boolean), nodeRow),
+    part("Read by", value.readers, nodeRow),
+  ];
+}
+
+// The scopes one level below `outer` among some nodes, and the nodes that are in none of them.
+function divided(members, outer) {
+  const inner = new Map();
+  const loose = [];
+  for (const node of members) {
+    const scope = node.scope.trail[outer.trail.length];
+    if (!scope) loose.push(node);
+    else (inner.get(scope) ?? inner.set(scope, []).get(scope)).push(node);
+  }
+  // A scope that holds everything divides nothing.
+  return inner.size === 1 && !loose.length ? divided(members, [...inner.keys()][0]) : [[...inner], loose];
+}
+
+function scopeRow([scope, members]) {
+  const [bytes, macs] = [weightBytes(members), sum(members, macsOf)];
+  const facts = [plural(members.length, "node"), bytes >= 1000 && humanBytes(bytes), macs && humanMacs(macs)];
+  return link(hrefOf(scope), "row", mono(scope.name), faint(facts.filter(Boolean).join(", ")));
+}
+
+function groupDetails({ title, name, members, scope = scopes[0], body }) {
+  const working = members.filter(isWorking);
+  const constants = members.length - working.length;
+  const count = counted(working.length) + (constants ? `, and ${plural(constants, "constant")}` : "");
+  const [inner, loose] = divided(working, scope);
+  const callers = body?.function ? nodes.filter((node) => node.operator.callee === body.id) : [body?.holder].filter(Boolean);
+  const others = body?.id === 0 ? bodies.filter((other) => other.id && !other.holder) : [];
+  return [
+    ...opening(null, title, name),
+    factList({ Path: body?.id && abridged(pathOf(body), 300), Nodes: count, ...costFacts(members) }),
+    part(body?.function ? "Called by" : "Held by", callers, nodeRow),
+    part("Scopes", inner, scopeRow),
+    part("Inputs", body?.inputs.filter((value) => !value.tensors) ?? [], valueRow),
+    part("Outputs", body?.outputs ?? [], valueRow),
+    part(inner.length ? "Other nodes" : "Nodes", loose, nodeRow),
+    part("Functions and other graphs", others, bodyRow),
+  ];
+}

@@ -1,0 +1,108 @@
+// The map of where the bytes or the arithmetic are.
+
+const MEASURES = {
+  bytes: {
+    format: humanBytes,
+    guide: "Each box is a tensor or a scope, coloured by the operator that reads it. A scope zooms in, and a tensor leads to its node.",
+    leaves: () => tensors.map((tensor) => ({ source: tensor, size: tensor.bytes, operator: tensor.operator })),
+    describe: (tensor) => `${abridged(tensor.name, 200)}: ${tensor.dtype}${tensor.shape}`,
+    // The table shows the tensor too, if its name is fit for an address.
+    href: ({ name, target }) =>
+      `#${new URLSearchParams({ q: name.length > 1000 ? "" : exactQuery(name), ...(target && { [target.kind]: target.id }) })}`,
+  },
+  macs: {
+    format: humanMacs,
+    guide: "Each box is a node or a scope, coloured by its operator. A scope zooms in, and a node opens in the graph.",
+    leaves: () => nodes.filter(macsOf).map((node) => ({ source: node, size: macsOf(node), operator: node.operator.name })),
+    describe: (node) => `${abridged(node.name || pathOf(node), 200)}: ${node.operator.name}`,
+    href: hrefOf,
+  },
+};
+
+// Gives a colour to each of the operators that count most.
+function coloursOf(leaves) {
+  const COLOURS = 6;
+  const sizes = new Map();
+  for (const { operator, size } of leaves) sizes.set(operator, (sizes.get(operator) ?? 0) + size);
+  const least = totalSize(leaves) / 1000;
+  const main = [...sizes].filter(([name, size]) => name && size >= least).sort((a, b) => b[1] - a[1]).slice(0, COLOURS);
+  const colours = new Map(main.map(([name], i) => [name, `fill-${i}`]));
+  return { colours, legend: main.length < sizes.size ? [...colours, ["other", ""]] : [...colours] };
+}
+
+const mapOf = memoised((by) => {
+  const leaves = MEASURES[by].leaves().filter((leaf) => leaf.size > 0);
+  for (const leaf of leaves) Object.assign(leaf, { name: ownName(leaf.source) || leaf.operator, scope: leaf.source.scope });
+  return { ...MEASURES[by], ...coloursOf(leaves), root: scopeTree("Whole model", leaves) };
+});
+
+function setUpMap() {
+  const [HEADING, MARGIN, LEAST_SIDE, LEAST_MEAN_AREA] = [19, 3, 4, 400];
+  const [map, caption] = [byId("map"), byId("pointed")];
+  const switches = [...document.querySelectorAll("#measures button")];
+  const refill = steerable(map);
+  let measure, trail;
+
+  // A step is an item and its number in its group.
+  const zoomOf = (steps) => steps.slice(1).map((step) => step.number).join(".");
+
+  function description(steps) {
+    const { item } = steps.at(-1);
+    const share = `${measure.format(item.size)}, ${percent(item.size, measure.root.size)}`;
+    if (!item.children) return `${measure.describe(item.source)}, ${share}`;
+    return `${abridged(steps.slice(1).map((step) => step.item.name).join("/"), 200)}: ${share}`;
+  }
+
+  const tilesIn = (group, area) => [...squarified(group.children, area)].filter(([, r]) => Math.min(r.width, r.height) >= LEAST_SIDE);
+
+  function* boxes(steps, area) {
+    const { item } = steps.at(-1);
+    const { x, y, width, height } = area;
+    const inside = { x: x + MARGIN, y: y + HEADING, width: width - 2 * MARGIN, height: height - HEADING - MARGIN };
+    const tiles = item.children && width >= 150 && height >= 70 ? tilesIn(item, inside) : [];
+    const framed = tiles.length > 0 && tiles.length * LEAST_MEAN_AREA <= width * height;
+    const href = item.children ? `#zoom=${zoomOf(steps)}` : measure.href(item.source);
+    const box = positioned(link(href, framed ? "group" : `tile ${measure.colours.get(item.largest.operator) ?? ""}`), area);
+    const [name, size] = [abridged(item.name, 80), measure.format(item.size)].map((words) => element("span", "", words));
+    if (framed) box.append(element("div", "", name, size));
+    else if (width >= 40 && height >= 22) box.append(name, ...(width >= 50 && height >= 38 ? [size] : []));
+    box.tabIndex = -1;
+    box.ariaLabel = description(steps);
+    box.onpointerenter = box.onfocus = () => (caption.textContent = box.ariaLabel);
+    yield box;
+    if (framed) yield* contents(steps, tiles);
+  }
+
+  function* contents(steps, tiles) {
+    const { children } = steps.at(-1).item;
+    for (const [number, area] of tiles) yield* boxes([...steps, { item: children[number], number }], area);
+  }
+
+  function draw() {
+    const tiles = tilesIn(trail.at(-1).item, { x: 0, y: 0, width: map.clientWidth, height: map.clientHeight });
+    caption.textContent = measure.guide;
+    refill(() => map.replaceChildren(...contents(trail, tiles)));
+  }
+
+  follow(["by", "zoom"], ({ by, zoom = "" }) => {
+    const chosen = switches.find((option) => option.value === by) ?? switches[0];
+    for (const option of switches) option.ariaPressed = option === chosen;
+    measure = mapOf(chosen.value);
+    trail = [{ item: measure.root }];
+    for (const number of zoom.match(/\d+/g) ?? []) {
+      const item = trail.at(-1).item.children[number];
+      if (item?.children) trail.push({ item, number });
+    }
+    const steps = trail.map(({ item }, i) => button(abridged(item.name, 60), () => change({ zoom: zoomOf(trail.slice(0, i + 1)) })));
+    byId("trail").replaceChildren(...steps, element("span", "faint", measure.format(trail.at(-1).item.size)));
+    byId("legend").replaceChildren(...measure.legend.map(([name, colour]) => element("li", colour, abridged(name, 40))));
+    if (byId("counting")) byId("counting").hidden = chosen.value !== "macs";
+    draw();
+  });
+
+  for (const option of switches) option.onclick = () => change({ zoom: "", by: option.value });
+  map.onpointerleave = () => (caption.textContent = measure.guide);
+  map.onkeydown = ({ key }) => key === "Escape" && change({ zoom: zoomOf(trail.slice(0, -1)) });
+  let drawnWidth = map.clientWidth;
+  new ResizeObserver(() => drawnWidth !== (drawnWidth = map.clientWidth) && draw()).observe(map);
+}

@@ -1,0 +1,61 @@
+// The address holds all that the page shows, so that Back, Forward and links work.
+
+const GRAPH_KEYS = ["node", "value", "scope", "body", "run", "find", "overview"];
+const SECTION_OF = { by: "cost", zoom: "cost", q: "tensors", sort: "tensors" };
+const views = [];
+
+const state = () => new URLSearchParams(location.hash.slice(1));
+const hrefOf = (item) => `#${item.kind}=${item.id}`;
+
+// Calls `show` with the settings of `keys`, at the start and whenever one of them changes.
+function follow(keys, show) {
+  let shown;
+  views.push(() => {
+    const now = state();
+    const settings = Object.fromEntries(keys.filter((key) => now.has(key)).map((key) => [key, now.get(key)]));
+    if (shown !== (shown = JSON.stringify(settings))) show(settings);
+  });
+}
+
+const showState = () => views.forEach((view) => view());
+
+// Changes some settings and keeps the others. The last one says which section the address is for.
+function change(settings, { replace = false } = {}) {
+  const next = state();
+  for (const [key, setting] of new URLSearchParams(settings)) {
+    for (const old of GRAPH_KEYS.includes(key) ? GRAPH_KEYS : [key]) next.delete(old);
+    if (setting) next.set(key, setting);
+  }
+  if (`${next}` !== `${state()}`) history[replace ? "replaceState" : "pushState"](null, "", `#${next}`);
+  showState();
+}
+
+function revealSection(settings) {
+  const key = [...new URLSearchParams(settings).keys()].at(-1);
+  const section = key && byId(GRAPH_KEYS.includes(key) || key === "steps" ? "graph" : (SECTION_OF[key] ?? key));
+  if (!section) return;
+  const { top, bottom } = section.getBoundingClientRect();
+  if (top < 0 || bottom > innerHeight) section.scrollIntoView();
+  if (!section.contains(document.activeElement)) {
+    (section.querySelector('a[tabindex="0"]') ?? section).focus({ preventScroll: true });
+  }
+}
+
+function go(href) {
+  const settings = href.slice(1);
+  if (settings.includes("=")) change(settings);
+  else history.pushState(null, "", location.href); // so that Back returns from the section
+  revealSection(settings);
+}
+
+function setUpPlaces() {
+  document.addEventListener("click", (event) => {
+    const href = event.target.closest("a")?.getAttribute("href");
+    if (!href || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    go(href);
+  });
+  addEventListener("popstate", showState);
+  showState();
+  revealSection(state());
+}

@@ -1,0 +1,13 @@
+// Starts the parts that this model's page has.
+
+for (const table of document.querySelectorAll("table[data-rest]")) {
+  const row = (cells) => element("tr", "", ...cells.map((words) => element("td", "", element("div", "clip", words))));
+  table.after(growing(table.tBodies[0], JSON.parse(table.dataset.rest), row, 0));
+}
+for (const [id, listed] of Object.entries(data.lists)) {
+  byId(id)?.append(listOf(listed.map((number) => nodes[number]), (node) => nodeRow(node, notesOf(node))));
+}
+setUpGraph();
+if (byId("map")) setUpMap();
+if (byId("tensors")) setUpTensors();
+setUpPlaces();

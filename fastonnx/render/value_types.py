@@ -1,0 +1,56 @@
+"""The inferred type of each value, as listings and pictures show it."""
+
+from functools import cached_property
+
+from fastonnx._core.graph.index import Body, Index
+from fastonnx._core.shapes.walk import Fact
+from fastonnx.analysis.facts import Facts
+from fastonnx.model.types import Type
+
+
+class ValueTypes:
+    """Types by value id. A value in a function has what all calls agree on."""
+
+    def __init__(self, index: Index) -> None:
+        self.index, self.facts = index, Facts(index)
+
+    def fact(self, value: int) -> Fact:
+        """Return what is known of a value."""
+        if value and _outermost(self.index.owner(value)).is_function:
+            return self._of_calls.get(value) or self.facts.fact(value)
+        return self.facts.fact(value)
+
+    def type(self, value: int) -> Type | None:
+        """Return a value's type, or None if not even its kind is known."""
+        return self.facts.type_of(self.fact(value))
+
+    @cached_property
+    def _of_calls(self) -> dict[int, Fact | None]:
+        facts = self.facts
+        facts.infer(self.index.main)
+        agreed: dict[int, Fact | None] = {}
+        pending, seen = list(facts.calls.values()), set[int]()
+        while pending:
+            instance = pending.pop()
+            if id(instance) in seen:
+                continue
+            seen.add(id(instance))
+            pending += instance.calls.values()
+            for value, fact in instance.facts.items():
+                agreed[value] = self._shared(agreed.get(value, fact), fact)
+        return agreed
+
+    def _shared(self, a: Fact | None, b: Fact | None) -> Fact | None:
+        if a is b:
+            return a
+        if a is None or b is None or not a.kind == b.kind == "tensor" or a.dtype != b.dtype:
+            return None
+        if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
+            return Fact(a.dtype)
+        return Fact(a.dtype, [x if x == y else None for x, y in zip(a.shape, b.shape, strict=True)])
+
+
+def _outermost(body: Body) -> Body:
+    while body.parent is not None and body.holder >= 0:
+        body = body.parent
+    return body
