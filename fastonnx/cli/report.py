@@ -9,7 +9,7 @@ network, and holds no weights.
 import re
 from argparse import ArgumentParser, Namespace
 
-from fastonnx.cli.arguments import add_model, note_read, open_model, profile_of, title_of
+from fastonnx.cli.arguments import add_dims, add_model, dims_of, note_read, open_model, profile_of, title_of
 from fastonnx.cli.failures import FINE, UsageError, with_options
 from fastonnx.cli.output import add_output, require_name, suffix_of, write_output
 from fastonnx.diagnostics import OnnxError
@@ -21,6 +21,7 @@ from fastonnx.validation.report import Report
 
 EXAMPLES = """
 fastonnx report model.onnx -o model.html
+fastonnx report model.onnx --dim sequence_length=128 -o model.html
 fastonnx report model.onnx --profile runtime.toml -o model.html
 """
 
@@ -29,6 +30,7 @@ def configure(parser: ArgumentParser) -> None:
     """Add the arguments."""
     add_output(parser)
     parser.add_argument("--profile", default="onnx", help="what to check against, as for `check`")
+    add_dims(parser, "the size to count the cost at, in place of 1")
     add_model(parser)
 
 
@@ -49,7 +51,8 @@ def run(args: Namespace) -> int:
             write_output(unreadable_html(report, title, _for_any_reader).encode(), args)
         raise
     with spinner("Checking"):
-        page = page_html(model, check(model, profile=profile, full=True), title, _for_any_reader)
+        report = check(model, profile=profile, full=True)
+        page = page_html(model, report, title, dims_of(args, model), _for_any_reader)
     write_output(page.encode(), args)
     return FINE
 

@@ -55,27 +55,6 @@ def top_bar(sections: Mapping[str, str]) -> Markup:
     return tag("div", tag("div", tag("nav", *links, aria_label="Sections"), finder), id="bar")
 
 
-def treemap(*, has_bytes: bool, has_macs: bool, counting: str) -> Markup:
-    """Return the map's section. `counting` says how the arithmetic was counted."""
-    offered = [("bytes", "Bytes", has_bytes), ("macs", "Arithmetic", has_macs)]
-    measures = {key: title for key, title, present in offered if present}
-    if not measures:
-        return Markup()
-    switches = (tag("button", title, value=key) for key, title in measures.items())
-    choice = tag("div", *switches, id="measures", role="group", aria_label="Measure")
-    trail = tag("nav", id="trail", class_="trail", aria_label="Place in the map")
-    return tag(
-        "section",
-        tag("div", tag("h2", "Where the cost is"), choice, class_="toolbar"),
-        tag("div", trail, tag("ul", id="legend"), class_="toolbar"),
-        tag("div", id="map"),
-        tag("p", id="pointed", class_="faint"),
-        tag("p", counting, id="counting", class_="faint clip") if counting else "",
-        id="cost",
-        tabindex="-1",
-    )
-
-
 def tensor_table(summary: Summary) -> Markup:
     """Return the section of the tensors."""
     if not summary.tensors:

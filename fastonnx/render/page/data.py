@@ -34,19 +34,16 @@ class PageData:
         self._model, self._places, self._types, self._index = model, places, types, places.index
         self._texts: dict[str, int] = {}
         self._operators: dict[tuple[str, int, bool], int] = {}
-        self._notes: dict[int, list[int]] = defaultdict(list)
-        self._lists: dict[str, list[int]] = {}
+        self._lists: dict[str, dict[int, int]] = {}
 
     def list_nodes(self, name: str, noted: Iterable[tuple[str, str]]) -> int:
         """Add a list of nodes, each given by its path and a note or "". Return its length."""
-        numbers: dict[int, None] = {}
+        notes = self._lists[name] = {}
         for path, note in noted:
             kind, number = self._places.at(path) or ("", 0)
             if kind == "node":
-                numbers[number] = None
-                self._notes[number] += [self._text(abridged(note, 2 * _LONGEST))] if note else []
-        self._lists[name] = list(numbers)
-        return len(numbers)
+                notes[number] = self._text(abridged(note, 2 * _LONGEST))
+        return len(notes)
 
     def tables(self) -> dict[str, object]:
         """Return all of it, ready for JSON."""
@@ -65,7 +62,6 @@ class PageData:
             ),
             "scopes": _columns("name parent", self._scopes()),
             "lists": self._lists,
-            "notes": self._notes,
             "dtypes": list(map(str, DataType)),
             "texts": list(map(printable, self._texts)),
         }

@@ -2,16 +2,19 @@
 
 import json
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from hashlib import sha256
 from importlib.resources import files
 
 from fastonnx._core.graph.index import Index
 from fastonnx.analysis.shapes import gaps
+from fastonnx.analysis.cost import estimate_cost
+from fastonnx.model.types import Dim
+from fastonnx.render.page.cost import cost_section, cost_table, sizes_text
 from fastonnx.model.model import Model
 from fastonnx.reading.scanning import summarise
 from fastonnx.render.markup import Markup, tag
-from fastonnx.render.page.controls import GRAPH, tensor_table, top_bar, treemap
+from fastonnx.render.page.controls import GRAPH, tensor_table, top_bar
 from fastonnx.render.page.data import PageData
 from fastonnx.render.page.findings import findings, verdict
 from fastonnx.render.page.overview import overview
@@ -27,32 +30,39 @@ _SCRIPTS = (
 )
 
 
-def page_html(model: Model, report: Report, title: str, reword: Callable[[str], str]) -> str:
+def page_html(
+    model: Model,
+    report: Report,
+    title: str,
+    dims: Mapping[str | tuple[str, int], Dim],
+    reword: Callable[[str], str],
+) -> str:
     """Return the page for a model as it was loaded, with what `check` found in it.
 
-    `reword` puts a hint into the words of the page's reader.
+    Args:
+        dims: The sizes to count the cost at. Shapes keep their symbols.
+        reword: Puts a hint into the words of the page's reader.
     """
     summary, index = summarise(model), Index(model)
     places, types = Places(index), ValueTypes(index)
-    data = PageData(model, places, types)
     types.facts.infer(index.main)
-    lost = ((gap.path, f"Shapes are lost: {gap.reason}") for gap in gaps(types.facts))
-    gap_count = data.list_nodes("gaps", lost)
+    cost = estimate_cost(model, dims=dims)
+    sizes = sizes_text(cost, dims)
+    data = PageData(model, places, types)
     data.list_nodes("unsupported", ((entry.path, "") for entry in report.unsupported_nodes))
+    lost = data.list_nodes("gaps", ((gap.path, gap.reason) for gap in gaps(types.facts)))
+    uncounted = data.list_nodes("uncounted", ((gap.path, gap.reason) for gap in cost.unknown))
     sections = {
         ("graph", "Graph"): GRAPH,
-        ("findings", "Findings"): findings(report, places.at, reword, gap_count),
-        ("cost", "Cost"): treemap(has_bytes=summary.tensor_bytes > 0, has_macs=False, counting=""),
+        ("findings", "Findings"): findings(report, places.at, reword, lost),
+        ("cost", "Cost"): cost_section(cost, sizes, uncounted),
         ("interface", "Interface"): interface(summary),
         ("operators", "Operators"): contents(summary),
         ("tensors", "Tensors"): tensor_table(summary),
     }
-    tables = {
-        "overview": overview(places, types),
-        **data.tables()
-    }
+    tables = {"overview": overview(places, types), "cost": cost_table(cost, sizes, places)}
     # With no `<` in it, the data can end no element and open no comment.
-    embedded = json.dumps(tables, separators=(",", ":")).replace("<", "\\u003c")
+    embedded = json.dumps(tables | data.tables(), separators=(",", ":")).replace("<", "\\u003c")
     return _document(
         title,
         top_bar(dict(key for key, content in sections.items() if content)),

@@ -13,9 +13,9 @@ const mono = (name) => element("span", "name", ...breakable(name));
 const faint = (words) => words && element("span", "faint", words);
 const typeText = ({ type, contents }) => (contents ? `${type} = ${contents}` : type || "type unknown");
 
-function nodeRow(node, notes = []) {
+function nodeRow(node, note) {
   const facts = macsOf(node) && humanMacs(macsOf(node));
-  return link(hrefOf(node), "row", element("span", "head", element("b", "", node.operator.name), faint(facts)), mono(node.name || pathOf(node)), ...notes.map(faint));
+  return link(hrefOf(node), "row", element("span", "head", element("b", "", node.operator.name), faint(facts)), mono(node.name || pathOf(node)), faint(note));
 }
 
 function valueRow(value) {
@@ -46,18 +46,27 @@ function opening(item, title, name, notes = []) {
   ];
 }
 
-function costFacts(members) {
+function costFacts(members, written) {
   const [bytes, macs] = [weightBytes(members), sum(members, macsOf)];
-  return { Weights: bytes && humanBytes(bytes), Arithmetic: macs && `${humanMacs(macs)}, ${percent(macs, data.cost.total)}` };
+  const isOpen = members.some((node) => data.cost.macs[node.id] === null);
+  const arithmetic = `${isOpen ? "at least " : ""}${humanMacs(macs)}, ${percent(macs, data.cost.total)}`;
+  return {
+    Weights: bytes && humanBytes(bytes),
+    Arithmetic: macs ? arithmetic : isOpen && "not counted",
+    Writes: written && humanBytes(written),
+    "Counted at": (macs || written) && faint(data.cost.sizes),
+  };
 }
 
 function nodeDetails(node) {
   const attributeRow = ([name, setting]) => element("span", "row head", mono(name), element("span", "name", setting));
   const direct = new Set(node.inputs);
-  const made = data.cost?.output_bytes[node.id];
+  const notes = Object.entries({ gaps: "Shapes are lost here", uncounted: "The cost is incomplete" })
+    .map(([list, words]) => noteIn(list, node) && `${words}: ${noteIn(list, node)}.`);
+  if (node.id in data.lists.unsupported) notes.push("The profile does not take this operator.");
   return [
-    ...opening(node, node.operator.name, node.name, notesOf(node)),
-    factList({ Path: abridged(pathOf(node), 300), ...costFacts([node]), Writes: made && humanBytes(made) }),
+    ...opening(node, node.operator.name, node.name, notes.filter(Boolean)),
+    factList({ Path: abridged(pathOf(node), 300), ...costFacts([node], data.cost.output_bytes[node.id]) }),
     part("Inside", doorsOf(node), bodyRow),
     part("Attributes", attributesOf(node), attributeRow),
     part("Inputs", node.inputs, valueRow),

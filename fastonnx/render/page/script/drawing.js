@@ -76,7 +76,7 @@ function nodeBox(node, hidden, usualScope) {
   // PyTorch names a node after its operator, and then its scope says more.
   const saysNothing = ownName(node).replace(/^node_|_?\d*$/g, "").toLowerCase() === node.operator.name.toLowerCase();
   const name = saysNothing ? node.scope !== usualScope && node.scope.name : ownName(node);
-  const lines = [name, ...details, hidden && `${plural(hidden, "value")} not drawn`].filter(Boolean);
+  const lines = [name, ...details, macsOf(node) && humanMacs(macsOf(node)), hidden && `${plural(hidden, "value")} not drawn`].filter(Boolean);
   const doors = doorsOf(node).slice(0, MOST.doors).map((body) => ({ title: `${abridged(titleOf(body), 30)} ›`, href: hrefOf(body) }));
   return sized({ item: node, look: weights.length ? "weighted" : "node", title: node.operator.name, lines, doors, note: node.name });
 }

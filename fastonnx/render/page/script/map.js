@@ -96,7 +96,6 @@ function setUpMap() {
     const steps = trail.map(({ item }, i) => button(abridged(item.name, 60), () => change({ zoom: zoomOf(trail.slice(0, i + 1)) })));
     byId("trail").replaceChildren(...steps, element("span", "faint", measure.format(trail.at(-1).item.size)));
     byId("legend").replaceChildren(...measure.legend.map(([name, colour]) => element("li", colour, abridged(name, 40))));
-    if (byId("counting")) byId("counting").hidden = chosen.value !== "macs";
     draw();
   });
 

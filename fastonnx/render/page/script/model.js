@@ -104,5 +104,5 @@ function weightBytes(members) {
 // A Constant node that is read counts as a weight.
 const isWorking = (node) => !node.operator.constant || !node.outputs[0]?.readers.length;
 const attributesOf = ({ attributes }) => range(0, attributes.length / 2).map((i) => attributes.slice(2 * i, 2 * i + 2).map(text));
-const macsOf = (node) => data.cost?.macs[node.id] ?? 0;
-const notesOf = (node) => (data.notes[node.id] ?? []).map(text);
+const macsOf = (node) => data.cost.macs[node.id] ?? 0;
+const noteIn = (list, node) => text(data.lists[list][node.id]);

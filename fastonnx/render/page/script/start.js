@@ -5,7 +5,7 @@ for (const table of document.querySelectorAll("table[data-rest]")) {
   table.after(growing(table.tBodies[0], JSON.parse(table.dataset.rest), row, 0));
 }
 for (const [id, listed] of Object.entries(data.lists)) {
-  byId(id)?.append(listOf(listed.map((number) => nodes[number]), (node) => nodeRow(node, notesOf(node))));
+  byId(id)?.append(listOf(Object.keys(listed).map((number) => nodes[number]), (node) => nodeRow(node, noteIn(id, node)), 6));
 }
 setUpGraph();
 if (byId("map")) setUpMap();
