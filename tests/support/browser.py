@@ -14,6 +14,7 @@ _FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
+PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
 
 
 @contextmanager
@@ -27,15 +28,33 @@ def chromium():
 
 
 @contextmanager
-def opened(browser, path, **options):
+def opened(browser, path, fragment="", **options):
     """Give the page of a file. It must ask for no other, and raise no error or dialog."""
     trouble = []
     with browser.new_context(offline=True, **options) as context:
         page = context.new_page()
-        page.on("request", lambda r: r.url == path.as_uri() or trouble.append(r.url))
+        page.on("request", lambda r: r.url.partition("#")[0] == path.as_uri() or trouble.append(r.url))
         page.on("pageerror", lambda error: trouble.append(str(error)))
         page.on("console", lambda message: trouble.append(message.text))
         page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-        page.goto(path.as_uri())
+        page.set_default_timeout(10_000)
+        page.goto(path.as_uri() + (fragment and f"#{fragment}"))
         yield page
     assert not trouble
+
+
+def column(page, number):
+    """Return the texts in a column of the table of tensors."""
+    return page.locator(f"#tensors td:nth-child({number})").all_text_contents()
+
+
+def is_whole(locator):
+    """Tell whether an element's text fits it, and nothing around it cuts off its sides."""
+    return locator.evaluate("""(item) => {
+        const { left, right, width } = item.getBoundingClientRect();
+        for (let outer = item.parentElement; outer; outer = outer.parentElement) {
+            const frame = outer.getBoundingClientRect();
+            if (left < frame.left - 1 || right > frame.right + 1) return false;
+        }
+        return width > 0 && item.scrollWidth <= item.clientWidth + 1;
+    }""")
