@@ -9,7 +9,15 @@ network, and holds no weights.
 import re
 from argparse import ArgumentParser, Namespace
 
-from fastonnx.cli.arguments import add_dims, add_model, dims_of, note_read, open_model, profile_of, title_of
+from fastonnx.cli.arguments import (
+    add_dims,
+    add_model,
+    dims_of,
+    note_read,
+    open_model,
+    profile_of,
+    title_of,
+)
 from fastonnx.cli.failures import FINE, UsageError, with_options
 from fastonnx.cli.output import add_output, require_name, suffix_of, write_output
 from fastonnx.diagnostics import OnnxError

@@ -53,14 +53,17 @@ def long_names(n):
 
 def wide_types(n):
     nodes = [helper.make_node("Cast", ["x"], [f"y{i}"], to=i % 7 + 1) for i in range(n)]
-    return model_of(nodes, [float_value("x", [1] * n)]).SerializeToString()
+    return model_of(nodes, [float_value("x", ["s" * n] * 64)]).SerializeToString()
 
 
 def many_calls(n):
     calls = " ".join(f"y{i} = local.F (x)" for i in range(n))
     steps = " ".join(f"v{i + 1} = Relu (v{i})" for i in range(n))
-    text = f"g (float[2] x) => (float[2] y0) {{ {calls} }} {FUNCTION} F (v0) => (v{n}) {{ {steps} }}"
-    return parsed(text).to_bytes()
+    text = (
+        f"g (float[2] x) => (float[2] y0) {{ {calls} }}"
+    text += f"{FUNCTION} F (v0) => (v{n}) {{ {steps} }}"
+    )
+    return fastonnx.to_bytes(parsed(text))
 
 
 @pytest.mark.parametrize("build", [long_names, wide_types, many_calls])

@@ -1,6 +1,5 @@
 """The model as the page's script reads it: tables of columns, in which each text stands once."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any

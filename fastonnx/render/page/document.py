@@ -7,14 +7,14 @@ from hashlib import sha256
 from importlib.resources import files
 
 from fastonnx._core.graph.index import Index
-from fastonnx.analysis.shapes import gaps
 from fastonnx.analysis.cost import estimate_cost
-from fastonnx.model.types import Dim
-from fastonnx.render.page.cost import cost_section, cost_table, sizes_text
+from fastonnx.analysis.shapes import gaps
 from fastonnx.model.model import Model
+from fastonnx.model.types import Dim
 from fastonnx.reading.scanning import summarise
 from fastonnx.render.markup import Markup, tag
 from fastonnx.render.page.controls import GRAPH, tensor_table, top_bar
+from fastonnx.render.page.cost import cost_section, cost_table, sizes_text
 from fastonnx.render.page.data import PageData
 from fastonnx.render.page.findings import findings, verdict
 from fastonnx.render.page.overview import overview

@@ -9,7 +9,7 @@ from fastonnx._text import printable
 from tests.support.browser import PHONE, column, opened
 from tests.support.commands import run
 from tests.support.graphs import parsed
-from tests.support.models import all_fields, chain, external_tensor, float_value, model_of, write
+from tests.support.models import all_fields, chain, external_tensor, float_value, model_of
 from tests.support.names import AWKWARD_NAMES, awkward_model
 
 pytestmark = pytest.mark.unsanitized  # Chromium hangs under their runtime
@@ -58,7 +58,9 @@ def test_names_stay_text_in_the_graph_its_links_and_its_search(report, copies):
 
 def test_the_policy_lets_the_page_run_only_its_own_script(browser, minilm_file, tmp_path):
     added = "<script>document.title = 'ran'</script></body>"
-    (tmp_path / "page.html").write_text(minilm_file.read_text("utf-8").replace("</body>", added), "utf-8")
+    (tmp_path / "page.html").write_text(
+        minilm_file.read_text("utf-8").replace("</body>", added), "utf-8"
+    )
     with browser.new_context(offline=True) as context:
         page = context.new_page()
         page.goto((tmp_path / "page.html").as_uri())
@@ -89,14 +91,14 @@ def test_a_finding_of_the_full_check_leads_to_its_node(report):
         assert page.locator(".box.centre.has-warning").count() == 1
 
 
-def test_every_finding_is_counted_with_its_severity(report):
-    nodes = [helper.make_node("Relu", [f"lost{i}"], [f"y{i}"], "twin") for i in range(146)]
+def test_every_finding_is_counted_with_its_severity(report, tmp_path):
+    nodes = [helper.make_node("Relu", [f"lost{i}"], [f"y{i}"]) for i in range(146)]
+    nodes += [helper.make_node(f"Op{i}", [], [f"z{i}"], domain="own") for i in range(120)]
     model = model_of(nodes, [], [float_value("y0")])
-    found = fastonnx.check(model.SerializeToString(), full=True)
-    warnings = len(found.warnings) + sum(found.omitted.values()) - 46
-    assert warnings > 100
-    with report(model) as page:
-        assert page.text_content("header .badge") == f"146 errors, {warnings} warnings"
+    model.opset_import.append(helper.make_opsetid("own", 1))
+    (tmp_path / "profile.toml").write_text('operators = ["Relu"]')
+    with report(model, "--profile", tmp_path / "profile.toml") as page:
+        assert page.text_content("header .badge") == "146 errors, 120 warnings"
         assert page.get_by_text("46 more of undefined-value").is_visible()
 
 
@@ -132,7 +134,12 @@ def test_a_model_that_does_not_load_gets_a_page_with_the_reason(browser, tmp_pat
 
 def test_a_model_without_tensors_has_no_map_or_table(report):
     with report(chain(1)) as page:
-        assert page.locator("h2").all_text_contents() == ["Graph", "Findings", "Interface", "Operators"]
+        assert page.locator("h2").all_text_contents() == [
+            "Graph",
+            "Findings",
+            "Interface",
+            "Operators",
+        ]
 
 
 def test_the_page_keeps_to_the_width_of_a_phone(report):
@@ -145,7 +152,9 @@ def test_long_texts_keep_the_page_short(report, settings):
     long = "word " * 20_000
     weight = numpy_helper.from_array(np.ones(3, np.float32), f"w{long}")
     node = helper.make_node(long, [long, weight.name], ["y"], long, **{long: long})
-    model = model_of([node], [float_value(long, [long])], [float_value("y")], [weight], doc_string=long)
+    model = model_of(
+        [node], [float_value(long, [long])], [float_value("y")], [weight], doc_string=long
+    )
     helper.set_model_props(model, {long: long})
     with report(model, **settings) as page:
         page.click("#tensors td a")
@@ -159,7 +168,9 @@ def test_a_wide_model_has_a_small_dom_and_all_can_be_reached(report):
     weights = [numpy_helper.from_array(np.ones(2, np.float32), f"w{name}") for name in names]
     nodes = [helper.make_node("Add", [name, f"w{name}"], [f"s{name}"]) for name in names]
     nodes.append(helper.make_node("Sum", [f"s{name}" for name in names], ["y"], "all"))
-    model = model_of(nodes, [float_value(name, [2]) for name in names], [float_value("y", [2])], weights)
+    model = model_of(
+        nodes, [float_value(name, [2]) for name in names], [float_value("y", [2])], weights
+    )
     with report(model, fragment="find=all") as page:
         assert page.locator("*").count() < 2500
         assert "2,992 values not drawn" in page.text_content(".box.centre")

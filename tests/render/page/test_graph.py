@@ -71,7 +71,12 @@ def test_clicks_move_along_arrows_and_history_retraces_them(report):
         assert page.locator(".box.node").count() == 3
         page.reload()
         assert (shown(page), page.input_value("#steps")) == ("n12", "1")
-        for step, name in [(page.go_back, "n12"), (page.go_back, "n9"), (page.go_back, "n10"), (page.go_forward, "n9")]:
+        for step, name in [
+            (page.go_back, "n12"),
+            (page.go_back, "n9"),
+            (page.go_back, "n10"),
+            (page.go_forward, "n9"),
+        ]:
             step()
             assert shown(page) == name
 
