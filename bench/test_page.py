@@ -1,8 +1,8 @@
 """The report page, in Chromium."""
 
+import numpy as np
 import pytest
 from onnx import helper, numpy_helper
-import numpy as np
 
 from bench.subjects import written
 from tests.support.browser import chromium, opened

@@ -33,9 +33,7 @@ def opened(browser, path, fragment="", **options):
     trouble = []
     with browser.new_context(offline=True, **options) as context:
         page = context.new_page()
-        page.on(
-            "request", lambda r: r.url == path.as_uri() or trouble.append(r.url)
-        )
+        page.on("request", lambda r: r.url == path.as_uri() or trouble.append(r.url))
         page.on("pageerror", lambda error: trouble.append(str(error)))
         page.on("console", lambda message: trouble.append(message.text))
         page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))

@@ -35,9 +35,7 @@ def findings(
     if count := len(report.unsupported_nodes):
         parts.append(node_list("unsupported", plural(count, "unsupported node")))
     if gap_count:
-        parts.append(
-            node_list("gaps", f"Shapes are lost at {plural(gap_count, 'node')}")
-        )
+        parts.append(node_list("gaps", f"Shapes are lost at {plural(gap_count, 'node')}"))
     return section("Findings", joined(parts), id="findings")
 
 

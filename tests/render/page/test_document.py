@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
-import fastonnx
 from fastonnx._text import printable
 from tests.support.browser import PHONE, column, opened
 from tests.support.commands import run

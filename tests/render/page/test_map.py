@@ -36,7 +36,7 @@ def test_areas_follow_the_arithmetic_at_the_given_sizes(minilm):
         assert share == pytest.approx(dense / (2 * dense + attention), abs=0.01)
         tile.click()
         assert page.text_content("#details > .name") == "/encoder/layer.3/intermediate/dense/MatMul"
-        assert "75.5 MMAC" in page.text_content("#details dl")
+        assert "75.5M MACs" in page.text_content("#details dl")
         for _ in range(3):
             page.go_back()
         assert page.text_content("#trail") == "Whole model90.3 MB"

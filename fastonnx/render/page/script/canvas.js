@@ -62,8 +62,12 @@ function draggable(canvas) {
     canvas.scrollBy(dx, dy);
     [last, travelled] = [event, travelled + Math.hypot(dx, dy)];
   });
-  const endsDrag = (event) => event.detail && travelled > 6 && (event.preventDefault(), event.stopPropagation());
-  canvas.addEventListener("click", endsDrag, { capture: true });
+  function ignoreAfterDrag(event) {
+    if (!event.detail || travelled <= 6) return;
+    event.preventDefault();
+    event.stopPropagation();
+  }
+  canvas.addEventListener("click", ignoreAfterDrag, { capture: true });
 }
 
 // Returns the function that shows a drawing.
@@ -75,7 +79,7 @@ function setUpCanvas() {
 
   // Scales the sheet, and brings its point (x, y) to the middle.
   function view(next, x, y) {
-    scale = Math.max(0.2, Math.min(next, 2));
+    scale = clamped(next, 0.2, 2);
     sheet.style.transform = `scale(${scale})`;
     sheet.parentNode.style.cssText = `width:${size.width * scale}px;height:${size.height * scale}px`;
     canvas.scrollTo(x * scale - canvas.clientWidth / 2, y * scale - canvas.clientHeight / 2);
@@ -90,8 +94,12 @@ function setUpCanvas() {
 
   byId("zoom-in").onclick = () => zoom(1.25);
   byId("zoom-out").onclick = () => zoom(0.8);
-  const onWheel = (event) => event.ctrlKey && (event.preventDefault(), zoom(Math.exp(-Math.max(-25, Math.min(event.deltaY, 25)) / 100)));
-  canvas.addEventListener("wheel", onWheel, { passive: false });
+  // A pinch on a touchpad comes as the wheel with Ctrl.
+  canvas.onwheel = (event) => {
+    if (!event.ctrlKey) return;
+    event.preventDefault();
+    zoom(Math.exp(-clamped(event.deltaY, -25, 25) / 100));
+  };
   draggable(canvas);
 
   return (drawing) => {
@@ -99,7 +107,7 @@ function setUpCanvas() {
     refill(() => canvas.replaceChildren(element("div", "extent", sheet)), "[aria-current]");
     const centre = drawing.boxes.find((box) => box.isCentre);
     const top = drawing.boxes.filter((box) => box.y < 160);
-    const fitting = Math.max(LEAST_READABLE, Math.min(1, canvas.clientWidth / drawing.width));
+    const fitting = clamped(canvas.clientWidth / drawing.width, LEAST_READABLE, 1);
     const x = sum(centre ? [centre] : top, (box) => box.x + box.width / 2) / (centre ? 1 : top.length);
     view(chosenScale ?? fitting, x, centre ? centre.y + centre.height / 2 : 0);
   };

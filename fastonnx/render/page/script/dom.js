@@ -3,6 +3,7 @@
 const byId = (id) => document.getElementById(id);
 const sum = (items, size) => items.reduce((total, item) => total + size(item), 0);
 const range = (start, end) => Array.from({ length: end - start }, (_, i) => start + i);
+const clamped = (number, least, most) => Math.max(least, Math.min(number, most));
 const counted = new Intl.NumberFormat("en-US").format;
 const plural = (count, noun) => `${counted(count)} ${noun}${count === 1 ? "" : "s"}`;
 const percent = (part, whole) => `${((100 * part) / (whole || 1)).toFixed(1)}%`;
@@ -14,7 +15,7 @@ function scaled(count, units) {
 }
 
 const humanBytes = (count) => scaled(count, [" B", " kB", " MB", " GB", " TB", " PB", " EB"]);
-const humanMacs = (count) => `${scaled(count, [" ", " k", " M", " G", " T", " P", " E"])}MAC`;
+const humanMacs = (count) => `${scaled(count, ["", "k", "M", "G", "T", "P", "E"])} MACs`;
 
 // Cuts the middle out, as names differ most at their ends.
 function abridged(text, length) {
@@ -76,7 +77,9 @@ function steerable(area) {
   function distance(from, to, [dx, dy]) {
     const gapX = Math.max(to.left - from.right, from.left - to.right, 0);
     const gapY = Math.max(to.top - from.bottom, from.top - to.bottom, 0);
-    const ahead = dx ? (dx > 0 ? to.left - from.right : from.left - to.right) : dy > 0 ? to.top - from.bottom : from.top - to.bottom;
+    const aheadX = dx > 0 ? to.left - from.right : from.left - to.right;
+    const aheadY = dy > 0 ? to.top - from.bottom : from.top - to.bottom;
+    const ahead = dx ? aheadX : aheadY;
     const aside = Math.abs(dx ? to.top - from.top : to.left + to.right - from.left - from.right);
     return ahead < -2 ? Infinity : ahead + 3 * (dx ? gapY : gapX) + aside / 100;
   }

@@ -9,14 +9,16 @@ const graphEntries = memoised(() => {
   return [...nodes.map((node) => entry(node, node, node.outputs[0]?.type)), ...values.slice(1).map((v) => entry(v, null, v.type))];
 });
 
-// Nodes come before values, and a whole name or a path before both.
+// A whole name comes first, then the nodes of an operator that is named, other nodes, and values.
 function found(query) {
   const whole = query.trim();
   const [, step, position] = whole.match(/^(.*)\.node\[(\d+)\]$/) ?? [];
   const body = step && bodies.find((other) => pathOf(other) === step);
   if (body && position < body.count) return [nodes[body.start + Number(position)]];
   const items = matching(graphEntries(), query).map((entry) => entry.item);
-  return [...items.filter((item) => item.name === whole), ...items.filter((item) => item.name !== whole)];
+  const words = new Set(whole.toLowerCase().split(/\s+/));
+  const rank = (item) => (item.name === whole ? 0 : item.operator && words.has(shortOperator(item.operator.name)) ? 1 : 2);
+  return [0, 1, 2].flatMap((wanted) => items.filter((item) => rank(item) === wanted));
 }
 
 function setUpFinder() {
@@ -34,16 +36,21 @@ function setUpFinder() {
   }
 
   const close = () => (results.hidden = true);
+  const dismiss = () => {
+    box.focus();
+    close();
+  };
   box.oninput = box.onfocus = box.onclick = show;
-  results.onclick = ({ target }) => target.closest("a") && (close(), document.activeElement.blur());
+  results.onclick = ({ target }) => target.closest("a") && close();
   document.addEventListener("pointerdown", ({ target }) => box.parentNode.contains(target) || close());
   document.addEventListener("focusin", ({ target }) => box.parentNode.contains(target) || close());
   addEventListener("popstate", close);
   box.parentNode.onkeydown = (event) => {
     const stops = [box, ...results.querySelectorAll("a, button:not([hidden])")];
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    if (step) (results.hidden ? show() : stops[stops.indexOf(event.target) + step]?.focus({ preventScroll: false }));
-    else if (event.key === "Escape") (box.focus(), close());
+    if (step && results.hidden) show();
+    else if (step) stops[stops.indexOf(event.target) + step]?.focus();
+    else if (event.key === "Escape") dismiss();
     else if (event.key === "Enter" && event.target === box) stops[1]?.click();
     else return;
     event.preventDefault();

@@ -26,7 +26,7 @@ function placeOf(settings) {
 }
 
 function groupDrawing({ members, body, isOverview }) {
-  if (isOverview && data.overview) return [data.overview, "Click a box to open it, or search for a node or a value."];
+  if (isOverview && data.overview) return [data.overview, "Click a box to open it, or search for a node."];
   const working = members.filter(isWorking);
   const shown = working.slice(0, MOST.inGroup);
   const isWhole = shown.length === working.length;
@@ -41,7 +41,7 @@ function crumb(item) {
 }
 
 function setUpGraph() {
-  const GUIDE = "Click a box or an arrow to move there. A dotted end goes on.";
+  const GUIDE = "Click a box or an arrow to move there.";
   const paint = setUpCanvas();
   const [panel, stepper] = [byId("details"), byId("steps")];
   stepper.onchange = () => change({ steps: stepper.value === DEFAULT_STEPS ? "" : stepper.value });

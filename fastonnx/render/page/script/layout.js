@@ -34,8 +34,15 @@ function assignRows(order, forward) {
 // An arrow passes each row through a bend, which all arrows from one box share.
 function rowsWithBends(order, forward) {
   const rows = range(0, Math.max(...order.map((box) => box.row)) + 1).map(() => []);
-  const add = (item) => (rows[item.row].push(Object.assign(item, { above: [], below: [] })), item);
-  const join = (upper, lower) => (upper.below.push(lower), lower.above.push(upper), lower);
+  function add(item) {
+    rows[item.row].push(Object.assign(item, { above: [], below: [] }));
+    return item;
+  }
+  function join(upper, lower) {
+    upper.below.push(lower);
+    lower.above.push(upper);
+    return lower;
+  }
   order.forEach(add);
   for (const arrow of forward) {
     arrow.stops = [arrow.tail];
@@ -80,6 +87,7 @@ function pack(row, wish) {
 }
 
 const middleOf = (items) => (items.length ? sum(items, (item) => item.centre) / items.length : null);
+const isLinked = ({ above }) => above.length === 1 && above[0].below.length === 1;
 
 function align(rows) {
   for (const row of rows) pack(row, () => 0);
@@ -93,11 +101,9 @@ function align(rows) {
       });
     }
   }
-  // In the end a node stands right above its values.
-  const settled = (item) => item.below.filter((lower) => (item.width ? lower.isValue : !lower.width));
-  for (const row of rows.filter((items) => !items.some((item) => item.isValue))) {
-    pack(row, (item) => middleOf(settled(item)) ?? item.centre);
-  }
+  // In the end each item stands over those that it leads to, so that a chain is one straight line.
+  for (const row of [...rows].reverse()) pack(row, (item) => middleOf(item.below) ?? item.centre);
+  for (const row of rows) pack(row, (item) => (isLinked(item) ? item.above[0].centre : item.centre));
 }
 
 function pathThrough(stops) {
@@ -106,7 +112,7 @@ function pathThrough(stops) {
   for (let i = 1; i < stops.length; i++) {
     const [from, to] = [stops[i - 1], stops[i]];
     const reach = to === head ? head.width / 2 - 12 : 0;
-    const x = to.centre + Math.max(-reach, Math.min(reach, (from.centre - to.centre) / 4));
+    const x = to.centre + clamped((from.centre - to.centre) / 4, -reach, reach);
     const top = to.top - (to === head && !head.isValue ? 6 : 0);
     const middle = (from.bottom + top) / 2;
     path += `V${from.bottom}C${from.centre},${middle} ${x},${middle} ${x},${top}`;

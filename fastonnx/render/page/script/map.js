@@ -59,7 +59,8 @@ function setUpMap() {
     const { item } = steps.at(-1);
     const { x, y, width, height } = area;
     const inside = { x: x + MARGIN, y: y + HEADING, width: width - 2 * MARGIN, height: height - HEADING - MARGIN };
-    const tiles = item.children && width >= 150 && height >= 70 ? tilesIn(item, inside) : [];
+    const fitsHeading = width >= Math.min(170, 70 + 7 * item.name.length);
+    const tiles = item.children && fitsHeading && height >= 70 ? tilesIn(item, inside) : [];
     const framed = tiles.length > 0 && tiles.length * LEAST_MEAN_AREA <= width * height;
     const href = item.children ? `#zoom=${zoomOf(steps)}` : measure.href(item.source);
     const box = positioned(link(href, framed ? "group" : `tile ${measure.colours.get(item.largest.operator) ?? ""}`), area);

@@ -30,22 +30,24 @@ function change(settings, { replace = false } = {}) {
   showState();
 }
 
+// Scrolls to the section that the last of some settings is for, and returns it.
 function revealSection(settings) {
   const key = [...new URLSearchParams(settings).keys()].at(-1);
   const section = key && byId(GRAPH_KEYS.includes(key) || key === "steps" ? "graph" : (SECTION_OF[key] ?? key));
-  if (!section) return;
+  if (!section) return null;
   const { top, bottom } = section.getBoundingClientRect();
   if (top < 0 || bottom > innerHeight) section.scrollIntoView();
-  if (!section.contains(document.activeElement)) {
-    (section.querySelector('a[tabindex="0"]') ?? section).focus({ preventScroll: true });
-  }
+  return section;
 }
 
 function go(href) {
   const settings = href.slice(1);
   if (settings.includes("=")) change(settings);
   else history.pushState(null, "", location.href); // so that Back returns from the section
-  revealSection(settings);
+  const section = revealSection(settings);
+  if (section && !section.contains(document.activeElement)) {
+    (section.querySelector('a[tabindex="0"]') ?? section).focus({ preventScroll: true });
+  }
 }
 
 function setUpPlaces() {
