@@ -59,10 +59,8 @@ def wide_types(n):
 def many_calls(n):
     calls = " ".join(f"y{i} = local.F (x)" for i in range(n))
     steps = " ".join(f"v{i + 1} = Relu (v{i})" for i in range(n))
-    text = (
-        f"g (float[2] x) => (float[2] y0) {{ {calls} }}"
+    text = f"g (float[2] x) => (float[2] y0) {{ {calls} }}"
     text += f"{FUNCTION} F (v0) => (v{n}) {{ {steps} }}"
-    )
     return fastonnx.to_bytes(parsed(text))
 
 

@@ -59,7 +59,7 @@ def tensor_table(summary: Summary) -> Markup:
     """Return the section of the tensors."""
     if not summary.tensors:
         return Markup()
-    box = _search_box("search", "Search the tensors", "Name, type, [shape], operator or scope")
+    box = _search_box("search", "Search the tensors", "Name, type, [shape] or operator")
     titles = (
         tag("th", tag("button", title), data_key=key)
         for key, title in _TENSOR_COLUMNS.items()

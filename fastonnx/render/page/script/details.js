@@ -15,7 +15,10 @@ const typeText = ({ type, contents }) => (contents ? `${type} = ${contents}` : t
 
 function nodeRow(node, note) {
   const facts = macsOf(node) && humanMacs(macsOf(node));
-  return link(hrefOf(node), "row", element("span", "head", element("b", "", node.operator.name), faint(facts)), mono(node.name || pathOf(node)), faint(note));
+  const head = element("span", "head", element("b", "", node.operator.name), faint(facts));
+  // A name such as `node_linear_7` does not say where the node is.
+  const where = !node.name.includes(node.scope.name) && abridged(scopePath(node.scope), 120);
+  return link(hrefOf(node), "row", head, mono(node.name || pathOf(node)), faint(note || where));
 }
 
 function valueRow(value) {
@@ -49,7 +52,8 @@ function opening(item, title, name, notes = []) {
 function costFacts(members, written) {
   const [bytes, macs] = [weightBytes(members), sum(members, macsOf)];
   const isOpen = members.some((node) => data.cost.macs[node.id] === null);
-  const arithmetic = `${isOpen ? "at least " : ""}${humanMacs(macs)}, ${percent(macs, data.cost.total)}`;
+  const share = percent(macs, data.cost.total) + (data.cost.macs.includes(null) ? " of those counted" : "");
+  const arithmetic = `${isOpen ? "at least " : ""}${humanMacs(macs)}, ${share}`;
   return {
     Weights: bytes && humanBytes(bytes),
     Arithmetic: macs ? arithmetic : isOpen && "not counted",
@@ -94,13 +98,7 @@ function valueDetails(value) {
 
 // The scopes one level below `outer` among some nodes, and the nodes that are in none of them.
 function divided(members, outer) {
-  const inner = new Map();
-  const loose = [];
-  for (const node of members) {
-    const scope = node.scope.trail[outer.trail.length];
-    if (!scope) loose.push(node);
-    else (inner.get(scope) ?? inner.set(scope, []).get(scope)).push(node);
-  }
+  const [inner, loose] = byScope(members, outer.trail.length);
   // A scope that holds everything divides nothing.
   return inner.size === 1 && !loose.length ? divided(members, [...inner.keys()][0]) : [[...inner], loose];
 }

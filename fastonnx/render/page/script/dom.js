@@ -29,6 +29,12 @@ function memoised(compute) {
   return (key) => (known.has(key) ? known : known.set(key, compute(key))).get(key);
 }
 
+function commonest(items) {
+  const counts = new Map();
+  for (const item of items) counts.set(item, (counts.get(item) ?? 0) + 1);
+  return [...counts].sort((a, b) => b[1] - a[1])[0]?.[0];
+}
+
 function element(name, className = "", ...children) {
   const made = document.createElement(name);
   if (className) made.className = className;

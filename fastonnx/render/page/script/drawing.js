@@ -42,11 +42,7 @@ function sized(box) {
 }
 
 // Most values of a model have one data type, which would only lengthen their labels.
-const usualType = memoised(() => {
-  const counts = new Map();
-  for (const { type } of values) counts.set(type, (counts.get(type) ?? 0) + 1);
-  return [...counts].filter(([type]) => /^B?FLOAT/.test(type)).sort((a, b) => b[1] - a[1])[0]?.[0].split("[")[0];
-});
+const usualType = memoised(() => commonest(values.map(({ type }) => type.match(/^B?FLOAT\w*/)?.[0]).filter(Boolean)));
 
 function valueLabel({ type, contents }) {
   if (contents) return `= ${contents}`;
@@ -104,7 +100,7 @@ function drawingOf(members, centre, ports = []) {
   const drawn = new Set([...valuesBetween(members, centre), ...ports]);
   const graphs = new Set([centre?.body, ...members.map((node) => node.body)]);
   const boxes = new Map();
-  const usualScope = members.length > 1 && members[0].scope;
+  const usualScope = members.length > 1 && (centre ? members[0].scope : commonest(members.map((node) => node.scope)));
   for (const node of [...members].sort((a, b) => a.id - b.id)) {
     const hidden = [...flowsInto(node), ...flowsOut(node)].filter((value) => !drawn.has(value));
     boxes.set(node, nodeBox(node, hidden.length, usualScope));

@@ -22,12 +22,11 @@ const MEASURES = {
 // Gives a colour to each of the operators that count most.
 function coloursOf(leaves) {
   const COLOURS = 6;
-  const sizes = new Map();
-  for (const { operator, size } of leaves) sizes.set(operator, (sizes.get(operator) ?? 0) + size);
+  const sizes = sizesByOperator(leaves);
   const least = totalSize(leaves) / 1000;
-  const main = [...sizes].filter(([name, size]) => name && size >= least).sort((a, b) => b[1] - a[1]).slice(0, COLOURS);
+  const main = sizes.filter(([name, size]) => name && size >= least).slice(0, COLOURS);
   const colours = new Map(main.map(([name], i) => [name, `fill-${i}`]));
-  return { colours, legend: main.length < sizes.size ? [...colours, ["other", ""]] : [...colours] };
+  return { colours, legend: main.length < sizes.length ? [...colours, ["other", ""]] : [...colours] };
 }
 
 const mapOf = memoised((by) => {
@@ -63,10 +62,10 @@ function setUpMap() {
     const tiles = item.children && fitsHeading && height >= 70 ? tilesIn(item, inside) : [];
     const framed = tiles.length > 0 && tiles.length * LEAST_MEAN_AREA <= width * height;
     const href = item.children ? `#zoom=${zoomOf(steps)}` : measure.href(item.source);
-    const box = positioned(link(href, framed ? "group" : `tile ${measure.colours.get(item.largest.operator) ?? ""}`), area);
+    const box = positioned(link(href, framed ? "group" : `tile ${measure.colours.get(item.operator) ?? ""}`), area);
     const [name, size] = [abridged(item.name, 80), measure.format(item.size)].map((words) => element("span", "", words));
     if (framed) box.append(element("div", "", name, size));
-    else if (width >= 40 && height >= 22) box.append(name, ...(width >= 50 && height >= 38 ? [size] : []));
+    else if (width >= 40 && height >= 22) box.append(name, ...(width >= 12 + 7 * size.textContent.length && height >= 38 ? [size] : []));
     box.tabIndex = -1;
     box.ariaLabel = description(steps);
     box.onpointerenter = box.onfocus = () => (caption.textContent = box.ariaLabel);
@@ -102,7 +101,9 @@ function setUpMap() {
 
   for (const option of switches) option.onclick = () => change({ zoom: "", by: option.value });
   map.onpointerleave = () => (caption.textContent = measure.guide);
-  map.onkeydown = ({ key }) => key === "Escape" && change({ zoom: zoomOf(trail.slice(0, -1)) });
+  map.onkeydown = ({ key }) => {
+    if (key === "Escape") change({ zoom: zoomOf(trail.slice(0, -1)) });
+  };
   let drawnWidth = map.clientWidth;
   new ResizeObserver(() => drawnWidth !== (drawnWidth = map.clientWidth) && draw()).observe(map);
 }

@@ -73,6 +73,18 @@ const doorsOf = (node) => [...(node.bodies ?? []), bodies[node.operator.callee]]
 const titleOf = (body) => body.role || body.name || body.step;
 const ownName = (item) => item.name.slice(item.name.lastIndexOf("/") + 1);
 
+// Returns a map from the scopes at a depth to their items, and the items that lie above that depth.
+function byScope(items, depth) {
+  const inner = new Map();
+  const loose = [];
+  for (const item of items) {
+    const scope = item.scope.trail[depth];
+    if (!scope) loose.push(item);
+    else (inner.get(scope) ?? inner.set(scope, []).get(scope)).push(item);
+  }
+  return [inner, loose];
+}
+
 // The path that diagnostics give a node or a body.
 function pathOf(item) {
   if (item.kind === "node") return `${pathOf(item.body)}.node[${item.id - item.body.start}]`;

@@ -1,8 +1,17 @@
-// The tree that the map shows, and the areas of its tiles. An item has a `name` and a `size`.
-// A group has `children`, and `largest` is the largest leaf in it.
+// The tree that the map shows, and the areas of its tiles. An item has a `name`, a `size` and an
+// `operator`. A group has `children`, and the operator that counts most in it.
 
 const totalSize = (items) => sum(items, (item) => item.size);
 const largestFirst = (a, b) => b.size - a.size;
+
+// Returns pairs of an operator and its share of some items, the largest first.
+function sizesByOperator(items) {
+  const sizes = new Map();
+  for (const item of items) {
+    for (const [operator, size] of item.sizes ?? [[item.operator, item.size]]) sizes.set(operator, (sizes.get(operator) ?? 0) + size);
+  }
+  return [...sizes].sort((a, b) => b[1] - a[1]);
+}
 
 function groupOf(name, children) {
   const [KEPT, BUNDLES] = [100, 30];
@@ -19,19 +28,13 @@ function groupOf(name, children) {
     }
     children.sort(largestFirst);
   }
-  const largest = children.map((child) => child.largest).reduce((a, b) => (b.size > a.size ? b : a), children[0]?.largest);
-  return { name, children, size: totalSize(children), largest };
+  const sizes = sizesByOperator(children);
+  return { name, children, size: totalSize(children), sizes, operator: sizes[0]?.[0] };
 }
 
 // Groups leaves by their `scope`.
 function scopeTree(name, leaves, depth = 0) {
-  const groups = new Map();
-  const children = [];
-  for (const leaf of leaves) {
-    const scope = leaf.scope.trail[depth];
-    if (!scope) children.push(Object.assign(leaf, { largest: leaf }));
-    else (groups.get(scope) ?? groups.set(scope, []).get(scope)).push(leaf);
-  }
+  const [groups, children] = byScope(leaves, depth);
   for (const [scope, inner] of groups) children.push(scopeTree(scope.name, inner, depth + 1));
   if (!depth || children.length > 1) return groupOf(name, children);
   const only = children[0];
