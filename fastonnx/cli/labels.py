@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from fastonnx._core.graph.index import Index, needed
+from fastonnx._core.graph.index import Index, needed_in
 from fastonnx._core.records.node import Node
 from fastonnx._text import quote
 from fastonnx.cli.failures import UsageError
@@ -26,7 +26,7 @@ def assign_by_pattern(model: Model, rules: list[tuple[str, str]]) -> Callable[[N
         if not any(map(matches, model.graph.nodes)):
             raise UsageError(f"no node's name matches {quote(pattern)}")
     index = Index(model)
-    live = needed(index, index.order(index.main), index.results(index.main))
+    live = needed_in(index, index.main, index.results(index.main))
     records = dict(zip(live, index.records(live), strict=True))
     loose = {node for node, record in records.items() if stated_scope(record) is None}
     followers = loose if len(loose) < len(live) else set()

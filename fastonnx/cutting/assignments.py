@@ -6,7 +6,7 @@ from operator import index as as_index
 from typing import TypeVar
 
 from fastonnx._core.cutting.grouping import shape_nodes
-from fastonnx._core.graph.index import Body, Index, needed, static_nodes
+from fastonnx._core.graph.index import Body, Index, needed_in, static_nodes
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._text import quote
@@ -37,7 +37,7 @@ def assign_by_weight(model: Model, max_bytes: int) -> Callable[[Node], int]:
     if as_index(max_bytes) < 1:
         raise ValueError(f"max_bytes must be at least 1, not {max_bytes}")
     index = Index(model)
-    live = needed(index, index.order(index.main), index.results(index.main))
+    live = needed_in(index, index.main, index.results(index.main))
     pipeline = _Pipeline(index, max_bytes)
     labels: dict[int, int] = {}
     for step in _steps(index, live):

@@ -124,7 +124,7 @@ class Cutter:
         """Return a model of these nodes. Weights that the graph lists as inputs stay listed."""
         given = {value.name for value in inputs}
         ahead = given.union(self._index.names(piece.sizes))
-        nodes = (*piece.size_nodes, *self._nodes(piece.nodes, ahead))
+        nodes = tuple(piece.size_nodes) + self._nodes(piece.nodes, ahead)
 
         def made() -> Iterator[str]:
             return (name for node in nodes for name in node.outputs)

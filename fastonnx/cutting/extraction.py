@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from copy import copy
 
-from fastonnx._core.graph.index import Index, needed, sources
+from fastonnx._core.graph.index import Index, needed, needed_in, sources
 from fastonnx._faults import Fault
 from fastonnx._text import listed
 from fastonnx.analysis.facts import Facts, GivenTypes
@@ -58,7 +58,6 @@ def piece_of(
     """Do as `extract`. Without `shapes`, inference adds only element types."""
     require_model(model)
     index = Index(model)
-    order = index.order(index.main)
     own_inputs = dict.fromkeys(value for value, _ in index.main.inputs.values())
     starts = [] if inputs is None else known_values(index, inputs)
     if outputs is None:
@@ -67,7 +66,7 @@ def piece_of(
     if not ends:
         raise ValueError("a model needs at least one output")
     borders = Borders(index, types, shapes=shapes)
-    piece = Piece(needed(index, order, ends, starts))
+    piece = Piece(needed_in(index, index.main, ends, starts))
     read = _sources(index, piece, starts, ends)
     lacking = [value for value in own_inputs if value in read and not index.weight(value)]
     if inputs is None:

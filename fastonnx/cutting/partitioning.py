@@ -6,7 +6,7 @@ from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 from fastonnx._core.cutting.grouping import stages
-from fastonnx._core.graph.index import Index, needed, sources
+from fastonnx._core.graph.index import Index, needed_in, sources
 from fastonnx._core.records.node import Node
 from fastonnx.analysis.facts import Facts, GivenTypes
 from fastonnx.cutting.borders import Borders
@@ -76,10 +76,9 @@ def parts_of(
     """Do as `partition`. Without `shapes`, inference adds only element types."""
     require_model(model)
     index = Index(model)
-    order = index.order(index.main)
     results = index.results(index.main)
     require_defined(index, results)
-    live = needed(index, order, results)
+    live = needed_in(index, index.main, results)
     borders = Borders(index, types, shapes=shapes)
     if not live:
         groups = [_Group(None, [], Piece([]))]

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from math import inf
 from operator import index as as_index
 
-from fastonnx._core.graph.index import Index, needed
+from fastonnx._core.graph.index import Index, needed_in
 from fastonnx._core.records.node import Node
 from fastonnx._core.shapes.formulas import Dim, Formula
 from fastonnx.analysis.cost_meter import Meter
@@ -55,7 +55,7 @@ def assign_by_stage(
         if number is not None and as_index(number) < 1:
             raise ValueError(f"{name} must be at least 1, not {number}")
     index = Index(with_dims(model, dims) if dims else model)
-    order = _late_order(index, needed(index, index.order(index.main), index.results(index.main)))
+    order = _late_order(index, needed_in(index, index.main, index.results(index.main)))
     if not order:
         return assignment(index, {}, 0)
     repeats = Repeats(index, order)

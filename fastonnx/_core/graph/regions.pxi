@@ -7,23 +7,38 @@ cdef enum:
 
 def needed(Index index not None, list order not None, outputs, stops=()):
     """Return the nodes of `order` that it takes to compute some values, given `stops`."""
+    cdef Ints nodes = Ints()
+    for node in order:
+        nodes.push(index.entry(node) - index.entries)
+    return needed_among(index, nodes, outputs, stops)
+
+
+def needed_in(Index index not None, Body body not None, outputs, stops=()):
+    """Do as `needed` over `index.order(body)`, which a sorted body is spared."""
+    cdef Ints nodes = index.members_of(body)
+    if is_sorted(index, body, nodes):
+        return needed_among(index, nodes, outputs, stops)
+    return needed(index, earliest_first(index, body), outputs, stops)
+
+
+cdef list needed_among(Index index, Ints order, outputs, stops):
     cdef Ints marks = filled(index.value_count, 0)
     cdef Values values
-    cdef int32_t node, at
+    cdef int32_t node, at, place
     cdef list found = []
     for value in outputs:
         marks.at[index.value(value) - index.values] = WANTED
     for value in (0, *stops):
         marks.at[index.value(value) - index.values] = STOPPED
-    for number in reversed(order):
-        node = index.entry(number) - index.entries
+    for place in range(order.count - 1, -1, -1):
+        node = order.at[place]
         values = outputs_of(index, node)
         for at in range(values.count):
             if marks.at[values.at[at]] == WANTED:
                 break
         else:
             continue
-        found.append(number)
+        found.append(node)
         values = index.reads_of(node)
         for at in range(values.count):
             marks.at[values.at[at]] |= WANTED
