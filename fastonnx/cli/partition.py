@@ -12,8 +12,10 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+from fastonnx._core.graph.index import Index
 from fastonnx._core.records.node import Node
 from fastonnx._text import listed
+from fastonnx.analysis.shapes import inferred
 from fastonnx.cli.arguments import add_json, add_model, open_any_format
 from fastonnx.cli.cuts import add_types, note_missing_shapes
 from fastonnx.cli.failures import FINE
@@ -23,7 +25,7 @@ from fastonnx.cli.part_folder import MANIFEST, make_room, part_name, require_fol
 from fastonnx.cli.values import byte_size
 from fastonnx.cutting.assignments import assign_by_device
 from fastonnx.cutting.partitioning import Part, parts_of
-from fastonnx.cutting.staging import assign_by_stage
+from fastonnx.cutting.staging import stage_assignment
 from fastonnx.model.model import Model
 from fastonnx.render.progress import Advance, progress_bar
 from fastonnx.render.tables import count_column, name_column, print_table, size_column
@@ -118,7 +120,8 @@ def _assignment(model: Model, args: Namespace) -> Callable[[Node], Hashable]:
         return assign_by_device(model)
     if args.label:
         return assign_by_pattern(model, args.label)
-    return assign_by_stage(model, args.stages, max_bytes=args.max_weights)
+    facts = inferred(Index(model), types=dict(args.type))
+    return stage_assignment(facts, args.stages, args.max_weights)
 
 
 def _entry(part: Part, number: int, count: int) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from fastonnx.analysis.facts import Facts, GivenTypes
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.model.types import MapType, ShapedType, TensorType, Type, WrapperType
 from fastonnx.model.value_info import ValueInfo
+from fastonnx.operators.versions import LATEST_OPSETS
 
 _MISSING_TYPE = Fault(
     Code.MISSING_TYPE,
@@ -75,6 +76,25 @@ class Borders:
         found |= {value: self._declaration(value) for value in outputs if value not in found}
         return self._complete(found)
 
+    def resize_notes(self, nodes: list[int]) -> dict[str, ValueInfo]:
+        """Declare the `sizes` that these nodes compute for a Resize, as the whole model has them.
+
+        onnx and onnxruntime refuse a Resize whose sizes they cannot count, and in a cut they may
+        lack the constants for that. Their number is the same in every run that succeeds.
+        """
+        index, found = self._index, {}
+        resizes = index.nodes_of_type(index.main, "Resize")
+        for node in set(resizes).intersection(nodes) if resizes else ():
+            for value in index.inputs(node)[3:]:
+                if index.producer(value) is None or index.constant(value) is not None:
+                    continue
+                fact = self.facts.fact(value)
+                if index.operator(node).id == "Resize" and [*map(type, fact.shape or ())] == [int]:
+                    found[index.name(value)] = ValueInfo(
+                        index.name(value), self.facts.type_of(fact)
+                    )
+        return found
+
     def untrue(self, nodes: list[int]) -> dict[int, Type | None]:
         """Return the values in these nodes whose declarations are false, with their bare types."""
         index, facts = self._index, self.facts
@@ -102,6 +122,16 @@ class Borders:
                 found[value.name] = value
         return found
 
+    @cached_property
+    def _at_known_opsets(self) -> Facts | None:
+        """Inference knows nothing of a newer opset, but element types outlast such changes."""
+        model = self._index.root
+        own = self._index.main.opsets
+        known = {domain: min(v, LATEST_OPSETS.get(domain, v)) for domain, v in own.items()}
+        if known == own:
+            return None
+        return Facts(Index(model.replace(opsets=known)), types=self._given)
+
     def _declaration(self, value: int) -> ValueInfo:
         index = self._index
         name = index.name(value)
@@ -113,6 +143,8 @@ class Borders:
             info = _retyped(info, TensorType(weight.dtype, weight.shape))
         elif not index.is_input(value):
             info = _retyped(info, self._type(value, info.type))
+            if not without_shape(info.type) and (older := self._at_known_opsets):
+                info = _retyped(info, without_shape(older.type_of(older.fact(value))))
         if given is None:
             return info
         shape = info.shape if isinstance(info.type, TensorType) else None

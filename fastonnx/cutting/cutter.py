@@ -86,12 +86,16 @@ class Cutter:
     Args:
         untrue: The values whose declarations are false. The main graph's lose theirs, and those
             of subgraphs get these types.
+        notes: Entries for `value_info`, by name, in place of the model's own.
     """
 
-    def __init__(self, index: Index, untrue: Mapping[int, Type | None]) -> None:
+    def __init__(
+        self, index: Index, untrue: Mapping[int, Type | None], notes: Mapping[str, ValueInfo]
+    ) -> None:
         model: Model = index.root
         self._model, self._index, self._calls = model, index, Calls(index)
         self._untrue = {index.name(value) for value in untrue if index.owner(value) is index.main}
+        self._notes = notes
         inner = {v: type_ for v, type_ in untrue.items() if index.owner(v) is not index.main}
         results = {
             node: inner[value]
@@ -133,13 +137,14 @@ class Cutter:
         parameters = (name for entry in annotations for name in entry.parameters.values())
         weights = {*weights, *(n for n in parameters if self._is_weight(n) and n not in given)}
         edge = given.union(value.name for value in outputs)
-        inner = (n for n in chain(made(), weights) if n not in edge and n not in self._untrue)
         graph = self._shell._edit(
             {
                 "node": nodes,
                 "input": (*inputs, *self._inputs.pick(weights - given)),
                 "output": tuple(outputs),
-                "value_info": self._value_info.pick(inner),
+                "value_info": self._declarations(
+                    n for n in chain(made(), weights) if n not in edge
+                ),
                 "initializer": self._dense.pick(weights),
                 "sparse_initializer": self._sparse.pick(weights),
                 "quantization_annotation": annotations,
@@ -148,6 +153,14 @@ class Cutter:
         called = self._calls.reached(self._index.callees(piece.nodes))
         functions = self._functions.pick(body.record for body in called)
         return self._model._edit({"graph": graph, "functions": functions, "training_info": ()})
+
+    def _declarations(self, names: Iterable[str]) -> tuple[ValueInfo, ...]:
+        notes, new = self._notes, []
+        if notes:
+            names = list(names)
+            new = [notes[name] for name in names if name in notes]
+        kept = (name for name in names if name not in self._untrue and name not in notes)
+        return (*self._value_info.pick(kept), *new)
 
     @cached_property
     def _shell(self) -> Graph:

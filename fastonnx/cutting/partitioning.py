@@ -96,7 +96,7 @@ def parts_of(
     writes[-1] += handed_on
     inputs = [[value for value in values if not index.weight(value)] for values in reads]
     declared = borders.declare(dict.fromkeys(chain(*inputs, *writes)))
-    cutter = Cutter(index, borders.untrue(live))
+    cutter = Cutter(index, borders.untrue(live), borders.resize_notes(live))
     return [
         Part(
             group.label,

@@ -11,7 +11,7 @@ from fastonnx._core.graph.index import Index, needed_in
 from fastonnx._core.records.node import Node
 from fastonnx._core.shapes.formulas import Dim, Formula
 from fastonnx.analysis.cost_meter import Meter
-from fastonnx.analysis.facts import Rules
+from fastonnx.analysis.facts import Facts, Rules
 from fastonnx.analysis.shapes import inferred
 from fastonnx.analysis.sizes import Dims, with_dims
 from fastonnx.cutting.assignments import assignment
@@ -55,6 +55,14 @@ def assign_by_stage(
         if number is not None and as_index(number) < 1:
             raise ValueError(f"{name} must be at least 1, not {number}")
     index = Index(with_dims(model, dims) if dims else model)
+    return stage_assignment(inferred(index, rules=rules), count, max_bytes)
+
+
+def stage_assignment(
+    facts: Facts, count: int | None, max_bytes: int | None
+) -> Callable[[Node], int]:
+    """Do as `assign_by_stage`, for a model whose main graph has been inferred."""
+    index = facts.index
     order = _late_order(index, needed_in(index, index.main, index.results(index.main)))
     if not order:
         return assignment(index, {}, 0)
@@ -63,8 +71,7 @@ def assign_by_stage(
     weights, reach = holdings.slide(max_bytes or inf)
     if count:  # a weight that steps far apart share will be in the stages of both
         weights, _ = holdings.slide(sum(weights) / count)
-    meter = _UsualMeter(inferred(index, rules=rules))
-    row = Row(weights, _widths(index, order, repeats, meter), reach)
+    row = Row(weights, _widths(index, order, repeats, _UsualMeter(facts)), reach)
     fewest = row.fewest_stages()
     if count and count < fewest:
         raise ValueError(f"with {max_bytes:,} bytes each, it takes {fewest} stages, not {count}")

@@ -133,6 +133,16 @@ def test_a_pipeline_hands_one_value_from_part_to_part(out, rule):
     assert ({len(part["outputs"]) for part in done.json()["parts"]}, done.err) == ({1}, "")
 
 
+@pytest.mark.parametrize("typed", ["p", "q"])
+def test_a_pipeline_is_cut_where_a_type_is_given(out, typed):
+    text = """g (float[2] x) => (float[2] y) <float[2] u = {1, 2}, float[2] v = {3, 4}> {
+        p = other.A(x, u)  q = other.B(p)  y = Mul(q, v)
+    }"""
+    options = "--max-weights", 8, "--type", f"{typed}=float[2]", "--json"
+    done = run("partition", "-", out, *options, stdin=fastonnx.to_bytes(parsed(text, HEADER)))
+    assert done.json()["parts"][1]["inputs"] == [typed]
+
+
 def test_partition_says_when_there_are_fewer_stages_than_asked_for(source, out):
     said = run("partition", source, out, "--stages", 5, "--type", "b=float[n,2]").err
     assert said == "note: the model has work for only 3 parts, not 5\n"

@@ -242,3 +242,26 @@ def test_a_thousand_equal_calls_of_a_long_function_stay_within_the_budget():
     model = parsed(f"""g (float[n] v0) => () {{ {calls} }}
     {FUNCTION} F <k> (a0) => (r) {{ {body} r = Cast <to: int = @k> (a1000) }}""")
     assert types_of(extract(model, None, ["v1000"]).graph.outputs) == ["FLOAT[n]"]
+
+
+def test_an_opset_that_is_too_new_for_shapes_still_gives_element_types():
+    text = "g (float[n] x) => () { a = Neg(x)  y = Shape(a) }"
+    graph = extract(parsed(text, '<ir_version: 10, opset_import: ["": 999]>'), ["a"], ["y"]).graph
+    assert types_of([*graph.inputs, *graph.outputs]) == ["FLOAT", "INT64"]
+
+
+def test_a_cut_declares_how_many_sizes_a_resize_gets_since_onnxruntime_must_know():
+    model = parsed("""g (float[1, 1, h, w] x) => (float[1, 1, 2, 2] y) {
+        [outer] ends = Constant <value_ints = [2]> ()
+        zero = Constant <value_ints = [0]> ()
+        size = Constant <value_ints = [2, 2]> ()
+        shape = Shape(x)
+        front = Slice(shape, zero, ends)
+        sizes = Concat <axis = 0> (front, size)
+        y = Resize(x, "", "", sizes)
+    }""")
+    feeds = {"x": np.ones((1, 1, 4, 4), "f"), "ends": np.int64([2])}
+    last = fastonnx.partition(model, lambda node: node.name)[-1].model
+    for piece in extract(model, ["x", "ends"], None), last:
+        assert types_of(piece.graph.value_info) == ["INT64[4]"]
+        assert evaluate(piece, feeds)["y"].shape == (1, 1, 2, 2)

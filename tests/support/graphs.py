@@ -92,12 +92,7 @@ def assert_valid_but_for_shapes(model):
 
 def assert_passes_full_checks(model):
     assert fastonnx.check(model, full=True).diagnostics == ()
-    try:
-        onnx.checker.check_model(fastonnx.to_bytes(model), full_check=True)
-    except onnx.shape_inference.InferenceError as error:
-        # onnx takes a Resize's `sizes` for empty if it cannot tell their number.
-        if "input 'sizes' (0)" not in str(error):
-            raise
+    onnx.checker.check_model(fastonnx.to_bytes(model), full_check=True)
 
 
 def assert_checks_as_well(piece, whole):
