@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from fastonnx._core.records.habits import missing
 from fastonnx._core.records.members import replaced
 from fastonnx._core.records.record import Record
 from fastonnx._core.records.walk import find_all
@@ -22,6 +23,11 @@ class Editable(Record):
     def replace(self, **fields: Any) -> Self:
         """Return a copy with other values for some fields. It shares all the rest."""
         return replaced(self, fields)
+
+    if not TYPE_CHECKING:  # a type checker would take any misspelt name for an attribute
+
+        def __getattr__(self, name):
+            raise missing(self, self._message, name)
 
 
 class Container(Editable):

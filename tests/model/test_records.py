@@ -238,3 +238,20 @@ def test_eight_threads_see_the_same_records():
         for _ in range(3):
             first, *others = pool.map(read, [fo.load(proto.SerializeToString())] * 8)
             assert all(records == first for records in others)
+
+
+@pytest.mark.parametrize(
+    ("habit", "ours"),
+    [
+        (lambda model: model.graph.node, "nodes"),
+        (lambda model: model.opset_import, "opsets"),
+        (lambda model: model.metadata_props, "metadata"),
+        (lambda model: model.graph.nodes[0].input, "inputs"),
+        (lambda model: model.graph.inputs[0].type.tensor_type, "dtype and shape"),
+        (lambda _: fastonnx.Attribute("axis", 1).i, "value"),
+        (lambda _: fastonnx.Tensor([1.0]).dims, "shape"),
+    ],
+)
+def test_a_name_from_onnx_raises_an_error_that_names_ours(habit, ours):
+    with pytest.raises(AttributeError, match=f"here it is {ours}$"):
+        habit(fastonnx.load(models.chain(1).SerializeToString()))

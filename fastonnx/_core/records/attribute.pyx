@@ -17,6 +17,7 @@ import reprlib
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 
+from fastonnx._core.records.habits import missing
 from fastonnx._core.records.members import define
 from fastonnx._core.schema.attribute_types import VALUE_FIELDS, AttributeType
 from fastonnx._text import quote
@@ -71,6 +72,9 @@ cdef class Attribute(Record):
         edits = dict(NO_VALUE)
         set_value(edits, copy.name, value, kind, bool(copy.ref_attr_name))
         return copy._edit(edits)
+
+    def __getattr__(self, name):
+        raise missing(self, "Attribute", name)
 
     def __repr__(self):
         if self.ref_attr_name:

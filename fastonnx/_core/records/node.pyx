@@ -12,6 +12,7 @@ from fastonnx._core.schema.fields cimport (
 )
 from fastonnx._core.wire.cursor cimport DELIMITED, Span
 
+from fastonnx._core.records.habits import missing
 from fastonnx._core.records.members import define, pairs
 
 
@@ -53,6 +54,9 @@ cdef class Node(Record):
     def replace(self, **fields):
         """Return a copy with other values for some fields."""
         return replaced(self, fields)
+
+    def __getattr__(self, name):
+        raise missing(self, "Node", name)
 
     def __repr__(self):
         operator = f"{self.domain}::{self.op_type}" if self.domain else self.op_type

@@ -19,6 +19,7 @@ from math import prod
 from fastonnx import _faults
 from fastonnx._core.records import segments as segmenting
 from fastonnx._core.records.arrays import DLPACK_CPU, export_dlpack
+from fastonnx._core.records.habits import missing
 from fastonnx._core.records.members import define, pairs
 from fastonnx._core.records.places import ExternalData, Segment, parse_byte_count
 from fastonnx._core.schema.dtypes import STORAGE, DataType, as_data_type
@@ -97,6 +98,9 @@ cdef class Tensor(Record):
     def _with_payload(self, Payload payload):
         """Return a copy whose only data is this raw_data, or that has none."""
         return self._edit(NO_DATA | {"raw_data": payload})
+
+    def __getattr__(self, name):
+        raise missing(self, "Tensor", name)
 
     def __repr__(self):
         return f"Tensor({self.name!r}, {self.dtype}, {self.shape})"
