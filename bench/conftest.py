@@ -1,5 +1,6 @@
 """Times fastonnx and its peers in one run, and prints the ratios as Markdown tables."""
 
+import ctypes
 import gc
 from collections import defaultdict
 from statistics import geometric_mean, median
@@ -20,7 +21,16 @@ _CHARTED = {
     "`load`, walk every node": "load, and walk every node",
     "`scan`": "scan, against onnx.load",
     "`check`": "check",
+    "`check --full`": "check, with every shape inferred",
 }
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def pytest_sessionstart():
+    """Have glibc keep its heap. Else onnx's time depends on whether it must fault that in anew."""
+    libc = ctypes.CDLL(None)
+    assert libc.mallopt(_M_MMAP_MAX, 0)
+    assert libc.mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)
 
 
 class Table:
@@ -104,12 +114,11 @@ def _on_real_models():
 
 
 def pytest_terminal_summary(terminalreporter, exitstatus, config):
-    """Print the tables. A whole, clean run also goes into the docs."""
-    titles = sorted(_ROWS, key=lambda title: title != "Loading")
-    tables = "".join(_markdown(title, _ROWS[title]) for title in titles)
-    terminalreporter.write(tables)
-    if exitstatus == 0 and config.args == ["bench"] and not config.option.keyword:
+    """Print the tables. Those of a clean run of whole files also go into the docs."""
+    tables = {title: _markdown(title, rows) for title, rows in _ROWS.items()}
+    terminalreporter.write("".join(tables.values()))
+    if exitstatus == 0 and not config.option.keyword and "::" not in "".join(config.args):
         publish.write_tables(tables)
-        found = _on_real_models().items()
-        charted = {work: ratios for (_, work), ratios in found if work in _CHARTED}
-        publish.write_chart({label: charted[work] for work, label in _CHARTED.items()})
+        charted = {work: ratios for (_, work), ratios in _on_real_models().items()}
+        if charted.keys() >= _CHARTED.keys():
+            publish.write_chart({label: charted[work] for work, label in _CHARTED.items()})

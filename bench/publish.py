@@ -22,13 +22,17 @@ _LEFT, _DECADE, _ROW = 270, 130, 30
 
 
 def write_tables(tables):
+    """Put tables, by title, in the place of those that the page has."""
     packages = ", ".join(f"{n} {version(n)}" for n in ("onnx", "protobuf", "onnx-ir", "numpy"))
     machine = (
         f"Measured on {cpuinfo.get_cpu_info()['brand_raw']} ({os.cpu_count()} cores), "
         f"{platform.system()}, Python {platform.python_version()}, {packages}."
     )
     page = DOCS / "benchmarks.md"
-    page.write_text(f"{page.read_text().partition(MARK)[0]}{MARK}\n\n{machine}\n{tables}")
+    method, _, old = page.read_text().partition(MARK)
+    tables = {text.partition("\n")[0]: f"\n## {text}" for text in old.split("\n## ")[1:]} | tables
+    titles = sorted(tables, key=lambda title: (title != "Loading", title))
+    page.write_text(f"{method}{MARK}\n\n{machine}\n" + "".join(map(tables.get, titles)))
 
 
 def write_chart(ratios):

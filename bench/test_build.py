@@ -57,4 +57,4 @@ def with_builder():
 def test_build_and_serialise(table, subject, ours):
     assert onnx.load_from_string(ours()) == onnx.load_from_string(with_onnx())
     peers = {"onnx.helper": with_onnx}
-    table.compare("build 100,000 nodes and to_bytes", subject, ours, peers, target="3x", rounds=5)
+    table.compare("build 100,000 nodes and to_bytes", subject, ours, peers, target="5x", rounds=5)

@@ -22,7 +22,7 @@ def passes(path):
 def compare(table, work, subject, path):
     peers = {"onnx": lambda: onnx.checker.check_model(path)}
     floor = partial(Floors(path).load, path)
-    table.compare(work, subject, lambda: passes(path), peers, floor=floor, target="10x")
+    table.compare(work, subject, lambda: passes(path), peers, floor=floor, target="15x")
 
 
 @pytest.mark.parametrize("name", corpus.REAL_MODELS)

@@ -1,6 +1,7 @@
 """Loading."""
 
 from functools import partial
+from statistics import median
 
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ from bench import floors, subjects
 from bench.jobs import Fastonnx, Onnx, OnnxIr
 from tests.support import models
 from tests.support.corpus import REAL_MODELS, real_model
+from tests.support.programs import run_python
 
 WORK = {
     "load": "`load`",
@@ -20,7 +22,15 @@ WORK = {
     "walk": "`load`, walk every node",
     "attributes": "the same, with every attribute's value",
 }
-TARGETS = {"load": "30x", "arrays": "20x", "read": "4x", "walk": "12x", "attributes": "10x"}
+TARGETS = {"load": "35x", "arrays": "30x", "read": "4x", "walk": "15x", "attributes": "10x"}
+
+_FIRST_CALL = """
+import importlib, sys, time
+load = importlib.import_module(sys.argv[1]).load
+start = time.perf_counter()
+load(sys.argv[2])
+print(time.perf_counter() - start)
+"""
 
 
 def compare(table, job, subject, path, target, *, floor=None, peers=None, work=None, **options):
@@ -57,9 +67,20 @@ def test_real_models(table, tmp_path, job, name):
 
 
 @pytest.mark.parametrize("name", REAL_MODELS)
+def test_first_call_of_a_process(table, name):
+    turns = [
+        [float(run_python(_FIRST_CALL, side, real_model(name))) for side in ("fastonnx", "onnx")]
+        for _ in range(3)
+    ]
+    ours, theirs = map(median, zip(*turns, strict=True))
+    cells = {"fastonnx": f"{ours * 1e3:,.2f} ms", "against onnx": f"{theirs / ours:.1f}x"}
+    table.add("`load`, first call of a process", name, **cells)
+
+
+@pytest.mark.parametrize("name", REAL_MODELS)
 def test_cold_page_cache(table, name):
     path, work = real_model(name), "`load`, cold page cache"
-    compare(table, "load", name, path, "10x", work=work, setup=partial(subjects.evict, path))
+    compare(table, "load", name, path, "5x", work=work, setup=partial(subjects.evict, path))
 
 
 @pytest.mark.parametrize("length", [100_000, 1_000_000])

@@ -27,7 +27,7 @@ SCAN_IN_A_NEW_PROCESS = """
 def test_scan(table, name):
     path = corpus.real_model(name)
     peers = {"onnx.load": lambda: onnx.load(path)}
-    table.compare("`scan`", name, lambda: fastonnx.scan(path), peers, target="15x")
+    table.compare("`scan`", name, lambda: fastonnx.scan(path), peers, target="20x")
 
 
 def _bytes_read_from_disk():

@@ -5,6 +5,8 @@ import shutil
 
 import pytest
 
+import fastonnx
+from tests.support import commands, exports
 from tests.support.corpus import real_model
 from tests.support.programs import ROOT, run_python
 
@@ -39,3 +41,28 @@ def test_the_links_of_a_page_lead_somewhere(name):
 def test_the_readme_lists_every_page():
     readme = PAGES["README.md"].read_text()
     assert [name for name in PAGES if f"docs/{name}" not in readme] == ["README.md"]
+
+
+@pytest.mark.unsanitized
+def test_the_commands_of_the_recipes_succeed(tmp_path, monkeypatch):
+    page = PAGES["recipes.md"].read_text()
+    monkeypatch.chdir(tmp_path)
+    shutil.copyfile(real_model("minilm"), "model.onnx")
+    fastonnx.save(fastonnx.load(exports.EXPORTS["gpt2-torchscript"].path), "decoder.onnx")
+    (tmp_path / "gate.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.S)[1])
+    lines = re.findall(r"^fastonnx ([a-z]+ .*)", page, re.M)
+    assert len(lines) == 8
+    for line in lines:
+        commands.run(*line.split())
+    assert "Shape" not in fastonnx.scan("static.onnx").op_counts
+    assert len(list((tmp_path / "stages").glob("*.onnx"))) == 2
+    shutil.rmtree(tmp_path)
+
+
+@pytest.mark.unsanitized
+def test_the_demo_shows_each_step_with_its_time():
+    printed = run_python((ROOT / "examples/demo.py").read_text(), real_model("minilm"))
+    steps = re.findall(r"^(\w+) +[\d.]+ ms", printed, re.M)
+    assert steps == ["open", "infer", "cost", "simplify", "halve", "check"]
+    assert "FLOAT[batch_size, sequence_length, 384]" in printed
+    assert printed.endswith("ok")

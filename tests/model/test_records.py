@@ -248,10 +248,10 @@ def test_eight_threads_see_the_same_records():
         (lambda model: model.metadata_props, "metadata"),
         (lambda model: model.graph.nodes[0].input, "inputs"),
         (lambda model: model.graph.inputs[0].type.tensor_type, "dtype and shape"),
-        (lambda _: fastonnx.Attribute("axis", 1).i, "value"),
-        (lambda _: fastonnx.Tensor([1.0]).dims, "shape"),
+        (lambda _: fo.Attribute("axis", 1).i, "value"),
+        (lambda _: fo.Tensor([1.0]).dims, "shape"),
     ],
 )
 def test_a_name_from_onnx_raises_an_error_that_names_ours(habit, ours):
     with pytest.raises(AttributeError, match=f"here it is {ours}$"):
-        habit(fastonnx.load(models.chain(1).SerializeToString()))
+        habit(fo.load(models.chain(1).SerializeToString()))
