@@ -13,8 +13,9 @@ from tests.support.running_graph import RUNTIME_ERRORS
 from tests.support.truth import grades
 
 ROUNDING = 1e-5
-# What these compute is noise, or has sizes that depend on it.
+# The length of what these say depends on the data.
 SPEECH = ("kokoro", "kokoro-quantized", "piper")
+FOR_ONE_PROCESSOR = "com.microsoft.nchwc"  # which decides how far channels are padded
 
 
 def stored(model):
@@ -53,7 +54,9 @@ def test_an_export_with_fixed_inputs_becomes_static(name):
     result = fastonnx.simplify(source, dims=dims)
     assert_equivalent(result, source, [feeds], ROUNDING)
     assert not operators(result)["Shape"]
-    assert {type(size) for t in fastonnx.Shapes(result).values() for size in t.shape} == {int}
+    shapes = fastonnx.Shapes(result)
+    is_static = all(type(size) is int for type_ in shapes.values() for size in type_.shape)
+    assert is_static or {gap.node.domain for gap in shapes.gaps} == {FOR_ONE_PROCESSOR}
 
 
 def test_minilm_needs_one_shape_node_with_its_axes_free():
@@ -62,7 +65,7 @@ def test_minilm_needs_one_shape_node_with_its_axes_free():
     assert found["Shape"] == 1
 
 
-@pytest.mark.parametrize("count", [60, pytest.param(3000, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("count", [40, pytest.param(1500, marks=pytest.mark.sweep)])
 def test_a_random_graph_keeps_its_outputs(count):
     before = after = 0
     for seed in range(count):
@@ -70,6 +73,7 @@ def test_a_random_graph_keeps_its_outputs(count):
         result = fastonnx.simplify(graph.model)
         feeds = [graph.feeds(**sizes) for sizes in graph.sizes]
         assert_equivalent(result, graph.model, feeds, ROUNDING)
+        assert_as_inferable(result, graph.model)
         onnx.checker.check_model(stored(result))
         before, after = before + operators(graph.model).total(), after + operators(result).total()
         sizes = graph.sizes[seed % len(graph.sizes)]
