@@ -1,6 +1,6 @@
 """Computes the nodes whose inputs are all constants."""
 
-from functools import cached_property
+from collections.abc import Iterator
 from math import prod
 
 from fastonnx._core.records.tensor import Tensor
@@ -11,8 +11,7 @@ from fastonnx.passes.evaluation.lazy import results
 from fastonnx.passes.workbench import Workbench
 
 _WEIGHT_BYTES = 1024  # a constant of this size is a weight, of which no second copy is made
-_STEPS = ("Floor", "Ceil", "Round", "Sign", "Mod", "Range")  # the last bit of a float decides
-_CHOICES = ("ArgMax", "ArgMin", "TopK", "Hardmax")
+_STEPS = ("Floor", "Ceil", "Round", "Sign", "Mod", "Range", "ArgMax", "ArgMin", "TopK", "Hardmax")
 _MIXING = ("MatMul", "Shape", "Size")
 
 
@@ -47,6 +46,7 @@ class _Folder:
     def __init__(self, bench: Workbench) -> None:
         self._bench, self._editor = bench, bench.editor
         self._shared_out: dict[int, bool] = {}
+        self._decisive: dict[int, bool] = {}
 
     def has_constant_inputs(self, node: int) -> bool:
         constant, inputs = self._bench.constant, self._editor.inputs(node)
@@ -69,7 +69,7 @@ class _Folder:
             return False
         is_half = types[0][0] in (DataType.FLOAT16, DataType.BFLOAT16)
         is_rounded = types[0][0] not in RANGES and (kind in ROUNDED or is_half)
-        if is_rounded and not self._decisive.isdisjoint(outputs):
+        if is_rounded and any(map(self._is_decisive, outputs)):
             return False
         tensors = results(Call(kind, bench.version(node), bench.attributes(node), types), inputs)
         if tensors is None:
@@ -131,22 +131,37 @@ class _Folder:
             )
         return self._shared_out[value]
 
-    @cached_property
-    def _decisive(self) -> set[int]:
-        """The floats whose last bit may decide an integer, a size or a comparison."""
-        bench, editor, found = self._bench, self._editor, set[int]()
-        bodies, nodes = bench.walk()
-        # What crosses the border of a subgraph or a function is not followed, and so counts.
-        found.update(value for body in bodies[1:] for value in editor.results(body))
-        for node in reversed(nodes):
-            kind, outputs = editor.operator(node).id, editor.outputs(node)
-            if kind in _CHOICES or editor.operator(node).callee or editor.subgraphs(node):
-                found.update(editor.inputs(node))
-            elif kind in ("Resize", "Upsample"):
-                found.update(editor.inputs(node)[1:])
-            elif kind in kernels() and kind not in _MIXING:
-                # Behind an unknown operator, the type of the result is not known.
-                is_step = kind in _STEPS or any(bench.dtype(v) in (0, *RANGES) for v in outputs)
-                if is_step or not found.isdisjoint(outputs):
-                    found.update(editor.inputs(node))
-        return found
+    def _is_decisive(self, value: int) -> bool:
+        """Tell a float whose last bit may decide an integer, a size or a comparison."""
+        known, path = self._decisive, list[tuple[int, Iterator[int | None]]]()
+        following: int | None = value
+        while following is not None and not known.get(following):
+            if not following:
+                path.pop()
+            elif following not in known:
+                known[following] = False
+                path.append((following, self._onward(following)))
+            if not path:
+                return False
+            following = next(path[-1][1], 0)
+        known.update((earlier, True) for earlier, _ in path)
+        return True
+
+    def _onward(self, value: int) -> Iterator[int | None]:
+        """Yield the floats that follow from a float element by element, and None for a decision.
+
+        What crosses the border of a subgraph or a function is not followed, and so counts as one.
+        """
+        bench, editor = self._bench, self._editor
+        for node, position in editor.uses(value):
+            if editor.is_output(node):
+                yield from [None] * (editor.body(node) is not editor.main)
+                continue
+            operator, outputs = editor.operator(node), editor.outputs(node)
+            is_scale = operator.id in ("Resize", "Upsample") and position > 0
+            if is_scale or operator.id in _STEPS or operator.callee or editor.subgraphs(node):
+                yield None
+            elif operator.id in kernels() and operator.id not in _MIXING:
+                for output in filter(None, outputs):
+                    dtype = bench.dtype(output)  # unknown behind an operator with no rule
+                    yield output if dtype and dtype not in RANGES else None

@@ -101,9 +101,8 @@ def _neutral(
 ) -> int | None:
     for place in places:
         tensor, other = bench.constant(inputs[place]), inputs[1 - place]
-        fits = tensor is not None and (not tensor.shape or _keeps_shape(bench, node, other))
-        if fits and _is_filled_with(tensor, element):
-            return other
+        if tensor is not None and _is_filled_with(tensor, element):
+            return other if not tensor.shape or _keeps_shape(bench, node, other) else None
     return None
 
 

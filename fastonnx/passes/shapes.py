@@ -16,7 +16,8 @@ _CODES = {8: "b", 16: "h", 32: "i", 64: "q"}
 def run(bench: Workbench) -> int:
     """Go backwards first, so that no constant is made for a value that is about to be dropped."""
     editor, changes = bench.editor, 0
-    nodes = bench.walk()[1]
+    sized = bench.holders_of_sizes()
+    nodes = [n for n in bench.walk()[1] if n in sized or editor.operator(n).id in _RULES]
     for node in reversed(nodes):
         if editor.is_removed(node):
             continue
@@ -24,7 +25,7 @@ def run(bench: Workbench) -> int:
         if _fix(bench, node) or (rule and bench.is_plain(node) and rule(bench, node)):
             changes += 1
             bench.sweep()
-    return changes + _merge_equal_sizes(bench)
+    return changes + _merge_equal_sizes(bench, nodes)
 
 
 def reshape_target(bench: Workbench, source: int, result: int, free: int = -1) -> list[int] | None:
@@ -58,10 +59,12 @@ def reshape_target(bench: Workbench, source: int, result: int, free: int = -1) -
 def _contents(bench: Workbench, node: int) -> tuple[Any, ...] | None:
     """Return the elements of a node's one output, if that is a small tensor of sizes."""
     outputs = bench.editor.outputs(node)
+    if bench.editor.operator(node).is_constant:
+        return None
     fact = bench.fact(outputs[0]) if len(outputs) == 1 else bench.facts.unknown
     if not fact.has_contents or fact.dtype not in RANGES or fact.kind != "tensor":
         return None
-    if bench.editor.operator(node).is_constant or product(fact.shape or ()) > MAX_ELEMENTS:  # type: ignore[operator]
+    if product(fact.shape or ()) > MAX_ELEMENTS:  # type: ignore[operator]
         return None
     found = fact.contents()
     return found if found is not None and None not in found and bench.is_plain(node) else None
@@ -125,11 +128,11 @@ def _cast_like(bench: Workbench, node: int) -> bool:
 _RULES = {"Reshape": _reshape, "Expand": _expand, "CastLike": _cast_like}
 
 
-def _merge_equal_sizes(bench: Workbench) -> int:
+def _merge_equal_sizes(bench: Workbench, nodes: list[int]) -> int:
     """Of the values that hold the same formulas, keep the first."""
     editor, changes = bench.editor, 0
     first: dict[Hashable, int] = {}
-    for node in bench.walk()[1]:
+    for node in nodes:
         found = None if editor.is_removed(node) else _contents(bench, node)
         if found is None or all(type(element) is int for element in found):
             continue

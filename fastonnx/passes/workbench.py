@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from struct import pack
-from typing import Any
+from typing import Any, cast
 
 from fastonnx._core.graph.calls import Arguments
 from fastonnx._core.graph.index import Body, Editor, Operator
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
+from fastonnx._core.shapes.elements import RANGES
 from fastonnx._core.shapes.findings import RuleError
 from fastonnx._core.shapes.walk import Fact
 from fastonnx.analysis.facts import Facts, Rules
@@ -52,7 +53,7 @@ class Workbench:
         self._known: list[Fact | None] = []
         self._schemas: dict[Operator, Schema | None] = {}
         self._attributes: dict[int, dict[str, Any] | None] = {}
-        self._constants: dict[int, Tensor] = {}
+        self._constants: dict[int, Tensor | None] = {}
         self._popular: set[int] = set()
         self._returned = {value for body in editor.bodies for value in editor.results(body)}
         self._undeclared: dict[int, None] = {}
@@ -135,12 +136,10 @@ class Workbench:
             pending.append(order[:end])
         return bodies, nodes
 
-    def nodes(self, kinds: Collection[str], *, backwards: bool = False) -> Iterator[int]:
-        """Yield the well-formed nodes of some standard operators, unless they have gone since."""
-        editor, nodes = self.editor, self.walk()[1]
-        for node in reversed(nodes) if backwards else nodes:
-            if editor.operator(node).id in kinds and self.is_plain(node):
-                yield node
+    def nodes(self, kinds: Collection[str]) -> Iterator[int]:
+        """Give the well-formed nodes of some standard operators, unless they have gone since."""
+        operator = self.editor.operator
+        return filter(self.is_plain, [n for n in self.walk()[1] if operator(n).id in kinds])
 
     # Questions.
 
@@ -210,6 +209,12 @@ class Workbench:
             known = self._known[value] = self.facts.constant(tensor)
         return self.facts.unknown if known is None or known.hinted else known
 
+    def holders_of_sizes(self) -> set[int | None]:
+        """Return the nodes that give small integer tensors with some known elements."""
+        producer = self.editor.producer
+        known = enumerate(self._known)
+        return {producer(v) for v, f in known if f and f.has_contents and f.dtype in RANGES}
+
     def shape(self, value: int) -> tuple[Any, ...] | None:
         """Return the sizes of a tensor, if its rank is proved."""
         fact = self.fact(value)
@@ -227,15 +232,13 @@ class Workbench:
 
     def constant(self, value: int) -> Tensor | None:
         """Return the dense tensor that the model stores for a value."""
-        found = self._constants.get(value)
-        if found is None:
-            node = self.editor.producer(value)
-            if node is not None and not self.editor.operator(node).is_constant:
-                return None
-            stored = self.editor.constant(value) if node is None or self.is_plain(node) else None
-            if isinstance(stored, Tensor) and stored.segment is None:
-                found = self._constants[value] = stored
-        return found
+        if value not in self._constants:
+            stored = self.editor.constant(value)
+            is_whole = isinstance(stored, Tensor) and stored.segment is None
+            node = self.editor.producer(value) if is_whole else None
+            is_usable = is_whole and (node is None or self.is_plain(node))
+            self._constants[value] = cast("Tensor", stored) if is_usable else None
+        return self._constants[value]
 
     def is_returned(self, value: int) -> bool:
         """Tell whether a value is an output of a graph or function."""
