@@ -1,14 +1,15 @@
 """Changing precision.
 
 File to file, both sides end with their file on the disk, and start with no file at the target.
-The peers keep float32 inputs and outputs as fastonnx does, and skip shape inference, which makes
-them faster.
+The peers keep float32 inputs and outputs as fastonnx does. They skip shape inference, which is
+faster, wherever onnxruntime still loads the result.
 """
 
 import os
 import shutil
 
 import onnx
+import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 from onnxconverter_common import float16 as common
@@ -26,6 +27,17 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 WEIGHTS = [250_000_000] + [25_000_000] * 40  # floats: 1 GB, and 4 GB more
 
 
+def loads(path):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    try:
+        onnxruntime.InferenceSession(path, options)
+    except Exception:  # its errors have no other base in common
+        return False
+    return True
+
+
 @pytest.mark.parametrize("name", [*REAL_MODELS, "resnet50-torchscript", "distilgpt2-torchscript"])
 def test_float16(table, tmp_path, name):
     source, target = EXPORTS[name].path, tmp_path / "half.onnx"
@@ -34,13 +46,16 @@ def test_float16(table, tmp_path, name):
         fastonnx.save(fastonnx.set_precision(fastonnx.load(source), "float16"), target)
 
     def peer(module):
+        options = {"keep_io_types": True, "disable_shape_infer": True}
+
         def convert():
             model = onnx.load(source)
-            options = {"keep_io_types": True, "disable_shape_infer": True}
             onnx.save(module.convert_float_to_float16(model, **options), target)
             with target.open("rb") as file:
                 os.fsync(file.fileno())
 
+        convert()
+        options["disable_shape_infer"] = loads(target)
         return convert
 
     table.compare(

@@ -119,6 +119,8 @@ class _Sizes:
         is_mask = is_last and re.match("(decoder_)?attention_mask", info.name)
         if self._has_cache and is_mask and not (is_named and dim in self._unmasked):
             return self.past + self.length
+        if is_last and _CACHE.search(info.name) and (head := _head_size(self._facts, info.name)):
+            return head
         if not is_named:
             return self._by_role(info, axis, "")
 
@@ -144,6 +146,20 @@ class _Sizes:
             return 3 if axis == 1 and 3 not in (info.shape or ()) else plan.side
         self._lengths += bool(symbol)
         return plan.length + (plan.step * (self._lengths - 1) if symbol else 0)
+
+
+def _head_size(facts: Facts, cache: str) -> int | None:
+    """Return the last axis of a GroupQueryAttention's cache, which its exporter leaves free."""
+    index = facts.index
+    for node in index.consumers(index.find(index.main, cache)):
+        if index.operator(node).op_type == "GroupQueryAttention":
+            (query, key, *_), attributes = index.inputs(node), index.attributes(node)
+            heads = attributes.get_int("num_heads", 0)
+            heads += 0 if key else 2 * attributes.get_int("kv_num_heads", 0)  # packed with Q
+            shape = facts.fact(query).shape
+            if shape and heads > 0 and isinstance(shape[-1], int):
+                return shape[-1] // heads
+    return None
 
 
 def _values(

@@ -82,6 +82,7 @@ class Steps:
         self.counters: set[Step] = set()
         self.untyped: list[int] = []
         self._schemas: dict[Operator, Schema | None] = {}
+        self._plain: dict[tuple[object, ...], list[int]] = {}
         self._links: list[Step] = []
         self._done = self._closed_functions()
         self._closed = set(self._done)
@@ -209,7 +210,7 @@ class Steps:
             self.indifferent.add((node, 0))
         elif operator.id in ("Cast", "CastLike") and inputs and len(outputs) == 1:
             self._add_cast(node, operator, inputs[0], outputs[0])
-        elif step := self._typed_step(node, operator, schema):
+        elif step := self._plain_step(node, operator, schema, inputs, outputs):
             self.all.append(step)
         else:
             self._add_settled(node, operator)
@@ -233,6 +234,25 @@ class Steps:
             if root not in self.constants or self.target is DataType.FLOAT:
                 self.indifferent.add((node, 0))
         return None
+
+    def _plain_step(
+        self, node: int, operator: Operator, schema: Schema, inputs: list[int], outputs: list[int]
+    ) -> Step | None:
+        """Most nodes change all their floats, and so does the next of that operator and types."""
+        dtypes, source = self.dtypes, self.source
+        key = operator, len(inputs), *map(dtypes.__getitem__, inputs + outputs)
+        if key in self._plain:
+            positions, roots = self._plain[key], self.roots
+            reads = [(node, at) for at in positions]
+            values = [roots.get(inputs[at], inputs[at]) for at in positions]
+            return Step(
+                operator.id, node, reads, values, [v for v in outputs if dtypes[v] == source]
+            )
+        step = self._typed_step(node, operator, schema)
+        count = -1 if UNKNOWN in key[2:] else key[2:].count(source)
+        if step and not step.attribute and len(step.reads) + len(step.outputs) == count:
+            self._plain[key] = [at for _, at in step.reads]
+        return step
 
     def _typed_step(self, node: int, operator: Operator, schema: Schema) -> Step | None:
         """Return what the operator table lets change of a node, unless its main type cannot."""
