@@ -255,6 +255,24 @@ def test_what_a_half_would_spoil_stays(body, kept):
     assert (dtypes(converted, kept), dtypes(converted, "t")) == ({SINGLE}, {HALF})
 
 
+@pytest.mark.parametrize(
+    "norm",
+    [
+        "p = Mul(s, s) v = ReduceMean(p, last) r = Sqrt(v) n = Div(s, r)",
+        "n = RMSNormalization(s, gain)",
+    ],
+)
+def test_a_residual_stream_may_pass_the_range_of_float16(norm):
+    text = f"""{IO} <int64[1] last = {{-1}}, float[1] gain = {{1}}> {{
+        h = Relu(x) o = MatMul(h, w) a = Add(o, gain) s = Add(a, o) {norm} y = Tanh(n) }}"""
+    weight = Tensor(LARGE.numpy() * 10_000, "w")
+    model = parsed(text, header(23, 11))
+    model = with_graph(model, initializers=[*model.graph.initializers.values(), weight])
+    assert np.abs(np.maximum(X, 0) @ weight.numpy()).max() > 65504
+    converted = halved(model, runner=run_rounded)
+    assert (dtypes(converted, "o a s"), dtypes(converted, "h w")) == ({SINGLE}, {HALF})
+
+
 @pytest.mark.parametrize("keep", [None, lambda node: node.op_type == "Mul"])
 def test_a_mask_at_the_least_float_stays_finite(keep):
     text = """g (float[2, 4] x, int64[2, 4] mask) => (float[2, 4] y)

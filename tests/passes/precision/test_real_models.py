@@ -42,14 +42,16 @@ def test_a_real_model_stays_valid_in_bfloat16(name):
 
 
 @pytest.mark.sweep
-def test_t5_overflows_without_its_stream_in_float32(monkeypatch):
-    export = EXPORTS["t5-small-encoder-torchscript"]
-    model, feeds = fastonnx.load(export.path), export.feeds()
-    feeds["input_ids"][:, -1] = 1  # the end of a sentence has the largest activations
+def test_t5_needs_the_rules_though_the_runtime_hides_that(monkeypatch):
+    model = fastonnx.load(EXPORTS["t5-small-encoder-torchscript"].path)
+    ids = np.int64([[3, 12600, 7142, 10, 37, 629, 19, 1627, 5, 1]])  # the stream reaches 35,000
+    feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
     expected = run(model, feeds)[0]
     assert cosine(run_rounded(set_precision(model, "float16"), feeds)[0], expected) > 0.999
-    monkeypatch.setattr(Accuracy, "_keep_streams", lambda *_: None)
-    assert not cosine(run_rounded(set_precision(model, "float16"), feeds)[0], expected) > 0.9
+    monkeypatch.setattr(Accuracy, "apply", lambda _: None)
+    plain = set_precision(model, "float16")
+    assert cosine(run(plain, feeds)[0], expected) > 0.999
+    assert not cosine(run_rounded(plain, feeds)[0], expected) > 0.9
 
 
 @pytest.mark.parametrize("count", [12, pytest.param(300, marks=pytest.mark.sweep)])
