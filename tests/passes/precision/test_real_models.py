@@ -4,6 +4,7 @@ import pytest
 import fastonnx
 from fastonnx import set_precision
 from fastonnx.passes.precision.accuracy import Accuracy
+from tests.support.corpus import node_cases
 from tests.support.exports import DOWNLOADED, EXPORTS, FULL_SIZE, SMALL, cases
 from tests.support.random_graphs import random_graph
 from tests.support.rounding import cosine, run, run_rounded
@@ -65,3 +66,13 @@ def test_float_arithmetic_on_sizes_gives_the_same_shapes(count):
             before, after = (observe(graph.feeds(**sizes)) for observe in observers)
             for output in graph.model.graph.outputs:
                 assert after[output.name][:3] == before[output.name][:3], seed
+
+
+@pytest.mark.sweep
+def test_the_node_tests_of_onnx_stay_valid():
+    for case in node_cases():
+        model = fastonnx.load(case.model.SerializeToString())
+        if model.opsets.get("", 13) >= 13:
+            known = errors(model)
+            for dtype, keep_io in ("float16", True), ("bfloat16", False), ("float32", False):
+                assert errors(set_precision(model, dtype, keep_io=keep_io)) <= known, case.name
