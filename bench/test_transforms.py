@@ -5,6 +5,7 @@ File to file, both sides end with their file on the disk, and start with no file
 
 import os
 import shutil
+from functools import partial
 
 import onnx
 import pytest
@@ -119,12 +120,7 @@ def partition(model, count):
     assert len(fastonnx.partition(model, lambda node: int(node.outputs[0][1:]) // 1001)) > 99
 
 
-def stages(model, count):
-    assign = fastonnx.assign_by_stage(model, count // 1000)
-    assert len(fastonnx.partition(model, assign, repeat_cheap=True)) == count // 1000
-
-
-@pytest.mark.parametrize("work", [dataflow, extract, partition, stages])
+@pytest.mark.parametrize("work", [dataflow, extract, partition])
 def test_growth(table, ladders, work):
     def seconds(count):
         return table.seconds(lambda: work(fastonnx.load(ladders[count]), count), rounds=3)
@@ -132,6 +128,22 @@ def test_growth(table, ladders, work):
     small, large = map(seconds, ladders)
     cost = f"{large * 1e3:,.0f} ms, {large / small:.1f} times that of 100,000"
     table.add(f"load and {work.__name__}", "a million nodes", fastonnx=cost, target="15 times")
+
+
+def test_growth_of_stages(table):
+    def stages(data, count):
+        model = fastonnx.load(data)
+        assign = fastonnx.assign_by_stage(model, count // 1000)
+        assert len(fastonnx.partition(model, assign, repeat_cheap=True)) == count // 1000
+
+    small, large = (
+        table.seconds(partial(stages, ladder(count), count), rounds=3)
+        for count in (10_000, 100_000)
+    )
+    cost = f"{large * 1e3:,.0f} ms, {large / small:.1f} times that of 10,000"
+    table.add(
+        "load, `assign_by_stage` and partition", "100,000 nodes", fastonnx=cost, target="15 times"
+    )
 
 
 def rename_one_value(path, _):

@@ -57,6 +57,8 @@ def piece_of(
 ) -> Model:
     """Do as `extract`. Without `shapes`, inference adds only element types."""
     require_model(model)
+    # Making the records runs the garbage collector, which would walk each long list made before.
+    _ = model.graph.nodes
     index = Index(model)
     own_inputs = dict.fromkeys(value for value, _ in index.main.inputs.values())
     starts = [] if inputs is None else known_values(index, inputs)
