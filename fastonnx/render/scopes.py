@@ -18,6 +18,7 @@ _DEEPEST = 12
 _LONGEST_PART = 200
 _SHORTEST_RUN = 3
 _TORCH_SCOPES = "pkg.torch.onnx.name_scopes"
+_NO_TORCH_MODULE = "_empty_nn_module_stack_from_metadata_hook"
 # Graphviz lays out this many boxes in about a second, and people still find their way in them.
 _MOST_BOXES = 400
 
@@ -70,7 +71,8 @@ def torch_module(node: Node) -> str | None:
     """Return the module that PyTorch's metadata names, such as `encoder.fc`. The root's is ""."""
     listed = node.metadata.get(_TORCH_SCOPES)
     # Such as "['', 'encoder', 'encoder.fc', 'linear']", where the last is the operator.
-    return "".join(re.findall(r"'([^']*)'", listed)[-2:-1]) if listed else None
+    module = "".join(re.findall(r"'([^']*)'", listed)[-2:-1]) if listed else None
+    return None if module == _NO_TORCH_MODULE else module
 
 
 @dataclass(eq=False)
@@ -81,6 +83,7 @@ class Group:
     nodes: list[Node] = field(default_factory=list)
     members: list["Group | Node"] = field(default_factory=list)
     open: bool = False
+    is_run: bool = False
 
     def groups(self) -> Iterator["Group"]:
         """Yield the members that are groups."""
@@ -127,7 +130,7 @@ def open_to_depth(group: Group, depth: int | None) -> None:
 def open_to_fit(root: Group, boxes: int) -> None:
     """Open the largest groups while the drawing stays within a number of boxes.
 
-    Small groups stay folded, so that all parts are shown in like detail. Of `layer.0`, `layer.1`
+    Small groups and runs stay folded, so that all parts are shown in like detail. Of `layer.0`, `layer.1`
     and so on only the first opens, as it stands for the rest. A group with most of the nodes
     opens in any case, or the drawing would say nothing.
     """
@@ -145,7 +148,7 @@ def open_to_fit(root: Group, boxes: int) -> None:
             members = (
                 _in_runs(members, boxes) if len(members) > max(_MOST_BOXES, boxes) else members
             )
-        elif drawn + len(members) - 1 > boxes or len(group.nodes) * boxes < 2 * total:
+        elif group.is_run or drawn + len(members) - 1 > boxes or len(group.nodes) * boxes < 2 * total:
             continue
         group.members, group.open = members, True
         drawn += len(members) - 1
@@ -177,4 +180,4 @@ def _run(members: list[Group | Node]) -> Group:
     nodes = [n for m in members for n in (m.nodes if isinstance(m, Group) else [m])]
     ends = (members[0], members[-1])
     names = (e.name if isinstance(e, Group) else own_name(e) or e.op_type for e in ends)
-    return Group(" … ".join(names), nodes, members)
+    return Group(" … ".join(names), nodes, members, is_run=True)

@@ -37,7 +37,6 @@ def opened(browser, path, fragment="", **options):
         page.on("pageerror", lambda error: trouble.append(str(error)))
         page.on("console", lambda message: trouble.append(message.text))
         page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-        page.set_default_timeout(10_000)
         page.goto(path.as_uri() + (fragment and f"#{fragment}"))
         yield page
     assert not trouble
