@@ -27,6 +27,20 @@ def layered(count):
     return model_of(nodes, [float_value("x", ["n", 4])], [float_value(last, ["n", 4])], weights)
 
 
+def processor_time(page, call):
+    """Return the time of the page's own process, to which a busy machine adds little."""
+    session = page.context.new_cdp_session(page)
+    session.send("Performance.enable")
+
+    def used():
+        metrics = session.send("Performance.getMetrics")["metrics"]
+        return next(metric["value"] for metric in metrics if metric["name"] == "ProcessTime")
+
+    before = used()
+    call()
+    return f"{(used() - before) * 1e3:,.0f} ms"
+
+
 def test_a_large_page(table, tmp_path):
     model, path = written(tmp_path / "model.onnx", layered(25_000)), tmp_path / "page.html"
 
@@ -41,8 +55,7 @@ def test_a_large_page(table, tmp_path):
             page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
 
         def open_anew():
-            page.goto("about:blank")
-            page.goto(path.as_uri())
+            page.reload()
             painted()
 
         def find():
@@ -55,6 +68,7 @@ def test_a_large_page(table, tmp_path):
             painted()
 
         add("open, until it is painted", open_anew, "2,000 ms")
+        table.add("open, in processor time", SUBJECT, fastonnx=processor_time(page, open_anew))
         add("find a node and draw it", find)
         assert page.text_content("#details h3") == "Softmax"
         add("sort the tensors by name", sort, rounds=1)

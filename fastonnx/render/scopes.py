@@ -148,7 +148,9 @@ def open_to_fit(root: Group, boxes: int) -> None:
             members = (
                 _in_runs(members, boxes) if len(members) > max(_MOST_BOXES, boxes) else members
             )
-        elif group.is_run or drawn + len(members) - 1 > boxes or len(group.nodes) * boxes < 2 * total:
+        elif (
+            group.is_run or drawn + len(members) - 1 > boxes or len(group.nodes) * boxes < 2 * total
+        ):
             continue
         group.members, group.open = members, True
         drawn += len(members) - 1

@@ -247,3 +247,11 @@ def test_arrows_show_inferred_shapes(tmp_path):
     assert picture.labels == {("Concat", "Reshape"): "[2*n, 3]", ("Reshape", "Cast"): "[?, ?]"}
     part = Picture(tmp_path / "model.onnx", "--around", "found", "--radius", "0")
     assert ["wide", "FLOAT[2*n, 3]"] in part.boxes
+
+
+def test_pytorchs_placeholder_for_no_module_is_no_scope(tmp_path):
+    model = chain(4)
+    modules = ["_empty_nn_module_stack_from_metadata_hook"] * 2 + ["fc"] * 2
+    for node, module in zip(model.graph.node, modules, strict=True):
+        node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=str([module, "relu"]))
+    assert Picture(saved(tmp_path, model)).frames == ["fc"]

@@ -5,7 +5,7 @@ from rich.cells import cell_len
 import fastonnx
 from tests.support.commands import run, run_on_terminal, without_styles
 from tests.support.corpus import real_model
-from tests.support.graphs import parsed
+from tests.support.graphs import FUNCTION, parsed
 from tests.support.models import all_fields, chain, model_of, write
 
 
@@ -120,3 +120,13 @@ def test_shapes_of_a_piped_or_odd_model_are_listed():
     rows = run("nodes", "-", "--shapes", stdin=real_model("minilm").read_bytes()).rows()
     assert rows[-1][7] == "FLOAT[batch_size, sequence_length, 384]"
     assert len(run("nodes", "-", "--shapes", stdin=all_fields().SerializeToString()).rows()) == 8
+
+
+def test_a_value_in_a_function_has_what_all_calls_agree_on():
+    model = parsed(f"""g (float[n, 3] a, float[2, 3] b) => (float[?, ?] y, float[?, ?] z) {{
+        y = local.F (a)
+        z = local.F (b)
+    }}
+    {FUNCTION} F (x) => (r) {{ r = Transpose (x) }}""")
+    rows = run("nodes", "-", "--shapes", stdin=fastonnx.to_bytes(model)).rows()
+    assert [row[7] for row in rows] == ["FLOAT[3, n]", "FLOAT[3, 2]", "FLOAT[3, ?]"]

@@ -19,11 +19,11 @@ GRAPH = Markup("""\
 <div class="walk">
 <div class="stage">
 <div id="canvas"></div>
-<div class="zoom">
+<div class="foot">
+<p id="caption" class="faint"></p>
 <button id="zoom-out" aria-label="Zoom out">&minus;</button>
 <button id="zoom-in" aria-label="Zoom in">+</button>
 </div>
-<p id="caption" class="faint"></p>
 </div>
 <aside id="details" aria-label="Details"></aside>
 </div>

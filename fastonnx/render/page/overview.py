@@ -38,12 +38,14 @@ def overview(places: Places, types: ValueTypes) -> dict[str, object] | None:
         layout = json.loads(laid_out(dot_text(picture).encode(), "json0", _MOST_SECONDS))
     except (OSError, ValueError):
         return None
-    return _Overview(places, body, layout).of(picture)
+    return _Overview(places, types, body, layout).of(picture)
 
 
 class _Overview:
-    def __init__(self, places: Places, body: DrawnBody, layout: dict[str, Any]) -> None:
-        self._places, self._body = places, body
+    def __init__(
+        self, places: Places, types: ValueTypes, body: DrawnBody, layout: dict[str, Any]
+    ) -> None:
+        self._places, self._types, self._body = places, types, body
         self._width, self._height = map(float, layout["bb"].split(",")[2:])
         self._objects = {item["name"]: item for item in layout["objects"]}
         names = {item["_gvid"]: item["name"] for item in layout["objects"]}
@@ -60,11 +62,14 @@ class _Overview:
         arrows, labels = [], []
         for arrow in picture.arrows:
             edge = self._edges[arrow.tail, arrow.head]
+            values = list(map(self._value, arrow.values))
             arrows.append(
                 {
                     "path": self._path(edge.get("pos", "")),
+                    "ends": [arrow.tail, arrow.head],
                     "captured": arrow.captured,
-                    "href": self._value(arrow.values[0]).href,
+                    "minor": all(self._types.fact(value.number).has_contents for value in values),
+                    "href": values[0].href,
                     "note": short(", ".join(arrow.values[:20]), 400),
                 }
             )
@@ -100,6 +105,7 @@ class _Overview:
         x, y = self._point(item["pos"])
         width, height = (round(float(item[key]) * 72 * _SCALE) for key in ("width", "height"))
         return {
+            "id": box.id,
             "x": x - width // 2,
             "y": y - height // 2,
             "width": width,

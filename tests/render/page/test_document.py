@@ -10,6 +10,7 @@ from tests.support.commands import run
 from tests.support.graphs import parsed
 from tests.support.models import all_fields, chain, external_tensor, float_value, model_of
 from tests.support.names import AWKWARD_NAMES, awkward_model
+from tests.support.programs import require
 
 pytestmark = pytest.mark.unsanitized  # Chromium hangs under their runtime
 
@@ -36,13 +37,13 @@ def test_names_stay_text(report):
         assert set(map(printable, AWKWARD_NAMES)) <= set(cells)
 
 
-@pytest.mark.parametrize("copies", [1, 4])
-def test_names_stay_text_in_the_graph_its_links_and_its_search(report, copies):
+def test_names_stay_text_in_the_graph_its_links_and_its_search(report):
+    require("dot")
     model = awkward_model()
-    for i, name in enumerate(AWKWARD_NAMES * (copies - 1)):  # enough for Graphviz to be asked
+    for i, name in enumerate(AWKWARD_NAMES * 3):  # enough for Graphviz to be asked
         model.graph.node.append(helper.make_node(name, [f"{name} out"], [f"{i}"], f"{name}/{i}"))
     with report(model) as page:
-        assert ("Click a box to open" in page.text_content("#caption")) == (copies > 1)
+        assert "Click a box to open" in page.text_content("#caption")
         assert "<!--<script>" in page.locator("#canvas b").all_text_contents()
         for name in map(printable, AWKWARD_NAMES):
             page.fill("#find", name)

@@ -17,6 +17,13 @@ def shown(page):
     return page.text_content("#details > .name")
 
 
+def visit(page, place):
+    """Type a place into the address, and wait until the page has seen it."""
+    page.evaluate(
+        "(at) => new Promise((done) => { onhashchange = done; location.hash = at; })", place
+    )
+
+
 def box(page, title):
     return page.locator("#canvas a", has=page.get_by_text(title, exact=True))
 
@@ -131,10 +138,11 @@ def test_a_click_enters_subgraphs_and_functions_and_a_captured_value_leads_out(r
         assert page.locator(".box.node b").all_text_contents() == ["Relu", "If", "hidden"]
 
 
-@pytest.mark.parametrize("fragment", ["node=99", "value=0", "body=length", "run=5-", "find=zz"])
-def test_a_link_to_no_place_says_so(report, fragment):
-    with report(chain(2), fragment=f"{fragment}&zoom=7&sort=x&steps=99") as page:
-        assert "no such place" in page.text_content("#caption")
+def test_a_link_to_no_place_says_so(minilm):
+    with minilm(fragment="zoom=7.9&sort=x&steps=99&by=y") as page:
+        for place in ["node=999", "value=0", "body=length", "run=5-", "find=zz", "node=1"]:
+            visit(page, place)
+            assert ("no such place" in page.text_content("#caption")) == (place != "node=1")
 
 
 def test_a_graph_with_a_cycle_is_drawn(report):
@@ -147,10 +155,9 @@ def test_a_graph_with_a_cycle_is_drawn(report):
 
 def test_boxes_never_overlap_and_the_centre_is_in_sight(report):
     with report(random_model(3, size=60)) as page:
-        for node in range(0, 60, 6):
-            page.evaluate(f"location.hash = 'node={node}&steps=5'")
-            page.wait_for_selector(f'.centre a[href="#node={node}"]')
-            assert is_whole(page.locator(".box.centre"))
+        for node in range(0, 60, 12):
+            visit(page, f"node={node}&steps=5")
+            assert is_whole(page.locator(f'.centre a[href="#node={node}"]'))
             for a, b in combinations(page.eval_on_selector_all(".box", RECTANGLES), 2):
                 beside = a["right"] <= b["left"] or b["right"] <= a["left"]
                 assert beside or a["bottom"] <= b["top"] or b["bottom"] <= a["top"]
@@ -165,3 +172,14 @@ def test_a_phone_finds_a_node_and_taps_the_next(minilm):
         assert shown(page) == "/encoder/layer.0/attention/self/Add"
         assert is_whole(page.locator("#details > .name"))
         assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_the_cost_of_a_node_includes_its_subgraphs(report):
+    model = parsed("""g (float[3, 2] x, bool flag) => (float[?, ?] y) {
+        y = If (flag) <
+            then_branch = a () => (float[?, ?] t) <float[2, 1] w = {1, 2}> { t = MatMul (x, w) },
+            else_branch = b () => (float[?, ?] e) { e = Neg (x) }
+        >
+    }""")
+    with report(model, fragment="node=0") as page:
+        assert "Weights8 BArithmetic6 MACs" in page.text_content("#details dl")

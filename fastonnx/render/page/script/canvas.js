@@ -26,7 +26,7 @@ function paintedBox(box) {
 }
 
 function paintedArrow(arrow) {
-  const flags = { arrow: true, captured: arrow.captured, plain: arrow.plain, near: arrow.isNear };
+  const flags = { arrow: true, captured: arrow.captured, plain: arrow.plain, minor: arrow.minor, near: arrow.isNear };
   const paths = ["reach", "line"].map((name) => svgElement("path", { class: name, d: arrow.path }));
   const made = svgElement("g", { class: classes(flags) }, svgElement("title", {}, abridged(arrow.note, 400)), ...paths);
   made.onclick = () => go(arrow.href);
@@ -36,13 +36,17 @@ function paintedArrow(arrow) {
 function paintedSheet({ width, height, boxes, arrows, frames, labels }) {
   const tip = { id: "tip", viewBox: "0 0 8 8", refX: 7.5, refY: 4, markerWidth: 7, markerHeight: 7, markerUnits: "userSpaceOnUse", orient: "auto" };
   const marker = svgElement("marker", tip, svgElement("path", { d: "M0,.5L8,4L0,7.5z" }));
+  const [lines, tiles] = [arrows.map(paintedArrow), boxes.map(paintedBox)];
+  // Pointing at a box picks its arrows out from the others.
+  const light = (id) => lines.forEach((line, i) => line.classList.toggle("lit", arrows[i].ends.includes(id)));
+  tiles.forEach((tile, i) => Object.assign(tile, { onpointerenter: () => light(boxes[i].id), onpointerleave: () => light(null) }));
   const sheet = element(
     "div",
     "sheet",
     ...frames.map((frame) => positioned(element("div", "frame", frame.title), frame)),
-    svgElement("svg", { width, height, "aria-hidden": true }, marker, ...arrows.map(paintedArrow)),
+    svgElement("svg", { width, height, "aria-hidden": true }, marker, ...lines),
     ...labels.map((label) => positioned(element("span", "label", label.title), label)),
-    ...boxes.map(paintedBox),
+    ...tiles,
   );
   return positioned(sheet, { x: 0, y: 0, width, height });
 }

@@ -49,11 +49,12 @@ function opening(item, title, name, notes = []) {
   ];
 }
 
-function costFacts(members, written) {
+function costFacts(outer, written) {
+  const members = withInner(outer);
   const [bytes, macs] = [weightBytes(members), sum(members, macsOf)];
   const isOpen = members.some((node) => data.cost.macs[node.id] === null);
   const share = percent(macs, data.cost.total) + (data.cost.macs.includes(null) ? " of those counted" : "");
-  const arithmetic = `${isOpen ? "at least " : ""}${humanMacs(macs)}, ${share}`;
+  const arithmetic = `${isOpen ? "at least " : ""}${humanMacs(macs)}${macs < data.cost.total ? `, ${share}` : ""}`;
   return {
     Weights: bytes && humanBytes(bytes),
     Arithmetic: macs ? arithmetic : isOpen && "not counted",
@@ -82,9 +83,8 @@ function nodeDetails(node) {
 function valueDetails(value) {
   const stored = value.tensors ?? [];
   const roles = [value.isInput && "Input", value.isOutput && "Output", isConstant(value) && "Constant"].filter(Boolean);
-  const isDefined = value.producer || value.isInput || stored.length;
   return [
-    ...opening(value, roles.join(", ") || "Value", value.name, isDefined ? [] : ["Nothing defines this value."]),
+    ...opening(value, roles.join(", ") || "Value", value.name, isDefined(value) ? [] : ["Nothing defines this value."]),
     factList({
       Type: value.type || "unknown",
       Holds: value.contents,
@@ -104,7 +104,8 @@ function divided(members, outer) {
 }
 
 function scopeRow([scope, members]) {
-  const [bytes, macs] = [weightBytes(members), sum(members, macsOf)];
+  const all = withInner(members);
+  const [bytes, macs] = [weightBytes(all), sum(all, macsOf)];
   const facts = [plural(members.length, "node"), bytes >= 1000 && humanBytes(bytes), macs && humanMacs(macs)];
   return link(hrefOf(scope), "row", mono(scope.name), faint(facts.filter(Boolean).join(", ")));
 }

@@ -6,7 +6,7 @@ const range = (start, end) => Array.from({ length: end - start }, (_, i) => star
 const clamped = (number, least, most) => Math.max(least, Math.min(number, most));
 const counted = new Intl.NumberFormat("en-US").format;
 const plural = (count, noun) => `${counted(count)} ${noun}${count === 1 ? "" : "s"}`;
-const percent = (part, whole) => `${((100 * part) / (whole || 1)).toFixed(1)}%`;
+const percent = (part, whole) => (part * 1000 < whole ? "under 0.1%" : `${((100 * part) / (whole || 1)).toFixed(1)}%`);
 
 function scaled(count, units) {
   let power = 0;

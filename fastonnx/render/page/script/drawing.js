@@ -57,7 +57,7 @@ function wrapped(type) {
 
 function valueBox(value, centre, isOutside) {
   const port = isConstant(value) ? "weighted" : value.isInput ? "input" : value.isOutput ? "output" : "";
-  const look = isOutside ? "elsewhere" : port || (value === centre ? "node" : "value");
+  const look = isOutside || !isDefined(value) ? "elsewhere" : port || (value === centre ? "node" : "value");
   const [title, ...lines] = look === "value" ? wrapped(valueLabel(value)) : [port ? value.name : ownName(value), ...wrapped(value.type)];
   return sized({ item: value, isValue: true, look, title, lines: lines.filter(Boolean), note: `${value.name}\n${value.type}` });
 }
@@ -106,9 +106,10 @@ function drawingOf(members, centre, ports = []) {
     boxes.set(node, nodeBox(node, hidden.length, usualScope));
   }
   for (const value of drawn) {
-    const box = valueBox(value, centre, members.length && !graphs.has(value.body));
+    const isOutside = members.length && !graphs.has(value.body);
+    const box = valueBox(value, centre, isOutside);
     box.goesUp = value.producer && !chosen.has(value.producer);
-    box.goesDown = box.look !== "elsewhere" && consumersOf(value).some((node) => !chosen.has(node));
+    box.goesDown = !isOutside && consumersOf(value).some((node) => !chosen.has(node));
     boxes.set(value, box);
   }
   const arrows = [];
@@ -122,9 +123,11 @@ function drawingOf(members, centre, ports = []) {
     }
   }
   const size = layOut([...boxes.values()], arrows);
-  for (const [item, box] of boxes) Object.assign(box, { href: hrefOf(item), isCentre: item === centre });
+  for (const [item, box] of boxes) Object.assign(box, { id: hrefOf(item), href: hrefOf(item), isCentre: item === centre });
   for (const arrow of arrows) {
     arrow.href = hrefOf(arrowTarget(arrow, boxes.get(centre)));
+    arrow.ends = [arrow.tail.id, arrow.head.id];
+    arrow.minor = Boolean((arrow.tail.isValue ? arrow.tail : arrow.head).item.contents);
     arrow.isNear = arrow.tail.isCentre || arrow.head.isCentre;
   }
   return { ...size, boxes: [...boxes.values()], arrows, frames: [], labels: [] };

@@ -113,7 +113,7 @@ function pathThrough(stops) {
     const [from, to] = [stops[i - 1], stops[i]];
     const reach = to === head ? head.width / 2 - 12 : 0;
     const x = to.centre + clamped((from.centre - to.centre) / 4, -reach, reach);
-    const top = to.top - (to === head && !head.isValue ? 6 : 0);
+    const top = to.top - (to === head && head.look !== "value" ? 6 : 0);
     const middle = (from.bottom + top) / 2;
     path += `V${from.bottom}C${from.centre},${middle} ${x},${middle} ${x},${top}`;
   }
@@ -133,7 +133,7 @@ function layOut(boxes, arrows) {
   for (const row of rows) {
     // Arrows that go far sideways need room to be told apart.
     const sideways = Math.max(0, ...row.flatMap((item) => item.above.map((upper) => Math.abs(upper.centre + left - item.centre))));
-    const top = bottom + (row.some((item) => item.isValue) ? 8 : LAYOUT.gapY) + Math.min(sideways / 8, 40);
+    const top = bottom + (row.every((item) => !item.width || item.look === "value") ? 8 : LAYOUT.gapY) + Math.min(sideways / 8, 40);
     bottom = top + Math.max(...row.map((item) => item.height));
     for (const item of row) {
       item.centre -= left;

@@ -63,7 +63,7 @@ function setUpMap() {
     const framed = tiles.length > 0 && tiles.length * LEAST_MEAN_AREA <= width * height;
     const href = item.children ? `#zoom=${zoomOf(steps)}` : measure.href(item.source);
     const box = positioned(link(href, framed ? "group" : `tile ${measure.colours.get(item.operator) ?? ""}`), area);
-    const [name, size] = [abridged(item.name, 80), measure.format(item.size)].map((words) => element("span", "", words));
+    const [name, size] = [abridged(item.name, framed ? 80 : Math.max(Math.floor((width - 10) / 6.6), 4)), measure.format(item.size)].map((words) => element("span", "", words));
     if (framed) box.append(element("div", "", name, size));
     else if (width >= 40 && height >= 22) box.append(name, ...(width >= 12 + 7 * size.textContent.length && height >= 38 ? [size] : []));
     box.tabIndex = -1;

@@ -68,6 +68,7 @@ const tensors = records(data.tensors, ["name", "dtype", "shape", "file"], (tenso
 });
 
 const isConstant = (value) => Boolean(value.tensors || value.producer?.operator.constant);
+const isDefined = (value) => Boolean(value.producer || value.isInput || value.tensors);
 const nodesOf = (body) => nodes.slice(body.start, body.start + body.count);
 const doorsOf = (node) => [...(node.bodies ?? []), bodies[node.operator.callee]].filter(Boolean);
 const titleOf = (body) => body.role || body.name || body.step;
@@ -102,6 +103,13 @@ const consumersOf = memoised((value) => {
   const outermost = (node) => (node.body === value.body || !node.body.holder ? node : outermost(node.body.holder));
   return [...new Set([...value.readers, ...(value.returnedBy ?? [])].map(outermost))];
 });
+
+// Some nodes and those of their subgraphs, at any depth.
+function withInner(members) {
+  const all = new Set(members);
+  for (const node of all) for (const body of node.bodies ?? []) nodesOf(body).forEach((inner) => all.add(inner));
+  return [...all];
+}
 
 // The bytes of the tensors that some nodes hold or read, each counted once.
 function weightBytes(members) {
