@@ -130,9 +130,9 @@ def open_to_depth(group: Group, depth: int | None) -> None:
 def open_to_fit(root: Group, boxes: int) -> None:
     """Open the largest groups while the drawing stays within a number of boxes.
 
-    Small groups and runs stay folded, so that all parts are shown in like detail. Of `layer.0`, `layer.1`
-    and so on only the first opens, as it stands for the rest. A group with most of the nodes
-    opens in any case, or the drawing would say nothing.
+    Small groups and runs stay folded, so that all parts are shown in like detail. Of `layer.0`,
+    `layer.1` and so on only the first opens, as it stands for the rest. A group with most of the
+    nodes opens in any case, or the drawing would say nothing.
     """
     total = len(root.nodes)
     if total <= boxes:
