@@ -22,12 +22,7 @@ class Blob(NamedTuple):
 
 def prepacked_entries(tensor: Tensor) -> dict[str, str]:
     """Return the entries that name blobs, by key."""
-    entries = {
-        key: entry._get("value") or ""
-        for entry in tensor._get("external_data")
-        if (key := entry._get("key")) and key.startswith("prepacked")
-    }
-    return entries if entries and tensor._location is not None else {}
+    return tensor._external_keys("prepacked")
 
 
 def blobs_in(value: str) -> list[Blob]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 from fastonnx import _faults
@@ -45,11 +46,13 @@ def runs_of(ranges: Iterable[Range], longest: int | None = None) -> dict[Range, 
 
     A range that fits in `longest` starts a new run rather than make one longer than that.
     """
+    runs = {found: found for found in ranges}
     by_source = defaultdict(list)
-    for found in dict.fromkeys(ranges):
+    for found in runs:
         by_source[found.source].append(found)
-    runs: dict[Range, Range] = {}
     for source, own in by_source.items():
+        if all(a.offset + a.length <= b.offset for a, b in pairwise(own)):
+            continue
         groups: list[list[Range]] = []
         ends: list[int] = []
         for found in sorted(own, key=lambda found: (found.offset, -found.length)):

@@ -129,11 +129,11 @@ class Folder(DataFiles):
         owner: ModelFile | None = None,
     ) -> None:
         super().__init__()
-        self.path, self.owner = path, owner
+        self.path, self.owner, self.locations = path, owner, tuple(locations)
         self._mmap = mmap
         self._stamps: dict[str, Stamp] = {}
         self._sources: dict[Stamp, tuple[Source, int]] = {}  # links give a file many locations
-        for location in locations:
+        for location in self.locations:
             if stamp := self._stamp_at(location):
                 self._stamps[normalised(location)] = stamp
 

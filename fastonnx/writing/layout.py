@@ -65,7 +65,7 @@ def _too_large(pieces: list[Payload], remedy: str) -> OnnxError:
 
 def has_data(tensor: Tensor) -> bool:
     """Tell whether a tensor holds any data at all, rather than only a name, type and shape."""
-    if tensor._location is not None or raw_data_of(tensor) is not None:
+    if raw_data_of(tensor) is not None or tensor._location is not None:
         return True
     storage = STORAGE.get(tensor.dtype)
     return storage is None or not tensor.size or is_set(tensor, storage.typed_field)
@@ -73,10 +73,8 @@ def has_data(tensor: Tensor) -> bool:
 
 def pointing_at(tensor: Tensor, /, **keys: str | int) -> Tensor:
     """Return a tensor whose only data is external, at a `location`, `offset` and `length`."""
-    entries = tuple(
-        plain_record("StringStringEntry", key=key, value=str(value)) for key, value in keys.items()
-    )
-    return tensor._with_payload(None)._edit({"external_data": entries, "data_location": 1})
+    entries = [plain_record("StringStringEntry", key=k, value=str(v)) for k, v in keys.items()]
+    return tensor._with_payload(None)._edit({"external_data": (*entries,), "data_location": 1})
 
 
 def entries_of(tensor: Tensor) -> Entries:
@@ -141,13 +139,13 @@ def _choices(model: Model, external: list[Tensor], options: Options) -> Iterable
 
 
 def _can_move(tensor: Tensor) -> bool:
-    return tensor._location is not None or (tensor.dtype.bitwidth > 0 and has_data(tensor))
+    return has_data(tensor) if tensor.dtype.bitwidth else tensor._location is not None
 
 
 def _stored(tensor: Tensor) -> Payload:
     """Return the bytes to move. Those of an unknown type are what its entries say."""
-    external, structure = tensor.external, tensor._structure
-    if tensor.dtype.bitwidth or not (external and structure and structure.data_files):
+    external, structure = None if tensor.dtype.bitwidth else tensor.external, tensor._structure
+    if not (external and structure and structure.data_files):
         return raw_place(tensor)
     try:
         _, size = structure.data_files.open(external.location)

@@ -5,11 +5,11 @@ may be found, but none too few.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import TypeAlias
 
-from fastonnx._core.graph.index import Body, Index
+from fastonnx._core.graph.index import Body, Index, Operator
 from fastonnx._core.records.attribute import Attribute
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
@@ -65,6 +65,7 @@ class _Trace:
         self._read: list[_Item] = []
         self._tables: set[Tensor] = set()
         self._ends = cache(lambda f: ([v for v, _ in f.inputs.values()], self._index.results(f)))
+        self._matters = cache(_matters)
         # Any function's defaults may hold graphs, which come just after it.
         functions: dict[Body, Body | None] = {}
         last = None
@@ -74,19 +75,16 @@ class _Trace:
                 for name, default in body.record.attribute_defaults.items():
                     self._sources[body, name] += _given(body, default)
             functions[body] = last if body.parent is None else functions[body.parent]
-            for value, tensor in body.weights.values():
-                self._sources[value] += [tensor] if isinstance(tensor, Tensor) else []
             for node in self._index.nodes(body):
-                self._add_node(functions[body], node)
+                if self._matters(self._index.operator(node)):
+                    self._add_node(functions[body], node)
 
     def _add_node(self, function: Body | None, node: int) -> None:
         index, operator = self._index, self._index.operator(node)
         inputs, outputs = index.inputs(node), index.outputs(node)
         for position in _READ_INPUTS.get(operator.id, ()):
             self._read += filter(None, inputs[position : position + 1])
-        if operator.id in _PASSING:
-            self._link(outputs[:1] * len(inputs), inputs)
-        elif operator.is_constant:
+        if operator.is_constant:
             if outputs and (value := index.record(node).attributes.get("value")) is not None:
                 self._sources[outputs[0]] += _given(function, value)
         elif operator.id == "If":  # a constant condition puts one branch in its place
@@ -111,12 +109,23 @@ class _Trace:
             if value:
                 self._sources[value].append(source)
 
+    def _passed_on(self, value: int) -> Sequence[_Item]:
+        """Return a value's weight, or the inputs that its producer hands on."""
+        index = self._index
+        if (node := index.producer(value)) is None:
+            return [weight] if isinstance(weight := index.weight(value), Tensor) else []
+        passes = index.operator(node).id in _PASSING and index.outputs(node)[0] == value
+        return list(filter(None, index.inputs(node))) if passes else []
+
     def tensors(self) -> set[Tensor]:
-        found, pending = set(self._tables), list(self._read)
+        found, pending, seen = set(self._tables), list(self._read), set()
         while pending:
-            item = pending.pop()
+            if (item := pending.pop()) in seen:
+                continue
+            seen.add(item)
             if not isinstance(item, Tensor):
-                pending += self._sources.pop(item, ())
+                pending += self._sources.get(item, ())
+                pending += self._passed_on(item) if item and isinstance(item, int) else ()
             elif is_index_list(item) or item.nbytes <= _LARGEST_OPERAND:
                 found.add(item)
         if self._read:
@@ -124,6 +133,12 @@ class _Trace:
             tensors = self._model.all_tensors()
             found.update(t for t in tensors if t.size <= _MERGED_SIZE and t.dtype in dtypes)
         return found
+
+
+def _matters(operator: Operator) -> bool:
+    """Tell whether an operator reads contents, holds them, or takes them across graphs."""
+    holds = operator.is_constant or operator.domain == "ai.onnx.ml"
+    return holds or operator.id in _READ_INPUTS or operator.callee is not None
 
 
 def _given(function: Body | None, attribute: Attribute) -> Iterator[_Item]:

@@ -61,7 +61,8 @@ def blob_notes(
 ) -> list[str]:
     """Say if tensors lose pre-packed blobs. `kept` has the external keys that each goes on with."""
     kept = kept or {}
-    lost = [t for t in tensors if any(key not in kept.get(t, ()) for key in prepacked_entries(t))]
+    packed = filter(prepacked_entries, tensors)
+    lost = [t for t in packed if any(key not in kept.get(t, ()) for key in prepacked_entries(t))]
     if not lost:
         return []
     more = f" and {len(lost) - 1:,} more" if len(lost) > 1 else ""

@@ -42,7 +42,7 @@ def external_at(path: str) -> list[Tensor]:
 
 def locations_of(tensors: Iterable[Tensor]) -> set[str]:
     """Return the files that external tensors name, each under one spelling."""
-    return {os.path.normpath(tensor._location or "") for tensor in tensors}
+    return set(map(os.path.normpath, {tensor._location or "" for tensor in tensors}))
 
 
 def external_in(root: Record) -> list[Tensor]:
@@ -149,7 +149,8 @@ class Origins:
             for name in engine_files(root) if isinstance(root, Model) else ():
                 self._keep(os.path.join(os.path.dirname(path), name), _Need(need.cause))
         if isinstance(files := structure.data_files, Folder):
-            for location in locations_of(external_in(root)):
+            known = set(map(os.path.normpath, files.locations))  # an outline lists none
+            for location in known or locations_of(external_in(root)):
                 for entry in self._keep(os.path.join(files.path, location), need):
                     self._users[entry].append((files, location))
 

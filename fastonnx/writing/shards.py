@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import suppress
+from itertools import chain
 from typing import TypeAlias
 
 from fastonnx._core.memory.buffers import Payload
@@ -41,63 +42,64 @@ def is_shard_of(location: str, name: str) -> bool:
 
 
 class _Shard:
-    """One data file. A run starts on a page, or `skew` bytes into one."""
+    """One data file. A run starts on a page, or as many bytes into one as `skews` says."""
 
-    def __init__(self, number: int) -> None:
-        self.number, self.size = number, 0
+    def __init__(self, number: int, skews: dict[Range, int]) -> None:
+        self.number, self.size, self._skews = number, 0, skews
         self.pieces: list[Payload] = []
         self.starts: dict[Range, int] = {}
 
-    def size_with(self, skews: dict[Range, int]) -> int:
+    def size_with(self, runs: list[Range]) -> int:
         size = self.size
-        for run, skew in skews.items():
+        for run in dict.fromkeys(runs):
             if run not in self.starts:
-                size += -size % _PAGE + skew + run.length
+                size += -size % _PAGE + self._skews.get(run, 0) + run.length
         return size
 
-    def add(self, skews: dict[Range, int]) -> None:
-        for run, skew in skews.items():
-            if run not in self.starts:
-                gap = -self.size % _PAGE + skew
-                self.pieces += Payload(_ZEROS, 0, gap), Payload(*run)
-                self.starts[run] = self.size + gap
-                self.size += gap + run.length
+    def place(self, found: Range, run: Range) -> int:
+        """Return where a range lies in the file, to which its run is added if need be."""
+        if (start := self.starts.get(run)) is None:
+            gap = -self.size % _PAGE + self._skews.get(run, 0)
+            self.pieces += Payload(_ZEROS, 0, gap), Payload(*run)
+            self.starts[run] = start = self.size + gap
+            self.size = start + run.length
+        return start + found.offset - run.offset
 
 
 def fill_shards(
     stored: dict[Tensor, Payload], name: str, limit: int | None
 ) -> tuple[dict[str, list[Payload]], dict[Tensor, Entries]]:
     """Place tensors in order, each with its pre-packed blobs. Shared bytes stay shared."""
-    blobs = {tensor: _blob_ranges(tensor) for tensor in stored}
-    ranges = {t: [range_of(payload), *blobs[t].values()] for t, payload in stored.items()}
-    runs = runs_of((found for own in ranges.values() for found in own), limit)
+    ranges = list(map(range_of, stored.values()))
+    blobs = {tensor: _blob_ranges(tensor) for tensor in filter(prepacked_entries, stored)}
+    runs = runs_of(chain(ranges, *map(dict.values, blobs.values())), limit)
     # The tensors inside a run keep the alignment that they had.
     skews = {run: run.offset % _ALIGNMENT for found, run in runs.items() if found != run}
     if limit is not None:
         skews = {run: skew for run, skew in skews.items() if not 0 <= limit - run.length < skew}
     shards: list[_Shard] = []
     homes: dict[Range, _Shard] = {}
-    placed = {}
-    for tensor, own in ranges.items():
-        needed = {runs[found]: skews.get(runs[found], 0) for found in own}
-        if runs[own[0]] not in homes:
-            if not shards or (limit and shards[-1].size and shards[-1].size_with(needed) > limit):
-                shards.append(_Shard(len(shards)))
-            homes[runs[own[0]]] = shards[-1]
-        placed[tensor] = shard = homes[runs[own[0]]]
-        shard.add(needed)
+    places: dict[Tensor, Entries] = {}
+    for tensor, found in zip(stored, ranges, strict=True):
+        run, own = runs[found], blobs.get(tensor, {})
+        if (shard := homes.get(run)) is None:
+            if not shards or (
+                limit
+                and shards[-1].size
+                and shards[-1].size_with([run, *(runs[r] for r in own.values())]) > limit
+            ):
+                shards.append(_Shard(len(shards), skews))
+            homes[run] = shard = shards[-1]
+        offset = shard.place(found, run)
+        places[tensor] = {"location": name, "offset": offset, "length": found.length}
+        if own:
+            offsets = {blob: shard.place(r, runs[r]) for blob, r in own.items()}
+            places[tensor] |= _moved_entries(tensor, offsets)
+    names = shard_names(name, len(shards))
     if len(shards) > 1:
         require_few_repeats([run for s in shards for run in s.starts], repeat_limit(stored))
-    names = shard_names(name, len(shards))
-    places: dict[Tensor, Entries] = {}
-    for tensor, shard in placed.items():
-        offset, *others = (
-            shard.starts[runs[r]] + r.offset - runs[r].offset for r in ranges[tensor]
-        )
-        length = stored[tensor].length
-        places[tensor] = {"location": names[shard.number], "offset": offset, "length": length}
-        if others:
-            places[tensor] |= _moved_entries(tensor, dict(zip(blobs[tensor], others, strict=True)))
+        for entries, found in zip(places.values(), ranges, strict=True):
+            entries["location"] = names[homes[runs[found]].number]
     return {names[shard.number]: shard.pieces for shard in shards}, places
 
 

@@ -8,8 +8,9 @@ from fastonnx._core.memory.buffers cimport Source
 from fastonnx._core.records.arrays cimport array_spec, element_count, raw_layout
 from fastonnx._core.records.members cimport Member, build, checked, replaced
 from fastonnx._core.schema.fields cimport (
-    TENSOR, TENSOR_DATA_LOCATION, TENSOR_DATA_TYPE, TENSOR_DIMS, TENSOR_EXTERNAL_DATA, TENSOR_NAME,
-    TENSOR_RAW_DATA, TENSOR_SEGMENT,
+    STRING_STRING_ENTRY_KEY, STRING_STRING_ENTRY_VALUE, TENSOR, TENSOR_DATA_LOCATION,
+    TENSOR_DATA_TYPE, TENSOR_DIMS, TENSOR_EXTERNAL_DATA, TENSOR_NAME, TENSOR_RAW_DATA,
+    TENSOR_SEGMENT,
 )
 from fastonnx._core.schema.table cimport FIELD_NUMBERS, spec_of
 from fastonnx._core.wire.cursor cimport Field, Reader, next_field
@@ -195,9 +196,22 @@ cdef class Tensor(Record):
     cdef dict external_keys(self):
         cdef Record entry
         return {
-            entry._get("key"): entry._get("value") or ""
+            entry.field(STRING_STRING_ENTRY_KEY): entry.field(STRING_STRING_ENTRY_VALUE) or ""
             for entry in self.field(TENSOR_EXTERNAL_DATA)
         }
+
+    def _external_keys(self, str prefix):
+        """Return the entries of an external tensor whose keys start with a prefix."""
+        cdef Record entry
+        cdef str key
+        found = {}
+        self.decode()
+        if self.is_external:
+            for entry in self.field(TENSOR_EXTERNAL_DATA):
+                key = entry.field(STRING_STRING_ENTRY_KEY)
+                if key and key.startswith(prefix):
+                    found[key] = entry.field(STRING_STRING_ENTRY_VALUE) or ""
+        return found
 
     @property
     def _location(self):
