@@ -1,7 +1,7 @@
 """Takes the weights out of a structure that is about to pass through protobuf."""
 
 from fastonnx._core.records.tensor import Tensor
-from fastonnx.writing.layout import pointing_at
+from fastonnx.model.stored import pointing_at
 from fastonnx.writing.load_time import is_index_list
 
 SMALL_BYTES = 1024

@@ -10,12 +10,13 @@ from weakref import WeakValueDictionary
 from fastonnx._core.index.indexer import KEEP_PAYLOADS, Indexer
 from fastonnx._core.memory.buffers import Payload, borrow
 from fastonnx._core.records.encoder import encode
-from fastonnx._core.records.record import Record, plain_record, root_record
+from fastonnx._core.records.record import Record, root_record
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.records.walk import find_all, replace_all
 from fastonnx._core.wire.output import join
 from fastonnx.limits import DEFAULT_LIMITS, UNLIMITED
 from fastonnx.model.ranges import Range, runs_of, stored_range
+from fastonnx.model.stored import pointing_at
 
 
 class _Run:
@@ -65,9 +66,7 @@ def _apart(record: Record, shared: dict[Tensor, tuple[Range, Range]]) -> tuple[b
         if tensor not in shared:
             return inlined(tensor)
         found, run = shared[tensor]
-        keys = {"location": numbers[run], "offset": found.offset - run.offset}
-        entries = [plain_record("StringStringEntry", key=k, value=str(v)) for k, v in keys.items()]
-        return tensor._with_payload(None)._edit({"external_data": (*entries,), "data_location": 1})
+        return pointing_at(tensor, location=numbers[run], offset=found.offset - run.offset)
 
     data = join(encode(replace_all(record, "Tensor", change)))
     return data, [_RUNS.setdefault(run, _Run(run)) for run in numbers]

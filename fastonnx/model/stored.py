@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 from fastonnx._core.memory.buffers import Payload
 from fastonnx._core.records.attribute import Attribute
 from fastonnx._core.records.node import Node
-from fastonnx._core.records.record import Record
+from fastonnx._core.records.record import Record, plain_record
 from fastonnx._core.records.tensor import Tensor
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
@@ -115,3 +115,9 @@ def declarations_of(names: Iterable[str], types: Iterable[Type | None]) -> list[
     return [
         edit({"name": n, "type": t}) for n, t in zip(names, types, strict=True) if t is not None
     ]
+
+
+def pointing_at(tensor: Tensor, /, **keys: str | int) -> Tensor:
+    """Return a tensor whose only data is external, at a `location`, `offset` and `length`."""
+    entries = [plain_record("StringStringEntry", key=k, value=str(v)) for k, v in keys.items()]
+    return tensor._with_payload(None)._edit({"external_data": (*entries,), "data_location": 1})

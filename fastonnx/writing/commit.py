@@ -9,9 +9,10 @@ from typing import BinaryIO
 
 from fastonnx._core.memory.buffers import Payload
 from fastonnx._core.records.tensor import Tensor
+from fastonnx.model.stored import pointing_at
 from fastonnx.reading.compression import compression_suffix
 from fastonnx.writing.copying import Copier, descriptor_sink, object_sink
-from fastonnx.writing.layout import Layout, entries_of, model_file, pointing_at
+from fastonnx.writing.layout import Layout, entries_of, model_file
 from fastonnx.writing.origins import Origins, external_at, lie_beside, locations_of, model_at
 from fastonnx.writing.shards import is_shard_of
 from fastonnx.writing.staging import Staging, is_temporary

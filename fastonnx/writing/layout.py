@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 
 from fastonnx._core.memory.buffers import Payload
 from fastonnx._core.records.encoder import encode
-from fastonnx._core.records.record import plain_record
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.records.walk import find_all, replace_all
 from fastonnx._core.schema.dtypes import STORAGE
@@ -15,7 +14,7 @@ from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.limits import MAX_PROTOBUF_BYTES
 from fastonnx.model.model import Model
 from fastonnx.model.prepacked import prepacked_entries
-from fastonnx.model.stored import is_set, raw_data_of
+from fastonnx.model.stored import is_set, pointing_at, raw_data_of
 from fastonnx.writing.copying import raw_place, size_of
 from fastonnx.writing.load_time import read_at_load
 from fastonnx.writing.shards import Entries, fill_shards
@@ -69,12 +68,6 @@ def has_data(tensor: Tensor) -> bool:
         return True
     storage = STORAGE.get(tensor.dtype)
     return storage is None or not tensor.size or is_set(tensor, storage.typed_field)
-
-
-def pointing_at(tensor: Tensor, /, **keys: str | int) -> Tensor:
-    """Return a tensor whose only data is external, at a `location`, `offset` and `length`."""
-    entries = [plain_record("StringStringEntry", key=k, value=str(v)) for k, v in keys.items()]
-    return tensor._with_payload(None)._edit({"external_data": (*entries,), "data_location": 1})
 
 
 def entries_of(tensor: Tensor) -> Entries:
