@@ -23,7 +23,7 @@ from fastonnx.reading.sources import absolute
 from fastonnx.render.progress import progress_bar
 from fastonnx.render.terminal import print_note
 from fastonnx.writing.layout import Options
-from fastonnx.writing.names import require_binary_name
+from fastonnx.writing.names import name_notes
 from fastonnx.writing.origins import Origins
 from fastonnx.writing.saving import checked_options, left_behind, save_sparing
 from fastonnx.writing.staging import is_stream
@@ -102,7 +102,7 @@ def layout_of(args: Namespace) -> Options:
     options = {"external_data": default, "align": args.align, **external}
     with _as_usage_error():
         if not text_format(name):
-            require_binary_name(name)
+            name_notes(name, strict=True)
         return checked_options(**options)
 
 

@@ -13,8 +13,9 @@ TEXT_FORMATS = {
     **dict.fromkeys((".textproto", ".txtpb", ".prototxt", ".pbtxt"), "textproto"),
     **dict.fromkeys((".onnxtxt", ".onnxtext"), "onnxtxt"),
 }
+_RUNTIME_FORMAT = "onnxruntime's own format"
 _OTHER_SUFFIXES = {
-    "onnxruntime's own format": ".ort",
+    _RUNTIME_FORMAT: ".ort",
     "a model as text, which `fastonnx convert` writes uncompressed": " ".join(TEXT_FORMATS),
     "another framework's format": ".ckpt .dlc .engine .gguf .h5 .hdf5 .keras .mlmodel .mlpackage "
     ".mnn .pkl .plan .pt .pt2 .pte .pth .rknn .tflite .trt .xml",
@@ -26,15 +27,20 @@ _DESCRIPTORS = re.compile(r"/dev/fd|/proc/[0-9]+(/task/[0-9]+)?/fd")
 _MAX_LINKS = 40  # as many as Linux follows
 
 
-def require_binary_name(path: str) -> None:
-    """Raise if readers would take a file of this name for something other than ONNX's bytes."""
+def name_notes(path: str, *, strict: bool = False) -> list[str]:
+    """Say so if a file's name stands for something other than ONNX's bytes.
+
+    Raises:
+        ValueError: If `strict`, or if onnxruntime would refuse the file for its name.
+    """
     name = os.path.basename(path)
     stem = os.path.splitext(name)[0] if compression_suffix(name) else name
-    if content := _OTHER_CONTENT.get(os.path.splitext(stem)[1].lower()):
-        raise ValueError(
-            f"the name {name!r} stands for {content}, but the file would hold binary ONNX; "
-            "end it in .onnx"
-        )
+    if not (content := _OTHER_CONTENT.get(os.path.splitext(stem)[1].lower())):
+        return []
+    note = f"the name {name!r} stands for {content}, and not for binary ONNX; end it in .onnx"
+    if strict or content == _RUNTIME_FORMAT:
+        raise ValueError(note)
+    return [note]
 
 
 def link_chain(path: str) -> Iterator[str]:

@@ -28,7 +28,7 @@ from fastonnx.writing.layout import (
     require_fit,
 )
 from fastonnx.writing.losses import blob_notes, engine_notes
-from fastonnx.writing.names import require_binary_name
+from fastonnx.writing.names import name_notes
 from fastonnx.writing.origins import Origins, external_in, locations_of, path_of
 from fastonnx.writing.shards import default_data_name
 from fastonnx.writing.staging import Staging, is_stream
@@ -75,7 +75,7 @@ def save(
 
     Args:
         target: A path, or a binary file object for a model with no external data. A file named
-            `.gz`, `.bz2` or `.xz` is compressed. A foreign suffix, such as `.ort`, is refused.
+            `.gz`, `.bz2` or `.xz` is compressed. One named `.ort` is refused.
         external_data: "auto" keeps each tensor inline or external as it is, and moves weights
             out if the file would pass 2 GiB. True moves them to `<target>.data`, and a file name
             to that file beside the model. False puts them inline.
@@ -96,7 +96,8 @@ def save(
         FileExistsError: A file to write is part of the model that was loaded, and that stays.
 
     Warns:
-        UserWarning: Pre-packed blobs, or the file of an EPContext node, are left behind.
+        UserWarning: Pre-packed blobs, or the file of an EPContext node, are left behind; or the
+            target's suffix stands for other content, as `.json` does.
     """
     if not isinstance(model, Model):
         raise TypeError(f"save takes a Model first, not {_kind(model)}")
@@ -121,19 +122,19 @@ def save_sparing(
         _copy(_single_file(model, external, options), file, copier)
         return Saved([], left_behind(model, None))
     named, path = Path(target), local_target(target)
-    require_binary_name(path)
+    misnamed = name_notes(path)
     origins.add([model, model.graph, *external])
     if is_stream(path):
         origins.require_apart(path)
         pieces = _single_file(model, external, options)  # a refusal must not empty the file
         with open(path, "wb") as stream:
             _copy(pieces, stream, copier)
-        return Saved([named], left_behind(model, None))
+        return Saved([named], misnamed + left_behind(model, None))
     origins.require_free([path], replaced=path)
     with Staging(path) as staging:
         names, notes = _save_to_path(model, external, staging, options, copier, origins)
     notes += engine_notes(model, path_of(model._structure), path)
-    return Saved([named, *(named.parent / name for name in names)], notes)
+    return Saved([named, *(named.parent / name for name in names)], misnamed + notes)
 
 
 def left_behind(model: Model, target: str | None) -> list[str]:

@@ -166,6 +166,8 @@ def test_a_model_that_text_cannot_hold_is_a_coded_error(folder):
         (["new/"], "names a folder"),
         (["out.safetensors"], "names weights"),
         (["new/out.ort"], "onnxruntime's own format"),
+        (["new/out.tflite"], "another framework's format"),
+        (["new/out.json.gz"], "a model as text"),
         (["out.json.gz"], "as text"),
         (["out.SVG"], "names a picture"),
     ],

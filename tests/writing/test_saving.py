@@ -424,8 +424,15 @@ def test_a_descriptor_of_a_regular_file_is_written_to(tmp_path, folder):
         assert file.read() == weighted().SerializeToString()
 
 
-@pytest.mark.parametrize("name", ["m.ort", "m.ORT.gz", "m.json", "m.safetensors", "m.onnx.zip"])
-def test_a_name_that_stands_for_other_content_is_refused(tmp_path, name):
+@pytest.mark.parametrize("name", ["m.json", "m.pt", "m.safetensors", "m.onnx.zip"])
+def test_a_name_that_stands_for_other_content_gets_the_binary_format_and_a_warning(tmp_path, name):
+    with pytest.warns(UserWarning, match=r"end it in \.onnx"):
+        fastonnx.save(ours(weighted()), tmp_path / name)
+    assert (tmp_path / name).read_bytes() == weighted().SerializeToString()
+
+
+@pytest.mark.parametrize("name", ["m.ort", "m.ORT.gz"])
+def test_a_name_that_onnxruntime_takes_for_its_own_format_is_refused(tmp_path, name):
     with pytest.raises(ValueError, match=r"end it in \.onnx"):
         fastonnx.save(ours(weighted()), tmp_path / name)
     assert names_in(tmp_path) == []
