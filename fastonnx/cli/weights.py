@@ -5,6 +5,7 @@ A weights file is safetensors, npz or records, as its suffix or --format says.
 
 import os
 from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
 
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._text import quote
@@ -75,7 +76,7 @@ def _split(args: Namespace) -> None:
     origins = origins_of(args)
     origins.require_apart(args.weights)
     require_free(args.output, origins)
-    unfit = refusals(weights, format)
+    unfit = _unfit(weights, format)
     # The weights go first, since STRUCTURE may replace MODEL.
     with progress_bar("Saving weights") as advance:
         fit = {name: tensor for name, tensor in weights.items() if name not in unfit}
@@ -85,9 +86,20 @@ def _split(args: Namespace) -> None:
         print_files([args.weights])
     print_notes(blob_notes(fit.values()))
     for name, reason in unfit.items():
-        print_note(
-            f"note: {quote(name)} {reason}, which {format} cannot hold; it stays in the structure"
-        )
+        print_note(f"note: {quote(name)} {reason}; it stays in the structure")
+
+
+def _unfit(weights: Mapping[str, Tensor], format: str) -> dict[str, str]:
+    """Return the weights that are better left in the structure, each with the reason."""
+    refused = refusals(weights, format)
+    reasons = {name: f"{reason}, which {format} cannot hold" for name, reason in refused.items()}
+    if format == "npz":
+        from fastonnx.weights.formats.npz import bloated  # it imports numpy
+
+        rest = {name: tensor for name, tensor in weights.items() if name not in refused}
+        for name, size in bloated(rest).items():
+            reasons[name] = f"has strings so uneven that npz would pad them to {size:,} bytes"
+    return reasons
 
 
 def _attach(args: Namespace) -> None:

@@ -47,6 +47,15 @@ def test_weights_that_the_format_cannot_hold_stay_in_the_structure(folder):
     assert sorted(contents(fastonnx.load("out.onnx"))) == sorted(contents(ours(proto)))
 
 
+def test_strings_that_npz_would_pad_out_of_proportion_stay_in_the_structure(folder):
+    proto, uneven = weighted(), np.array(["a" * 40_000] + [""] * 4000, object)
+    proto.graph.initializer.append(numpy_helper.from_array(uneven, "vocabulary"))
+    result = run("weights", "split", write(folder / "in.onnx", proto), "s.onnx", "w.npz")
+    assert '"vocabulary" has strings so uneven' in result.err
+    assert list(fastonnx.load("s.onnx").graph.initializers) == ["vocabulary"]
+    assert "vocabulary" not in fastonnx.load_weights("w.npz")
+
+
 def test_later_weight_files_win():
     np.savez("a.npz", w3=np.zeros(2, np.float32), w0=np.zeros(300, np.float32))
     np.savez("b.npz", w3=np.ones(2, np.float32))

@@ -111,7 +111,6 @@ def test_every_type_is_kept_bit_for_bit_or_refused_by_name(tmp_path, format, cou
         ("npz", "a\0b", np.zeros(1)),
         ("safetensors", "odd", random_array(DataType.FLOAT6E2M3, [3])),
         pytest.param("npz", "n" * 70_000, np.zeros(1), id="long name"),
-        ("npz", "uneven", np.array(["a" * 40_000] + [""] * 4000, object)),
         ("npz", "text", np.array(["end\0"], object)),
         ("records", "", np.zeros(1, np.float32)),
     ],
@@ -167,6 +166,23 @@ def test_no_npz_member_leads_out_of_its_folder_and_names_come_back(tmp_path):
         assert [archive[name][0] for name in archive] == list(range(len(arrays)))
         assert archive.files[len(unsafe) :] == plain
         assert not set("/\\:") & set("".join(archive.files[: len(unsafe)]))
+
+
+def test_uneven_strings_are_compressed_and_numpy_reads_them(tmp_path):
+    arrays = {"uneven": np.array(["a" * 2000] + [""] * 1000, object), "after": np.arange(3)}
+    save_weights(arrays, tmp_path / "w.npz")
+    assert (tmp_path / "w.npz").stat().st_size < 20_000
+    assert_same(load_weights(tmp_path / "w.npz"), arrays)
+    assert load_weights(tmp_path / "w.npz")["after"].numpy(copy=False).flags.aligned
+    with np.load(tmp_path / "w.npz") as archive:
+        assert archive["uneven"].tolist() == arrays["uneven"].tolist()
+
+
+def test_padding_that_could_not_be_read_back_is_refused(tmp_path):
+    uneven = np.array(["a" * 400_000] + [""] * 4000, object)
+    with raises_code("size-limit", "padded text"):
+        save_weights({"a": uneven, "b": uneven}, tmp_path / "w.npz")
+    assert names_in(tmp_path) == []
 
 
 def test_an_npz_member_that_is_a_path_keeps_that_name(tmp_path):

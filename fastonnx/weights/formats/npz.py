@@ -37,7 +37,7 @@ _NAME_MARK = b"fastonnx.name="
 _MAX_NAME_BYTES = 65_000  # zip counts the bytes of a name or a comment in 16 bits
 # What may lead an unpacked member out of its folder: "..", a backslash, a drive or a host.
 _LEAVES_FOLDER = re.compile(r"(?:^|/)\.\.[. ]*/|\\|^[A-Za-z]:/|^//")
-# numpy pads each string to the longest. That may cost so many bytes, or so many times ONNX's size.
+# numpy pads each string to the longest. Up to so many bytes, or times ONNX's size, that is fine.
 _FREE_PADDING_BYTES = 4 << 20
 _MAX_PADDING_RATIO = 256
 # What zipfile and numpy raise for a damaged archive. RuntimeError is for an encrypted one.
@@ -161,22 +161,33 @@ def _header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
 def refusal(name: str, tensor: Tensor) -> str | None:
     if tensor.dtype not in STORAGE or STORAGE[tensor.dtype].module != "numpy":
         return f"is {tensor.dtype}"
-    if tensor.dtype is DataType.STRING:
-        if any(s.endswith("\0") for s in tensor.numpy().flat):
-            return "has a string that ends in NUL"
-        size, stored = _Padded(tensor).size, tensor.nbytes + 2 * tensor.size
-        if size > max(_FREE_PADDING_BYTES, _MAX_PADDING_RATIO * stored):
-            return f"has strings so uneven that they would be padded to {size:,} bytes"
+    if tensor.dtype is DataType.STRING and any(s.endswith("\0") for s in tensor.numpy().flat):
+        return "has a string that ends in NUL"
     if not is_unicode(name) or "\0" in name:
         return "has a name that is not allowed"
     return None if len(name.encode()) <= _MAX_NAME_BYTES else "has a name that is too long"
 
 
+def bloated(tensors: Mapping[str, Tensor]) -> dict[str, int]:
+    """Return the weights that padding would swell out of proportion, each with its size then."""
+    strings = {name: t for name, t in tensors.items() if t.dtype is DataType.STRING}
+    return {
+        name: size
+        for name, t in strings.items()
+        if (size := _Padded(t).size)
+        > max(_FREE_PADDING_BYTES, _MAX_PADDING_RATIO * (t.nbytes + 2 * t.size))
+    }
+
+
 def write(tensors: Mapping[str, Tensor], file: BinaryIO, copier: Copier) -> None:
+    deflated, limit = bloated(tensors), DEFAULT_LIMITS.max_dense_bytes
+    if sum(deflated.values()) > limit:  # `read` would refuse it
+        raise _faults.DENSE_SIZE.error(what="the archive's padded text", limit=limit)
     members = {name: _npy_file(tensor) for name, tensor in tensors.items()}
     copier.expect(members.values())
     with zipfile.ZipFile(file, "w") as archive:
-        for info, pieces in zip(_entries(members), members.values(), strict=True):
+        for info, (name, pieces) in zip(_entries(members), members.items(), strict=True):
+            info.compress_type = zipfile.ZIP_DEFLATED if name in deflated else zipfile.ZIP_STORED
             ahead = _LOCAL_HEADER.size + len(info.filename.encode()) + _PADDING.size + _ZIP64_BYTES
             gap = -(archive.start_dir + ahead) % ALIGNMENT
             info.extra = _PADDING.pack(_PADDING_ID, gap) + bytes(gap)
