@@ -77,6 +77,32 @@ def test_set_one_metadata_key(table, tmp_path, name):
     target.unlink()
 
 
+def test_copy_many_small_external_tensors(table, tmp_path):
+    source, folder = hollow(tmp_path, 2000, 2048), tmp_path / "copy"
+
+    def ours():
+        fastonnx.save(fastonnx.load(source), folder / "model.onnx")
+
+    def with_onnx():
+        options = {"save_as_external_data": True, "location": "model.onnx.data"}
+        onnx.save(onnx.load(source), folder / "model.onnx", **options)
+        for file in folder.iterdir():
+            fsync(file)
+
+    def empty_folder():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+
+    table.compare(
+        "load, save to another folder",
+        "2,000 external tensors of 2 KB",
+        ours,
+        {"onnx + fsync": with_onnx},
+        target="1x of onnx",
+        setup=empty_folder,
+    )
+
+
 @pytest.mark.parametrize(
     ("work", "shrink", "allowed"),
     [("re-shard", 1, 64_000_000), ("cast", 2, 64_000_000 + TENSOR_BYTES // 2)],
