@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 from collections.abc import Iterator
@@ -27,7 +28,7 @@ from fastonnx.reading.chunks import (
 from fastonnx.reading.compression import Decompressed, is_compressed
 from fastonnx.reading.disk import ModelFile, file_source, stamp_of
 from fastonnx.reading.identify import explain
-from fastonnx.reading.remote import Download, Remote, RemoteFile, resolved
+from fastonnx.reading.remote import Download, Remote, RemoteFile, is_url, public_name, resolved
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -125,6 +126,14 @@ def absolute(path: str | os.PathLike[str]) -> str:
     """Pin a path to today's working directory. `os.path.abspath` would misread `link/..`."""
     path = os.fsdecode(path)
     return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+
+
+def local(path: str) -> str:
+    """Return the path of a file that is read only from disk, or raise for a URL."""
+    if is_url(path) and not os.path.exists(path):
+        cause = "Such a file is not read from a URL; download it first"
+        raise FileNotFoundError(errno.ENOENT, cause, public_name(path))
+    return path
 
 
 def index(

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._text import printable
 from fastonnx.limits import DEFAULT_LIMITS, Limits
+from fastonnx.reading.sources import local
 from fastonnx.validation.settings import CONVERTERS, as_limits, no_such, one_of
 
 _T = TypeVar("_T")
@@ -134,7 +135,7 @@ def load_with_files(source: str) -> tuple[Profile, list[str]]:
 def _load(source: str | os.PathLike[str], folder: str, extending: list[str]) -> Profile:
     if isinstance(source, str) and source in BUILT_IN:
         return _built_in(source)
-    path = os.path.join(folder, source)
+    path = os.path.join(folder, local(os.fspath(source)))
     if isinstance(source, str) and source.strip().isidentifier() and not os.path.isfile(path):
         return _built_in(one_of(source, BUILT_IN, "built-in profile"))
     return _read(path, extending)

@@ -15,7 +15,7 @@ from fastonnx._text import quote
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.model.ranges import require_proportion
 from fastonnx.reading.identify import is_lfs_pointer
-from fastonnx.reading.sources import absolute
+from fastonnx.reading.sources import absolute, local
 from fastonnx.weights.formats import Cut, Format, Malformed, safetensors
 from fastonnx.weights.splitting import Weights, as_tensors
 from fastonnx.writing.arguments import local_target
@@ -56,7 +56,7 @@ def load_weights(
     Raises:
         ParseError: With `bad-weights-file`, if the file is cut, damaged or of another format.
     """
-    name = os.fsdecode(path)
+    name = local(os.fsdecode(path))
     chosen = format_for(name, format)
     file = _mapped(name)
     head = bytes(file.read(0, min(file.size, _HEAD_BYTES)))

@@ -56,6 +56,20 @@ def test_strings_that_npz_would_pad_out_of_proportion_stay_in_the_structure(fold
     assert "vocabulary" not in fastonnx.load_weights("w.npz")
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        "weights attach in.onnx URL o.onnx",
+        "diff in.onnx in.onnx --run URL",
+        "check in.onnx --profile URL",
+    ],
+)
+def test_a_url_for_a_local_file_is_named_as_the_cause_without_its_query(words):
+    result = run(*words.replace("URL", "memory://folder/file?key=secret").split(), status=2)
+    assert "memory://folder/file: such a file is not read from a URL" in result.err
+    assert "secret" not in result.err
+
+
 def test_later_weight_files_win():
     np.savez("a.npz", w3=np.zeros(2, np.float32), w0=np.zeros(300, np.float32))
     np.savez("b.npz", w3=np.ones(2, np.float32))
