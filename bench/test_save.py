@@ -78,7 +78,8 @@ def test_set_one_metadata_key(table, tmp_path, name):
 
 
 def test_copy_many_small_external_tensors(table, tmp_path):
-    source, folder = hollow(tmp_path, 2000, 2048), tmp_path / "copy"
+    source, folder = tmp_path / "model.onnx", tmp_path / "copy"
+    fastonnx.save(fastonnx.load(hollow(tmp_path, 2000, 2048)), source)  # onnx needs the lengths
 
     def ours():
         fastonnx.save(fastonnx.load(source), folder / "model.onnx")
