@@ -25,26 +25,35 @@ def diagnostics(facts: Facts) -> tuple[Diagnostic, ...]:
     found: list[tuple[Diagnostic, Record]] = []
     seen: set[tuple[int, int]] = set()
     blamed: set[tuple[int, Code]] = set()
+    errors = [f for f in facts.findings if f.code and f.node >= 0 and not f.may_not_run]
+    at_fault = {value for finding in errors for value in _sides(index, finding).values()}
     places = cache(partial(_declarations, facts))
     for finding in sorted(facts.findings, key=lambda finding: finding.may_not_run):
         if finding.code is None or (finding.node, finding.value) in seen:
             continue
         seen.add((finding.node, finding.value))
         if finding.node < 0:
+            if finding.value in at_fault and _is_given(index, finding.value):
+                continue  # the weight is wrong, and its declaration is not
             path, info = places(index.owner(finding.value))[finding.value, finding.facts[1]]
             found.append((_of_declaration(facts, finding, finding.code, path, info), info))
             continue
-        inputs = index.inputs(finding.node)
-        sides = [i for i in map(int, _SIDE.findall(finding.message)) if i < len(inputs)]
-        causes = {(inputs[i], finding.code) for i in sides}
+        sides = _sides(index, finding)
+        causes = {(value, finding.code) for value in sides.values()}
         # Of two sides, a stored one is taken for the cause. What it meets is still judged.
         stored = {cause for cause in causes if _is_given(index, cause[0])}
         if blamed.isdisjoint(causes):
-            diagnostic = _of_node(facts, finding, finding.code, sides)
+            diagnostic = _of_node(facts, finding, finding.code, list(sides))
             found.append((diagnostic, index.record(finding.node)))
         blamed |= stored or causes
     offsets = offsets_of([record for _, record in found])
     return tuple(replace(d, offset=offset) for (d, _), offset in zip(found, offsets, strict=True))
+
+
+def _sides(index: Index, finding: Finding) -> dict[int, int]:
+    """Return the inputs that a node's finding names, by position."""
+    inputs = index.inputs(finding.node)
+    return {i: inputs[i] for i in map(int, _SIDE.findall(finding.message)) if i < len(inputs)}
 
 
 def _declarations(facts: Facts, body: Body) -> dict[tuple[int, Fact | None], tuple[str, ValueInfo]]:
@@ -76,7 +85,7 @@ def _of_node(facts: Facts, finding: Finding, code: Code, sides: list[int]) -> Di
         return f"{quote(index.name(inputs[i]))} {text}" if i else text
 
     message = f"{_label(index, node)}: {_SIDE.sub(side, finding.message)}"
-    origins = [origin(index, inputs[i]) for i in dict.fromkeys(sides) if inputs[i]]
+    origins = [origin(index, inputs[i]) for i in sides if inputs[i]]
     remedy = "cast one of them" if code is Code.TYPE_MISMATCH else "check their shapes"
     hint = (
         f"{'; '.join(origins)}; {remedy}, or export the model again" if len(origins) > 1 else None

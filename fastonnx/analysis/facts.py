@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from fastonnx._core.graph.index import Index
+from fastonnx._core.graph.index import Body, Editor, Index
 from fastonnx._core.records.node import Node
 from fastonnx._core.schema.domains import operator_id
 from fastonnx._core.shapes.elements import RANGES
@@ -43,6 +43,7 @@ class Facts(Inference):
     def __init__(self, index: Index, *, types: GivenTypes = None, rules: Rules = None) -> None:
         super().__init__(index, _signature)
         self._speller: Speller | None = None
+        self._is_numbered = True
         self._types: dict[Fact, Type | None] = {}
         for name, value in zip(types or (), known_values(index, types or ()), strict=True):
             given = (types or {})[name]
@@ -67,7 +68,28 @@ class Facts(Inference):
                 axes.update(fact.shape or ())
                 pending += filter(None, [fact.item])
             self._speller = Speller(self.algebra, lambda name: name in axes or index.is_used(name))
+        if not self._is_numbered:
+            self._is_numbered = True
+            self._number_symbols(self._speller)
         return self._speller
+
+    def _number_symbols(self, speller: Speller) -> None:
+        """Name the fresh symbols in the order of the values, whichever is asked for first."""
+        if all(atom.name or atom.operands for atom in self.algebra.atoms):
+            return
+        graphs = [self.index.main]
+        for body in graphs:
+            for fact in dict.fromkeys(self.facts_of(self.index.defined(body))):
+                speller.name_symbols(_shown_sizes(fact))
+            holders = self.index.holders(self.index.nodes(body))
+            graphs += [inner for node in holders for inner in self.index.subgraphs(node)]
+
+    def infer(self, body: Body) -> None:
+        try:
+            super().infer(body)
+        except RuleError as error:
+            raise error.__cause__ or error from None
+        self._is_numbered = isinstance(self.index, Editor)  # whose values may yet change
 
     def fact(self, value: int) -> Fact:
         try:
@@ -157,6 +179,13 @@ class RuleContext:
     def contents(self, index: int) -> tuple[int | str, ...] | None:
         """Return the elements of an input that is a small integer tensor, or None."""
         return self._facts.contents_of(self._context[index])
+
+
+def _shown_sizes(fact: Fact) -> list[Any]:
+    """Return the axes and the elements that a caller can see of a fact."""
+    if fact.item is not None or fact.kind == "seq":
+        return _shown_sizes(fact.item) if fact.item else []
+    return [*(fact.shape or ()), *(fact.computed or ())]
 
 
 @lru_cache(maxsize=4096)

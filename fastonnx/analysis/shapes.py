@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.records.node import Node
-from fastonnx._core.shapes.findings import RuleError
 from fastonnx.analysis.contradictions import diagnostics
 from fastonnx.analysis.facts import Facts, GivenTypes, Rules
 from fastonnx.analysis.sizes import Dims, with_dims
@@ -109,10 +108,7 @@ class Shapes(_GraphShapes):
 def inferred(index: Index, *, types: GivenTypes = None, rules: Rules = None) -> Facts:
     """Return the facts of a model, with all of its main graph inferred."""
     facts = Facts(index, types=types, rules=rules)
-    try:
-        facts.infer(index.main)
-    except RuleError as error:
-        raise error.__cause__ or error from None
+    facts.infer(index.main)
     return facts
 
 

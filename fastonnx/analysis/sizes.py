@@ -136,9 +136,9 @@ def _evaluated(text: str, symbols: dict[str, Dim], otherwise: Dim) -> Dim:
     found = parsed(text, Knowledge(algebra), size)
     if found is None:
         return otherwise
-    return (
-        Speller(algebra).axis(found) if is_exact(found) and formulas.bounds(found)[1] >= 0 else None
-    )
+    low, high = formulas.bounds(found)
+    is_size = is_exact(found) and high >= 0 and low <= formulas.MAX_INT
+    return Speller(algebra).axis(found) if is_size else None
 
 
 def _set_axes(model: Model, axes: dict[str, dict[int, Dim]]) -> Model:

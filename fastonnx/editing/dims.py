@@ -40,7 +40,7 @@ def set_dims(model: Model, dims: Dims) -> Model:
         if not isinstance(info.type, TensorType):
             return info
         proved = [facts.speller.axis(size) if is_exact(size) else None for size in fact.shape]
-        if value in facts.contradicted:
+        if value in facts.contradicted or len(shape) != len(proved):
             return info.replace(shape=proved)
         # Exporters declare false formulas, so what one comes to yields to what is proved.
         axes = zip(before[id(info)] or (), shape, proved, strict=True)

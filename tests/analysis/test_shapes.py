@@ -176,7 +176,7 @@ def test_it_takes_unsorted_cyclic_and_incomplete_graphs():
 LOOP = """
 g (float[n] x, int64 count) => (float[?] grown, float[?] kept, float[?, ?] each) {
     grown, kept, each = Loop(count, , x, x) <body = b (int64 i, bool c, float[?] a, float[?] k)
-        => (bool c2, float[?] a2, float[?] k2, float[?] s) {
+        => (bool c2, float[?] a2, float[?] k2, float[2] s) {
         c2 = Identity(c)
         a2 = Concat<axis = 0>(a, x)
         k2 = Neg(k)

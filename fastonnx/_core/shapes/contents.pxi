@@ -22,12 +22,12 @@ def is_small(shape):
     """Tell whether a result of this shape has its elements followed."""
     cdef int64_t count = 1
     for size in shape:
-        if type(size) is not int or size < 0:
+        if type(size) is not int or not 0 <= size <= MAX_AT_HAND:
             return False
-        count = min(count * <int64_t>min(size, MAX_AT_HAND + 1), MAX_AT_HAND + 1)
-        if size > MAX_AT_HAND:  # even if another size is 0, since rules count along each axis
+        count *= <int64_t>size or 1  # rules count along the other axes of an empty tensor too
+        if count > MAX_AT_HAND:
             return False
-    return count <= MAX_AT_HAND
+    return True
 
 
 cdef int element_size(int dtype) noexcept:

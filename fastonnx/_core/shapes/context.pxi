@@ -1,7 +1,7 @@
 # One node, as its rule sees it.
 
 cdef enum:
-    MAX_RANK = 1024  # of a result, so that no chain of nodes can double it without end
+    MAX_RANK = 1024  # so that no chain of nodes can double it without end
 
 cdef Fact ABSENT = Fact(kind="")
 
@@ -87,6 +87,8 @@ cdef class Context:
             return tuple([self.fresh() for _ in range(rank)])
         if rank is not None and len(fact.shape) != rank:
             raise self.fail(f"{{{index}}} must have {rank} {'axis' if rank == 1 else 'axes'}")
+        if len(fact.shape) > MAX_RANK:
+            raise Unknown(f"an input has more than {MAX_RANK} axes")
         return fact.shape
 
     cpdef tuple contents(self, Py_ssize_t index):

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx._core.shapes.formulas import Dim, Formula, bounds
+from fastonnx._core.shapes.formulas import Dim, Formula
 from fastonnx._core.shapes.knowledge import Knowledge
 from fastonnx._core.shapes.walk import is_small as is_small
 
@@ -72,15 +72,15 @@ def fitted(element: Any, dtype: int) -> Any:
             )
         except OverflowError:
             return None
-    if dtype not in RANGES or element is None:
+    if dtype not in RANGES or not isinstance(element, Formula):
         return element if isinstance(element, Ratio) and dtype in REALS else None
     low, high = RANGES[dtype]
-    if isinstance(element, Formula) and high >> 30:
+    if high >> 30:
         # Symbols are far smaller than the type's range, so the coefficients must be too.
         is_modest = max(map(abs, element.terms.values())) <= high >> (8 if high >> 32 == 0 else 24)
-        return element if is_modest and (low or element.low >= 0) else None
-    least, most = bounds(element)
-    return element if low <= least and most <= high else None
+        may_fit = element.low <= high and low <= element.high and (low or element.low >= 0)
+        return element if is_modest and may_fit else None
+    return element if low <= element.low and element.high <= high else None
 
 
 def as_ratio(element: Any) -> Ratio | None:

@@ -41,6 +41,11 @@ cdef class Fact:
     def has_contents(self):
         return self.elements is not None or self.source is not None
 
+    @property
+    def computed(self):
+        """The elements, unless they are those of a stored tensor that is read on demand."""
+        return self.elements if self.source is None else None
+
     cpdef tuple contents(self):
         """Return the elements in row-major order, with None for those that are unknown; or None."""
         if self.source is not None and self.elements is None:
@@ -69,13 +74,19 @@ cdef inline Fact new_fact(int dtype, tuple shape):
     return fact
 
 
-cdef tuple simplified(tuple dims, object known):
+cdef tuple simplified(tuple dims, object known, object low):
     if dims is None:
         return None
     for dim in dims:
         if type(dim) is Formula:
-            return tuple([known.simplified(d) if type(d) is Formula else d for d in dims])
+            return tuple([in_range(d, known, low) if type(d) is Formula else d for d in dims])
     return dims
+
+
+cdef object in_range(object formula, object known, object low):
+    """Claims that no run meets can make any number of a formula, which then stays as it is."""
+    found = known.simplified(formula)
+    return formula if type(found) is int and not low <= found <= INT64_MAX else found
 
 
 cdef Fact settle(Walk walk, Fact fact, object known):
@@ -84,7 +95,7 @@ cdef Fact settle(Walk walk, Fact fact, object known):
     cdef tuple shape = fact.shape, elements = None if fact.source is not None else fact.elements
     cdef Fact item = None if fact.item is None else settle(walk, fact.item, known)
     if known is not walk.nothing:
-        shape, elements = simplified(shape, known), simplified(elements, known)
+        shape, elements = simplified(shape, known, 0), simplified(elements, known, -INT64_MAX)
     if fact.kind == "seq" and elements is not None:
         elements = tuple([settle(walk, entry, known) for entry in elements])
     has_contents = elements is not None or fact.source is not None

@@ -126,6 +126,10 @@ class Algebra:
         self._results: dict[tuple[object, Dim, Dim], Dim] = {}
         self._compounds: dict[tuple[str, object], Formula] = {}
 
+    @property
+    def formula_count(self) -> int:
+        return len(self._formulas)
+
     def symbol(self, name: str) -> Formula:
         """Return the size that a name stands for."""
         if name not in self.named:
@@ -148,7 +152,9 @@ class Algebra:
                 if isinstance(operand, Formula):
                     atom.size += operand.size
                     atom.symbols |= operand.symbols
-            too_large = atom.size > MAX_SIZE
+            too_large = atom.size > MAX_SIZE or any(
+                isinstance(operand, int) and abs(operand) > MAX_INT for operand in operands
+            )
             self._compounds[key] = self.fresh(low, high) if too_large else self._with(atom)
         return self._compounds[key]
 
@@ -169,8 +175,9 @@ class Algebra:
         key = frozenset(terms.items())
         formula = self._formulas.get(key)
         if formula is None:
-            formula = Formula(self, terms)
-            if formula.size > MAX_SIZE or max(map(abs, terms.values())) > MAX_INT:
+            if max(map(abs, terms.values())) > MAX_INT:
+                formula = self.fresh(-inf)
+            elif (formula := Formula(self, terms)).size > MAX_SIZE:
                 formula = self.fresh(0 if formula.low >= 0 else -inf)
             self._formulas[key] = formula
         return formula

@@ -89,6 +89,8 @@ class Inference(Walk):
             if stated:
                 self._judge(value, default, stated)
             fact = Fact(fact.dtype or default.dtype, fact.shape)
+        elif fact.kind == "seq":  # its length is an input's axis that has no name
+            fact = Fact(0, [self.algebra.fresh()], kind="seq", item=fact.item)
         return self.settled(fact, self.nothing)
 
     def compared(self, value: int, fact: Fact, declarations: tuple[Fact, ...]) -> Fact:
@@ -99,12 +101,14 @@ class Inference(Walk):
                 return self.settled(Fact(given.dtype or fact.dtype, fact.shape), fact.known)
             return self.settled(given, self.nothing)
         for stated in declarations if fact is not self.omitted else ():
+            # A function's declarations need not suit every call.
+            is_judged = not fact.hinted and self.arguments is None
+            if is_judged and not self._judge(value, fact, stated):
+                continue
             if fact.known.behind_unknown and _is_incomplete(fact):
                 filled = _filled(fact, self.with_symbols(stated))
                 fact = self.settled(filled, fact.known.marked(hinted=True))
-            elif fact.hinted or self.arguments is not None:
-                continue  # a function's declarations need not suit every call
-            elif self._judge(value, fact, stated):
+            elif is_judged:
                 name_symbols(self, fact, stated)
         return fact
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fastonnx._core.graph.calls import arguments
 from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.records.attribute import Attribute
-from fastonnx._core.shapes.findings import Unknown
+from fastonnx._core.shapes.findings import Finding, Unknown
 from fastonnx._core.shapes.formulas import FRESH, Atom, Dim
 from fastonnx._core.shapes.relations import inherit_marks, mapped
 from fastonnx._core.shapes.walk import Context, Fact
@@ -22,6 +22,7 @@ class Instance(NamedTuple):
         calls: The instance that each of its own calling nodes gets.
         arguments: What its attribute references stand for.
         atoms: The numbers of the atoms that began in it.
+        last_finding: The walk's latest when it was done, and that one's position.
     """
 
     results: list[Fact]
@@ -29,6 +30,15 @@ class Instance(NamedTuple):
     calls: dict[int, Instance]
     arguments: dict[str, Attribute]
     atoms: range
+    last_finding: tuple[int, Finding] | None
+
+
+def _still_noted(instance: Instance, findings: list[Finding]) -> bool:
+    """A loop's early rounds, and a branch that is never taken, take their findings back."""
+    if instance.last_finding is None:
+        return True
+    at, finding = instance.last_finding
+    return at < len(findings) and findings[at] is finding
 
 
 class Instances:
@@ -58,8 +68,9 @@ class Instances:
         given = {n: a for n, a in arguments(function, c.attributes).items() if n in used}
         settings = frozenset((n, a.type, a.value, a.ref_attr_name) for n, a in given.items())
         key = function, c.inputs, settings, walk.optional_depth > 0
-        instance, is_new = self.known.get(key), key not in self.known
-        if instance is None:
+        instance = self.known.get(key)
+        is_new = instance is None or not _still_noted(instance, walk.findings)
+        if instance is None or is_new:
             instance = self.known[key] = self._infer(function, c, given)
         self.calls[c.node] = instance
         results = [walk.unknown if fact is walk.omitted else fact for fact in instance.results]
@@ -92,7 +103,9 @@ class Instances:
             facts = dict(zip(values, walk.swap(values, before), strict=True))
             walk.arguments, self.calls = outer
             self._running.remove(function)
-        return Instance(results, facts, calls, given, range(first, len(walk.algebra.atoms)))
+        atoms = range(first, len(walk.algebra.atoms))
+        last = (len(walk.findings) - 1, walk.findings[-1]) if walk.findings else None
+        return Instance(results, facts, calls, given, atoms, last)
 
     def _contents(self, function: Body) -> tuple[list[int], list[int]]:
         """Return the values and the nodes of a function and its subgraphs."""

@@ -29,6 +29,7 @@ _Claim: TypeAlias = "tuple[Atom | None, Dim]"
 
 _MAX_CLAIMS = 32  # the oldest are forgotten
 _MAX_STEPS = 48  # of one proof
+_MANY_FORMULAS = 50_000  # far more than a real model makes; past it, only short proofs are tried
 
 
 class Knowledge:
@@ -193,9 +194,12 @@ class Knowledge:
         if isinstance(a, int):
             return a
         if (BROADCAST, a, b) not in self._memo:
-            parts = list(dict.fromkeys([*_parts(a), *_parts(b)]))
+            ours, theirs = _parts(a), _parts(b)
+            parts = list(dict.fromkeys([*ours, *theirs]))
             for part in sorted(parts, key=_size, reverse=True):  # of equals, the simplest stays
-                if any(other is not part and self.decides(other, part) for other in parts):
+                # The parts of one side have been held against each other.
+                rivals = (x for x in (theirs if part in ours else ours) if x is not part)
+                if any(other in parts and self.decides(other, part) for other in rivals):
                     parts.remove(part)
             lows, highs = zip(*map(bounds, parts), strict=True)
             self._memo[BROADCAST, a, b] = (
@@ -235,7 +239,7 @@ class Knowledge:
         if isinstance(difference, int):
             return difference >= 0
         if (None, difference) not in self._memo:
-            self._steps = _MAX_STEPS
+            self._steps = _MAX_STEPS if self.algebra.formula_count < _MANY_FORMULAS else 2
             self._memo[None, difference] = self._proves(difference)
         return bool(self._memo[None, difference])
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 import keyword
 import operator
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from functools import reduce
 
 from fastonnx._core.shapes.formulas import BROADCAST, QUOTIENT, Algebra, Atom, Dim, Formula
@@ -16,6 +17,8 @@ NO_SYMBOLS = ("", "?", "-1")
 
 _FUNCTIONS = ("min", "max", "broadcast")
 _LONGEST_FORMULA = 2000
+# Python's parser prints a warning for an odd escape, and for a number that runs into a keyword.
+_WARNED_OF = re.compile(r"\\|\b\d[\w.]*(and|else|for|if|in|is|not|or)")
 _OPERATORS: dict[type, Callable[[Dim, Dim], Dim]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -51,6 +54,12 @@ class Speller:
                     text = f"({text})"
             self._texts[dim], self.sizes[text] = text, dim
         return self._texts[dim]
+
+    def name_symbols(self, sizes: Iterable[object]) -> None:
+        """Number the fresh symbols of some sizes ahead of their showing."""
+        for size in sizes:
+            for number in sorted(size.symbols) if isinstance(size, Formula) else ():
+                self._name(self._algebra.atoms[number])
 
     def _name(self, atom: Atom) -> str:
         while not atom.name:
@@ -114,7 +123,7 @@ def parsed(text: str, known: Knowledge, symbol: Callable[[str], Dim]) -> Dim | N
                 return reduce(ways[name.lower()], map(value, operands))
         raise ValueError(text)
 
-    if len(text) > _LONGEST_FORMULA or "\\" in text.replace("\\\\", ""):
+    if len(text) > _LONGEST_FORMULA or _WARNED_OF.search(text.replace("\\\\", "")):
         return None
     try:
         return value(ast.parse(text.strip(), mode="eval").body)

@@ -54,6 +54,7 @@ cdef enum:
     MAX_DEPTH = 100  # of subgraphs and calls
     BASE_BUDGET = 500000
     BUDGET_PER_NODE = 16
+    READS_PER_STEP = 4
 
 # A rule that trips over a node which does not fit its operator's schema raises one of these.
 cdef tuple MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -91,7 +92,8 @@ cdef class Walk:
     cdef Symbols keys
     cdef list key_bytes, results
     cdef Block key
-    cdef Py_ssize_t edits_seen
+    cdef Py_ssize_t edits_seen, bodies_seen
+    cdef int32_t nodes_seen
 
     def __init__(self, Index index not None):
         self.index, self.algebra = index, Algebra()
@@ -108,6 +110,7 @@ cdef class Walk:
         self.marks, self.orders, self.declared = {}, {}, {}
         self.budget = BASE_BUDGET + BUDGET_PER_NODE * <int64_t>self.index.node_count
         self.edits_seen = len(self.index.changed) if isinstance(self.index, Editor) else 0
+        self.nodes_seen, self.bodies_seen = self.index.node_count, len(self.index.bodies)
 
     def fact(self, int32_t value):
         """Return what is known of a value. In a function, that is what holds of every call."""
@@ -282,7 +285,14 @@ cdef class Walk:
             for node in self.index.nodes(body):
                 order_needs(self.index, node, marks, order)
             self.orders[body] = order
-        self.spend(1 + order.count + len(body.inputs) + len(body.outputs))
+        cdef int64_t reads = 0
+        cdef int32_t i
+        for i in range(order.count if self.budget >= 0 else 0):
+            reads += self.index.entries[order.at[i]].input_count
+            reads += self.index.entries[order.at[i]].output_count
+        self.spend(
+            1 + max(order.count, reads // READS_PER_STEP) + len(body.inputs) + len(body.outputs)
+        )
         if self.depth >= MAX_DEPTH:
             raise Unknown(f"calls and subgraphs nest more than {MAX_DEPTH} deep")
         PyErr_CheckSignals()
@@ -327,6 +337,18 @@ cdef class Walk:
             self.edits_seen += len(pending)
             self.orders.clear()
         self.facts += [None] * (index.value_count - len(self.facts))
+        while self.bodies_seen < len(index.bodies):
+            body = index.bodies[self.bodies_seen]
+            self.bodies_seen += 1
+            if body.is_function and self.was_needed(body):
+                self.forget()
+                return self.follow_edits()
+        for node in range(self.nodes_seen, index.node_count):  # one may have taken another's place
+            marks = self.marks.get(index.bodies[index.entries[node].body])
+            if marks is not None and not index.entries[node].flags & IS_OUTPUT:
+                if index.entries[node].position < marks.count:
+                    marks.at[index.entries[node].position] = 0
+        self.nodes_seen = index.node_count
         for value in pending:
             if value == 0:
                 continue
@@ -346,6 +368,14 @@ cdef class Walk:
                         pending += index.outputs(node)
                         self.budget += BUDGET_PER_NODE
         return 0
+
+    cdef bint was_needed(self, Body function) except -1:
+        """Tell whether a node that calls a new function has been inferred by another rule."""
+        cdef Operator operator
+        for rule, operator in zip(self.rules, self.index.operators):
+            if rule is not None and operator.callee is function:
+                return True
+        return False
 
     cdef bint has_drafts(self) except -1:
         """Tell whether something was inferred in a body whose reads the index does not list."""

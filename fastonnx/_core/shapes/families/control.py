@@ -68,7 +68,7 @@ def _if(c: Context) -> list[Fact]:
         if any(c.walk.index.weight(value) is None for value, _ in body.inputs.values()):
             _require_count(c, body, "inputs", 0)
         noted = len(c.walk.findings)
-        with may_not_run(c, taken != condition):
+        with may_not_run(c, taken != condition or c[0].hinted):
             results.append(c.walk.run(body, ()))
         if taken == 1 - condition:  # exporters guard a node that cannot run in just this way
             del c.walk.findings[noted:]
@@ -100,7 +100,13 @@ def _iterate(
     walk = c.walk
     first, noted = len(walk.algebra.atoms), len(walk.findings)
     while True:
-        del walk.findings[noted:]
+        # A node that fails in an early pass takes its outputs' sizes, and the evidence, with it.
+        walk.findings[noted:] = [
+            found
+            for found in walk.findings[noted:]
+            if found.code and found.node >= 0 and walk.index.body(found.node) is body
+        ]
+        noted = len(walk.findings)
         given = [walk.settled(_with_fresh_sizes(c, fact), c.known) for fact in state]
         results = walk.run(body, [*before, *given, *after])
         outer = [without_local_symbols(c, fact, first) for fact in results]
@@ -130,13 +136,23 @@ def _with_fresh_sizes(c: Context, fact: Fact) -> Fact:
     return Fact(fact.dtype, shape, kind=fact.kind, item=fact.item)
 
 
-def _stacked(fact: Fact, axis: int, length: Dim | None, *, may_be_empty: bool) -> Fact:
+def _stacked(fact: Fact, axis: int, length: Dim | None) -> Fact:
     if fact.shape is None:
         return Fact(fact.dtype)
-    # With no pass to go by, onnxruntime makes each size that is not fixed 0.
-    shape: list[Any] = [s if type(s) is int or not may_be_empty else None for s in fact.shape]
-    shape.insert(axis, length)
-    return Fact(fact.dtype, shape)
+    return Fact(fact.dtype, (*fact.shape[:axis], length, *fact.shape[axis:]))
+
+
+def _as_declared(c: Context, fact: Fact, info: Any) -> Fact:
+    """Keep of a pass's result what also holds of no pass at all.
+
+    onnxruntime then makes each size 0 that is free, or that the body declares as free.
+    """
+    stated = None if info is None else c.walk.stated(info).shape
+    if fact.shape is None or stated is None or len(stated) != len(fact.shape):
+        return mapped(fact, lambda _: None)
+    return Fact(
+        fact.dtype, [a if a == b else None for a, b in zip(fact.shape, stated, strict=True)]
+    )
 
 
 @rule("Loop")
@@ -166,7 +182,10 @@ def _loop(c: Context) -> list[Fact]:
         last if runs else held if held.kind == last.kind else held.item or held
         for held, last in zip(state[1:], results[1:], strict=False)
     ]
-    return finals + [_stacked(f, 0, count, may_be_empty=not runs) for f in results[carried + 1 :]]
+    return finals + [
+        _stacked(fact if runs else _as_declared(c, fact, info), 0, count)
+        for fact, info in [*zip(results, body.outputs.values(), strict=True)][carried + 1 :]
+    ]
 
 
 def _has_unknown(facts: Sequence[Fact]) -> bool:
@@ -202,8 +221,10 @@ def _scan(c: Context) -> list[Fact]:
     with may_not_run(c):
         slices = [walk.settled(fact, c.known) for fact in facts[carried:]]
         state, results = _iterate(c, body, (), facts[:carried], slices)
+    if _has_unknown(state):
+        c.reason = "a size changes from pass to pass"
+    may_be_empty = batched and (length is None or not c.known.at_least(length, 1))
     for axis, fact in zip(out_axes, results[carried:], strict=True):
         at = 0 if fact.shape is None else c.axis(axis, len(fact.shape) + 1)
-        runs = length is not None and c.known.at_least(length, 1)
-        state.append(_stacked(fact, at, length, may_be_empty=not runs and batched))
-    return [_stacked(f, 0, batch, may_be_empty=False) for f in state] if batched else state
+        state.append(_stacked(mapped(fact, lambda _: None) if may_be_empty else fact, at, length))
+    return [_stacked(fact, 0, batch) for fact in state] if batched else state

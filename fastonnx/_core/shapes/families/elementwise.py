@@ -80,7 +80,7 @@ def _arithmetic(whole: _Compute, real: _Compute, ratios: _Compute | None = None)
             return None
         if all(isinstance(operand, int | Formula) for operand in operands):
             return whole(known, *operands)
-        if any(isinstance(operand, Ratio) for operand in operands):
+        if any(isinstance(operand, Ratio | Formula) for operand in operands):
             exact = list(map(as_ratio, operands))
             return ratios(known, *exact) if ratios and None not in exact else None
         try:
@@ -135,6 +135,22 @@ def _real_power(base: float, exponent: float) -> float | None:
     return found if exponent in (0.5, 1, 2) and found.is_integer() and found < 1 << 12 else None
 
 
+def _any_power(known: Knowledge, base: Any, exponent: Any) -> Any:
+    """The result has the base's type, and the exponent may have another."""
+    if isinstance(base, int | Formula) and isinstance(exponent, float):
+        return _power(known, base, int(exponent)) if exponent.is_integer() else None
+    return _POWER(known, base, exponent)
+
+
+def _sum(known: Knowledge, *operands: Any) -> Any:
+    """Three floats round differently in each order, and a runtime may choose any."""
+    is_rounded = len(operands) > 2 and any(
+        isinstance(x, float) and not (x.is_integer() and abs(x) * len(operands) < 1 << 24)
+        for x in operands
+    )
+    return None if is_rounded else _ADD(known, *operands)
+
+
 def _choice(_: Knowledge, condition: Any, a: Any, b: Any) -> Any:
     return a if condition == 1 or a == b else b if condition == 0 else None
 
@@ -148,9 +164,11 @@ def _absolute(known: Knowledge, x: Dim) -> Dim:
 
 
 _ADD = _linear(_plainly(operator.add), operator.add)
+_POWER = _arithmetic(_power, _real_power)
 _MIN, _MAX = _linear(Knowledge.minimum, min), _linear(Knowledge.maximum, max)
 _COMPUTED: dict[str, _Compute] = {
-    "Add Sum": _ADD,
+    "Add": _ADD,
+    "Sum": _sum,
     "Sub": _linear(_plainly(operator.sub), operator.sub),
     "Mul": _arithmetic(
         _plainly(operator.mul),
@@ -158,7 +176,7 @@ _COMPUTED: dict[str, _Compute] = {
         lambda _, a, b: Ratio(a.above * b.above, a.below * b.below),
     ),
     "Div": _arithmetic(elements.truncated, operator.truediv, _ratio_quotient),
-    "Pow": _arithmetic(_power, _real_power),
+    "Pow": _any_power,
     "Min": _MIN,
     "Max": _MAX,
     "Neg": _arithmetic(_plainly(operator.neg), operator.neg, lambda _, a: Ratio(-a.above, a.below)),

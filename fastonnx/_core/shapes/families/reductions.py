@@ -17,7 +17,8 @@ from fastonnx._core.shapes.walk import Context, Fact
 
 def reduced(shape: Sequence[Dim], axes: Sequence[int], keep: bool) -> tuple[Dim, ...]:
     """Return a shape without some axes, or with size 1 there."""
-    return tuple(1 if i in axes else size for i, size in enumerate(shape) if keep or i not in axes)
+    gone = set(axes)
+    return tuple(1 if i in gone else size for i, size in enumerate(shape) if keep or i not in gone)
 
 
 @rule("ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceSumSquare")
@@ -35,9 +36,9 @@ def reduce_rule(c: Context) -> Any:
         return reduced(shape, axes, keep)
     if keep:
         return tuple(1 if size == 1 else None for size in shape)
-    if not isinstance(count, int) or count > len(shape):
+    if count != 1 or not shape:  # two may be the same one
         raise Unknown("the number of axes to reduce is not known")
-    return (None,) * (len(shape) - count)
+    return (None,) * (len(shape) - 1)
 
 
 def _with_contents(fold: Callable[[Knowledge, Dim, Dim], Dim], c: Context) -> Any:

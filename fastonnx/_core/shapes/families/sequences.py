@@ -43,7 +43,7 @@ def _entries(c: Context) -> list[Fact] | None:
 
 
 def _tensor(fact: Fact) -> Fact:
-    return fact if fact.kind else Fact()
+    return fact if fact.kind == "tensor" else Fact()
 
 
 def _position(c: Context, index: int, default: int | None, *, past_end: bool = False) -> int | None:
@@ -199,6 +199,8 @@ def _without_sizes(fact: Fact) -> Fact:
 def _optional(c: Context) -> Fact:
     if not c.has(0) and c.attr("type") is None:
         raise c.fail("it needs either an input or the attribute type")
+    if c[0].kind == "optional":
+        raise c.fail("{0} is an optional already", Code.TYPE_MISMATCH)
     item = plain(c[0]) if c.has(0) else _without_sizes(declared(c.attr("type")))
     return Fact(kind="optional", item=item if item.kind else None)
 

@@ -216,10 +216,12 @@ def _squeeze(c: Context) -> Any:
         return relaid(c, [size for size in shape if size != 1])
     axes = counted_axes(c, given, len(shape))
     if axes is None:
-        return (None,) * max(len(shape) - len(given), 0)
-    for axis in axes:
+        if len(given) > 1:  # two may be the same one
+            raise Unknown("the number of axes to remove is not known")
+        return (None,) * max(len(shape) - 1, 0)
+    for axis in (gone := dict.fromkeys(axes)):
         c.equal(shape[axis], 1, f"axis {axis} of {{0}} is not of size 1")
-    return relaid(c, [size for axis, size in enumerate(shape) if axis not in axes])
+    return relaid(c, [size for axis, size in enumerate(shape) if axis not in gone])
 
 
 @rule("Unsqueeze")
@@ -229,9 +231,9 @@ def _unsqueeze(c: Context) -> Any:
     axes = counted_axes(c, given, rank)
     if axes is None:
         return (None,) * rank
-    if len(set(axes)) < len(axes):
+    if len(added := set(axes)) < len(axes):
         raise c.fail(f"the axes {list(given)} to add to {{0}} have a repeat")
-    return relaid(c, [1 if axis in axes else next(sizes) for axis in range(rank)])
+    return relaid(c, [1 if axis in added else next(sizes) for axis in range(rank)])
 
 
 @rule("Transpose")
