@@ -1,4 +1,4 @@
-"""Open, scan, check, cut and write ONNX models of any size, without protobuf.
+"""Open, check, understand, edit and shrink ONNX models of any size, without protobuf.
 
 The names in `__all__`, and `fastonnx.interop`, are the public API. All other modules are private.
 """

@@ -100,7 +100,7 @@ def _parser(prog: str, description: str | None, examples: str) -> ArgumentParser
 def _overview(argv: Sequence[str]) -> NoReturn:
     """Answer a command line that names no command."""
     commands = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
-    description = f"Open, scan, check, cut and write ONNX models.\n\ncommands:\n{commands}"
+    description = f"Open, check, understand, edit and shrink ONNX models.\n\ncommands:\n{commands}"
     parser = _parser("fastonnx", description, _EXAMPLES)
     parser.usage = "fastonnx COMMAND [ARGUMENT ...]"
     parser.add_argument("--version", action="version", version=f"fastonnx {__version__}")
