@@ -24,7 +24,8 @@ from tests.support.exports import EXPORTS, SMALL
 from tests.support.models import float_value, model_of, write
 from tests.support.programs import run_python
 
-# Their fusions are on, as they are by default, and onnxsim is told to inline as we do.
+# Their fusions are on, as they are by default, and onnxsim is told to inline as we do. onnxslim
+# keeps functions, whose nodes then count once however often they are called.
 PEERS = {
     "onnxsim": lambda proto: onnxsim.simplify(proto, check_n=0, inline_functions=True)[0],
     "onnxslim": lambda proto: onnxslim.slim(proto, model_check=False),

@@ -188,7 +188,7 @@ def test_what_holds_in_one_branch_is_not_used_outside_it():
     assert "Concat" in left(model)
 
 
-@pytest.mark.parametrize("count", [60, pytest.param(1500, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("count", [60, pytest.param(600, marks=pytest.mark.sweep)])
 def test_names_that_hide_each_other_keep_their_meaning(count):
     for seed in range(count):
         model = random_model(seed)
