@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from fastonnx._core.graph.index import Index
+from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.walk import find_all
 from fastonnx._core.scanning.counts import Counts
@@ -16,8 +17,8 @@ from fastonnx._core.shapes.walk import Fact
 from fastonnx.analysis.cost_meter import Meter, Run
 from fastonnx.analysis.cost_rules import COUNTERS, uncountable
 from fastonnx.analysis.facts import Facts, Rules
-from fastonnx.analysis.inventory import operator_name, placed_nodes, stored_bytes
-from fastonnx.analysis.shapes import Gap, inferred
+from fastonnx.analysis.inventory import operator_name, placed_bodies, placed_nodes, stored_bytes
+from fastonnx.analysis.shapes import inferred
 from fastonnx.analysis.sizes import Dims, with_dims
 from fastonnx.model.model import Model, require_model
 
@@ -37,6 +38,14 @@ class NodeCost(NamedTuple):
     macs: int | None
     weight_bytes: int
     output_bytes: int | None
+
+
+class Uncounted(NamedTuple):
+    """What a cost leaves out. `node` is None for an input or an output that no node touches."""
+
+    node: Node | None
+    path: str
+    reason: str
 
 
 class Cost:
@@ -61,16 +70,17 @@ class Cost:
     def nodes(self) -> tuple[NodeCost, ...]:
         """The nodes of the main graph and its subgraphs, in file order."""
         index, found = self._index, []
-        macs = self._shares(self._meter.main, 1)
+        macs = self._shares(self._meter.main, 1) | dict.fromkeys(self._hidden_work)
         for node, (record, path, weights) in self._placed.items():
             if path.startswith("graph."):
                 sizes = [self._meter.value_bytes(value) for value in index.outputs(node) if value]
-                size = None if None in sizes else sum(filter(None, sizes))
+                is_open = None in sizes and not self._skipped.get(index.body(node))
+                size = None if is_open else sum(filter(None, sizes))
                 found.append(NodeCost(record, path, macs.get(node, 0), weights, size))
         return tuple(found)
 
     @cached_property
-    def unknown(self) -> tuple[Gap, ...]:
+    def unknown(self) -> tuple[Uncounted, ...]:
         """The nodes whose arithmetic is not counted, and those at which a size is first lost."""
         index, meter = self._index, self._meter
         reasons = {
@@ -78,10 +88,14 @@ class Cost:
             for f in self._facts.findings
         }
         found: dict[int, str] = {}
-        for value in meter.inputs:
-            if meter.value_bytes(value) is None:
-                reason = _no_bytes(meter.fact(value), "an input of the model has no known size")
-                found |= dict.fromkeys(index.consumers(value)[:1], reason)
+        ends: dict[int, Uncounted] = {}
+        for side, place, value in self._ends():
+            if value not in ends and meter.value_bytes(value) is None:
+                reason = _no_bytes(meter.fact(value), f"an {side} of the model has no known size")
+                if readers := index.consumers(value):
+                    found.setdefault(readers[0], reason)
+                else:
+                    ends[value] = Uncounted(None, f"graph.{side}[{place}]", reason)
         for run in meter.main.walk():
             for node in run.tally.lost:
                 facts = [meter.fact(value) for value in index.outputs(node)]
@@ -89,8 +103,11 @@ class Cost:
             for node, macs in run.tally.macs.items():
                 if macs is None and (why := self._no_macs(run, node, reasons.get(node))):
                     found[node] = why
-        return tuple(
-            Gap(index.record(node), index.path(index.body(node), node), found[node])
+        for node in found.keys() - reasons.keys():
+            if any(meter.is_too_small(meter.fact(value)) for value in index.outputs(node)):
+                found[node] = "a free symbol is too small at 1"
+        return tuple(ends.values()) + tuple(
+            Uncounted(index.record(node), index.path(index.body(node), node), found[node])
             for node in sorted(found)
         )
 
@@ -128,6 +145,39 @@ class Cost:
             found[placed.id] = placed.node, placed.path, weights + stored_bytes(placed.node)
         return found
 
+    def _ends(self) -> Iterator[tuple[str, int, int]]:
+        """Yield the side, the place and the value of each input and output that no node makes."""
+        index = self._index
+        for side in "input", "output":
+            for place, info in enumerate(getattr(index.main.record, f"{side}s")):
+                value = index.find(index.main, info.name)
+                is_default = side == "input" and index.weight(value) is not None
+                if value and index.producer(value) is None and not is_default:
+                    yield side, place, value
+
+    @cached_property
+    def _skipped(self) -> dict[Body, bool]:
+        """The subgraphs that have no run, each with whether it is known never to run."""
+        runs = list(self._meter.main.walk())
+        counted = {run.tally.body for run in runs}
+        understood = {node for run in runs for node in run.inner}
+        found: dict[Body, bool] = {}
+        for body in placed_bodies(self._index):
+            if body.holder >= 0 and body not in counted:
+                found[body] = found.get(self._index.body(body.holder), body.holder in understood)
+        return found
+
+    @cached_property
+    def _hidden_work(self) -> list[int]:
+        """The nodes with arithmetic in subgraphs that may run, such as a custom operator's."""
+        index = self._index
+        return [
+            node
+            for body, never_runs in self._skipped.items()
+            for node in (() if never_runs else index.nodes(body))
+            if self._meter.counter(index.operator(node))
+        ]
+
     def _shares(self, run: Run, times: int | None) -> dict[int, int | None]:
         """Return what each node of a run and of its subgraphs adds to the total."""
         found: dict[int, int | None] = {}
@@ -145,6 +195,7 @@ class Cost:
         """The arithmetic of a call goes to the operators in its function."""
         macs: Counter[str] = Counter()
         uncounted: set[int | str] = set()  # runs, and operators
+        uncounted.update(self._index.operator(node).id for node in self._hidden_work)
         times = Counter({id(self._meter.main): 1})
         for run in reversed(list(self._meter.main.walk())):
             for inner, passes in (part for parts in run.inner.values() for part in parts):
@@ -177,10 +228,11 @@ class Cost:
         meter, fact = self._meter, self._meter.fact(value)
         type_ = self._facts.type_of(fact)
         is_tensor = fact.kind == "tensor" and fact.shape is not None
+        sizes = map(meter.evaluated, fact.shape or ())
         return {
             "name": self._index.name(value),
             "type": None if type_ is None else str(type_),
-            "shape": list(map(meter.evaluated, fact.shape or ())) if is_tensor else None,
+            "shape": [None if n is None or n < 0 else n for n in sizes] if is_tensor else None,
             "bytes": meter.value_bytes(value),
         }
 
@@ -242,5 +294,7 @@ def _no_bytes(fact: Fact, otherwise: str) -> str:
     return "strings and maps have no fixed size" if is_unsized else otherwise
 
 
-def _named(node: Node, path: str) -> dict[str, Any]:
+def _named(node: Node | None, path: str) -> dict[str, Any]:
+    if node is None:
+        return {"path": path, "name": "", "operator": ""}
     return {"path": path, "name": node.name, "operator": operator_name(node)}

@@ -144,6 +144,11 @@ class Meter(Tallier):
             raise Unknown
         return found
 
+    def is_too_small(self, fact: Fact) -> bool:
+        """Tell whether the symbols that count as 1 leave an axis empty, or negative."""
+        sizes = (self.evaluated(dim) for dim in fact.shape or () if isinstance(dim, Formula))
+        return any(size is not None and size < 1 for size in sizes)
+
     # What the core asks for.
 
     def measure(self, fact: Fact) -> int | None:
@@ -171,7 +176,10 @@ class Meter(Tallier):
         return None if count is None else lambda c: _plausible(count(self._sized(c)))
 
     def _sized(self, c: Context) -> Sized:
-        return Sized(c, self.size, self.fact(self._facts.index.outputs(c.node)[0]))
+        output = self.fact(self._facts.index.outputs(c.node)[0])
+        if self.is_too_small(output):
+            raise Unknown
+        return Sized(c, self.size, output)
 
     def inside(self, node: int, outputs: int) -> tuple[int | None, int]:
         """Return the arithmetic of a call or a node with subgraphs, and the bytes that it adds."""

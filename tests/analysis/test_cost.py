@@ -368,3 +368,49 @@ def test_the_weights_of_an_edited_model_are_its_own():
     model = parsed(f"g (float[3, 2] x) => (y) <{W}> {{ y = MatMul(x, w) }}")
     wider = with_graph(model, initializers=[Tensor(np.ones((2, 9), np.float32), name="w")])
     assert [estimate_cost(each).weight_bytes for each in (model, wider)] == [16, 72]
+
+
+@pytest.mark.parametrize(
+    ("text", "path"),
+    [
+        (f"(float[2] x) => (y) <{W}> {{ y = Unique(w) }}", "graph.node[0]"),
+        (f"(float[2] x) => (y) <{W}> {{ s = Cast<to = 8>(w)  y = Identity(s) }}", "graph.node[0]"),
+        ("(float[] x) => (float[] x) {}", "graph.input[0]"),
+        ("(float[2] x, string[2] unread) => (y) { y = Relu(x) }", "graph.input[1]"),
+        ("(float[2] x) => (x, float[] undefined) {}", "graph.output[1]"),
+    ],
+    ids=["from-weights", "strings", "handed-on", "unread", "undefined"],
+)
+def test_each_size_that_is_not_known_is_listed_once(text, path):
+    figures = estimate_cost(parsed(f"g {text}")).to_dict()
+    assert [gap["path"] for gap in figures["unknown"]] == [path]
+
+
+@pytest.mark.parametrize(("kernel", "length"), [(2, 0), (3, None)])
+def test_a_symbol_that_is_too_small_at_1_is_named_as_the_cause(kernel, length):
+    weight = f"float[4, 1, {kernel}] w"
+    model = parsed(f"g (float[1, 1, n] x, {weight}) => (y) {{ y = Conv(x, w) }}")
+    cost = estimate_cost(model)
+    assert macs_of(cost) == [("Conv", None)]
+    assert reasons(cost) == [("Conv", "a free symbol is too small at 1")]
+    assert cost.to_dict()["outputs"][0]["shape"] == [1, 4, length]
+    assert estimate_cost(model, dims={"n": kernel}).macs == 4 * kernel
+
+
+def test_arithmetic_in_the_subgraph_of_a_custom_operator_is_not_called_free():
+    body = "b () => (z) { p = MatMul(x, x)  z = Relu(p) }"
+    cost = estimate_cost(parsed(f"g (float[2, 2] x) => (y) {{ y = other.Odd<body = {body}>() }}"))
+    assert macs_of(cost) == [("Odd", None), ("MatMul", None)]
+    assert operator_macs(cost) == {"other::Odd": None, "MatMul": None}
+
+
+def test_a_branch_that_never_runs_has_no_unknown_size():
+    cost = estimate_cost(
+        parsed("""g (float[2] x) => (y) <bool yes = {1}> {
+            y = If(yes) <
+                then_branch = t () => (a) { a = Relu(x) },
+                else_branch = e () => (b) { b = Unique(x) }
+            >
+        }""")
+    )
+    assert ([each.output_bytes for each in cost.nodes], cost.unknown) == ([8, 8, 0], ())

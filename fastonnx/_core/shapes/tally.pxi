@@ -91,7 +91,9 @@ cdef class Tallier:
                 value = outputs.at[at]
                 if value and index.values[value].producer == node:
                     self.is_fixed.at[value] = is_fixed
-                    size = 0 if is_fixed else self.bytes_of(self.walk.read(value, -1))
+                    size = self.bytes_of(self.walk.read(value, -1))
+                    if is_fixed and size is not None:
+                        size = 0
                     self.sizes[value] = size
                     if size is not None:
                         live += size
