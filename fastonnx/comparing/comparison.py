@@ -55,7 +55,8 @@ def diff(a: Model, b: Model, *, atol: float = 0.0, rtol: float = 0.0) -> Diff:
     _headers(ledger, a, b, "")
     with bounded_depth():
         a, b = map(_with_training_graphs, (a, b))
-        _bodies(Wiring(ledger, Operand(a), Operand(b)), a, b)
+        operators: dict[str, int] = {}
+        _bodies(Wiring(ledger, Operand(a, operators), Operand(b, operators)), a, b)
     return Diff(tuple(ledger.changes))
 
 

@@ -11,7 +11,7 @@ from fastonnx._text import abridged, quote
 from fastonnx.comparing.attributes import Setting, defaults_of, schema_of, settings
 from fastonnx.comparing.ledger import Ledger, aligned, tensor_text
 from fastonnx.comparing.matching import Matching, Pairs, match
-from fastonnx.comparing.sides import Operand, Side, operator_text, used_slots
+from fastonnx.comparing.sides import Operand, Side, used_slots
 from fastonnx.model.graph import Graph
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.operators.defaults import is_implied
@@ -84,7 +84,7 @@ class Wiring:
         return match(*sides, inputs, outputs), {}
 
     def _alike(self, ours: Operator, theirs: Operator) -> bool:
-        return operator_text(ours) == operator_text(theirs) and not self._moved(ours, theirs)
+        return self.a.number(ours) == self.b.number(theirs) and not self._moved(ours, theirs)
 
     def _readers_set_aside(self, values: set[int], side: Side, theirs: Body, scope: str) -> None:
         """Compare the nodes that are spelled the same, but read other values by those names."""
@@ -150,7 +150,7 @@ class Wiring:
         wires = [self._same(x, y) for x, y in zip(inputs, other_inputs, strict=False)]
         ours, theirs = a.record(node), b.record(twin)
         operators = a.index.operator(node), b.index.operator(twin)
-        same_operator = operator_text(operators[0]) == operator_text(operators[1])
+        same_operator = a.number(operators[0]) == b.number(operators[1])
         same_slots = len(inputs) == len(other_inputs) and _made(a, node) == _made(b, twin)
         name = _node_name(theirs)
         if not (same_operator and same_slots and all(wires)):

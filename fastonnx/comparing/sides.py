@@ -16,19 +16,23 @@ _LONGEST_ORIGIN = 400  # it is repeated for each reader
 class Operand:
     """One model. A Constant is a weight, not a node.
 
+    Args:
+        operators: Numbers for operators, which both models share. A name may be long to compare.
+
     Attributes:
         roots: The bodies that no node holds, by their record.
         explained: The values that differ by a change which is already listed.
         compared: The weights that have been compared.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, operators: dict[str, int]) -> None:
         self.index = Index(model)
         self.roots = {body.record: body for body in self.index.bodies if body.holder < 0}
         self.explained: set[int] = set()
         self.compared: set[int] = set()
         self.records: dict[int, Node] = {}
         self.weight, self._made_by = cache(self._weight), cache(self._short_text)
+        self.number = cache(lambda op: operators.setdefault(operator_text(op), len(operators)))
         self._positions = cache(lambda body: {v: i for i, v in enumerate(self.inputs(body))})
 
     def _weight(self, value: int) -> Weight | None:
@@ -86,7 +90,7 @@ class Side:
         self.model, self.body, index = model, body, model.index
         self.weights = [value for value, _ in body.weights.values()]
         self.nodes: list[int] = []
-        self.operators: list[str] = []
+        self.operators: list[int] = []
         self.reads: list[list[int]] = []
         self.outputs: list[list[int]] = []
         self.producers: dict[int, int] = {}
@@ -99,7 +103,7 @@ class Side:
                 continue
             place, reads = len(self.nodes), used_slots(index.inputs(node)) + index.captures(node)
             self.nodes.append(node)
-            self.operators.append(operator_text(operator))
+            self.operators.append(model.number(operator))
             self.reads.append(reads)
             self.outputs.append(outputs)
             for slot, value in enumerate(reads):

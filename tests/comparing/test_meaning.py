@@ -161,3 +161,9 @@ def test_a_wide_node_is_not_spelled_out_for_each_of_its_outputs():
         for o in (made, made[::-1])
     )
     assert len(json.dumps(diff(a, b).to_dict())) < 1000 * 1200
+
+
+def test_long_operators_that_differ_only_at_the_end_are_a_change():
+    a, b = (calling(f"local.{'X' * 1000}{end}(x, w)") for end in "ab")
+    assert [(change.kind, change.subject) for change in diff(a, b).changes] == [("changed", "node")]
+    assert diff(a, stored(a)).equal
