@@ -10,7 +10,7 @@ from fastonnx._core.graph.index import Body, Index, needed_in, static_nodes
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._text import quote
-from fastonnx.cutting.cutter import Calls
+from fastonnx.cutting.cutter import CallGraph
 from fastonnx.cutting.holdings import held_for
 from fastonnx.model.model import Model, require_model
 
@@ -79,7 +79,7 @@ class _Pipeline:
     def __init__(self, index: Index, budget: int) -> None:
         self._budget, self._stage, self._used = budget, 0, 0
         self._held: set[_Held] = set()
-        self._calls = Calls(index)
+        self._calls = CallGraph(index)
         self._function_bytes = cache(lambda f: sum(t.nbytes for t in f.record.all_tensors()))
         self._called_bytes = cache(lambda called: self._bytes(self._new(called, set())))
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from copy import copy
 from functools import cached_property
 from itertools import chain
 
-from fastonnx._core.graph.index import Index, needed
+from fastonnx._core.graph.index import Index, Operator, needed
 from fastonnx._core.shapes.formulas import Dim
 from fastonnx._core.shapes.knowledge import is_exact
 from fastonnx._core.shapes.relations import plain
+from fastonnx._core.shapes.signatures import Signature
 from fastonnx._core.shapes.spelling import NO_SYMBOLS
 from fastonnx._core.shapes.walk import Fact
 from fastonnx._faults import Fault
@@ -46,6 +48,20 @@ class _PieceFacts(Facts):
 
     def compared(self, value: int, fact: Fact, declarations: tuple[Fact, ...]) -> Fact:
         return self._inputs.get(value) or super().compared(value, fact, declarations)
+
+
+class _LenientFacts(Facts):
+    """Inference that goes on past wrong element types: the first input of each kind decides."""
+
+    def rule(self, operator: Operator) -> Signature:
+        signature = copy(super().rule(operator))
+        parameters = [parameter for parameter, _, _ in signature.inputs]
+        signature.inputs = tuple(
+            (None if parameter in parameters[:slot] else parameter, None, name)
+            for slot, (parameter, _, name) in enumerate(signature.inputs)
+        )
+        signature.is_variadic = False
+        return signature
 
 
 class Borders:
@@ -123,14 +139,13 @@ class Borders:
         return found
 
     @cached_property
-    def _at_known_opsets(self) -> Facts | None:
-        """Inference knows nothing of a newer opset, but element types outlast such changes."""
-        model = self._index.root
-        own = self._index.main.opsets
+    def _lenient(self) -> Facts:
+        """Element types outlast a newer opset and a node that is wrong, where inference stops."""
+        index, own = self._index, self._index.main.opsets
         known = {domain: min(v, LATEST_OPSETS.get(domain, v)) for domain, v in own.items()}
-        if known == own:
-            return None
-        return Facts(Index(model.replace(opsets=known)), types=self._given)
+        if known != own:
+            index = Index(index.root.replace(opsets=known))
+        return _LenientFacts(index, types=self._given)
 
     def _declaration(self, value: int) -> ValueInfo:
         index = self._index
@@ -143,8 +158,9 @@ class Borders:
             info = _retyped(info, TensorType(weight.dtype, weight.shape))
         elif not index.is_input(value):
             info = _retyped(info, self._type(value, info.type))
-            if not without_shape(info.type) and (older := self._at_known_opsets):
-                info = _retyped(info, without_shape(older.type_of(older.fact(value))))
+            if not without_shape(info.type):
+                lenient = self._lenient
+                info = _retyped(info, without_shape(lenient.type_of(lenient.fact(value))))
         if given is None:
             return info
         shape = info.shape if isinstance(info.type, TensorType) else None

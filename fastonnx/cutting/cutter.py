@@ -16,6 +16,13 @@ from fastonnx.diagnostics import Code
 from fastonnx.editing.assembly import Assembly
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
+from fastonnx.model.stored import (
+    initializers_of,
+    sparse_initializers_of,
+    with_fields_of,
+    with_graph,
+    with_parts,
+)
 from fastonnx.model.types import Type
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.reading.loading import load
@@ -47,7 +54,7 @@ class Piece(NamedTuple):
     size_nodes: Sequence[Node] = ()
 
 
-class Calls:
+class CallGraph:
     """The functions that each function calls."""
 
     def __init__(self, index: Index) -> None:
@@ -67,7 +74,7 @@ class Calls:
 class _Picker:
     """Picks entries of a list by key, in file order, at a cost that follows the picks."""
 
-    def __init__(self, records: tuple[Record, ...], key: Callable[[Any], object]) -> None:
+    def __init__(self, records: Sequence[Record], key: Callable[[Any], object]) -> None:
         self._records = records
         self._positions = defaultdict(list)
         for position, record in enumerate(records):
@@ -93,7 +100,7 @@ class Cutter:
         self, index: Index, untrue: Mapping[int, Type | None], notes: Mapping[str, ValueInfo]
     ) -> None:
         model: Model = index.root
-        self._model, self._index, self._calls = model, index, Calls(index)
+        self._model, self._index, self._calls = model, index, CallGraph(index)
         self._untrue = {index.name(value) for value in untrue if index.owner(value) is index.main}
         self._notes = notes
         inner = {v: type_ for v, type_ in untrue.items() if index.owner(v) is not index.main}
@@ -106,9 +113,10 @@ class Cutter:
         self._assembly = Assembly(index, types=inner, output_types=results)
         self._assembly.require_depth()
         graph = model.graph
+        weights = initializers_of(graph), sparse_initializers_of(graph)
         self._inputs, self._value_info, self._dense, self._sparse = (
-            _Picker(graph._get(field), lambda record: record.name)
-            for field in ("input", "value_info", "initializer", "sparse_initializer")
+            _Picker(records, lambda record: record.name)
+            for records in (graph.inputs, graph.value_info, *weights)
         )
         self._annotations = _Picker(graph.quantization_annotations, lambda a: a.tensor_name)
         self._functions = _Picker(model.functions, lambda function: function)
@@ -137,22 +145,19 @@ class Cutter:
         parameters = (name for entry in annotations for name in entry.parameters.values())
         weights = {*weights, *(n for n in parameters if self._is_weight(n) and n not in given)}
         edge = given.union(value.name for value in outputs)
-        graph = self._shell._edit(
-            {
-                "node": nodes,
-                "input": (*inputs, *self._inputs.pick(weights - given)),
-                "output": tuple(outputs),
-                "value_info": self._declarations(
-                    n for n in chain(made(), weights) if n not in edge
-                ),
-                "initializer": self._dense.pick(weights),
-                "sparse_initializer": self._sparse.pick(weights),
-                "quantization_annotation": annotations,
-            }
+        graph = with_parts(
+            self._shell,
+            nodes=nodes,
+            inputs=(*inputs, *self._inputs.pick(weights - given)),
+            outputs=outputs,
+            value_info=self._declarations(n for n in chain(made(), weights) if n not in edge),
+            initializers=self._dense.pick(weights),
+            sparse_initializers=self._sparse.pick(weights),
+            annotations=annotations,
         )
         called = self._calls.reached(self._index.callees(piece.nodes))
         functions = self._functions.pick(body.record for body in called)
-        return self._model._edit({"graph": graph, "functions": functions, "training_info": ()})
+        return with_graph(self._model, graph).replace(functions=functions, training_info=())
 
     def _declarations(self, names: Iterable[str]) -> tuple[ValueInfo, ...]:
         notes, new = self._notes, []
@@ -168,7 +173,7 @@ class Cutter:
 
         An edited record is written by a walk over its original, which many parts cannot afford.
         """
-        graph = self._model.graph._edit(dict.fromkeys(["node", *NAMING_FIELDS["Graph"]], ()))
+        graph = with_fields_of(self._model.graph, Graph(), ["node", *NAMING_FIELDS["Graph"]])
         return load(to_bytes(Model(graph, ir_version=1, opsets={}))).graph
 
     def _nodes(self, indices: list[int], inputs: set[str]) -> tuple[Node, ...]:

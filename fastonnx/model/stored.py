@@ -91,11 +91,12 @@ def with_parts(
     value_info: Iterable[ValueInfo] | None = None,
     initializers: Iterable[Tensor] | None = None,
     sparse_initializers: Iterable[SparseTensor] | None = None,
+    annotations: Iterable[Record] | None = None,
 ) -> Graph:
     """Return a graph with other entries in some of its lists."""
     fields = "node", "input", "output", "value_info", "initializer", "sparse_initializer"
     given = nodes, inputs, outputs, value_info, initializers, sparse_initializers
-    lists = zip(fields, given, strict=True)
+    lists = zip((*fields, "quantization_annotation"), (*given, annotations), strict=True)
     return graph._edit({field: tuple(entries) for field, entries in lists if entries is not None})
 
 

@@ -265,3 +265,19 @@ def test_a_cut_declares_how_many_sizes_a_resize_gets_since_onnxruntime_must_know
     for piece in extract(model, ["x", "ends"], None), last:
         assert types_of(piece.graph.value_info) == ["INT64[4]"]
         assert evaluate(piece, feeds)["y"].shape == (1, 1, 2, 2)
+
+
+@pytest.mark.parametrize(
+    ("node", "dtype"),
+    [
+        ("Add(x, n)", DataType.FLOAT),
+        ("Concat<axis = 0>(n, x)", DataType.INT64),
+        ("Equal(x, n)", DataType.BOOL),
+        ("Sin(n)", DataType.INT64),
+        ("Where(x, n, x)", DataType.INT64),
+    ],
+)
+def test_a_model_can_be_cut_behind_a_node_with_wrong_element_types(node, dtype):
+    model = parsed(f"g (float[2] x, int64[2] n) => (y) {{ a = {node}  y = Identity(a) }}")
+    assert extract(model, None, ["y"]).graph.outputs[0].type == TensorType(dtype)
+    assert extract(model, ["a"], ["y"]).graph.inputs[0].type == TensorType(dtype)
