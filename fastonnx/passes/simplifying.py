@@ -42,7 +42,7 @@ _TRAINING = Fault(
 
 
 @dataclass
-class Tally:
+class PassCount:
     """What one pass has done. `nodes` is how many fewer there are for it."""
 
     changes: int = 0
@@ -53,7 +53,7 @@ class Outcome(NamedTuple):
     """A simplified model, and what each pass that ran has done."""
 
     model: Model
-    tallies: dict[str, Tally]
+    tallies: dict[str, PassCount]
     nodes_before: int
     nodes_after: int
 
@@ -99,7 +99,7 @@ def simplified(
     operators = (op for body in bench.roots() for op in editor.operators_in(body))
     if model.training_info or any(operator.id == GRADIENT for operator in operators):
         raise _TRAINING.error()
-    tallies = {name: Tally() for name in PASSES if name not in skipped}
+    tallies = {name: PassCount() for name in PASSES if name not in skipped}
     first = count = _node_count(bench)
     for _ in range(_MAX_ROUNDS):
         is_changed = is_surveyed = False

@@ -20,7 +20,7 @@ from fastonnx._text import printable, quote
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.reading.disk import ModelFile, Stamp, file_source, stamp_of
 from fastonnx.reading.identify import is_lfs_pointer
-from fastonnx.reading.locations import confined, normalised
+from fastonnx.reading.locations import confined, normalised, tidied
 from fastonnx.reading.remote import Remote, RemoteFile, resolved
 from fastonnx.reading.sources import absolute
 
@@ -139,7 +139,7 @@ class Folder(DataFiles):
 
     def is_current(self, location: str) -> bool:
         """Tell whether a location has the file that it had at the start, or still has none."""
-        return self._stamp_at(location) == self._stamps.get(os.path.normpath(location))
+        return self._stamp_at(location) == self._stamps.get(tidied(location))
 
     def is_orphaned(self) -> bool:
         return self.owner is not None and self.owner.is_replaced()

@@ -20,12 +20,17 @@ _ESCAPES = Fault(
 )
 
 
+def tidied(location: str) -> str:
+    """Return a location without `.` and `..`. It keeps `/` on Windows too, as a URL needs."""
+    return os.path.normpath(location).replace(os.sep, "/")
+
+
 def normalised(location: str) -> str:
-    """Return a location without `.` and `..`, or raise if its very text leaves the folder."""
-    path = os.path.normpath(location)
-    if os.path.isabs(path) or os.path.splitdrive(path)[0]:
+    """Return a tidied location, or raise if its very text leaves the folder."""
+    path = tidied(location)
+    if path.startswith("/") or os.path.splitdrive(path)[0]:
         raise _ESCAPES.error(location=quote(location), how="is an absolute path")
-    if path.split(os.sep)[0] == os.pardir:
+    if path.split("/")[0] == os.pardir:
         raise _ESCAPES.error(location=quote(location), how="leads out of the model's folder")
     if path == os.curdir or "\0" in path:
         raise _NO_LOCATION.error(location=quote(location))

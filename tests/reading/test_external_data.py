@@ -1,11 +1,14 @@
+import ntpath
 import os
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
 
 import fastonnx
+from fastonnx.reading import locations
 from tests.support import models
 from tests.support.errors import raises_code
 from tests.support.programs import run_python
@@ -245,3 +248,12 @@ def test_a_file_object_has_a_folder_only_while_its_name_leads_to_it(tmp_path, mo
         write_model(tmp_path)
         with raises_code("external-missing"):
             read(file)
+
+
+def test_a_location_keeps_its_slashes_under_the_path_rules_of_windows(monkeypatch):
+    windows = SimpleNamespace(path=ntpath, sep="\\", curdir=".", pardir="..")
+    monkeypatch.setattr(locations, "os", windows)
+    assert locations.normalised("./weights/old/../a.bin") == "weights/a.bin"
+    for location in ["..\\a.bin", "a/../../a.bin", "C:a.bin", "\\a.bin", "//server/share/a.bin"]:
+        with raises_code("external-escape"):
+            locations.normalised(location)

@@ -21,10 +21,10 @@ from fastonnx.model.types import ShapedType, Type
 from fastonnx.operators.versions import LATEST_OPSETS
 from fastonnx.passes.precision.accuracy import Accuracy
 from fastonnx.passes.precision.casts import spare_casts
+from fastonnx.passes.precision.element_types import ElementTypes
 from fastonnx.passes.precision.runtime_faults import avoid_runtime_faults
 from fastonnx.passes.precision.steps import Read, Step, Steps, setting
 from fastonnx.passes.precision.tensors import Converter, OnOverflow
-from fastonnx.passes.precision.value_types import ValueTypes
 from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ def set_precision(
     for source, to in *changes, (DataType.FLOAT, target):
         if source is target:
             continue
-        types = types or ValueTypes(editor)
+        types = types or ElementTypes(editor)
         if source in types.dtypes.values():
             with bounded_depth():
                 steps = Steps(editor, types, source, to, keep_io, keep if to is target else None)

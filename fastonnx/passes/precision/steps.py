@@ -12,7 +12,7 @@ from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.operators.schemas import Schema, Slot, find_runtime_schema, find_schema
-from fastonnx.passes.precision.value_types import NO_TENSOR, UNKNOWN, ValueTypes
+from fastonnx.passes.precision.element_types import NO_TENSOR, UNKNOWN, ElementTypes
 
 Read: TypeAlias = tuple[int, int]
 """A node, or one of `Body.outputs`, and the position of an input."""
@@ -66,7 +66,7 @@ class Steps:
     def __init__(
         self,
         index: Index,
-        types: ValueTypes,
+        types: ElementTypes,
         source: DataType,
         target: DataType,
         keep_io: bool,

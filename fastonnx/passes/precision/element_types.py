@@ -10,7 +10,7 @@ from fastonnx.analysis.shapes import inferred
 UNKNOWN, NO_TENSOR = 0, -1
 
 
-class ValueTypes:
+class ElementTypes:
     """What inference knows of a model's values, as far as a change of precision needs it.
 
     Attributes:
