@@ -260,3 +260,22 @@ def test_a_wide_node_takes_more_of_the_budget():
         return inferred(Index(parsed(f"g (float[2] x) => () {{ y = local.Join(x) }} {function}")))
 
     assert left(2).budget - left(4000).budget >= 900
+
+
+def test_an_attribute_counts_in_a_function_whose_calls_nest_too_deep():
+    deep = " ".join(
+        f"{FUNCTION} F{i} <k> (a) => (b) {{ b = local.F{i + 1}<k: ints = @k>(a) }}"
+        for i in range(1500)
+    )
+    model = parsed(f"""
+    g (float[2, 3] x) => () {{ y = local.Top<k = [0, 1]>(x) z = local.Top<k = [0, 1]>(x) }}
+    {FUNCTION} Top <k> (a) => (b) {{
+        unused = local.F0<k: ints = @k>(a)
+        b = Transpose<perm: ints = @k>(a)
+    }} {deep}""")
+    assert Shapes(model)["z"].shape == (2, 3)
+
+
+def test_a_given_element_type_leaves_the_hints_after_it_in_force():
+    model = parsed("g (float[n] x) => (float[n, 2] y) { u = local.Mystery(x) y = Neg(u) }")
+    assert Shapes(model, types={"u": "float32"})["y"].shape == ("n", 2)

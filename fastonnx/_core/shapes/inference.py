@@ -99,7 +99,8 @@ class Inference(Walk):
             given = self.with_symbols(self.given[value])
             if given.kind == fact.kind == "tensor" and given.shape is None:
                 return self.settled(Fact(given.dtype or fact.dtype, fact.shape), fact.known)
-            return self.settled(given, self.nothing)
+            is_open = fact.known.behind_unknown and _is_incomplete(given)
+            return self.settled(given, self.nothing.marked(behind_unknown=is_open))
         for stated in declarations if fact is not self.omitted else ():
             # A function's declarations need not suit every call.
             is_judged = not fact.hinted and self.arguments is None

@@ -124,10 +124,17 @@ class Instances:
         """Return the attributes that reach an operator. Others make no call distinct."""
         if function not in self._used:
             index = self._index
-            used = self._used[function] = set()
-            for node in filter(index.has_references, self._contents(function)[1]):
-                callee = index.operator(node).callee
-                for name, attribute in index.attributes(node).items():
-                    if attribute.ref_attr_name and (not callee or name in self._parameters(callee)):
-                        used.add(attribute.ref_attr_name)
+            references = [
+                (attribute.ref_attr_name, index.operator(node).callee, name)
+                for node in filter(index.has_references, self._contents(function)[1])
+                for name, attribute in index.attributes(node).items()
+                if attribute.ref_attr_name
+            ]
+            # All of them count, should the calls nest too deep to be followed.
+            self._used[function] = {own for own, _, _ in references}
+            self._used[function] = {
+                own
+                for own, callee, name in references
+                if not callee or name in self._parameters(callee)
+            }
         return self._used[function]
