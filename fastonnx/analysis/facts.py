@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from fastonnx._core.graph.index import Body, Editor, Index
 from fastonnx._core.records.node import Node
@@ -50,7 +50,7 @@ class Facts(Inference):
             self.given[value] = declared(given if isinstance(given, Type) else TensorType(given))
             self.with_symbols(self.given[value], fresh=False)
         self.custom = {
-            _operator(key): partial(self._custom, _callable(key, rule))
+            _operator(key): partial(Facts._custom, _callable(key, rule))
             for key, rule in (rules or {}).items()
         }
 
@@ -128,20 +128,21 @@ class Facts(Inference):
             return None
         return tuple(x if isinstance(x, int) else self.speller.axis(x) or "" for x in found)
 
-    def _custom(self, rule: Callable[[Node, RuleContext], Any], c: Context) -> list[Fact | None]:
-        c.is_repeatable = False
-        node = self.index.record(c.node)
-        if self.index.has_references(c.node):
+    @staticmethod  # a bound method would be a cycle, which keeps the model's file mapped
+    def _custom(rule: Callable[[Node, RuleContext], Any], c: Context) -> list[Fact | None]:
+        walk, c.is_repeatable = cast("Facts", c.walk), False
+        node = walk.index.record(c.node)
+        if walk.index.has_references(c.node):
             node = node.replace(attributes=dict(c.attributes))
         try:
-            found = rule(node, RuleContext(self, c))
+            found = rule(node, RuleContext(walk, c))
             types = [found] if isinstance(found, Type) or found is None else list(found)
             for entry in types:
                 if entry is not None and not isinstance(entry, Type):
                     raise TypeError(f"a rule returns types or None, not a {type(entry).__name__}")
         except Exception as error:
             raise RuleError from error
-        facts = [None if entry is None else self._read(declared(entry)) for entry in types]
+        facts = [None if entry is None else walk._read(declared(entry)) for entry in types]
         if len(facts) < c.output_count or not all(
             f and (f.item or f.shape is not None) for f in facts
         ):

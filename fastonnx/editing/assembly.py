@@ -13,9 +13,11 @@ from fastonnx._core.records.renaming import changed, differs, renamed
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.domains import canonical_opsets
 from fastonnx._faults import TOO_DEEP_TO_EDIT, bounded_depth
+from fastonnx.editing.naming import Naming
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
+from fastonnx.model.stored import field_of, with_fields
 from fastonnx.model.types import TensorType, Type
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS
@@ -28,9 +30,6 @@ GRADIENT = "ai.onnx.preview.training::Gradient"  # its attributes name values
 
 class Assembly:
     """One rendering of an index. The index stays as it is, so it can be edited further.
-
-    A subgraph's value gets a number added to its name where it would hide, or clash with, an
-    outer value that has newly come into its view.
 
     Args:
         names: New names for some values.
@@ -54,13 +53,8 @@ class Assembly:
         self._index, self._dropped, self._dropped_values = index, dropped, dropped_values
         self._types, self._output_types = types or {}, output_types or {}
         self._ir_version = index.ir_version
-        self._names: dict[int, str] = {}
-        self._stale: set[int] = set()  # nodes whose records may name a value by its old name
+        self._naming = Naming(index, names or {})
         self._orders: dict[Body, list[int]] = {}
-        self._copies: dict[int, str] = {}  # outputs that an Identity gives, with their names
-        for name in (names or {}).values():
-            index.reserve(name)
-        self._rename(names or {})
 
     def model(
         self, order: Callable[[Body], list[int]] | None = None, *, ir_version: int = 0
@@ -72,12 +66,7 @@ class Assembly:
         index = self._index
         self.require_depth()
         bodies = [body for body in index.bodies if not body.is_draft and not self._is_gone(body)]
-        names: dict[int, str] = {}
-        for body in bodies:
-            if order or body.is_edited:
-                names |= self._clashes(body, self._order(body, order), ())
-                names |= self._output_names(body)
-        self._rename(names)
+        self._naming.settle({b: self._order(b, order) for b in bodies if order or b.is_edited})
         if _lists_weights(index.ir_version) and index.main.is_edited:
             inner = (body for body in bodies if body is not index.main)
             if any(not index.is_input(v) for body in inner for v, _ in body.weights.values()):
@@ -117,27 +106,26 @@ class Assembly:
 
     def piece(self, nodes: list[int], inputs: Collection[int]) -> list[Node]:
         """Return some nodes of the main graph, for a graph that has these values as inputs."""
-        if names := self._clashes(self._index.main, nodes, inputs):
-            self._rename(names, self._inside(self._index.holders(nodes)))
+        self._naming.settle_piece(nodes, inputs)
         with bounded_depth():
             return self._records(nodes)
 
     def name(self, value: int) -> str:
         """Return the name that a value has here."""
-        return self._names.get(value) or self._index.name(value)
+        return self._naming.name(value)
 
     def node(self, node: int) -> Node:
         """Return a node with its subgraphs."""
         index = self._index
         record = index.record(node)
-        if node in self._stale:
-            new = partial(self._new_name, index.body(node))
+        if node in self._naming.stale:
+            new = partial(self._naming.new_name, index.body(node))
             record = renamed(record, new, skip=("input", "output"))
             if index.operator(node).id == GRADIENT:
                 record = changed(record, attribute=partial(changed, s=new, strings=new))
             for field, values in ("input", index.inputs(node)), ("output", index.outputs(node)):
-                if not self._names.keys().isdisjoint(values):
-                    record = record._edit({field: tuple(map(self.name, values))})
+                if not self._naming.names.keys().isdisjoint(values):
+                    record = with_fields(record, {field: tuple(map(self.name, values))})
         if held := index.subgraphs(node):
             graphs = iter([self.body(body) for body in held])
 
@@ -152,18 +140,22 @@ class Assembly:
         index, record = self._index, body.record
         is_retyped = self._types or self._output_types or self._ir_version != index.ir_version
         if not (
-            self._names or self._orders or body.is_edited or self._dropped_values or is_retyped
+            self._naming.names
+            or self._orders
+            or body.is_edited
+            or self._dropped_values
+            or is_retyped
         ):
             return record
         if body in self._orders or body.is_edited:
             nodes = self._records(self._orders[body] if body in self._orders else index.nodes(body))
         else:  # the cost follows the nodes that change
             nodes = list(record.nodes)
-            for node in self._to_rebuild[body]:
+            for node in self._naming.to_rebuild[body]:
                 nodes[index.position(node)] = self.node(node)
         outputs, copies = [], {}
         for node, value in zip(body.outputs, index.results(body), strict=True):
-            name = self._copies.get(node) or self.name(value)
+            name = self._naming.copies.get(node) or self.name(value)
             outputs.append(_named(_typed(body.outputs[node], self._output_types, node), name))
             if name != self.name(value):
                 copies[name] = Node("Identity", [self.name(value)], [name])
@@ -179,11 +171,11 @@ class Assembly:
                     lists[field].append(_named(tensor, self.name(value)))
         if body.is_edited or gone or self._types:
             record = self._with_current_notes(body, record)
-        if self._names:
-            record = renamed(record, partial(self._new_name, body), skip=_INDEXED)
+        if self._naming.names:
+            record = renamed(record, partial(self._naming.new_name, body), skip=_INDEXED)
         edits = {}
         for field, entries in lists.items():
-            old = record._get(field)
+            old = field_of(record, field)
             names_only = body.is_function and field != "node"
             if tuple(entries) != old if names_only else differs(entries, old):
                 edits[field] = tuple(entries)
@@ -191,16 +183,16 @@ class Assembly:
             record = self._with_defaults(body, record)
             if body.is_edited:
                 used = {operator.domain for operator in index.operators_in(body)}
-                used |= {""} if self._copies or not used else set()
+                used |= {""} if self._naming.copies or not used else set()
                 record = _importing(record, {d: body.opsets.get(d) for d in sorted(used)})
-        return record._edit(edits) if edits else record
+        return with_fields(record, edits)
 
     def _finish(self, bodies: list[Body]) -> None:
         """Settle the order and the outputs of some subgraphs, and of those in them."""
         index = self._index
         for body in bodies:
             if body.is_edited:
-                self._output_names(body)  # only the main graph's outputs rename values
+                self._naming.settle_copies(body)
                 for holder in index.holders(self._order(body, None)):
                     bodies += index.subgraphs(holder)
 
@@ -237,22 +229,6 @@ class Assembly:
         return inputs
 
     @cached_property
-    def _to_rebuild(self) -> defaultdict[Body, set[int]]:
-        """By body, the nodes that hold a graph or may name a renamed value."""
-        found = defaultdict(set)
-        for body in self._index.bodies:
-            if body.holder >= 0 and body.parent:
-                found[body.parent].add(body.holder)
-        return found
-
-    @cached_property
-    def _shadows(self) -> Mapping[Body, list[tuple[int, int]]]:
-        found = defaultdict(list)
-        for inner, outer in self._index.shadows():
-            found[self._index.owner(outer)].append((inner, outer))
-        return found
-
-    @cached_property
     def _declared(self) -> Mapping[Body, list[ValueInfo]]:
         index, found = self._index, defaultdict(list)
         declared = index.declared if isinstance(index, Editor) else {}
@@ -265,7 +241,7 @@ class Assembly:
     def _records(self, nodes: list[int]) -> list[Node]:
         index = self._index
         records = index.records(nodes)
-        special = self._stale.intersection(nodes) if self._stale else set()
+        special = self._naming.stale.intersection(nodes) if self._naming.stale else set()
         special.update(index.holders(nodes))
         if len(special) > 8:
             return [
@@ -274,86 +250,6 @@ class Assembly:
         for node in special:
             records[nodes.index(node)] = self.node(node)
         return records
-
-    def _rename(self, names: Mapping[int, str], among: list[int] | None = None) -> None:
-        """Give values new names. `among` are the only nodes that can name them, if known."""
-        index = self._index
-        self._names.update(names)
-        owners = {(index.owner(value), name) for value, name in names.items()}
-        values = list(names)
-        for inner in index.named(names.values()) if names and among is None else ():
-            outer, name = index.owner(inner).parent, index.name(inner)
-            while outer is not None and (outer, name) not in owners:
-                outer = outer.parent
-            if outer is not None and inner not in self._names:
-                self._names[inner] = index.fresh(name)
-                values.append(inner)
-        for node in index.touching(values) if among is None else among:
-            self._stale.add(node)
-            if not index.is_output(node):
-                self._to_rebuild[index.body(node)].add(node)
-
-    def _inside(self, holders: list[int]) -> list[int]:
-        found = list(holders)
-        for node in found:
-            for body in self._index.subgraphs(node):
-                found += self._index.nodes(body)
-        return found
-
-    def _clashes(self, body: Body, nodes: list[int], inputs: Collection[int]) -> dict[int, str]:
-        """Name anew what shadows a value of the body that these nodes newly bring into view."""
-        index = self._index
-        found: dict[int, str] = {}
-        if body not in self._shadows:
-            return found
-        places = {node: place for place, node in enumerate(nodes)}
-        for inner, outer in self._shadows[body]:
-            nested = index.owner(inner)
-            while nested.parent is not body and nested.parent is not None:
-                nested = nested.parent
-            holder, producer = nested.holder, index.producer(outer)
-            if holder not in places or inner in self._names or inner in found:
-                continue
-            if producer is None:
-                is_new = body.is_edited
-            else:
-                is_ahead = places.get(producer, len(nodes)) < places[holder]
-                is_new = is_ahead and (body.is_edited or producer > holder)
-            if is_new or outer in inputs:
-                found[inner] = index.fresh(index.name(inner))
-        return found
-
-    def _output_names(self, body: Body) -> dict[int, str]:
-        """Fit the outputs that were given other values. Those of the main graph keep their names.
-
-        An Identity gives an output whose value is not a node's here, or is another output too.
-        """
-        index, names = self._index, {}
-        outputs = dict(zip(body.outputs, index.results(body), strict=True))
-        wanted = {n: i.name for n, i in body.outputs.items() if i and body is index.main}
-        rewired = [
-            node
-            for node, value in outputs.items()
-            if isinstance(index, Editor)
-            and node in index.rewired
-            and wanted.get(node) != self.name(value)
-        ]
-        for node in filter(wanted.__contains__, rewired):
-            if (former := index.find(body, wanted[node])) and former not in self._names:
-                names[former] = index.fresh(wanted[node])
-        claimed = {outputs[node] for node in outputs.keys() - rewired}
-        for node in rewired:
-            value = outputs[node]
-            is_own = index.owner(value) is body and index.producer(value) is not None
-            if value in claimed or not is_own:
-                self._copies[node] = wanted.get(node) or index.fresh(index.name(value))
-            elif node in wanted:
-                names[value] = wanted[node]
-            claimed.add(value)
-        return names
-
-    def _new_name(self, body: Body, name: str) -> str:
-        return self._names.get(self._index.find(body, name), name)
 
     def _is_gone(self, body: Body) -> bool:
         holder = body.holder
@@ -381,8 +277,8 @@ class Assembly:
                 for note in record.quantization_annotations
                 if stays(index.find(body, note.tensor_name))
             ]
-        edits = {f: tuple(kept) for f, kept in lists.items() if differs(kept, record._get(f))}
-        return record._edit(edits) if edits else record
+        edits = {f: tuple(kept) for f, kept in lists.items() if differs(kept, field_of(record, f))}
+        return with_fields(record, edits)
 
     def _with_defaults(self, function: Body, record: Any) -> Any:
         """Put in the graphs that are the defaults of a function's attributes."""
@@ -403,7 +299,7 @@ class Assembly:
         prefix = f"training_info[{position}]."
         scope = tops.get(f"{prefix}algorithm", self._index.main)
         return changed(
-            renamed(info, partial(self._new_name, scope)),
+            renamed(info, partial(self._naming.new_name, scope)),
             initialization=lambda _: self.body(tops[f"{prefix}initialization"]),
             algorithm=lambda _: self.body(scope),
         )

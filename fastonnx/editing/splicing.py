@@ -13,6 +13,7 @@ from fastonnx._core.records.tensor import Tensor
 from fastonnx._faults import bounded_depth
 from fastonnx.editing.assembly import GRADIENT
 from fastonnx.model.function import Function
+from fastonnx.model.stored import with_fields
 
 _CONTENTS = ("input", "output", "node", "value_info")
 _GRAPH_CONTENTS = (*_CONTENTS, "initializer", "sparse_initializer", "quantization_annotation")
@@ -50,7 +51,7 @@ def splice(
 
 def copy_function(editor: Editor, source: Index, body: Body, functions: Mapping[Body, str]) -> None:
     """Add another model's function, at the editor's opsets. It and its callees may be renamed."""
-    record = body.record._edit(dict.fromkeys(_CONTENTS, ()))
+    record = with_fields(body.record, dict.fromkeys(_CONTENTS, ()))
     function: Function = record.replace(name=functions.get(body, record.name), opsets={})
     with bounded_depth():
         copier = _Copier(editor, source, None, functions, keeps_names=True)
@@ -103,7 +104,7 @@ class _Copier:
                 editor.declared[self.values[value]] = info
         notes = () if body.is_function else body.record.quantization_annotations
         if notes and not target.is_function:
-            record = body.record._edit(dict.fromkeys(_GRAPH_CONTENTS, ()))
+            record = with_fields(body.record, dict.fromkeys(_GRAPH_CONTENTS, ()))
             record = record.replace(quantization_annotations=notes)
             notes = renamed(record, partial(self._new_name, body)).quantization_annotations
             notes = (*target.record.quantization_annotations, *notes)
@@ -142,11 +143,23 @@ class _Copier:
             edits["attribute"] = tuple(filter(None, bound))
         if operator.opset:
             editor.add_opset(operator.domain, operator.opset)
-        added = editor.add_node(target, record._edit(edits), inputs)
+        added = editor.add_node(target, with_fields(record, edits), inputs)
         self.values.update(zip(source.outputs(node), editor.outputs(added), strict=True))
         for inner in editor.subgraphs(added):
             if id(inner.record) in shells:
+                if operator.domain:
+                    self._keep_interface(shells[id(inner.record)], target)
                 self.whole(shells[id(inner.record)], inner)
+
+    def _keep_interface(self, body: Body, around: Body) -> None:
+        """BeamSearch and its kin go by the names of their graphs' inputs and outputs."""
+        editor, source = self._editor, self._source
+        for value in *(value for value, _ in body.inputs.values()), *source.results(body):
+            name = source.name(value)
+            is_free = source.is_input(value) or not editor.find(around, name)
+            if is_free and source.owner(value) is body:
+                self._names[value] = name
+                editor.reserve(name)
 
     def _name(self, value: int) -> str:
         """Return the name of a value's copy."""
@@ -166,7 +179,7 @@ class _Copier:
 
 def _shell(bodies: Any, shells: dict[int, Body], _: object) -> Any:
     body = next(bodies)
-    graph = body.record._edit(dict.fromkeys(_GRAPH_CONTENTS, ()))
+    graph = with_fields(body.record, dict.fromkeys(_GRAPH_CONTENTS, ()))
     shells[id(graph)] = body
     return graph
 

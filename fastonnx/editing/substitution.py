@@ -59,7 +59,7 @@ def substitute(
         raise TypeError(f"the replacement must take a builder and the pattern's values {wanted}")
     work = Workspace(model, DataType.FLOAT)
     editor = work.editor
-    main, limit = Draft(work, editor.main), editor.node_count
+    main, limit = GraphBuilder._over(Draft(work, editor.main)), editor.node_count
     patterns: dict[int, Pattern] = {}
     # Inner graphs go first, while each value that they read is still in view under its name.
     for body in editor.bodies[::-1]:
@@ -67,7 +67,7 @@ def substitute(
             patterns[id(body.opsets)] = Pattern(pattern, editor, dict(body.opsets))
         compiled = patterns[id(body.opsets)]
         roots = compiled.roots(body)
-        builder = GraphBuilder._over(main.of(body) if roots else main)
+        builder = GraphBuilder._within(main, body) if roots else main
         for root in roots:
             for found in compiled.matches(root, body, limit):
                 if _is_whole(builder._draft, found) and (not where or where(Match(builder, found))):

@@ -3,10 +3,11 @@
 The converter forgets much that it does not work on, so only its changes are carried over.
 """
 
+import warnings
 from operator import index
 from typing import Any, TypeVar
 
-from fastonnx._core.graph.index import Index
+from fastonnx._core.graph.index import Editor, Index
 from fastonnx._core.records.attribute import Attribute
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
@@ -14,7 +15,7 @@ from fastonnx._core.records.walk import find_all, replace_all
 from fastonnx._core.schema.domains import canonical_domain, canonical_opsets
 from fastonnx._extras import require
 from fastonnx._faults import Fault
-from fastonnx._text import printable
+from fastonnx._text import printable, quote
 from fastonnx.diagnostics import Code
 from fastonnx.editing.assembly import Assembly
 from fastonnx.interop.protos import from_onnx, to_onnx
@@ -23,6 +24,8 @@ from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.pickling import inlined
+from fastonnx.model.sparse import as_array
+from fastonnx.model.stored import location_of, sparse_initializers_of, with_parts
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.operators.schemas import find_schema
@@ -63,9 +66,9 @@ def convert_opset(model: Model, version: int) -> Model:
         return stand_in(tensor, str(len(weights) - 1))
 
     def restored(tensor: Tensor) -> Tensor:
-        if tensor._location is None:
+        if (location := location_of(tensor)) is None:
             return tensor
-        weight = weights[int(tensor._location)]
+        weight = weights[int(location)]
         return weight if weight.name == tensor.name else weight.replace(name=tensor.name)
 
     def through(step: Any, source: Model) -> Model:
@@ -85,12 +88,15 @@ def convert_opset(model: Model, version: int) -> Model:
         model = model.replace(graph=_grafted(model.graph, flat.graph), functions=flat.functions)
         if not all(_means_the_same(function, version) for function in model.functions):
             raise _REFUSED.error(old=old, new=version, cause="a function cannot be inlined")
+    source = model
     plain = replace_all(model.replace(functions=()), "Graph", _with_sparse_as_inputs)
     converted = through(lambda p: onnx.version_converter.convert_version(p, version), plain)
     model = _importing(model, version).replace(
         graph=_grafted(model.graph, converted.graph),
         functions=[_importing(function, version) for function in model.functions],
     )
+    if old == 10 < version:
+        model = _with_old_rounding(model, source, version)
     needed = ir_version_for_opsets({"": version})
     return Assembly(Index(model)).model(ir_version=needed) if needed > model.ir_version else model
 
@@ -107,21 +113,51 @@ def _means_the_same(function: Function, version: int) -> bool:
     return all(find_schema("", op, old) is find_schema("", op, version) for op in used)
 
 
+def _with_old_rounding(model: Model, source: Model, version: int) -> Model:
+    """At opset 10 the nearest element lies upwards on an axis that shrinks; onnx writes `floor`."""
+    index, editor, is_edited = Index(source), Editor(model), False
+    were_resizes = {
+        index.record(node).outputs
+        for body in index.bodies
+        for node in index.nodes_of_type(body, "Resize")
+    }
+    for body in list(editor.bodies):
+        for node in editor.nodes_of_type(body, "Resize"):
+            record = editor.record(node)
+            mode = record.attributes.get_string("mode", "nearest")
+            if record.outputs not in were_resizes or mode != "nearest":
+                continue
+            name, stored = quote(record.outputs[0]), editor.constant(editor.inputs(node)[2])
+            if stored is None:
+                message = f"the Resize that gives {name} keeps its results only if no axis shrinks"
+                warnings.warn(message, stacklevel=3)
+            elif ((scales := as_array(stored)) < 1).any():
+                if (scales > 1).any():
+                    cause = f"the Resize that gives {name} shrinks one axis and enlarges another"
+                    raise _REFUSED.error(old=10, new=version, cause=cause)
+                record = record.replace(attributes={**record.attributes, "nearest_mode": "ceil"})
+                editor.add_node(body, record, editor.inputs(node), node)
+                is_edited = True
+    return Assembly(editor).model() if is_edited else model
+
+
 def _with_sparse_as_inputs(graph: Graph) -> Graph:
     """The converter takes a sparse initializer for an undefined value."""
     listed = {info.name for info in graph.inputs}
-    sparse = [tensor for tensor in graph._get("sparse_initializer") if tensor.name not in listed]
+    sparse = [tensor for tensor in sparse_initializers_of(graph) if tensor.name not in listed]
     inputs = (*graph.inputs, *(ValueInfo(t.name, TensorType(t.dtype, t.shape)) for t in sparse))
-    return graph._edit({"input": inputs, "sparse_initializer": ()})
+    return with_parts(graph, inputs=inputs, sparse_initializers=())
 
 
 def _grafted(old: Graph, new: Graph) -> Graph:
     """Return a graph with the nodes and weights that onnx has given it."""
     nodes = {node.outputs: node for node in old.nodes}
-    sparse = {t.name for t in old._get("sparse_initializer")} - {i.name for i in old.inputs}
+    sparse = {t.name for t in sparse_initializers_of(old)} - {i.name for i in old.inputs}
     inferred = {info.name: info for info in new.value_info}
+    # Where one node becomes several, its name may go to one and its outputs to another.
+    moved = {node.name for node in new.nodes if node.outputs not in nodes}
     return old.replace(
-        nodes=[_grafted_node(nodes.get(node.outputs), node) for node in new.nodes],
+        nodes=[_grafted_node(nodes.get(node.outputs), node, moved) for node in new.nodes],
         initializers=[old.initializers.get(n, tensor) for n, tensor in new.initializers.items()],
         inputs=_declared(old.inputs, [info for info in new.inputs if info.name not in sparse]),
         outputs=_declared(old.outputs, new.outputs),
@@ -129,11 +165,12 @@ def _grafted(old: Graph, new: Graph) -> Graph:
     )
 
 
-def _grafted_node(old: Node | None, new: Node) -> Node:
+def _grafted_node(old: Node | None, new: Node, moved: set[str]) -> Node:
     if old is None:
         return new
     attributes = [_grafted_attribute(old.attributes.get(n), a) for n, a in new.attributes.items()]
     return old.replace(
+        name=new.name if old.name in moved else old.name,
         op_type=new.op_type,
         domain=new.domain,
         overload=old.overload if old.op_type == new.op_type else new.overload,

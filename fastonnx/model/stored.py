@@ -27,6 +27,11 @@ def is_set(record: Record, field: str) -> bool:
     return isinstance(value, int | Record) or bool(value)
 
 
+def field_of(record: Record, field: str) -> Any:
+    """Return a field as it is stored, for code that treats several fields alike."""
+    return record._get(field)
+
+
 def initializers_of(graph: Graph) -> tuple[Tensor, ...]:
     """Return the dense initializers, also those that share a name."""
     return cast("tuple[Tensor, ...]", graph._get("initializer"))
@@ -75,6 +80,11 @@ def location_of(tensor: Tensor) -> str | None:
 def stored_count(tensor: Tensor) -> int:
     """Return how many elements a tensor stores, which for a segment is fewer than its size."""
     return tensor._stored_count()
+
+
+def with_fields(record: _Record, fields: dict[str, Any]) -> _Record:
+    """Return a record with other stored values in some fields, or itself if none is given."""
+    return record._edit(fields) if fields else record
 
 
 def with_graph(model: Model, graph: Graph) -> Model:

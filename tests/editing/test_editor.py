@@ -1,4 +1,6 @@
+import gc
 import random
+import weakref
 
 import numpy as np
 import onnx
@@ -439,3 +441,34 @@ def test_after_a_random_change_of_size_every_declaration_is_true(seed):
     assert_same_values(found, evaluate(graph.model, feeds))
     axes = {axis for info in model.graph.value_info for axis in info.shape or ()}
     assert axes.isdisjoint("nmkphw")
+
+
+def test_a_new_graph_that_reads_nothing_defined_or_its_own_result_is_refused_at_once():
+    b = editing(BRANCHES)
+    (node,) = b.nodes("If")
+
+    def reading(name):
+        branch = node.attributes["then_branch"].value.replace(nodes=[Node("Neg", [name], ["r"])])
+        return node.replace(attributes={**node.attributes, "then_branch": branch})
+
+    with raises_code("undefined-value", '"missing"'):
+        b.replace_node(node, reading("missing"))
+    with raises_code("cycle", '"y"'):
+        b.replace_node(node, reading("y"))
+    b.replace_node(node, reading("a"))
+    assert_array_equal(checked_run(b.model(), x=X, c=True)["y"], X)
+
+
+def test_a_dropped_builder_frees_its_model_without_the_collector():
+    array = np.float32([1, 2])
+    model, alive = with_graph(parsed(BRANCHES), initializers={"w": array}), weakref.ref(array)
+    gc.disable()
+    try:
+        b = GraphBuilder.from_model(model, rules={"Neg": lambda node, c: c.types[0]})
+        assert b.body(b.nodes("If")[0], "then_branch").type("r").shape == (2,)
+        del array, model
+        assert alive() is not None
+        del b
+        assert alive() is None
+    finally:
+        gc.enable()

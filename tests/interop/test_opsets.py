@@ -6,6 +6,7 @@ from fastonnx import SparseTensor, Tensor
 from fastonnx.interop import convert_opset
 from fastonnx.interop.runs import compare_runs
 from tests.support.commands import run
+from tests.support.errors import raises_code
 from tests.support.exports import EXPORTS
 from tests.support.graphs import parsed
 
@@ -58,3 +59,33 @@ def test_the_command_converts_or_says_why_not(tmp_path):
     assert fastonnx.load(target).opsets[""] == 22
     assert "HardSwish" in run("convert", source, target, "--opset", 11, status=1).err
     assert "unknown-opset" in run("convert", source, target, "--opset", 999, status=1).err
+
+
+def test_a_node_that_becomes_several_gives_its_name_to_one():
+    model = parsed(
+        "g (float[2, 2, 2] x) => (float[2, 2, 2] y) { [soft] y = Softmax(x) }",
+        '<ir_version: 7, opset_import: ["": 12]>',
+    )
+    converted = convert_opset(model, 13)
+    assert [node.op_type for node in converted.graph.nodes if node.name == "soft"] == ["Softmax"]
+    assert compare_runs(model, converted).equal
+
+
+def resizing(scales, given=""):
+    return parsed(
+        f"g (float[3, 7] x{given}) => (float[?, ?] y) <float[2] s = {{{scales}}}> "
+        "{ y = Resize(x, s) }",
+        '<ir_version: 5, opset_import: ["": 10]>',
+    )
+
+
+@pytest.mark.parametrize("scales", ["1, 0.6", "0.7, 0.3", "1, 1.5"])
+def test_a_nearest_resize_of_opset_10_picks_the_same_elements(scales):
+    assert compare_runs(resizing(scales), convert_opset(resizing(scales), 13)).equal
+
+
+def test_a_resize_whose_rounding_cannot_be_kept_is_named():
+    with raises_code("unsupported-feature", '"y" shrinks one axis'):
+        convert_opset(resizing("1.5, 0.6"), 13)
+    with pytest.warns(UserWarning, match='"y" keeps its results only'):
+        convert_opset(resizing("1, 2", ", float[2] s"), 13)

@@ -39,6 +39,21 @@ class Drafter:
     """The base of the builders, by which a draft knows one that is given as an attribute."""
 
     _draft: Draft
+    # A model's builders share this. If a draft held it, a cycle would keep the file mapped.
+    _drafts: dict[Body, Draft]
+
+    def _draft_of(self, body: Body) -> Draft:
+        """Return the draft of any body of the model."""
+        drafts, missing = self._drafts, []
+        main = drafts[self._draft.editor.main]
+        around: Body | None = body
+        while around is not None and around not in drafts:
+            missing.append(around)
+            around = around.parent
+        draft = None if around is None else drafts[around]
+        for inner in reversed(missing):
+            draft = drafts[inner] = type(main)(main.work, inner, main, draft)
+        return drafts[body]
 
 
 class Draft(NodeList):
@@ -49,25 +64,11 @@ class Draft(NodeList):
     ) -> None:
         self._signatures = work.signatures(body)
         super().__init__(work.editor, body, self._signatures, main, outer)
-        self.work, self._main = work, main
+        self.work = work
         self.in_function: bool = outer.in_function if outer else body.is_function
         self.is_main = body is work.editor.main
         self.stored: dict[Hashable, str] = {}
         self.handles: dict[Node, int] = {}  # the node of each record that was handed out
-        self._inner: dict[Body, Draft] = {}
-
-    def of(self, body: Body) -> Draft:
-        """Return the draft of any body of the model."""
-        main = self._main or self
-        missing, drafts = [], main._inner
-        around: Body | None = body
-        while around is not None and around is not self.editor.main and around not in drafts:
-            missing.append(around)
-            around = around.parent
-        draft = None if around is None else drafts.get(around, main)
-        for inner in reversed(missing):
-            draft = drafts[inner] = type(self)(self.work, inner, main, draft)
-        return drafts.get(body, main)
 
     @cached_property
     def source_nodes(self) -> dict[Node, int]:

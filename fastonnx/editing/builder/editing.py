@@ -33,7 +33,7 @@ class Editing(Drafter):
         node = draft.editor.producer(draft.value(value))
         if node is None:
             return None
-        return edits.records(draft.of(draft.editor.body(node)), [node])[0]
+        return edits.records(self._draft_of(draft.editor.body(node)), [node])[0]
 
     def consumers(self, value: str) -> tuple[Node, ...]:
         """Return this graph's nodes that read a value, themselves or in their subgraphs."""

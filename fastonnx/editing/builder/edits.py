@@ -1,6 +1,6 @@
 """The queries and edits of a builder: from names and records to the index, with all checks."""
 
-from fastonnx._core.graph.index import Body, Editor
+from fastonnx._core.graph.index import Body, Editor, Index
 from fastonnx._core.records.node import Node
 from fastonnx._core.schema.attribute_types import AttributeType
 from fastonnx._faults import Fault
@@ -8,7 +8,9 @@ from fastonnx._text import listed, quote
 from fastonnx.diagnostics import Code
 from fastonnx.editing.assembly import Assembly
 from fastonnx.editing.builder.draft import Draft
+from fastonnx.model.model import Model
 from fastonnx.model.stored import graphs_of
+from fastonnx.operators.versions import LATEST_IR_VERSION
 from fastonnx.writing.ir_versions import ir_version_for
 
 _PLAIN = {t for t in AttributeType if t.name.removesuffix("S") in ("INT", "FLOAT", "STRING")}
@@ -111,9 +113,9 @@ def replace_node(draft: Draft, record: Node, new: Node) -> None:
     if new.inputs != record.inputs:
         current = dict(zip(record.inputs, present, strict=True))
         inputs = [current.get(name) or draft.value(name) if name else 0 for name in new.inputs]
-        for value in set(inputs).difference(present, [0]):
-            if work.ancestry(editor.owner(value)).needed(value, [node]):
-                raise _CYCLE.error(name=quote(editor.name(value)))
+    for value in {*inputs, *_new_captures(draft, record, new)}.difference(present, [0]):
+        if work.ancestry(editor.owner(value)).needed(value, [node]):
+            raise _CYCLE.error(name=quote(editor.name(value)))
     if new.outputs != record.outputs:
         added = [name for name in new.outputs if name]
         for name in set(added).intersection(record.outputs):
@@ -135,6 +137,16 @@ def replace_node(draft: Draft, record: Node, new: Node) -> None:
     _forget_constant(draft, node)
     draft.handles[new] = editor.add_node(draft.body, stored, inputs, node, kept)
     work.note_edit()
+
+
+def _new_captures(draft: Draft, record: Node, new: Node) -> list[int]:
+    """Return the outer values that the graphs read which `new` has not taken from `record`."""
+    kept, found = {id(graph) for _, graph in graphs_of(record)}, list[int]()
+    for _, graph in graphs_of(new):
+        if id(graph) not in kept:
+            index = Index(Model(graph, ir_version=LATEST_IR_VERSION, opsets={}))
+            found += map(draft.named, index.names(index.undefined()))
+    return found
 
 
 def remove(draft: Draft, record: Node) -> None:

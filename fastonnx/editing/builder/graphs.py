@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
+from fastonnx._core.graph.index import Body
 from fastonnx._core.records.attribute import Attribute
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.record import Record
@@ -74,6 +75,7 @@ class GraphBuilder(Editing):
         empty = Model(Graph(name=name), ir_version=LATEST_IR_VERSION, opsets=opsets)
         work = Workspace(empty, real, ir_version=ir_version_for_opsets(opsets))
         self._draft = Draft(work, work.editor.main)
+        self._drafts = {work.editor.main: self._draft}
 
     @staticmethod
     def from_model(model: Model, *, rules: Rules = None) -> GraphBuilder:
@@ -188,7 +190,7 @@ class GraphBuilder(Editing):
         When it is complete, give it to one of this builder's nodes as an attribute.
         """
         draft = self._draft
-        return GraphBuilder._over(draft.of(draft.editor.add_draft(draft.body, Graph(name=name))))
+        return GraphBuilder._within(self, draft.editor.add_draft(draft.body, Graph(name=name)))
 
     def function(self, name: str, *, domain: str) -> FunctionBuilder:
         """Start a function of the model. Call it like an operator, by name and domain."""
@@ -200,15 +202,14 @@ class GraphBuilder(Editing):
         editor.add_opset(domain, 1)
         work.need(WITH_FUNCTIONS)
         body = work.add_function(Function(name, domain=domain, opsets={}))
-        return FunctionBuilder._over(self._draft.of(body))
+        return FunctionBuilder._within(self, body)
 
     def body(self, node: Node, attribute: str | None = None) -> GraphBuilder:
         """Return a builder for the graph in a node's attribute, or for the function that it calls.
 
         What is done through it shows in this builder's model.
         """
-        draft = self._draft
-        return GraphBuilder._over(draft.of(body_of(draft, node, attribute)))
+        return GraphBuilder._within(self, body_of(self._draft, node, attribute))
 
     def model(self, **fields: Any) -> Model:
         """Return the model as it stands. A new one has the lowest IR version that fits it.
@@ -249,7 +250,14 @@ class GraphBuilder(Editing):
     @classmethod
     def _over(cls, draft: Draft) -> Self:
         builder = cls.__new__(cls)
-        builder._draft = draft
+        builder._draft, builder._drafts = draft, {draft.body: draft}
+        return builder
+
+    @classmethod
+    def _within(cls, other: GraphBuilder, body: Body) -> Self:
+        """Return a builder for a body of another builder's model."""
+        builder = cls.__new__(cls)
+        builder._draft, builder._drafts = other._draft_of(body), other._drafts
         return builder
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.model.sparse import SparseTensor
+from fastonnx.model.stored import field_of
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -42,7 +43,7 @@ def converted(tensor: Tensor | SparseTensor, dtype: DataType) -> Tensor | Sparse
     if tensor.dtype == dtype:
         return tensor
     if isinstance(tensor, SparseTensor):
-        return tensor.replace(values=_cast(tensor._get("values").numpy(), dtype))
+        return tensor.replace(values=_cast(field_of(tensor, "values").numpy(), dtype))
     return Tensor(_cast(tensor.numpy(), dtype), tensor.name)
 
 

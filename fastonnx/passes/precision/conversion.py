@@ -8,7 +8,7 @@ from collections.abc import Callable
 from copy import copy
 from typing import TYPE_CHECKING, Any, get_args
 
-from fastonnx._core.graph.index import Body, Editor
+from fastonnx._core.graph.index import Editor
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.domains import canonical_opsets
@@ -128,7 +128,6 @@ class _Conversion:
 
     def model(self) -> Model:
         editor, steps = self._editor, self._steps
-        results = {body: editor.results(body) for body in editor.bodies if body.holder >= 0}
         for value in steps.roots:
             editor.remove_node(editor.producer(value) or 0)
         reads = self._reads()
@@ -144,12 +143,7 @@ class _Conversion:
                 self._retype_node(step)
         for value in sorted(self._changed):
             self._retype_weight(value)
-        assembly = Assembly(
-            editor,
-            self._subgraph_names(results),
-            types=self._declarations(),
-            output_types=output_types,
-        )
+        assembly = Assembly(editor, types=self._declarations(), output_types=output_types)
         # bfloat16 came with the same IR version.
         is_brain = steps.target is DataType.BFLOAT16
         return assembly.model(ir_version=WITH_FREE_INITIALIZERS if is_brain else 0)
@@ -224,27 +218,6 @@ class _Conversion:
         if key not in record.attributes:  # it held plain floats
             record = record.replace(attributes=())
         editor.add_node(body, _with(record, key, tensor), replacing=node)
-
-    def _subgraph_names(self, before: dict[Body, list[int]]) -> dict[int, str]:
-        """Keep the names of subgraphs' inputs and outputs: BeamSearch and its kin go by them."""
-        editor, read_further = self._editor, set(self._steps.roots.values())
-        names = {
-            inner: editor.name(inner)
-            for inner, outer in editor.shadows()
-            if editor.is_input(inner) and outer not in read_further
-        }
-        for body, olds in before.items():
-            news = editor.results(body)
-            taken = {*olds} & {*news}
-            for old, new in zip(olds, news, strict=True):
-                is_free = all(
-                    editor.owner(v) is body and not editor.is_input(v) and v not in taken
-                    for v in (old, new)
-                )
-                if is_free:
-                    names[new], names[old] = editor.name(old), editor.fresh(editor.name(old))
-                    taken |= {old, new}
-        return names
 
     def _declarations(self) -> dict[int, Type]:
         editor = self._editor

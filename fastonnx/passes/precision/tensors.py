@@ -16,6 +16,7 @@ from fastonnx._text import quote
 from fastonnx.diagnostics import Code
 from fastonnx.model.ranges import stored_range
 from fastonnx.model.sparse import SparseTensor
+from fastonnx.model.stored import field_of, location_of, raw_data_of
 
 OnOverflow: TypeAlias = Literal["warn", "error", "clamp"]
 _Weight = TypeVar("_Weight", Tensor, SparseTensor)
@@ -66,8 +67,8 @@ def _raw_layout(tensor: Tensor) -> Payload | None:
     """Return where the elements lie, if a part of them can be read without the rest."""
     if (found := stored_range(tensor)) is not None:
         return None if isinstance(found.source, Computed) else Payload(*found)
-    if tensor._location is None and tensor._get("raw_data") is None:
-        runs: tuple[Payload, ...] = tensor._get("float_data")
+    if location_of(tensor) is None and raw_data_of(tensor) is None:
+        runs: tuple[Payload, ...] = field_of(tensor, "float_data")
         if tensor.dtype is DataType.FLOAT and [run.length for run in runs] == [tensor.nbytes]:
             return runs[0]
     return None
