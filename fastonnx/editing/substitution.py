@@ -1,6 +1,7 @@
 """Replaces each match of a pattern."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property
 from inspect import signature
 from typing import Any
@@ -73,7 +74,7 @@ def substitute(
                 if _is_whole(builder._draft, found) and (not where or where(Match(builder, found))):
                     _replace(builder, found, replacement)
                     break
-    return work.model() if work.edits else model
+    return work.model() if work.edits else copy(model)  # a copy outlives its closing
 
 
 def _takes(replacement: Callable[..., Any], count: int) -> bool:

@@ -55,7 +55,7 @@ def test_an_inner_value_that_is_an_output_or_is_captured_prevents_a_match():
         z = If(c) <then_branch = t () => (float[2] r) { r = Mul(x, s) },
                    else_branch = e () => (float[2] q) { q = Neg(x) }>
     }""")
-    assert substitute(model, swish, marked) is model
+    assert substitute(model, swish, marked).graph is model.graph
 
 
 def test_other_operators_keep_their_order():
@@ -97,7 +97,7 @@ def test_a_fraction_matches_no_integer_and_an_overridable_weight_no_constant():
         "g (float[2] x, float k = {0.5}) => (float[2] y) { y = Mul(x, k) }",
     ):
         model = parsed(text)
-        assert substitute(model, lambda b, x: b.op("Mul", [x, 0.5]), marked) is model
+        assert substitute(model, lambda b, x: b.op("Mul", [x, 0.5]), marked).graph is model.graph
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_attributes_match_with_their_defaults(own, wanted, matches):
 def test_an_attribute_that_the_caller_chooses_matches_nothing():
     model = parsed(f"""g (float[2] x) => (float[2] y) {{ y = local.F <k = 0.5> (x) }}
         {FUNCTION} F <k> (a) => (b) {{ b = LeakyRelu <alpha: float = @k> (a) }}""")
-    assert substitute(model, lambda b, x: b.op("LeakyRelu", [x]), marked) is model
+    assert substitute(model, lambda b, x: b.op("LeakyRelu", [x]), marked).graph is model.graph
 
 
 def test_where_sees_each_order_until_it_accepts_one():
@@ -149,7 +149,7 @@ def test_a_pattern_may_have_several_results_unless_one_feeds_the_other():
     found = checked_run(substitute(model, both, swapped), x=X)
     assert (found["y"].tolist(), found["z"].tolist()) == ([5, -1], [4, 2])
     model = simple("y = Neg(x) k = Abs(y) z = Add(k, x)", outputs)
-    assert substitute(model, both, swapped) is model
+    assert substitute(model, both, swapped).graph is model.graph
 
 
 def test_a_replacement_may_be_a_parameter_and_is_not_matched_again():
@@ -164,7 +164,7 @@ def test_a_replacement_may_be_a_parameter_and_is_not_matched_again():
 
 def test_a_pattern_of_a_domain_that_the_model_lacks_matches_nothing():
     model = simple("y = Neg(x)")
-    assert substitute(model, lambda b, x: b.op("Neg", [x], domain="other"), marked) is model
+    assert substitute(model, lambda b, x: b.op("Neg", [x], domain="other"), marked).graph is model.graph
 
 
 def test_misuse_is_named():
@@ -200,3 +200,9 @@ def test_random_models_keep_their_outputs(seed):
         edited = substitute(edited, pattern, replacement)
     assert {"Add", "Neg"}.isdisjoint(operators(edited.all_nodes()))
     assert_same_values(checked_run(edited, **RANDOM_INPUTS), evaluate(model, RANDOM_INPUTS))
+
+
+def test_the_result_outlives_its_source_also_if_nothing_matches():
+    with parsed("g (float[2] x) => (float[2] y) { y = Neg(x) }") as model:
+        result = substitute(model, swish, marked)
+    assert [node.op_type for node in result.graph.nodes] == ["Neg"]
