@@ -51,7 +51,7 @@ class _PatternDraft(Draft):
         return [p if isinstance(p, str) else self.add_initializer(as_tensor(p)) for p in peers]
 
 
-class _Step(NamedTuple):
+class _PatternNode(NamedTuple):
     """One node of a pattern, and how the match comes to it from the nodes before."""
 
     operator: str
@@ -135,7 +135,7 @@ class Pattern:
                     following.append((bound, nodes, producer))
             pending += reversed(following)
 
-    def _is_like(self, step: _Step, node: int, body: Body) -> bool:
+    def _is_like(self, step: _PatternNode, node: int, body: Body) -> bool:
         editor = self._editor
         operator = editor.operator(node)
         if operator.id != step.operator or operator.overload or editor.body(node) is not body:
@@ -200,9 +200,9 @@ def results(returned: Any, what: str) -> Sequence[str]:
     return returned
 
 
-def _plan(own: Editor, nodes: list[int], first: int, constants: Any) -> list[_Step]:
+def _plan(own: Editor, nodes: list[int], first: int, constants: Any) -> list[_PatternNode]:
     """Order a pattern's nodes so that each shares a value with one before it."""
-    steps: list[_Step] = []
+    steps: list[_PatternNode] = []
     left, values = set(nodes), [first]
     while left:
         # A value has one producer and may have many readers, so those are tried last.
@@ -222,7 +222,9 @@ def _plan(own: Editor, nodes: list[int], first: int, constants: Any) -> list[_St
         schema = find_schema(*identity) or find_runtime_schema(*identity)
         rules = schema.attributes.items() if schema else ()
         defaults = {name: rule.default for name, rule in rules if rule.default is not None}
-        steps.append(_Step(operator.id, orders, outputs, attributes, defaults, *way[1:], node))
+        steps.append(
+            _PatternNode(operator.id, orders, outputs, attributes, defaults, *way[1:], node)
+        )
     return steps
 
 

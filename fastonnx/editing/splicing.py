@@ -7,11 +7,10 @@ from typing import Any
 from fastonnx._core.graph.calls import Arguments
 from fastonnx._core.graph.index import Body, Editor, Index
 from fastonnx._core.records.attribute import Attribute
-from fastonnx._core.records.node import Node
 from fastonnx._core.records.renaming import changed, renamed
-from fastonnx._core.records.tensor import Tensor
 from fastonnx._faults import bounded_depth
 from fastonnx.editing.assembly import GRADIENT
+from fastonnx.editing.constants import add_constant
 from fastonnx.model.function import Function
 from fastonnx.model.stored import with_fields
 
@@ -41,7 +40,7 @@ def splice(
             declarations are then left behind, as they need not hold for this call.
         functions: Other names by which to call functions of the source.
     """
-    copier = _Copier(editor, source, arguments, functions or {}, keeps_names=False)
+    copier = _BodyCopier(editor, source, arguments, functions or {}, keeps_names=False)
     inputs = (value for value, _ in body.inputs.values() if source.weight(value) is None)
     copier.values |= {**dict.fromkeys(inputs, 0), **given}
     with bounded_depth():
@@ -54,11 +53,11 @@ def copy_function(editor: Editor, source: Index, body: Body, functions: Mapping[
     record = with_fields(body.record, dict.fromkeys(_CONTENTS, ()))
     function: Function = record.replace(name=functions.get(body, record.name), opsets={})
     with bounded_depth():
-        copier = _Copier(editor, source, None, functions, keeps_names=True)
+        copier = _BodyCopier(editor, source, None, functions, keeps_names=True)
         copier.whole(body, editor.add_function(function))
 
 
-class _Copier:
+class _BodyCopier:
     def __init__(
         self,
         editor: Editor,
@@ -114,8 +113,7 @@ class _Copier:
         editor = self._editor
         if not target.is_function:
             return editor.add_weight(target, name, tensor)
-        attributes = {"value" if isinstance(tensor, Tensor) else "sparse_value": tensor}
-        return editor.outputs(editor.add_node(target, Node("Constant", [], [name], attributes)))[0]
+        return add_constant(editor, target, name, tensor)
 
     def _node(self, node: int, body: Body, target: Body) -> None:
         editor, source = self._editor, self._source

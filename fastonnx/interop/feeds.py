@@ -37,7 +37,7 @@ _CACHE = re.compile("past|cache", re.IGNORECASE)
 _PASSING_IDS = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 
 
-class _Plan(NamedTuple):
+class _SizePlan(NamedTuple):
     """Sizes for free axes, by their roles. Each further symbol for a length is `step` longer."""
 
     batch: int
@@ -48,12 +48,12 @@ class _Plan(NamedTuple):
 
 
 _PLANS = (
-    _Plan(2, 7, 2, 3, 64),
-    _Plan(1, 8, 0, 5, 96),
-    _Plan(1, 1, 0, 4, 224),
-    _Plan(1, 128, 0, 0, 32),
-    _Plan(1, 16000, 0, 0, 3),  # a second of sound
-    _Plan(1, 1, 0, 0, 1),
+    _SizePlan(2, 7, 2, 3, 64),
+    _SizePlan(1, 8, 0, 5, 96),
+    _SizePlan(1, 1, 0, 4, 224),
+    _SizePlan(1, 128, 0, 0, 32),
+    _SizePlan(1, 16000, 0, 0, 3),  # a second of sound
+    _SizePlan(1, 1, 0, 0, 1),
 )
 
 
@@ -94,7 +94,7 @@ class _Sizes:
         past: Of the cache of keys and values; 0 if there is none.
     """
 
-    def __init__(self, facts: Facts, inputs: list[ValueInfo], plan: _Plan) -> None:
+    def __init__(self, facts: Facts, inputs: list[ValueInfo], plan: _SizePlan) -> None:
         self._facts, self._plan, self._lengths = facts, plan, 0
         self._symbols: dict[str, int] = {}
         self.length, self.past = plan.length, 0

@@ -6,7 +6,7 @@ from math import prod
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.elements import RANGES
-from fastonnx.passes.evaluation import ROUNDED, Call, kernels
+from fastonnx.passes.evaluation import ROUNDED, Computation, kernels
 from fastonnx.passes.evaluation.lazy import results
 from fastonnx.passes.workbench import Workbench
 
@@ -17,7 +17,7 @@ _MIXING = ("MatMul", "Shape", "Size")
 
 def run(bench: Workbench) -> int:
     """Fold what can be, and turn the Constant nodes of graphs into initializers."""
-    editor, folder, changes = bench.editor, _Folder(bench), 0
+    editor, folder, changes = bench.editor, _ConstantFolder(bench), 0
     for node in bench.walk()[1]:
         if editor.is_removed(node):
             continue
@@ -42,7 +42,7 @@ def _to_weight(bench: Workbench, node: int) -> bool:
     return True
 
 
-class _Folder:
+class _ConstantFolder:
     def __init__(self, bench: Workbench) -> None:
         self._bench, self._editor = bench, bench.editor
         self._shared_out: dict[int, bool] = {}
@@ -71,7 +71,9 @@ class _Folder:
         is_rounded = types[0][0] not in RANGES and (kind in ROUNDED or is_half)
         if is_rounded and any(map(self._is_decisive, outputs)):
             return False
-        tensors = results(Call(kind, bench.version(node), bench.attributes(node), types), inputs)
+        tensors = results(
+            Computation(kind, bench.version(node), bench.attributes(node), types), inputs
+        )
         if tensors is None:
             return False
         if not any(map(self._is_weight, editor.inputs(node))):

@@ -5,7 +5,8 @@ from collections import Counter
 from fastonnx._core.graph.calls import arguments
 from fastonnx._core.graph.index import Body
 from fastonnx.operators.schemas import find_runtime_schema, find_schema
-from fastonnx.passes.workbench import Workbench, has_graph_defaults
+from fastonnx.passes.model_view import has_graph_defaults
+from fastonnx.passes.workbench import Workbench
 
 
 def run(bench: Workbench) -> int:

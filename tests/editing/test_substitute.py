@@ -86,7 +86,7 @@ def test_matches_are_found_in_subgraphs_and_functions():
 def test_constants_match_by_value_and_go_with_the_match(nodes, weights, matches):
     model = simple(nodes, weights=weights)
     edited = substitute(model, lambda b, x: b.op("Mul", [x, 0.1]), marked)
-    assert (edited is not model) == matches
+    assert (edited.graph is not model.graph) == matches
     if matches:
         assert (operators(edited.graph.nodes), len(edited.graph.initializers)) == (["Sign"], 0)
 
@@ -164,7 +164,10 @@ def test_a_replacement_may_be_a_parameter_and_is_not_matched_again():
 
 def test_a_pattern_of_a_domain_that_the_model_lacks_matches_nothing():
     model = simple("y = Neg(x)")
-    assert substitute(model, lambda b, x: b.op("Neg", [x], domain="other"), marked).graph is model.graph
+    assert (
+        substitute(model, lambda b, x: b.op("Neg", [x], domain="other"), marked).graph
+        is model.graph
+    )
 
 
 def test_misuse_is_named():

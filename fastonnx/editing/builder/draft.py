@@ -18,8 +18,9 @@ from fastonnx._text import quote
 from fastonnx.diagnostics import Code
 from fastonnx.editing.assembly import Assembly
 from fastonnx.editing.builder.literals import as_tensor, common_dtype, converted
-from fastonnx.editing.builder.signatures import Signature
+from fastonnx.editing.builder.signatures import OperatorTyping
 from fastonnx.editing.builder.workspace import Workspace
+from fastonnx.editing.constants import constant_attribute
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.operators.schemas import find_schema
 from fastonnx.writing.ir_versions import ir_version_for
@@ -105,11 +106,11 @@ class Draft(NodeList):
         if canonical_domain(domain) not in self.body.opsets:
             raise _NO_OPSET.error(op_type=quote(op_type), domain=quote(domain))
 
-    def signature(self, domain: str, op_type: str) -> Signature:
+    def signature(self, domain: str, op_type: str) -> OperatorTyping:
         """Return what is known of an operator, or raise if its domain is not imported."""
         self.require_opset(domain, op_type)
         canonical, opsets = canonical_domain(domain), self.body.opsets
-        signature = Signature(
+        signature = OperatorTyping(
             canonical,
             op_type,
             find_schema(canonical, op_type, opsets[canonical]),
@@ -142,8 +143,7 @@ class Draft(NodeList):
 
     def add_constant(self, tensor: Tensor | SparseTensor, name: str = "") -> str:
         """Append a Constant node."""
-        attribute = "value" if isinstance(tensor, Tensor) else "sparse_value"
-        return self.add_node("Constant", (), {attribute: tensor}, [name])[0]
+        return self.add_node("Constant", (), {constant_attribute(tensor): tensor}, [name])[0]
 
     def add_initializer(self, tensor: Tensor | SparseTensor, name: str = "") -> str:
         """Add an initializer, or a Constant node in a function, which can hold none."""
@@ -155,7 +155,7 @@ class Draft(NodeList):
         self.work.need_weights()
         return name
 
-    def store_data(self, signature: Signature, inputs: Sequence[Any]) -> list[Any]:
+    def store_data(self, signature: OperatorTyping, inputs: Sequence[Any]) -> list[Any]:
         """Return a node's inputs with a value in place of each that is data."""
         groups: dict[str | int, list[int]] = {}
         for index, given in enumerate(inputs):

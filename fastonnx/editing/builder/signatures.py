@@ -12,7 +12,7 @@ from fastonnx.operators.schemas import Schema
 _TENSOR_TYPES = {f"tensor({dtype.name.lower()})": dtype for dtype in DataType}
 
 
-class Signature(NodeKind):
+class OperatorTyping(NodeKind):
     """An operator or function. Without a schema, nothing is known of its inputs and outputs."""
 
     def __init__(

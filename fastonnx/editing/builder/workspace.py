@@ -16,7 +16,7 @@ from fastonnx.analysis.facts import Rules
 from fastonnx.diagnostics import Code
 from fastonnx.editing.assembly import Assembly
 from fastonnx.editing.builder.live_types import LiveTypes
-from fastonnx.editing.builder.signatures import Signature
+from fastonnx.editing.builder.signatures import OperatorTyping
 from fastonnx.editing.retyping import Retyping
 from fastonnx.model.devices import DeviceConfiguration
 from fastonnx.model.function import Function
@@ -64,12 +64,12 @@ class Workspace:
         self.types, self._rules = LiveTypes(self.editor, rules), rules
         self._source_bodies = len(self.editor.bodies)
         self._undefined = set(self.editor.undefined())
-        self._signatures: dict[int, dict[str, dict[str, Signature]]] = {}
+        self._signatures: dict[int, dict[str, dict[str, OperatorTyping]]] = {}
         self._ancestries: dict[Body, Ancestry] = {}
         self._outputs: dict[Body, dict[str, list[int]]] = {}
         self._declared_at: dict[int, int] = {}  # by output, the number of edits before it
 
-    def signatures(self, body: Body) -> dict[str, dict[str, Signature]]:
+    def signatures(self, body: Body) -> dict[str, dict[str, OperatorTyping]]:
         """Return the operators that have been looked up at a body's opsets, by domain."""
         return self._signatures.setdefault(id(body.opsets), {})
 

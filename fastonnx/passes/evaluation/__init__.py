@@ -1,6 +1,6 @@
 """Computes operators on constants as onnxruntime does, or declines to.
 
-A kernel takes a `Call` and the inputs as arrays, with None for an omitted one. Inference has
+A kernel takes a `Computation` and the inputs as arrays, with None for an omitted one. Inference has
 checked the node, and gives the types of its results.
 """
 
@@ -25,7 +25,7 @@ class Declined(Exception):
     """The result is undefined, or the specification and onnxruntime differ on it."""
 
 
-class Call(NamedTuple):
+class Computation(NamedTuple):
     """A node, without its inputs. `results` has the type and the shape of each output."""
 
     kind: str

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastonnx.passes.evaluation import Call, Kernel, kernel, require
+from fastonnx.passes.evaluation import Computation, Kernel, kernel, require
 from fastonnx.passes.evaluation.movement import has_negative_zero
 
 _EXACT_IN_DOUBLE = 1 << 53
@@ -29,7 +29,7 @@ def _require_fit(bound: Any, dtype: Any) -> None:
     require(np.all(np.abs(bound) < min(np.iinfo(dtype).max, _EXACT_IN_DOUBLE)))
 
 
-def _plain(function: Kernel, call: Call, *arrays: Any) -> Any:
+def _plain(function: Kernel, call: Computation, *arrays: Any) -> Any:
     _require_native(*arrays)
     require(not call.attributes.get("broadcast"))  # its rules were others before opset 7
     found = function(*arrays)
@@ -38,7 +38,7 @@ def _plain(function: Kernel, call: Call, *arrays: Any) -> Any:
     return found
 
 
-def _in_double(function: Kernel, call: Call, x: Any) -> Any:
+def _in_double(function: Kernel, call: Computation, x: Any) -> Any:
     """Runtimes approximate these, and part ways at the ends of the range."""
     _require_native(x)
     found = function(x.astype(np.float64)).astype(x.dtype)
@@ -116,13 +116,13 @@ for _kind, _function in _APPROXIMATE.items():
 
 
 @kernel("Erf", rounded=True)
-def _erf(call: Call, x: Any) -> Any:
+def _erf(call: Computation, x: Any) -> Any:
     require(x.size <= _MAX_ERF)
     return _in_double(np.vectorize(math.erf, [np.float64]), call, x)
 
 
 @kernel("Sum Mean", rounded=True)
-def _sum(call: Call, *arrays: Any) -> Any:
+def _sum(call: Computation, *arrays: Any) -> Any:
     _require_native(*arrays)
     total = reduce(np.add, arrays)
     require(np.isfinite(total).all())
@@ -130,7 +130,7 @@ def _sum(call: Call, *arrays: Any) -> Any:
 
 
 @kernel("Mod")
-def _mod(call: Call, a: Any, b: Any) -> Any:
+def _mod(call: Computation, a: Any, b: Any) -> Any:
     _require_native(a, b)
     like_c = call.attributes["fmod"]
     if a.dtype.kind == "f":
@@ -143,7 +143,7 @@ def _mod(call: Call, a: Any, b: Any) -> Any:
 
 
 @kernel("Pow", rounded=True)
-def _pow(call: Call, base: Any, exponent: Any) -> Any:
+def _pow(call: Computation, base: Any, exponent: Any) -> Any:
     found = _plain(np.power, call, *(_as_double(x) for x in (base, exponent)))
     if base.dtype.kind != "f":
         require(exponent.dtype.kind != "f" and ((exponent >= 0) & (exponent < 64)).all())
@@ -159,13 +159,13 @@ def _as_double(x: Any) -> Any:
 
 
 @kernel("BitShift")
-def _bit_shift(call: Call, x: Any, count: Any) -> Any:
+def _bit_shift(call: Computation, x: Any, count: Any) -> Any:
     require(x.dtype.kind == "u" and (count < 8 * x.itemsize).all())
     return {"LEFT": np.left_shift, "RIGHT": np.right_shift}[call.attributes["direction"]](x, count)
 
 
 @kernel("Clip")
-def _clip(call: Call, x: Any, low: Any = None, high: Any = None) -> Any:
+def _clip(call: Computation, x: Any, low: Any = None, high: Any = None) -> Any:
     """An omitted limit is the largest finite number."""
     _require_native(x)
     info = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
@@ -178,7 +178,7 @@ def _clip(call: Call, x: Any, low: Any = None, high: Any = None) -> Any:
 
 
 @kernel("Cast CastLike")
-def _cast(call: Call, x: Any, *_: Any) -> Any:
+def _cast(call: Computation, x: Any, *_: Any) -> Any:
     to = call.dtype
     if x.dtype.name == "bfloat16":
         x = x.astype(np.float32)
@@ -195,7 +195,7 @@ def _cast(call: Call, x: Any, *_: Any) -> Any:
 
 
 @kernel("Range")
-def _range(call: Call, start: Any, limit: Any, step: Any) -> Any:
+def _range(call: Computation, start: Any, limit: Any, step: Any) -> Any:
     """The specification multiplies the step, and onnxruntime adds it up."""
     _require_native(start)
     start, step, (count,) = start.reshape(()), step.reshape(()), call.shape
@@ -209,7 +209,7 @@ def _range(call: Call, start: Any, limit: Any, step: Any) -> Any:
 
 
 @kernel("CumSum", rounded=True)
-def _cumulative_sum(call: Call, x: Any, axis: Any) -> Any:
+def _cumulative_sum(call: Computation, x: Any, axis: Any) -> Any:
     _require_native(x)
     along, step = axis.item(), -1 if call.attributes["reverse"] else 1
     rows = np.moveaxis(x, along, 0)[::step]
@@ -230,14 +230,14 @@ _REDUCTIONS: dict[str, Kernel] = {
 _SUMMED = {"ReduceMean": "ReduceSum", "ReduceL2": "ReduceSumSquare"}
 
 
-def _reduced_axes(call: Call, x: Any, axes: Any) -> tuple[int, ...] | None:
+def _reduced_axes(call: Computation, x: Any, axes: Any) -> tuple[int, ...] | None:
     given = call.attributes.get("axes", ()) if axes is None else axes.tolist()
     require(x.size and (given or not call.attributes.get("noop_with_empty_axes")))
     return tuple(given) or None
 
 
 @kernel(" ".join(_REDUCTIONS), rounded=True)
-def _reduce(call: Call, x: Any, axes: Any = None) -> Any:
+def _reduce(call: Computation, x: Any, axes: Any = None) -> Any:
     function, along, wide = _REDUCTIONS[call.kind], _reduced_axes(call, x, axes), _as_double(x)
     if x.dtype.kind == "f":  # no sum on the way may overflow
         bound = _REDUCTIONS[_SUMMED.get(call.kind, call.kind)](np.abs(wide), along)
@@ -249,14 +249,14 @@ def _reduce(call: Call, x: Any, axes: Any = None) -> Any:
 
 
 @kernel("ReduceMin ReduceMax")
-def _reduce_to_extreme(call: Call, x: Any, axes: Any = None) -> Any:
+def _reduce_to_extreme(call: Computation, x: Any, axes: Any = None) -> Any:
     _require_ordered(x)
     function = np.min if call.kind == "ReduceMin" else np.max
     return np.reshape(function(x, _reduced_axes(call, x, axes)), call.shape)
 
 
 @kernel("MatMul", rounded=True)
-def _matmul(call: Call, a: Any, b: Any) -> Any:
+def _matmul(call: Computation, a: Any, b: Any) -> Any:
     _require_native(a, b)
     require(a.size and b.size and math.prod(call.shape) * a.shape[-1] <= _MAX_PRODUCTS)
     found = np.matmul(a, b) if a.dtype.kind != "f" else np.matmul(_as_double(a), _as_double(b))

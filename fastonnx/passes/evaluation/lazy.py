@@ -11,7 +11,7 @@ from fastonnx._core.memory.buffers import Memory, Payload, Source
 from fastonnx._core.records.tensor import Computed, Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.diagnostics import OnnxError
-from fastonnx.passes.evaluation import Call, Declined, kernels, require
+from fastonnx.passes.evaluation import Computation, Declined, kernels, require
 from fastonnx.writing.copying import raw_place
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ _UNFIT = (Declined, OnnxError, ArithmeticError, LookupError, TypeError, ValueErr
 _Inputs = Sequence[Tensor | None]
 
 
-def results(call: Call, inputs: _Inputs) -> list[Tensor] | None:
+def results(call: Computation, inputs: _Inputs) -> list[Tensor] | None:
     """Return a node's outputs, or None if it is not to be folded."""
     try:
         return _results(call, inputs)
@@ -45,7 +45,7 @@ def is_computed(place: Payload) -> bool:
     return isinstance(place.source, Computed | _Pieces)
 
 
-def _results(call: Call, inputs: _Inputs) -> list[Tensor]:
+def _results(call: Computation, inputs: _Inputs) -> list[Tensor]:
     given = [tensor for tensor in inputs if tensor is not None]
     require(all(tensor.dtype.bitwidth for tensor in given))
     if call.kind in _RELAID:
@@ -67,7 +67,7 @@ def _results(call: Call, inputs: _Inputs) -> list[Tensor]:
     ]
 
 
-def _huge(call: Call, inputs: _Inputs, size: int) -> list[Tensor]:
+def _huge(call: Computation, inputs: _Inputs, size: int) -> list[Tensor]:
     """Fold what can be computed from views of a file, or a piece at a time."""
     given = [tensor for tensor in inputs if tensor is not None]
     dtype, shape = call.results[0]
@@ -94,7 +94,7 @@ def _huge(call: Call, inputs: _Inputs, size: int) -> list[Tensor]:
     ]
 
 
-def _evaluate(call: Call, inputs: _Inputs) -> list[NDArray[Any]]:
+def _evaluate(call: Computation, inputs: _Inputs) -> list[NDArray[Any]]:
     import numpy as np
 
     arrays = [None if tensor is None else tensor.numpy() for tensor in inputs]
@@ -106,7 +106,7 @@ def _evaluate(call: Call, inputs: _Inputs) -> list[NDArray[Any]]:
     return found
 
 
-def _result(call: Call, inputs: _Inputs, at: int) -> NDArray[Any]:
+def _result(call: Computation, inputs: _Inputs, at: int) -> NDArray[Any]:
     found = _contiguous(_evaluate(call, inputs)[at])
     _verify(inputs)
     return found
@@ -155,7 +155,7 @@ class _Whole(Computed):
 class _Pieces(Source):
     """A result of which any run of elements can be computed alone."""
 
-    def __init__(self, call: Call, inputs: _Inputs) -> None:
+    def __init__(self, call: Computation, inputs: _Inputs) -> None:
         self.call, self.inputs = call, inputs
         self.cost = 1 + sum(_cost(tensor) for tensor in inputs if tensor is not None)
 
@@ -189,7 +189,7 @@ class _ByElement(_Pieces):
 
 
 class _OfView(_Pieces):
-    def __init__(self, call: Call, inputs: _Inputs, at: int) -> None:
+    def __init__(self, call: Computation, inputs: _Inputs, at: int) -> None:
         super().__init__(call, inputs)
         self._at = at
 

@@ -15,7 +15,7 @@ from struct import unpack
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.diagnostics import OnnxError
-from fastonnx.passes.precision.steps import LINK, Step, Steps
+from fastonnx.passes.precision.steps import LINK, FloatStep, FloatSteps
 from fastonnx.passes.precision.tensors import LARGEST, SMALLEST_NORMAL
 
 
@@ -64,10 +64,10 @@ class Accuracy:
         masks: The values that are filled with a number below the half's range.
     """
 
-    def __init__(self, steps: Steps) -> None:
+    def __init__(self, steps: FloatSteps) -> None:
         self._steps = steps
         self.producers = {value: step for step in steps.all for value in step.outputs}
-        self.readers: defaultdict[int, list[Step]] = defaultdict(list)
+        self.readers: defaultdict[int, list[FloatStep]] = defaultdict(list)
         for step in steps.all:
             for value in step.inputs:
                 self.readers[value].append(step)
@@ -90,7 +90,7 @@ class Accuracy:
         read = (v for step in self._steps.all if step.stays for v in step.inputs)
         self._keep_sources(value for value in read if self._kinds[value] is constant)
 
-    def has_mask(self, step: Step) -> bool:
+    def has_mask(self, step: FloatStep) -> bool:
         """Tell whether a step reads or makes a value of `masks`."""
         return not self.masks.isdisjoint(step.inputs + step.outputs)
 
@@ -150,7 +150,7 @@ class Accuracy:
                     pending += readers
                     waiting.update(readers)
 
-    def _kind_after(self, step: Step) -> _Kind:
+    def _kind_after(self, step: FloatStep) -> _Kind:
         """Return the kind of a step's outputs, and keep the step if its inputs call for that."""
         op, kinds = step.op, {self._kinds[value] for value in step.inputs}
         has_data = _Kind.DATA in kinds
@@ -181,12 +181,12 @@ class Accuracy:
         is_constant = kinds == {_Kind.CONSTANT} and op in _PASSING and op != "Gather"
         return _Kind.CONSTANT if is_constant else _Kind.DATA
 
-    def _casts_integers(self, step: Step) -> bool:
+    def _casts_integers(self, step: FloatStep) -> bool:
         steps = self._steps
         is_cast = step.op == "Cast" and bool(step.outputs)
         return is_cast and steps.dtypes[steps.index.inputs(step.node)[0]] in _INTEGERS
 
-    def _squared(self, step: Step) -> int:
+    def _squared(self, step: FloatStep) -> int:
         """Return the value whose squares a step makes for a sum or a mean, or 0."""
         is_square = step.op == "Pow" or (step.op == "Mul" and len(set(step.inputs)) == 1)
         readers = (reader for value in step.outputs for reader in self.readers[value])
@@ -237,7 +237,7 @@ class Accuracy:
                     uncentered.append(value)
         return uncentered
 
-    def _ends_normalization(self, step: Step) -> bool:
+    def _ends_normalization(self, step: FloatStep) -> bool:
         kinds = {self._kinds[value] for value in step.inputs}
         return bool(step.outputs) and kinds == {_Kind.EXTREME, _Kind.DATA}
 
@@ -279,7 +279,7 @@ class Accuracy:
                 pending += step.inputs
 
 
-def _keep(step: Step, kind: _Kind = _Kind.DATA) -> _Kind:
+def _keep(step: FloatStep, kind: _Kind = _Kind.DATA) -> _Kind:
     step.stays |= not step.is_settled
     return kind
 

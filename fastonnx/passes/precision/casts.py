@@ -1,10 +1,10 @@
 """Saves Casts, by choosing the type of the steps that compute nothing."""
 
 from fastonnx.passes.precision.accuracy import MOVING, Accuracy
-from fastonnx.passes.precision.steps import Step, Steps
+from fastonnx.passes.precision.steps import FloatStep, FloatSteps
 
 
-def spare_casts(steps: Steps, rules: Accuracy) -> None:
+def spare_casts(steps: FloatSteps, rules: Accuracy) -> None:
     """Keep each connected group of such steps in float32, if that takes fewer Casts."""
     producers, readers = rules.producers, rules.readers
     fixed = {value for step in steps.all if step.op != "Cast" for value in step.fixed}
@@ -12,7 +12,7 @@ def spare_casts(steps: Steps, rules: Accuracy) -> None:
         if step.op == "Cast" and not step.is_settled:  # it can give a half at once
             step.stays = any(r.stays for value in step.outputs for r in readers[value])
 
-    def is_free(step: Step) -> bool:
+    def is_free(step: FloatStep) -> bool:
         return (
             (step.op in MOVING or step.op in ("Cast", "ConstantOfShape"))
             and not (step.stays or step.is_settled or rules.has_mask(step))
@@ -42,6 +42,6 @@ def spare_casts(steps: Steps, rules: Accuracy) -> None:
             _set(group, stays=casts(values) < as_halves)
 
 
-def _set(group: list[Step], *, stays: bool) -> None:
+def _set(group: list[FloatStep], *, stays: bool) -> None:
     for step in group:
         step.stays = stays

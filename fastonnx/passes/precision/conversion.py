@@ -16,6 +16,7 @@ from fastonnx._core.schema.dtypes import DataType, as_data_type
 from fastonnx._faults import Fault, bounded_depth
 from fastonnx.diagnostics import Code
 from fastonnx.editing.assembly import Assembly
+from fastonnx.editing.constants import add_constant, constant_attribute
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.types import ShapedType, Type
 from fastonnx.operators.versions import LATEST_OPSETS
@@ -23,7 +24,7 @@ from fastonnx.passes.precision.accuracy import Accuracy
 from fastonnx.passes.precision.casts import spare_casts
 from fastonnx.passes.precision.element_types import ElementTypes
 from fastonnx.passes.precision.runtime_faults import avoid_runtime_faults
-from fastonnx.passes.precision.steps import Read, Step, Steps, setting
+from fastonnx.passes.precision.steps import FloatStep, FloatSteps, Read, setting
 from fastonnx.passes.precision.tensors import Converter, OnOverflow
 from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS
 
@@ -85,7 +86,9 @@ def set_precision(
         types = types or ElementTypes(editor)
         if source in types.dtypes.values():
             with bounded_depth():
-                steps = Steps(editor, types, source, to, keep_io, keep if to is target else None)
+                steps = FloatSteps(
+                    editor, types, source, to, keep_io, keep if to is target else None
+                )
             if to is not DataType.FLOAT:
                 avoid_runtime_faults(steps)
                 (rules := Accuracy(steps)).apply()
@@ -118,7 +121,7 @@ def _require_support(model: Model, target: DataType) -> None:
 class _Conversion:
     """Carries out the steps. A value gets at most one Cast, which all its readers share."""
 
-    def __init__(self, editor: Editor, steps: Steps, convert: Converter) -> None:
+    def __init__(self, editor: Editor, steps: FloatSteps, convert: Converter) -> None:
         self._editor, self._steps, self._convert = editor, steps, convert
         self._moving = [step for step in steps.all if not step.stays]
         self._changed = {value for step in self._moving for value in step.outputs}
@@ -183,13 +186,11 @@ class _Conversion:
         body.opsets.setdefault("", editor.main.opsets[""])
         tensor = steps.constants.get(value)
         if isinstance(tensor, Tensor) and not steps.is_weight(value):
-            own = self._convert(tensor, old).replace(name=name)
-            node = editor.add_node(body, Node("Constant", [], [name], {"value": own}))
-        else:
-            node = editor.add_node(body, Node("Cast", [old], [name], {"to": int(dtype)}), [value])
+            return add_constant(editor, body, name, self._convert(tensor, old).replace(name=name))
+        node = editor.add_node(body, Node("Cast", [old], [name], {"to": int(dtype)}), [value])
         return editor.outputs(node)[0]
 
-    def _retype_node(self, step: Step) -> None:
+    def _retype_node(self, step: FloatStep) -> None:
         editor, steps = self._editor, self._steps
         record, inputs = editor.record(step.node), editor.inputs(step.node)
         if record.op_type == "CastLike":
@@ -214,7 +215,7 @@ class _Conversion:
         if node is None:
             editor.add_weight(body, name, tensor)
             return
-        record, key = editor.record(node), "value" if isinstance(tensor, Tensor) else "sparse_value"
+        record, key = editor.record(node), constant_attribute(tensor)
         if key not in record.attributes:  # it held plain floats
             record = record.replace(attributes=())
         editor.add_node(body, _with(record, key, tensor), replacing=node)

@@ -1,10 +1,10 @@
 """Keeps in float32 the valid patterns on which onnxruntime 1.32 fails as it loads a half model."""
 
 from fastonnx._core.graph.index import Index
-from fastonnx.passes.precision.steps import Steps, setting
+from fastonnx.passes.precision.steps import FloatSteps, setting
 
 
-def avoid_runtime_faults(steps: Steps) -> None:
+def avoid_runtime_faults(steps: FloatSteps) -> None:
     """Mark the steps that stay."""
     index, kept = steps.index, set()
     for step in steps.all:

@@ -30,7 +30,7 @@ _BOUND_TO_TYPE = ("BitCast", "ai.onnx.ml::TreeEnsemble")  # by their bits, or th
 
 
 @dataclass(eq=False, slots=True)
-class Step:
+class FloatStep:
     """A node, a link, or an input or output of the model.
 
     Attributes:
@@ -52,7 +52,7 @@ class Step:
     is_settled: bool = False
 
 
-class Steps:
+class FloatSteps:
     """The steps from one float type to another, in running order. What is in none stays.
 
     Attributes:
@@ -75,20 +75,20 @@ class Steps:
         self.index, self.dtypes, self.source, self.target = index, types.dtypes, source, target
         self._types, self._keep = types, keep
         self._target_name = f"tensor({target.name.lower()})"
-        self.all: list[Step] = []
+        self.all: list[FloatStep] = []
         self.constants: dict[int, Tensor | SparseTensor] = {}
         self.roots: dict[int, int] = {}
         self.indifferent: set[Read] = set()
-        self.counters: set[Step] = set()
+        self.counters: set[FloatStep] = set()
         self.untyped: list[int] = []
         self._schemas: dict[Operator, Schema | None] = {}
         self._plain: dict[tuple[object, ...], list[int]] = {}
-        self._links: list[Step] = []
+        self._links: list[FloatStep] = []
         self._done = self._closed_functions()
         self._closed = set(self._done)
         for value, _ in index.main.inputs.values():
             if self.dtypes[value] == source and index.constant(value) is None:
-                self.all.append(Step("input", outputs=[value], stays=keep_io, is_settled=True))
+                self.all.append(FloatStep("input", outputs=[value], stays=keep_io, is_settled=True))
         self._add_body(index.main)
         for node in index.main.outputs:
             if step := self._link([(node, 0)], []):
@@ -182,13 +182,13 @@ class Steps:
         for at in range(carried, len(outputs)) if is_linked else ():
             self._link([own[at] for own in results], [outputs[at]])
 
-    def _link(self, reads: Iterable[Read], outputs: list[int]) -> Step | None:
+    def _link(self, reads: Iterable[Read], outputs: list[int]) -> FloatStep | None:
         given = {(node, at): self.index.inputs(node)[at : at + 1] for node, at in reads}
         values = {read: found[0] for read, found in given.items() if any(found)}
         outputs = list(filter(None, outputs))
         if {self.dtypes[value] for value in (*values.values(), *outputs)} != {self.source}:
             return None
-        self._links.append(step := Step(LINK, reads=list(values), outputs=outputs))
+        self._links.append(step := FloatStep(LINK, reads=list(values), outputs=outputs))
         self.all.append(step)
         return step
 
@@ -227,17 +227,17 @@ class Steps:
         if {dtypes[old], dtypes[new]} <= {self.source, self.target}:
             self.roots[new] = root
         elif dtypes[new] == self.source:
-            self.all.append(Step("Cast", node, outputs=[new], attribute="to"))
+            self.all.append(FloatStep("Cast", node, outputs=[new], attribute="to"))
             self.indifferent.add((node, 1))
         else:
-            self.all.append(Step("Cast", node, fixed=[root], is_settled=True))
+            self.all.append(FloatStep("Cast", node, fixed=[root], is_settled=True))
             if root not in self.constants or self.target is DataType.FLOAT:
                 self.indifferent.add((node, 0))
         return None
 
     def _plain_step(
         self, node: int, operator: Operator, schema: Schema, inputs: list[int], outputs: list[int]
-    ) -> Step | None:
+    ) -> FloatStep | None:
         """Most nodes change all their floats, and so does the next of that operator and types."""
         dtypes, source = self.dtypes, self.source
         key = operator, len(inputs), *map(dtypes.__getitem__, inputs + outputs)
@@ -245,7 +245,7 @@ class Steps:
             positions, roots = self._plain[key], self.roots
             reads = [(node, at) for at in positions]
             values = [roots.get(inputs[at], inputs[at]) for at in positions]
-            return Step(
+            return FloatStep(
                 operator.id, node, reads, values, [v for v in outputs if dtypes[v] == source]
             )
         step = self._typed_step(node, operator, schema)
@@ -254,7 +254,7 @@ class Steps:
             self._plain[key] = [at for _, at in step.reads]
         return step
 
-    def _typed_step(self, node: int, operator: Operator, schema: Schema) -> Step | None:
+    def _typed_step(self, node: int, operator: Operator, schema: Schema) -> FloatStep | None:
         """Return what the operator table lets change of a node, unless its main type cannot."""
         index, dtypes, source = self.index, self.dtypes, self.source
         inputs, outputs = index.inputs(node), index.outputs(node)
@@ -269,7 +269,7 @@ class Steps:
             if dtypes[value] in (UNKNOWN, NO_TENSOR):
                 self._note_untyped(node, operator, inputs)
                 return None
-        step = Step(operator.id, node)
+        step = FloatStep(operator.id, node)
         for at, value, slot in slots:
             if dtypes[value] != source:
                 continue
@@ -301,7 +301,7 @@ class Steps:
 
     def _add_settled(self, node: int, operator: Operator) -> None:
         """Add a node that stays, and so gets the source type through Casts."""
-        step = Step(operator.id, node, stays=True, is_settled=True)
+        step = FloatStep(operator.id, node, stays=True, is_settled=True)
         for at, value in enumerate(self.index.inputs(node)):
             if self.dtypes[value] == self.source:
                 step.reads.append((node, at))
