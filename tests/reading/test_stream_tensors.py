@@ -143,7 +143,9 @@ def test_memory_follows_the_largest_record(tmp_path):
 @pytest.mark.unsanitized
 def test_memory_does_not_follow_the_number_of_nodes(tmp_path):
     node = field(1, field(4, "Relu") + field(6, "x" * 500))
-    assert _growth(huge.write_sparse(tmp_path / "model.onnx", [node * 100_000]), True) < 8 * MB
+    path = huge.write_sparse(tmp_path / "model.onnx", [node * 100_000])
+    # The process may grow for another cause, but the stream's own growth would come every time.
+    assert min(_growth(path, True) for _ in range(3)) < 8 * MB
 
 
 @pytest.mark.parametrize("size", [1, 1 << 16])

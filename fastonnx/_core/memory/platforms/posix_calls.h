@@ -4,8 +4,10 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#endif
 
 /* This runs for every tensor that is read, and glibc makes of it a slower call with a path. */
 static inline int fo_fstat(int fd, struct stat *status) {
