@@ -3,11 +3,10 @@
 The converter forgets much that it does not work on, so only its changes are carried over.
 """
 
-import warnings
 from operator import index
 from typing import Any, TypeVar
 
-from fastonnx._core.graph.index import Editor, Index
+from fastonnx._core.graph.index import Index
 from fastonnx._core.records.attribute import Attribute
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
@@ -15,16 +14,16 @@ from fastonnx._core.records.walk import find_all, replace_all
 from fastonnx._core.schema.domains import canonical_domain, canonical_opsets
 from fastonnx._extras import require
 from fastonnx._faults import Fault
-from fastonnx._text import printable, quote
+from fastonnx._text import printable
 from fastonnx.diagnostics import Code
 from fastonnx.editing.assembly import Assembly
+from fastonnx.interop.opset_faults import REFUSED, mended
 from fastonnx.interop.protos import from_onnx, to_onnx
 from fastonnx.interop.stand_ins import is_weight, stand_in
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.pickling import inlined
-from fastonnx.model.sparse import as_array
 from fastonnx.model.stored import location_of, sparse_initializers_of, with_parts
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
@@ -35,11 +34,6 @@ from fastonnx.writing.ir_versions import ir_version_for_opsets
 _Importer = TypeVar("_Importer", Model, Function)
 
 _UNKNOWN = Fault(Code.UNKNOWN_OPSET, "there is no opset {version}; they run from 1 to {latest}")
-_REFUSED = Fault(
-    Code.UNSUPPORTED_FEATURE,
-    "onnx cannot convert the model from opset {old} to {new}: {cause}",
-    "choose an opset nearer to the model's, or export the model again",
-)
 
 
 def convert_opset(model: Model, version: int) -> Model:
@@ -56,7 +50,7 @@ def convert_opset(model: Model, version: int) -> Model:
         return _importing(model, version)
     onnx = require("onnx", "onnx")
     if model.training_info:
-        raise _REFUSED.error(old=old, new=version, cause="it has training graphs")
+        raise REFUSED.error(old=old, new=version, cause="it has training graphs")
     weights: list[Tensor] = []
 
     def withheld(tensor: Tensor) -> Tensor:
@@ -79,7 +73,7 @@ def convert_opset(model: Model, version: int) -> Model:
             raise
         except Exception as error:  # onnx's classes have no other base in common
             cause = printable(str(error).rpartition("failed: ")[2].strip())
-            raise _REFUSED.error(old=old, new=version, cause=cause) from None
+            raise REFUSED.error(old=old, new=version, cause=cause) from None
         result: Model = from_onnx(proto)
         return replace_all(result, "Tensor", restored)
 
@@ -87,7 +81,7 @@ def convert_opset(model: Model, version: int) -> Model:
         flat = through(require("onnx.inliner", "onnx").inline_local_functions, model)
         model = model.replace(graph=_grafted(model.graph, flat.graph), functions=flat.functions)
         if not all(_means_the_same(function, version) for function in model.functions):
-            raise _REFUSED.error(old=old, new=version, cause="a function cannot be inlined")
+            raise REFUSED.error(old=old, new=version, cause="a function cannot be inlined")
     source = model
     plain = replace_all(model.replace(functions=()), "Graph", _with_sparse_as_inputs)
     converted = through(lambda p: onnx.version_converter.convert_version(p, version), plain)
@@ -95,10 +89,10 @@ def convert_opset(model: Model, version: int) -> Model:
         graph=_grafted(model.graph, converted.graph),
         functions=[_importing(function, version) for function in model.functions],
     )
-    if old == 10 < version:
-        model = _with_old_rounding(model, source, version)
     needed = ir_version_for_opsets({"": version})
-    return Assembly(Index(model)).model(ir_version=needed) if needed > model.ir_version else model
+    if needed > model.ir_version:
+        model = Assembly(Index(model)).model(ir_version=needed)
+    return mended(model, source, old, version)
 
 
 def _importing(record: _Importer, version: int) -> _Importer:
@@ -111,34 +105,6 @@ def _means_the_same(function: Function, version: int) -> bool:
     old = canonical_opsets(function.opsets).get("", version)
     used = {n.op_type for n in find_all(function, "Node") if not canonical_domain(n.domain)}
     return all(find_schema("", op, old) is find_schema("", op, version) for op in used)
-
-
-def _with_old_rounding(model: Model, source: Model, version: int) -> Model:
-    """At opset 10 the nearest element lies upwards on an axis that shrinks; onnx writes `floor`."""
-    index, editor, is_edited = Index(source), Editor(model), False
-    were_resizes = {
-        index.record(node).outputs
-        for body in index.bodies
-        for node in index.nodes_of_type(body, "Resize")
-    }
-    for body in list(editor.bodies):
-        for node in editor.nodes_of_type(body, "Resize"):
-            record = editor.record(node)
-            mode = record.attributes.get_string("mode", "nearest")
-            if record.outputs not in were_resizes or mode != "nearest":
-                continue
-            name, stored = quote(record.outputs[0]), editor.constant(editor.inputs(node)[2])
-            if stored is None:
-                message = f"the Resize that gives {name} keeps its results only if no axis shrinks"
-                warnings.warn(message, stacklevel=3)
-            elif ((scales := as_array(stored)) < 1).any():
-                if (scales > 1).any():
-                    cause = f"the Resize that gives {name} shrinks one axis and enlarges another"
-                    raise _REFUSED.error(old=10, new=version, cause=cause)
-                record = record.replace(attributes={**record.attributes, "nearest_mode": "ceil"})
-                editor.add_node(body, record, editor.inputs(node), node)
-                is_edited = True
-    return Assembly(editor).model() if is_edited else model
 
 
 def _with_sparse_as_inputs(graph: Graph) -> Graph:

@@ -89,3 +89,25 @@ def test_a_resize_whose_rounding_cannot_be_kept_is_named():
         convert_opset(resizing("1.5, 0.6"), 13)
     with pytest.warns(UserWarning, match='"y" keeps its results only'):
         convert_opset(resizing("1, 2", ", float[2] s"), 13)
+
+
+@pytest.mark.parametrize(
+    ("node", "old", "new", "cause"),
+    [
+        ("Softmax<axis = 1>(x)", 13, 12, "last axis"),
+        ("AveragePool<kernel_shape = [1], dilations = [2]>(x)", 19, 17, "dilations"),
+        ("GroupNormalization<num_groups = 2>(x, s, s)", 18, 21, "each channel"),
+    ],
+)
+def test_what_onnx_would_convert_wrongly_is_refused(node, old, new, cause):
+    text = f"g (float[2, 4, 3] x) => (float[2, 4, 3] y) <float[2] s = {{1, 2}}> {{ y = {node} }}"
+    with raises_code("unsupported-feature", cause):
+        convert_opset(parsed(text, f'<ir_version: 9, opset_import: ["": {old}]>'), new)
+
+
+def test_a_softmax_on_the_last_axis_goes_below_opset_13():
+    model = parsed(
+        "g (float[2, 4, 3] x) => (float[2, 4, 3] y) { t = Softmax<axis = 2>(x) y = Softmax(t) }",
+        '<ir_version: 9, opset_import: ["": 13]>',
+    )
+    assert compare_runs(model, convert_opset(model, 12)).equal
