@@ -384,7 +384,7 @@ cdef class NodeReader:
     cdef inline int queue(self, Name name) except -1:
         if self.queued - self.done == AHEAD:
             self.look_up()
-        cdef const Waiting* last = self.waiting + (self.queued - 1) % AHEAD
+        cdef const Waiting* last = self.waiting + (self.queued + AHEAD - 1) % AHEAD
         cdef Waiting* waiting = self.waiting + self.queued % AHEAD
         # A node tends to read what the one before it has made.
         waiting.hashed = last.hashed if self.queued and same(name, last.name) else hash_name(name)
