@@ -4,6 +4,7 @@ onnx's checker parses every weight, and `check` reads only typed integers. Only 
 checks infer shapes. Both get a path, with the file in the page cache.
 """
 
+from contextlib import suppress
 from functools import partial
 
 import onnx
@@ -33,9 +34,15 @@ def test_real_model(table, name):
 @pytest.mark.parametrize("name", corpus.REAL_MODELS)
 def test_full_check(table, name):
     path = corpus.real_model(name)
-    peers = {"onnx": lambda: onnx.checker.check_model(path, full_check=True)}
-    ours = lambda: fastonnx.check(path, full=True).raise_for_errors()  # noqa: E731
-    table.compare("`check --full`", name, ours, peers, target="15x")
+
+    def ours():
+        fastonnx.check(path, full=True).raise_for_errors()
+
+    def theirs():
+        with suppress(onnx.shape_inference.InferenceError):  # it refuses Kokoro's STFT, which runs
+            onnx.checker.check_model(path, full_check=True)
+
+    table.compare("`check --full`", name, ours, {"onnx": theirs}, target="15x")
 
 
 def test_chain(table, tmp_path):
