@@ -91,7 +91,8 @@ def test_chain(table, tmp_path):
     compare_with_onnx(table, "100,000 nodes", write_chain(tmp_path, 100_000), "10x")
 
 
-def test_coverage_and_the_symbolic_peers(table, tmp_path):
+def test_coverage_and_the_symbolic_peers(table, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # where onnxruntime's script saves a model that it fails on
     logging.disable(logging.WARNING)
     ratios = {"onnxruntime's script": [], "onnx-shape-inference": []}
     for name in MODELS:
