@@ -13,7 +13,7 @@ import fastonnx
 from tests.support import huge, models
 from tests.support.errors import raises_code
 from tests.support.oracle import assert_same
-from tests.support.servers import s3_server, serving
+from tests.support.servers import s3_bucket, serving
 from tests.support.wire import field
 
 ARRAY = np.arange(1 << 19, dtype="f")
@@ -189,10 +189,7 @@ def test_a_file_url_is_a_local_file(path):
 
 @pytest.fixture(scope="module")
 def s3():
-    with s3_server() as options, pytest.MonkeyPatch.context() as patch:
-        patch.setitem(fsspec.config.conf, "s3", options)
-        fs = fsspec.filesystem("s3", **options)
-        fs.mkdir("zoo")
+    with s3_bucket("zoo") as fs:
         yield fs
 
 

@@ -9,6 +9,9 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
+import fsspec
+import pytest
+
 
 class FileServer(ThreadingHTTPServer):
     """Serves a folder over HTTP/1.1, and notes what it is asked.
@@ -201,3 +204,13 @@ def s3_server():
         }
     finally:
         server.stop()
+
+
+@contextmanager
+def s3_bucket(name):
+    """Give a file system with one empty bucket, at which `s3://` URLs then point."""
+    with s3_server() as options, pytest.MonkeyPatch.context() as patch:
+        patch.setitem(fsspec.config.conf, "s3", options)
+        fs = fsspec.filesystem("s3", **options)
+        fs.mkdir(name)
+        yield fs

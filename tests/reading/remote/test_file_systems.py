@@ -13,7 +13,7 @@ import fastonnx
 from tests.support.errors import raises_code
 from tests.support.models import random_weights
 from tests.support.programs import run_python
-from tests.support.servers import ftp_server, hub, s3_server
+from tests.support.servers import ftp_server, hub, s3_bucket
 
 DATA, OTHER = (random_weights([100_000] * 3, seed) for seed in (0, 1))
 LIVE = ["http", "hf", "s3", "ftp", "memory"]
@@ -22,10 +22,7 @@ _TIMES = count(10**9, 100)
 
 @pytest.fixture(scope="module")
 def s3():
-    with s3_server() as options, pytest.MonkeyPatch.context() as patch:
-        patch.setitem(fsspec.config.conf, "s3", options)
-        fs = fsspec.filesystem("s3", **options)
-        fs.mkdir("kinds")
+    with s3_bucket("kinds") as fs:
         yield fs
 
 
