@@ -11,12 +11,26 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
+REPLACES_OPEN_FILES = sys.platform != "win32"
+_SHARING_VIOLATION = 32  # Windows's number
+
 
 def usable_cpus() -> int:
     """Count the CPUs that this process may run on."""
     if sys.platform == "linux":
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def is_held_open(path: str) -> bool:
+    """Tell whether a file cannot be replaced because this program or another has it open."""
+    if REPLACES_OPEN_FILES:
+        return False
+    try:
+        os.replace(path, path)  # asks for the same right, and changes nothing
+    except OSError as error:
+        return getattr(error, "winerror", None) == _SHARING_VIOLATION
+    return False
 
 
 if sys.platform == "win32":

@@ -9,6 +9,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ActionsConta
 from dataclasses import replace
 from typing import TYPE_CHECKING, BinaryIO
 
+from fastonnx import _system
 from fastonnx._text import quote
 from fastonnx.cli.failures import UsageError
 from fastonnx.cli.values import byte_size, count, dimension
@@ -130,11 +131,14 @@ def note_read(args: Namespace, name: str, model: Model | None = None) -> None:
     args.files_read.append(("/dev/stdin" if name == "-" else name, model))
 
 
-def open_model(args: Namespace, limits: Limits | None = None) -> Model:
+def open_model(args: Namespace, limits: Limits | None = None, *, mmap: bool = True) -> Model:
     """Load the model that the arguments of `add_model` name."""
     with spinner("Reading"):
         model = load(
-            source_of(args.model), limits=limits or limits_of(args), data_dir=args.data_dir
+            source_of(args.model),
+            limits=limits or limits_of(args),
+            data_dir=args.data_dir,
+            mmap=mmap,
         )
     note_read(args, args.model, model)
     return model
@@ -145,13 +149,22 @@ def open_any_format(args: Namespace) -> Model:
     from fastonnx.interop.text_formats import load_text, text_format
 
     format = text_format(args.model)
+    mmap = _system.REPLACES_OPEN_FILES or not _may_be_replaced(args)
     if format is None:
-        return open_model(args)
+        return open_model(args, mmap=mmap)
     if is_url(args.model):
         raise UsageError("a model as text is read from a local file; download it first")
-    model = load_text(args.model, format, limits=limits_of(args), data_dir=args.data_dir)
+    model = load_text(args.model, format, limits=limits_of(args), data_dir=args.data_dir, mmap=mmap)
     note_read(args, args.model, model)
     return model
+
+
+def _may_be_replaced(args: Namespace) -> bool:
+    """Tell whether the command's output may take the place of the model, or of its data."""
+    if "output" not in args or not os.path.isfile(args.output):
+        return False
+    # A model from a pipe or a URL may be a copy of any file.
+    return not os.path.isfile(args.model) or os.path.samefile(args.model, args.output)
 
 
 def open_both(args: Namespace) -> tuple[Model, Model]:

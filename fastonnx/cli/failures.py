@@ -49,6 +49,7 @@ _OPTIONS = {
     r"with fastonnx\.set_dims": "with `fastonnx convert --dim`",
     r"with fastonnx\.set_precision": "with `fastonnx convert --precision`",
     r"read it with fastonnx\.load_weights": "join it to one with `fastonnx weights attach`",
+    r"; to save over a model that you loaded.*": "",
     r"load the model again(; mmap=False.*)?": "run the command again",
 }
 

@@ -41,13 +41,13 @@ def text_format(name: str) -> str | None:
     return _FORMATS.get(os.path.splitext(name)[1].lower())
 
 
-def load_text(path: str, format: str, *, limits: Limits, data_dir: str | None) -> Model:
+def load_text(path: str, format: str, *, limits: Limits, data_dir: str | None, mmap: bool) -> Model:
     """Read a model from a text file, in UTF-8 or with a byte order mark."""
     with open(path, "rb") as file:
         owner = ModelFile(absolute(path), stamp_of(os.fstat(file.fileno())))
         data = file.read()
     folder = os.path.dirname(absolute(path)) if data_dir is None else data_dir
-    model = load(_parse(data, format, Site(path)), limits=limits, data_dir=folder)
+    model = load(_parse(data, format, Site(path)), limits=limits, data_dir=folder, mmap=mmap)
     files = model._structure and model._structure.data_files
     if isinstance(files, Folder) and os.path.isfile(path):
         files.owner = owner

@@ -39,6 +39,7 @@ def commit(
         needed = origins.needed(map(staging.path_of, stale), replaced=staging.path)
         stale = {name for name in stale if staging.path_of(name) not in needed}
         origins.hold(map(staging.path_of, (*data, *stale)))
+        staging.require_closed([staging.name, *data])  # rather than stop half way
         # A name that exists may be in use under another spelling, or through a link.
         taken = any(final in used or os.path.lexists(staging.path_of(final)) for final in data)
         try:

@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 import errno
+import gc
 import os
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO, Self
 
-from fastonnx._system import Directory, flush_to_disk
+from fastonnx._faults import Fault
+from fastonnx._system import Directory, flush_to_disk, is_held_open
+from fastonnx._text import quote
+from fastonnx.diagnostics import Code
 from fastonnx.writing.names import names_descriptor
 
 _TEMPORARY = re.compile(r"fastonnx-[0-9a-f]{16}\.tmp(\.\w+)?")
 _LOCK_SECONDS = 10
+
+_HELD_OPEN = Fault(
+    Code.UNSUPPORTED_FEATURE,
+    "Windows cannot replace {file} while it is open",
+    "choose another name, or close the program that uses the file; "
+    "to save over a model that you loaded, load it with mmap=False",
+)
 
 
 def is_temporary(name: str) -> bool:
@@ -95,8 +106,17 @@ class Staging:
                 shutil.copyfileobj(source, file)
         return twin
 
+    def require_closed(self, names: Iterable[str]) -> None:
+        """Raise if the system would refuse to replace one of these files, for being open."""
+        for name in names:
+            if is_held_open(path := self.path_of(name)):
+                gc.collect()  # records form cycles, so a model that was dropped may still map it
+                if is_held_open(path):
+                    raise _HELD_OPEN.error(file=quote(name))
+
     def rename(self, name: str, final: str) -> None:
         """Give a file its final name, in one step. Only `sync` makes that durable."""
+        self.require_closed([name, final])
         os.replace(self.path_of(name), self.path_of(final))
         self.disposable.discard(name)
 
