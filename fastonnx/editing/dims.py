@@ -1,6 +1,8 @@
 """Fixes or renames a model's dimensions."""
 
-from fastonnx._core.graph.index import Index
+from collections.abc import Sequence
+
+from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.records.walk import find_all
 from fastonnx._core.shapes.knowledge import is_exact
 from fastonnx.analysis.shapes import inferred
@@ -51,4 +53,8 @@ def set_dims(model: Model, dims: Dims) -> Model:
             ]
         )
 
-    return Redeclaration(facts, corrected).model(facts.index.nodes)
+    def change(body: Body, infos: Sequence[ValueInfo]) -> list[ValueInfo]:
+        found = ((facts.index.find(body, info.name), info) for info in infos)
+        return [corrected(v, info) if facts.index.is_defined(v) else info for v, info in found]
+
+    return Redeclaration(facts, change).redeclared()

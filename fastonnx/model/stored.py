@@ -15,7 +15,6 @@ from fastonnx._core.records.tensor import Tensor
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
 from fastonnx.model.sparse import SparseTensor
-from fastonnx.model.types import Type
 from fastonnx.model.value_info import ValueInfo
 
 _Record = TypeVar("_Record", bound=Record)
@@ -113,19 +112,6 @@ def with_parts(
 def with_fields_of(record: _Record, source: Record, fields: Iterable[str]) -> _Record:
     """Return a record with some fields as another has them."""
     return record._edit({field: source._get(field) for field in fields})
-
-
-def with_type(info: ValueInfo, type_: Type) -> ValueInfo:
-    """Return a declaration with another type."""
-    return info._edit({"type": type_})
-
-
-def declarations_of(names: Iterable[str], types: Iterable[Type | None]) -> list[ValueInfo]:
-    """Return a new declaration for each name that has a type."""
-    edit = ValueInfo("")._edit
-    return [
-        edit({"name": n, "type": t}) for n, t in zip(names, types, strict=True) if t is not None
-    ]
 
 
 def pointing_at(tensor: Tensor, /, **keys: str | int) -> Tensor:

@@ -63,21 +63,24 @@ cdef Fact tensor_fact(object stored):
     return fact
 
 
-cdef bytes tensor_key(Tensor tensor, Block scratch):
-    """Return the bytes that an unchanged tensor has in the structure, but for its name."""
+cdef bint write_key(Tensor tensor, Block key) except -1:
+    """Write the bytes that an unchanged tensor has in the structure, but for its name."""
     if tensor.edits is not None or tensor.more_spans is not None:
-        return None
+        return False
     cdef Reader reader = tensor.reader()
     cdef Field field
-    cdef uint8_t is_whole = is_at_hand(tensor)
-    scratch.size = 0
-    scratch.append(&is_whole, 1)
+    cdef bint is_whole = is_at_hand(tensor)
+    cdef uint8_t* data = scratch(key, MAX_KEY_BYTES)
+    data[0], key.size = is_whole, 1
     while next_field(&reader, &field):
         if field.number != TENSOR_NAME and (
             is_whole or field.number == TENSOR_DIMS or field.number == TENSOR_DATA_TYPE
         ):
-            scratch.append(reader.data + field.head, field.end - field.head)
-    return scratch.data[:scratch.size] if scratch.size <= MAX_KEY_BYTES else None
+            if field.end - field.head > MAX_KEY_BYTES - key.size:
+                return False
+            memcpy(data + key.size, reader.data + field.head, field.end - field.head)
+            key.size += field.end - field.head
+    return True
 
 
 cdef bint is_at_hand(Tensor tensor) noexcept:

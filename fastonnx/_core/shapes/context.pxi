@@ -26,7 +26,7 @@ cdef class Context:
     cdef readonly int64_t version
     cdef readonly tuple inputs  # None for an omitted one
     cdef readonly list dtypes
-    cdef public object known
+    cdef public Knowledge known
     cdef public str reason
     cdef public bint is_repeatable  # a node of the same key would get the same result
     cdef bint has_read_contents
@@ -43,7 +43,7 @@ cdef class Context:
         self.walk, self.node, self.output_count = walk, node, entry.output_count
         self.rule, self.is_repeatable = walk.rule_of(entry.operator), True
         self.version = self.rule.version
-        known = walk.nothing
+        cdef Knowledge known = walk.nothing
         for i in range(reads.count):
             fact = walk.read(reads.at[i], body) if reads.at[i] else None
             if fact is walk.omitted:
@@ -125,15 +125,18 @@ cdef class Context:
     def attributes(self):
         """The node's attributes, with those of the function's caller in place of references."""
         if self.attribute_map is None:
-            self.attribute_map = self.walk.index.attributes(self.node)
+            self.attribute_map = self.walk.attributes_of(self.node)
             if self.walk.index.entries[self.node].flags & HAS_REFERENCES:
                 if self.walk.arguments is not None:
                     self.attribute_map = resolved(self.attribute_map, self.walk.arguments)
         return self.attribute_map
 
-    def attr(self, str name, default=None):
+    cpdef object attr(self, str name, default=None):
         """Return an attribute's value; else the schema's default, or else the given one."""
-        cdef Attribute attribute = self.attributes.get(name)
+        found = self.attributes if self.attribute_map is None else self.attribute_map
+        cdef Attribute attribute = (
+            (<Attributes>found).find(name) if type(found) is Attributes else found.get(name)
+        )
         declared_rule = self.rule.attributes.get(name)
         if attribute is None:
             value = None if declared_rule is None else declared_rule.default
@@ -143,7 +146,7 @@ cdef class Context:
             raise Unknown(f"attribute {name} is given by the function's caller")
         if declared_rule is not None and attribute.code and attribute.code != declared_rule.type:
             raise Unknown(f"attribute {name} has the wrong type")
-        return attribute.value
+        return attribute.value if attribute._value is None else attribute._value
 
     def axis(self, axis, Py_ssize_t rank, Py_ssize_t of=0):
         """Return an axis counted from the front, or fail if the rank has none such."""
@@ -161,16 +164,16 @@ cdef class Context:
         """Return the exception for a node that cannot run. `{0}` stands for the first input."""
         return Contradiction(code, message)
 
-    def equal(self, a, b, str message):
+    cpdef object equal(self, a, b, str message):
         """Note that two sizes must be equal, and return that size. Fail if they never are."""
-        if a is b or a == b:
+        if equals(a, b):
             return a
         if self.known.differ(a, b):
             raise self.fail(message)
         self.known = self.known.with_equal(a, b)
         return b if type(b) is int else a
 
-    def require(self, a, b, str message):
+    cpdef require(self, a, b, str message):
         """Note that `a >= b` must hold. Fail if it never does."""
         if type(a) is int and type(b) is int:
             if a < b:
@@ -187,8 +190,11 @@ cdef class Context:
         for i in range(1, len(self.inputs)):
             other = self.shape(i)
             if other and other is not shape:
-                before = "{0}" if i == 1 else "the inputs before it"
-                shape = self.broadcast(shape, other, f"{before} does not broadcast with {{{i}}}")
+                message = (
+                    "{0} does not broadcast with {1}" if i == 1
+                    else f"the inputs before it does not broadcast with {{{i}}}"
+                )
+                shape = self.broadcast(shape, other, message)
         return shape
 
     cpdef tuple broadcast(self, tuple a, tuple b, str message):
@@ -199,9 +205,9 @@ cdef class Context:
         cdef list found = list(a), open_axes = []
         for i in range(len(b)):
             x, y = a[shift + i], b[i]
-            if x is y or y == 1 or x == y:
+            if equals(x, y) or equals(y, 1):
                 continue
-            if x == 1:
+            if equals(x, 1):
                 found[shift + i] = y
                 continue
             open_axes.append(i)
@@ -276,18 +282,22 @@ cdef class Context:
     cdef tuple finished(self, object result):
         cdef list results = <list>result if type(result) is list else [result]
         cdef Py_ssize_t i
-        cdef Fact fact
         results = [self.completed(i, results[i]) if i < len(results) else None
                    for i in range(self.output_count)]
         if self.reason is not None and not self.is_behind_gap:
             self.note(None, self.reason)
-        return tuple([self.output(i, results[i]) for i in range(self.output_count)])
+        cdef tuple facts = untracked_tuple(self.output_count)
+        for i in range(self.output_count):
+            put(facts, i, self.output(i, results[i]))
+        return facts
 
     cdef Fact completed(self, Py_ssize_t index, object result):
         """Fill in an output's type and unknown sizes, and learn that no size is negative."""
         if result is None:
             return None
-        cdef Fact fact = new_fact(0, result) if type(result) is tuple else <Fact?>result
+        cdef Fact fact = (
+            new_fact(self.dtypes[index], result) if type(result) is tuple else <Fact?>result
+        )
         cdef Fact copy
         cdef tuple shape = fact.shape
         cdef bint has_unknown = False
@@ -297,9 +307,9 @@ cdef class Context:
             if type(dim) is int:
                 if dim < 0:
                     raise self.fail(f"it would make an axis of size {dim} from {{0}}")
-                has_unknown |= dim > INT64_MAX
+                has_unknown |= dim > GREATEST
             elif type(dim) is Formula:
-                if dim.low < 0:
+                if (<Formula>dim).low < 0:
                     self.require(dim, 0, "it would make an axis of negative size from {0}")
             elif dim is None:
                 has_unknown = True
@@ -313,7 +323,7 @@ cdef class Context:
         if has_unknown:
             copy.shape = tuple([
                 self.fresh() if dim is None
-                else self.fresh("a size passes 64 bits") if type(dim) is int and dim > INT64_MAX
+                else self.fresh("a size passes 64 bits") if type(dim) is int and dim > GREATEST
                 else dim
                 for dim in shape
             ])

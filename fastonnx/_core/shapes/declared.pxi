@@ -24,7 +24,7 @@ cdef dict find_declarations(Walk walk, Body body):
         if find_last(entry, VALUE_INFO, VALUE_INFO_NAME, &name):
             symbol = index.scopes.symbols.find(Name(reader.data + name.start, name.value))
             if symbol > 0:
-                stated = stored_type(record.structure, entry, walk.declared_types)
+                stated = stored_type(walk, record.structure, entry)
                 declare(index, body, index.scopes.own(body.id, <int32_t>symbol), stated, found)
     rewired = (<Editor>index).rewired if isinstance(index, Editor) else ()
     for value, (node, info) in zip(index.results(body), body.outputs.items()):
@@ -38,22 +38,25 @@ cdef dict find_declarations(Walk walk, Body body):
 
 cdef int declare(Index index, Body body, int32_t value, Fact stated, dict found) except -1:
     if value and stated.kind and index.values[value].body == body.id:
-        known = found.get(value, ())
-        if len(known) < MAX_DECLARATIONS and stated not in known:
-            found[value] = (stated,) + <tuple>known
+        alone = untracked_tuple(1)
+        put(alone, 0, stated)
+        known = <tuple>found.setdefault(value, alone)
+        if known is not alone and len(known) < MAX_DECLARATIONS and stated not in known:
+            found[value] = alone + known
     return 0
 
 
-cdef Fact stated_fact(Record info, dict known):
+cdef Fact stated_fact(Walk walk, Record info):
     if info.edits is None and info.more_spans is None:
-        return stored_type(info.structure, info.reader(), known)
+        return stored_type(walk, info.structure, info.reader())
+    cdef dict known = walk.edited_types
     key = Identity(info.field(VALUE_INFO_TYPE))
     if key not in known:
         known[key] = declared(info.field(VALUE_INFO_TYPE))
     return known[key]
 
 
-cdef Fact stored_type(Structure structure, Reader info, dict known):
+cdef Fact stored_type(Walk walk, Structure structure, Reader info):
     """Declarations repeat, so the type of one is looked up by its bytes."""
     cdef Reader reader = info
     cdef Field field
@@ -61,13 +64,13 @@ cdef Fact stored_type(Structure structure, Reader info, dict known):
     while next_field(&reader, &field):
         if field.number == VALUE_INFO_TYPE and field.wire_type == DELIMITED:
             start, end = start if end else field.head, field.end
-    key = info.data[start:end]
-    cdef Fact found = known.get(key)
+    cdef int64_t slot = walk.stored_types.slot(Name(info.data + start, end - start))
+    cdef Fact found = <Fact>walk.stored_types.values[slot]
     if found is None:
         found = plain_tensor_type(structure, reader_over(info.data, start, end))
         if found is None:
             found = declared(record_at(structure, VALUE_INFO, start, end).field(VALUE_INFO_TYPE))
-        known[key] = found
+        walk.stored_types.values[slot] = found
     return found
 
 
@@ -97,7 +100,8 @@ cdef Fact plain_tensor_type(Structure structure, Reader info):
             axes.append(structure.shared_text(field.start, field.end))
         else:
             return None
-    fact.shape = tuple(axes)
+    fact.shape, fact.is_all_stated = tuple(axes), True
+    untrack(fact.shape)
     return fact
 
 
@@ -120,7 +124,7 @@ cdef bint agrees(Walk walk, Fact fact, Fact stated) except -1:
     if len(fact.shape) != len(stated.shape):
         return False
     for i in range(len(fact.shape)):
-        if type(stated.shape[i]) is int and stated.shape[i] != fact.shape[i]:
+        if type(stated.shape[i]) is int and not equals(stated.shape[i], fact.shape[i]):
             return False
     name_symbols(walk, fact, stated)
     return True
@@ -129,10 +133,13 @@ cdef bint agrees(Walk walk, Fact fact, Fact stated) except -1:
 cpdef name_symbols(Walk walk, Fact fact, Fact stated):
     """Give each fresh symbol that is a whole axis the declared name, if that is free."""
     cdef dict named = walk.algebra.named
+    cdef Atom atom
+    cdef Py_ssize_t i
     if walk.arguments is not None or fact.shape is None or stated.shape is None:
         return
-    for dim, name in zip(fact.shape, stated.shape):
-        atom = dim.atom if type(dim) is Formula else None
+    for i in range(min(len(fact.shape), len(stated.shape))):
+        dim, name = fact.shape[i], stated.shape[i]
+        atom = (<Formula>dim).atom if type(dim) is Formula else None
         if atom is not None and not atom.name and not atom.operands and type(name) is str:
             if name not in named and name.isidentifier() and not fact.known.hinted:
                 atom.name, named[name] = name, dim

@@ -1,10 +1,12 @@
 # What is known of one value.
 
 cdef str TENSOR_KIND = "tensor"
-cdef dict TYPE_NAMES = {int(t): f"tensor({t.name.lower()})" for t in DataType if t}
+cdef object LEAST = -INT64_MAX, GREATEST = INT64_MAX
+cdef tuple TYPE_NAMES = tuple([f"tensor({t.name.lower()})" if t else None for t in DataType])
 
 
 @cython.final
+@cython.no_gc  # nothing that it holds leads back to it
 cdef class Fact:
     """A value's type, as far as it is known, and the elements of a small tensor.
 
@@ -21,11 +23,12 @@ cdef class Fact:
     cdef readonly int dtype
     cdef readonly tuple shape
     cdef readonly Fact item
-    cdef readonly object known
+    cdef readonly Knowledge known
     cdef tuple elements  # flat; or the entries of a sequence, or an opaque type's domain and name
     cdef Tensor source  # whose elements have not been read
     cdef int32_t number
     cdef int32_t type_number  # shared by the facts that differ only in their elements
+    cdef bint is_all_stated  # it is read from a declaration that says nothing more
 
     def __init__(self, int dtype=0, shape=None, contents=None, *, str kind="tensor", item=None):
         self.kind, self.dtype, self.item = kind, dtype, item
@@ -54,15 +57,16 @@ cdef class Fact:
 
     cpdef str type_name(self):
         """Return the type as the operator table spells it, or None if part of it is unknown."""
+        cdef str own = TYPE_NAMES[self.dtype] if 0 <= self.dtype < len(TYPE_NAMES) else None
         if self.kind == TENSOR_KIND:
-            return TYPE_NAMES.get(self.dtype)
+            return own
         inner = None if self.item is None else self.item.type_name()
         if inner is None or self.kind != "map":
             return inner and f"{self.kind}({inner})"
-        if self.dtype not in TYPE_NAMES:
+        if own is None:
             return None
         inner = inner[7:-1] if self.item.kind == TENSOR_KIND else inner
-        return f"map({TYPE_NAMES[self.dtype][7:-1]}, {inner})"
+        return f"map({own[7:-1]}, {inner})"
 
     def __repr__(self):
         return f"Fact({self.kind!r}, {self.dtype}, {self.shape}, {self.elements}, {self.item})"
@@ -74,28 +78,29 @@ cdef inline Fact new_fact(int dtype, tuple shape):
     return fact
 
 
-cdef tuple simplified(tuple dims, object known, object low):
-    if dims is None:
-        return None
-    for dim in dims:
-        if type(dim) is Formula:
-            return tuple([in_range(d, known, low) if type(d) is Formula else d for d in dims])
-    return dims
+cdef tuple simplified(tuple dims, Knowledge known, object low):
+    cdef list changed = None
+    cdef Py_ssize_t i
+    for i in range(0 if dims is None else len(dims)):
+        if type(dims[i]) is Formula and (found := in_range(dims[i], known, low)) is not dims[i]:
+            changed = list(dims) if changed is None else changed
+            changed[i] = found
+    return dims if changed is None else tuple(changed)
 
 
-cdef object in_range(object formula, object known, object low):
+cdef object in_range(object formula, Knowledge known, object low):
     """Claims that no run meets can make any number of a formula, which then stays as it is."""
     found = known.simplified(formula)
-    return formula if type(found) is int and not low <= found <= INT64_MAX else found
+    return formula if type(found) is int and not low <= found <= GREATEST else found
 
 
-cdef Fact settle(Walk walk, Fact fact, object known):
+cdef Fact settle(Walk walk, Fact fact, Knowledge known):
     if fact.known is known:
         return fact
     cdef tuple shape = fact.shape, elements = None if fact.source is not None else fact.elements
     cdef Fact item = None if fact.item is None else settle(walk, fact.item, known)
     if known is not walk.nothing:
-        shape, elements = simplified(shape, known, 0), simplified(elements, known, -INT64_MAX)
+        shape, elements = simplified(shape, known, 0), simplified(elements, known, LEAST)
     if fact.kind == "seq" and elements is not None:
         elements = tuple([settle(walk, entry, known) for entry in elements])
     has_contents = elements is not None or fact.source is not None
@@ -113,7 +118,7 @@ cdef Fact settle(Walk walk, Fact fact, object known):
     return found
 
 
-cdef Fact numbered(Walk walk, Fact like, tuple shape, Fact item, object known):
+cdef Fact numbered(Walk walk, Fact like, tuple shape, Fact item, Knowledge known):
     cdef Fact fact = new_fact(like.dtype, shape)
     fact.kind, fact.item, fact.known = like.kind, item, known
     fact.number = fact.type_number = walk.fact_count

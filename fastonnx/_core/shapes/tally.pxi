@@ -1,8 +1,5 @@
 # Adds up the arithmetic of a body, and the memory of its live values, from the facts of a walk.
 
-cdef object UNMEASURED = object()
-
-
 @cython.final
 cdef class Tally:
     """One run of a graph or function.
@@ -43,16 +40,16 @@ cdef class Tallier:
         cdef int32_t count = walk.index.value_count
         walk.follow_edits()
         self.walk, self.measured, self.counted, self.sizes = walk, [], {}, [0] * count
-        self.counters = [UNMEASURED] * len(walk.index.operators)
+        self.counters = [UNASKED] * len(walk.index.operators)
         self.last_step, self.is_fixed = filled(count, 0), filled(count, 0)
 
     cpdef object bytes_of(self, Fact fact):
         """Return the bytes of a value with this fact, or None."""
         cdef int32_t number = fact.type_number if fact.item is None else fact.number
         if number >= len(self.measured):
-            self.measured += [UNMEASURED] * (self.walk.fact_count - len(self.measured))
+            self.measured += [UNASKED] * (self.walk.fact_count - len(self.measured))
         found = self.measured[number]
-        if found is UNMEASURED:
+        if found is UNASKED:
             found = self.measured[number] = self.measure(fact)
         return found
 
@@ -156,7 +153,7 @@ cdef class Tallier:
         cdef Walk walk = self.walk
         cdef const NodeEntry* entry = walk.index.entries + node
         count = self.counters[entry.operator]
-        if count is UNMEASURED:
+        if count is UNASKED:
             count = self.counters[entry.operator] = self.counter(self.operator_of(node))
         if count is None:
             return 0

@@ -13,14 +13,15 @@ from libc.stdint cimport (
 from libc.string cimport memcpy
 
 from fastonnx._core.graph.index cimport (
-    HAS_REFERENCES, HOLDS_GRAPHS, INPUT, IS_OUTPUT, KEYED, REMOVED, WEIGHT, Body, Editor, Index,
-    NodeEntry, Operator, Values, inputs_of, order_needs, outputs_of,
+    HAS_REFERENCES, HOLDS_GRAPHS, INPUT, IS_OUTPUT, KEYED, REMOVED, UNDEFINED, WEIGHT,
+    Body, Editor, Index, NodeEntry, Operator, Values, inputs_of, order_needs, outputs_of,
 )
 from fastonnx._core.graph.ints cimport Ints, filled
-from fastonnx._core.graph.symbols cimport Name, Symbols
+from fastonnx._core.graph.symbols cimport Name, Symbols, hash_name, same, short_word
 from fastonnx._core.index.structure cimport Structure, find_last, nearest_runs
 from fastonnx._core.memory.buffers cimport Block, Memory, Payload
-from fastonnx._core.records.attribute cimport Attribute
+from fastonnx._core.memory.collector cimport put, untrack, untracked_tuple
+from fastonnx._core.records.attribute cimport Attribute, Attributes
 from fastonnx._core.records.record cimport Record, record_at
 from fastonnx._core.records.tensor cimport Tensor
 from fastonnx._core.schema.fields cimport (
@@ -32,6 +33,8 @@ from fastonnx._core.schema.fields cimport (
     TYPE_OPAQUE_TYPE, TYPE_OPTIONAL_TYPE, TYPE_SEQUENCE_TYPE, TYPE_SPARSE_TENSOR_TYPE,
     TYPE_TENSOR_TYPE, VALUE_INFO, VALUE_INFO_NAME, VALUE_INFO_TYPE,
 )
+from fastonnx._core.shapes.formulas cimport Algebra, Atom, Formula, equals
+from fastonnx._core.shapes.knowledge cimport Knowledge
 from fastonnx._core.wire.cursor cimport (
     DELIMITED, VARINT, Field, Reader, next_field, read_varint, reader_over,
 )
@@ -39,15 +42,15 @@ from fastonnx._core.wire.cursor cimport (
 from fastonnx._core.graph.calls import resolved
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.findings import Contradiction, Finding, RuleError, Unknown
-from fastonnx._core.shapes.formulas import Algebra, Formula
-from fastonnx._core.shapes.knowledge import Knowledge
 from fastonnx.diagnostics import Code, OnnxError
 
+include "memo.pxi"
 include "facts.pxi"
 include "contents.pxi"
 include "declared.pxi"
 include "context.pxi"
 include "tally.pxi"
+include "declaring.pxi"
 
 cdef enum:
     MAX_KEY_BYTES = 1024
@@ -58,7 +61,7 @@ cdef enum:
 
 # A rule that trips over a node which does not fit its operator's schema raises one of these.
 cdef tuple MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
-cdef object NEEDS_CONTENTS = object()
+cdef object NEEDS_CONTENTS = object(), UNASKED = object()
 
 
 cdef class Walk:
@@ -76,7 +79,8 @@ cdef class Walk:
     """
 
     cdef readonly Index index
-    cdef readonly object algebra, nothing
+    cdef readonly Algebra algebra
+    cdef readonly Knowledge nothing
     cdef readonly Fact unknown, omitted
     cdef public list findings
     cdef public dict given, arguments
@@ -84,13 +88,12 @@ cdef class Walk:
     cdef public int optional_depth  # of bodies that may not run
     cdef int depth
     cdef list facts  # by value; None until it is inferred
-    cdef dict interned, constants
+    cdef dict interned
     cdef int32_t fact_count
     cdef list rules  # by operator
     cdef dict marks  # by outermost body: which of its nodes are inferred
-    cdef dict orders, declared, declared_types
-    cdef Symbols keys
-    cdef list key_bytes, results
+    cdef dict orders, declared, edited_types
+    cdef Memo results, constants, stored_types, attribute_maps
     cdef Block key
     cdef Py_ssize_t edits_seen, bodies_seen
     cdef int32_t nodes_seen
@@ -98,8 +101,9 @@ cdef class Walk:
     def __init__(self, Index index not None):
         self.index, self.algebra = index, Algebra()
         self.nothing = Knowledge(self.algebra)
-        self.interned, self.constants, self.declared_types, self.given = {}, {}, {}, {}
-        self.keys, self.key_bytes, self.results, self.key = Symbols(), [], [], Block()
+        self.interned, self.edited_types, self.given, self.key = {}, {}, {}, Block()
+        self.results, self.constants = Memo(), Memo()
+        self.stored_types, self.attribute_maps = Memo(), Memo()
         self.unknown = self.settled(Fact(kind=""), self.nothing)
         self.omitted = self.settled(Fact(kind="omitted"), self.nothing)
         self.forget()
@@ -132,8 +136,8 @@ cdef class Walk:
         for i in range(nodes.count):
             order_needs(self.index, nodes.at[i], marks, order)
         self.run_nodes(order, self.declarations(body))
-        for value in self.declarations(body):
-            self.read(value, -1)
+        for i in self.declarations(body):
+            self.read(i, -1)
 
     cdef Ints marks_of(self, Body body):
         cdef Ints marks = self.marks.get(body)
@@ -186,13 +190,13 @@ cdef class Walk:
     cdef inline Fact store(self, int32_t value, Fact fact, dict declared):
         if declared or self.given:
             stated = declared.get(value)
-            if stated is not None or value in self.given:
+            if stated is not None or (self.given and value in self.given):
                 fact = self.checked(value, fact, stated)
         self.facts[value] = fact
         return fact
 
     cdef Fact checked(self, int32_t value, Fact fact, tuple stated):
-        if stated is not None and len(stated) == 1 and value not in self.given:
+        if stated is not None and len(stated) == 1 and not (self.given and value in self.given):
             if agrees(self, fact, stated[0]):
                 return fact
         return self.compared(value, fact, stated or ())
@@ -220,18 +224,19 @@ cdef class Walk:
         if not entry.flags & KEYED or entry.attribute_size > MAX_KEY_BYTES:
             return Context(self, node).infer()
         symbol = self.key_of(node, False)
-        found = self.results[symbol]
+        found = self.results.values[symbol]
         if found is NEEDS_CONTENTS:
             detailed = self.key_of(node, True)
-            found = self.results[detailed]
+            found = self.results.values[detailed]
         if found is not None and found is not NEEDS_CONTENTS:
             return <tuple>found
         context = Context(self, node)
         found = context.infer()
         if context.is_repeatable:
             if detailed < 0 and context.has_read_contents:
-                self.results[symbol], detailed = NEEDS_CONTENTS, self.key_of(node, True)
-            self.results[symbol if detailed < 0 else detailed] = found
+                self.results.values[symbol] = NEEDS_CONTENTS
+                detailed = self.key_of(node, True)
+            self.results.values[symbol if detailed < 0 else detailed] = found
         return <tuple>found
 
     cdef int64_t key_of(self, int32_t node, bint with_contents) except -1:
@@ -242,9 +247,8 @@ cdef class Walk:
         for i in range(inputs.count):  # first, since this may infer other nodes
             if inputs.at[i] and self.facts[inputs.at[i]] is None:
                 self.first_read(inputs.at[i], entry.body)
-        self.key.size = 0
         cdef int64_t size = (3 + <int64_t>inputs.count) * sizeof(int32_t)
-        cdef int32_t* words = <int32_t*>self.key.extend(size + entry.attribute_size)
+        cdef int32_t* words = <int32_t*>scratch(self.key, size + entry.attribute_size)
         words[0], words[1] = 2 * entry.operator + with_contents, inputs.count
         words[2] = entry.output_count
         for i in range(inputs.count):
@@ -255,13 +259,17 @@ cdef class Walk:
             )
         if entry.attribute_size:
             memcpy(self.key.data + size, entry.attributes, entry.attribute_size)
-        cdef int64_t symbol = self.keys.find(Name(self.key.data, self.key.size))
-        if symbol >= 0:
-            return symbol
-        cdef bytes kept = self.key.data[:self.key.size]
-        self.key_bytes.append(kept)
-        self.results.append(None)
-        return self.keys.intern(Name(kept, len(kept)))
+        return self.results.slot(Name(self.key.data, self.key.size))
+
+    cdef Attributes attributes_of(self, int32_t node):
+        """Return a node's attributes. Nodes that spell theirs alike share them, once decoded."""
+        cdef const NodeEntry* entry = self.index.entries + node
+        if not (entry.flags & KEYED and 0 < entry.attribute_size <= MAX_KEY_BYTES):
+            return self.index.attributes(node)
+        cdef int64_t slot = self.attribute_maps.slot(Name(entry.attributes, entry.attribute_size))
+        if self.attribute_maps.values[slot] is None:
+            self.attribute_maps.values[slot] = self.index.attributes(node)
+        return self.attribute_maps.values[slot]
 
     cdef object rule_of(self, int32_t operator):
         while len(self.rules) <= operator:
@@ -381,26 +389,29 @@ cdef class Walk:
         """Tell whether something was inferred in a body whose reads the index does not list."""
         return any([body.parent is not None for body in self.marks])
 
-    cpdef Fact settled(self, Fact fact, object known):
+    cpdef Fact settled(self, Fact fact, Knowledge known):
         """Return the one object for a fact under some knowledge, whose claims it has applied."""
         return settle(self, fact, known)
 
     cpdef Fact constant(self, object tensor):
         """Return the fact of a stored tensor. Its data is read here only if it is at hand."""
-        key = tensor_key(tensor, self.key) if type(tensor) is Tensor else None
-        cdef Fact fact = self.constants.get(key)
-        if fact is None:
-            fact = settle(self, tensor_fact(tensor), self.nothing)
-            if key is not None and fact.source is None:
-                self.constants[key] = fact
+        cdef int64_t slot = -1
+        if type(tensor) is Tensor and write_key(<Tensor>tensor, self.key):
+            slot = self.constants.slot(Name(self.key.data, self.key.size))
+            if self.constants.values[slot] is not None:
+                return <Fact>self.constants.values[slot]
+        cdef Fact fact = settle(self, tensor_fact(tensor), self.nothing)
+        if slot >= 0 and fact.source is None:
+            self.constants.values[slot] = fact
         return fact
 
     cpdef Fact stated(self, Record info):
         """Return the type that a `ValueInfo` declares, with its symbols still as text."""
-        return stated_fact(info, self.declared_types)
+        return stated_fact(self, info)
 
     cpdef dict declarations(self, Body body):
         """Return what a body declares of its own values, but for an outermost graph's inputs."""
-        if body not in self.declared:
-            self.declared[body] = find_declarations(self, body)
-        return self.declared[body]
+        found = self.declared.get(body)
+        if found is None:
+            found = self.declared[body] = find_declarations(self, body)
+        return found
