@@ -4,6 +4,7 @@ import copyreg
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -14,7 +15,7 @@ from fastonnx._core.records.record import Record, root_record
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.records.walk import find_all, replace_all
 from fastonnx._core.wire.output import join
-from fastonnx.limits import DEFAULT_LIMITS, UNLIMITED
+from fastonnx.limits import DEFAULT_LIMITS, UNLIMITED, Limits
 from fastonnx.model.ranges import Range, runs_of, stored_range
 from fastonnx.model.stored import pointing_at
 
@@ -35,6 +36,11 @@ _RUNS: WeakValueDictionary[Range, _Run] = WeakValueDictionary()
 def inlined(tensor: Tensor) -> Tensor:
     """Return an external tensor with its data as raw_data, by reference; any other as it is."""
     return tensor if tensor._location is None else tensor._with_payload(tensor._payload())
+
+
+def detached(record: Record) -> Record:
+    """Return a copy, in memory of its own, of a record that holds no tensor."""
+    return _restore(record._message, join(encode(record)), DEFAULT_LIMITS.max_dense_bytes)
 
 
 def _reduce(record: Record) -> tuple[Any, ...]:
@@ -86,10 +92,14 @@ def _restore_shared(message: str, data: bytes, runs: list[bytes], max_dense_byte
 
 
 def _restore(message: str, data: bytes, max_dense_bytes: int) -> Record:
-    limits = replace(UNLIMITED, max_dense_bytes=max_dense_bytes)
-    indexer = Indexer(message, limits, min_payload=KEEP_PAYLOADS)
+    indexer = Indexer(message, _limits(max_dense_bytes), min_payload=KEEP_PAYLOADS)
     indexer.feed(data, 0)
     return root_record(indexer.finish(len(data)))
+
+
+@lru_cache(maxsize=1)
+def _limits(max_dense_bytes: int) -> Limits:
+    return replace(UNLIMITED, max_dense_bytes=max_dense_bytes)
 
 
 def _subclasses(cls: type[Record]) -> Iterator[type[Record]]:

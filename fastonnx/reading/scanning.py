@@ -1,13 +1,14 @@
 """Summarises a model without reading a weight."""
 
 import os
-import pickle
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from operator import itemgetter
 from typing import cast
 
 from fastonnx import _faults
 from fastonnx._core.index.structure import Structure
+from fastonnx._core.records.record import plain_record
 from fastonnx._core.scanning.counts import Counts
 from fastonnx._core.scanning.entries import TensorEntry
 from fastonnx._core.schema.domains import operator_id
@@ -17,7 +18,9 @@ from fastonnx.diagnostics import Code, Diagnostic, OnnxError
 from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
+from fastonnx.model.pickling import detached
 from fastonnx.model.prepacked import Blob, blobs_of
+from fastonnx.model.value_info import ValueInfo
 from fastonnx.reading.external import DataDir, DataFiles
 from fastonnx.reading.loading import outline
 from fastonnx.reading.packed import logical_parameter_count
@@ -56,8 +59,8 @@ def summarise(model: Model) -> Summary:
     """Return the summary of a model as `load` or `outline` gave it. Edits are not seen."""
     structure = cast(Structure, model._structure)
     counts = Counts(structure)
-    interface = _detached(model.graph)
-    defaults = counts.initializer_names
+    inputs, outputs = _interface(counts, structure)
+    defaults = {value.name for value in inputs}.intersection(counts.initializer_names)
     files = list(
         _external_files(counts, structure.data_files) if structure.has_external_data else ()
     )
@@ -76,11 +79,11 @@ def summarise(model: Model) -> Summary:
         model_version=model.model_version,
         doc_string=model.doc_string,
         metadata=dict(model.metadata),
-        graph_name=model.graph.name,
+        graph_name=counts.graph_name,
         file_size=structure.file_size,
-        inputs=tuple(value for value in interface.inputs if value.name not in defaults),
-        optional_inputs=tuple(value for value in interface.inputs if value.name in defaults),
-        outputs=interface.outputs,
+        inputs=tuple(value for value in inputs if value.name not in defaults),
+        optional_inputs=tuple(value for value in inputs if value.name in defaults),
+        outputs=outputs,
         node_count=counts.node_count,
         total_node_count=structure.node_count,
         subgraph_count=counts.subgraph_count,
@@ -98,19 +101,25 @@ def summarise(model: Model) -> Summary:
     )
 
 
-def _detached(graph: Graph) -> Graph:
+def _interface(
+    counts: Counts, structure: Structure
+) -> tuple[tuple[ValueInfo, ...], tuple[ValueInfo, ...]]:
     """Copy the inputs and outputs, so that ten thousand summaries keep no file mapped."""
-    for value in graph.inputs + graph.outputs:
-        _ = value.shape  # raises if it passes the rank limit, which a copy no longer has
-    copy: Graph = pickle.loads(pickle.dumps(Graph(graph.inputs, graph.outputs)))
-    return copy
+    if structure.oddities:  # merged shapes may pass the rank limit, which a copy does not have
+        for value in counts.inputs + counts.outputs:
+            _ = value.shape
+    graph = plain_record("Graph", input=tuple(counts.inputs), output=tuple(counts.outputs))
+    copy = cast(Graph, detached(graph))
+    return copy.inputs, copy.outputs
 
 
 def _op_counts(counts: Counts) -> dict[str, int]:
-    by_id: Counter[str] = Counter()
+    by_id: dict[str, int] = {}
     for domain, operators in counts.operators.items():
-        by_id.update({operator_id(domain, name): count for name, count in operators.items()})
-    return dict(sorted(by_id.items(), key=lambda item: (-item[1], item[0])))
+        for name, count in operators.items():
+            key = operator_id(domain, name) if domain else name
+            by_id[key] = by_id.get(key, 0) + count
+    return dict(sorted(sorted(by_id.items()), key=itemgetter(1), reverse=True))
 
 
 def _external_files(

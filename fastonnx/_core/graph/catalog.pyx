@@ -9,6 +9,8 @@ cdef tuple CLOSED_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.training")
 
 
 @cython.final
+@cython.boundscheck(False)
+@cython.wraparound(False)
 cdef class Signature:
     def __cinit__(self, schema):
         cdef int i
@@ -40,6 +42,7 @@ cdef Arity arity(tuple slots, tuple counts, tuple refused) except *:
 
 
 @cython.final
+@cython.boundscheck(False)
 @cython.wraparound(False)
 cdef class Domain:
     def __cinit__(self, str name, int64_t latest, list op_types, find_schema):

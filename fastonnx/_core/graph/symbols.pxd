@@ -24,7 +24,7 @@ cdef class Symbols:
     cdef uint64_t* slot_for(self, Name name, uint32_t hashed) noexcept
 
 
-cdef uint32_t hash_name(Name name) noexcept nogil
+cdef uint64_t hash_name(Name name) noexcept nogil  # any 32 of its bits serve too
 
 
 cdef inline Name name_of(bytes text) noexcept:
@@ -48,4 +48,11 @@ cdef inline uint64_t short_word(const uint8_t* data, int64_t size) noexcept nogi
 
 
 cdef inline bint same(Name a, Name b) noexcept:
-    return a.size == b.size and memcmp(a.data, b.data, a.size) == 0
+    if a.size != b.size:
+        return False
+    if a.size < 8:
+        return short_word(a.data, a.size) == short_word(b.data, a.size)
+    # Names in a model tend to differ at their ends. The compiler inlines a compare of fixed size.
+    if memcmp(a.data + a.size - 8, b.data + a.size - 8, 8):
+        return False
+    return (memcmp(a.data, b.data, 8) if a.size <= 16 else memcmp(a.data, b.data, a.size)) == 0

@@ -1,7 +1,7 @@
 """Numbers names 0, 1, 2, ... in order of first sight, so that facts on them can lie in arrays.
 
-The hash is SipHash-1-3 under a key drawn for each process: a file cannot choose names that
-collide.
+The hash is NH, the sum of products of UMAC, under keys drawn for each process: a file cannot
+choose names that collide.
 """
 
 cimport cython
@@ -16,10 +16,11 @@ import os
 cdef enum:
     MAX_SYMBOLS = 0x7FFFFFFF
     MANY_SLOTS = 1 << 19  # from here on, page faults and TLB misses outweigh the hashing
+    WORDS = 32  # a longer name is hashed in blocks of so many
 
-cdef uint64_t KEY[2]
-cdef bytes drawn = os.urandom(sizeof(KEY))
-memcpy(KEY, <const char*>drawn, sizeof(KEY))
+cdef uint64_t KEYS[WORDS + 1]  # for each word of a block, and for the size
+cdef bytes drawn = os.urandom(sizeof(KEYS))
+memcpy(KEYS, <const char*>drawn, sizeof(KEYS))
 
 
 @cython.final
@@ -97,36 +98,27 @@ cdef class Symbols:
         return self.slots + index
 
 
-cdef inline uint64_t rotated(uint64_t word, int bits) noexcept nogil:
-    return word << bits | word >> (64 - bits)
+cdef inline uint64_t product(uint64_t word, uint64_t key) noexcept nogil:
+    return <uint64_t><uint32_t>(word + key) * <uint32_t>((word >> 32) + (key >> 32))
 
 
-cdef inline void absorb(uint64_t* v, uint64_t word) noexcept nogil:
-    v[3] ^= word
-    v[0] += v[1]
-    v[2] += v[3]
-    v[1] = rotated(v[1], 13) ^ v[0]
-    v[3] = rotated(v[3], 16) ^ v[2]
-    v[0] = rotated(v[0], 32) + v[3]
-    v[2] += v[1]
-    v[1] = rotated(v[1], 17) ^ v[2]
-    v[3] = rotated(v[3], 21) ^ v[0]
-    v[2] = rotated(v[2], 32)
-    v[0] ^= word
+cdef inline uint64_t mixed(uint64_t word) noexcept nogil:
+    word = (word ^ word >> 32) * 0x9E3779B97F4A7C15ULL
+    word = (word ^ word >> 29) * 0xBF58476D1CE4E5B9ULL
+    return word ^ word >> 32
 
 
-cdef uint32_t hash_name(Name name) noexcept nogil:
-    cdef uint64_t v[4]
-    cdef uint64_t word
-    cdef int64_t i, whole = name.size & ~7
-    v[0], v[1] = KEY[0] ^ 0x736F6D6570736575ULL, KEY[1] ^ 0x646F72616E646F6DULL
-    v[2], v[3] = KEY[0] ^ 0x6C7967656E657261ULL, KEY[1] ^ 0x7465646279746573ULL
-    for i in range(0, whole, 8):
-        memcpy(&word, name.data + i, 8)
-        absorb(v, word)
-    absorb(v, <uint64_t>name.size << 56 | short_word(name.data + whole, name.size - whole))
-    v[2] ^= 0xFF
-    absorb(v, 0)
-    absorb(v, 0)
-    absorb(v, 0)
-    return <uint32_t>(v[0] ^ v[1] ^ v[2] ^ v[3])
+cdef uint64_t hash_name(Name name) noexcept nogil:
+    cdef uint64_t word, total = name.size * KEYS[<int>WORDS]
+    cdef int64_t i, words
+    if name.size < 8:
+        return mixed(total + product(short_word(name.data, name.size), KEYS[0]))
+    while True:
+        words = min((name.size - 1) // 8, WORDS)
+        for i in range(words):
+            memcpy(&word, name.data + 8 * i, 8)
+            total += product(word, KEYS[i])
+        if words < WORDS:
+            memcpy(&word, name.data + name.size - 8, 8)
+            return mixed(total + product(word, KEYS[words]))
+        total, name = mixed(total), Name(name.data + 8 * WORDS, name.size - 8 * WORDS)

@@ -131,7 +131,7 @@ cdef class IndexPass:
             return CUT_FLOAT if not spec.payload and field.value % 4 else RUNNING
         if field.value and data[field.end - 1] >= 0x80:
             return CUT_VARINT
-        if spec.payload and field.value >= MAX_CHECKED_RUN:
+        if spec.payload and (field.value >= MAX_CHECKED_RUN or is_ascii(data + pos, field.value)):
             return RUNNING
         while pos < field.end:
             used = read_varint(data, pos, field.end, &value)

@@ -7,7 +7,7 @@ from libc.string cimport memcpy, memset
 
 from fastonnx._core.index.structure cimport Hole, new_structure
 from fastonnx._core.memory.buffers cimport borrow
-from fastonnx._core.memory.system cimport fo_read_ahead, fo_read_at
+from fastonnx._core.memory.system cimport fo_nanoseconds, fo_read_ahead, fo_read_at, fo_will_read
 from fastonnx._core.schema.fields cimport (
     FUNCTION, GRAPH, GROUP, MAX_FIELDS, MAX_MESSAGES, NODE, TENSOR, TENSOR_DATA_LOCATION,
 )
@@ -16,8 +16,8 @@ from fastonnx._core.schema.table cimport (
 )
 from fastonnx._core.wire.cursor cimport (
     DELIMITED, FIXED32, GROUP_END, GROUP_START, HEADER_BAD_LENGTH, HEADER_BAD_TAG, HEADER_BAD_TYPE,
-    HEADER_CUT, HEADER_OK, MAX_VARINT, VARINT, Header, is_padded, read_header, read_varint,
-    write_varint,
+    HEADER_CUT, HEADER_OK, MAX_VARINT, VARINT, Header, Span, is_ascii, is_padded, read_header,
+    read_varint, write_varint,
 )
 
 from fastonnx import _faults
@@ -25,6 +25,7 @@ from fastonnx._core.index.structure import locate
 
 include "skim.pxi"
 include "index_pass.pxi"
+include "forecast.pxi"
 
 cdef enum:
     MIN_WINDOW = 512
@@ -115,7 +116,10 @@ cdef class Indexer:
         cdef Block scratch = Block()
         cdef Memory chunk = Memory.__new__(Memory)
         cdef Status status = NEEDS_BYTES
-        cdef int64_t offset = 0, length = 0, count = 1
+        cdef int64_t offset = 0, length = 0, count = 1, started
+        cdef Forecast forecast
+        memset(&forecast, 0, sizeof(Forecast))
+        forecast.fd = fd
         self.check_size(size)
         self.claim()
         self.first_bytes.extend(MIN_WINDOW)
@@ -124,13 +128,18 @@ cdef class Indexer:
             fo_read_ahead(fd, self.state.allowance.min_payload == INT64_MAX)
             while count > 0 and status == NEEDS_BYTES and self.wanted() < size:
                 # Reading through a small payload is cheaper than another call after it.
-                length = 2 * length if self.wanted() - (offset + length) < MIN_READ else 0
-                length = min(max(length, MIN_READ), MAX_READ)
+                if self.wanted() - (offset + length) >= MIN_READ:
+                    length, forecast.run_start = 0, self.wanted()
+                length = min(max(2 * length, MIN_READ), MAX_READ)
                 offset = self.wanted()
                 if not scratch.reserve(length):
                     status = OUT_OF_MEMORY
                     break
+                if forecast.eager:
+                    read_ahead(&forecast, self.state, offset)
+                started = fo_nanoseconds()
                 count = fo_read_at(fd, scratch.data, min(length, size - offset), offset)
+                note_wait(&forecast, count, fo_nanoseconds() - started)
                 chunk.data, chunk.size = scratch.data, max(count, 0)
                 if offset == 0:
                     self.first_bytes.size = min(chunk.size, MIN_WINDOW)

@@ -10,9 +10,13 @@ cdef struct Hole:
     int64_t pos  # of the payload's last byte, which stands in for all of it
     int64_t elided  # bytes left out by this hole and all before it
 
-cdef struct SharedText:
+cdef struct Shared:
     uint64_t key
-    PyObject* text
+    PyObject* value
+
+cdef enum:
+    FEW_AXES = 6
+    SHARED_SHAPES = 64
 
 
 cdef class Structure:
@@ -23,8 +27,9 @@ cdef class Structure:
     cdef int root
     cdef Memory memory
     cdef Memory hole_memory
-    cdef SharedText* texts
+    cdef Shared* texts
     cdef size_t text_mask
+    cdef Shared* shapes
     # A fragment is one field of a longer file. A first hole at position -1 gives its offset.
     cdef str root_path  # of the message that the field belongs to; None for the model
     cdef int64_t first_index  # of the field in its list
@@ -45,6 +50,7 @@ cdef class Structure:
     cdef Payload payload(self, int64_t start, int64_t end)
     cdef str text(self, int64_t start, int64_t end)
     cdef str shared_text(self, int64_t start, int64_t end)
+    cdef tuple shared_shape(self, const int64_t* dims, int rank)
 
 
 cdef Structure new_structure(Memory memory, Memory holes, int root, str name, object limits)

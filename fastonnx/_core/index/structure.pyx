@@ -51,11 +51,8 @@ cdef class Structure:
     """
 
     def __dealloc__(self):
-        cdef size_t slot
-        if self.texts != NULL:
-            for slot in range(self.text_mask + 1):
-                Py_XDECREF(self.texts[slot].text)
-            PyMem_Free(self.texts)
+        release(self.texts, self.text_mask + 1)
+        release(self.shapes, SHARED_SHAPES)
 
     @property
     def file_size(self):
@@ -122,24 +119,60 @@ cdef class Structure:
             self.text_mask = 7
             while self.text_mask + 1 < <size_t>min(self.size // 32, MAX_SHARED_TEXTS):
                 self.text_mask += self.text_mask + 1
-            self.texts = <SharedText*>PyMem_Calloc(self.text_mask + 1, sizeof(SharedText))
-            if self.texts == NULL:
-                raise MemoryError
+            self.texts = empty_slots(self.text_mask + 1)
         cdef const uint8_t* data = self.data + start
         cdef uint64_t key = text_key(data, size, self.size - start)
-        cdef SharedText* slot = self.texts + ((key * MIXER >> 52) & self.text_mask)
+        cdef Shared* slot = self.texts + ((key * MIXER >> 52) & self.text_mask)
         # Comparing keys first spares a look at the object, which has often left the cache.
-        if slot.key == key and slot.text != NULL:
-            if PyUnicode_GET_LENGTH(<object>slot.text) == size and (
-                size <= 8 or memcmp(PyUnicode_DATA(<object>slot.text), data, size) == 0
+        if slot.key == key and slot.value != NULL:
+            if PyUnicode_GET_LENGTH(<object>slot.value) == size and (
+                size <= 8 or memcmp(PyUnicode_DATA(<object>slot.value), data, size) == 0
             ):
-                return <str>slot.text
+                return <str>slot.value
         text = decoded(data, size)
         if PyUnicode_IS_ASCII(text):  # only then are its characters its bytes
-            Py_INCREF(text)
-            Py_XDECREF(slot.text)
-            slot[0] = SharedText(key, <PyObject*>text)
+            keep(slot, key, text)
         return text
+
+    cdef tuple shared_shape(self, const int64_t* dims, int rank):
+        """Return up to `FEW_AXES` sizes as a tuple, reusing an equal, recent one."""
+        cdef int i, bits = 60 // max(rank, 1)
+        cdef uint64_t key = 0, every = 0
+        for i in range(rank):
+            key, every = key << bits | <uint64_t>dims[i], every | <uint64_t>dims[i]
+        key = key << 4 | rank
+        if self.shapes == NULL:
+            self.shapes = empty_slots(SHARED_SHAPES)
+        cdef Shared* slot = self.shapes + (key * MIXER >> 52) % SHARED_SHAPES
+        cdef bint fits = every >> bits == 0  # then the key is the whole shape
+        if fits and slot.key == key and slot.value != NULL:
+            return <tuple>slot.value
+        cdef tuple shape = untracked_tuple(rank)
+        for i in range(rank):
+            put(shape, i, dims[i])
+        if fits:
+            keep(slot, key, shape)
+        return shape
+
+
+cdef Shared* empty_slots(size_t count) except NULL:
+    cdef Shared* slots = <Shared*>PyMem_Calloc(count, sizeof(Shared))
+    if slots == NULL:
+        raise MemoryError
+    return slots
+
+
+cdef inline void keep(Shared* slot, uint64_t key, object value) noexcept:
+    Py_INCREF(value)
+    Py_XDECREF(slot.value)
+    slot[0] = Shared(key, <PyObject*>value)
+
+
+cdef void release(Shared* slots, size_t count) noexcept:
+    cdef size_t i
+    for i in range(count if slots != NULL else 0):
+        Py_XDECREF(slots[i].value)
+    PyMem_Free(slots)
 
 
 cdef inline uint64_t text_key(const uint8_t* data, Py_ssize_t size, int64_t readable) noexcept:

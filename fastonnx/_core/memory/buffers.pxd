@@ -33,9 +33,16 @@ cdef class Block:
     cdef uint8_t* allocation
 
     cdef bint reserve(self, int64_t extra) noexcept nogil
-    cdef uint8_t* extend(self, int64_t count) except NULL
     cdef int append(self, const void* data, int64_t count) except -1
     cpdef Memory seal(self)
+    cdef int grow(self, int64_t extra) except -1
+
+    cdef inline uint8_t* extend(self, int64_t count) except NULL:
+        """Add `count` bytes for the caller to fill, and return their address."""
+        if self.data == NULL or count > self.capacity - self.size:
+            self.grow(count)
+        self.size += count
+        return self.data + self.size - count
 
 
 cpdef Memory borrow(object buffer)

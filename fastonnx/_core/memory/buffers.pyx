@@ -11,6 +11,7 @@ from libc.stdint cimport uintptr_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy, memmove
 
+from fastonnx._core.memory.collector cimport is_tracked, untrack
 from fastonnx._core.memory.system cimport fo_mark_unused
 
 from fastonnx import _faults
@@ -72,6 +73,8 @@ cdef class Memory(Source):
         part.data = self.data + offset
         part.size = length
         part.owner = self
+        if not is_tracked(self):
+            untrack(part)
         return part
 
 
@@ -137,6 +140,8 @@ cdef Payload payload_at(Source source, int64_t offset, int64_t length):
     payload.source = source
     payload.offset = offset
     payload.length = length
+    if not is_tracked(source):
+        untrack(payload)
     return payload
 
 
@@ -164,12 +169,10 @@ cdef class Block:
         self.capacity = capacity
         return True
 
-    cdef uint8_t* extend(self, int64_t count) except NULL:
-        """Add `count` bytes for the caller to fill, and return their address."""
-        if (self.data == NULL or count > self.capacity - self.size) and not self.reserve(count):
+    cdef int grow(self, int64_t extra) except -1:
+        if not self.reserve(extra):
             raise MemoryError
-        self.size += count
-        return self.data + self.size - count
+        return 0
 
     cdef int append(self, const void* data, int64_t count) except -1:
         if count:
@@ -187,4 +190,5 @@ cdef class Block:
         memory.allocation = self.allocation
         self.data = self.allocation = NULL
         self.size = self.capacity = 0
+        untrack(memory)
         return memory

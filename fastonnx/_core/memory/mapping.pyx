@@ -5,6 +5,7 @@ from cpython.exc cimport PyErr_SetFromErrnoWithFilenameObject
 from libc.errno cimport EACCES, ELOOP, ENAMETOOLONG, ENOENT, ENOTDIR, errno
 
 from fastonnx._core.memory.buffers cimport Memory
+from fastonnx._core.memory.collector cimport untrack
 from fastonnx._core.memory.system cimport (
     fo_close, fo_duplicate, fo_map, fo_stamp, fo_stamp_file, fo_unmap,
 )
@@ -38,6 +39,7 @@ cdef class MappedFile(Memory):
         if self.data == NULL:
             PyErr_SetFromErrnoWithFilenameObject(OSError, path)
         self.size = self.stamp.size
+        untrack(self)
         if spare_descriptors:
             self.fd = fo_duplicate(fd)
             spare_descriptors -= self.fd >= 0

@@ -13,6 +13,8 @@ cdef extern from "memory/system.h" nogil:
     void fo_unmap(const uint8_t* data, int64_t size)
     int64_t fo_read_at(int fd, uint8_t* out, int64_t size, int64_t offset)
     void fo_read_ahead(int fd, bint enabled)
+    void fo_will_read(int fd, int64_t offset, int64_t size)
+    int64_t fo_nanoseconds()
     void fo_prefer_huge_pages(const uint8_t* data, int64_t size)
     int fo_duplicate(int fd)
     void fo_close(int fd)

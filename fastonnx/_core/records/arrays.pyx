@@ -7,6 +7,7 @@ from libc.stdint cimport int32_t, uint32_t, uint64_t, uint8_t
 from libc.string cimport memcpy
 
 from fastonnx._core.memory.buffers cimport Block, Payload, borrow
+from fastonnx._core.records.heads cimport times
 from fastonnx._core.wire.cursor cimport MAX_VARINT
 from fastonnx._core.wire.kernels cimport count_varints, decode_varints, pack_bits, unpack_bits
 
@@ -19,9 +20,6 @@ include "dlpack.pxi"
 
 cdef enum:
     MAX_ARRAY_RANK = 64
-
-# The widest element takes 16 bytes, so a size in bytes fits an int64.
-cdef int64_t MAX_ELEMENTS = (<int64_t>1 << 59) - 1
 
 cdef object np = None
 cdef object ndarray = None
@@ -42,13 +40,11 @@ cdef int64_t element_count(tuple shape) noexcept:
     cdef int64_t size, count = 1
     cdef bint empty = False
     for size in shape:
-        if size == 0:
-            empty = True
-        elif size < 0 or size > MAX_ELEMENTS // count:
-            return -1
+        if size:
+            count = times(count, size)
         else:
-            count *= size
-    return 0 if empty else count
+            empty = True
+    return 0 if empty and count > 0 else count
 
 
 cdef ArraySpec array_spec(object dtype, tuple shape):

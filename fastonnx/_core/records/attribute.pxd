@@ -1,3 +1,6 @@
+from cpython.object cimport PyObject
+from libc.stdint cimport uint32_t
+
 from fastonnx._core.records.record cimport Record
 
 
@@ -7,6 +10,7 @@ cdef class Attribute(Record):
     cdef bint is_reference
     cdef object _value  # None until it is read
 
+    cdef uint32_t edited(self, PyObject** values) except? 1
     cdef int decode(self) except -1
     cdef object read_value(self)
 
@@ -21,5 +25,5 @@ cdef class Attributes:
 
 
 cpdef Attributes attribute_map(tuple attributes)
-cpdef list attribute_list(object attributes)
+cpdef tuple attribute_list(object attributes)
 cdef Attribute new_attribute(name, value, kind)

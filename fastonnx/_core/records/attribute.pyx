@@ -1,11 +1,12 @@
 """The attribute record, and the mapping of a node's attributes."""
 
 cimport cython
-from cpython.object cimport PyTypeObject
-from cpython.object cimport PyObject_GenericGetAttr
+from cpython.object cimport PyObject_GenericGetAttr, PyTypeObject
+from cpython.tuple cimport PyTuple_GET_ITEM
 
 from fastonnx._core.memory.collector cimport is_tracked, untrack
 from fastonnx._core.records.members cimport Member, build, check_value, replaced
+from fastonnx._core.records.record cimport HELD
 from fastonnx._core.records.tensor cimport Tensor
 from fastonnx._core.schema.fields cimport (
     ATTRIBUTE, ATTRIBUTE_NAME, ATTRIBUTE_REF_ATTR_NAME, ATTRIBUTE_TYPE,
@@ -27,7 +28,7 @@ cdef enum:
     FEW = 8  # attributes that are quicker to search than to hash
 
 cdef object NAME = "name", VALUE = "value"
-cdef tuple TYPES = tuple(AttributeType)
+cdef tuple TYPES = tuple(AttributeType), CODES = tuple(range(len(TYPES)))
 # By type code: the number of the field that holds the value, and what its absence reads as.
 cdef tuple NUMBERS = (0, *[FIELD_NUMBERS[<int>ATTRIBUTE][VALUE_FIELDS[t]] for t in TYPES[1:]])
 cdef tuple ABSENT = (None, 0.0, 0, "") + (None,) * (len(TYPES) - 4)
@@ -80,6 +81,14 @@ cdef class Attribute(Record):
         if self.ref_attr_name:
             return f"Attribute({self.name!r}, {self.type}, ref_attr_name={self.ref_attr_name!r})"
         return f"Attribute({self.name!r}, {self.type}, {reprlib.repr(self.value)})"
+
+    cdef uint32_t edited(self, PyObject** values) except? 1:
+        if self.edits is not HELD:
+            return Record.edited(self, values)
+        cdef unsigned number = NUMBERS[self.code]
+        values[<int>ATTRIBUTE_NAME], values[number] = <PyObject*>self._name, <PyObject*>self._value
+        values[<int>ATTRIBUTE_TYPE] = PyTuple_GET_ITEM(CODES, self.code)
+        return 1U << ATTRIBUTE_NAME | 1U << number | 1U << ATTRIBUTE_TYPE
 
     cdef int decode(self) except -1:
         if self._name is not None:
@@ -157,9 +166,8 @@ cdef Attribute new_attribute(name, value, kind):
     cdef Attribute attribute = Attribute.__new__(Attribute)
     value = check_value(ATTRIBUTE, NUMBERS[code], name, value)
     attribute.message, attribute._name, attribute.code = ATTRIBUTE, name, code
-    attribute.edits = {"name": name, VALUE_FIELDS[code]: value, "type": code}
+    attribute.edits, attribute._value = HELD, value
     untrack(value)
-    untrack(attribute.edits)
     untrack(attribute)
     return attribute
 
@@ -377,19 +385,19 @@ cdef bint may_repeat_a_name(tuple attributes) except -1:
     return False
 
 
-cpdef list attribute_list(object attributes):
+cpdef tuple attribute_list(object attributes):
     """Take `Attribute`s, or a mapping from name to one or to a plain value. None is left out."""
-    if attributes is None:
-        return []
+    if attributes is None or (type(attributes) is dict and not <dict>attributes):
+        return ()
     if type(attributes) is not dict and not isinstance(attributes, Mapping):
-        return list(attributes)
+        return tuple(attributes)
     cdef list found = []
     for name, value in attributes.items():
         if isinstance(value, Attribute):
             found.append(value if value.name == name else value.replace(name=name))
         elif value is not None:
             found.append(new_attribute(name, value, None))
-    return found
+    return tuple(found)
 
 
 Mapping.register(Attributes)

@@ -1,14 +1,15 @@
 """Writes records. An unchanged one is copied, and a changed one is written as protobuf would."""
 
 cimport cython
+from cpython.object cimport PyObject
 from cpython.unicode cimport PyUnicode_AsEncodedString, PyUnicode_DATA, PyUnicode_GET_LENGTH
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from fastonnx._core.index.structure cimport Structure, find_last
 from fastonnx._core.memory.buffers cimport Payload
 from fastonnx._core.records.record cimport Record
-from fastonnx._core.schema.fields cimport TENSOR_FLOAT_DATA
-from fastonnx._core.schema.table cimport DOUBLE, FIELD_NUMBERS, FLOAT, MESSAGE, SPECS, Spec, spec_of
+from fastonnx._core.schema.fields cimport MAX_FIELDS, TENSOR_FLOAT_DATA
+from fastonnx._core.schema.table cimport DOUBLE, FLOAT, MESSAGE, SPECS, Spec, spec_of
 from fastonnx._core.wire.cursor cimport (
     DELIMITED, FIXED32, VARINT, Field, Reader, next_field, reader_over, varint_size, write_varint,
 )
@@ -62,30 +63,34 @@ cdef class Encoder:
     cdef int put_fields(self, Record record) except -1:
         """Write known fields by ascending number, then unknown ones as they came."""
         cdef Structure structure = record.structure
-        cdef dict numbers = FIELD_NUMBERS[record.message]
-        cdef uint32_t present = record.present(), edited = 0
+        cdef dict _edits = record.edits  # keeps the values alive if another thread closes the model
+        cdef PyObject* values[MAX_FIELDS]
+        cdef uint32_t edited = record.edited(values), present = edited
         cdef unsigned number = 0
         cdef const Spec* spec
         cdef Reader reader = record.reader()
         cdef Field field
-        if record.edits is not None:
-            for name in record.edits:
-                edited |= 1U << <unsigned>numbers[name]
-        present |= edited
-        while present >> number:
-            spec = &SPECS[record.message][number]
-            if not present >> number & 1:
-                pass
-            elif spec.kind == FLOAT and not spec.payload and not edited >> number & 1:
-                self.copy_floats(record, number, spec)
-            elif spec.payload:
-                self.put_data(number, spec, record.field(number))
-            elif not spec.repeated:
-                self.put_value(number, spec, record.field(number))
-            else:
-                for value in <tuple?>record.field(number):
-                    self.put_value(number, spec, value)
+        if structure is not None:
+            present |= record.present()
+        while present >> number > 1:
             number += 1
+            if not present >> number & 1:
+                continue
+            spec = &SPECS[record.message][number]
+            if edited >> number & 1:
+                value = <object>values[number]
+            elif spec.kind == FLOAT and not spec.payload:
+                self.copy_floats(record, number, spec)
+                continue
+            else:
+                value = record.field(number)
+            if spec.payload:
+                self.put_data(number, spec, value)
+            elif not spec.repeated:
+                self.put_value(number, spec, value)
+            else:
+                for entry in <tuple?>value:
+                    self.put_value(number, spec, entry)
         while next_field(&reader, &field):
             if spec_of(record.message, &field) == NULL:
                 self.copy_span(structure, field.head, field.end)
@@ -94,24 +99,23 @@ cdef class Encoder:
     cdef int put_value(self, unsigned number, const Spec* spec, object value) except -1:
         cdef Mark mark
         cdef float single
+        cdef bytes data
         if value is None:
             return 0
         if spec.kind == MESSAGE:
             mark = self.out.open_field(number)
             self.put_record(<Record?>value)
             return self.out.close_field(mark)
+        if spec.wire_type == DELIMITED and PyUnicode_IS_ASCII(<str?>value):
+            return self.out.put_bytes(number, PyUnicode_DATA(value), PyUnicode_GET_LENGTH(value))
+        if spec.wire_type == DELIMITED:
+            data = PyUnicode_AsEncodedString(value, "utf-8", "surrogateescape")
+            return self.out.put_bytes(number, <const char*>data, len(data))
         self.out.put_tag(number, spec.wire_type)
         if spec.wire_type == VARINT:
             return self.out.put_varint(<uint64_t><int64_t>value)
-        if spec.wire_type == FIXED32:
-            single = value
-            return self.out.block.append(&single, 4)
-        if PyUnicode_IS_ASCII(<str?>value):
-            self.out.put_varint(PyUnicode_GET_LENGTH(value))
-            return self.out.block.append(PyUnicode_DATA(value), PyUnicode_GET_LENGTH(value))
-        cdef bytes data = PyUnicode_AsEncodedString(value, "utf-8", "surrogateescape")
-        self.out.put_varint(len(data))
-        return self.out.block.append(<const char*>data, len(data))
+        single = value
+        return self.out.block.append(&single, 4)
 
     cdef int put_data(self, unsigned number, const Spec* spec, object value) except -1:
         """Write raw_data, or the runs of a typed field as one."""

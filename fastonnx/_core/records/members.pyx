@@ -1,7 +1,9 @@
 """Maps the public names and values of records to the schema's, and checks what users set."""
 
 cimport cython
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.number cimport PyNumber_Index
+from libc.stdint cimport INT32_MAX, INT32_MIN
 
 from fastonnx._core.schema.fields cimport MAX_MESSAGES
 from fastonnx._core.schema.table cimport (
@@ -129,7 +131,7 @@ cdef object check_entry(const Spec* spec, str name, object value):
         if type(value) is float or hasattr(value, "__float__"):
             return <float><double>value
         wanted = "float"
-    elif type(value) is int and -0x80000000 <= value <= 0x7FFFFFFF:
+    elif type(value) is int and is_int32(value):
         return value
     elif hasattr(value, "__index__"):
         value = int(PyNumber_Index(value))
@@ -140,6 +142,12 @@ cdef object check_entry(const Spec* spec, str name, object value):
     else:
         wanted = "int"
     raise TypeError(f"{name} takes {wanted}, not {type(value).__name__}")
+
+
+cdef inline bint is_int32(object value) except -1:
+    cdef int overflow
+    cdef long long number = PyLong_AsLongLongAndOverflow(value, &overflow)
+    return not overflow and INT32_MIN <= number <= INT32_MAX
 
 
 def pairs(str wire_name, str message="StringStringEntry", str key="key", str value="value"):

@@ -2,11 +2,13 @@
 
 cimport cython
 from cpython.object cimport PyObject_GenericGetAttr, PyTypeObject
+from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.stdint cimport int64_t, uint8_t
 
 from fastonnx._core.memory.collector cimport is_tracked, put, untrack, untracked_tuple
 from fastonnx._core.records.attribute cimport Attribute, attribute_list, attribute_map
 from fastonnx._core.records.members cimport Member, build, replaced
+from fastonnx._core.records.record cimport HELD
 from fastonnx._core.schema.fields cimport (
     NODE, NODE_ATTRIBUTE, NODE_DOMAIN, NODE_INPUT, NODE_NAME, NODE_OP_TYPE, NODE_OUTPUT,
 )
@@ -36,10 +38,11 @@ cdef class Node(Record):
         overload="", doc_string="", metadata=None, device_configurations=(),
     ):
         """`attributes` is a mapping to plain values or `Attribute`s, or a sequence of the last."""
-        cdef tuple listed = () if attributes is None else tuple(attribute_list(attributes))
+        cdef tuple listed = () if attributes is None else attribute_list(attributes)
         if (
             type(op_type) is type(name) is type(domain) is str
-            and overload == doc_string == "" and not metadata and not device_configurations
+            and type(overload) is type(doc_string) is str and not (<str>overload or <str>doc_string)
+            and not metadata and not device_configurations
             and all_of(inputs, str) and all_of(outputs, str) and all_of(listed, Attribute)
             and type(self) is Node and self.edits is None and self.structure is None
         ):
@@ -50,6 +53,17 @@ cdef class Node(Record):
             "name": name, "domain": domain, "overload": overload, "doc_string": doc_string,
             "metadata": metadata, "device_configurations": device_configurations,
         })
+
+    cdef uint32_t edited(self, PyObject** values) except? 1:
+        if self.edits is not HELD:
+            return Record.edited(self, values)
+        cdef uint32_t found = 1U << NODE_INPUT | 1U << NODE_OUTPUT
+        cdef unsigned place, number
+        for place in range(NODE_ATTRIBUTE + 1):
+            number = place if place else NODE_DOMAIN
+            values[number] = PyTuple_GET_ITEM(self.kept, place)
+            found |= <uint32_t>(len(<object>values[number]) > 0) << number
+        return found
 
     def replace(self, **fields):
         """Return a copy with other values for some fields."""
@@ -115,23 +129,15 @@ cdef Node new_node(
 cdef int fill(
     Node node, str op_type, tuple inputs, tuple outputs, tuple attributes, str name, str domain
 ) except -1:
-    cdef dict edits = {"input": inputs, "output": outputs, "op_type": op_type or None}
-    if name:
-        edits["name"] = name
-    if domain:
-        edits["domain"] = domain
-    if attributes:
-        edits["attribute"] = attributes
-    node.message, node.edits = NODE, edits
-    node.kept = (domain, inputs, outputs, name, op_type)
-    untrack(node.kept)
+    node.message, node.edits = NODE, HELD
+    node.kept = (domain, inputs, outputs, name, op_type, attributes)
     untrack(inputs)
     untrack(outputs)
     for attribute in attributes:
         if is_tracked(attribute):
             return 0
     untrack(attributes)
-    untrack(edits)
+    untrack(node.kept)
     untrack(node)
     return 0
 

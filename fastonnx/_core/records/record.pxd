@@ -1,3 +1,4 @@
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint32_t
 
 from fastonnx._core.index.structure cimport Structure
@@ -18,6 +19,7 @@ cdef class Record:
 
     cdef Reader reader(self) noexcept
     cdef object field(self, unsigned number)
+    cdef uint32_t edited(self, PyObject** values) except? 1
     cdef object child_records(self, unsigned number)
     cdef dict child_table(self)
     cdef object read_children(self, unsigned number)
@@ -27,5 +29,8 @@ cdef class Record:
     cpdef Record _edit(self, dict edits)
     cpdef object _site(self, str name=*)
 
+
+# The `edits` of a new node or attribute that keeps its fields itself, which spares it a dict.
+cdef dict HELD
 
 cdef Record record_at(Structure structure, int message, int64_t start, int64_t end)

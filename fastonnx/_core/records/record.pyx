@@ -14,7 +14,7 @@ from fastonnx._core.memory.collector cimport (
     PyObject_GC_Track, PyObject_GC_UnTrack, put, untracked_tuple,
 )
 from fastonnx._core.schema.fields cimport (
-    ATTRIBUTE, FUNCTION, GRAPH, MAX_MESSAGES, MODEL, NODE, TENSOR,
+    ATTRIBUTE, FUNCTION, GRAPH, MAX_FIELDS, MAX_MESSAGES, MODEL, NODE, TENSOR,
 )
 from fastonnx._core.schema.table cimport (
     FIELD_NAMES, FIELD_NUMBERS, MESSAGE, MESSAGE_IDS, MESSAGE_NAMES, SPECS, Spec, spec_of,
@@ -36,6 +36,7 @@ cdef extern from *:
     object fo_new(object cls, tuple no_args)
 
 
+HELD = {}
 cdef list CLASSES = [Record] * MAX_MESSAGES
 cdef list CHOOSERS = [None] * MAX_MESSAGES
 
@@ -118,7 +119,11 @@ cdef class Record:
     cdef object field(self, unsigned number):
         cdef const Spec* spec = &SPECS[self.message][number]
         cdef Field field
-        if self.edits is not None:
+        cdef PyObject* values[MAX_FIELDS]
+        if self.edits is HELD:
+            if self.edited(values) >> number & 1:
+                return <object>values[number]
+        elif self.edits is not None:
             name = (<dict>FIELD_NAMES[self.message])[number]
             if name in self.edits:
                 return self.edits[name]
@@ -135,6 +140,17 @@ cdef class Record:
         if spec.payload:
             return payload_runs(self.structure, self.reader(), self.message, number)
         return scalars(self.structure, self.reader(), self.message, number)
+
+    cdef uint32_t edited(self, PyObject** values) except? 1:
+        """Lend the value of each edited field, by its number. Return those numbers, as bits."""
+        cdef dict numbers = FIELD_NUMBERS[self.message]
+        cdef uint32_t found = 0
+        cdef unsigned number
+        if self.edits is not None:
+            for name, value in self.edits.items():
+                number = numbers[name]
+                values[number], found = <PyObject*>value, found | 1U << number
+        return found
 
     cdef object child_records(self, unsigned number):
         if self.only_child == number:
@@ -179,13 +195,14 @@ cdef class Record:
         if self.structure is not None:
             copy.children = self.child_table()
         copy.message, copy.structure, copy.span = self.message, self.structure, self.span
-        copy.more_spans, copy.edits = self.more_spans, self.edits
+        copy.more_spans = self.more_spans
+        copy.edits = held_edits(self) if self.edits is HELD else self.edits
         return copy
 
     cpdef Record _edit(self, dict edits):
         """Return a copy with these fields set. The values are not checked."""
         cdef Record copy = self.copy_as(type(self))
-        copy.edits = dict(edits) if self.edits is None else {**self.edits, **edits}
+        copy.edits = dict(edits) if copy.edits is None else {**copy.edits, **edits}
         return copy
 
     cpdef object _site(self, str name=""):
@@ -209,6 +226,16 @@ cdef class Record:
         """Let go of everything. Records handed out earlier have their own references."""
         self.structure = self.more_spans = self.edits = self.children = self.cache = None
         self.only_child = 0
+
+
+cdef dict held_edits(Record record):
+    cdef PyObject* values[MAX_FIELDS]
+    cdef uint32_t found = record.edited(values)
+    cdef dict names = FIELD_NAMES[record.message]
+    cdef int number
+    return {
+        names[number]: <object>values[number] for number in range(MAX_FIELDS) if found >> number & 1
+    }
 
 
 cdef Record read_single(Structure structure, Reader reader, int message, unsigned number):

@@ -3,17 +3,17 @@
 from cpython.object cimport PyTypeObject
 from libc.stdint cimport int32_t
 
-from fastonnx._core.index.structure cimport nearest_runs
+from fastonnx._core.index.structure cimport FEW_AXES, nearest_runs
 from fastonnx._core.memory.buffers cimport Source
 from fastonnx._core.records.arrays cimport array_spec, element_count, raw_layout
+from fastonnx._core.records.heads cimport TensorHead, read_head
 from fastonnx._core.records.members cimport Member, build, checked, replaced
 from fastonnx._core.schema.fields cimport (
     STRING_STRING_ENTRY_KEY, STRING_STRING_ENTRY_VALUE, TENSOR, TENSOR_DATA_LOCATION,
     TENSOR_DATA_TYPE, TENSOR_DIMS, TENSOR_EXTERNAL_DATA, TENSOR_NAME, TENSOR_RAW_DATA,
     TENSOR_SEGMENT,
 )
-from fastonnx._core.schema.table cimport FIELD_NUMBERS, spec_of
-from fastonnx._core.wire.cursor cimport Field, Reader, next_field
+from fastonnx._core.schema.table cimport FIELD_NUMBERS
 
 from math import prod
 
@@ -109,24 +109,17 @@ cdef class Tensor(Record):
     cdef int decode(self) except -1:
         if self._name is not None:
             return 0
-        cdef Reader reader = self.reader()
-        cdef Field field
-        cdef int32_t code = 0
-        name = ""
-        if self.edits is None:
-            while next_field(&reader, &field):
-                if spec_of(TENSOR, &field) == NULL:
-                    continue
-                if field.number == TENSOR_DATA_TYPE:
-                    code = <int32_t>field.value
-                elif field.number == TENSOR_NAME:
-                    name = self.structure.text(field.start, field.end)
-                elif field.number == TENSOR_RAW_DATA:
-                    self.raw = self.structure.payload(field.start, field.end)
-                elif field.number == TENSOR_DATA_LOCATION:
-                    self.is_external = <int32_t>field.value
-                elif field.number == TENSOR_SEGMENT:
-                    self.is_segment = True
+        cdef TensorHead head
+        cdef int32_t code
+        shape = None
+        if self.edits is None and self.structure is not None:
+            read_head(self.reader(), &head)
+            code, self.is_external, self.is_segment = head.dtype, head.external, head.segmented
+            name = self.structure.text(head.name.start, head.name.end)
+            if head.raw.start >= 0:
+                self.raw = self.structure.payload(head.raw.start, head.raw.end)
+            if head.rank <= FEW_AXES:
+                shape = self.structure.shared_shape(head.dims, head.rank)
         else:
             code = self.field(TENSOR_DATA_TYPE) or 0
             name = self.field(TENSOR_NAME) or ""
@@ -134,7 +127,7 @@ cdef class Tensor(Record):
             self.is_external = bool(self.field(TENSOR_DATA_LOCATION))
             self.is_segment = self.field(TENSOR_SEGMENT) is not None
         self._dtype = DATA_TYPES[code] if 0 <= code < len(DATA_TYPES) else DataType(code)
-        self._shape = self.field(TENSOR_DIMS)
+        self._shape = self.field(TENSOR_DIMS) if shape is None else shape
         # The index pass counts axes record by record, and merged records add up.
         if self.more_spans is not None and len(self._shape) > self.structure.limits.max_rank:
             raise _faults.RANK_LIMIT.error(self._site(), limit=self.structure.limits.max_rank)

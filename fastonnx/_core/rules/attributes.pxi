@@ -55,11 +55,11 @@ cdef int check_attribute(Checker checker, const Attribute* attribute) except -1:
     """Tell whether the name and type can be relied on."""
     cdef int64_t pos = position(attribute.reader)
     cdef uint32_t values = attribute.values
-    cdef int number
-    if values & NESTED_VALUES:
-        for number in range(MAX_FIELDS):
-            if (values & NESTED_VALUES) >> number & 1:
-                check_messages(checker, attribute.reader, number)
+    cdef int number = 0
+    while (values & NESTED_VALUES) >> number:
+        if (values & NESTED_VALUES) >> number & 1:
+            check_messages(checker, attribute.reader, number)
+        number += 1
     if values >> ATTRIBUTE_GRAPHS & 1 or FIELD_OF[attribute.type] == ATTRIBUTE_GRAPHS:
         checker.refuses("graph_lists", pos)
     if values & GRAPH_FIELDS:
@@ -91,9 +91,10 @@ cdef int check_messages(Checker checker, Reader attribute, unsigned number) exce
 
 
 cdef int check_message(Checker checker, int message, Message value) except -1:
+    cdef TensorHead head
     if message == TENSOR:
-        check_tensor(checker, value.reader)
-        return 0
+        read_head(value.reader, &head)
+        return check_tensor(checker, value.reader, &head)
     if message == SPARSE_TENSOR:
         return check_sparse(checker, value.reader)
     return check_type(checker, value, False, AS_INDEX)

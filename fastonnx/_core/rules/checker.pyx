@@ -11,20 +11,19 @@ from libc.string cimport memcpy, memset
 from fastonnx._core.graph.catalog cimport MAX_SLOTS, Arity, Catalog, Domain, Signature
 from fastonnx._core.graph.ints cimport Ints
 from fastonnx._core.graph.scopes cimport Scopes
-from fastonnx._core.graph.symbols cimport (
-    Name, Symbols, hash_name, name_of, same, short_word, spelled,
-)
+from fastonnx._core.graph.symbols cimport Name, Symbols, hash_name, name_of, same, spelled
 from fastonnx._core.index.structure cimport Structure, find_last, scalars
 from fastonnx._core.memory.buffers cimport Block, Memory, Payload
 from fastonnx._core.memory.system cimport fo_prefer_huge_pages, fo_prefetch
 from fastonnx._core.records.arrays cimport element_count, packed_size
+from fastonnx._core.records.heads cimport TensorHead, read_head
 from fastonnx._core.records.record cimport Record
 from fastonnx._core.schema.fields cimport *  # no-cython-lint
 from fastonnx._core.schema.table cimport (
     FIELD_NAMES, FIELD_NUMBERS, INT32, MESSAGE, ROUTES, SPECS, STRING, Spec, spec_of,
 )
 from fastonnx._core.wire.cursor cimport (
-    DELIMITED, FIXED32, MAX_VARINT, VARINT, Field, Reader, Span, is_ascii, next_field, reader_over,
+    DELIMITED, FIXED32, MAX_VARINT, VARINT, Field, Reader, Span, next_field, reader_over,
 )
 from fastonnx._core.wire.kernels cimport count_varints, decode_varints
 from fastonnx._core.wire.lists cimport Entries, count_entry, entries_of, next_entry

@@ -120,6 +120,7 @@ cdef class Walk:
         cdef Reader entry
         cdef Name name
         cdef Message values
+        cdef TensorHead head
         cdef Entries inputs = lists.of[GRAPH_INPUT]
         if last_string(lists.of[GRAPH_NAME]).size == 0:
             checker.add("empty-name", graph.pos, {"what": "graph"})
@@ -132,10 +133,13 @@ cdef class Walk:
             if name.size:
                 names.declare_input(name, position(entry))
         while next_entry(&lists.of[GRAPH_INITIALIZER], &entry):
-            name = required_name(checker, entry, TENSOR_NAME, "initializer")
+            read_head(entry, &head)
+            name = Name(entry.data + head.name.start, head.name.end - head.name.start)
             if name.size:
                 names.declare_initializer(name, position(entry), True)
-            check_tensor(checker, entry)
+            else:
+                checker.add("empty-name", position(entry), {"what": "initializer"})
+            check_tensor(checker, entry, &head)
         while next_entry(&lists.of[GRAPH_SPARSE_INITIALIZER], &entry):
             values = child(entry, SPARSE_TENSOR_VALUES)
             if values is not None:
@@ -149,6 +153,8 @@ cdef class Walk:
     cdef int check_value_infos(self, Entries entries) except -1:
         cdef Reader entry
         while next_entry(&entries, &entry):
+            if is_plainly_typed(self.checker, entry):
+                continue
             if string_of(entry, VALUE_INFO_NAME).size == 0:
                 self.checker.add("unnamed-value-info", position(entry))
             check_value_type(self.checker, entry, False, AS_INDEX)

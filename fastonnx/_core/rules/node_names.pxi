@@ -1,11 +1,8 @@
 """Finds nodes of one graph or function that share a name.
 
-Few models have any, so a cheap hash rules them out. Only where two hashes meet are the nodes read
-again and their names compared, so names that are made to collide cost one more pass at most.
+Few models have any, so hashes alone rule them out. Only if two hashes meet are the nodes read
+again and their names compared.
 """
-
-cdef enum:
-    MAX_PROBES = 128
 
 
 cdef int check_node_names(Checker checker, Block hashes, int64_t start, Entries nodes) except -1:
@@ -24,13 +21,12 @@ cdef bint may_repeat(
 ) noexcept:
     cdef uint64_t i, index
     cdef uint32_t mark
-    cdef int probes
     for i in range(count):
-        index, mark, probes = (hashes[i] >> 32) * size >> 32, <uint32_t>hashes[i] | 1, 0
+        index, mark = (hashes[i] >> 32) * size >> 32, <uint32_t>hashes[i] | 1
         while slots[index]:
-            if slots[index] == mark or probes == MAX_PROBES:
+            if slots[index] == mark:
                 return True
-            index, probes = index + 1 if index + 1 < size else 0, probes + 1
+            index = index + 1 if index + 1 < size else 0
         slots[index] = mark
     return False
 
@@ -46,20 +42,3 @@ cdef int report_repeats(Checker checker, Entries nodes) except -1:
             if not seen.add(name) and reported.add(name):
                 checker.add("duplicate-node-name", position(node), {"name": spelled(name)})
     return 0
-
-
-cdef inline uint64_t quick_hash(Name name) noexcept:
-    cdef uint64_t word = 0, hash = name.size
-    cdef int64_t i = 0
-    if name.size < 8:
-        return mixed(mixed(hash << 56 | short_word(name.data, name.size)))
-    while i < name.size - 8:
-        memcpy(&word, name.data + i, 8)
-        hash, i = mixed(hash) ^ word, i + 8
-    memcpy(&word, name.data + name.size - 8, 8)
-    return mixed(mixed(mixed(hash) ^ word))
-
-
-cdef inline uint64_t mixed(uint64_t word) noexcept:
-    word = (word ^ word >> 32) * 0x9E3779B97F4A7C15ULL
-    return word ^ word >> 29

@@ -105,7 +105,7 @@ cdef class NodeRules:
             elif field.number == NODE_DEVICE_CONFIGURATIONS:
                 self.checker.refuses("device_configurations", field.head)
         if name.size:
-            (<uint64_t*>self.name_hashes.extend(sizeof(uint64_t)))[0] = quick_hash(name)
+            (<uint64_t*>self.name_hashes.extend(sizeof(uint64_t)))[0] = hash_name(name)
         return 0
 
     cdef inline int classify(self, const Node* node) except -1:

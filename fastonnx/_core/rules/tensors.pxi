@@ -5,14 +5,6 @@ cdef struct Encoding:
     int entries  # for each element: 2 if it is complex
     TypedField typed
 
-cdef struct Stored:
-    int dtype
-    uint32_t fields  # those that hold data, as bits
-    int64_t raw_size  # -1 if raw_data is absent
-    bint external
-    bint segmented
-    bint has_entries  # in external_data
-
 cdef int BOOL = DataType.BOOL, INT64 = DataType.INT64
 cdef Encoding ENCODINGS[<int>MAX_DATA_TYPES]
 
@@ -39,59 +31,41 @@ cdef fill_encodings():
 fill_encodings()
 
 
-cdef tuple check_tensor(Checker checker, Reader tensor):
-    """Return the shape of a sound tensor, or None."""
-    cdef int64_t count, pos = position(tensor)
-    cdef Stored stored = read_stored(checker, tensor)
-    cdef tuple shape = checked_shape(checker, tensor, TENSOR, TENSOR_DIMS)
-    if shape is None:
-        return None
-    if stored.dtype == 0:
+cdef int check_tensor(Checker checker, Reader tensor, const TensorHead* head) except -1:
+    """Tell whether a tensor is sound."""
+    cdef int64_t count = head.count, pos = position(tensor)
+    if count < 0 or tensor.more_count:
+        if checked_shape(checker, tensor, TENSOR, TENSOR_DIMS) is None:
+            return False
+    if head.dtype == 0:
         checker.add("missing-dtype", pos)
-        return None
-    if stored.external and checker.refuses("external_data", pos):
-        return None
-    if stored.has_entries and not stored.external and checker.refuses("stale_external_data", pos):
-        return None
-    if not checker.accepts_rank(len(shape), pos):
-        return None
-    if not checker.accepts_type(stored.dtype, AS_INDEX if len(shape) <= 1 else ANYWHERE, pos):
-        return None
-    count = element_count(shape)
-    if stored.segmented:
+        return False
+    if head.external and checker.refuses("external_data", pos):
+        return False
+    if head.has_entries and not head.external and checker.refuses("stale_external_data", pos):
+        return False
+    if not checker.accepts_rank(head.rank, pos):
+        return False
+    if not checker.accepts_type(head.dtype, AS_INDEX if head.rank <= 1 else ANYWHERE, pos):
+        return False
+    if head.segmented:
         count = segment_count(checker, child(tensor, TENSOR_SEGMENT), count)
-    if count < 0 or not has_one_place(checker, &stored, pos):
-        return None
-    if stored.external:
+    if count < 0 or not has_one_place(checker, head, pos):
+        return False
+    if head.external:
         checker.external.add(pos)
-        return shape
-    return shape if has_right_size(checker, tensor, &stored, shape, count) else None
+        return True
+    return has_right_size(checker, tensor, head, count)
 
 
-cdef Stored read_stored(Checker checker, Reader reader) noexcept:
-    cdef Stored stored = Stored(0, 0, -1, False, False, False)
-    cdef Field field
-    while next_known(&reader, TENSOR, &field):
-        if field.number == TENSOR_DATA_TYPE:
-            stored.dtype = <int32_t>field.value
-        elif field.number == TENSOR_RAW_DATA:
-            stored.raw_size = checker.structure.length(field.start, field.end)
-        elif field.number == TENSOR_DATA_LOCATION:
-            stored.external = <int32_t>field.value
-        elif field.number == TENSOR_EXTERNAL_DATA:
-            stored.has_entries = True
-        elif field.number == TENSOR_SEGMENT:
-            stored.segmented = True
-        elif field.number == TENSOR_STRING_DATA:
-            stored.fields |= 1U << field.number
-        elif SPECS[<int>TENSOR][field.number].payload:
-            # An empty run is padding.
-            if field.wire_type != DELIMITED or field.value:
-                stored.fields |= 1U << field.number
-    # Even an empty raw_data hides a typed field from readers.
-    if stored.raw_size > 0 or (stored.raw_size == 0 and stored.fields):
-        stored.fields |= 1U << TENSOR_RAW_DATA
-    return stored
+cdef tuple sound_shape(Checker checker, Reader tensor, TensorHead* head):
+    """Check a tensor, and return its shape unless it is at fault."""
+    read_head(tensor, head)
+    return shape_of(checker, tensor) if check_tensor(checker, tensor, head) else None
+
+
+cdef tuple shape_of(Checker checker, Reader tensor):
+    return scalars(checker.structure, tensor, TENSOR, TENSOR_DIMS)
 
 
 cdef tuple checked_shape(Checker checker, Reader reader, int message, unsigned number):
@@ -123,17 +97,20 @@ cdef int64_t segment_count(Checker checker, Message segment, int64_t size) excep
     return -1
 
 
-cdef int has_one_place(Checker checker, const Stored* stored, int64_t pos) except -1:
-    cdef const Encoding* encoding = &ENCODINGS[stored.dtype]
-    cdef uint32_t fields = stored.fields | <uint32_t>stored.external << TENSOR_DATA_LOCATION
+cdef int has_one_place(Checker checker, const TensorHead* head, int64_t pos) except -1:
+    cdef const Encoding* encoding = &ENCODINGS[head.dtype]
+    cdef uint32_t fields = head.typed | <uint32_t>head.external << TENSOR_DATA_LOCATION
     cdef uint32_t allowed = 1U << encoding.typed.number
+    # Even an empty raw_data hides a typed field from readers.
+    if head.raw.end > head.raw.start or (head.raw.start >= 0 and head.typed):
+        fields |= 1U << TENSOR_RAW_DATA
     if encoding.bits:
         allowed |= 1U << TENSOR_RAW_DATA | 1U << TENSOR_DATA_LOCATION
     if fields & (fields - 1):
         checker.add("ambiguous-payload", pos, {"places": places(fields)})
     elif fields & ~allowed:
         facts = {"found": places(fields), "needed": places(1U << encoding.typed.number)}
-        checker.add("misplaced-payload", pos, facts | {"dtype": DataType(stored.dtype)})
+        checker.add("misplaced-payload", pos, facts | {"dtype": DataType(head.dtype)})
     else:
         return True
     return False
@@ -148,26 +125,27 @@ cdef str places(uint32_t fields):
 
 
 cdef int has_right_size(
-    Checker checker, Reader tensor, const Stored* stored, tuple shape, int64_t count
+    Checker checker, Reader tensor, const TensorHead* head, int64_t count
 ) except -1:
-    cdef const Encoding* encoding = &ENCODINGS[stored.dtype]
+    cdef const Encoding* encoding = &ENCODINGS[head.dtype]
     cdef int64_t found, needed = packed_size(count, encoding.bits)
     cdef unsigned number = encoding.typed.number
-    if stored.raw_size >= 0 and encoding.bits:
-        number, found, unit = TENSOR_RAW_DATA, stored.raw_size, "bytes"
+    if head.raw.start >= 0 and encoding.bits:
+        number, unit = TENSOR_RAW_DATA, "bytes"
+        found = checker.structure.length(head.raw.start, head.raw.end)
         if found == needed and (
-            checker.profile.check_raw_bools if stored.dtype == BOOL
+            checker.profile.check_raw_bools if head.dtype == BOOL
             else encoding.bits == 6 and count % 4
         ):
             checker.padded.add(position(tensor))
     else:
-        found, unit = count_typed(checker, tensor, stored.dtype, &encoding.typed), "entries"
+        found, unit = count_typed(checker, tensor, head.dtype, &encoding.typed), "entries"
         if encoding.bits != 2 and encoding.bits != 4:
             needed = count * encoding.entries
     if found >= 0 and found != needed:
         facts = {
-            "dtype": DataType(stored.dtype), "shape": list(shape), "needed": needed,
-            "found": found, "unit": unit, "field": FIELD_NAMES[TENSOR][number],
+            "dtype": DataType(head.dtype), "shape": list(shape_of(checker, tensor)),
+            "needed": needed, "found": found, "unit": unit, "field": FIELD_NAMES[TENSOR][number],
         }
         checker.add("payload-size", position(tensor), facts)
     return found == needed
@@ -175,6 +153,7 @@ cdef int has_right_size(
 
 cdef int check_sparse(Checker checker, Reader sparse) except -1:
     cdef int64_t pos = position(sparse)
+    cdef TensorHead head
     cdef Message values = child(sparse, SPARSE_TENSOR_VALUES)
     cdef Message indices = child(sparse, SPARSE_TENSOR_INDICES)
     if checker.refuses("sparse_tensors", pos):
@@ -182,8 +161,8 @@ cdef int check_sparse(Checker checker, Reader sparse) except -1:
     if values is None:
         return checker.add("bad-sparse", pos, {"problem": "has no values"})
     shape = checked_shape(checker, sparse, SPARSE_TENSOR, SPARSE_TENSOR_DIMS)
-    counts = check_tensor(checker, values.reader)
-    index_shape = () if indices is None else check_tensor(checker, indices.reader)
+    counts = sound_shape(checker, values.reader, &head)
+    index_shape = () if indices is None else sound_shape(checker, indices.reader, &head)
     if shape is None or counts is None or index_shape is None:
         return 0
     if not shape or 0 in shape:
@@ -196,11 +175,10 @@ cdef int check_sparse(Checker checker, Reader sparse) except -1:
     if index_shape != (count,) and index_shape != (count, rank):
         problem = f"needs indices of shape [{count}] or [{count}, {rank}]"
         return checker.add("bad-sparse", pos, {"problem": problem})
-    cdef Stored stored = read_stored(checker, indices.reader)
-    if stored.dtype != INT64:
-        problem = f"has indices of type {DataType(stored.dtype)}, not INT64"
+    if head.dtype != INT64:
+        problem = f"has indices of type {DataType(head.dtype)}, not INT64"
         return checker.add("bad-sparse", pos, {"problem": problem})
-    if stored.segmented:
+    if head.segmented:
         return checker.add("bad-sparse", pos, {"problem": "has only a segment of its indices"})
     if count:
         checker.sparse.add(pos)

@@ -21,6 +21,7 @@ cdef class Output:
 
     cdef int put_varint(self, uint64_t value) except -1
     cdef int put_tag(self, unsigned number, int wire_type) except -1
+    cdef int put_bytes(self, unsigned number, const void* data, int64_t size) except -1
     cdef int put_payload(self, Payload payload) except -1
     cdef int pad(self, unsigned number, int64_t ahead, int64_t align) except -1
     cdef Mark open_field(self, unsigned number) except *

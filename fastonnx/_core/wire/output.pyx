@@ -2,6 +2,7 @@
 
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, memmove
 
 from fastonnx._core.memory.buffers cimport Memory, payload_at
@@ -33,6 +34,15 @@ cdef class Output:
 
     cdef int put_tag(self, unsigned number, int wire_type) except -1:
         return self.put_varint(<uint64_t>number << 3 | wire_type)
+
+    cdef int put_bytes(self, unsigned number, const void* data, int64_t size) except -1:
+        cdef uint64_t tag = <uint64_t>number << 3 | DELIMITED
+        cdef int tag_width = varint_size(tag), width = varint_size(size)
+        cdef uint8_t* out = self.block.extend(tag_width + width + size)
+        write_varint(out, tag, tag_width)
+        write_varint(out + tag_width, size, width)
+        memcpy(out + tag_width + width, data, size)
+        return 0
 
     cdef int put_payload(self, Payload payload) except -1:
         if payload.length:

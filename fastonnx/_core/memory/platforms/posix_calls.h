@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 #ifdef __linux__
 #include <sys/syscall.h>
@@ -57,6 +58,22 @@ static inline void fo_read_ahead(int fd, int enabled) {
 #elif defined(F_RDAHEAD)
     fcntl(fd, F_RDAHEAD, enabled);
 #endif
+}
+
+/* Starts to fetch a range into the page cache, and does not wait for it. */
+static inline void fo_will_read(int fd, int64_t offset, int64_t size) {
+#ifdef POSIX_FADV_WILLNEED
+    posix_fadvise(fd, (off_t)offset, (off_t)size, POSIX_FADV_WILLNEED);
+#elif defined(F_RDADVISE)
+    struct radvisory range = {.ra_offset = (off_t)offset, .ra_count = (int)size};
+    fcntl(fd, F_RDADVISE, &range);
+#endif
+}
+
+static inline int64_t fo_nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
 /* Filling fresh memory in small pages costs more in page faults than in copying. */

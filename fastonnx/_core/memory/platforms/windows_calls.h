@@ -53,6 +53,8 @@ static inline int64_t fo_read_at(int fd, uint8_t *out, int64_t size, int64_t off
 
 /* Windows takes such hints only when a file is opened or memory is allocated. */
 #define fo_read_ahead(fd, enabled) ((void)0)
+#define fo_will_read(fd, offset, size) ((void)0)
+#define fo_nanoseconds() 0 /* only to time reads, for the hint above */
 #define fo_prefer_huge_pages(data, size) ((void)0)
 #define fo_map_pages(data, size) ((void)0)
 #define fo_start_flush(fd) ((void)0)
