@@ -13,6 +13,7 @@ from fastonnx._core.shapes.elements import RANGES
 from fastonnx._core.shapes.findings import RuleError
 from fastonnx._core.shapes.formulas import Dim
 from fastonnx._core.shapes.inference import Inference, rule_for
+from fastonnx._core.shapes.instances import Instance
 from fastonnx._core.shapes.signatures import Signature
 from fastonnx._core.shapes.spelling import NO_SYMBOLS, Speller, parsed
 from fastonnx._core.shapes.walk import Context, Fact, declared
@@ -77,12 +78,9 @@ class Facts(Inference):
         """Name the fresh symbols in the order of the values, whichever is asked for first."""
         if all(atom.name or atom.operands for atom in self.algebra.atoms):
             return
-        graphs = [self.index.main]
-        for body in graphs:
+        for body in self.index.bodies_in(self.index.main):
             for fact in dict.fromkeys(self.facts_of(self.index.defined(body))):
                 speller.name_symbols(_shown_sizes(fact))
-            holders = self.index.holders(self.index.nodes(body))
-            graphs += [inner for node in holders for inner in self.index.subgraphs(node)]
 
     def infer(self, body: Body) -> None:
         try:
@@ -96,6 +94,16 @@ class Facts(Inference):
             return super().fact(value)
         except RuleError as error:
             raise error.__cause__ or error from None
+
+    def instances(self) -> list[Instance]:
+        """Return each instance of a function that the inferred calls lead to, outer ones first."""
+        found: dict[int, Instance] = {}
+        for calls in (pending := [self.calls]):
+            for instance in calls.values():
+                if id(instance) not in found:
+                    found[id(instance)] = instance
+                    pending.append(instance.calls)
+        return list(found.values())
 
     def type_of(self, fact: Fact) -> Type | None:
         """Return a fact as a type, or None if not even its kind is known."""

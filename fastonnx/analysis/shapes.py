@@ -115,10 +115,8 @@ def inferred(index: Index, *, types: GivenTypes = None, rules: Rules = None) -> 
 def unfixed_values(model: Model) -> list[tuple[str, Type | None]]:
     """Return the values of a model's graphs that are read, and whose shape may vary."""
     facts = inferred(index := Index(model))
-    bodies, found = [index.main], []
-    for body in bodies:
-        holders = index.holders(index.nodes(body))
-        bodies += (inner for node in holders for inner in index.subgraphs(node))
+    found = []
+    for body in index.bodies_in(index.main):
         for value in index.defined(body):
             fact = whole = facts.fact(value)
             while fact.item is not None:

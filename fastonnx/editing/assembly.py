@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from copy import copy
 from functools import cached_property, partial
+from itertools import filterfalse
 from typing import Any, TypeVar
 
 from fastonnx._core.graph.index import Body, Editor, Index
@@ -13,7 +14,7 @@ from fastonnx._core.records.renaming import changed, differs, renamed
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.domains import canonical_opsets
 from fastonnx._faults import TOO_DEEP_TO_EDIT, bounded_depth
-from fastonnx.editing.naming import Naming
+from fastonnx.editing.naming import Naming, with_renamed_mentions
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
@@ -24,8 +25,8 @@ from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS
 
 _Importer = TypeVar("_Importer", Model, Function)
 
-_INDEXED = ("input", "output", "initializer", "sparse_initializer")
-GRADIENT = "ai.onnx.preview.training::Gradient"  # its attributes name values
+# The fields whose names the index gives, value by value.
+_INDEXED = ("input", "output", "initializer", "sparse_initializer", "value_info")
 
 
 class Assembly:
@@ -120,9 +121,7 @@ class Assembly:
         record = index.record(node)
         if node in self._naming.stale:
             new = partial(self._naming.new_name, index.body(node))
-            record = renamed(record, new, skip=("input", "output"))
-            if index.operator(node).id == GRADIENT:
-                record = changed(record, attribute=partial(changed, s=new, strings=new))
+            record = with_renamed_mentions(record, index.operator(node), new)
             for field, values in ("input", index.inputs(node)), ("output", index.outputs(node)):
                 if not self._naming.names.keys().isdisjoint(values):
                     record = with_fields(record, {field: tuple(map(self.name, values))})
@@ -169,14 +168,16 @@ class Assembly:
                 if value not in gone and (not value or index.weight(value) is not None):
                     field = "initializer" if isinstance(tensor, Tensor) else "sparse_initializer"
                     lists[field].append(_named(tensor, self.name(value)))
-        if body.is_edited or gone or self._types:
-            record = self._with_current_notes(body, record)
+        if self._prunes(body) or self._naming.names:
+            lists["value_info"] = self._value_info(body)
+        if self._prunes(body) and not body.is_function:
+            record = self._with_current_annotations(body, record)
         if self._naming.names:
             record = renamed(record, partial(self._naming.new_name, body), skip=_INDEXED)
         edits = {}
         for field, entries in lists.items():
             old = field_of(record, field)
-            names_only = body.is_function and field != "node"
+            names_only = body.is_function and field in ("input", "output")
             if tuple(entries) != old if names_only else differs(entries, old):
                 edits[field] = tuple(entries)
         if body.is_function:
@@ -255,30 +256,29 @@ class Assembly:
         holder = body.holder
         return holder >= 0 and (self._index.is_removed(holder) or holder in self._dropped)
 
-    def _with_current_notes(self, body: Body, record: Any) -> Any:
-        """Bring declarations and annotations up to date. Those of values that are no more go."""
-        index, gone, types = self._index, self._dropped_values, self._types
+    def _prunes(self, body: Body) -> bool:
+        """Tell whether a body loses its notes on the values that are no more."""
+        return bool(body.is_edited or self._dropped_values or self._types)
 
-        def stays(value: int) -> bool:
-            return not value or (index.is_defined(value) and value not in gone)
+    def _stays(self, value: int) -> bool:
+        return not value or (self._index.is_defined(value) and value not in self._dropped_values)
 
-        infos = (*record.value_info, *(self._declared.get(body, ()) if body.is_edited else ()))
-        values = [index.find(body, info.name) for info in infos]
-        lists = {
-            "value_info": [
-                _typed(info, types, value)
-                for info, value in zip(infos, values, strict=True)
-                if stays(value) and types.get(value, info) is not None
-            ]
-        }
-        if not body.is_function:
-            lists["quantization_annotation"] = [
-                note
-                for note in record.quantization_annotations
-                if stays(index.find(body, note.tensor_name))
-            ]
-        edits = {f: tuple(kept) for f, kept in lists.items() if differs(kept, field_of(record, f))}
-        return with_fields(record, edits)
+    def _value_info(self, body: Body) -> list[ValueInfo]:
+        index, types, names = self._index, self._types, self._naming.names
+        infos = (*body.record.value_info, *(self._declared.get(body, ()) if body.is_edited else ()))
+        values = index.described(body, infos)
+        gone = set(filterfalse(self._stays, values) if self._prunes(body) else ())
+        found = []
+        for value, info in zip(values, infos, strict=True):
+            if value not in gone and types.get(value, info) is not None:
+                typed = info.replace(type=types[value]) if value in types else info
+                found.append(_named(typed, names[value]) if value in names else typed)
+        return found
+
+    def _with_current_annotations(self, body: Body, graph: Graph) -> Graph:
+        notes = graph.quantization_annotations
+        kept = [note for note in notes if self._stays(self._index.find(body, note.tensor_name))]
+        return graph if len(kept) == len(notes) else graph.replace(quantization_annotations=kept)
 
     def _with_defaults(self, function: Body, record: Any) -> Any:
         """Put in the graphs that are the defaults of a function's attributes."""

@@ -1,10 +1,23 @@
 """Chooses the names that values have once an index is turned back into records."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
-from functools import cached_property
+from collections.abc import Callable, Collection, Mapping
+from functools import cached_property, partial
 
-from fastonnx._core.graph.index import Body, Editor, Index
+from fastonnx._core.graph.index import Body, Editor, Index, Operator
+from fastonnx._core.records.node import Node
+from fastonnx._core.records.renaming import changed, renamed
+
+GRADIENT = "ai.onnx.preview.training::Gradient"  # its attributes name values
+
+
+def with_renamed_mentions(node: Node, operator: Operator, new: Callable[[str], str]) -> Node:
+    """Apply `new` to the names of values that a node has outside its inputs and outputs."""
+    if node.device_configurations:
+        node = renamed(node, new, skip=("input", "output"))
+    if operator.id == GRADIENT:
+        node = changed(node, attribute=partial(changed, s=new, strings=new))
+    return node
 
 
 class Naming:
@@ -50,7 +63,7 @@ class Naming:
     def settle_piece(self, nodes: list[int], inputs: Collection[int]) -> None:
         """Do so for some nodes of the main graph, in a graph that has these values as inputs."""
         if names := self._clashes(self._index.main, nodes, inputs):
-            self._rename(names, self._inside(self._index.holders(nodes)))
+            self._rename(names, self._index.with_nested(self._index.holders(nodes)))
 
     def settle_copies(self, body: Body) -> None:
         """Find the outputs of a subgraph that need an Identity, and rename nothing."""
@@ -110,13 +123,6 @@ class Naming:
             self.stale.add(node)
             if not index.is_output(node):
                 self.to_rebuild[index.body(node)].add(node)
-
-    def _inside(self, holders: list[int]) -> list[int]:
-        found = list(holders)
-        for node in found:
-            for body in self._index.subgraphs(node):
-                found += self._index.nodes(body)
-        return found
 
     def _clashes(self, body: Body, nodes: list[int], inputs: Collection[int]) -> dict[int, str]:
         """Name anew what shadows a value of the body that these nodes newly bring into view."""

@@ -85,8 +85,8 @@ class Retyping:
         for body in editor.bodies:
             if body.is_draft or (body.holder >= 0 and editor.is_removed(body.holder)):
                 continue
-            for note in body.record.value_info:
-                value = editor.find(body, note.name)
+            notes = body.record.value_info
+            for note, value in zip(notes, editor.described(body, notes), strict=True):
                 if suspect[value] and editor.is_defined(value):
                     yield _Declaration(note, value, None, False)
             for value, info in body.inputs.values() if body.holder >= 0 else ():

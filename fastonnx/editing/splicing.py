@@ -9,8 +9,8 @@ from fastonnx._core.graph.index import Body, Editor, Index
 from fastonnx._core.records.attribute import Attribute
 from fastonnx._core.records.renaming import changed, renamed
 from fastonnx._faults import bounded_depth
-from fastonnx.editing.assembly import GRADIENT
 from fastonnx.editing.constants import add_constant
+from fastonnx.editing.naming import with_renamed_mentions
 from fastonnx.model.function import Function
 from fastonnx.model.stored import with_fields
 
@@ -126,11 +126,7 @@ class _BodyCopier:
         }
         if operator.callee and operator.callee in self._functions:
             edits["op_type"] = self._functions[operator.callee]
-        new = partial(self._new_name, body)
-        if record.device_configurations:
-            record = renamed(record, new, skip=("input", "output"))
-        if operator.id == GRADIENT:
-            record = changed(record, attribute=partial(changed, s=new, strings=new))
+        record = with_renamed_mentions(record, operator, partial(self._new_name, body))
         # A subgraph goes in empty and is then filled by numbers, which no other name can hide.
         shells: dict[int, Body] = {}
         if source.subgraphs(node):

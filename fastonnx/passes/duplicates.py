@@ -28,9 +28,8 @@ def run(bench: Workbench) -> int:
 def _merge_weights(bench: Workbench, bodies: list[Body], nodes: list[int]) -> int:
     editor, changes = bench.editor, 0
     values = [value for body in bodies for value, _ in body.weights.values()]
-    values += [
-        editor.outputs(n)[0] for n in nodes if editor.operator(n).is_constant and bench.is_plain(n)
-    ]
+    constants = filter(bench.is_plain, bench.of_kinds(nodes, ("Constant",)))
+    values += [editor.outputs(node)[0] for node in constants]
     alike: dict[Hashable, dict[int, Tensor]] = defaultdict(dict)
     for value in values:
         tensor = bench.constant(value)
@@ -87,19 +86,16 @@ def _digest(
 
 def _merge_nodes(bench: Workbench, nodes: list[int]) -> int:
     editor, changes = bench.editor, 0
-    first: dict[Hashable, int] = {}
     by_attributes: dict[Hashable, int] = {}
-    for node in nodes:
+    repeated: set[int] = set()
+    for first, node in bench.repeats(nodes):
         operator = editor.operator(node)
-        if editor.is_removed(node) or operator.is_constant or operator.id in _RANDOM:
+        if operator.id in _RANDOM or editor.subgraphs(node) or not bench.is_plain(node):
             continue
-        key = operator, tuple(editor.inputs(node))
-        rival = first.setdefault(key, node)
-        if rival == node or editor.subgraphs(node) or not bench.is_plain(node):
-            continue
-        if rival >= 0 and bench.is_plain(rival) and not editor.subgraphs(rival):
-            by_attributes[key, _signature(bench, rival)] = rival
-        first[key], whole = -1, (key, _signature(bench, node))
+        if first not in repeated and bench.is_plain(first) and not editor.subgraphs(first):
+            by_attributes[first, _signature(bench, first)] = first
+        repeated.add(first)
+        whole = first, _signature(bench, node)
         twin = by_attributes.get(whole)
         outputs = [] if twin is None else editor.outputs(twin)
         if any(outputs) and bench.is_visible(max(outputs), editor.body(node)):

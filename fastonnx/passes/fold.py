@@ -18,12 +18,10 @@ _MIXING = ("MatMul", "Shape", "Size")
 def run(bench: Workbench) -> int:
     """Fold what can be, and turn the Constant nodes of graphs into initializers."""
     editor, folder, changes = bench.editor, _ConstantFolder(bench), 0
-    for node in bench.walk()[1]:
-        if editor.is_removed(node):
-            continue
+    for node in bench.of_constants(bench.walk()[1]):
         if editor.operator(node).is_constant:
             changes += _to_weight(bench, node)
-        elif folder.has_constant_inputs(node) and folder.fold(node):
+        elif folder.has_kernel(node) and folder.fold(node):
             changes += 1
             bench.sweep()
     return changes
@@ -48,16 +46,8 @@ class _ConstantFolder:
         self._shared_out: dict[int, bool] = {}
         self._decisive: dict[int, bool] = {}
 
-    def has_constant_inputs(self, node: int) -> bool:
-        constant, inputs = self._bench.constant, self._editor.inputs(node)
-        for value in inputs:
-            if value and constant(value) is None:
-                return False
-        return (
-            bool(inputs)
-            and self._editor.operator(node).id in kernels()
-            and self._bench.is_plain(node)
-        )
+    def has_kernel(self, node: int) -> bool:
+        return bool(self._editor.inputs(node)) and self._bench.kind(node) in kernels()
 
     def fold(self, node: int) -> bool:
         bench, editor = self._bench, self._editor
@@ -124,7 +114,7 @@ class _ConstantFolder:
         if value not in self._shared_out:
             readers = {node for node, _ in self._editor.uses(value)}
             can_go = value not in self._bench.pinned and all(
-                self._bench.kind(node) in ("Slice", "Gather") and self.has_constant_inputs(node)
+                self._bench.kind(node) in ("Slice", "Gather") and self._bench.reads_constants(node)
                 for node in readers
             )
             sizes = list(map(self._result_bytes, readers)) if can_go else [None]

@@ -49,9 +49,7 @@ def _expanded_sizes(bench: Workbench) -> dict[Body, int]:
     calls: dict[Body, Counter[Body]] = {}
     callers: dict[Body, list[Body]] = {function: [] for function in editor.functions.values()}
     for function in callers:
-        nodes = editor.nodes(function)
-        for node in nodes:
-            nodes += (inner for body in editor.subgraphs(node) for inner in editor.nodes(body))
+        nodes = editor.with_nested(editor.nodes(function))
         own[function] = len(nodes)
         calls[function] = Counter(filter(None, (editor.operator(n).callee for n in nodes)))
         for callee in calls[function]:

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, cast
+from typing import Any
 
-from fastonnx._core.graph.index import Body, Editor, Operator
-from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.graph.index import Body, Editor, Operator, Sieve
 from fastonnx._core.shapes.elements import RANGES
-from fastonnx._core.shapes.findings import RuleError
 from fastonnx._core.shapes.walk import Fact
 from fastonnx.analysis.facts import Facts, Rules
 from fastonnx.operators.schemas import Schema, find_schema
@@ -18,25 +16,22 @@ _CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")  # others may give their g
 _MANY_USES = 16
 
 
-class ModelView:
+class ModelView(Sieve):
     """An editor with the facts of its values.
 
     No edit changes what a value is in a valid run, so the facts that `survey` has found stay true
     until it is next called, and no edit costs an inference.
 
     Attributes:
-        pinned: Values that annotations and sharding name, which therefore stay as they are.
         retired: Functions that nothing calls.
     """
 
     def __init__(self, editor: Editor, rules: Rules) -> None:
-        self.editor, self.facts = editor, Facts(editor, rules=rules)
+        super().__init__(editor)
+        self.facts = Facts(editor, rules=rules)
         self.retired: set[Body] = set()
-        self.pinned: set[int] = set()
         self._known: list[Fact | None] = []
         self._schemas: dict[Operator, Schema | None] = {}
-        self._attributes: dict[int, dict[str, Any] | None] = {}
-        self._constants: dict[int, Tensor | None] = {}
         self._popular: set[int] = set()
         self._returned = {value for body in editor.bodies for value in editor.results(body)}
         self.find_pinned()
@@ -45,11 +40,8 @@ class ModelView:
         """Infer the model as it stands."""
         facts = self.facts
         facts.forget()
-        try:
-            for body in self.roots():
-                facts.infer(body)
-        except RuleError as error:
-            raise error.__cause__ or error from None
+        for body in self.roots():
+            facts.infer(body)
         self._known = facts.swap(list(range(self.editor.value_count)))
         self._popular.clear()
 
@@ -100,8 +92,7 @@ class ModelView:
 
     def nodes(self, kinds: Collection[str]) -> Iterator[int]:
         """Give the well-formed nodes of some standard operators, unless they have gone since."""
-        operator = self.editor.operator
-        return filter(self.is_plain, [n for n in self.walk()[1] if operator(n).id in kinds])
+        return filter(self.is_plain, self.of_kinds(self.walk()[1], kinds))
 
     # Questions.
 
@@ -114,26 +105,8 @@ class ModelView:
             self._schemas[operator] = found if is_known and not is_own else None
         return self._schemas[operator]
 
-    def kind(self, node: int | None) -> str:
-        """Return the operator of a node that `is_plain`, and else nothing."""
-        return self.editor.operator(node).id if node is not None and self.is_plain(node) else ""
-
-    def is_plain(self, node: int) -> bool:
-        """Tell a node that fits a standard operator, and that may be changed."""
-        editor = self.editor
-        if editor.is_removed(node) or editor.is_output(node):
-            return False
-        if self.pinned and not self.pinned.isdisjoint(editor.outputs(node)):
-            return False
-        if node not in self._attributes:
-            self._attributes[node] = self._checked_attributes(node)
-        return self._attributes[node] is not None
-
-    def attributes(self, node: int) -> dict[str, Any]:
-        """Return the attributes of a node that `is_plain`, with the schema's defaults."""
-        return self._attributes[node] or {}
-
-    def _checked_attributes(self, node: int) -> dict[str, Any] | None:
+    def checked_attributes(self, node: int) -> dict[str, Any] | None:
+        """Return a node's attributes with the defaults, or None if it does not fit its schema."""
         editor = self.editor
         schema = self.schema(editor.operator(node))
         if schema is None or editor.has_references(node):
@@ -191,16 +164,6 @@ class ModelView:
         """Return the elements of a small tensor, if they are the same integers in every run."""
         found = self.fact(value).contents() if self.dtype(value) else None
         return found if found is not None and all(type(x) is int for x in found) else None
-
-    def constant(self, value: int) -> Tensor | None:
-        """Return the dense tensor that the model stores for a value."""
-        if value not in self._constants:
-            stored = self.editor.constant(value)
-            is_whole = isinstance(stored, Tensor) and stored.segment is None
-            node = self.editor.producer(value) if is_whole else None
-            is_usable = is_whole and (node is None or self.is_plain(node))
-            self._constants[value] = cast("Tensor", stored) if is_usable else None
-        return self._constants[value]
 
     def is_returned(self, value: int) -> bool:
         """Tell whether a value is an output of a graph or function."""

@@ -16,8 +16,9 @@ _CODES = {8: "b", 16: "h", 32: "i", 64: "q"}
 def run(bench: Workbench) -> int:
     """Go backwards first, so that no constant is made for a value that is about to be dropped."""
     editor, changes = bench.editor, 0
-    sized = bench.holders_of_sizes()
-    nodes = [n for n in bench.walk()[1] if n in sized or editor.operator(n).id in _RULES]
+    nodes = bench.walk()[1]
+    wanted = bench.holders_of_sizes().difference(bench.of_kinds(nodes, ("Constant",)))
+    nodes = list(filter(wanted.union(bench.of_kinds(nodes, _RULES)).__contains__, nodes))
     for node in reversed(nodes):
         if editor.is_removed(node):
             continue
@@ -59,8 +60,6 @@ def reshape_target(bench: Workbench, source: int, result: int, free: int = -1) -
 def _contents(bench: Workbench, node: int) -> tuple[Any, ...] | None:
     """Return the elements of a node's one output, if that is a small tensor of sizes."""
     outputs = bench.editor.outputs(node)
-    if bench.editor.operator(node).is_constant:
-        return None
     fact = bench.fact(outputs[0]) if len(outputs) == 1 else bench.facts.unknown
     if not fact.has_contents or fact.dtype not in RANGES or fact.kind != "tensor":
         return None

@@ -12,8 +12,8 @@ from fastonnx._text import listed, quote
 from fastonnx.analysis.facts import Rules
 from fastonnx.analysis.sizes import Dims
 from fastonnx.diagnostics import Code
-from fastonnx.editing.assembly import GRADIENT
 from fastonnx.editing.dims import set_dims
+from fastonnx.editing.naming import GRADIENT
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.types import TensorType, Type
 from fastonnx.passes import branches, chains, dead, duplicates, fold, inline, noops, shapes
@@ -139,12 +139,8 @@ def _fixed_outputs(bench: Workbench) -> dict[int, Type]:
 def _node_count(bench: Workbench) -> int:
     """Count the nodes of the model's graphs, and of the functions that it keeps."""
     editor = bench.editor
-    bodies, count = [editor.main, *set(editor.functions.values()) - bench.retired], 0
-    for body in bodies:
-        nodes = editor.nodes(body)
-        count += len(nodes)
-        bodies += [inner for node in editor.holders(nodes) for inner in editor.subgraphs(node)]
-    return count
+    bodies = {editor.main, *editor.functions.values()} - bench.retired
+    return sum(len(editor.with_nested(editor.nodes(body))) for body in bodies)
 
 
 def _without_retired(model: Model, bench: Workbench) -> Model:

@@ -7,7 +7,7 @@ from struct import pack
 from typing import Any
 
 from fastonnx._core.graph.calls import Arguments
-from fastonnx._core.graph.index import Body, Editor
+from fastonnx._core.graph.index import Body, Editor, drop_unread
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
@@ -98,7 +98,8 @@ class Workbench(ModelView):
         if not is_own or new >= len(self._known) or self.shape(new) is not None:
             return
         if body not in self._hints:
-            self._hints[body] = {editor.find(body, i.name): i for i in body.record.value_info}
+            infos = body.record.value_info
+            self._hints[body] = dict(zip(editor.described(body, infos), infos, strict=True))
         hints = self._hints[body]
         if old in hints and new not in hints and new not in editor.declared:
             editor.declared[new] = hints[new] = hints[old]
@@ -146,7 +147,6 @@ class Workbench(ModelView):
             value = add_constant(editor, body, name, tensor)
         else:
             value = editor.add_weight(body, name, tensor)
-        self._constants[value] = tensor
         if value < len(self._known):
             self._known[value] = None
         return value
@@ -155,24 +155,5 @@ class Workbench(ModelView):
         """Remove what edits have left without a reader."""
         released = self.editor.released
         while self._swept < len(released):
-            self._swept += 1
-            self.drop_if_unread(released[self._swept - 1])
-
-    def drop_if_unread(self, value: int) -> bool:
-        """Remove a weight, or the node that makes a value, if nothing needs it."""
-        editor = self.editor
-        if editor.is_read(value) or value in self.pinned:
-            return False
-        if (node := editor.producer(value)) is not None:
-            outputs = editor.outputs(node)
-            if any(map(editor.is_read, outputs)) or not self.pinned.isdisjoint(outputs):
-                return False
-            editor.remove_node(node)
-        elif editor.weight(value) is not None and not editor.is_overridable(value):
-            editor.remove_weight(value)
-            if editor.is_input(value):
-                editor.remove_input(value)
-        else:
-            return False
-        self._constants.pop(value, None)
-        return True
+            start, self._swept = self._swept, len(released)
+            drop_unread(self.editor, released[start:], self.pinned)

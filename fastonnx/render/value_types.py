@@ -29,13 +29,7 @@ class ValueTypes:
         facts = self.facts
         facts.infer(self.index.main)
         agreed: dict[int, Fact | None] = {}
-        pending, seen = list(facts.calls.values()), set[int]()
-        while pending:
-            instance = pending.pop()
-            if id(instance) in seen:
-                continue
-            seen.add(id(instance))
-            pending += instance.calls.values()
+        for instance in facts.instances():
             for value, fact in instance.facts.items():
                 agreed[value] = self._shared(agreed.get(value, fact), fact)
         return agreed

@@ -44,6 +44,33 @@ def orphans(Editor editor not None):
     return nodes, values
 
 
+def drop_unread(Editor editor not None, values, set spared not None):
+    """Remove the weights and the nodes of those values that nothing needs, and count them."""
+    cdef int32_t value, node, count = 0
+    for value in values:
+        node = editor.value(value).producer
+        if is_needed(editor, value, spared):
+            continue
+        if node >= 0:
+            for value in as_list(outputs_of(editor, node)):
+                if is_needed(editor, value, spared):
+                    break
+            else:
+                editor.remove_node(node)
+                count += 1
+        elif node == WEIGHT and not editor.is_overridable(value):
+            editor.remove_weight(value)
+            if editor.is_input(value):
+                editor.remove_input(value)
+            count += 1
+    return count
+
+
+cdef inline bint is_needed(Index index, int32_t value, set spared) except -1:
+    linked(index)
+    return index.first_use.at[value] != 0 or value in spared
+
+
 cdef int32_t uses_left(Index index, Ints left, int32_t value) except -1:
     cdef const Use* uses
     cdef int32_t slot

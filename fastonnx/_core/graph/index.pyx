@@ -16,6 +16,7 @@ from fastonnx._core.memory.system cimport fo_prefer_huge_pages, fo_prefetch
 from fastonnx._core.records.attribute cimport attribute_map, new_attribute
 from fastonnx._core.records.node cimport new_node
 from fastonnx._core.records.record cimport record_at
+from fastonnx._core.records.tensor cimport Tensor
 from fastonnx._core.schema.fields cimport (
     ATTRIBUTE_G, ATTRIBUTE_GRAPHS, ATTRIBUTE_REF_ATTR_NAME, ATTRIBUTE_SPARSE_TENSOR,
     ATTRIBUTE_SPARSE_TENSORS, ATTRIBUTE_T, ATTRIBUTE_TENSORS, FUNCTION, FUNCTION_ATTRIBUTE_PROTO,
@@ -122,6 +123,11 @@ cdef class Index:
         spelling = spelled(name)
         cdef int64_t symbol = self.scopes.symbols.find(name_of(spelling))
         return 0 if symbol < 0 else self.scopes.find(body.id, <int32_t>symbol)
+
+    def described(self, Body body not None, tuple infos not None):
+        """Return the value that each of some `ValueInfo`s means in a body, as `find` does."""
+        cdef Record info
+        return [self.scopes.find(body.id, declared_symbol(self, info)) for info in infos]
 
     cpdef str name(self, int32_t value):
         return self.scopes.symbols.text(self.value(value).symbol)
@@ -372,25 +378,29 @@ cdef class Index:
                 found.append(nodes.at[i])
         return found
 
+    def with_nested(self, list nodes not None):
+        """Return some nodes, and then those of their subgraphs, level by level."""
+        cdef list found = list(nodes)
+        for node in found:
+            if self.entry(node).flags & HOLDS_GRAPHS:
+                for body in self.held.get(node, ()):
+                    found += self.nodes(body)
+        return found
+
+    def bodies_in(self, Body body not None):
+        """Return a body, and then its subgraphs, level by level."""
+        holders = self.holders(self.with_nested(self.nodes(body)))
+        return [body, *[inner for node in holders for inner in self.subgraphs(node)]]
+
     def operators_in(self, Body body not None):
         """Return the operators that a body's nodes use, themselves or in their subgraphs."""
-        cdef dict found = {}
-        cdef list pending = self.nodes(body)
-        for node in pending:
-            found[self.operators[self.entry(node).operator]] = None
-            for body in self.held.get(node, ()):
-                pending += self.nodes(body)
-        return list(found)
+        cdef list nodes = self.with_nested(self.nodes(body))
+        return list({operator_of(self, node): None for node in nodes})
 
     def callees(self, list nodes not None):
         """Return the functions that some nodes call, themselves or in their subgraphs."""
-        cdef set found = set()
-        cdef list pending = list(nodes) if self.functions else []
-        for node in pending:
-            found.add((<Operator>self.operators[self.entry(node).operator]).callee)
-            for body in self.held.get(node, ()):
-                pending += self.nodes(body)
-        return found - {None}
+        nodes = self.with_nested(nodes) if self.functions else []
+        return {operator_of(self, node).callee for node in nodes} - {None}
 
     def touching(self, values):
         """Return the nodes of any body that make, read or may mention one of these values."""
@@ -490,4 +500,5 @@ include "regions.pxi"
 include "pairing.pxi"
 include "editor.pxi"
 include "effects.pxi"
+include "sifting.pxi"
 include "drafting.pxi"

@@ -194,10 +194,7 @@ def _has_edits(editor: Editor, holder: int) -> bool:
 
 
 def _uses_inside(editor: Editor, body: Body, value: int) -> list[tuple[int, int]]:
-    nodes = [*editor.nodes(body), *body.outputs]
-    for node in nodes:
-        for inner in editor.subgraphs(node):
-            nodes += [*editor.nodes(inner), *inner.outputs]
+    nodes = [n for inner in editor.bodies_in(body) for n in (*editor.nodes(inner), *inner.outputs)]
     return [(n, at) for n in nodes for at, read in enumerate(editor.inputs(n)) if read == value]
 
 

@@ -153,9 +153,7 @@ class Workspace:
         """Return the new values that bear the name of a declaration left over in the source."""
         editor = self.editor
         bodies = (b for b in editor.bodies if b.is_edited and b.id < self._source_bodies)
-        values = (
-            editor.find(body, info.name) for body in bodies for info in body.record.value_info
-        )
+        values = (v for body in bodies for v in editor.described(body, body.record.value_info))
         return dict.fromkeys(filter(self.types.is_new, values))
 
     def _require_defined(self, dropped: set[int]) -> None:

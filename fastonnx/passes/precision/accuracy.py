@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable
-from enum import IntEnum
+from itertools import compress, filterfalse
 from math import inf
 from struct import unpack
 
@@ -43,18 +43,14 @@ _SKIP_RMS = "com.microsoft::SkipSimplifiedLayerNormalization"
 _RMS = _ops("RMSNormalization SimplifiedLayerNormalization") | {_SKIP_RMS}
 _QUANTIZED = re.compile("Quantize(Linear|LSTM|MatMul)|Dequantize|Integer|(^|::)Q[A-Z]")
 _INTEGERS = {DataType[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (16, 32, 64)}
+# Their results may be more than data, even if they read nothing else.
+_ORIGINS = {LINK} | _COUNTING | _ops("Cast ConstantOfShape Mul Pow ReduceL2 ReduceSumSquare")
 
-
-class _Kind(IntEnum):
-    """What a value is to the rules."""
-
-    DATA = 0
-    CONSTANT = 1
-    """Computed from small constants alone, so it can be had in either type."""
-    POSITION = 2
-    """Computed from integers, so it needs float32's digits."""
-    EXTREME = 3
-    """A sum of squares, or guarded by an epsilon, so it needs float32's range."""
+# The kinds of values, in rising order.
+_DATA = 0
+_CONSTANT = 1  # computed from small constants alone, so it can be had in either type
+_POSITION = 2  # computed from integers, so it needs float32's digits
+_EXTREME = 3  # a sum of squares, or guarded by an epsilon, so it needs float32's range
 
 
 class Accuracy:
@@ -66,13 +62,16 @@ class Accuracy:
 
     def __init__(self, steps: FloatSteps) -> None:
         self._steps = steps
-        self.producers = {value: step for step in steps.all for value in step.outputs}
+        self.producers: dict[int, FloatStep] = {}
         self.readers: defaultdict[int, list[FloatStep]] = defaultdict(list)
         for step in steps.all:
             for value in step.inputs:
                 self.readers[value].append(step)
-        small = (value for value in steps.constants if not steps.is_weight(value))
-        self._kinds = defaultdict(lambda: _Kind.DATA, dict.fromkeys(small, _Kind.CONSTANT))
+            for value in step.outputs:
+                self.producers[value] = step
+        self._kinds = bytearray(steps.index.value_count)
+        for value in steps.constants.keys() - steps.weights:
+            self._kinds[value] = _CONSTANT
         self.masks: set[int] = set()
         self._tiny: set[int] = set()
         self._counts: set[int] = set()  # positions that may be as large as their integers
@@ -86,13 +85,12 @@ class Accuracy:
         normalized = self._keep_normalizations()
         if self._steps.target is DataType.FLOAT16:
             self._keep_streams(normalized)
-        constant = _Kind.CONSTANT
-        read = (v for step in self._steps.all if step.stays for v in step.inputs)
-        self._keep_sources(value for value in read if self._kinds[value] is constant)
+        read = [value for step in self._steps.all if step.stays for value in step.inputs]
+        self._keep_sources([value for value in read if self._kinds[value] == _CONSTANT])
 
     def has_mask(self, step: FloatStep) -> bool:
         """Tell whether a step reads or makes a value of `masks`."""
-        return not self.masks.isdisjoint(step.inputs + step.outputs)
+        return not (self.masks.isdisjoint(step.inputs) and self.masks.isdisjoint(step.outputs))
 
     def _op_of(self, value: int) -> str:
         return self.producers[value].op if value in self.producers else ""
@@ -100,9 +98,9 @@ class Accuracy:
     def _find_scalars(self) -> None:
         steps = self._steps
         tensors = dict(steps.constants)
-        for step in steps.all:
-            if step.op == "ConstantOfShape" and step.outputs:
-                self._kinds[step.outputs[0]] = _Kind.CONSTANT
+        for step in steps.of(("ConstantOfShape",)):
+            if step.outputs:
+                self._kinds[step.outputs[0]] = _CONSTANT
                 if fill := steps.index.attributes(step.node).get("value"):
                     tensors[step.outputs[0]] = fill.value
         for value, tensor in tensors.items():
@@ -111,8 +109,8 @@ class Accuracy:
                 self.masks.add(value)
             elif 0 < abs(number) < SMALLEST_NORMAL[steps.target]:
                 self._tiny.add(value)
-        for step in steps.all:
-            for found in (self.masks, self._tiny) if step.op in MOVING else ():
+        for step in steps.of(MOVING):
+            for found in self.masks, self._tiny:
                 if not found.isdisjoint(step.inputs):
                     found.update(step.outputs)
 
@@ -124,62 +122,66 @@ class Accuracy:
         """
         steps = self._steps
         quantized = {op for op in {step.op for step in steps.all} if _QUANTIZED.search(op)}
-        pending = [step for step in steps.all if step.op in quantized]
+        pending = steps.of(quantized)
         seen = set(pending)
         for step in pending:
             if step.op in quantized:
                 step.stays = step.is_settled = True
-            elif not (step.op in MOVING and any(map(steps.is_weight, step.inputs))):
+            elif not (step.op in MOVING and steps.reads_weight(step)):
                 _keep(step)
-            for value in step.inputs + step.fixed:
+            for value in *step.inputs, *step.fixed:
                 if (producer := self.producers.get(value)) and producer not in seen:
                     seen.add(producer)
                     pending.append(producer)
 
     def _follow_kinds(self) -> None:
         """Pass kinds from each step to its readers. They only rise, so loops come to rest."""
-        pending = deque(self._steps.all)
+        kinds, pending = self._kinds, deque(self._steps.all)
         waiting = set(pending)
+        special = {*compress(range(len(kinds)), kinds), *self.masks, *self._tiny}
         while pending:
             waiting.remove(step := pending.popleft())
+            if step.op not in _ORIGINS and special.isdisjoint(step.inputs):
+                continue
             kind = self._kind_after(step)
             for value in step.outputs:
-                if kind > self._kinds[value]:
-                    self._kinds[value] = kind
-                    readers = [r for r in dict.fromkeys(self.readers[value]) if r not in waiting]
-                    pending += readers
-                    waiting.update(readers)
+                if kind > kinds[value]:
+                    kinds[value] = kind
+                    special.add(value)
+                    for reader in filterfalse(waiting.__contains__, self.readers[value]):
+                        pending.append(reader)
+                        waiting.add(reader)
 
-    def _kind_after(self, step: FloatStep) -> _Kind:
+    def _kind_after(self, step: FloatStep) -> int:
         """Return the kind of a step's outputs, and keep the step if its inputs call for that."""
-        op, kinds = step.op, {self._kinds[value] for value in step.inputs}
-        has_data = _Kind.DATA in kinds
+        op, kinds = step.op, bytes(map(self._kinds.__getitem__, step.inputs))
+        has_data = _DATA in kinds
         if self._squared(step) or op in ("ReduceL2", "ReduceSumSquare"):
-            return _keep(step, _Kind.EXTREME)
+            return _keep(step, _EXTREME)
         if op in _ARITHMETIC and not self._tiny.isdisjoint(step.inputs):
-            return _keep(step, _Kind.EXTREME)
-        if _Kind.EXTREME in kinds:
+            return _keep(step, _EXTREME)
+        if _EXTREME in kinds:
             if op in ("Mul", "Div") and has_data:
-                return _keep(step, _Kind.DATA)
+                return _keep(step, _DATA)
             if op in _PASSING:
-                return _keep(step, _Kind.EXTREME)
+                return _keep(step, _EXTREME)
             if op in _COMPARING or op.endswith("Softmax"):
-                return _keep(step, _Kind.DATA)
+                return _keep(step, _DATA)
         if self.masks and self.has_mask(step):
             # A constant is clamped, but a Cast would make a mask infinite.
-            return _Kind.EXTREME if step.stays and op != "input" else _Kind.DATA
+            return _EXTREME if step.stays and op != "input" else _DATA
         if op in _COUNTING or step in self._steps.counters or self._casts_integers(step):
             self._counts.update(step.outputs)
-            return _keep(step, _Kind.POSITION)
-        if _Kind.POSITION in kinds:
+            return _keep(step, _POSITION)
+        if _POSITION in kinds:
             has_count = not self._counts.isdisjoint(step.inputs)
             if op == LINK or (not has_data and (op in _PASSING or op in ("MatMul", "Einsum"))):
                 self._counts.update(step.outputs if has_count and op not in _SHRINKING else ())
-                return _keep(step, _Kind.POSITION)
+                return _keep(step, _POSITION)
             if op in _COMPARING or op in _PERIODIC or (op in ("Mul", "Div") and has_count):
-                return _keep(step, _Kind.DATA)
-        is_constant = kinds == {_Kind.CONSTANT} and op in _PASSING and op != "Gather"
-        return _Kind.CONSTANT if is_constant else _Kind.DATA
+                return _keep(step, _DATA)
+        is_constant = op in _PASSING and op != "Gather" and set(kinds) == {_CONSTANT}
+        return _CONSTANT if is_constant else _DATA
 
     def _casts_integers(self, step: FloatStep) -> bool:
         steps = self._steps
@@ -189,44 +191,49 @@ class Accuracy:
     def _squared(self, step: FloatStep) -> int:
         """Return the value whose squares a step makes for a sum or a mean, or 0."""
         is_square = step.op == "Pow" or (step.op == "Mul" and len(set(step.inputs)) == 1)
-        readers = (reader for value in step.outputs for reader in self.readers[value])
-        if is_square and step.inputs and any(r.op in ("ReduceMean", "ReduceSum") for r in readers):
-            return step.inputs[0]
+        for value in step.outputs if is_square and step.inputs else ():
+            if any(reader.op in ("ReduceMean", "ReduceSum") for reader in self.readers[value]):
+                return step.inputs[0]
         return 0
 
     def _keep_coordinates(self) -> None:
         """Keep the arithmetic whose results become sizes, indices, coordinates or angles."""
-        steps, needed = self._steps, []
-        plain = set(steps.constants)  # computed from the model's inputs with no layer between
-        for step in steps.all:
-            if step.op == "input" or (step.op in _PASSING and plain.issuperset(step.inputs)):
-                plain.update(step.outputs)
-            if step.op in _SAMPLING:
-                _keep(step)
-                needed += step.inputs[_SAMPLING[step.op] :]
-            elif step.op in _COUNTING:
-                needed += step.inputs
-            elif step.op in ("Resize", "Upsample"):
+        steps, needed = self._steps, list[int]()
+        for step in steps.of(_SAMPLING):
+            _keep(step)
+            needed += step.inputs[_SAMPLING[step.op] :]
+        for step in steps.of(_COUNTING):
+            needed += step.inputs
+        for step in steps.of(("Resize", "Upsample")):
+            needed += step.fixed
+        for step in steps.of(("Cast",)):
+            if step.fixed and steps.dtypes[steps.index.outputs(step.node)[0]] in _INTEGERS:
                 needed += step.fixed
-            elif step.op == "Cast" and step.fixed:
-                if steps.dtypes[steps.index.outputs(step.node)[0]] in _INTEGERS:
-                    needed += step.fixed
-            elif step.op in _PERIODIC and any(
-                value in plain and self._op_of(value) in _PASSING for value in step.inputs
-            ):
+        periodic = steps.of(_PERIODIC)
+        direct = self._direct_values() if periodic else ()
+        for step in periodic:
+            if any(value in direct and self._op_of(value) in _PASSING for value in step.inputs):
                 _keep(step)
                 needed += step.inputs
         self._keep_sources(needed)
 
+    def _direct_values(self) -> set[int]:
+        """Return what is computed from the model's inputs and constants with no layer between."""
+        found = set(self._steps.constants)
+        for step in self._steps.all:
+            if step.op == "input" or (step.op in _PASSING and found.issuperset(step.inputs)):
+                found.update(step.outputs)
+        return found
+
     def _keep_normalizations(self) -> list[int]:
         """Keep the mean, the gain and the bias too. Return what RMS normalisations read."""
         uncentered = []
-        for step in self._steps.all:
-            if step.op in ("Mul", "Div") and step.stays and self._ends_normalization(step):
+        for step in self._steps.of(("Mul", "Div", "Pow")):
+            if step.op != "Pow" and step.stays and self._ends_normalization(step):
                 for op in "Mul", "Add":
                     readers = self.readers[step.outputs[0]]
                     kinds = [self._kinds[value] for r in readers for value in r.inputs]
-                    if [r.op for r in readers] == [op] and _Kind.CONSTANT in kinds:
+                    if [r.op for r in readers] == [op] and _CONSTANT in kinds:
                         _keep(step := readers[0])
             elif value := self._squared(step):
                 mean = self.producers[value].inputs[-1:] if self._op_of(value) == "Sub" else []
@@ -239,7 +246,7 @@ class Accuracy:
 
     def _ends_normalization(self, step: FloatStep) -> bool:
         kinds = {self._kinds[value] for value in step.inputs}
-        return bool(step.outputs) and kinds == {_Kind.EXTREME, _Kind.DATA}
+        return bool(step.outputs) and kinds == {_EXTREME, _DATA}
 
     def _keep_streams(self, normalized: list[int]) -> None:
         """Keep each residual sum that an RMS normalisation reads, and the layers that add to it.
@@ -248,9 +255,9 @@ class Accuracy:
         bound on it. Such models are mostly trained in bfloat16, which has float32's range.
         """
         stream = list(filter(self._is_sum, normalized))
-        for step in self._steps.all:
+        for step in self._steps.of(_RMS):
             read = step.inputs[: 2 if step.op == _SKIP_RMS else 1]
-            if step.op == _SKIP_RMS or (step.op in _RMS and any(map(self._is_sum, read))):
+            if step.op == _SKIP_RMS or any(map(self._is_sum, read)):
                 _keep(step)
                 stream += read
         self._keep_sources(stream, _PROJECTING)
@@ -273,13 +280,13 @@ class Accuracy:
             if step.op in last or step.op == "ConstantOfShape":
                 _keep(step)
             elif step.op in _ARITHMETIC or (
-                step.op in MOVING and not any(map(self._steps.is_weight, step.inputs))
+                step.op in MOVING and not self._steps.reads_weight(step)
             ):
                 _keep(step)
                 pending += step.inputs
 
 
-def _keep(step: FloatStep, kind: _Kind = _Kind.DATA) -> _Kind:
+def _keep(step: FloatStep, kind: int = _DATA) -> int:
     step.stays |= not step.is_settled
     return kind
 

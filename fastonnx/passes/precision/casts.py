@@ -7,17 +7,14 @@ from fastonnx.passes.precision.steps import FloatStep, FloatSteps
 def spare_casts(steps: FloatSteps, rules: Accuracy) -> None:
     """Keep each connected group of such steps in float32, if that takes fewer Casts."""
     producers, readers = rules.producers, rules.readers
-    fixed = {value for step in steps.all if step.op != "Cast" for value in step.fixed}
-    for step in steps.all:
-        if step.op == "Cast" and not step.is_settled:  # it can give a half at once
+    fixed = {v for step in steps.all if step.fixed and step.op != "Cast" for v in step.fixed}
+    for step in steps.of(("Cast",)):
+        if not step.is_settled:  # it can give a half at once
             step.stays = any(r.stays for value in step.outputs for r in readers[value])
 
     def is_free(step: FloatStep) -> bool:
-        return (
-            (step.op in MOVING or step.op in ("Cast", "ConstantOfShape"))
-            and not (step.stays or step.is_settled or rules.has_mask(step))
-            and not any(map(steps.is_weight, step.inputs))
-        )
+        is_bound = step.stays or step.is_settled
+        return not (is_bound or rules.has_mask(step) or steps.reads_weight(step))
 
     def casts(values: set[int]) -> int:
         count = 0
@@ -26,11 +23,11 @@ def spare_casts(steps: FloatSteps, rules: Accuracy) -> None:
             count += any(r.stays != stays for r in readers[value]) or (value in fixed and not stays)
         return count
 
-    free = dict.fromkeys(filter(is_free, steps.all))
+    free = dict.fromkeys(filter(is_free, steps.of(MOVING | {"Cast", "ConstantOfShape"})))
     while free:
         group, values = [free.popitem()[0]], set()
         for step in group:
-            for value in step.inputs + step.outputs:
+            for value in *step.inputs, *step.outputs:
                 if value not in values and value not in steps.constants:
                     values.add(value)
                     for neighbor in producers.get(value), *readers[value]:

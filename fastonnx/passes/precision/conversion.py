@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from copy import copy
+from itertools import chain
 from typing import TYPE_CHECKING, Any, get_args
 
 from fastonnx._core.graph.index import Editor
@@ -84,7 +85,7 @@ def set_precision(
         if source is target:
             continue
         types = types or ElementTypes(editor)
-        if source in types.dtypes.values():
+        if source in types.dtypes:
             with bounded_depth():
                 steps = FloatSteps(
                     editor, types, source, to, keep_io, keep if to is target else None
@@ -125,9 +126,9 @@ class _Conversion:
         self._editor, self._steps, self._convert = editor, steps, convert
         self._moving = [step for step in steps.all if not step.stays]
         self._changed = {value for step in self._moving for value in step.outputs}
-        self._changed_reads = {read for step in self._moving for read in step.reads}
         # These need float32's range for their results, and no more digits in their weights.
-        self._lenient = {read for step in steps.all if not step.is_settled for read in step.reads}
+        lenient = (step for step in filter(steps.reads_weight, steps.all) if not step.is_settled)
+        self._lenient = {read for step in lenient for read in step.reads}
 
     def model(self) -> Model:
         editor, steps = self._editor, self._steps
@@ -145,29 +146,38 @@ class _Conversion:
             if step.attribute and (not step.stays or editor.operator(step.node).id == "CastLike"):
                 self._retype_node(step)
         for value in sorted(self._changed):
-            self._retype_weight(value)
+            if tensor := steps.constants.get(value) or editor.weight(value):
+                self._retype_weight(value, tensor)
         assembly = Assembly(editor, types=self._declarations(), output_types=output_types)
         # bfloat16 came with the same IR version.
         is_brain = steps.target is DataType.BFLOAT16
         return assembly.model(ir_version=WITH_FREE_INITIALIZERS if is_brain else 0)
 
     def _reads(self) -> dict[int, dict[Read, int | None]]:
-        """Return the type that each read of a value needs; None for any."""
-        steps = self._steps
+        """Return the type that each read of a value needs; None for any.
+
+        A value is left out if it changes together with all its readers, as most do.
+        """
+        steps, uses = self._steps, self._editor.uses
+        counts = Counter(chain.from_iterable([step.inputs for step in self._moving]))
+        uncast = self._changed.difference(steps.roots.values())
+        inner = {value for value in uncast if counts[value] == len(uses(value))}
         found: dict[int, dict[Read, int | None]] = defaultdict(dict)
-        for value in sorted({*self._changed, *steps.constants, *steps.roots}):
+        for value in sorted({*(self._changed - inner), *steps.constants, *steps.roots}):
             own = found[steps.roots.get(value, value)]
-            for read in self._editor.uses(value):
+            for read in uses(value):
                 own[read] = None if read in steps.indifferent else steps.dtypes[value]
         for step in self._moving:
-            for read, value in zip(step.reads, step.inputs, strict=True):
-                found[value][read] = steps.target
+            if not inner.issuperset(step.inputs):
+                for read, value in zip(step.reads, step.inputs, strict=True):
+                    if value not in inner:
+                        found[value][read] = steps.target
         return found
 
     def _is_stored_anew(self, value: int, reads: dict[Read, int | None]) -> bool:
         steps = self._steps
         staying = [read for read, dtype in reads.items() if dtype == steps.source]
-        return not staying or (steps.is_weight(value) and self._lenient.issuperset(staying))
+        return not staying or (value in steps.weights and self._lenient.issuperset(staying))
 
     def _supply(self, value: int, reads: dict[Read, int | None]) -> None:
         own = self._steps.target if value in self._changed else self._steps.dtypes[value]
@@ -185,7 +195,7 @@ class _Conversion:
         editor.add_opset("", _FIRST_OPSETS[DataType.BFLOAT16])
         body.opsets.setdefault("", editor.main.opsets[""])
         tensor = steps.constants.get(value)
-        if isinstance(tensor, Tensor) and not steps.is_weight(value):
+        if isinstance(tensor, Tensor) and value not in steps.weights:
             return add_constant(editor, body, name, self._convert(tensor, old).replace(name=name))
         node = editor.add_node(body, Node("Cast", [old], [name], {"to": int(dtype)}), [value])
         return editor.outputs(node)[0]
@@ -205,11 +215,8 @@ class _Conversion:
             )
         editor.add_node(editor.body(step.node), record, inputs, replacing=step.node)
 
-    def _retype_weight(self, value: int) -> None:
+    def _retype_weight(self, value: int, tensor: Any) -> None:
         editor = self._editor
-        tensor: Any = self._steps.constants.get(value) or editor.weight(value)
-        if tensor is None:
-            return
         body, name, node = editor.owner(value), editor.name(value), editor.producer(value)
         tensor = self._convert(tensor, name)
         if node is None:
@@ -224,18 +231,20 @@ class _Conversion:
         editor = self._editor
         found: dict[int, Type] = {}
         for body in editor.bodies:
-            declared = ((editor.find(body, info.name), info) for info in body.record.value_info)
+            infos = body.record.value_info
+            declared = zip(editor.described(body, infos), infos, strict=True)
             for value, info in *body.inputs.values(), *declared:
                 if value in self._changed and value not in found and (new := self._retyped(info)):
                     found[value] = new
         return found
 
     def _output_types(self) -> dict[int, Type]:
+        changed = {read for step in self._moving for read in step.ends}
         return {
             node: new
             for body in self._editor.bodies
             for node, info in body.outputs.items()
-            if (node, 0) in self._changed_reads and (new := self._retyped(info))
+            if (node, 0) in changed and (new := self._retyped(info))
         }
 
     def _retyped(self, info: Any) -> Type | None:

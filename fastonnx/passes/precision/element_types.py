@@ -1,10 +1,11 @@
 """The element type of each value, also inside the functions in which it has only one."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from itertools import compress
 
 from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.shapes.walk import Fact
+from fastonnx.analysis.facts import Facts
 from fastonnx.analysis.shapes import inferred
 
 UNKNOWN, NO_TENSOR = 0, -1
@@ -21,45 +22,49 @@ class ElementTypes:
     """
 
     def __init__(self, index: Index) -> None:
-        self._index, facts = index, inferred(index)
-        self.dtypes: defaultdict[int, int] = defaultdict(int)
+        facts = inferred(index)
+        self.dtypes = [UNKNOWN] * index.value_count
         self.scalars: set[int] = set()
         self.callers: defaultdict[Body, list[int]] = defaultdict(list)
         self.generic = {body for body in index.bodies if body.is_function}
-        for body in self.within(index.main):
-            for value in index.defined(body):
-                self._note(value, facts.fact(value))
-        if not self.generic:
-            return
-        pending, seen, typed, mixed = [facts.calls], set(), set(), set()
-        for calls in pending:
-            for node, instance in calls.items():
-                typed.add(node)
-                if id(instance) not in seen:
-                    seen.add(id(instance))
-                    pending.append(instance.calls)
-                    for value, fact in instance.facts.items():
-                        if fact and fact is not facts.omitted and not self._note(value, fact):
-                            mixed.add(index.operator(node).callee)
+        for body in index.bodies_in(index.main):
+            values = index.defined(body)
+            self._note(values, facts.facts_of(values))
+        if self.generic:
+            self._add_functions(index, facts)
+
+    def _note(self, values: list[int], facts: list[Fact]) -> None:
+        dtypes = {fact: _dtype(fact) for fact in set(facts)}
+        scalars = set(filter(_is_scalar, dtypes))
+        for value, fact in zip(values, facts, strict=True):
+            self.dtypes[value] = dtypes[fact]
+        self.scalars.update(compress(values, map(scalars.__contains__, facts)))
+
+    def _add_functions(self, index: Index, facts: Facts) -> None:
+        """A value has the type of its first call. A function is generic if another differs."""
+        instances, first, mixed = facts.instances(), dict[int, Fact](), set[int]()
+        for instance in instances:
+            for value, fact in instance.facts.items():
+                if fact and fact is not facts.omitted:
+                    if _dtype(first.setdefault(value, fact)) != _dtype(fact):
+                        mixed.add(value)
+                    if _is_scalar(fact):
+                        self.scalars.add(value)
+        self._note(list(first), list(first.values()))
         for body in index.bodies:
             for node in index.nodes(body):
                 if callee := index.operator(node).callee:
                     self.callers[callee].append(node)
-        self.generic -= {f for f, nodes in self.callers.items() if typed.issuperset(nodes)} - mixed
+        typed = set(facts.calls).union(*(instance.calls for instance in instances))
+        for function, nodes in self.callers.items():
+            values = (value for body in index.bodies_in(function) for value in index.defined(body))
+            if typed.issuperset(nodes) and mixed.isdisjoint(values):
+                self.generic.discard(function)
 
-    def within(self, body: Body) -> Iterator[Body]:
-        """Yield a body and its subgraphs, at any depth."""
-        index, bodies = self._index, [body]
-        for body in bodies:
-            yield body
-            bodies += [
-                held for n in index.holders(index.nodes(body)) for held in index.subgraphs(n)
-            ]
 
-    def _note(self, value: int, fact: Fact) -> bool:
-        """Tell whether the type is the one that the value had in earlier calls."""
-        if fact.shape is not None and fact.shape.count(1) == len(fact.shape):
-            self.scalars.add(value)
-        is_tensor = fact.kind in ("tensor", "sparse_tensor", "")
-        dtype = fact.dtype if is_tensor else NO_TENSOR
-        return self.dtypes.setdefault(value, dtype) == dtype
+def _dtype(fact: Fact) -> int:
+    return fact.dtype if fact.kind in ("tensor", "sparse_tensor", "") else NO_TENSOR
+
+
+def _is_scalar(fact: Fact) -> bool:
+    return fact.shape is not None and fact.shape.count(1) == len(fact.shape)

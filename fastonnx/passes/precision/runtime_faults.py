@@ -7,7 +7,7 @@ from fastonnx.passes.precision.steps import FloatSteps, setting
 def avoid_runtime_faults(steps: FloatSteps) -> None:
     """Mark the steps that stay."""
     index, kept = steps.index, set()
-    for step in steps.all:
+    for step in steps.of(("Transpose", "Where")):
         if step.op == "Transpose" and _moves_batch_into_matrix(index, step.node):
             kept.add(step.node)
         elif step.op == "Where" and _is_sliced_causal_mask(index, step.node):

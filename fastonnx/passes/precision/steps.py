@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
 from fastonnx._core.graph.index import Body, Index, Operator
@@ -35,6 +35,8 @@ class FloatStep:
 
     Attributes:
         inputs: The value of each of `reads`, from before any Cast that is dropped.
+        positions: Those of a node's inputs that it reads.
+        ends: What a link reads.
         fixed: Values that it reads in the source type in any case.
         attribute: The one that names the type of `outputs`, if no input gives it.
         stays: It keeps the source type.
@@ -43,13 +45,19 @@ class FloatStep:
 
     op: str
     node: int = -1
-    reads: list[Read] = field(default_factory=list)
-    inputs: list[int] = field(default_factory=list)
-    outputs: list[int] = field(default_factory=list)
-    fixed: list[int] = field(default_factory=list)
+    positions: Sequence[int] = ()
+    inputs: Sequence[int] = ()
+    outputs: Sequence[int] = ()
+    ends: Sequence[Read] = ()
+    fixed: Sequence[int] = ()
     attribute: str = ""
     stays: bool = False
     is_settled: bool = False
+
+    @property
+    def reads(self) -> Sequence[Read]:
+        """The reads that change type with it."""
+        return self.ends or [(self.node, at) for at in self.positions]
 
 
 class FloatSteps:
@@ -57,6 +65,7 @@ class FloatSteps:
 
     Attributes:
         constants: Those of the source type, by value.
+        weights: The large ones among them.
         roots: For the result of each Cast between the two types, the value before all such Casts.
         indifferent: The reads that take any type.
         counters: The links that carry a scalar around a loop.
@@ -82,10 +91,12 @@ class FloatSteps:
         self.counters: set[FloatStep] = set()
         self.untyped: list[int] = []
         self._schemas: dict[Operator, Schema | None] = {}
-        self._plain: dict[tuple[object, ...], list[int]] = {}
+        self._plain: dict[tuple[object, ...], Sequence[int]] = {}
         self._links: list[FloatStep] = []
         self._done = self._closed_functions()
         self._closed = set(self._done)
+        floats = [value for value, dtype in enumerate(self.dtypes) if dtype in (source, UNKNOWN)]
+        self._of_floats = set(index.touching(floats[1:])).union(*types.callers.values())
         for value, _ in index.main.inputs.values():
             if self.dtypes[value] == source and index.constant(value) is None:
                 self.all.append(FloatStep("input", outputs=[value], stays=keep_io, is_settled=True))
@@ -94,12 +105,20 @@ class FloatSteps:
             if step := self._link([(node, 0)], []):
                 step.op, step.stays, step.is_settled = "output", keep_io, True
         for step in self._links:
-            step.inputs = [self._root(index.inputs(node)[at]) for node, at in step.reads]
+            step.inputs = [self._root(index.inputs(node)[at]) for node, at in step.ends]
+        self.weights = {
+            value
+            for value, tensor in self.constants.items()
+            if isinstance(tensor, SparseTensor) or tensor.size > SMALL
+        }
 
-    def is_weight(self, value: int) -> bool:
-        """Tell whether a value is a large constant."""
-        tensor = self.constants.get(value)
-        return tensor is not None and (isinstance(tensor, SparseTensor) or tensor.size > SMALL)
+    def of(self, ops: Collection[str]) -> list[FloatStep]:
+        """Return the steps of some operators."""
+        return [step for step in self.all if step.op in ops]
+
+    def reads_weight(self, step: FloatStep) -> bool:
+        """Tell whether a large constant is among a step's inputs."""
+        return not self.weights.isdisjoint(step.inputs)
 
     def _root(self, value: int) -> int:
         return self.roots.get(value, value)
@@ -118,8 +137,7 @@ class FloatSteps:
         for function in pending:
             if function not in closed:
                 closed.add(function)
-                for body in types.within(function):
-                    pending += [op.callee for op in index.operators_in(body) if op.callee]
+                pending += index.callees(index.nodes(function))
         return closed
 
     def _add_body(self, body: Body) -> None:
@@ -127,7 +145,9 @@ class FloatSteps:
         for value, tensor in body.weights.values():
             if tensor.dtype == self.source and index.constant(value) is not None:
                 self.constants[value] = tensor
-        for node in index.order(body):
+        nodes = index.order(body)
+        self._of_floats.update(index.holders(nodes))
+        for node in filter(self._of_floats.__contains__, nodes):
             operator = index.operator(node)
             if operator.callee is not None and operator.callee not in self._closed:
                 self._add_function(operator.callee)
@@ -188,14 +208,27 @@ class FloatSteps:
         outputs = list(filter(None, outputs))
         if {self.dtypes[value] for value in (*values.values(), *outputs)} != {self.source}:
             return None
-        self._links.append(step := FloatStep(LINK, reads=list(values), outputs=outputs))
+        self._links.append(step := FloatStep(LINK, ends=list(values), outputs=outputs))
         self.all.append(step)
         return step
 
     def _add_node(self, node: int, operator: Operator) -> None:
         index, dtypes, source = self.index, self.dtypes, self.source
         inputs, outputs = index.inputs(node), index.outputs(node)
-        if source not in map(dtypes.__getitem__, inputs + outputs):
+        types = [dtypes[value] for value in inputs + outputs]
+        # Most nodes change all their floats, and so does the next of that operator and types.
+        key = operator, len(inputs), *types
+        if key in self._plain:
+            if self._is_kept(node):
+                return self._add_settled(node, operator)
+            positions = self._plain[key]
+            if len(positions) < len(inputs):
+                inputs = [inputs[at] for at in positions]
+            if len(outputs) > 1 or types[-1] != source:
+                outputs = [value for value in outputs if dtypes[value] == source]
+            values = tuple(map(self.roots.get, inputs, inputs))
+            return self.all.append(FloatStep(operator.id, node, positions, values, outputs))
+        if source not in types:
             if UNKNOWN in (dtypes[v] for v in outputs if v):
                 self._note_untyped(node, operator, inputs)
             return None
@@ -210,8 +243,11 @@ class FloatSteps:
             self.indifferent.add((node, 0))
         elif operator.id in ("Cast", "CastLike") and inputs and len(outputs) == 1:
             self._add_cast(node, operator, inputs[0], outputs[0])
-        elif step := self._plain_step(node, operator, schema, inputs, outputs):
+        elif step := self._typed_step(node, operator, schema):
             self.all.append(step)
+            is_whole = len(step.inputs) + len(step.outputs) == types.count(source)
+            if is_whole and not step.attribute and UNKNOWN not in types:
+                self._plain[key] = step.positions
         else:
             self._add_settled(node, operator)
         return None
@@ -235,25 +271,6 @@ class FloatSteps:
                 self.indifferent.add((node, 0))
         return None
 
-    def _plain_step(
-        self, node: int, operator: Operator, schema: Schema, inputs: list[int], outputs: list[int]
-    ) -> FloatStep | None:
-        """Most nodes change all their floats, and so does the next of that operator and types."""
-        dtypes, source = self.dtypes, self.source
-        key = operator, len(inputs), *map(dtypes.__getitem__, inputs + outputs)
-        if key in self._plain:
-            positions, roots = self._plain[key], self.roots
-            reads = [(node, at) for at in positions]
-            values = [roots.get(inputs[at], inputs[at]) for at in positions]
-            return FloatStep(
-                operator.id, node, reads, values, [v for v in outputs if dtypes[v] == source]
-            )
-        step = self._typed_step(node, operator, schema)
-        count = -1 if UNKNOWN in key[2:] else key[2:].count(source)
-        if step and not step.attribute and len(step.reads) + len(step.outputs) == count:
-            self._plain[key] = [at for _, at in step.reads]
-        return step
-
     def _typed_step(self, node: int, operator: Operator, schema: Schema) -> FloatStep | None:
         """Return what the operator table lets change of a node, unless its main type cannot."""
         index, dtypes, source = self.index, self.dtypes, self.source
@@ -269,44 +286,43 @@ class FloatSteps:
             if dtypes[value] in (UNKNOWN, NO_TENSOR):
                 self._note_untyped(node, operator, inputs)
                 return None
-        step = FloatStep(operator.id, node)
+        positions, fixed, made, attribute = [], [], [], ""
         for at, value, slot in slots:
             if dtypes[value] != source:
                 continue
             is_coordinates = slot.name == "roi" and self.target is not DataType.FLOAT
             if self._target_name in schema.allowed(slot.type) and not is_coordinates:
-                step.reads.append((node, at))
-                step.inputs.append(self._root(value))
-            elif not step.reads:
+                positions.append(at)
+            elif not positions:
                 return None
             else:
-                step.fixed.append(self._root(value))
+                fixed.append(self._root(value))
         for value, slot in results:
             if dtypes[value] != source:
                 continue
             if self._target_name not in schema.allowed(slot.type):
-                if not step.outputs:
+                if not made:
                     return None
                 continue
             if slot.type not in bound:
-                step.attribute = next((a for a in _TYPE_ATTRIBUTES if a in schema.attributes), "")
-                if not step.attribute or step.outputs or index.has_references(node):
+                attribute = next((a for a in _TYPE_ATTRIBUTES if a in schema.attributes), "")
+                if not attribute or made or index.has_references(node):
                     return None
-            step.outputs.append(value)
+            made.append(value)
         # onnxruntime's CPU lacks most kernels for halves, and makes up for that only where a node
         # reads one.
-        if not step.reads and operator.id != "ConstantOfShape" and source is DataType.FLOAT:
+        if not positions and operator.id != "ConstantOfShape" and source is DataType.FLOAT:
             return None
-        return step
+        read = [self._root(inputs[at]) for at in positions]
+        return FloatStep(operator.id, node, positions, read, made, fixed=fixed, attribute=attribute)
 
     def _add_settled(self, node: int, operator: Operator) -> None:
         """Add a node that stays, and so gets the source type through Casts."""
-        step = FloatStep(operator.id, node, stays=True, is_settled=True)
-        for at, value in enumerate(self.index.inputs(node)):
-            if self.dtypes[value] == self.source:
-                step.reads.append((node, at))
-                step.inputs.append(self._root(value))
-        step.outputs = [v for v in self.index.outputs(node) if self.dtypes[v] == self.source]
+        dtypes, source, inputs = self.dtypes, self.source, self.index.inputs(node)
+        positions = [at for at, value in enumerate(inputs) if dtypes[value] == source]
+        read = [self._root(inputs[at]) for at in positions]
+        made = [value for value in self.index.outputs(node) if dtypes[value] == source]
+        step = FloatStep(operator.id, node, positions, read, made, stays=True, is_settled=True)
         self.all.append(step)
 
     def _schema(self, operator: Operator) -> Schema | None:
