@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from fastonnx._core.records.members import Member, build, define, pairs
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.record import Record
-from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.records.tensor import Tensor, by_name
 from fastonnx._mappings import ReadOnly
 from fastonnx.model.base import Container, Value
 from fastonnx.model.sparse import SparseTensor
@@ -31,8 +31,8 @@ class QuantizationAnnotation(Value):
         build(self, "TensorAnnotation", {"tensor_name": tensor_name, "parameters": parameters})
 
 
-def _by_name(tensors: Iterable[Tensor | SparseTensor]) -> Mapping[str, Any]:
-    return ReadOnly({tensor.name: tensor for tensor in tensors})
+def _by_name(tensors: tuple[Tensor | SparseTensor, ...]) -> Mapping[str, Any]:
+    return ReadOnly(by_name(tensors))
 
 
 def _named_by_key(tensors: Any) -> Any:

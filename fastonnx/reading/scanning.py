@@ -1,6 +1,5 @@
 """Summarises a model without reading a weight."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from operator import itemgetter
@@ -23,6 +22,7 @@ from fastonnx.model.prepacked import Blob, blobs_of
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.reading.external import DataDir, DataFiles
 from fastonnx.reading.loading import outline
+from fastonnx.reading.locations import tidied
 from fastonnx.reading.packed import logical_parameter_count
 from fastonnx.reading.sources import ModelSource
 from fastonnx.reading.summary import DataTypeTotals, ExternalFile, FileStatus, Summary
@@ -132,10 +132,10 @@ def _external_files(
             by_location[entry.file].append(entry)
     by_file = defaultdict(list)
     for location in by_location:
-        by_file[os.path.normpath(location)].append(location)
+        by_file[tidied(location)].append(location)
     blobs: defaultdict[str, list[Blob]] = defaultdict(list)
     for tensor in counts.prepacked:
-        blobs[os.path.normpath(tensor._location or "")] += blobs_of(tensor)
+        blobs[tidied(tensor._location or "")] += blobs_of(tensor)
     if files is not None:
         files.look_up(by_location)
     for file, spellings in by_file.items():

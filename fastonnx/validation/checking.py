@@ -92,7 +92,7 @@ def _examine(model: Model, profile: Profile, given: DataFiles | None, full: bool
     indexed = IndexedModel(model, profile.limits)
     structure = indexed.structure
     checker = Checker(structure, _in_force(profile), versions.DATA_TYPE_IR_VERSIONS)
-    unlisted: Counter[str] = Counter()
+    unlisted: dict[str, int] = {}
     for oddity, (count, positions) in structure.oddities.items():
         for position in positions:
             checker.add(oddity, position)
@@ -100,15 +100,17 @@ def _examine(model: Model, profile: Profile, given: DataFiles | None, full: bool
     if indexed.is_file and structure.file_size > MAX_PROTOBUF_BYTES:
         checker.add("too-large-for-protobuf", NO_POSITION)
     check_model(checker, _catalog())
-    raised = list(check_external(checker, indexed, given))
-    check_contents(checker, indexed, given)
+    raised = list(check_external(checker, indexed, given)) if checker.external else []
+    if checker.padded or checker.sparse:
+        check_contents(checker, indexed, given)
     if profile.finite_weights or profile.max_total_bytes is not None:
         from fastonnx.validation.weights import check_weights
 
         check_weights(checker, indexed, profile, given)
 
-    unlisted.update({rule: found.more for rule, found in checker.findings.items()})
-    found = _diagnostics(checker, raised, indexed, profile)
+    for rule, findings in checker.findings.items():
+        unlisted[rule] = unlisted.get(rule, 0) + findings.more
+    found = _diagnostics(checker, raised, indexed, profile) if checker.findings or raised else []
     if full:
         from fastonnx.validation.shapes import check_shapes
 
@@ -145,12 +147,14 @@ def _diagnostics(
 
 
 def _capped(
-    found: list[Diagnostic], unlisted: Counter[str], profile: Profile
+    found: list[Diagnostic], unlisted: dict[str, int], profile: Profile
 ) -> tuple[list[Diagnostic], dict[Code, int], int]:
     """Apply the profile's severities, and keep the first findings of each code, errors first.
 
     Also returns how many of each code are left out, and how many of all those are warnings.
     """
+    if not found:
+        return [], {}, 0
     found = [replace(d, severity=Severity.ERROR) if d.code in profile.errors else d for d in found]
     kept: list[Diagnostic] = []
     listed: Counter[Code] = Counter()

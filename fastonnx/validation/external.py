@@ -15,7 +15,7 @@ from fastonnx.diagnostics import OnnxError
 from fastonnx.model.prepacked import blobs_in
 from fastonnx.model.stored import external_keys_of
 from fastonnx.reading.external import DataFiles
-from fastonnx.reading.locations import normalised
+from fastonnx.reading.locations import normalised, tidied
 from fastonnx.validation.indexed import IndexedModel
 
 _HASHED_AT_ONCE = 16 << 20
@@ -49,7 +49,7 @@ def check_external(
         if keys is None:
             continue
         location = keys.get("location", "")
-        place = (files_of(tensor, given), os.path.normpath(location))
+        place = (files_of(tensor, given), tidied(location))
         file = wanted.get(place) or wanted.setdefault(place, _File(location, position))
         end = int(keys.get("offset", 0)) + tensor.nbytes
         for key, value in keys.items():
@@ -96,8 +96,8 @@ def _sound_keys(checker: Checker, position: int, tensor: Tensor) -> dict[str, st
 
 def _is_portable(location: str) -> bool:
     """Tell whether a location that stays in its folder here names the same file on Windows."""
-    path = os.path.normpath(location)
-    if path == os.curdir or path.split(os.sep)[0] == os.pardir:
+    path = tidied(location)
+    if path == os.curdir or path.split("/")[0] == os.pardir:
         return True  # opening it gives the better message
     if re.search(r"[/\\]\.{0,2}\Z", location):
         return False

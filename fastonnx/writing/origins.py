@@ -19,6 +19,7 @@ from fastonnx.limits import UNLIMITED
 from fastonnx.model.model import Model
 from fastonnx.reading.external import Folder
 from fastonnx.reading.loading import load
+from fastonnx.reading.locations import tidied
 from fastonnx.writing.losses import engine_files
 from fastonnx.writing.names import entry_of, link_chain
 
@@ -42,7 +43,7 @@ def external_at(path: str) -> list[Tensor]:
 
 def locations_of(tensors: Iterable[Tensor]) -> set[str]:
     """Return the files that external tensors name, each under one spelling."""
-    return set(map(os.path.normpath, {tensor._location or "" for tensor in tensors}))
+    return set(map(tidied, {tensor._location or "" for tensor in tensors}))
 
 
 def external_in(root: Record) -> list[Tensor]:
@@ -149,7 +150,7 @@ class Origins:
             for name in engine_files(root) if isinstance(root, Model) else ():
                 self._keep(os.path.join(os.path.dirname(path), name), _Need(need.cause))
         if isinstance(files := structure.data_files, Folder):
-            known = set(map(os.path.normpath, files.locations))  # an outline lists none
+            known = set(map(tidied, files.locations))  # an outline lists none
             for location in known or locations_of(external_in(root)):
                 for entry in self._keep(os.path.join(files.path, location), need):
                     self._users[entry].append((files, location))

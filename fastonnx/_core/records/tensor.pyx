@@ -293,13 +293,17 @@ cdef class Tensor(Record):
                 copy or decode.
             aligned: Copy a view whose address does not suit its dtype.
         """
+        cdef ArraySpec spec
         try:
             self.decode()
             if self.is_segment:
                 raise _faults.SEGMENTED.error(**self.segment._asdict())
-            array = self.array(self.spec())
+            spec = self.spec()
+            array = self.array(spec)
         except OnnxError as error:
             raise self.placed(error) from None
+        if copy is None and not aligned and self.raw is not None and spec.bits >= 8:
+            return array
         cdef bint is_view = array.base is not None
         if is_view and (copy or (aligned and not array.flags.aligned)):
             array, is_view = array.copy(), False
@@ -321,6 +325,18 @@ cdef class Tensor(Record):
 
     def __dlpack_device__(self):
         return DLPACK_CPU
+
+
+def by_name(tuple tensors):
+    """Return dense or sparse tensors in a dict. Of two with one name, the last counts."""
+    cdef dict found = {}
+    for tensor in tensors:
+        if type(tensor) is Tensor:
+            (<Tensor>tensor).decode()
+            found[(<Tensor>tensor)._name] = tensor
+        else:
+            found[tensor.name] = tensor
+    return found
 
 
 cdef Tensor described(dtype, shape, name):
