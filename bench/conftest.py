@@ -13,16 +13,6 @@ from tests.support.corpus import REAL_MODELS
 _ROWS = defaultdict(list)  # table -> rows of {column: text}
 _RATIOS = defaultdict(dict)  # (table, work) -> subject -> ratio against the first peer
 _TURNS = 3
-_CHARTED = {
-    "`load`": "load",
-    "`load`, cold page cache": "load, with a cold page cache",
-    "`load`, every initializer as an array": "load, and every weight as an array",
-    "the same, then read every byte": "load, and read every weight byte",
-    "`load`, walk every node": "load, and walk every node",
-    "`scan`": "scan, against onnx.load",
-    "`check`": "check",
-    "`check --full`": "check, with every shape inferred",
-}
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
@@ -119,6 +109,3 @@ def pytest_terminal_summary(terminalreporter, exitstatus, config):
     terminalreporter.write("".join(tables.values()))
     if exitstatus == 0 and not config.option.keyword and "::" not in "".join(config.args):
         publish.write_tables(tables)
-        charted = {work: ratios for (_, work), ratios in _on_real_models().items()}
-        if charted.keys() >= _CHARTED.keys():
-            publish.write_chart({label: charted[work] for work, label in _CHARTED.items()})

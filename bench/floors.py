@@ -18,7 +18,9 @@ class Floors:
 
     def __init__(self, path):
         graph = fastonnx.load(path).graph
-        places = [(t.offset, t.length) for t in fastonnx.scan(path).tensors if t.offset]
+        entries = fastonnx.scan(path).tensors
+        self._entries = marshal.dumps([(t.name, int(t.dtype), *t[2:]) for t in entries])
+        places = [(t.offset, t.length) for t in entries if t.offset]
         large = sorted((start, start + size) for start, size in places if size >= _PAYLOAD)
         edges = pairwise([(0, 0), *large, (os.path.getsize(path), 0)])
         self._gaps = [(end, start - end) for (_, end), (start, _) in edges]
@@ -46,6 +48,11 @@ class Floors:
     def read(self, path):
         """Map the file, and pass over as many bytes."""
         read_bytes([np.frombuffer(_mapped(path), np.uint8, self._nbytes)])
+
+    def scan(self, path):
+        """Read the structure, and have `marshal` make a row for each tensor."""
+        self.load(path)
+        marshal.loads(self._entries)
 
     def walk(self, path):
         """Read the structure, and have `marshal` make the same strings and tuples."""

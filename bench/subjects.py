@@ -40,6 +40,15 @@ def many_tensors(count, elements):
     )
 
 
+def cached(path):
+    """Put a file in the page cache as one pass over it does, whatever was left there before."""
+    evict(path)
+    with open(path, "rb", buffering=0) as file:
+        while file.read(1 << 22):
+            pass
+    return path
+
+
 def evict(path):
     """Drop a file from the page cache."""
     with open(path, "rb") as file:

@@ -13,6 +13,7 @@ import pytest
 import fastonnx
 from bench.floors import Floors
 from bench.growth import add_growth, write_chain
+from bench.subjects import cached
 from tests.support import corpus
 
 
@@ -23,17 +24,17 @@ def passes(path):
 def compare(table, work, subject, path):
     peers = {"onnx": lambda: onnx.checker.check_model(path)}
     floor = partial(Floors(path).load, path)
-    table.compare(work, subject, lambda: passes(path), peers, floor=floor, target="15x")
+    table.compare(work, subject, lambda: passes(path), peers, floor=floor, target="15x", rounds=21)
 
 
 @pytest.mark.parametrize("name", corpus.REAL_MODELS)
 def test_real_model(table, name):
-    compare(table, "`check`", name, corpus.real_model(name))
+    compare(table, "`check`", name, cached(corpus.real_model(name)))
 
 
 @pytest.mark.parametrize("name", corpus.REAL_MODELS)
 def test_full_check(table, name):
-    path = corpus.real_model(name)
+    path = cached(corpus.real_model(name))
 
     def ours():
         fastonnx.check(path, full=True).raise_for_errors()
@@ -42,7 +43,10 @@ def test_full_check(table, name):
         with suppress(onnx.shape_inference.InferenceError):  # it refuses Kokoro's STFT, which runs
             onnx.checker.check_model(path, full_check=True)
 
-    table.compare("`check --full`", name, ours, {"onnx": theirs}, target="15x")
+    floor = partial(Floors(path).load, path)
+    table.compare(
+        "`check --full`", name, ours, {"onnx": theirs}, floor=floor, target="15x", rounds=21
+    )
 
 
 def test_chain(table, tmp_path):

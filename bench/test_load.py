@@ -52,7 +52,7 @@ def onnx_ir(job, path):
 @pytest.mark.parametrize("name", REAL_MODELS)
 @pytest.mark.parametrize("job", WORK)
 def test_real_models(table, tmp_path, job, name):
-    path = real_model(name)
+    path = subjects.cached(real_model(name))
     peers = onnx_ir(job, path)
     if job == "arrays":
         tensors = fastonnx.load(path).graph.initializers
@@ -98,7 +98,8 @@ def test_chain(table, tmp_path, length):
 def test_ten_times_the_tensors_or_bytes(table, tmp_path, count, elements):
     path = subjects.written(tmp_path / "large.onnx", subjects.many_tensors(count, elements))
     for job in ("arrays", "read"):
-        compare(table, job, f"{count:,} tensors of {elements * 4:,} bytes", path, "", rounds=3)
+        target = "8x" if (job, count) == ("arrays", 10_000) else ""
+        compare(table, job, f"{count:,} tensors of {elements * 4:,} bytes", path, target, rounds=6)
     path.unlink()
 
 

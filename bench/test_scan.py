@@ -3,11 +3,14 @@
 import os
 import shutil
 from collections import deque
+from functools import partial
 
 import onnx
 import pytest
 
 import fastonnx
+from bench.floors import Floors
+from bench.subjects import cached
 from tests.support import corpus, huge
 from tests.support.programs import run_python
 from tests.support.servers import serving
@@ -25,9 +28,10 @@ SCAN_IN_A_NEW_PROCESS = """
 
 @pytest.mark.parametrize("name", corpus.REAL_MODELS)
 def test_scan(table, name):
-    path = corpus.real_model(name)
+    path = cached(corpus.real_model(name))
     peers = {"onnx.load": lambda: onnx.load(path)}
-    table.compare("`scan`", name, lambda: fastonnx.scan(path), peers, target="20x")
+    ours, floor = partial(fastonnx.scan, path), partial(Floors(path).scan, path)
+    table.compare("`scan`", name, ours, peers, floor=floor, target="20x", rounds=21)
 
 
 def _bytes_read_from_disk():
