@@ -395,7 +395,7 @@ cdef class Index:
     def operators_in(self, Body body not None):
         """Return the operators that a body's nodes use, themselves or in their subgraphs."""
         cdef list nodes = self.with_nested(self.nodes(body))
-        return list({operator_of(self, node): None for node in nodes})
+        return list(dict.fromkeys([operator_of(self, node) for node in nodes]))
 
     def callees(self, list nodes not None):
         """Return the functions that some nodes call, themselves or in their subgraphs."""

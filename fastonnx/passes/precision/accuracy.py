@@ -279,11 +279,12 @@ class Accuracy:
             seen.add(step)
             if step.op in last or step.op == "ConstantOfShape":
                 _keep(step)
-            elif step.op in _ARITHMETIC or (
-                step.op in MOVING and not self._steps.reads_weight(step)
-            ):
+            elif step.op in _ARITHMETIC or self._moves_no_weight(step):
                 _keep(step)
                 pending += step.inputs
+
+    def _moves_no_weight(self, step: FloatStep) -> bool:
+        return step.op in MOVING and not self._steps.reads_weight(step)
 
 
 def _keep(step: FloatStep, kind: int = _DATA) -> int:

@@ -286,7 +286,7 @@ class FloatSteps:
             if dtypes[value] in (UNKNOWN, NO_TENSOR):
                 self._note_untyped(node, operator, inputs)
                 return None
-        positions, fixed, made, attribute = [], [], [], ""
+        positions, fixed, made, attribute = [], [], list[int](), ""
         for at, value, slot in slots:
             if dtypes[value] != source:
                 continue
