@@ -9,6 +9,7 @@ import pytest
 
 from bench import publish
 from tests.support.corpus import REAL_MODELS
+from tests.support.exports import EXPORTS
 
 _ROWS = defaultdict(list)  # table -> rows of {column: text}
 _RATIOS = defaultdict(dict)  # (table, work) -> subject -> ratio against the first peer
@@ -67,6 +68,11 @@ class Table:
         if floor:
             cells["floor"] = f"{median(times['floor']) * 1e3:,.2f} ms"
         self.add(work, subject, fastonnx=f"{own * 1e3:,.2f} ms", **cells, target=target)
+        return ratios
+
+    def rate(self, work, subject, ratio):
+        """Set the ratio that a row has in the mean, which is else that of its first peer."""
+        _RATIOS[self._title, work][subject] = ratio
 
     def add(self, work, subject, **cells):
         """Add a row of figures that are already text."""
@@ -97,7 +103,7 @@ def _markdown(title, rows):
 
 def _on_real_models():
     return {
-        key: [ratios[name] for name in REAL_MODELS]
+        key: [ratio for name, ratio in ratios.items() if name in EXPORTS]
         for key, ratios in _RATIOS.items()
         if REAL_MODELS.keys() <= ratios.keys()
     }

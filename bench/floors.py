@@ -9,8 +9,12 @@ import numpy as np
 
 import fastonnx
 from bench.jobs import read_bytes
+from fastonnx._core.memory.buffers import Block, borrow
+from fastonnx._core.wire.kernels import to_halves
+from fastonnx._core.wire.output import start_flush
 
 _PAYLOAD = 512  # a smaller tensor shares its page with the structure
+_PIECE, _BATCH = 1 << 19, 8 << 20  # one stays in the CPU's cache, and one keeps the disk busy
 
 
 class Floors:
@@ -70,6 +74,23 @@ def decoding(path, nbytes):
     """Pass over a file's bytes, and fill an array of the decoded size."""
     read_bytes([np.frombuffer(_mapped(path), np.uint8)])
     return np.full(nbytes, 1, np.uint8)
+
+
+def rewriting(source, target, size, halved=0):
+    """Write and sync `size` bytes of a file. The first `halved` are made from twice as many."""
+    buffer, done = memoryview(bytearray(_PIECE)), 0
+    with open(source, "rb", buffering=0) as old, open(target, "wb", buffering=0) as new:
+        while done < size:
+            piece = buffer[: old.readinto(buffer)]
+            if not piece:  # the new file is the larger
+                old.seek(0)
+            elif done < halved:
+                to_halves(borrow(piece[: len(piece) & ~3]), halves := Block(), False)
+                piece = memoryview(halves.seal())
+            before, done = done, done + new.write(piece[: size - done])
+            if done // _BATCH > before // _BATCH:
+                start_flush(new.fileno())
+        os.fsync(new.fileno())
 
 
 def _mapped(path):

@@ -2,7 +2,10 @@
 
 File to file, both sides end with their file on the disk, and start with no file at the target.
 The peers keep float32 inputs and outputs as fastonnx does. They skip shape inference, which is
-faster, wherever onnxruntime still loads the result.
+faster, wherever onnxruntime still loads the result. fastonnx also syncs the folder.
+
+The floor reads the source, converts as many floats, and writes and syncs as many bytes. The mean
+is against the faster peer on each model.
 """
 
 import os
@@ -16,6 +19,7 @@ from onnxconverter_common import float16 as common
 from onnxruntime.transformers import float16 as runtime
 
 import fastonnx
+from bench.floors import rewriting
 from bench.test_transforms import COMMAND
 from tests.support.corpus import REAL_MODELS
 from tests.support.exports import EXPORTS
@@ -58,15 +62,22 @@ def test_float16(table, tmp_path, name):
         options["disable_shape_infer"] = loads(target)
         return convert
 
-    table.compare(
-        "to float16, file to file",
+    ours()
+    size = target.stat().st_size
+    halves = (t for t in fastonnx.scan(target).tensors if t.dtype is fastonnx.DataType.FLOAT16)
+    halved = sum(tensor.length for tensor in halves)
+    work = "to float16, file to file"
+    ratios = table.compare(
+        work,
         name,
         ours,
         {"onnxruntime": peer(runtime), "onnxconverter-common": peer(common)},
+        floor=lambda: rewriting(source, target, size, halved),
         target="5x; 10x as the mean",
-        rounds=3,
+        rounds=6,
         setup=lambda: target.unlink(missing_ok=True),
     )
+    table.rate(work, name, min(ratios.values()))
 
 
 def test_memory(table, tmp_path):

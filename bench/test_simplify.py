@@ -1,13 +1,17 @@
 """Simplifying.
 
-File to file, every side ends with its file on the disk. The peers take up to a minute, so each is
-timed once. They run with the flags of `PEERS`, and no side checks its result.
+File to file, every side ends with its file on the disk, and fastonnx also syncs the folder. The
+peers run with the flags of `PEERS`, and no side checks its result. A peer may take up to a minute,
+so it runs five times only if those begin within three seconds. Each side gets its median.
+
+The floor reads, writes and syncs as many bytes. The mean is against the faster peer on each model.
 """
 
 import os
 import shutil
 import time
 from collections import Counter
+from statistics import median
 
 import numpy as np
 import onnx
@@ -17,6 +21,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import fastonnx
+from bench.floors import rewriting
 from bench.test_transforms import COMMAND
 from tests.support.corpus import REAL_MODELS
 from tests.support.equivalence import operators
@@ -31,6 +36,7 @@ PEERS = {
     "onnxslim": lambda proto: onnxslim.slim(proto, model_check=False),
 }
 LEFT = "nodes left: ours, onnxsim's, onnxslim's"
+PEER_RUNS, PEER_SECONDS = 5, 3
 
 
 def nodes_in(proto):
@@ -44,24 +50,36 @@ def test_file_to_file(table, tmp_path, name):
     def ours():
         fastonnx.save(fastonnx.simplify(fastonnx.load(source)), target)
 
-    own = table.seconds(ours, rounds=5, setup=lambda: target.unlink(missing_ok=True))
-    counts = {"fastonnx": operators(fastonnx.load(target)).total()}
-    cells = {}
-    for peer, simplify in PEERS.items():
+    def clear():
         target.unlink(missing_ok=True)
+
+    def peer_seconds(simplify):
+        clear()
         start = time.perf_counter()
         onnx.save(simplify(onnx.load(source)), target)
         with target.open("rb") as file:
             os.fsync(file.fileno())
-        cells[f"against {peer}"] = f"{(time.perf_counter() - start) / own:.1f}x"
-        counts[peer] = operators(fastonnx.load(target)).total()
-    target.unlink()
-    cells[LEFT] = ", ".join(map(str, counts.values()))
+        return time.perf_counter() - start
+
+    own, size = table.seconds(ours, setup=clear), target.stat().st_size
+    counts, ratios = [operators(fastonnx.load(target)).total()], {}
+    floor = table.seconds(lambda: rewriting(source, target, size), setup=clear)
+    for peer, simplify in PEERS.items():
+        times = []
+        while len(times) < PEER_RUNS and sum(times) < PEER_SECONDS:
+            times.append(peer_seconds(simplify))
+        ratios[peer] = median(times) / own
+        counts.append(operators(fastonnx.load(target)).total())
+    clear()
+    work = "`simplify`, file to file"
+    table.rate(work, name, min(ratios.values()))
     table.add(
-        "`simplify`, file to file",
+        work,
         name,
         fastonnx=f"{own * 1e3:,.0f} ms",
-        **cells,
+        **{f"against {peer}": f"{ratio:.1f}x" for peer, ratio in ratios.items()},
+        **{LEFT: ", ".join(map(str, counts))},
+        floor=f"{floor * 1e3:,.0f} ms",
         target="10x; 5x at worst",
     )
 
