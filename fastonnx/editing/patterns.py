@@ -21,23 +21,10 @@ from fastonnx.model.value_info import ValueInfo
 from fastonnx.operators.schemas import find_runtime_schema, find_schema
 from fastonnx.operators.versions import LATEST_IR_VERSION
 
-_COMMUTATIVE = frozenset(
-    [
-        "Add",
-        "And",
-        "BitwiseAnd",
-        "BitwiseOr",
-        "BitwiseXor",
-        "Equal",
-        "Max",
-        "Mean",
-        "Min",
-        "Mul",
-        "Or",
-        "Sum",
-        "Xor",
-    ]
-)
+_COMMUTATIVE = {
+    *("Add", "Equal", "Max", "Mean", "Min", "Mul", "Sum"),
+    *("And", "Or", "Xor", "BitwiseAnd", "BitwiseOr", "BitwiseXor"),
+}
 _MAX_PERMUTED = 5  # inputs of one node
 
 

@@ -30,28 +30,42 @@ def _merge_weights(bench: Workbench, bodies: list[Body], nodes: list[int]) -> in
     values = [value for body in bodies for value, _ in body.weights.values()]
     constants = filter(bench.is_plain, bench.of_kinds(nodes, ("Constant",)))
     values += [editor.outputs(node)[0] for node in constants]
+    if bench.distinct.issuperset(values):
+        return 0
     alike: dict[Hashable, dict[int, Tensor]] = defaultdict(dict)
     for value in values:
-        tensor = bench.constant(value)
-        if tensor is not None and tensor.dtype.bitwidth and value not in bench.pinned:
+        if (tensor := bench.constant(value)) is not None and value not in bench.pinned:
             alike[tensor.dtype, tensor.shape][value] = tensor
+    compared, bench.distinct = bench.distinct, set(values)
     for tensors in alike.values():
-        for equal in _equal_sets(bench, tensors) if len(tensors) > 1 else ():
-            kept: dict[Body | None, int] = {}
-            for value in sorted(equal, key=lambda value: editor.owner(value).depth):
-                body: Body | None = editor.owner(value)
-                while body is not None and body not in kept:
-                    body = body.parent
-                if body is None:
-                    kept[editor.owner(value)] = value
-                else:
-                    changes += bench.replace_reads(value, kept[body])
+        for equal in () if compared.issuperset(tensors) else _equal_sets(bench, tensors):
+            equal.sort(key=lambda value: editor.owner(value).depth)
+            bench.distinct.difference_update(equal[1:])
+            changes += _read_outermost(bench, equal)
+    return changes
+
+
+def _read_outermost(bench: Workbench, equal: list[int]) -> int:
+    """Have the readers of equal weights, given outer ones first, read the first in their view."""
+    editor, changes = bench.editor, 0
+    kept: dict[Body | None, int] = {}
+    for value in equal:
+        body: Body | None = editor.owner(value)
+        while body is not None and body not in kept:
+            body = body.parent
+        if body is None:
+            kept[editor.owner(value)] = value
+        else:
+            changes += bench.replace_reads(value, kept[body])
     return changes
 
 
 def _equal_sets(bench: Workbench, tensors: dict[int, Tensor]) -> Iterator[list[int]]:
     """Tell tensors of one size apart by ever larger pieces, and so read few to their end."""
-    size = next(iter(tensors.values())).nbytes
+    first = next(iter(tensors.values()))
+    if len(tensors) < 2 or not first.dtype.bitwidth:
+        return
+    size = first.nbytes
     places: dict[int, Payload] = {}
     pending = [(list(tensors), 0)]
     for values, start in pending:

@@ -80,20 +80,29 @@ def _where(bench: Workbench, node: int, inputs: list[int]) -> int | None:
     return chosen if _keeps_shape(bench, node, chosen) else None
 
 
-def _is_filled_with(tensor: Tensor | None, element: float) -> bool:
+def _is_filled_with(bench: Workbench, tensor: Tensor | None, element: float) -> bool:
     """Among floats the sign of a zero counts: adding 0.0 turns -0.0 into 0.0."""
     if tensor is None or not 0 < tensor.size <= _MAX_NEUTRAL:
         return False
+    if tensor not in bench.fills:
+        bench.fills[tensor] = _fill(tensor)
+    if (fill := bench.fills[tensor]) is None:
+        return False
     if tensor.dtype in RANGES:
-        data = int(element).to_bytes(tensor.dtype.bitwidth // 8, "little")
-    elif tensor.dtype in _FLOAT_CODES:
-        data = pack(_FLOAT_CODES[tensor.dtype], element)
-    else:
-        return False
+        return int.from_bytes(fill, "little") == element
+    return fill == pack(_FLOAT_CODES[tensor.dtype], element)
+
+
+def _fill(tensor: Tensor) -> bytes | None:
+    """Return the bytes of each element, if they are the same number throughout."""
+    if tensor.dtype not in RANGES and tensor.dtype not in _FLOAT_CODES:
+        return None
     try:
-        return tensor.tobytes() == data * tensor.size
+        data = tensor.tobytes()
     except OnnxError:
-        return False
+        return None
+    first = data[: len(data) // tensor.size]
+    return first if data == first * tensor.size else None
 
 
 def _neutral(
@@ -101,7 +110,7 @@ def _neutral(
 ) -> int | None:
     for place in places:
         tensor, other = bench.constant(inputs[place]), inputs[1 - place]
-        if tensor is not None and _is_filled_with(tensor, element):
+        if tensor is not None and _is_filled_with(bench, tensor, element):
             return other if not tensor.shape or _keeps_shape(bench, node, other) else None
     return None
 
@@ -114,9 +123,9 @@ def _omit_zero_states(bench: Workbench, node: int) -> int:
             value = editor.inputs(source or 0)[0]
         if bench.kind(source := editor.producer(value)) == "ConstantOfShape":
             fill = bench.attributes(source or 0).get("value")
-            is_zero = fill is None or _is_filled_with(fill, 0.0)
+            is_zero = fill is None or _is_filled_with(bench, fill, 0.0)
         else:
-            is_zero = _is_filled_with(bench.constant(value), 0.0)
+            is_zero = _is_filled_with(bench, bench.constant(value), 0.0)
         if is_zero:
             editor.set_input(node, position, 0)
             changes += 1

@@ -30,6 +30,8 @@ class Workbench(ModelView):
         generated: Folded values that derive from no weight.
         room: How many more nodes inlining may make. A few functions can stand for billions.
         digests: Of the pieces of weights that have been compared, by value and offset.
+        distinct: Weights of which no two are equal.
+        fills: For each small tensor that was looked at, the element that it repeats, if any.
     """
 
     def __init__(self, model: Model, rules: Rules, max_constant_bytes: int) -> None:
@@ -38,6 +40,8 @@ class Workbench(ModelView):
         self.generated: set[int] = set()
         self.room = _BASE_ROOM + _ROOM_PER_NODE * self.editor.node_count
         self.digests: dict[tuple[int, int], bytes | None] = {}
+        self.distinct: set[int] = set()
+        self.fills: dict[Tensor, bytes | None] = {}
         self._undeclared: dict[int, None] = {}
         self._hints: dict[Body, dict[int, ValueInfo]] = {}
         self._swept = 0

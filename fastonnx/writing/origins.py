@@ -47,10 +47,8 @@ def locations_of(tensors: Iterable[Tensor]) -> set[str]:
 
 
 def external_in(root: Record) -> list[Tensor]:
-    """Return the external tensors below a record. The index spares most records the search."""
-    if root._structure and not root._structure.has_external_data and not root._edited:
-        return []
-    tensors = [root] if isinstance(root, Tensor) else find_all(root, "Tensor")
+    """Return the external tensors below a record."""
+    tensors = [root] if isinstance(root, Tensor) else find_all(root, "Tensor", maybe_external=True)
     return [tensor for tensor in tensors if tensor._location is not None]
 
 

@@ -41,14 +41,20 @@ cdef uint32_t routes_from(Record record, int target) noexcept:
     return routes
 
 
-def find_all(Record root not None, str message):
-    """Yield every `message` record below `root`, in file order, each before those inside it."""
+def find_all(Record root not None, str message, *, bint maybe_external=False):
+    """Yield every `message` record below `root`, in file order, each before those inside it.
+
+    `maybe_external` skips what lies unchanged in a file that has no external data.
+    """
     cdef int number, target = MESSAGE_IDS[message]
     cdef uint32_t routes
     cdef Record record
     cdef list pending = [root]
     while pending:
         record = pending.pop()
+        if maybe_external and record.edits is None and record.structure is not None:
+            if not record.structure.has_external_data:
+                continue
         if record.message == target and record is not root:
             yield record
         routes = routes_from(record, target)
