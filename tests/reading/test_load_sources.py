@@ -5,6 +5,7 @@ import io
 import lzma
 import mmap
 import os
+import resource
 import tarfile
 import threading
 from pathlib import Path
@@ -205,3 +206,21 @@ def test_viewing_every_weight_of_kokoro_adds_under_10_mb():
     viewed, added = map(int, run_python(code, real_model("kokoro")).split())
     assert viewed > 320e6
     assert added < 10e6
+
+
+@pytest.mark.parametrize("layer", [[1 << 16], [200, 1 << 16, 300, 1 << 17, 1 << 17], range(1, 99)])
+def test_reading_ahead_in_a_cold_file_changes_nothing_and_spares_the_weights(tmp_path, layer):
+    sizes = [size * 2000 if size < 100 else size for size in [*layer] * 100][:100]
+    arrays = (np.full(size, i, "f") for i, size in enumerate(sizes))
+    proto = models.model_of(
+        initializers=[numpy_helper.from_array(a, f"layer.{i}") for i, a in enumerate(arrays)]
+    )
+    path = models.write(tmp_path / "cold.onnx", proto)
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    before = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
+    model = fastonnx.load(path)
+    fetched = (resource.getrusage(resource.RUSAGE_THREAD).ru_inblock - before) * 512
+    assert fetched < path.stat().st_size / 10
+    assert_same(model, proto)

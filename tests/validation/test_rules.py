@@ -343,3 +343,34 @@ def test_tensors_are_checked_wherever_they_nest():
         "training_info[0].algorithm.initializer[0]",
         "functions[0].attribute_proto[0].t",
     ]
+
+
+@pytest.mark.parametrize("length", [1, 7, 8, 9, 16, 17, 40, 200])
+def test_a_bad_byte_is_found_at_every_place_in_a_text(length):
+    for place in range(length):
+        name = b"n" * place + b"\xff" + b"n" * (length - place - 1)
+        source = model(node("Relu", ["x"], ["y"], name="n" * length)).SerializeToString()
+        assert codes_of(source.replace(field(3, "n" * length), field(3, name))) == ["bad-text"]
+
+
+@pytest.mark.parametrize("length", [1, 7, 8, 9, 16, 17, 255, 256, 257, 264, 600])
+def test_names_that_differ_in_one_byte_are_two_names(length):
+    names = ["v" * length, *("v" * i + "w" + "v" * (length - i - 1) for i in range(length))]
+    nodes = [node("Relu", ["x"], [name], name=name) for name in names]
+    assert codes_of(model(RELU, *nodes)) == []
+    assert codes_of(model(RELU, *nodes, nodes[-1])) == ["duplicate-value", "duplicate-node-name"]
+
+
+@pytest.mark.parametrize(
+    "type_",
+    [
+        field(1, field(1, 1) + field(2, field(1, field(1, 3))) + field(1, 99)),
+        field(1, field(1, 1)) + field(1, field(1, 99)),
+        field(1, field(1, 99) + field(2, field(1, field(1, 3)))),
+    ],
+)
+def test_the_last_element_type_of_an_inner_value_is_the_one_that_is_checked(type_):
+    declared = onnx.ValueInfoProto(name="inner", doc_string="." * len(type_))
+    source = changed(model(RELU), lambda m: m.graph.value_info.append(declared))
+    source = source.SerializeToString().replace(field(3, declared.doc_string), field(2, type_))
+    assert "unsupported-dtype" in codes_of(source)

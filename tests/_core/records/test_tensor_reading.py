@@ -143,3 +143,13 @@ def test_typed_values_out_of_range_keep_their_low_bits():
             del proto.int32_data[0]
         ours = fastonnx.load_tensor(proto.SerializeToString()).numpy()
         assert ours.tobytes() == numpy_helper.to_array(proto).tobytes()
+
+
+def test_tensors_share_a_shape_only_if_it_is_the_same():
+    sizes = [0, 1, 2, 1 << 10, 1 << 15, 1 << 20, 1 << 30, 1 << 60, -1]
+    rng = np.random.default_rng(0)
+    shapes = [tuple(rng.choice(sizes, rank).tolist()) for rank in [*range(9)] * 300]
+    tensors = [TensorProto(name=str(i), data_type=1, dims=dims) for i, dims in enumerate(shapes)]
+    data = models.model_of(initializers=tensors).SerializeToString()
+    assert [t.shape for t in fastonnx.load(data).graph.initializers.values()] == shapes
+    assert [entry.shape for entry in fastonnx.scan(data).tensors] == shapes
