@@ -7,7 +7,7 @@ from fastonnx._core.graph.index import Operator
 from fastonnx._core.records.attribute import Attribute
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.attribute_types import AttributeType
-from fastonnx.comparing.ledger import tensor_text, type_text
+from fastonnx.comparing.declarations import full_type_text, tensor_text
 from fastonnx.model.graph import Graph
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.types import Type
@@ -62,5 +62,5 @@ def _shown(value: object) -> object:
     if isinstance(value, Tensor | SparseTensor):
         return tensor_text(value)
     if isinstance(value, Type):
-        return type_text(value)
+        return full_type_text(value)
     return str(value) if isinstance(value, Graph) else value

@@ -9,15 +9,15 @@ from fastonnx._faults import bounded_depth
 from fastonnx._text import quote
 from fastonnx.comparing.attributes import settings
 from fastonnx.comparing.changes import Diff
+from fastonnx.comparing.declarations import annotations_of, declaration_text, declared_type
 from fastonnx.comparing.graph_comparison import Wiring
-from fastonnx.comparing.ledger import Ledger, aligned, type_text
+from fastonnx.comparing.ledger import Ledger, aligned
 from fastonnx.comparing.sides import Operand
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.ranges import require_proportion
 from fastonnx.model.training import TrainingInfo
-from fastonnx.model.types import ShapedType
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.writing.origins import external_in
 
@@ -95,7 +95,8 @@ def _bodies(wiring: Wiring, a: Model, b: Model) -> None:
 def _named_graphs(wiring: Wiring, ours: Body, theirs: Body, scope: str) -> None:
     """Compare graphs whose callers know their inputs and outputs by name."""
     ledger, a, b = wiring.ledger, ours.record, theirs.record
-    ledger.mappings("metadata", f"{scope} graph".strip(), _notes(a), _notes(b))
+    notes = ({**graph.metadata, **annotations_of(graph)} for graph in (a, b))
+    ledger.mappings("metadata", f"{scope} graph".strip(), *notes)
     before, after = (
         [info for value, info in body.inputs.values() if info and model.weight(value) is None]
         for model, body in ((wiring.a, ours), (wiring.b, theirs))
@@ -109,12 +110,6 @@ def _named_graphs(wiring: Wiring, ours: Body, theirs: Body, scope: str) -> None:
     wiring.bodies(ours, theirs, scope, *ends)
 
 
-def _notes(graph: Graph) -> dict[str, object]:
-    annotations = graph.quantization_annotations
-    notes = {f"quantization of {note.tensor_name}": dict(note.parameters) for note in annotations}
-    return {**graph.metadata, **notes}
-
-
 def _interface(
     ledger: Ledger, subject: str, a: Sequence[ValueInfo], b: Sequence[ValueInfo], scope: str
 ) -> list[tuple[str, str]]:
@@ -126,8 +121,8 @@ def _interface(
     ours = {renamed.get(name, name): value for name, value in ours.items()}
     pairs = []
     for (name, _), x, y in aligned(ours, theirs):
-        if x is None or y is None or _meaning(x) != _meaning(y):
-            ledger.note(subject, name, scope, x and _declaration(x), y and _declaration(y))
+        if x is None or y is None or (x.name, declared_type(x)) != (y.name, declared_type(y)):
+            ledger.note(subject, name, scope, x and declaration_text(x), y and declaration_text(y))
         if x is not None and y is not None:
             pairs.append((x.name, y.name))
     before, after = [k[0] for k in ours if k in theirs], [k[0] for k in theirs if k in ours]
@@ -143,17 +138,6 @@ def _by_occurrence(values: Sequence[ValueInfo]) -> dict[tuple[str, int], ValueIn
         counts[value.name] += 1
         found[value.name, counts[value.name]] = value
     return found
-
-
-def _meaning(value: ValueInfo) -> object:
-    """Return the name and type, with a size of -1 as the unknown that it stands for."""
-    if isinstance(value.type, ShapedType) and -1 in (value.shape or ()):
-        value = value.replace(shape=[None if size == -1 else size for size in value.shape or ()])
-    return value.name, value.type
-
-
-def _declaration(value: ValueInfo) -> str:
-    return f"{value.name}: {type_text(value.type)}"
 
 
 def _functions(model: Model) -> Mapping[str, Function]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache
+from math import copysign
 from typing import Any
 
 from fastonnx._core.graph.index import Body, Operator, differing, same_weights, wiring_hash
@@ -9,7 +10,13 @@ from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._text import abridged, quote
 from fastonnx.comparing.attributes import Setting, defaults_of, schema_of, settings
-from fastonnx.comparing.ledger import Ledger, aligned, tensor_text
+from fastonnx.comparing.declarations import (
+    annotations_of,
+    declaration_text,
+    declared_type,
+    tensor_text,
+)
+from fastonnx.comparing.ledger import Ledger, aligned
 from fastonnx.comparing.matching import Matching, Pairs, match
 from fastonnx.comparing.sides import Operand, Side, used_slots
 from fastonnx.model.graph import Graph
@@ -107,7 +114,22 @@ class Wiring:
                 self.ledger.note(subject, a.index.name(xs[at]), scope, f"position {at}", None)
             for at in range(len(ends[-1]), len(ys)):
                 self.ledger.note(subject, b.index.name(ys[at]), scope, None, f"position {at}")
+        if isinstance(ours.record, Graph):
+            self._declarations(ours.record, theirs.record, scope)
         self.bodies(ours, theirs, scope, *ends)
+
+    def _declarations(self, a: Graph, b: Graph, scope: str) -> None:
+        """Compare what two subgraphs declare. A runtime sizes a Loop's outputs by these types."""
+        for subject, xs, ys in (
+            ("input", a.required_inputs, b.required_inputs),
+            ("output", a.outputs, b.outputs),
+        ):
+            for x, y in zip(xs, ys, strict=False):
+                if declared_type(x) != declared_type(y):
+                    self.ledger.note(
+                        subject, y.name, scope, declaration_text(x), declaration_text(y)
+                    )
+        self.ledger.mappings("metadata", scope, annotations_of(a), annotations_of(b))
 
     def attributes(
         self,
@@ -142,7 +164,9 @@ class Wiring:
     def _equal(self, x: Any, y: Any) -> bool:
         if isinstance(x, Tensor | SparseTensor):
             return self.ledger.distance(x, y).close
-        return bool(x == y or (x != x and y != y))  # NaN equals NaN
+        if isinstance(x, float) and isinstance(y, float):  # NaN equals NaN, and 0.0 is not -0.0
+            return (x == y and copysign(1, x) == copysign(1, y)) or (x != x and y != y)
+        return bool(x == y)
 
     def _nodes(self, node: int, twin: int, scope: str) -> None:
         a, b = self.a, self.b

@@ -4,10 +4,10 @@ from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, Literal, TypeVar
 
 from fastonnx.comparing.changes import Change
+from fastonnx.comparing.declarations import tensor_text
 from fastonnx.comparing.distance import Distance, Weight, distance
 from fastonnx.model.ranges import storage_key
 from fastonnx.model.sparse import SparseTensor
-from fastonnx.model.types import MapType, ShapedType, TensorType, Type, WrapperType
 
 _K = TypeVar("_K")
 _V = TypeVar("_V")
@@ -67,23 +67,3 @@ def _key(weight: Weight | None) -> Hashable:
 def aligned(a: Mapping[_K, _V], b: Mapping[_K, _V]) -> Iterator[tuple[_K, _V | None, _V | None]]:
     """Yield each key of either mapping, with its two values."""
     return ((key, a.get(key), b.get(key)) for key in {**a, **b})
-
-
-def tensor_text(tensor: Weight) -> str:
-    """Return the type and shape."""
-    segment = None if isinstance(tensor, SparseTensor) else tensor.segment
-    part = f", elements {segment.begin} to {segment.end}" if segment else ""
-    return f"{TensorType(tensor.dtype, tensor.shape)}{part}"
-
-
-def type_text(found: Type | None) -> str:
-    """Return a type, with the denotations that `str` leaves out."""
-    text, notes = str(found or "?"), []
-    while found is not None:
-        notes += [
-            found.denotation,
-            *(found.dim_denotations if isinstance(found, ShapedType) else ()),
-        ]
-        inner = found.elem_type if isinstance(found, WrapperType) else None
-        found = found.value_type if isinstance(found, MapType) else inner
-    return f"{text} denoting {notes}" if any(notes) else text

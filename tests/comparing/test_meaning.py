@@ -167,3 +167,53 @@ def test_long_operators_that_differ_only_at_the_end_are_a_change():
     a, b = (calling(f"local.{'X' * 1000}{end}(x, w)") for end in "ab")
     assert [(change.kind, change.subject) for change in diff(a, b).changes] == [("changed", "node")]
     assert diff(a, stored(a)).equal
+
+
+@pytest.mark.parametrize("form", [lambda model: model, stored], ids=["edited", "stored"])
+@pytest.mark.parametrize(
+    ("a", "b", "shown"),
+    [(0.0, -0.0, "0.0 => -0.0"), ([1.0, -0.0], [1.0, 0.0], "[1.0, -0.0] => [1.0, 0.0]")],
+)
+def test_the_sign_of_a_zero_in_an_attribute_is_a_difference(form, a, b, shown, monkeypatch):
+    monkeypatch.setattr(graph_comparison, "_FEW", 0)
+    assert lines(form(holding(a)), form(holding(b))) == [f'changed attribute "k" in "y": {shown}']
+    assert lines(form(holding(b)), form(holding(b))) == []
+
+
+def test_a_negative_zero_is_not_a_default_of_zero():
+    plain = calling("Shrink(x)")
+    assert lines(plain, calling("Shrink <bias = 0.0> (x)")) == []
+    assert lines(plain, calling("Shrink <bias = -0.0> (x)")) == [
+        'added attribute "bias" in "y": -0.0'
+    ]
+
+
+def scanning(row="float[2] row", result="float[2] out"):
+    given, made = row.split()[1], result.split()[1]
+    body = f"b ({row}) => ({result}) {{ {made} = Neg({given}) }}"
+    return calling(f"Scan <num_scan_inputs = 1, body = {body}> (x)")
+
+
+@pytest.mark.parametrize("type_", ["double[2]", "float[3]", "float[n]", "float[2,1]"])
+def test_the_declared_types_of_a_subgraph_are_compared(type_):
+    for subject, other in (
+        ("input", scanning(f"{type_} a")),
+        ("output", scanning(result=f"{type_} a")),
+    ):
+        (change,) = diff(scanning(), other).changes
+        assert (change.subject, change.name, change.scope) == (subject, "a", '"y" > body')
+        assert change.before.endswith("FLOAT[2]")
+
+
+def test_the_names_of_a_subgraphs_inputs_and_outputs_are_no_difference():
+    assert lines(scanning("float[?] a"), scanning("float[-1] c", "float[2] d")) == []
+
+
+def test_the_quantization_annotations_of_a_subgraph_are_compared():
+    notes = [fastonnx.QuantizationAnnotation("row", {"SCALE_TENSOR": "w"})]
+    annotated = fastonnx.rewrite(
+        scanning(), graph=lambda g: g.replace(quantization_annotations=notes * (g.name == "b"))
+    )
+    assert [change.name for change in diff(scanning(), annotated).changes] == [
+        "quantization of row"
+    ]
