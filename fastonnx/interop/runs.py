@@ -94,7 +94,8 @@ def compare_runs(
     runner = _Runner(a, "first", is_seeded=given is None)
     runs = list(islice(runner.successes(given or seeded_feeds(_narrowed(a, b))), _SEEDED_RUNS))
     again = runner.run(runs[0][0])
-    random = {name for name, x in runs[0][1].items() if not _compared(name, x, again[name]).close}
+    # Noise within the tolerances, as from the order of a parallel sum, excuses no difference.
+    random = {n for n, x in runs[0][1].items() if not _compared(n, x, again[n], atol, rtol).close}
     del runner
     runner = _Runner(b, "second", is_seeded=given is None)
     found: dict[str, list[OutputDifference]] = {}
@@ -188,7 +189,7 @@ class _Runner:
             raise fault.error(side=self._side, cause=cause, **facts) from None
 
 
-def _compared(name: str, x: Any, y: Any, atol: float = 0, rtol: float = 0) -> OutputDifference:
+def _compared(name: str, x: Any, y: Any, atol: float, rtol: float) -> OutputDifference:
     """Compare tensors, or sequences, maps or optionals of them."""
     import numpy as np
 

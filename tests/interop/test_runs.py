@@ -98,6 +98,15 @@ def test_a_random_output_is_marked():
     assert (output.close, output.is_random) == (False, True)
 
 
+def test_noise_within_the_tolerances_does_not_make_an_output_random():
+    noisy = parsed("""g (float[9] x) => (float[9] y) {
+        noise = RandomUniformLike<high = 1e-6>(x)
+        y = Add(x, noise)
+    }""")
+    (output,) = compare_runs(noisy, scaled(2, 9)).outputs
+    assert (output.close, output.is_random) == (False, False)
+
+
 def test_a_model_that_the_runtime_refuses_is_named():
     broken = parsed("g (float[n] x) => (float[n] y) { y = Nope(x) }")
     with pytest.raises(fastonnx.UnsupportedError, match=r"cannot load the second model.*Nope"):
