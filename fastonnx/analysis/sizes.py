@@ -66,6 +66,19 @@ def with_dims(model: Model, dims: Dims) -> Model:
     return _set_symbols(_set_axes(model, axes), symbols)
 
 
+def declared_symbols(record: Record) -> dict[str, None]:
+    """Return the symbols and formulas that stand as sizes anywhere in a record."""
+    sizes = (size_of(dim) for message in _MESSAGES for dim in find_all(record, message))
+    return {size: None for size in sizes if isinstance(size, str) and size}
+
+
+def input_symbols(model: Model) -> dict[str, None]:
+    """Return the symbols that the inputs declare, and those inside their formulas."""
+    texts = [text for info in model.graph.inputs for text in declared_symbols(info)]
+    inner = (word for text in texts if IS_FORMULA.search(text) for word in _WORD.findall(text))
+    return dict.fromkeys([*texts, *inner])
+
+
 def _as_dim(size: Dim) -> Dim:
     if size is None or isinstance(size, str):
         return size or None
@@ -95,8 +108,7 @@ def _axis_of(value: ValueInfo, axis: int, size: Dim) -> tuple[int, Dim]:
 def _set_symbols(model: Model, symbols: dict[str, Dim]) -> Model:
     if not symbols:
         return model
-    sizes = (size_of(dim) for message in _MESSAGES for dim in find_all(model, message))
-    known = {size: None for size in sizes if isinstance(size, str) and size}
+    known = declared_symbols(model)
     texts = [text for text in known if text not in symbols and IS_FORMULA.search(text)]
     mentioned = {word for text in texts for word in _WORD.findall(text)}
     for symbol in symbols:

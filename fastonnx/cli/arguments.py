@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ActionsContainer
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, BinaryIO
 
 from fastonnx import _system
-from fastonnx._text import quote
+from fastonnx._text import listed, quote
 from fastonnx.cli.failures import UsageError
-from fastonnx.cli.values import byte_size, count, dimension
+from fastonnx.cli.values import INTEGER, byte_size, count, dimension
 from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.model.model import Model
 from fastonnx.model.types import Dim
 from fastonnx.reading.loading import load, outline
 from fastonnx.reading.remote import is_url, public_name
 from fastonnx.render.progress import spinner
+from fastonnx.render.terminal import print_note
 
 if TYPE_CHECKING:
     from fastonnx.validation.profile import Profile
 
 MODEL_HELP = "a file, a URL, or - for standard input"
-_AXIS = r"[-+]?[0-9]{1,18}"
 
 
 def add_model(parser: ArgumentParser, metavar: str = "MODEL") -> None:
@@ -81,15 +81,27 @@ def add_dims(parser: _ActionsContainer, help: str) -> None:
 
 
 def dims_of(args: Namespace, model: Model) -> dict[str | tuple[str, int], Dim]:
-    """Names may hold colons, so `x:1` is an axis only if the model has an input `x`."""
+    """Read `--dim`. Names may hold colons, so `x:1` is an axis only if there is an input `x`."""
     inputs = {value.name for value in model.graph.inputs}
     dims: dict[str | tuple[str, int], Dim] = {}
     for text, size in args.dim:
         name, _, axis = text.rpartition(":")
-        key = (name, int(axis)) if name in inputs and re.fullmatch(_AXIS, axis) else text
+        key = (name, int(axis)) if name in inputs and INTEGER.fullmatch(axis) else text
         if dims.setdefault(key, size) != size:
             raise UsageError(f"--dim gives {quote(text)} two sizes")
+    _note_symbols_of_no_input(dims, model)
     return dims
+
+
+def _note_symbols_of_no_input(dims: Mapping[str | tuple[str, int], Dim], model: Model) -> None:
+    """Such a size helps behind a custom operator. Elsewhere inference overrules it."""
+    from fastonnx.analysis.sizes import declared_symbols, input_symbols
+
+    known = input_symbols(model)
+    sized = [key for key, size in dims.items() if isinstance(key, str) and isinstance(size, int)]
+    if others := [key for key in sized if key not in known and key in declared_symbols(model)]:
+        print_note(f"note: no input has {listed(others)}, so --dim sets that only where inference")
+        print_note(f"  finds no size; the symbols of the inputs are: {listed(known)}")
 
 
 def limits_of(args: Namespace, base: Limits = DEFAULT_LIMITS) -> Limits:

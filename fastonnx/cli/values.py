@@ -7,7 +7,7 @@ from fastonnx._core.schema.dtypes import BY_NAME, DataType
 from fastonnx.model.types import Dim
 
 _PREFIXES = "kmgt"
-_INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
+INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
 
 
 def byte_size(text: str) -> int:
@@ -42,7 +42,7 @@ def data_type(text: str) -> DataType:
 
 def dimension(text: str) -> Dim:
     """Read the size of an axis: a number from -1 up, a symbol, or `?` for unknown."""
-    if _INTEGER.fullmatch(text) and int(text) >= -1:
+    if INTEGER.fullmatch(text) and int(text) >= -1:
         return int(text)
     if not text or text[0] in "+-.0123456789":
         raise ArgumentTypeError(f"{text!r} is not a size, a symbol or ?")

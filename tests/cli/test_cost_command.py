@@ -84,3 +84,16 @@ def test_tables_are_sorted_cut_and_fitted_to_the_terminal():
 
 def test_an_unknown_symbol_is_refused_with_the_model_s_own(partly_unknown):
     assert '"n"' in run("cost", partly_unknown, "--dim", "batch=1", status=1).err
+
+
+@pytest.mark.parametrize(
+    "command", ["cost", "convert out.onnx", "simplify out.onnx", "report -o out.html"]
+)
+def test_a_size_for_a_symbol_of_no_input_is_noted(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fastonnx.save(parsed('g (float[n, "p + 1"] x) => (float[m, ?] y) { y = Relu(x) }'), "m.onnx")
+    name, *rest = command.split()
+    noted = run(name, "m.onnx", *rest, "--dim", "m=5").err
+    assert 'no input has "m"' in noted
+    assert '"n", "p + 1", "p"' in noted
+    assert "no input" not in run(name, "m.onnx", *rest, "--dim", "n=5", "--dim", "p=2").err
