@@ -1,6 +1,6 @@
 """Every node and tensor of a model, with its path and the name that people know it by."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -40,28 +40,32 @@ class PlacedTensor(NamedTuple):
 def placed_nodes(index: Index) -> Iterator[PlacedNode]:
     """Yield the nodes at every depth in file order, each before those of its subgraphs."""
     size = cache(lambda value: stored_bytes(index.weight(value)))
-    for body, node in _in_file_order(index):
-        if node is not None:
-            record, read = index.record(node), sum(map(size, set(index.inputs(node))))
-            yield PlacedNode(index.path(body, node), record, read + stored_bytes(record), node)
+    pending = _nodes_in(index, _outermost(index))
+    while pending:
+        body, node = pending.pop()
+        record, read = index.record(node), sum(map(size, set(index.inputs(node))))
+        yield PlacedNode(index.path(body, node), record, read + stored_bytes(record), node)
+        if inner := index.subgraphs(node):
+            pending += _nodes_in(index, inner)
 
 
 def placed_bodies(index: Index) -> list[Body]:
     """Return each graph and function in file order, the main graph first."""
-    return [body for body, node in _in_file_order(index) if node is None]
-
-
-def _in_file_order(index: Index) -> Iterator[tuple[Body, int | None]]:
-    """Yield each body with None, and then with each of its nodes."""
-    pending: list[tuple[Body, int | None]]
-    pending = [(body, None) for body in reversed(index.bodies) if body.holder < 0]
+    found, pending = [], _outermost(index)[::-1]
     while pending:
-        body, node = pending.pop()
-        yield body, node
-        if node is None:
-            pending += [(body, node) for node in reversed(index.nodes(body))]
-        else:
-            pending += [(inner, None) for inner in reversed(index.subgraphs(node))]
+        found.append(body := pending.pop())
+        for holder in reversed(index.holders(index.nodes(body))):
+            pending += reversed(index.subgraphs(holder))
+    return found
+
+
+def _outermost(index: Index) -> list[Body]:
+    return [body for body in index.bodies if body.holder < 0]
+
+
+def _nodes_in(index: Index, bodies: Sequence[Body]) -> list[tuple[Body, int]]:
+    """Return the nodes of some bodies as a stack, with the first on top."""
+    return [(body, node) for body in bodies for node in index.nodes(body)][::-1]
 
 
 def placed_tensors(model: Model) -> Iterator[PlacedTensor]:
@@ -102,6 +106,8 @@ def operator_name(node: Node) -> str:
 def stored_bytes(record: Record | None) -> int:
     """Return the bytes of a tensor, or of those that a record holds outside its subgraphs."""
     if record is None or isinstance(record, Graph):
+        return 0
+    if isinstance(record, Node) and not record.attributes:
         return 0
     if isinstance(record, Tensor):
         return record.nbytes

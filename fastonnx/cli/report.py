@@ -6,8 +6,11 @@ outputs and operators; and a table of tensors. It needs no other file and no
 network, and holds no weights.
 """
 
+import gc
 import re
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from fastonnx.cli.arguments import (
     add_dims,
@@ -58,14 +61,26 @@ def run(args: Namespace) -> int:
             report = Report([error.diagnostic], {}, None, profile.name, error.source)
             write_output(unreadable_html(report, title, _for_any_reader).encode(), args)
         raise
-    with spinner("Checking"):
+    with spinner("Checking"), _without_collector():
         report = check(model, profile=profile, full=True)
         page = page_html(model, report, title, dims_of(args, model), _for_any_reader)
     write_output(page.encode(), args)
     return FINE
 
 
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """A page keeps all that it makes, so looking for garbage would only add half to its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def _for_any_reader(hint: str) -> str:
-    """A page is passed around, so a hint names commands, and no folder of this machine."""
+    """Reword a hint for a page that is passed around: name commands, and no local folder."""
     placeless = re.sub(r"^put it in .*, or pass ", "put it beside the model, or pass ", hint)
     return with_options(placeless)

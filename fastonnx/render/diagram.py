@@ -1,7 +1,7 @@
 """Decides what a drawing of a graph shows: its boxes, frames and arrows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -18,7 +18,7 @@ from fastonnx.model.graph import Graph
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.types import TensorType, Type
 from fastonnx.render.attributes import attribute_text
-from fastonnx.render.scopes import Group, node_scopes, own_name
+from fastonnx.render.scopes import Group, NameScope, node_scopes, own_name
 from fastonnx.render.units import family, human_bytes, plural
 from fastonnx.render.value_types import ValueTypes
 
@@ -68,12 +68,14 @@ class Diagram(NamedTuple):
 class DrawnBody:
     """A graph or function as a drawing sees it: constants are parts of the nodes that read them."""
 
-    def __init__(self, types: ValueTypes, drawn: Body) -> None:
+    def __init__(
+        self, types: ValueTypes, drawn: Body, scopes: Mapping[Node, NameScope] | None = None
+    ) -> None:
         self._types, self._drawn = types, drawn
         body: Graph | Function = drawn.record
         self._dataflow = Dataflow(body)
-        self.consumers = cache(self._dataflow.consumers)
-        self.scopes = node_scopes(body.nodes, self.consumers)
+        self.consumers, self.reads = cache(self._dataflow.consumers), cache(self._reads)
+        self.scopes = scopes or node_scopes(body.nodes, self.consumers)
         self.weights: dict[str, tuple[str, int]] = {}
         """The bytes of each constant value, after its type if that is worth showing."""
         if isinstance(body, Graph):
@@ -105,11 +107,10 @@ class DrawnBody:
             return found
         return TensorType(found.dtype, [None if "unk__" in str(s) else s for s in found.shape])
 
-    def reads(self, node: Node) -> list[str]:
+    def _reads(self, node: Node) -> list[str]:
         """Return the values that a node or its subgraphs read, once each."""
-        return [
-            value for value in dict.fromkeys(node.inputs + self._dataflow.captures(node)) if value
-        ]
+        captured = self._dataflow.captures(node) if node.attributes else ()
+        return list(filter(None, dict.fromkeys(node.inputs + captured)))
 
     def neighbourhood(self, centre: Sequence[Node], radius: int) -> list[Node]:
         """Return the nodes up to `radius` steps before or after some nodes, in file order."""
@@ -214,7 +215,8 @@ class _Drawing:
         counts = Counter(node.op_type for node in group.nodes)
         sizes: Counter[str] = Counter()
         for node in group.nodes:
-            sizes[node.op_type] += sum(size for _, size in self._weights([node])) // 1000
+            if not self._body.weights.keys().isdisjoint(self._body.reads(node)):
+                sizes[node.op_type] += sum(size for _, size in self._weights([node])) // 1000
         # The operators that hold the weights say most about what a module does.
         main = sorted(counts, key=lambda op: (-sizes[op], -counts[op]))[:3]
         operators = ", ".join(f"{counts[op]:,} {op}" for op in main)
@@ -241,7 +243,7 @@ class _Drawing:
         outputs = dict.fromkeys(v for v in body.outputs if whole or v in made)
         others = [
             value
-            for value in dict.fromkeys(value for node in nodes for value in node.outputs)
+            for value in dict.fromkeys(v for node in nodes if not whole for v in node.outputs)
             if value not in outputs
             and any(reader not in self._box_of for reader in body.consumers(value))
         ]

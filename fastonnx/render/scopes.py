@@ -17,6 +17,7 @@ NameScope: TypeAlias = tuple[str, ...]
 _DEEPEST = 12
 _LONGEST_PART = 200
 _SHORTEST_RUN = 3
+_DOT = re.compile(r"\.(?!\d+(?:\.|$))")
 _TORCH_SCOPES = "pkg.torch.onnx.name_scopes"
 _NO_TORCH_MODULE = "_empty_nn_module_stack_from_metadata_hook"
 # Graphviz lays out this many boxes in about a second, and people still find their way in them.
@@ -25,8 +26,10 @@ _MOST_BOXES = 400
 
 def scope_of_name(name: str) -> NameScope:
     """Return all but the last part of `a/b/c`, or of `a.b.c`. An index stays with its list."""
-    parts = name.split("/") if "/" in name else re.split(r"\.(?!\d+(?:\.|$))", name)
-    return tuple(abridged(part, _LONGEST_PART) for part in parts[:-1] if part)[:_DEEPEST]
+    parts = (name.split("/") if "/" in name else _DOT.split(name))[:-1]
+    if len(name) > _LONGEST_PART:
+        parts = [abridged(part, _LONGEST_PART) for part in parts]
+    return tuple(filter(None, parts))[:_DEEPEST]
 
 
 def own_name(node: Node) -> str:

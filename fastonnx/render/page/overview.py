@@ -13,7 +13,7 @@ from fastonnx.render.diagram import Box, Cluster, Diagram, DrawnBody, diagram
 from fastonnx.render.dot import cluster_name, dot_text, short
 from fastonnx.render.graphviz import laid_out
 from fastonnx.render.page.places import Place, Places
-from fastonnx.render.scopes import grouped, open_to_fit, shared_scope
+from fastonnx.render.scopes import NameScope, grouped, open_to_fit, shared_scope
 from fastonnx.render.value_types import ValueTypes
 
 _BOXES = 40
@@ -27,7 +27,7 @@ def overview(places: Places, types: ValueTypes) -> dict[str, object] | None:
     """Return the drawing of the main graph, or None if Graphviz is absent or cannot make it."""
     if not which("dot"):
         return None
-    body = DrawnBody(types, places.index.main)
+    body = DrawnBody(types, places.index.main, places.main_scopes)
     root = grouped(body.nodes, body.scopes)
     open_to_fit(root, _BOXES)
     picture = diagram(body, root)
@@ -51,11 +51,9 @@ class _Overview:
         names = {item["_gvid"]: item["name"] for item in layout["objects"]}
         self._edges = {(names[e["tail"]], names[e["head"]]): e for e in layout.get("edges", [])}
         self._numbers = {node: i for i, node in enumerate(places.index.main.record.nodes)}
-        self._sizes = Counter(
-            scope[:depth]
-            for scope in map(body.scopes.__getitem__, body.nodes)
-            for depth in range(1, len(scope) + 1)
-        )
+        self._sizes: Counter[NameScope] = Counter()
+        for scope, count in Counter(map(body.scopes.__getitem__, body.nodes)).items():
+            self._sizes.update({scope[:depth]: count for depth in range(1, len(scope) + 1)})
 
     def of(self, picture: Diagram) -> dict[str, object]:
         members = list(_flattened(picture.members, "cluster"))

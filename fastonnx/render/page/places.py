@@ -34,6 +34,7 @@ class Places:
         starts: The number of each body's first node.
         nodes: The number of each node, by its id in the index.
         scopes: The number of each name scope, with outer ones first. The root is 0.
+        main_scopes: The name scope of each node of the main graph.
     """
 
     def __init__(self, index: Index) -> None:
@@ -49,6 +50,8 @@ class Places:
             self.nodes.update(zip(ids, range(start, start + len(ids)), strict=True))
             records = index.records(ids)
             scopes = node_scopes(records, partial(self._consumers, body))
+            if body is index.main:
+                self.main_scopes = scopes
             self.node_scopes += (self.scope(scopes[record]) for record in records)
         self._paths = {index.path(body): body for body in self.bodies}
         self._named = cache(_named_children)
