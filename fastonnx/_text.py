@@ -1,4 +1,4 @@
-"""Makes text from a model safe to print."""
+"""Words names, counts and shapes for messages. Text from a model is made safe to print."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping
@@ -50,6 +50,11 @@ def finite(value: object) -> object:
     if isinstance(value, list | tuple):
         return [finite(item) for item in value]
     return value
+
+
+def plural(count: int, noun: str) -> str:
+    """Return a count with its noun: `1 node`, `1,200 nodes`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listed(names: Collection[str]) -> str:

@@ -16,6 +16,7 @@ from fastonnx._faults import Fault
 from fastonnx._text import listed, quote
 from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model
+from fastonnx.model.stored import field_of, with_fields
 from fastonnx.model.types import Dim, dim_fields, size_of
 from fastonnx.model.value_info import ValueInfo
 
@@ -123,8 +124,8 @@ def _set_symbols(model: Model, symbols: dict[str, Dim]) -> Model:
     symbols = evaluated | symbols
 
     def change(dim: Record) -> Record:
-        symbol = dim._get("dim_param")
-        return dim._edit(dim_fields(symbols[symbol])) if symbol in symbols else dim
+        symbol = field_of(dim, "dim_param")
+        return with_fields(dim, dim_fields(symbols[symbol])) if symbol in symbols else dim
 
     for message in _MESSAGES:
         model = replace_all(model, message, change)
@@ -137,13 +138,9 @@ def _evaluated(text: str, symbols: dict[str, Dim], otherwise: Dim) -> Dim:
 
     def size(name: str) -> formulas.Dim:
         given = symbols.get(name, name)
-        return (
-            algebra.fresh()
-            if given is None
-            else algebra.symbol(given)
-            if isinstance(given, str)
-            else given
-        )
+        if given is None:
+            return algebra.fresh()
+        return algebra.symbol(given) if isinstance(given, str) else given
 
     found = parsed(text, Knowledge(algebra), size)
     if found is None:

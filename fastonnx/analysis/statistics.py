@@ -88,7 +88,7 @@ def _mean(values: Any) -> float:
 def duplicates(
     tensors: Iterable[PlacedTensor], advance: Callable[[int, int], None]
 ) -> list[Duplicates]:
-    """Find equal tensors, the most wasteful first. One that begins like no other is not read on."""
+    """Find equal tensors, the most wasteful first. Only those that begin alike are read whole."""
     comparable = [p for p in tensors if _has_numbers(p.tensor) or p.tensor.dtype is DataType.STRING]
     groups = _split([comparable], lambda tensor: (tensor.dtype, tensor.shape))
     groups = _split(groups, lambda tensor: _digest(tensor, _HEAD_BYTES))

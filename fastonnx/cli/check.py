@@ -10,6 +10,7 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
 
+from fastonnx._text import plural
 from fastonnx.cli.arguments import (
     MODEL_HELP,
     add_data_dir,
@@ -29,7 +30,6 @@ from fastonnx.render.terminal import (
     print_lines,
     print_note,
 )
-from fastonnx.render.units import plural
 from fastonnx.validation.checking import check
 from fastonnx.validation.profile import Profile
 from fastonnx.validation.report import Report

@@ -32,7 +32,7 @@ def add_types(parser: ArgumentParser) -> None:
 
 
 def note_missing_shapes(models: Iterable[Model]) -> None:
-    """Say if pieces that run all the same will not pass a checker."""
+    """Name the inputs and outputs that have no shape: they run, but fail a checker."""
     ends = (value for model in models for value in (*model.graph.inputs, *model.graph.outputs))
     names = {v.name: None for v in ends if isinstance(v.type, TensorType) and v.shape is None}
     if names:

@@ -10,13 +10,13 @@ the largest difference of each output is printed.
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections import Counter
 
+from fastonnx._text import plural
 from fastonnx.cli.arguments import MODEL_HELP, add_json, add_limits, add_two_data_dirs, open_both
 from fastonnx.cli.failures import FAILED, FINE
 from fastonnx.comparing.changes import Change, Diff
 from fastonnx.comparing.comparison import diff
 from fastonnx.model.model import Model
 from fastonnx.render.terminal import Styled, on_terminal, print_json, print_line, print_lines
-from fastonnx.render.units import plural
 
 EXAMPLES = """
 fastonnx diff old.onnx new.onnx

@@ -5,9 +5,9 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
+from fastonnx._text import plural
 from fastonnx.cli.values import count
 from fastonnx.render.terminal import Styled, on_terminal, print_line
-from fastonnx.render.units import plural
 
 _T = TypeVar("_T")
 

@@ -91,7 +91,7 @@ def _parser(prog: str, description: str | None, examples: str) -> ArgumentParser
         prog=prog,
         description=description,
         epilog="\n".join(["examples:", *lines]),
-        # Descriptions are wrapped to this width, and asking for the terminal's imports shutil.
+        # The descriptions are written for this width. Asking the terminal would import shutil.
         formatter_class=partial(RawDescriptionHelpFormatter, width=80),
         allow_abbrev=False,
     )

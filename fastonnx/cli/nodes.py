@@ -38,16 +38,16 @@ _ORDERS: dict[str, Callable[[PlacedNode], Any]] = {
 }
 
 
-class _Value(NamedTuple):
+class _TypedValue(NamedTuple):
     name: str
     type: Type | None
 
 
-class _Typed(NamedTuple):
+class _NodeTypes(NamedTuple):
     """The values of a node, with their types."""
 
-    inputs: list[_Value]
-    outputs: list[_Value]
+    inputs: list[_TypedValue]
+    outputs: list[_TypedValue]
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -100,18 +100,20 @@ def _filter(args: Namespace) -> Callable[[PlacedNode], bool]:
     return wanted
 
 
-def _inferring(index: Index) -> Callable[[PlacedNode], _Typed | None]:
+def _inferring(index: Index) -> Callable[[PlacedNode], _NodeTypes | None]:
     from fastonnx.render.value_types import ValueTypes
 
     types = ValueTypes(index)
 
-    def values(ids: list[int]) -> list[_Value]:
-        return [_Value(index.name(value), types.type(value)) for value in ids]
+    def values(ids: list[int]) -> list[_TypedValue]:
+        return [_TypedValue(index.name(value), types.type(value)) for value in ids]
 
-    return lambda placed: _Typed(values(index.inputs(placed.id)), values(index.outputs(placed.id)))
+    return lambda placed: _NodeTypes(
+        values(index.inputs(placed.id)), values(index.outputs(placed.id))
+    )
 
 
-def _record(placed: PlacedNode, typed: _Typed | None) -> dict[str, object]:
+def _record(placed: PlacedNode, typed: _NodeTypes | None) -> dict[str, object]:
     node = placed.node
     record: dict[str, object] = {
         "path": placed.path,
@@ -149,7 +151,7 @@ def _number(path: str) -> str:
     return kind + ".".join(re.findall(r"\d+", path))
 
 
-def _row(placed: PlacedNode, typed: _Typed | None, long: bool) -> list[object]:
+def _row(placed: PlacedNode, typed: _NodeTypes | None, long: bool) -> list[object]:
     node = placed.node
     values = (", ".join(node.inputs), ", ".join(node.outputs))
     row: list[object] = [placed.path, operator_name(node), node.name, *values, placed.weight_bytes]
@@ -159,11 +161,11 @@ def _row(placed: PlacedNode, typed: _Typed | None, long: bool) -> list[object]:
     return row + ["; ".join(map(_type_text, values)) for values in typed or ()]
 
 
-def _type_text(value: _Value) -> str:
+def _type_text(value: _TypedValue) -> str:
     return str(value.type or "?") if value.name else ""
 
 
-def _block(placed: PlacedNode, typed: _Typed | None) -> Iterator[Line]:
+def _block(placed: PlacedNode, typed: _NodeTypes | None) -> Iterator[Line]:
     node = placed.node
     name = Styled(node.name and f" {node.name}", "bold")
     yield [Styled(operator_name(node), "bold cyan"), name, Styled(f"  {placed.path}", "dim")]

@@ -30,7 +30,7 @@ _CONTENTS: dict[str, Content] = {
 
 
 def require_name(name: str, role: str, content: Content) -> None:
-    """Raise if a name is a folder's, or has the suffix of other content, as swapped ones do."""
+    """Raise for a folder, or for the suffix of other content, as when arguments are swapped."""
     if name != "-" and (os.path.isdir(name) or not os.path.basename(name)):
         raise UsageError(f"{role} takes a file, and {quote(name)} names a folder")
     named = _CONTENTS.get(suffix_of(name), content)
@@ -74,7 +74,7 @@ def origins_of(args: Namespace) -> Origins:
 
 
 def print_notes(notes: Iterable[str]) -> None:
-    """Say what an output lacks."""
+    """Write each as a note to standard error."""
     for note in notes:
         print_note(f"note: {note}")
 
@@ -95,7 +95,7 @@ def make_folder(name: str) -> str:
 
 
 def print_files(files: Iterable[str | Path]) -> None:
-    """List files with their sizes. A pipe or a device may be where the output itself went."""
+    """List files with their sizes, but no pipe or device: the output itself may have gone there."""
     for file in files:
         if os.path.isfile(file) and not is_stream(absolute(file)):
             print_line(os.fspath(file), "  ", Styled(human_bytes(os.path.getsize(file)), "dim"))

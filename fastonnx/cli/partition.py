@@ -8,13 +8,14 @@ import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections import Counter
 from collections.abc import Callable, Hashable
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from fastonnx._core.graph.index import Index
 from fastonnx._core.records.node import Node
-from fastonnx._text import listed
+from fastonnx._text import listed, plural
 from fastonnx.analysis.shapes import inferred
 from fastonnx.cli.arguments import add_json, add_model, open_any_format
 from fastonnx.cli.cuts import add_types, note_missing_shapes
@@ -22,7 +23,7 @@ from fastonnx.cli.failures import FINE
 from fastonnx.cli.labels import UNLABELLED, assign_by_pattern
 from fastonnx.cli.output import make_folder, origins_of, print_notes, write_file
 from fastonnx.cli.part_folder import MANIFEST, make_room, part_name, require_folder
-from fastonnx.cli.values import byte_size
+from fastonnx.cli.values import byte_size, count
 from fastonnx.cutting.assignments import assign_by_device
 from fastonnx.cutting.partitioning import Part, parts_of
 from fastonnx.cutting.staging import stage_assignment
@@ -30,7 +31,7 @@ from fastonnx.model.model import Model
 from fastonnx.render.progress import Advance, progress_bar
 from fastonnx.render.tables import count_column, name_column, print_table, size_column
 from fastonnx.render.terminal import json_text, print_json, print_note
-from fastonnx.render.units import human_bytes, plural
+from fastonnx.render.units import human_bytes
 from fastonnx.writing.origins import Origins
 from fastonnx.writing.saving import checked_options, save_sparing
 
@@ -62,8 +63,8 @@ def configure(parser: ArgumentParser) -> None:
     rule.add_argument(
         "--stages",
         metavar="N",
-        type=_stage_count,
-        help="a pipeline of this many parts of like weight, cut where little crosses",
+        type=partial(count, least=1),
+        help="a pipeline of this many parts of similar weight, cut where the fewest bytes cross",
     )
     rule.add_argument(
         "--max-weights",
@@ -124,9 +125,9 @@ def _assignment(model: Model, args: Namespace) -> Callable[[Node], Hashable]:
     return stage_assignment(facts, args.stages, args.max_weights)
 
 
-def _entry(part: Part, number: int, count: int) -> dict[str, Any]:
+def _entry(part: Part, number: int, total: int) -> dict[str, Any]:
     return {
-        "file": part_name(part.label, number, count),
+        "file": part_name(part.label, number, total),
         "data_files": [],
         "label": part.label,
         "inputs": part.inputs,
@@ -183,12 +184,6 @@ def _budget(text: str) -> int:
     if size := byte_size(text):
         return size
     raise ArgumentTypeError("a budget must be at least one byte")
-
-
-def _stage_count(text: str) -> int:
-    if text.strip().isdecimal() and int(text):
-        return int(text)
-    raise ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
 
 
 def _label_rule(text: str) -> tuple[str, str]:

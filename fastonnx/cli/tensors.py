@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx._text import shape_text
+from fastonnx._text import plural, shape_text
 from fastonnx.analysis.inventory import PlacedTensor, placed_tensors
 from fastonnx.analysis.statistics import Duplicates, Statistics, duplicates, statistics
 from fastonnx.cli.arguments import add_json, add_model, open_model, open_outline
@@ -21,7 +21,7 @@ from fastonnx.model.stored import location_of
 from fastonnx.render.progress import progress_bar
 from fastonnx.render.tables import Column, count_column, name_column, print_table, size_column
 from fastonnx.render.terminal import Styled, on_terminal, print_json
-from fastonnx.render.units import human_bytes, human_count, plural
+from fastonnx.render.units import human_bytes, human_count
 
 EXAMPLES = """
 fastonnx tensors model.onnx --sort bytes --top 10

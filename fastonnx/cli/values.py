@@ -21,10 +21,10 @@ def byte_size(text: str) -> int:
     return int(whole + fraction) * unit // int("1" + "0" * len(fraction))
 
 
-def count(text: str) -> int:
-    """Read a whole number from 0 up."""
-    if not text.strip().isdecimal():
-        raise ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
+def count(text: str, least: int = 0) -> int:
+    """Read a whole number from `least` up."""
+    if not text.strip().isdecimal() or int(text) < least:
+        raise ArgumentTypeError(f"{text!r} is not a whole number from {least} up")
     return int(text)
 
 

@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 
 from fastonnx._core.records.tensor import Tensor
-from fastonnx._text import quote
+from fastonnx._text import plural, quote
 from fastonnx.cli.arguments import add_model, note_read, open_any_format
 from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.output import make_folder, origins_of, print_files, print_notes, require_name
@@ -16,7 +16,6 @@ from fastonnx.cli.saving import add_layout, add_target, layout_of, require_free,
 from fastonnx.model.model import Model
 from fastonnx.render.progress import progress_bar
 from fastonnx.render.terminal import print_note
-from fastonnx.render.units import plural
 from fastonnx.weights.files import FORMATS, format_for, load_weights, refusals, save_weights
 from fastonnx.weights.splitting import attach_weights, leftovers, split_weights
 from fastonnx.writing.losses import blob_notes

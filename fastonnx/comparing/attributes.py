@@ -14,7 +14,7 @@ from fastonnx.model.types import Type
 from fastonnx.operators.schemas import Schema, find_runtime_schema, find_schema
 
 
-class Setting(NamedTuple):
+class AttributeValue(NamedTuple):
     """What an attribute holds, or the attribute of the caller that it refers to."""
 
     type: AttributeType
@@ -39,9 +39,11 @@ class Setting(NamedTuple):
         return entries if isinstance(self.value, tuple) or not entries else entries[0]
 
 
-def settings(attributes: Mapping[str, Attribute]) -> dict[str, Setting]:
-    """Read attributes."""
-    return {name: Setting(a.type, a.value, a.ref_attr_name) for name, a in attributes.items()}
+def attribute_values(attributes: Mapping[str, Attribute]) -> dict[str, AttributeValue]:
+    """Return the value of each attribute, by name."""
+    return {
+        name: AttributeValue(a.type, a.value, a.ref_attr_name) for name, a in attributes.items()
+    }
 
 
 def schema_of(operator: Operator) -> Schema | None:
@@ -50,12 +52,14 @@ def schema_of(operator: Operator) -> Schema | None:
     return None if operator.callee else find_schema(*key) or find_runtime_schema(*key)
 
 
-def defaults_of(operator: Operator) -> dict[str, Setting]:
+def defaults_of(operator: Operator) -> dict[str, AttributeValue]:
     """Return the defaults that a function or a schema states."""
     if operator.callee:
-        return settings(operator.callee.record.attribute_defaults)
+        return attribute_values(operator.callee.record.attribute_defaults)
     rules = schema.attributes.items() if (schema := schema_of(operator)) else ()
-    return {n: Setting(rule.type, rule.default) for n, rule in rules if rule.default is not None}
+    return {
+        n: AttributeValue(rule.type, rule.default) for n, rule in rules if rule.default is not None
+    }
 
 
 def _shown(value: object) -> object:

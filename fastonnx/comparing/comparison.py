@@ -7,12 +7,12 @@ from fastonnx._core.graph.index import Body
 from fastonnx._core.schema.domains import canonical_domain
 from fastonnx._faults import bounded_depth
 from fastonnx._text import quote
-from fastonnx.comparing.attributes import settings
+from fastonnx.comparing.attributes import attribute_values
+from fastonnx.comparing.change_log import ChangeLog, aligned
 from fastonnx.comparing.changes import Diff
 from fastonnx.comparing.declarations import annotations_of, declaration_text, declared_type
-from fastonnx.comparing.graph_comparison import Wiring
-from fastonnx.comparing.ledger import Ledger, aligned
-from fastonnx.comparing.sides import Operand
+from fastonnx.comparing.graph_comparison import GraphComparison
+from fastonnx.comparing.sides import IndexedModel
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
@@ -50,14 +50,14 @@ def diff(a: Model, b: Model, *, atol: float = 0.0, rtol: float = 0.0) -> Diff:
         raise ValueError(f"tolerances must be 0 or more, not atol={atol} and rtol={rtol}")
     for model in a, b:
         require_proportion(external_in(model), distinct=True)
-    ledger = Ledger(atol, rtol)
-    ledger.mappings("model", "", _facts(a), _facts(b))
-    _headers(ledger, a, b, "")
+    log = ChangeLog(atol, rtol)
+    log.mappings("model", "", _facts(a), _facts(b))
+    _headers(log, a, b, "")
     with bounded_depth():
         a, b = map(_with_training_graphs, (a, b))
         operators: dict[str, int] = {}
-        _bodies(Wiring(ledger, Operand(a, operators), Operand(b, operators)), a, b)
-    return Diff(tuple(ledger.changes))
+        _bodies(GraphComparison(log, IndexedModel(a, operators), IndexedModel(b, operators)), a, b)
+    return Diff(tuple(log.changes))
 
 
 def _with_training_graphs(model: Model) -> Model:
@@ -75,43 +75,43 @@ def _facts(model: Model) -> dict[str, object]:
     return facts | devices | {"training_info": len(model.training_info)}
 
 
-def _headers(ledger: Ledger, a: Model | Function, b: Model | Function, scope: str) -> None:
+def _headers(log: ChangeLog, a: Model | Function, b: Model | Function, scope: str) -> None:
     opsets = ({canonical_domain(d) or "ai.onnx": v for d, v in x.opsets.items()} for x in (a, b))
-    ledger.mappings("opset", scope, *opsets)
-    ledger.mappings("metadata", scope, a.metadata, b.metadata)
+    log.mappings("opset", scope, *opsets)
+    log.mappings("metadata", scope, a.metadata, b.metadata)
 
 
-def _bodies(wiring: Wiring, a: Model, b: Model) -> None:
-    _named_graphs(wiring, wiring.a.index.main, wiring.b.index.main, "")
+def _bodies(comparison: GraphComparison, a: Model, b: Model) -> None:
+    _named_graphs(comparison, comparison.a.index.main, comparison.b.index.main, "")
     for name, ours, theirs in aligned(_functions(a), _functions(b)):
         if ours is not None and theirs is not None:
-            _function(wiring, ours, theirs, f"function {quote(name)}")
+            _function(comparison, ours, theirs, f"function {quote(name)}")
         else:
-            wiring.ledger.note("function", name, "", ours and str(ours), theirs and str(theirs))
+            comparison.log.note("function", name, "", ours and str(ours), theirs and str(theirs))
     for position, pair in enumerate(zip(a.training_info, b.training_info, strict=False)):
-        _training(wiring, *pair, f"training_info[{position}]")
+        _training(comparison, *pair, f"training_info[{position}]")
 
 
-def _named_graphs(wiring: Wiring, ours: Body, theirs: Body, scope: str) -> None:
+def _named_graphs(comparison: GraphComparison, ours: Body, theirs: Body, scope: str) -> None:
     """Compare graphs whose callers know their inputs and outputs by name."""
-    ledger, a, b = wiring.ledger, ours.record, theirs.record
+    log, a, b = comparison.log, ours.record, theirs.record
     notes = ({**graph.metadata, **annotations_of(graph)} for graph in (a, b))
-    ledger.mappings("metadata", f"{scope} graph".strip(), *notes)
+    log.mappings("metadata", f"{scope} graph".strip(), *notes)
     before, after = (
         [info for value, info in body.inputs.values() if info and model.weight(value) is None]
-        for model, body in ((wiring.a, ours), (wiring.b, theirs))
+        for model, body in ((comparison.a, ours), (comparison.b, theirs))
     )
-    inputs = _interface(ledger, "input", before, after, scope)
-    outputs = _interface(ledger, "output", a.outputs, b.outputs, scope)
+    inputs = _interface(log, "input", before, after, scope)
+    outputs = _interface(log, "output", a.outputs, b.outputs, scope)
     ends = (
-        [(wiring.a.index.find(ours, x), wiring.b.index.find(theirs, y)) for x, y in names]
+        [(comparison.a.index.find(ours, x), comparison.b.index.find(theirs, y)) for x, y in names]
         for names in (inputs, outputs)
     )
-    wiring.bodies(ours, theirs, scope, *ends)
+    comparison.bodies(ours, theirs, scope, *ends)
 
 
 def _interface(
-    ledger: Ledger, subject: str, a: Sequence[ValueInfo], b: Sequence[ValueInfo], scope: str
+    log: ChangeLog, subject: str, a: Sequence[ValueInfo], b: Sequence[ValueInfo], scope: str
 ) -> list[tuple[str, str]]:
     """Pair values by name. One that another has replaced in the same position was renamed."""
     ours, theirs = _by_occurrence(a), _by_occurrence(b)
@@ -122,12 +122,12 @@ def _interface(
     pairs = []
     for (name, _), x, y in aligned(ours, theirs):
         if x is None or y is None or (x.name, declared_type(x)) != (y.name, declared_type(y)):
-            ledger.note(subject, name, scope, x and declaration_text(x), y and declaration_text(y))
+            log.note(subject, name, scope, x and declaration_text(x), y and declaration_text(y))
         if x is not None and y is not None:
             pairs.append((x.name, y.name))
     before, after = [k[0] for k in ours if k in theirs], [k[0] for k in theirs if k in ours]
     if before != after:
-        ledger.note("model", f"order of {subject}s", scope, before, after)
+        log.note("model", f"order of {subject}s", scope, before, after)
     return pairs
 
 
@@ -144,18 +144,22 @@ def _functions(model: Model) -> Mapping[str, Function]:
     return {f"{f.domain}::{f.name}:{f.overload}".removesuffix(":"): f for f in model.functions}
 
 
-def _function(wiring: Wiring, a: Function, b: Function, scope: str) -> None:
-    _headers(wiring.ledger, a, b, scope)
+def _function(comparison: GraphComparison, a: Function, b: Function, scope: str) -> None:
+    _headers(comparison.log, a, b, scope)
     names = (dict.fromkeys(function.attribute_names, "no default") for function in (a, b))
-    wiring.ledger.mappings("attribute", scope, *names)
-    roots = wiring.a.roots, wiring.b.roots
-    wiring.attributes(settings(a.attribute_defaults), settings(b.attribute_defaults), scope, roots)
-    wiring.positional(roots[0][a], roots[1][b], scope)
+    comparison.log.mappings("attribute", scope, *names)
+    roots = comparison.a.roots, comparison.b.roots
+    comparison.attributes(
+        attribute_values(a.attribute_defaults), attribute_values(b.attribute_defaults), scope, roots
+    )
+    comparison.positional(roots[0][a], roots[1][b], scope)
 
 
-def _training(wiring: Wiring, a: TrainingInfo, b: TrainingInfo, scope: str) -> None:
+def _training(comparison: GraphComparison, a: TrainingInfo, b: TrainingInfo, scope: str) -> None:
     for field in _TRAINING_GRAPHS:
-        bodies = wiring.a.roots[getattr(a, field)], wiring.b.roots[getattr(b, field)]
-        _named_graphs(wiring, *bodies, f"{scope}.{field}")
+        bodies = comparison.a.roots[getattr(a, field)], comparison.b.roots[getattr(b, field)]
+        _named_graphs(comparison, *bodies, f"{scope}.{field}")
     for field in "initialization_binding", "update_binding":
-        wiring.ledger.mappings("metadata", f"{scope}.{field}", getattr(a, field), getattr(b, field))
+        comparison.log.mappings(
+            "metadata", f"{scope}.{field}", getattr(a, field), getattr(b, field)
+        )

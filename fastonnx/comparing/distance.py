@@ -11,7 +11,8 @@ from fastonnx._core.records.tensor import Computed, Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._faults import place
 from fastonnx.diagnostics import OnnxError
-from fastonnx.model.sparse import SparseTensor
+from fastonnx.model.sparse import SparseTensor, spread
+from fastonnx.model.stored import stored_count
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -82,7 +83,7 @@ def _pieces(a: Weight, b: Weight) -> _Pieces:
 
 
 def _raw_pieces(tensor: Tensor) -> Iterator[Tensor]:
-    payload, bits, count = tensor._payload(), tensor.dtype.bitwidth, tensor._stored_count()
+    payload, bits, count = tensor._payload(), tensor.dtype.bitwidth, stored_count(tensor)
     if isinstance(payload.source, Computed):  # each read would compute all of it
         payload = Payload.of(payload.open())
     for start in range(0, count, _PIECE):
@@ -103,7 +104,7 @@ def _arrays(tensor: Weight) -> Iterator[NDArray[Any]]:
         count = prod(tensor.shape)
         for start in range(0, count, _PIECE):
             first, last = np.searchsorted(positions, (start, start + _PIECE))
-            yield _spread(
+            yield spread(
                 values[first:last], positions[first:last] - start, min(_PIECE, count - start)
             )
     elif tensor.dtype is DataType.STRING:
@@ -118,7 +119,7 @@ def _on_common_positions(a: SparseTensor, b: SparseTensor) -> tuple[NDArray[Any]
 
     entries = _sorted_entries(a), _sorted_entries(b)
     common = np.union1d(entries[0][1], entries[1][1])
-    x, y = (_spread(values, np.searchsorted(common, at), common.size) for values, at in entries)
+    x, y = (spread(values, np.searchsorted(common, at), common.size) for values, at in entries)
     return x, y
 
 
@@ -126,11 +127,3 @@ def _sorted_entries(tensor: SparseTensor) -> tuple[NDArray[Any], NDArray[Any]]:
     values, positions = tensor._entries()
     order = positions.argsort(kind="stable")  # of equal positions, the last counts
     return values[order], positions[order]
-
-
-def _spread(values: NDArray[Any], positions: NDArray[Any], size: int) -> NDArray[Any]:
-    import numpy as np
-
-    dense = np.full(size, "", object) if values.dtype == object else np.zeros(size, values.dtype)
-    np.put(dense, positions, values)
-    return dense

@@ -9,31 +9,31 @@ from fastonnx._core.graph.index import Body, Operator, differing, same_weights, 
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._text import abridged, quote
-from fastonnx.comparing.attributes import Setting, defaults_of, schema_of, settings
+from fastonnx.comparing.attributes import AttributeValue, attribute_values, defaults_of, schema_of
+from fastonnx.comparing.change_log import ChangeLog, aligned
 from fastonnx.comparing.declarations import (
     annotations_of,
     declaration_text,
     declared_type,
     tensor_text,
 )
-from fastonnx.comparing.ledger import Ledger, aligned
 from fastonnx.comparing.matching import Matching, Pairs, match
-from fastonnx.comparing.sides import Operand, Side, used_slots
+from fastonnx.comparing.sides import IndexedModel, Side, used_slots
 from fastonnx.model.graph import Graph
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.operators.defaults import is_implied
 
-_FEW = 64  # if one node in so many differs, or more, all nodes are paired anew
+_FEW = 64  # if more than one node in this many differs, all nodes are paired anew
 _LONGEST_STEP = 200  # of a scope, which each change inside it repeats
 
 _Bodies = Mapping[Graph, Body]
 
 
-class Wiring:
-    """What is known to correspond, across all the scopes of a comparison."""
+class GraphComparison:
+    """Compares bodies, and remembers which of their values correspond."""
 
-    def __init__(self, ledger: Ledger, a: Operand, b: Operand) -> None:
-        self.ledger, self.a, self.b = ledger, a, b
+    def __init__(self, log: ChangeLog, a: IndexedModel, b: IndexedModel) -> None:
+        self.log, self.a, self.b = log, a, b
         self._values: dict[int, int] = {}
         self._compared: set[tuple[int, int]] = set()
         self._scopes: dict[Body, str] = {}
@@ -52,7 +52,7 @@ class Wiring:
                 side.model.explained.update(side.model.index.outputs(node))
                 text = side.model.text(node)
                 texts = (text, None) if side is matching.a else (None, text)
-                self.ledger.note("node", _node_name(side.model.record(node)), scope, *texts)
+                self.log.note("node", _node_name(side.model.record(node)), scope, *texts)
         for i, j in sorted(matching.twins.items()):
             self._nodes(matching.a.nodes[i], matching.b.nodes[j], scope)
         if rewired := {x for x, y in border.items() if not self._same(x, y)}:
@@ -62,7 +62,7 @@ class Wiring:
                 before, after = a.origin(x), b.origin(y)
                 if before == after:
                     before, after = a.source(x), b.source(y)
-                self.ledger.note("output", b.index.name(y), scope, before, after)
+                self.log.note("output", b.index.name(y), scope, before, after)
         self._unpaired_weights(matching.a, matching.b, scope)
 
     def _match(
@@ -111,9 +111,9 @@ class Wiring:
         ):
             ends.append(list(zip(xs, ys, strict=False)))
             for at in range(len(ends[-1]), len(xs)):
-                self.ledger.note(subject, a.index.name(xs[at]), scope, f"position {at}", None)
+                self.log.note(subject, a.index.name(xs[at]), scope, f"position {at}", None)
             for at in range(len(ends[-1]), len(ys)):
-                self.ledger.note(subject, b.index.name(ys[at]), scope, None, f"position {at}")
+                self.log.note(subject, b.index.name(ys[at]), scope, None, f"position {at}")
         if isinstance(ours.record, Graph):
             self._declarations(ours.record, theirs.record, scope)
         self.bodies(ours, theirs, scope, *ends)
@@ -126,15 +126,13 @@ class Wiring:
         ):
             for x, y in zip(xs, ys, strict=False):
                 if declared_type(x) != declared_type(y):
-                    self.ledger.note(
-                        subject, y.name, scope, declaration_text(x), declaration_text(y)
-                    )
-        self.ledger.mappings("metadata", scope, annotations_of(a), annotations_of(b))
+                    self.log.note(subject, y.name, scope, declaration_text(x), declaration_text(y))
+        self.log.mappings("metadata", scope, annotations_of(a), annotations_of(b))
 
     def attributes(
         self,
-        ours: Mapping[str, Setting],
-        theirs: Mapping[str, Setting],
+        ours: Mapping[str, AttributeValue],
+        theirs: Mapping[str, AttributeValue],
         scope: str,
         bodies: tuple[_Bodies, _Bodies],
     ) -> None:
@@ -147,7 +145,7 @@ class Wiring:
                         f"{before} as {'a reference to ' * bool(x.reference)}{x.type.name}"
                         for x in (a, b)
                     )
-                self.ledger.note("attribute", name, scope, before, after)
+                self.log.note("attribute", name, scope, before, after)
                 continue
             step = abridged(name, _LONGEST_STEP)
             for position, (x, y) in enumerate(zip(a.entries, b.entries, strict=True)):
@@ -156,14 +154,14 @@ class Wiring:
                     if isinstance(x, Graph):
                         self.positional(bodies[0][x], bodies[1][y], f"{scope} > {entry}")
                     else:
-                        self.ledger.tensors("attribute", entry, scope, x, y)
+                        self.log.tensors("attribute", entry, scope, x, y)
                 elif not self._equal(x, y):
-                    self.ledger.note("attribute", name, scope, a.shown(), b.shown())
+                    self.log.note("attribute", name, scope, a.shown(), b.shown())
                     break
 
     def _equal(self, x: Any, y: Any) -> bool:
         if isinstance(x, Tensor | SparseTensor):
-            return self.ledger.distance(x, y).close
+            return self.log.distance(x, y).close
         if isinstance(x, float) and isinstance(y, float):  # NaN equals NaN, and 0.0 is not -0.0
             return (x == y and copysign(1, x) == copysign(1, y)) or (x != x and y != y)
         return bool(x == y)
@@ -183,7 +181,7 @@ class Wiring:
                 slot = wires.index(False)
                 before += f", with {a.source(inputs[slot])}"
                 after += f", with {b.source(other_inputs[slot])}"
-            self.ledger.note("node", name, scope, before, after)
+            self.log.note("node", name, scope, before, after)
         if not same_operator:
             return
         inside = f"{scope} > {quote(name)}" if scope else quote(name)
@@ -192,7 +190,7 @@ class Wiring:
             self.attributes(*self._in_force(node, twin), inside, held)
         if ours.device_configurations != theirs.device_configurations:
             before, after = (str(list(each.device_configurations)) for each in (ours, theirs))
-            self.ledger.note("metadata", "device_configurations", inside, before, after)
+            self.log.note("metadata", "device_configurations", inside, before, after)
 
     def _moved_defaults(self, ours: Operator, theirs: Operator) -> list[str]:
         """Name the attributes whose default depends on the opset. A function lists its own."""
@@ -201,10 +199,15 @@ class Wiring:
         a, b = self._defaults(ours), self._defaults(theirs)
         return [name for name in a if name in b and a[name] != b[name]]
 
-    def _in_force(self, node: int, twin: int) -> tuple[dict[str, Setting], dict[str, Setting]]:
-        """Return two nodes' attributes, without those that say what the other's absence does."""
+    def _in_force(
+        self, node: int, twin: int
+    ) -> tuple[dict[str, AttributeValue], dict[str, AttributeValue]]:
+        """Return two nodes' attributes, without those that one states at the other's default."""
         a, b = self.a, self.b
-        ours, theirs = settings(a.record(node).attributes), settings(b.record(twin).attributes)
+        ours, theirs = (
+            attribute_values(a.record(node).attributes),
+            attribute_values(b.record(twin).attributes),
+        )
         operator, other_operator = a.index.operator(node), b.index.operator(twin)
         for name in self._moved(operator, other_operator):
             ours.setdefault(name, self._defaults(operator)[name])
@@ -222,8 +225,10 @@ class Wiring:
                     break
         return ours, theirs
 
-    def _is_default(self, model: Operand, node: int, name: str, given: Setting) -> bool | None:
-        """Tell whether a node means this by leaving an attribute out; None if it has none such."""
+    def _is_default(
+        self, model: IndexedModel, node: int, name: str, given: AttributeValue
+    ) -> bool | None:
+        """Tell whether a value is an attribute's default; None if the operator lacks it."""
         operator = model.index.operator(node)
         if (default := self._defaults(operator).get(name)) is not None:
             return default.form() == given.form() and all(
@@ -260,9 +265,9 @@ class Wiring:
             self._compared.add((x, y))
             self.a.compared.add(x)
             self.b.compared.add(y)
-            if not self.ledger.distance(ours, theirs).close:
+            if not self.log.distance(ours, theirs).close:
                 scope = self._scopes[self.a.index.owner(x)]
-                self.ledger.tensors("weight", self.b.index.name(y), scope, ours, theirs)
+                self.log.tensors("weight", self.b.index.name(y), scope, ours, theirs)
         return True
 
     def _unpaired_weights(self, a: Side, b: Side, scope: str) -> None:
@@ -279,16 +284,16 @@ class Wiring:
             value, other = self.a.index.find(a.body, name), self.b.index.find(b.body, name)
             own = self.a.index.owner(value) is a.body and self.b.index.owner(other) is b.body
             if not (own and self._weights(value, other)):
-                self.ledger.note("weight", name, scope, x and tensor_text(x), y and tensor_text(y))
+                self.log.note("weight", name, scope, x and tensor_text(x), y and tensor_text(y))
 
 
 def _node_name(node: Node) -> str:
     return node.name or next(filter(None, node.outputs), "")
 
 
-def _made(model: Operand, node: int) -> list[bool]:
+def _made(model: IndexedModel, node: int) -> list[bool]:
     return list(map(bool, used_slots(model.index.outputs(node))))
 
 
-def _held(model: Operand, node: int) -> _Bodies:
+def _held(model: IndexedModel, node: int) -> _Bodies:
     return {body.record: body for body in model.index.subgraphs(node)}

@@ -1,4 +1,4 @@
-"""Divides a row of steps into stages of like weight, at borders that are narrow.
+"""Divides a row of steps into stages of similar weight, with narrow borders.
 
 Border `i` lies before step `i`, so a stage is the steps from one border up to the next.
 """
@@ -24,7 +24,7 @@ class Row:
     """
 
     def __init__(self, weights: list[int], widths: list[int], reach: list[int]) -> None:
-        # The 1 spreads steps that have no weight.
+        # Each step counts 1 more, so that steps with no weight are spread evenly too.
         self._sums = [0, *accumulate(weight + 1 for weight in weights)]
         self._widths, self._reach, self._last = widths, reach, len(weights)
 
@@ -46,7 +46,7 @@ class Row:
         return self._narrowest(plan, cap, cap * _SLACK if even else inf)
 
     def _end(self, start: int, cap: float) -> int:
-        """Return where a stage is full. A step that fills one alone may have light company."""
+        """Return where a stage is full. A step that fills one alone may be joined by light ones."""
         sums = self._sums
         if start == self._last:
             return start
@@ -63,7 +63,7 @@ class Row:
         return plan
 
     def _split(self, plan: list[int], count: int) -> list[int]:
-        """Halve the heaviest stages until there are enough. Each is weighed without its largest."""
+        """Split stages until there are enough, first the one whose lighter half is heaviest."""
         sums = self._sums
 
         def halving(start: int, end: int) -> tuple[int, int, int, int]:

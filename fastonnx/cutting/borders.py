@@ -87,12 +87,12 @@ class Borders:
         index, facts = self._index, self.facts
         found = {value: self._declaration(value) for value in inputs}
         if inner := [value for value in inputs if not index.is_input(value)]:
-            self._in_whole = {v: facts.fact(v) for v in chain(outputs, self._noted(nodes))}
+            self._in_whole = {v: facts.fact(v) for v in chain(outputs, self._declared_in(nodes))}
             facts.start_at(inner)
         found |= {value: self._declaration(value) for value in outputs if value not in found}
         return self._complete(found)
 
-    def resize_notes(self, nodes: list[int]) -> dict[str, ValueInfo]:
+    def resize_value_info(self, nodes: list[int]) -> dict[str, ValueInfo]:
         """Declare the `sizes` that these nodes compute for a Resize, as the whole model has them.
 
         onnx and onnxruntime refuse a Resize whose sizes they cannot count, and in a cut they may
@@ -111,16 +111,16 @@ class Borders:
                     )
         return found
 
-    def untrue(self, nodes: list[int]) -> dict[int, Type | None]:
+    def false_declarations(self, nodes: list[int]) -> dict[int, Type | None]:
         """Return the values in these nodes whose declarations are false, with their bare types."""
         index, facts = self._index, self.facts
         for node in index.holders(nodes):
             facts.fact(max(index.outputs(node), default=0))
-        found = [value for value in self._noted(nodes) if self._is_false(value)]
+        found = [value for value in self._declared_in(nodes) if self._is_false(value)]
         found += [v for v in facts.contradicted if index.owner(v).holder >= 0 or index.weight(v)]
         return {value: without_shape(facts.type_of(facts.fact(value))) for value in found}
 
-    def _noted(self, nodes: list[int]) -> list[int]:
+    def _declared_in(self, nodes: list[int]) -> list[int]:
         """Return the outputs of these nodes that have a declaration."""
         index = self._index
         if not index.main.record.value_info:
@@ -140,7 +140,7 @@ class Borders:
 
     @cached_property
     def _lenient(self) -> Facts:
-        """Element types outlast a newer opset and a node that is wrong, where inference stops."""
+        """Facts that keep element types behind a wrong node, and at an opset that is too new."""
         index, own = self._index, self._index.main.opsets
         known = {domain: min(v, LATEST_OPSETS.get(domain, v)) for domain, v in own.items()}
         if known != own:
@@ -255,6 +255,6 @@ def _says_size(axis: int | str | None) -> bool:
 
 
 def _varies(stated: int | str | None, dim: Dim | None, in_whole: Dim) -> bool:
-    """Tell a fixed size that follows the inputs, or that only what was cut off had fixed."""
+    """Tell whether a size is declared as fixed, though it depends on the piece's inputs."""
     is_fixed = isinstance(stated, int) and stated >= 0
     return is_fixed and not isinstance(dim, int) and is_exact(in_whole)

@@ -79,9 +79,9 @@ def piece_of(
         if lacking := [value for value in lacking if value in read]:
             raise _OPEN_CUT.error(names=listed(index.names(lacking)))
     weights = [*filter(index.weight, read), *(v for v in starts if index.is_input(v))]
-    notes = {} if all(map(index.is_input, starts)) else borders.resize_notes(piece.nodes)
+    notes = {} if all(map(index.is_input, starts)) else borders.resize_value_info(piece.nodes)
     declared = borders.declare_piece(starts, piece.nodes, ends)
-    return Cutter(index, borders.untrue(piece.nodes), notes).cut(
+    return Cutter(index, borders.false_declarations(piece.nodes), notes).cut(
         piece,
         [declared[value] for value in starts],
         [declared[value] for value in ends],

@@ -33,7 +33,7 @@ class Part:
         return tuple(value.name for value in self.model.graph.outputs)
 
 
-class _Group(NamedTuple):
+class _PartPlan(NamedTuple):
     label: Hashable
     own: list[int]
     """The nodes whose outputs other parts get from this one."""
@@ -81,12 +81,12 @@ def parts_of(
     live = needed_in(index, index.main, results)
     borders = Borders(index, types, shapes=shapes)
     if not live:
-        groups = [_Group(None, [], Piece([]))]
+        groups = [_PartPlan(None, [], Piece([]))]
     elif repeat_cheap:
         groups = _groups_with_repeats(borders.facts, live, assign)
     else:
         labels = dict(zip(live, map(assign, index.records(live)), strict=True))
-        groups = [_Group(labels[own[0]], own, Piece(own)) for own in _stages(index, labels)]
+        groups = [_PartPlan(labels[own[0]], own, Piece(own)) for own in _stages(index, labels)]
     reads = _reads(index, [group.piece for group in groups])
     require_defined(index, chain(*reads))
     writes = _writes(index, [group.own for group in groups], dict.fromkeys(chain(results, *reads)))
@@ -96,7 +96,7 @@ def parts_of(
     writes[-1] += handed_on
     inputs = [[value for value in values if not index.weight(value)] for values in reads]
     declared = borders.declare(dict.fromkeys(chain(*inputs, *writes)))
-    cutter = Cutter(index, borders.untrue(live), borders.resize_notes(live))
+    cutter = Cutter(index, borders.false_declarations(live), borders.resize_value_info(live))
     return [
         Part(
             group.label,
@@ -118,13 +118,13 @@ def _stages(index: Index, labels: dict[int, Hashable]) -> list[list[int]]:
 
 def _groups_with_repeats(
     facts: Facts, live: list[int], assign: Callable[[Node], Hashable]
-) -> list[_Group]:
+) -> list[_PartPlan]:
     index, repeats = facts.index, Repeats(facts.index, live)
     labels = dict(zip(repeats.own, map(assign, index.records(repeats.own)), strict=True))
     staged = filter(labels.__contains__, chain(*_stages(index, repeats.carried(labels))))
     runs = [list(run) for _, run in groupby(staged, labels.__getitem__)]
     pieces = zip(runs, repeats.pieces(facts, runs), strict=True)
-    return [_Group(labels[own[0]], own, piece) for own, piece in pieces if piece.nodes]
+    return [_PartPlan(labels[own[0]], own, piece) for own, piece in pieces if piece.nodes]
 
 
 def _reads(index: Index, pieces: list[Piece]) -> list[list[int]]:

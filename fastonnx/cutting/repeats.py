@@ -12,7 +12,7 @@ from fastonnx.cutting.size_sources import SizeSources
 
 
 def reads_shape(index: Index, node: int) -> bool:
-    """Tell a node that reads only the shape of its one input."""
+    """Tell whether a node reads only the shape of its one input."""
     operator = index.operator(node)
     return operator.id in ("Shape", "Size") and not operator.callee and len(index.inputs(node)) == 1
 
@@ -41,7 +41,7 @@ class Repeats:
         Each takes the label that comes last of those that it reads from.
         """
         found: dict[int, Hashable] = {}
-        changes: dict[int, int] = {}  # of label, at most, on a path to the node
+        changes: dict[int, int] = {}  # the most changes of label on any path to a node
         for node in self._live:
             before = [other for other in producers(self._index, node) if other in found]
             if node in labels:

@@ -21,7 +21,7 @@ from fastonnx.cutting.repeats import Repeats, producers, reads_shape
 from fastonnx.model.model import Model, require_model
 
 _USUAL_SIZE = 128
-"""Of a free axis. At 1, an image would weigh no more than one of its pixels."""
+"""The size that a free axis counts as. At 1, an image would weigh as much as one pixel."""
 _HANDOVER = 64
 """The bytes that any value counts for beyond its own, so that fewer values win a tie."""
 
@@ -34,7 +34,7 @@ def assign_by_stage(
     dims: Dims | None = None,
     rules: Rules = None,
 ) -> Callable[[Node], int]:
-    """Label nodes 0, 1, 2, ... as stages of like weight, with borders where few bytes cross.
+    """Label nodes 0, 1, 2, ... as stages of similar weight, with borders where few bytes cross.
 
     The borders are chosen for `partition(..., repeat_cheap=True)`.
 

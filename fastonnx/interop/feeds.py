@@ -7,7 +7,7 @@ offers several sets of sizes.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -31,8 +31,11 @@ GIVE_INPUTS = "give inputs of your own, as in `fastonnx diff A B --run INPUTS.np
 _CANNOT_MAKE = Fault(
     Code.UNSUPPORTED_FEATURE, "no values can be made up for input {name}, of {type}", GIVE_INPUTS
 )
+_TOO_LARGE = Fault(
+    Code.UNSUPPORTED_FEATURE, "seeded inputs would have more than {limit:,} elements", GIVE_INPUTS
+)
 _MAX_ELEMENTS = 1 << 28
-_FEW = 4  # so few floats are settings, such as a speed, and must be positive
+_FEW = 4  # an input of this few floats is a setting, such as a speed, and must be positive
 _CACHE = re.compile("past|cache", re.IGNORECASE)
 _PASSING_IDS = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 
@@ -57,17 +60,11 @@ _PLANS = (
 )
 
 
-def required_inputs(model: Model) -> list[ValueInfo]:
-    """Return the inputs that have no default."""
-    index = Index(model.replace(functions=(), training_info=()))
-    return [i for value, i in index.main.inputs.values() if i and index.weight(value) is None]
-
-
 def seeded_feeds(model: Model) -> Iterator[Feeds]:
     """Yield sets of inputs of different sizes, the likeliest to be valid first."""
     import numpy as np
 
-    facts, inputs = Facts(Index(model)), required_inputs(model)
+    facts, inputs = Facts(Index(model)), model.graph.required_inputs
     for info in inputs:
         if not isinstance(info.type, TensorType) or not info.dtype or info.shape is None:
             raise _CANNOT_MAKE.error(name=quote(info.name), type=info.type or "no type")
@@ -83,7 +80,7 @@ def seeded_feeds(model: Model) -> Iterator[Feeds]:
                 for info, shape in zip(inputs, shapes, strict=True)
             }
     if not seen:
-        raise _CANNOT_MAKE.error(name=quote(inputs[0].name), type="so large a model interface")
+        raise _TOO_LARGE.error(limit=_MAX_ELEMENTS)
 
 
 class _Sizes:
@@ -94,7 +91,7 @@ class _Sizes:
         past: Of the cache of keys and values; 0 if there is none.
     """
 
-    def __init__(self, facts: Facts, inputs: list[ValueInfo], plan: _SizePlan) -> None:
+    def __init__(self, facts: Facts, inputs: Sequence[ValueInfo], plan: _SizePlan) -> None:
         self._facts, self._plan, self._lengths = facts, plan, 0
         self._symbols: dict[str, int] = {}
         self.length, self.past = plan.length, 0

@@ -16,8 +16,9 @@ from fastonnx._faults import Fault
 from fastonnx._text import printable
 from fastonnx.diagnostics import Code
 from fastonnx.interop.protos import from_onnx, to_onnx
-from fastonnx.interop.stand_ins import SMALL_BYTES, is_weight, stand_in
+from fastonnx.interop.stand_ins import SMALL_BYTES, Withheld, is_weight, stand_in
 from fastonnx.model.model import Model, require_model
+from fastonnx.model.stored import location_of
 from fastonnx.reading.external import Folder
 from fastonnx.reading.sources import absolute
 
@@ -38,7 +39,7 @@ _UNSUPPORTED = {
 }
 
 
-class _Reader(NamedTuple):
+class _LazyArray(NamedTuple):
     """The function of a lazy onnx-ir tensor, by which `from_ir` knows it again."""
 
     tensor: Tensor
@@ -59,18 +60,17 @@ def to_ir(model: Model) -> onnx_ir.Model:
     for message, (what, remedy) in _UNSUPPORTED.items():
         for record in find_all(model, message):
             raise _WOULD_LOSE.error(record._site(), what=what, remedy=remedy)
-    withheld: list[Tensor] = []
+    withheld = Withheld()
 
     def withhold(tensor: Tensor) -> Tensor:
-        if tensor._location is None and not is_weight(tensor):
+        if location_of(tensor) is None and not is_weight(tensor):
             return tensor
-        withheld.append(tensor)
-        return stand_in(tensor, str(len(withheld) - 1))
+        return stand_in(tensor, withheld.add(tensor))
 
     def make_lazy(tensor: Any) -> Any:
         if not isinstance(tensor, ir.ExternalTensor):
             return tensor
-        return ir.LazyTensor(_Reader(withheld[int(tensor.location)]), **_description(tensor))
+        return ir.LazyTensor(_LazyArray(withheld.at(tensor.location)), **_description(tensor))
 
     structure = to_onnx(replace_all(model, "Tensor", withhold), load_external_data=False)
     try:
@@ -88,19 +88,18 @@ def from_ir(model: onnx_ir.Model) -> Model:
     if not isinstance(model, ir.Model):
         raise TypeError(f"from_ir takes an onnx_ir.Model, not {type(model)}")
     folder = cache(lambda path: Folder(absolute(path)))
-    withheld: list[Tensor] = []
+    withheld = Withheld()
 
     def withhold(tensor: Any) -> Any:
         shared = _shared(tensor, folder)
         if shared is None:
             return tensor
-        withheld.append(shared)
-        return ir.ExternalTensor(str(len(withheld) - 1), None, None, **_description(tensor))
+        return ir.ExternalTensor(withheld.add(shared), None, None, **_description(tensor))
 
     def restore(tensor: Tensor) -> Tensor:
-        if tensor._location is None:
+        if (location := location_of(tensor)) is None:
             return tensor
-        shared = withheld[int(tensor._location)]
+        shared = withheld.at(location)
         fields = {name: getattr(tensor, name) for name in ("name", "doc_string", "metadata")}
         changed = {name: new for name, new in fields.items() if new != getattr(shared, name)}
         return shared.replace(**changed) if changed else shared
@@ -128,7 +127,7 @@ def _shared(tensor: Any, folder: Callable[[Any], Folder]) -> Tensor | None:
     """Return a tensor over the data of an onnx-ir tensor, or None if that may as well be copied."""
     ir = require("onnx_ir", "ir")
     dtype, shape = int(tensor.dtype), tensor.shape.numpy()
-    if isinstance(tensor, ir.LazyTensor) and isinstance(tensor.raw, _Reader):
+    if isinstance(tensor, ir.LazyTensor) and isinstance(tensor.raw, _LazyArray):
         return tensor.raw.tensor
     if isinstance(tensor, ir.ExternalTensor):
         # Mapped now: by the time of a lazy read, a save may have replaced the file.

@@ -1,4 +1,4 @@
-"""Mends or refuses what onnx's version converter gets wrong without a word."""
+"""Mends or refuses what onnx's version converter silently gets wrong."""
 
 import warnings
 
@@ -12,7 +12,7 @@ from fastonnx.model.model import Model
 from fastonnx.model.sparse import as_array
 from fastonnx.validation.checking import check
 
-REFUSED = Fault(
+CANNOT_CONVERT = Fault(
     Code.UNSUPPORTED_FEATURE,
     "onnx cannot convert the model from opset {old} to {new}: {cause}",
     "choose an opset nearer to the model's, or export the model again",
@@ -25,7 +25,7 @@ def mended(model: Model, source: Model, old: int, new: int) -> Model:
         model = _with_old_rounding(model, source, new)
     cause = _flattening(source) if new < 13 <= old else None
     if cause := cause or _new_error(model, source):
-        raise REFUSED.error(old=old, new=new, cause=cause)
+        raise CANNOT_CONVERT.error(old=old, new=new, cause=cause)
     return model
 
 
@@ -52,7 +52,7 @@ def _flattening(source: Model) -> str | None:
 
 
 def _with_old_rounding(model: Model, source: Model, version: int) -> Model:
-    """At opset 10 the nearest element lies upwards on an axis that shrinks; onnx writes `floor`."""
+    """A nearest Resize of opset 10 rounds up on an axis that shrinks, but onnx writes `floor`."""
     index, editor, is_edited = Index(source), Editor(model), False
     were_resizes = {
         index.record(node).outputs
@@ -72,7 +72,7 @@ def _with_old_rounding(model: Model, source: Model, version: int) -> Model:
             elif ((scales := as_array(stored)) < 1).any():
                 if (scales > 1).any():
                     cause = f"the Resize that gives {name} shrinks one axis and enlarges another"
-                    raise REFUSED.error(old=10, new=version, cause=cause)
+                    raise CANNOT_CONVERT.error(old=10, new=version, cause=cause)
                 record = record.replace(attributes={**record.attributes, "nearest_mode": "ceil"})
                 editor.add_node(body, record, editor.inputs(node), node)
                 is_edited = True

@@ -1,6 +1,6 @@
 """Runs onnx's version converter on the structure alone.
 
-The converter forgets much that it does not work on, so only its changes are carried over.
+The converter drops metadata and much else, so its changes are copied into the original model.
 """
 
 from operator import index
@@ -17,14 +17,13 @@ from fastonnx._faults import Fault
 from fastonnx._text import printable
 from fastonnx.diagnostics import Code
 from fastonnx.editing.assembly import Assembly
-from fastonnx.interop.opset_faults import REFUSED, mended
+from fastonnx.interop.opset_faults import CANNOT_CONVERT, mended
 from fastonnx.interop.protos import from_onnx, to_onnx
-from fastonnx.interop.stand_ins import is_weight, stand_in
+from fastonnx.interop.stand_ins import Withheld, is_weight, stand_in
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
-from fastonnx.model.pickling import inlined
-from fastonnx.model.stored import location_of, sparse_initializers_of, with_parts
+from fastonnx.model.stored import inlined, location_of, sparse_initializers_of, with_parts
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.operators.schemas import find_schema
@@ -50,19 +49,16 @@ def convert_opset(model: Model, version: int) -> Model:
         return _importing(model, version)
     onnx = require("onnx", "onnx")
     if model.training_info:
-        raise REFUSED.error(old=old, new=version, cause="it has training graphs")
-    weights: list[Tensor] = []
+        raise CANNOT_CONVERT.error(old=old, new=version, cause="it has training graphs")
+    weights = Withheld()
 
     def withheld(tensor: Tensor) -> Tensor:
-        if not is_weight(tensor):
-            return inlined(tensor)
-        weights.append(tensor)
-        return stand_in(tensor, str(len(weights) - 1))
+        return stand_in(tensor, weights.add(tensor)) if is_weight(tensor) else inlined(tensor)
 
     def restored(tensor: Tensor) -> Tensor:
         if (location := location_of(tensor)) is None:
             return tensor
-        weight = weights[int(location)]
+        weight = weights.at(location)
         return weight if weight.name == tensor.name else weight.replace(name=tensor.name)
 
     def through(step: Any, source: Model) -> Model:
@@ -73,7 +69,7 @@ def convert_opset(model: Model, version: int) -> Model:
             raise
         except Exception as error:  # onnx's classes have no other base in common
             cause = printable(str(error).rpartition("failed: ")[2].strip())
-            raise REFUSED.error(old=old, new=version, cause=cause) from None
+            raise CANNOT_CONVERT.error(old=old, new=version, cause=cause) from None
         result: Model = from_onnx(proto)
         return replace_all(result, "Tensor", restored)
 
@@ -81,7 +77,7 @@ def convert_opset(model: Model, version: int) -> Model:
         flat = through(require("onnx.inliner", "onnx").inline_local_functions, model)
         model = model.replace(graph=_grafted(model.graph, flat.graph), functions=flat.functions)
         if not all(_means_the_same(function, version) for function in model.functions):
-            raise REFUSED.error(old=old, new=version, cause="a function cannot be inlined")
+            raise CANNOT_CONVERT.error(old=old, new=version, cause="a function cannot be inlined")
     source = model
     plain = replace_all(model.replace(functions=()), "Graph", _with_sparse_as_inputs)
     converted = through(lambda p: onnx.version_converter.convert_version(p, version), plain)

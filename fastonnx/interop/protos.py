@@ -21,8 +21,8 @@ from fastonnx._text import printable
 from fastonnx.diagnostics import Code
 from fastonnx.limits import DEFAULT_LIMITS
 from fastonnx.model.model import Model
-from fastonnx.model.pickling import inlined
 from fastonnx.model.ranges import require_proportion
+from fastonnx.model.stored import field_of, inlined, with_fields
 from fastonnx.reading.external import DataDir, DataFiles, data_files
 from fastonnx.reading.loading import NO_GRAPH
 from fastonnx.reading.sources import index
@@ -115,10 +115,10 @@ def _fill(proto: Any, record: Record) -> None:
         proto.MergeFromString(joined(pieces))
         return
     specs = _divisible(record._message)
-    rest = record._edit({spec.name: () if spec.repeated else None for spec in specs})
+    rest = with_fields(record, {spec.name: () if spec.repeated else None for spec in specs})
     proto.MergeFromString(join(encode(rest)))
     for spec in specs:
-        value = record._get(spec.name)
+        value = field_of(record, spec.name)
         if spec.repeated:
             for entry in value:
                 _fill(getattr(proto, spec.name).add(), entry)
@@ -152,7 +152,7 @@ def _record_in_parts(proto: Any, kind: str, files: DataFiles | None) -> Record:
             edits[spec.name] = (
                 Payload.of(value) if spec.payload else _record(value, spec.kind, files)
             )
-    return rest._edit(edits)
+    return with_fields(rest, edits)
 
 
 def _serialized_without(proto: Any, specs: list[FieldSpec]) -> bytes:

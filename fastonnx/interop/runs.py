@@ -13,7 +13,7 @@ from fastonnx._faults import Fault
 from fastonnx._text import listed, printable, quote
 from fastonnx.comparing.distance import distance
 from fastonnx.diagnostics import Code, OnnxError
-from fastonnx.interop.feeds import GIVE_INPUTS, Feeds, required_inputs, seeded_feeds
+from fastonnx.interop.feeds import GIVE_INPUTS, Feeds, seeded_feeds
 from fastonnx.interop.sessions import inference_session
 from fastonnx.model.model import Model
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 ATOL, RTOL = 1e-5, 1e-4
-"""What float32's rounding can add up to."""
+"""The default tolerances, which allow for float32's rounding."""
 
 _SEEDED_RUNS = 2
 
@@ -135,7 +135,7 @@ class _Runner:
         options.log_severity_level = 4
         self._side, self._is_seeded = side, is_seeded
         self._dtypes = {info.name: info.dtype for info in model.graph.inputs}
-        self._needed = [info.name for info in required_inputs(model)]
+        self._needed = [info.name for info in model.graph.required_inputs]
         with self._worded(_NO_SESSION):
             self._session = inference_session(model, options, ["CPUExecutionProvider"])
 
@@ -148,7 +148,7 @@ class _Runner:
                 has_run = True
             except OnnxError as error:
                 failures.append(error)
-            if has_run and failures:  # the later sizes are long shots, and may take long
+            if has_run and failures:  # later sizes are unlikely to fit, and may be slow
                 return
         if not has_run:
             raise failures[0]

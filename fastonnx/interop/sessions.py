@@ -26,9 +26,8 @@ from fastonnx.editing.assembly import Assembly
 from fastonnx.interop.stand_ins import is_weight, stand_in
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
-from fastonnx.model.pickling import inlined
 from fastonnx.model.ranges import require_proportion, storage_key
-from fastonnx.model.stored import initializers_of, with_parts
+from fastonnx.model.stored import initializers_of, inlined, with_parts
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS

@@ -8,8 +8,7 @@ from fastonnx.interop.protos import REFUSED, from_onnx
 from fastonnx.interop.stand_ins import is_weight, stand_in
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
-from fastonnx.model.pickling import inlined
-from fastonnx.model.stored import with_fields_of
+from fastonnx.model.stored import inlined, with_fields_of
 from fastonnx.writing.load_time import is_index_list
 from fastonnx.writing.saving import to_bytes
 

@@ -15,7 +15,7 @@ from fastonnx.reading.disk import ModelFile, stamp_of
 from fastonnx.reading.external import Folder
 from fastonnx.reading.loading import load
 from fastonnx.reading.sources import CHANGING, absolute
-from fastonnx.writing.names import TEXT_FORMATS as _FORMATS
+from fastonnx.writing.names import TEXT_FORMATS
 
 _LONGEST_CAUSE = 300
 
@@ -38,7 +38,7 @@ _UNREADABLE = Fault(
 
 def text_format(name: str) -> str | None:
     """Return the text format that a file's suffix names, or None for a binary one."""
-    return _FORMATS.get(os.path.splitext(name)[1].lower())
+    return TEXT_FORMATS.get(os.path.splitext(name)[1].lower())
 
 
 def load_text(path: str, format: str, *, limits: Limits, data_dir: str | None, mmap: bool) -> Model:

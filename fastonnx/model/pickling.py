@@ -17,10 +17,10 @@ from fastonnx._core.records.walk import find_all, replace_all
 from fastonnx._core.wire.output import join
 from fastonnx.limits import DEFAULT_LIMITS, UNLIMITED, Limits
 from fastonnx.model.ranges import Range, runs_of, stored_range
-from fastonnx.model.stored import pointing_at
+from fastonnx.model.stored import inlined, pointing_at
 
 
-class _Run:
+class _SharedBytes:
     """Stored bytes. A pickler keeps what it has met alive, so it writes an equal run once."""
 
     def __init__(self, place: Range) -> None:
@@ -30,12 +30,7 @@ class _Run:
         return bytes, (bytes(Payload(*self._place).open()),)
 
 
-_RUNS: WeakValueDictionary[Range, _Run] = WeakValueDictionary()
-
-
-def inlined(tensor: Tensor) -> Tensor:
-    """Return an external tensor with its data as raw_data, by reference; any other as it is."""
-    return tensor if tensor._location is None else tensor._with_payload(tensor._payload())
+_RUNS: WeakValueDictionary[Range, _SharedBytes] = WeakValueDictionary()
 
 
 def detached(record: Record) -> Record:
@@ -64,7 +59,9 @@ def _shared(record: Record) -> dict[Tensor, tuple[Range, Range]]:
     return {t: (found, runs[found]) for t, found in ranges.items() if users[runs[found]] > 1}
 
 
-def _apart(record: Record, shared: dict[Tensor, tuple[Range, Range]]) -> tuple[bytes, list[_Run]]:
+def _apart(
+    record: Record, shared: dict[Tensor, tuple[Range, Range]]
+) -> tuple[bytes, list[_SharedBytes]]:
     """Return a record's bytes, and its runs. A tensor's location is the number of its run."""
     numbers = {run: n for n, run in enumerate(dict.fromkeys(run for _, run in shared.values()))}
 
@@ -75,7 +72,7 @@ def _apart(record: Record, shared: dict[Tensor, tuple[Range, Range]]) -> tuple[b
         return pointing_at(tensor, location=numbers[run], offset=found.offset - run.offset)
 
     data = join(encode(replace_all(record, "Tensor", change)))
-    return data, [_RUNS.setdefault(run, _Run(run)) for run in numbers]
+    return data, [_RUNS.setdefault(run, _SharedBytes(run)) for run in numbers]
 
 
 # Stored pickles name these functions and their arguments, so neither may change.

@@ -77,7 +77,7 @@ def covered(ranges: Iterable[Range]) -> int:
 
 
 def require_proportion(tensors: Collection[Tensor], *, distinct: bool = False) -> None:
-    """Refuse a job that reads each tensor apart, if they repeat over `max_dense_bytes`.
+    """Refuse a job that would read more than `max_dense_bytes` of shared bytes again.
 
     With `distinct`, the job reads those with one `storage_key` once.
     """

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import prod
 from typing import TYPE_CHECKING, Any, Self
 
@@ -66,19 +66,12 @@ class SparseTensor(Editable):
 
     def to_dense(self) -> NDArray[Any]:
         """Return a new dense array, within `max_dense_bytes`. Of equal indices the last counts."""
-        import numpy as np
-
         values, positions = self._entries()
         limit = (self._structure.limits if self._structure else DEFAULT_LIMITS).max_dense_bytes
         if prod(self.shape) * values.itemsize > limit:
             what = f"a sparse tensor of shape {list(self.shape)}"
             raise self._error(_faults.DENSE_SIZE, what=what, limit=limit)
-        if self.dtype is DataType.STRING:
-            dense = np.full(self.shape, "", object)
-        else:
-            dense = np.zeros(self.shape, values.dtype)
-        np.put(dense, positions, values)
-        return dense
+        return spread(values, positions, self.shape)
 
     def to_scipy(self) -> Any:
         """Return a `scipy.sparse.coo_array`. Of equal indices the last counts."""
@@ -138,6 +131,17 @@ class SparseTensor(Editable):
     def __repr__(self) -> str:
         count = self.values.size if self.values else 0
         return f"SparseTensor({self.name!r}, {self.dtype}, {self.shape}, {count:,} values)"
+
+
+def spread(
+    values: NDArray[Any], positions: NDArray[Any], shape: int | Sequence[int]
+) -> NDArray[Any]:
+    """Return an array with values at row-major positions, and zeros or "" elsewhere."""
+    import numpy as np
+
+    dense = np.full(shape, "", object) if values.dtype == object else np.zeros(shape, values.dtype)
+    np.put(dense, positions, values)
+    return dense
 
 
 def _named(values: Tensor | ArrayLike, name: str) -> Tensor:

@@ -76,6 +76,11 @@ def location_of(tensor: Tensor) -> str | None:
     return tensor._location
 
 
+def inlined(tensor: Tensor) -> Tensor:
+    """Return an external tensor with its data as raw_data, by reference; any other as it is."""
+    return tensor if tensor._location is None else tensor._with_payload(tensor._payload())
+
+
 def stored_count(tensor: Tensor) -> int:
     """Return how many elements a tensor stores, which for a segment is fewer than its size."""
     return tensor._stored_count()

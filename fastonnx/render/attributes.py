@@ -5,11 +5,10 @@ from typing import Any
 
 from fastonnx._core.records.attribute import Attribute
 from fastonnx._core.records.tensor import Tensor
-from fastonnx._text import quote, shape_text
+from fastonnx._text import plural, quote, shape_text
 from fastonnx.model.graph import Graph
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.types import Type
-from fastonnx.render.units import plural
 
 _LONGEST_LIST = 12
 

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from typing import Any, TypeAlias
 
-from fastonnx._text import printable, shape_text
+from fastonnx._text import plural, printable, shape_text
 from fastonnx.analysis.cost import NodeCost, summed
 from fastonnx.render.scopes import NameScope, node_scopes
-from fastonnx.render.screen import labelled, limited_table, more
-from fastonnx.render.tables import Column, count_column, name_column, table_lines
+from fastonnx.render.screen import labelled, labelled_table, limited_table, more
+from fastonnx.render.tables import Column, count_column, name_column
 from fastonnx.render.terminal import Line, Styled
-from fastonnx.render.units import family, human_bytes, human_macs, plural
+from fastonnx.render.units import family, human_bytes, human_macs
 
 _Row: TypeAlias = dict[str, Any]
 
@@ -25,7 +25,7 @@ _UNKNOWN = "?"
 def scope_costs(nodes: Sequence[NodeCost], depth: int | None) -> list[_Row]:
     """Sum nodes by name scope, in file order.
 
-    Without a depth, scopes are divided until none that can be holds most of the arithmetic.
+    Without a depth, it goes deeper while most of the arithmetic is in the inner scopes of one.
     """
     readers = defaultdict(list)
     for each in nodes:
@@ -97,11 +97,10 @@ def _interface(figures: dict[str, Any], width: int, most: int | None) -> Iterato
     rows: list[tuple[object, ...]] = []
     for label in ("Inputs", "Outputs"):
         values, families = figures[label.lower()], defaultdict(list)
+        is_long = most is not None and len(values) > most
         for value in values:
-            is_long = most is not None and len(values) > most
-            families[family(value["name"]) if is_long else value["name"], _type(value)].append(
-                value
-            )
+            name = family(value["name"]) if is_long else value["name"]
+            families[name, _type(value)].append(value)
         for i, ((pattern, type_), found) in enumerate(list(families.items())[:most]):
             name = f"{pattern} ({len(found):,})" if found[1:] else found[0]["name"]
             size = summed([value["bytes"] for value in found])
@@ -111,14 +110,11 @@ def _interface(figures: dict[str, Any], width: int, most: int | None) -> Iterato
         if most is not None and len(families) > most:
             rows.append(("", more(len(families) - most), "", ""))
     columns = [
-        Column(" " * (_LABEL_WIDTH - 2), style="dim"),
         Column("", lambda span: span, shrink=12),
         Column("", style="cyan", shrink=20),
         Column("", right=True),
     ]
-    lines = table_lines(columns, rows, width)
-    next(lines, None)
-    return lines
+    return labelled_table(columns, rows, width, _LABEL_WIDTH)
 
 
 def _type(value: _Row) -> str:

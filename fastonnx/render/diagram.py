@@ -10,7 +10,7 @@ from fastonnx._core.graph.index import Body
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx._text import abridged, shape_text
+from fastonnx._text import abridged, plural, shape_text
 from fastonnx.analysis.dataflow import Dataflow
 from fastonnx.analysis.inventory import operator_name, stored_bytes
 from fastonnx.model.function import Function
@@ -19,7 +19,7 @@ from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.types import TensorType, Type
 from fastonnx.render.attributes import attribute_text
 from fastonnx.render.scopes import Group, NameScope, node_scopes, own_name
-from fastonnx.render.units import family, human_bytes, plural
+from fastonnx.render.units import family, human_bytes
 from fastonnx.render.value_types import ValueTypes
 
 Kind: TypeAlias = Literal["input", "output", "elsewhere", "node", "weighted", "focus", "folded"]

@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fastonnx._core.records.walk import find_all
-from fastonnx._text import abridged
+from fastonnx._text import abridged, plural
 from fastonnx.analysis.inventory import operator_name
 from fastonnx.model.model import Model
 from fastonnx.model.stored import stored_count
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.render.facts import interface_rows, producer_text, versions_text, weights_text
 from fastonnx.render.markup import Markup, joined, tag
-from fastonnx.render.units import plural
 
 _MOST_LISTED = 8
 _LONGEST_TEXT = 200

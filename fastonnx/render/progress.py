@@ -1,4 +1,4 @@
-"""Signs of life on standard error, for work that turns out to be long."""
+"""Progress bars and spinners on standard error, for work that turns out to be long."""
 
 from __future__ import annotations
 

@@ -3,6 +3,7 @@
 import heapq
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 from rich.cells import cell_len
@@ -54,6 +55,17 @@ def labelled(label: str, lines: Iterable[Line], width: int = _LABEL_WIDTH) -> It
         yield [Styled(("" if i else label).ljust(width), "dim"), *line]
 
 
+def labelled_table(
+    columns: list[Column],
+    rows: Sequence[Sequence[Any]],
+    width: int,
+    label_width: int = _LABEL_WIDTH,
+) -> Iterator[Line]:
+    """Lay out a table with no header. Each row starts with a label, which may be empty."""
+    labels = Column(" " * (label_width - 2), style="dim")
+    return islice(table_lines([labels, *columns], rows, width), 1, None)
+
+
 def more(count: int) -> Styled:
     """Say how many rows are left out."""
     return Styled(f"and {count:,} more (--all lists them)", "dim")
@@ -81,13 +93,10 @@ def _interface(summary: Summary, width: int, most: int | None) -> Iterator[Line]
             rows.append(("", more(len(found) - most), ""))
     shrink = most is not None
     columns = [
-        Column(" " * (_LABEL_WIDTH - 2), style="dim"),
         Column("", lambda span: span, shrink=12 * shrink),
         Column("", style="cyan", shrink=24 * shrink),
     ]
-    lines = table_lines(columns, rows, width)
-    next(lines, None)
-    return lines
+    return labelled_table(columns, rows, width)
 
 
 def _operators(counts: Mapping[str, int], room: int, whole: bool) -> Iterator[Line]:

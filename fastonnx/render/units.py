@@ -18,11 +18,6 @@ def human_macs(count: int) -> str:
     return _scaled(count, ("", " k", " M", " G", " T", " P", " E"))
 
 
-def plural(count: int, noun: str) -> str:
-    """Return a count with its noun: `1 node`, `1,200 nodes`."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def family(name: str) -> str:
     """Return what `layer.0` and `layer.1` have in common: `layer.*`."""
     return re.sub(r"\d+", "*", name)

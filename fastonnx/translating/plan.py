@@ -9,9 +9,10 @@ from typing import Any, NamedTuple, TypeAlias
 from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.walk import find_all
-from fastonnx._core.schema.domains import canonical_domain, operator_id
+from fastonnx._core.schema.domains import canonical_domain
 from fastonnx._faults import Fault
-from fastonnx._text import printable, quote
+from fastonnx._text import plural, printable, quote
+from fastonnx.analysis.inventory import operator_name
 from fastonnx.diagnostics import Code
 from fastonnx.model.function import Function
 from fastonnx.model.model import Model
@@ -139,11 +140,6 @@ def _require_fit(node: Node, function: Function) -> None:
             raise _TOO_MANY.error(node._site(), found=found, what=what, name=name, limit=limit)
 
 
-def operator_name(node: Node) -> str:
-    """Return a node's operator as it stands in a message."""
-    return printable(operator_id(node.domain, node.op_type))
-
-
 def _tally(nodes: list[Node]) -> str:
     counts = sorted(Counter(map(operator_name, nodes)).items())
-    return ", ".join(f"{name} ({count:,} node{'s' * (count > 1)})" for name, count in counts)
+    return ", ".join(f"{printable(name)} ({plural(count, 'node')})" for name, count in counts)

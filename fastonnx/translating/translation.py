@@ -14,12 +14,13 @@ from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.domains import canonical_domain
 from fastonnx._faults import Fault
-from fastonnx._text import listed, quote
+from fastonnx._text import listed, printable, quote
+from fastonnx.analysis.inventory import operator_name
 from fastonnx.diagnostics import Code
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.sparse import SparseTensor, as_array
-from fastonnx.translating.plan import Handler, Handlers, Plan, Step, operator_name
+from fastonnx.translating.plan import Handler, Handlers, Plan, Step
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -64,7 +65,7 @@ def translate(
         raise _UNKNOWN_INPUTS.error(names=listed(unknown), known=listed(known))
     if missing := [value.name for value in graph.required_inputs if value.name not in inputs]:
         raise _MISSING_INPUTS.error(names=listed(missing))
-    outputs = _Run(plan, constant or as_array).graph(
+    outputs = _Translation(plan, constant or as_array).graph(
         _Closure(plan.index.main, {}, _NO_CALL), inputs
     )
     return {value.name: output for value, output in zip(graph.outputs, outputs, strict=True)}
@@ -106,7 +107,7 @@ class TranslationContext:
 
     def __init__(
         self,
-        run: _Run,
+        run: _Translation,
         node: Node,
         inputs: Sequence[Any],
         opset: int | None,
@@ -142,7 +143,7 @@ class TranslationContext:
         return self._run.graph(self._graphs[graph], given)
 
 
-class _Run:
+class _Translation:
     """One translation. Values go by their numbers, and each is the caller's or a `_Constant`."""
 
     def __init__(self, plan: Plan, convert: Converter) -> None:
@@ -164,7 +165,8 @@ class _Run:
                 results = self._step(step, values, call)
             except Exception as error:
                 name = f" {quote(step.node.name)}" if step.node.name else ""
-                where = f"{operator_name(step.node)} node{name} of {quote(body.record.name)}"
+                operator = printable(operator_name(step.node))
+                where = f"{operator} node{name} of {quote(body.record.name)}"
                 error.add_note(
                     f"while translating {where}, which makes {listed(step.node.outputs)}"
                 )

@@ -17,9 +17,16 @@ from fastonnx._text import printable, quote
 from fastonnx.diagnostics import Code
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
-from fastonnx.model.pickling import inlined
 from fastonnx.model.sparse import SparseTensor
-from fastonnx.model.stored import initializers_of, sparse_initializers_of, with_graph, with_parts
+from fastonnx.model.stored import (
+    field_of,
+    initializers_of,
+    inlined,
+    sparse_initializers_of,
+    with_fields,
+    with_graph,
+    with_parts,
+)
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.writing.ir_versions import WITH_FREE_INITIALIZERS
@@ -53,12 +60,12 @@ def split_weights(model: Model) -> tuple[Model, Mapping[str, Tensor]]:
     """
     require_model(model)
     graph = model.graph
-    weights = {name: tensor for name, tensor in graph.initializers.items() if _leaves(tensor)}
+    weights = {name: tensor for name, tensor in graph.initializers.items() if _is_movable(tensor)}
     main = _as_inputs(graph, weights, model.ir_version)
     early = cache(lambda: read_at_load(model))
 
     def take(key: str, tensor: Tensor) -> Tensor:
-        if not _leaves(tensor):
+        if not _is_movable(tensor):
             return tensor
         weights[key] = tensor
         return inlined(tensor) if tensor in early() else tensor._with_payload(None)
@@ -108,7 +115,7 @@ class Leftovers(NamedTuple):
 
 
 def leftovers(model: Model, tensors: Mapping[str, Tensor]) -> Leftovers:
-    """Hold weights against the model that they are for."""
+    """Compare weights with the model that they are for."""
     main, nested = _slots(model, tensors)
     slots = {**main, **nested}
     known = {name: tensor for name, tensor in tensors.items() if name in slots}
@@ -135,7 +142,7 @@ def as_tensors(weights: Weights) -> dict[str, Tensor]:
     return tensors
 
 
-def _leaves(tensor: Tensor) -> bool:
+def _is_movable(tensor: Tensor) -> bool:
     return bool(tensor.name) and tensor.segment is None and has_data(tensor)
 
 
@@ -149,25 +156,26 @@ def _as_inputs(graph: Graph, weights: Mapping[str, Tensor], ir_version: int) -> 
     for name, tensor in weights.items():
         if name not in listed:
             described = ValueInfo(name, TensorType(tensor.dtype, tensor.shape))
-            inputs.append(described._edit(_notes(tensor)))
+            inputs.append(with_fields(described, _notes(tensor)))
     rest = tuple(tensor for tensor in initializers_of(graph) if tensor.name not in weights)
     return with_parts(graph, inputs=inputs, initializers=rest)
 
 
 def _marked(value: ValueInfo) -> ValueInfo:
     mark = plain_record("StringStringEntry", key=_OVERRIDABLE, value="1")
-    return value._edit({"metadata_props": (*value._get("metadata_props"), mark)})
+    return with_fields(value, {"metadata_props": (*field_of(value, "metadata_props"), mark)})
 
 
 def _unmarked(value: ValueInfo) -> ValueInfo:
-    entries = value._get("metadata_props")
-    kept = tuple(entry for entry in entries if entry._get("key") != _OVERRIDABLE)
-    return value._edit({"metadata_props": kept})
+    entries = field_of(value, "metadata_props")
+    kept = tuple(entry for entry in entries if field_of(entry, "key") != _OVERRIDABLE)
+    return with_fields(value, {"metadata_props": kept})
 
 
 def _notes(record: Record) -> dict[str, object]:
     """Return a tensor's or a value's doc string and metadata as edits, where it has any."""
-    return {name: note for name in ("doc_string", "metadata_props") if (note := record._get(name))}
+    fields = "doc_string", "metadata_props"
+    return {name: note for name in fields if (note := field_of(record, name))}
 
 
 def _change_nested(model: Model, change: Callable[[str, Tensor], Tensor]) -> Model:
@@ -234,7 +242,8 @@ def _problems(tensors: Mapping[str, Tensor], slots: Mapping[str, _Slot]) -> Iter
             hint = _suggestion(name, slots.keys() - tensors.keys()) if suggestions >= 0 else ""
             yield f"{quote(name)} is not a weight or an input of the model{hint}"
         elif not _fits(tensor, slots[name]):
-            yield f"{quote(name)} is {_kind(tensor)}, but the model has {_kind(slots[name])}"
+            given, needed = _type_text(tensor), _type_text(slots[name])
+            yield f"{quote(name)} is {given}, but the model has {needed}"
 
 
 def _suggestion(name: str, free: set[str]) -> str:
@@ -244,7 +253,7 @@ def _suggestion(name: str, free: set[str]) -> str:
     return f"; did you mean {quote(close[0])}?" if close else ""
 
 
-def _kind(slot: _Slot) -> str:
+def _type_text(slot: _Slot) -> str:
     kind = slot.type if isinstance(slot, ValueInfo) else TensorType(slot.dtype, slot.shape)
     return printable(str(kind))
 
@@ -269,7 +278,7 @@ def _fitted(tensor: Tensor, slot: _Slot) -> Tensor:
     edits = {} if is_own or _notes(tensor) else _notes(slot)
     if tensor.name != slot.name:
         edits["name"] = slot.name
-    return tensor._edit(edits) if edits else tensor
+    return with_fields(tensor, edits)
 
 
 def _with_initializers(graph: Graph, tensors: Mapping[str, Tensor], ir_version: int) -> Graph:
@@ -292,7 +301,7 @@ def _with_initializers(graph: Graph, tensors: Mapping[str, Tensor], ir_version: 
 
 
 def _inputs(graph: Graph, tensors: Mapping[str, Tensor], ir_version: int) -> Iterator[ValueInfo]:
-    """Yield the inputs that remain. A runtime folds no constants from a weight that is one."""
+    """Yield the inputs that remain. A runtime cannot fold a weight that is still an input."""
     lists_all = ir_version < WITH_FREE_INITIALIZERS
     required = {value.name for value in graph.required_inputs}
     for value in graph.inputs:

@@ -129,7 +129,7 @@ class RemoteFile(Source):
         while (start := wanted()) < size:
             run = run if start - offset <= link.reach else 0
             if streams and link.reach:
-                # What follows a jump is often another jump, so a long range has to be earned.
+                # A jump is often followed by another, so the first range after one is short.
                 end = size if run else start + MIN_READ
             else:
                 end = start + link.read_size(run)
@@ -138,7 +138,7 @@ class RemoteFile(Source):
                 for chunk in chunks:
                     yield chunk, offset
                     offset, run = offset + len(chunk), run + len(chunk)
-                    # To leave a range costs its connection, and so a second delay.
+                    # Leaving a range closes its connection, which costs a second delay.
                     if min(wanted(), end) - offset > max(2 * link.reach, MIN_READ):
                         break
 

@@ -85,7 +85,7 @@ def content_range(headers: Mapping[str, str]) -> tuple[tuple[int, int] | None, i
     return span, int(found[3]) if found[3] else None
 
 
-class Requested(Transport):
+class HttpTransport(Transport):
     """A file behind GET and HEAD requests."""
 
     streams = True
@@ -166,7 +166,7 @@ class Requested(Transport):
             while stop is None or offset < stop:
                 began = perf_counter()
                 count = count if stop is None else min(count, stop - offset)
-                # One byte more than is left shows a body that is too long, and frees the line.
+                # One byte more shows a body that is too long, and frees the connection.
                 data = reply.read(count + (offset + count == last))
                 self.link.note_transfer(len(data), perf_counter() - began)
                 if not data and stop is None and offset >= start:

@@ -1,9 +1,9 @@
 """Sends the requests for an S3 object through s3fs, whose own files hide the replies."""
 
-from fastonnx.reading.remote.replies import Reply, Requested
+from fastonnx.reading.remote.replies import HttpTransport, Reply
 
 
-class S3Object(Requested):
+class S3Object(HttpTransport):
     """A file of `s3://`."""
 
     marks = ("etag",)

@@ -37,7 +37,7 @@ def _client_options(configured: dict[str, Any], proxied: bool) -> dict[str, Any]
     return {
         # aiohttp's default ends any transfer after five minutes, however well it is going.
         "timeout": aiohttp.ClientTimeout(sock_connect=PATIENT_SECONDS, sock_read=PATIENT_SECONDS),
-        "trust_env": proxied,  # it costs two threads' turns for each request
+        "trust_env": proxied,  # only if needed: it adds two thread switches to each request
         "requote_redirect_url": False,
         **configured,
     }

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from fastonnx.reading.compression import compression_suffix
 from fastonnx.reading.remote.addresses import Remote
 from fastonnx.reading.remote.failures import Refused
-from fastonnx.reading.remote.replies import Reply, Requested
+from fastonnx.reading.remote.replies import HttpTransport, Reply
 from fastonnx.reading.remote.sessions import exact, fsspec, prepare, require_range, session_of
 
 _CREDENTIALS = ("authorization", "cookie")
@@ -40,7 +40,7 @@ async def _read(body: Any, count: int) -> Any:
         raise
 
 
-class WebFile(Requested):
+class WebFile(HttpTransport):
     """A file at a web address. A redirect is followed once, and again when its target expires."""
 
     def __init__(self, place: Remote) -> None:

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
-from fastonnx._text import abridged, printable
+from fastonnx._text import abridged, plural, printable
 from fastonnx.analysis.cost import Cost
 from fastonnx.model.types import Dim
 from fastonnx.render.markup import Markup, tag
 from fastonnx.render.page.data import bounded
 from fastonnx.render.page.places import Places
 from fastonnx.render.page.tables import node_list
-from fastonnx.render.units import human_bytes, human_macs, plural
+from fastonnx.render.units import human_bytes, human_macs
 
 _LONGEST_SIZES = 300
 

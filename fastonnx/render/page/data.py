@@ -17,7 +17,7 @@ from fastonnx.render.page.places import Places
 from fastonnx.render.scopes import scope_of_name
 from fastonnx.render.value_types import ValueTypes
 
-_LONGEST = 200  # of a text that is made from others, and so is not paid for by the model's bytes
+_LONGEST = 200  # of a derived text, such as a type, which could otherwise outgrow the model
 _LARGEST_NUMBER = 1 << 63  # a bad shape can multiply to more than JavaScript can hold
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
+from fastonnx._text import plural
 from fastonnx.diagnostics import Diagnostic
 from fastonnx.render.markup import Markup, joined, tag
 from fastonnx.render.page.places import Place
 from fastonnx.render.page.tables import folding, node_list, section
-from fastonnx.render.units import plural
 from fastonnx.validation.report import Report, totals
 
 

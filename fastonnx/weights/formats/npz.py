@@ -56,7 +56,7 @@ _DAMAGE = (
 )
 
 
-class _Reader(io.RawIOBase):
+class _MemoryFile(io.RawIOBase):
     """A file object over memory, which it does not copy as a whole."""
 
     def __init__(self, memory: Memory) -> None:
@@ -94,7 +94,7 @@ class _Padded(Source):
 
 def read(file: Memory) -> Iterator[Tensor]:
     try:
-        archive = zipfile.ZipFile(_Reader(file))
+        archive = zipfile.ZipFile(_MemoryFile(file))
     except _DAMAGE as error:
         raise Cut(f"it does not end as a zip archive does ({printable(str(error))})") from None
     room = DEFAULT_LIMITS.max_dense_bytes + file.size

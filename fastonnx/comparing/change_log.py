@@ -13,7 +13,7 @@ _K = TypeVar("_K")
 _V = TypeVar("_V")
 
 
-class Ledger:
+class ChangeLog:
     """The changes so far. None stands for what one model lacks."""
 
     def __init__(self, atol: float, rtol: float) -> None:
