@@ -15,7 +15,7 @@ cdef struct Arity:
     uint64_t mandatory  # the slots that may not be left empty
 
 
-cdef class Signature:
+cdef class OpSchema:
     cdef object schema
     cdef bint deprecated, open_attributes
     cdef Arity inputs, outputs
@@ -36,7 +36,7 @@ cdef class Domain:
     cdef list signatures  # by operator and opset; False until first asked for
     cdef object find_schema
 
-    cdef Signature find(self, Name op_type, int64_t opset)
+    cdef OpSchema find(self, Name op_type, int64_t opset)
 
 
 cdef class Catalog:

@@ -11,7 +11,7 @@ cdef tuple CLOSED_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.training")
 @cython.final
 @cython.boundscheck(False)
 @cython.wraparound(False)
-cdef class Signature:
+cdef class OpSchema:
     def __cinit__(self, schema):
         cdef int i
         self.schema = schema
@@ -52,7 +52,7 @@ cdef class Domain:
         for op_type in op_types:
             self.symbols.intern(name_of(op_type))
 
-    cdef Signature find(self, Name op_type, int64_t opset):
+    cdef OpSchema find(self, Name op_type, int64_t opset):
         """Return the version of a named operator at an opset of 1 or more, or None."""
         cdef size_t cheap = op_type.size * 67 + op_type.data[0] * 5 + op_type.data[op_type.size - 1]
         cdef int* recent = &self.recent[cheap % <size_t>RECENT]
@@ -66,8 +66,8 @@ cdef class Domain:
         cdef Py_ssize_t index = symbol * self.latest + opset - 1
         if self.signatures[index] is False:
             schema = self.find_schema(self.name, self.op_types[symbol].decode(), opset)
-            self.signatures[index] = schema and Signature(schema)
-        return <Signature>self.signatures[index]
+            self.signatures[index] = schema and OpSchema(schema)
+        return <OpSchema>self.signatures[index]
 
 
 @cython.final

@@ -8,7 +8,7 @@ from libc.stdint cimport (
 )
 from libc.string cimport memcpy, memset
 
-from fastonnx._core.graph.catalog cimport MAX_SLOTS, Arity, Catalog, Domain, Signature
+from fastonnx._core.graph.catalog cimport MAX_SLOTS, Arity, Catalog, Domain, OpSchema
 from fastonnx._core.graph.ints cimport Ints
 from fastonnx._core.graph.scopes cimport Scopes
 from fastonnx._core.graph.symbols cimport Name, Symbols, hash_name, name_of, same, spelled
@@ -60,7 +60,7 @@ def check_model(Checker checker not None, Catalog catalog not None):
     cdef Reader entry, model = reader_over(checker.structure.data, 0, checker.structure.size)
     cdef Lists lists = lists_of(model)
     cdef Message graph = child(model, MODEL_GRAPH)
-    cdef Walk walk = Walk(checker)
+    cdef GraphWalk walk = GraphWalk(checker)
     check_text(checker)
     check_ir_version(checker, model, catalog.latest_ir_version)
     check_metadata(checker, lists.of[MODEL_METADATA_PROPS])

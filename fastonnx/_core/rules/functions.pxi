@@ -4,7 +4,7 @@ cdef enum:
     MAX_FUNCTIONS = 10000  # onnx's limit
 
 
-cdef list declare_functions(Walk walk, Entries functions):
+cdef list declare_functions(GraphWalk walk, Entries functions):
     """Make the functions known to the nodes that call them, and return their numbers."""
     cdef Checker checker = walk.checker
     cdef Reader function
@@ -31,7 +31,7 @@ cdef list declare_functions(Walk walk, Entries functions):
     return numbers
 
 
-cdef int check_functions(Walk walk, Entries functions, list numbers) except -1:
+cdef int check_functions(GraphWalk walk, Entries functions, list numbers) except -1:
     cdef NodeRules rules = walk.rules
     cdef Opsets model = rules.opsets
     cdef Reader function
@@ -47,7 +47,7 @@ cdef int check_functions(Walk walk, Entries functions, list numbers) except -1:
     return rules.calls.finish(walk.checker)
 
 
-cdef int check_function(Walk walk, Lists lists) except -1:
+cdef int check_function(GraphWalk walk, Lists lists) except -1:
     cdef NodeRules rules = walk.rules
     cdef Parameters parameters = read_parameters(walk.checker, lists)
     cdef Parameter* parameter

@@ -9,7 +9,7 @@ cdef enum Role:
 
 
 @cython.final
-cdef class Walk:
+cdef class GraphWalk:
     cdef Checker checker
     cdef NodeRules rules
     cdef int64_t repeat_bytes  # how much more of graph defaults may be checked again

@@ -44,7 +44,7 @@ cdef class NodeRules:
 
     cdef int begin(self, Reader* reader, Node* node) except -1:
         """Check all but the node's graphs and outputs. Tell whether it may have graphs."""
-        cdef Signature signature = None
+        cdef OpSchema signature = None
         self.read(reader, node)
         if node.op_type.size == 0:
             self.checker.add("no-operator", node.pos)
@@ -124,7 +124,7 @@ cdef class NodeRules:
             self.checker.add_once("unsupported-op", node.pos, {"op": operator_id(node)})
         return 0
 
-    cdef inline Signature resolve(self, const Node* node):
+    cdef inline OpSchema resolve(self, const Node* node):
         """Return the signature that the node must fit, or None if there is none to go by."""
         cdef const Import* opset = self.opsets.find(node.domain)
         if opset == NULL:
@@ -137,7 +137,7 @@ cdef class NodeRules:
             return None
         if opset.domain == NULL:
             return None
-        cdef Signature signature = (<Domain>opset.domain).find(node.op_type, opset.version)
+        cdef OpSchema signature = (<Domain>opset.domain).find(node.op_type, opset.version)
         if signature is None or signature.deprecated:
             report_operator(self.checker, node, <Domain>opset.domain, opset.version, signature)
             if signature is not None or (<Domain>opset.domain).closed:
@@ -146,7 +146,7 @@ cdef class NodeRules:
             check_same_version(self.checker, node, opset, signature)
         return signature
 
-    cdef int check_attributes(self, const Node* node, Signature signature) except -1:
+    cdef int check_attributes(self, const Node* node, OpSchema signature) except -1:
         cdef Entries entries = node.attributes
         cdef Reader entry
         cdef Attribute attribute
@@ -209,7 +209,7 @@ cdef bytes operator_id(const Node* node):
 
 
 cdef int report_operator(
-    Checker checker, const Node* node, Domain domain, int64_t opset, Signature deprecated
+    Checker checker, const Node* node, Domain domain, int64_t opset, OpSchema deprecated
 ) except -1:
     if deprecated is None and not domain.closed:
         return 0
@@ -227,10 +227,10 @@ cdef int report_operator(
 
 
 cdef int check_same_version(
-    Checker checker, const Node* node, const Import* opset, Signature signature
+    Checker checker, const Node* node, const Import* opset, OpSchema signature
 ) except -1:
     """In a function, an operator must mean what it means in the model."""
-    cdef Signature other = (<Domain>opset.domain).find(node.op_type, opset.model_version)
+    cdef OpSchema other = (<Domain>opset.domain).find(node.op_type, opset.model_version)
     if (None if other is None else other.schema) != (
         None if signature is None else signature.schema
     ):
@@ -239,7 +239,7 @@ cdef int check_same_version(
     return 0
 
 
-cdef int check_has_output(Checker checker, const Node* node, Signature signature) except -1:
+cdef int check_has_output(Checker checker, const Node* node, OpSchema signature) except -1:
     """Custom operators may go without, and so may a few standard ones, such as LSTM."""
     cdef int64_t count = node.outputs.left
     if count == 0:
@@ -253,7 +253,7 @@ cdef int check_has_output(Checker checker, const Node* node, Signature signature
 
 
 cdef inline int check_slots(
-    Checker checker, const Node* node, Signature signature, bint inputs
+    Checker checker, const Node* node, OpSchema signature, bint inputs
 ) except -1:
     cdef const Arity* arity = &signature.inputs if inputs else &signature.outputs
     cdef int64_t count = node.input_count if inputs else node.outputs.left
@@ -286,7 +286,7 @@ cdef str counts(const Arity* arity):
 
 
 cdef int check_declared(
-    Checker checker, const Node* node, const Attribute* attribute, Signature signature, int index
+    Checker checker, const Node* node, const Attribute* attribute, OpSchema signature, int index
 ) except -1:
     cdef Name name = attribute.name
     if index < 0:

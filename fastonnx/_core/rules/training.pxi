@@ -1,7 +1,7 @@
 """The rules for training graphs, and for the bindings of their outputs to initializers."""
 
 
-cdef int check_training(Walk walk, Message main, Entries infos) except -1:
+cdef int check_training(GraphWalk walk, Message main, Entries infos) except -1:
     """The walk must stand at the end of the main graph."""
     cdef Checker checker = walk.checker
     cdef ValueRules names = walk.rules.names
