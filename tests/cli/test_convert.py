@@ -5,7 +5,7 @@ import pytest
 from onnx import helper
 
 import fastonnx
-from fastonnx.interop import text_formats
+from fastonnx.writing.names import TEXT_FORMATS
 from tests.support.commands import run, run_on_terminal
 from tests.support.models import all_fields, chain, float_value, model_of, write
 from tests.support.saving import as_onnx_reads, contents, names_in, ours, weighted
@@ -87,7 +87,7 @@ def test_a_model_is_not_written_to_a_terminal():
 def test_the_text_suffixes_are_those_of_onnx():
     registry = onnx.serialization.registry
     for format in ("json", "textproto", "onnxtxt"):
-        known = {suffix for suffix, name in text_formats._FORMATS.items() if name == format}
+        known = {suffix for suffix, name in TEXT_FORMATS.items() if name == format}
         assert known == registry.get(format).file_extensions
 
 
