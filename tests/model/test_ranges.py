@@ -11,7 +11,7 @@ import fastonnx
 from fastonnx import interop
 from fastonnx.analysis import statistics
 from fastonnx.cli import tensors as tensors_command
-from fastonnx.comparing import ledger
+from fastonnx.comparing import change_log
 from fastonnx.validation import contents as content_rules
 from tests.support.commands import run
 from tests.support.errors import raises_code
@@ -82,7 +82,7 @@ def test_equal_ranges_are_measured_and_compared_once(tmp_path, monkeypatch):
     path = sharing(tmp_path, [*EQUAL, (0, 40_000)], DATA)
     measured = calls_of(monkeypatch, tensors_command, "statistics")
     hashed = calls_of(monkeypatch, statistics, "_digest")
-    compared = calls_of(monkeypatch, ledger, "distance")
+    compared = calls_of(monkeypatch, change_log, "distance")
     assert [row["min"] for row in run("tensors", path, "--stats", "--json").json()] == [16] * 20 + [
         0
     ]
