@@ -46,7 +46,7 @@ def chart(page):
         ratios = [
             float(row[f"Against {peer}"].removesuffix("x"))
             for row in rows
-            if row["Work"] == work and row["On"] in REAL_MODELS
+            if row["Work"] == work and row["On"] in REAL_MODELS and f"Against {peer}" in row
         ]
         y, low, high = 56 + _ROW * number, min(ratios), max(ratios)
         if number == 0 or lines[number - 1][0] != label:

@@ -113,5 +113,10 @@ def pytest_terminal_summary(terminalreporter, exitstatus, config):
     """Print the tables. Those of a clean run of whole files also go into the docs."""
     tables = {title: _markdown(title, rows) for title, rows in _ROWS.items()}
     terminalreporter.write("".join(tables.values()))
-    if exitstatus == 0 and not config.option.keyword and "::" not in "".join(config.args):
+    if (
+        tables
+        and exitstatus == 0
+        and not config.option.keyword
+        and "::" not in "".join(config.args)
+    ):
         publish.write_tables(tables)

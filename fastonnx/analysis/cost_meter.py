@@ -86,10 +86,6 @@ class Meter(Tallier):
         """Return the bytes of a value of the model's graphs, or None if they are not known."""
         return self.bytes_of(self.fact(value))
 
-    def node_macs(self, node: int) -> int | None:
-        """Return the arithmetic of a node of the main graph, with all that runs inside it."""
-        return self.main.tally.macs.get(node, 0)
-
     def evaluated(self, dim: Dim | None) -> int | None:
         """Return a size as a number, or None if it depends on the data."""
         if not isinstance(dim, Formula):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from inspect import Parameter, signature
 from itertools import permutations
-from struct import pack, unpack
+from struct import pack
 from typing import Any, NamedTuple
 
 from fastonnx._core.graph.index import Body, Editor
@@ -230,9 +230,12 @@ def _same(wanted: Any, given: Any) -> bool:
             a, b = as_array(converted(wanted, given.dtype)), as_array(given)
         except (TypeError, ValueError):  # the constant's type cannot hold it
             return False
-        return bool(((a == b) | ((a != a) & (b != b))).all())
+        if not ((a == b) | ((a != a) & (b != b))).all():
+            return False
+        # Zeros are equal whatever their sign.
+        return a.dtype == object or bool(a[a == 0].tobytes() == b[a == 0].tobytes())
     if isinstance(wanted, tuple) and isinstance(given, tuple):
         return len(wanted) == len(given) and all(map(_same, wanted, given))
     if isinstance(wanted, float) and isinstance(given, float):
-        return wanted == given or unpack("f", pack("f", wanted)) == unpack("f", pack("f", given))
+        return pack("f", wanted) == pack("f", given)
     return bool(wanted == given)

@@ -100,6 +100,17 @@ def test_a_fraction_matches_no_integer_and_an_overridable_weight_no_constant():
         assert substitute(model, lambda b, x: b.op("Mul", [x, 0.5]), marked).graph is model.graph
 
 
+@pytest.mark.parametrize("own", [0.0, -0.0])
+@pytest.mark.parametrize("wanted", [0.0, -0.0])
+def test_a_zero_matches_only_one_of_its_sign(own, wanted):
+    for model, pattern in (
+        (simple("y = Div(x, k)", weights=f"float k = {{{own}}}"), ("Div", [wanted], {})),
+        (simple(f"y = LeakyRelu <alpha = {own}> (x)"), ("LeakyRelu", [], {"alpha": wanted})),
+    ):
+        edited = substitute(model, lambda b, x, p=pattern: b.op(p[0], [x, *p[1]], p[2]), marked)
+        assert (edited.graph is not model.graph) == (str(own) == str(wanted))
+
+
 @pytest.mark.parametrize(
     ("own", "wanted", "matches"),
     [
