@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from fastonnx._core.graph.index import Body, Editor, Index
@@ -79,8 +80,8 @@ class Facts(Inference):
         if all(atom.name or atom.operands for atom in self.algebra.atoms):
             return
         for body in self.index.bodies_in(self.index.main):
-            for fact in dict.fromkeys(self.facts_of(self.index.defined(body))):
-                speller.name_symbols(_shown_sizes(fact))
+            facts = dict.fromkeys(self.facts_of(self.index.defined(body)))
+            speller.name_symbols(dict.fromkeys(chain.from_iterable(map(_shown_sizes, facts))))
 
     def infer(self, body: Body) -> None:
         try:

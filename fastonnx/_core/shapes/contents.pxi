@@ -18,7 +18,7 @@ cdef enum:
     UINT64 = 13
 
 
-def is_small(shape):
+cpdef bint is_small(shape) except -1:
     """Tell whether a result of this shape has its elements followed."""
     cdef int64_t count = 1
     for size in shape:
@@ -28,6 +28,17 @@ def is_small(shape):
         if count > MAX_AT_HAND:
             return False
     return True
+
+
+cpdef list gathered(elements, shape, picks):
+    """Return the elements at the product of some positions along each axis."""
+    cdef list offsets = [0]
+    cdef Py_ssize_t axis
+    if len(shape) != len(picks):
+        raise ValueError
+    for axis, size in enumerate(shape):
+        offsets = [offset * size + position for offset in offsets for position in picks[axis]]
+    return [elements[offset] for offset in offsets]
 
 
 cdef int element_size(int dtype) noexcept:

@@ -21,19 +21,6 @@ cdef class Context:
         reason: Why a fresh symbol is needed, if one is.
     """
 
-    cdef readonly Walk walk
-    cdef readonly int32_t node, output_count
-    cdef readonly int64_t version
-    cdef readonly tuple inputs  # None for an omitted one
-    cdef readonly list dtypes
-    cdef public Knowledge known
-    cdef public str reason
-    cdef public bint is_repeatable  # a node of the same key would get the same result
-    cdef bint has_read_contents
-    cdef bint is_behind_gap
-    cdef object rule
-    cdef object attribute_map
-
     def __cinit__(self, Walk walk not None, int32_t node):
         cdef const NodeEntry* entry = walk.index.entry(node)
         cdef Values reads = walk.index.reads_of(node)
@@ -66,11 +53,11 @@ cdef class Context:
     def __len__(self):
         return len(self.inputs)
 
-    cdef inline Fact input(self, Py_ssize_t index):
+    cdef Fact input(self, Py_ssize_t index):
         fact = self.inputs[index] if 0 <= index < len(self.inputs) else None
         return ABSENT if fact is None else <Fact>fact
 
-    def has(self, Py_ssize_t index):
+    cpdef bint has(self, Py_ssize_t index) except -1:
         """Tell whether an optional input is given."""
         return self.input(index) is not ABSENT
 
@@ -94,7 +81,7 @@ cdef class Context:
     cpdef tuple contents(self, Py_ssize_t index):
         """Return an input's elements, with None for those that are unknown; or None."""
         cdef Fact fact = self.input(index)
-        if fact.elements is None and fact.source is None:
+        if not has_contents(fact):
             self.is_behind_gap |= fact is not ABSENT and fact.known.behind_unknown
             return None
         self.has_read_contents = True
@@ -104,11 +91,11 @@ cdef class Context:
         """Tell, without reading any, whether every given input has elements to read."""
         cdef Fact fact
         for fact in self.inputs:
-            if fact is not None and fact.elements is None and fact.source is None:
+            if fact is not None and not has_contents(fact):
                 return False
         return True
 
-    def ints(self, Py_ssize_t index):
+    cpdef tuple ints(self, Py_ssize_t index):
         """Return an input's elements if all are plain integers, else None."""
         cdef tuple found = self.contents(index)
         for entry in found or ():
@@ -148,7 +135,7 @@ cdef class Context:
             raise Unknown(f"attribute {name} has the wrong type")
         return attribute.value if attribute._value is None else attribute._value
 
-    def axis(self, axis, Py_ssize_t rank, Py_ssize_t of=0):
+    cpdef Py_ssize_t axis(self, axis, Py_ssize_t rank, Py_ssize_t of=0) except -1:
         """Return an axis counted from the front, or fail if the rank has none such."""
         if not -rank <= axis < rank:
             raise self.fail(f"axis {axis} is out of range for {{{of}}}")
@@ -315,7 +302,7 @@ cdef class Context:
                 has_unknown = True
             else:
                 raise TypeError
-        self.has_read_contents |= fact.elements is not None or fact.source is not None
+        self.has_read_contents |= has_contents(fact)
         if not has_unknown and (fact.dtype or fact.kind != TENSOR_KIND):
             return fact
         copy = new_fact(fact.dtype or self.dtypes[index] * (fact.kind == TENSOR_KIND), shape)

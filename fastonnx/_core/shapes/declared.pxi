@@ -15,7 +15,7 @@ cdef dict find_declarations(Walk walk, Body body):
     cdef int64_t symbol
     if record.edits is not None and "value_info" in record.edits:
         for info in record.field(number):
-            declare(index, body, index.find(body, info.name), walk.stated(info), found)
+            declare(index, body, declared_value(index, body, info), stated_fact(walk, info), found)
         reader = reader_over(NULL, 0, 0)
     while next_field(&reader, &field):
         if field.number != number or field.wire_type != DELIMITED:
@@ -29,11 +29,21 @@ cdef dict find_declarations(Walk walk, Body body):
     rewired = (<Editor>index).rewired if isinstance(index, Editor) else ()
     for value, (node, info) in zip(index.results(body), body.outputs.items()):
         if info is not None and node not in rewired:
-            declare(index, body, value, walk.stated(info), found)
+            declare(index, body, value, stated_fact(walk, info), found)
     for value, info in body.inputs.values():
         if info is not None and (body.holder >= 0 or index.weight(value) is not None):
-            declare(index, body, value, walk.stated(info), found)
+            declare(index, body, value, stated_fact(walk, info), found)
     return found
+
+
+cdef int32_t declared_value(Index index, Body body, Record info) except -1:
+    cdef Field name
+    if info.edits is not None or not find_last(info.reader(), VALUE_INFO, VALUE_INFO_NAME, &name):
+        return index.find(body, info.name)
+    cdef int64_t symbol = index.scopes.symbols.find(
+        Name(info.structure.data + name.start, name.value)
+    )
+    return 0 if symbol < 0 else index.scopes.find(body.id, <int32_t>symbol)
 
 
 cdef int declare(Index index, Body body, int32_t value, Fact stated, dict found) except -1:

@@ -12,13 +12,13 @@ cdef class Declarer:
     cdef set overruled
     cdef Record blank
     cdef dict by_fact, by_shape, by_declaration
-    cdef Ints declared_in  # by value: the last body that was seen to declare it
+    cdef Ints seen_in  # by value: the last body that was seen to declare it
 
     def __init__(self, Walk walk not None, set overruled not None, Record blank not None):
         walk.follow_edits()
         self.walk, self.overruled, self.blank = walk, overruled, blank
         self.by_fact, self.by_shape, self.by_declaration = {}, {}, {}
-        self.declared_in = filled(walk.index.value_count, -1)
+        self.seen_in = filled(walk.index.value_count, -1)
 
     def changed(self, Body body not None, infos):
         """Return some of a body's declarations, each with the type that has been found."""
@@ -31,9 +31,9 @@ cdef class Declarer:
         cdef int32_t value
         cdef list found = []
         for value, _ in body.weights.values():
-            self.declared_in.at[value] = body.id
+            self.seen_in.at[value] = body.id
         for value in index.defined(body):
-            if self.declared_in.at[value] != body.id:
+            if self.seen_in.at[value] != body.id:
                 type_ = self.type_of(self.walk.read(value, -1))
                 if type_ is not None:
                     info = self.blank.copy_as(type(self.blank))
@@ -45,14 +45,14 @@ cdef class Declarer:
         cdef Index index = self.walk.index
         cdef int32_t value = declared_value(index, body, info)
         cdef int32_t producer = index.values[value].producer
-        self.declared_in.at[value] = body.id
+        self.seen_in.at[value] = body.id
         if producer == UNDEFINED:
             return info
         cdef Fact fact = self.walk.read(value, -1)
         type_ = self.type_of(fact)
         if type_ is None or (producer < 0 and value not in self.overruled):
             return info
-        cdef Fact stated = self.walk.stated(info)
+        cdef Fact stated = stated_fact(self.walk, info)
         if not stated.is_all_stated or fact.shape is None:
             key = stated, fact
             if key not in self.by_declaration:
@@ -68,16 +68,6 @@ cdef class Declarer:
                 self.by_shape[key] = self.complete(fact)
             found = self.by_fact[fact] = self.by_shape[key]
         return found
-
-
-cdef int32_t declared_value(Index index, Body body, Record info) except -1:
-    cdef Field name
-    if info.edits is not None or not find_last(info.reader(), VALUE_INFO, VALUE_INFO_NAME, &name):
-        return index.find(body, info.name)
-    cdef int64_t symbol = index.scopes.symbols.find(
-        Name(info.structure.data + name.start, name.value)
-    )
-    return 0 if symbol < 0 else index.scopes.find(body.id, <int32_t>symbol)
 
 
 cdef inline Record untracked(Record info):

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.formulas import Dim, Formula
 from fastonnx._core.shapes.knowledge import Knowledge
+from fastonnx._core.shapes.walk import gathered as gathered
 from fastonnx._core.shapes.walk import is_small as is_small
 
 MAX_ELEMENTS = 64
@@ -39,16 +40,6 @@ class Ratio(NamedTuple):
     exact: bool = True
 
 
-def gathered(
-    elements: Sequence[Any], shape: Sequence[Any], picks: Sequence[Sequence[int]]
-) -> list[Any]:
-    """Return the elements at the product of some positions along each axis."""
-    offsets = [0]
-    for size, positions in zip(shape, picks, strict=True):
-        offsets = [offset * size + position for offset in offsets for position in positions]
-    return [elements[offset] for offset in offsets]
-
-
 def expanded(elements: Sequence[Any], shape: Sequence[Any], to: Sequence[Any]) -> Sequence[Any]:
     """Return the elements of a tensor that is broadcast to a shape."""
     if len(elements) == math.prod(to):
@@ -64,7 +55,7 @@ def fitted(element: Any, dtype: int) -> Any:
     if type(element) is int and dtype in RANGES:
         low, high = RANGES[dtype]
         return element if low <= element <= high else None
-    if isinstance(element, int | float) and dtype in REALS:
+    if dtype in REALS and isinstance(element, int | float):
         try:
             wide = float(element)
             return (

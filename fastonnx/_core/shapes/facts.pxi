@@ -19,17 +19,6 @@ cdef class Fact:
         known: The `Knowledge` under which all this was found.
     """
 
-    cdef readonly str kind
-    cdef readonly int dtype
-    cdef readonly tuple shape
-    cdef readonly Fact item
-    cdef readonly Knowledge known
-    cdef tuple elements  # flat; or the entries of a sequence, or an opaque type's domain and name
-    cdef Tensor source  # whose elements have not been read
-    cdef int32_t number
-    cdef int32_t type_number  # shared by the facts that differ only in their elements
-    cdef bint is_all_stated  # it is read from a declaration that says nothing more
-
     def __init__(self, int dtype=0, shape=None, contents=None, *, str kind="tensor", item=None):
         self.kind, self.dtype, self.item = kind, dtype, item
         self.shape = None if shape is None else tuple(shape)
@@ -42,7 +31,7 @@ cdef class Fact:
 
     @property
     def has_contents(self):
-        return self.elements is not None or self.source is not None
+        return has_contents(self)
 
     @property
     def computed(self):
@@ -72,7 +61,7 @@ cdef class Fact:
         return f"Fact({self.kind!r}, {self.dtype}, {self.shape}, {self.elements}, {self.item})"
 
 
-cdef inline Fact new_fact(int dtype, tuple shape):
+cdef Fact new_fact(int dtype, tuple shape):
     cdef Fact fact = Fact.__new__(Fact)
     fact.kind, fact.dtype, fact.shape = TENSOR_KIND, dtype, shape
     return fact
@@ -103,12 +92,12 @@ cdef Fact settle(Walk walk, Fact fact, Knowledge known):
         shape, elements = simplified(shape, known, 0), simplified(elements, known, LEAST)
     if fact.kind == "seq" and elements is not None:
         elements = tuple([settle(walk, entry, known) for entry in elements])
-    has_contents = elements is not None or fact.source is not None
-    key = fact.kind, fact.dtype, shape, item, known, has_contents
+    is_full = elements is not None or fact.source is not None
+    key = fact.kind, fact.dtype, shape, item, known, is_full
     cdef Fact typed = walk.interned.get(key)
     if typed is None:
         typed = walk.interned[key] = numbered(walk, fact, shape, item, known)
-    if not has_contents:
+    if not is_full:
         return typed
     key = typed, fact.source if elements is None else elements
     cdef Fact found = walk.interned.get(key)

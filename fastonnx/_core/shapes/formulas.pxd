@@ -55,6 +55,9 @@ cdef class Algebra:
     cdef object rebuilt(self, Formula formula, dict new)
 
 
+cpdef object product(dims)
+
+
 cdef inline bint equals(a, b) except -1:
     """Do as `a == b`. A formula equals only itself."""
     return a is b or (type(a) is not Formula and type(b) is not Formula and a == b)

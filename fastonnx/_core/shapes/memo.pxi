@@ -1,23 +1,13 @@
 # Remembers objects under keys of bytes, with no object made for a key that has been met.
 
-cdef enum:
-    RECENT_BITS = 9
-
-
 @cython.final
 cdef class Memo:
-    cdef list values  # by slot; None until one is set
-    cdef list keys  # the bytes that `symbols` points into
-    cdef Symbols symbols
-    # Slots + 1, by a cheap hash. Keys that are made to collide here only pay for the safe one.
-    cdef uint32_t recent[1 << RECENT_BITS]
-
     def __cinit__(self):
         self.values, self.keys, self.symbols = [], [], Symbols()
 
-    cdef inline int64_t slot(self, Name key) except -1:
+    cdef int64_t slot(self, Name key) except -1:
         """Return a key's place in `values`."""
-        cdef uint32_t* recent = self.recent + (cheap_hash(key) >> (64 - RECENT_BITS))
+        cdef uint32_t* recent = self.recent + (cheap_hash(key) >> 48) % RECENT_KEYS
         if recent[0] == 0 or not same(key, (<Name*>self.symbols.names.data)[recent[0] - 1]):
             recent[0] = <uint32_t>self.looked_up(key) + 1
         return recent[0] - 1

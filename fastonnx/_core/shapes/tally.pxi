@@ -12,15 +12,25 @@ cdef class Tally:
     """
 
     cdef readonly Body body
-    cdef readonly dict macs
     cdef readonly list lost
     cdef readonly object total, peak
     cdef readonly int32_t peak_node
     cdef Ints steps
+    cdef list counts  # by step
+    cdef dict by_node
 
     @property
     def order(self):
         return self.steps.tolist()
+
+    @property
+    def macs(self):
+        cdef int32_t step
+        if self.by_node is None:
+            self.by_node = {
+                self.steps.at[step]: macs for step, macs in enumerate(self.counts) if macs != 0
+            }
+        return self.by_node
 
 
 cdef class Tallier:
@@ -32,19 +42,22 @@ cdef class Tallier:
     cdef readonly Walk walk
     cdef list measured  # by the number of a fact
     cdef list counters  # by operator
-    cdef dict counted  # by the key of a node: its first output, and its arithmetic
+    cdef list counted  # by the key of a node: its first output, and its arithmetic
     cdef list sizes  # by value: the bytes that it adds while it lives, or None
     cdef Ints last_step, is_fixed  # by value
 
     def __init__(self, Walk walk not None):
         cdef int32_t count = walk.index.value_count
         walk.follow_edits()
-        self.walk, self.measured, self.counted, self.sizes = walk, [], {}, [0] * count
+        self.walk, self.measured, self.counted, self.sizes = walk, [], [], [0] * count
         self.counters = [UNASKED] * len(walk.index.operators)
         self.last_step, self.is_fixed = filled(count, 0), filled(count, 0)
 
-    cpdef object bytes_of(self, Fact fact):
+    def bytes_of(self, Fact fact not None):
         """Return the bytes of a value with this fact, or None."""
+        return self.size_of(fact)
+
+    cdef inline object size_of(self, Fact fact):
         cdef int32_t number = fact.type_number if fact.item is None else fact.number
         if number >= len(self.measured):
             self.measured += [UNASKED] * (self.walk.fact_count - len(self.measured))
@@ -69,7 +82,7 @@ cdef class Tallier:
         if not body.is_function:  # whose caller holds them
             for value, _ in body.inputs.values():
                 if value and index.values[value].producer == INPUT:
-                    size = self.sizes[value] = self.bytes_of(self.walk.read(value, -1)) or 0
+                    size = self.sizes[value] = self.size_of(self.walk.read(value, -1)) or 0
                     live += size if self.last_step.at[value] >= 0 else 0
         tally.peak = live
         for step in range(tally.steps.count):
@@ -88,7 +101,7 @@ cdef class Tallier:
                 value = outputs.at[at]
                 if value and index.values[value].producer == node:
                     self.is_fixed.at[value] = is_fixed
-                    size = self.bytes_of(self.walk.read(value, -1))
+                    size = self.size_of(self.walk.read(value, -1))
                     if is_fixed and size is not None:
                         size = 0
                     self.sizes[value] = size
@@ -102,12 +115,11 @@ cdef class Tallier:
                 most += before
             else:
                 macs, most = self.macs_of(node), live
-            if macs is None or macs:
-                tally.macs[node] = macs
+            tally.counts.append(macs)
             if most > tally.peak:
                 tally.peak, tally.peak_node = most, node
             live = self.released(self.released(live, reads, body, step), outputs, body, step)
-        tally.total = sum(filter(None, tally.macs.values()))
+        tally.total = sum(filter(None, tally.counts))
         return tally
 
     cdef inline Operator operator_of(self, int32_t node):
@@ -120,7 +132,8 @@ cdef class Tallier:
         cdef Ints members = index.members_of(body), marks = filled(body.members.count, 0)
         cdef int32_t step, at, value
         cdef Values values
-        tally.body, tally.macs, tally.lost, tally.steps, tally.peak_node = body, {}, [], Ints(), -1
+        tally.body, tally.steps, tally.peak_node = body, Ints(), -1
+        tally.counts, tally.lost = [], []
         for at in range(members.count):
             if not index.entries[members.at[at]].flags & (IS_OUTPUT | REMOVED):
                 order_needs(index, members.at[at], marks, tally.steps)
@@ -157,11 +170,14 @@ cdef class Tallier:
             count = self.counters[entry.operator] = self.counter(self.operator_of(node))
         if count is None:
             return 0
-        key = first = None
+        cdef int64_t key = -1
+        first = None
         if entry.flags & KEYED and entry.attribute_size <= MAX_KEY_BYTES and entry.output_count:
             key = walk.key_of(node, False)
             first = walk.facts[outputs_of(walk.index, node).at[0]]
-            found = self.counted.get(key)
+            while len(self.counted) <= key:
+                self.counted.append(None)
+            found = self.counted[key]
             if found is not None and (<tuple>found)[0] is first:
                 return (<tuple>found)[1]
         cdef Context context = Context(walk, node)
@@ -169,6 +185,6 @@ cdef class Tallier:
             macs = count(context)
         except (Unknown, Contradiction) + MALFORMED:
             macs = None
-        if key is not None and not context.has_read_contents:
+        if key >= 0 and not context.has_read_contents:
             self.counted[key] = first, macs
         return macs

@@ -39,6 +39,9 @@ class Fact:
 
 def name_symbols(walk: Walk, fact: Fact, stated: Fact) -> None: ...
 def is_small(shape: Sequence[Any]) -> bool: ...
+def gathered(
+    elements: Sequence[Any], shape: Sequence[Any], picks: Sequence[Sequence[int]]
+) -> list[Any]: ...
 def declared(type_: Type | None, depth: int = 0) -> Fact: ...
 
 @final
@@ -108,13 +111,14 @@ class Declarer:
 @final
 class Tally:
     body: Body
-    macs: dict[int, int | None]
     lost: list[int]
     total: int
     peak: int
     peak_node: int
     @property
     def order(self) -> list[int]: ...
+    @property
+    def macs(self) -> dict[int, int | None]: ...
 
 class Tallier:
     walk: Walk

@@ -78,26 +78,6 @@ cdef class Walk:
         arguments: The attributes of the function call in hand; None outside any.
     """
 
-    cdef readonly Index index
-    cdef readonly Algebra algebra
-    cdef readonly Knowledge nothing
-    cdef readonly Fact unknown, omitted
-    cdef public list findings
-    cdef public dict given, arguments
-    cdef public int64_t budget
-    cdef public int optional_depth  # of bodies that may not run
-    cdef int depth
-    cdef list facts  # by value; None until it is inferred
-    cdef dict interned
-    cdef int32_t fact_count
-    cdef list rules  # by operator
-    cdef dict marks  # by outermost body: which of its nodes are inferred
-    cdef dict orders, declared, edited_types
-    cdef Memo results, constants, stored_types, attribute_maps
-    cdef Block key
-    cdef Py_ssize_t edits_seen, bodies_seen
-    cdef int32_t nodes_seen
-
     def __init__(self, Index index not None):
         self.index, self.algebra = index, Algebra()
         self.nothing = Knowledge(self.algebra)
@@ -135,8 +115,8 @@ cdef class Walk:
             self.demand(value)
         for i in range(nodes.count):
             order_needs(self.index, nodes.at[i], marks, order)
-        self.run_nodes(order, self.declarations(body))
-        for i in self.declarations(body):
+        self.run_nodes(order, self.declared_in(body))
+        for i in self.declared_in(body):
             self.read(i, -1)
 
     cdef Ints marks_of(self, Body body):
@@ -164,13 +144,8 @@ cdef class Walk:
             if not self.index.entries[node].flags & REMOVED:
                 body = self.index.body(node)
                 order_needs(self.index, node, self.marks_of(body), order)
-                self.run_nodes(order, self.declarations(body))
+                self.run_nodes(order, self.declared_in(body))
         return self.read(value, -1)
-
-    cdef inline Fact read(self, int32_t value, int32_t reader):
-        """Return the fact of a value that a node of the body `reader` reads."""
-        fact = self.facts[value]
-        return self.first_read(value, reader) if fact is None else <Fact>fact
 
     cdef Fact first_read(self, int32_t value, int32_t reader):
         cdef Body body = self.index.bodies[self.index.values[value].body]
@@ -181,13 +156,13 @@ cdef class Walk:
             is_around = 0 <= reader != body.id and body.holder < 0 and not body.is_function
             return self.demand(value) if is_around else fact
         if producer == WEIGHT and not self.index.is_overridable(value):
-            fact = self.constant(self.index.weight(value))
+            fact = self.constant_of(self.index.weight(value))
         elif producer == WEIGHT or (producer == INPUT and body.holder < 0):
             info = body.inputs[self.index.input_keys[value]][1]
             fact = self.source(value, None if info is None else self.stated(info))
-        return self.store(value, fact, self.declarations(body))
+        return self.store(value, fact, self.declared_in(body))
 
-    cdef inline Fact store(self, int32_t value, Fact fact, dict declared):
+    cdef Fact store(self, int32_t value, Fact fact, dict declared):
         if declared or self.given:
             stated = declared.get(value)
             if stated is not None or (self.given and value in self.given):
@@ -287,7 +262,7 @@ cdef class Walk:
     def run(self, Body body not None, inputs):
         """Infer a subgraph or a function from the facts of its inputs, and return its outputs'."""
         cdef Ints order = self.orders.get(body), marks
-        cdef dict declared = self.declarations(body)
+        cdef dict declared = self.declared_in(body)
         if order is None:
             order, marks = Ints(), filled(body.members.count, 0)
             for node in self.index.nodes(body):
@@ -389,12 +364,15 @@ cdef class Walk:
         """Tell whether something was inferred in a body whose reads the index does not list."""
         return any([body.parent is not None for body in self.marks])
 
-    cpdef Fact settled(self, Fact fact, Knowledge known):
+    def settled(self, Fact fact not None, Knowledge known not None):
         """Return the one object for a fact under some knowledge, whose claims it has applied."""
         return settle(self, fact, known)
 
-    cpdef Fact constant(self, object tensor):
+    def constant(self, tensor):
         """Return the fact of a stored tensor. Its data is read here only if it is at hand."""
+        return self.constant_of(tensor)
+
+    cdef Fact constant_of(self, object tensor):
         cdef int64_t slot = -1
         if type(tensor) is Tensor and write_key(<Tensor>tensor, self.key):
             slot = self.constants.slot(Name(self.key.data, self.key.size))
@@ -405,12 +383,15 @@ cdef class Walk:
             self.constants.values[slot] = fact
         return fact
 
-    cpdef Fact stated(self, Record info):
+    def stated(self, Record info not None):
         """Return the type that a `ValueInfo` declares, with its symbols still as text."""
         return stated_fact(self, info)
 
-    cpdef dict declarations(self, Body body):
+    def declarations(self, Body body not None):
         """Return what a body declares of its own values, but for an outermost graph's inputs."""
+        return self.declared_in(body)
+
+    cdef dict declared_in(self, Body body):
         found = self.declared.get(body)
         if found is None:
             found = self.declared[body] = find_declarations(self, body)

@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
+from types import NoneType
 from typing import Any
 
 from fastonnx._core.schema.dtypes import DataType
@@ -19,6 +20,7 @@ from fastonnx.diagnostics import Code
 
 _Compute = Callable[..., Any]
 """Takes the knowledge, and one element of each input."""
+_WHOLE = {int, bool, Formula}
 
 
 @rule(
@@ -68,19 +70,21 @@ def _computed(compute: _Compute, c: Context) -> Any:
         if (contents := c.contents(i)) is None:
             return shape
         columns.append(elements.expanded(contents, c.shape(i), shape))
-    found = (compute(c.known, *row) for row in zip(*columns, strict=True))
-    return Fact(0, shape, [fitted(element, c.dtypes[0]) for element in found])
+    known, dtype = c.known, c.dtypes[0]
+    found = [fitted(compute(known, *row), dtype) for row in zip(*columns, strict=True)]
+    return Fact(0, shape, found)
 
 
 def _arithmetic(whole: _Compute, real: _Compute, ratios: _Compute | None = None) -> _Compute:
     """Join what an operator does on integers, on floats, and on floats that hold sizes."""
 
     def compute(known: Knowledge, *operands: Any) -> Any:
-        if None in operands:
-            return None
-        if all(isinstance(operand, int | Formula) for operand in operands):
+        kinds = set(map(type, operands))
+        if kinds <= _WHOLE:
             return whole(known, *operands)
-        if any(isinstance(operand, Ratio | Formula) for operand in operands):
+        if NoneType in kinds:
+            return None
+        if Ratio in kinds or Formula in kinds:
             exact = list(map(as_ratio, operands))
             return ratios(known, *exact) if ratios and None not in exact else None
         try:

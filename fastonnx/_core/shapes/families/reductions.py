@@ -7,8 +7,8 @@ from functools import partial, reduce
 from typing import Any
 
 from fastonnx._core.shapes.elements import RANGES, fitted
+from fastonnx._core.shapes.families.frequent import counted_axes
 from fastonnx._core.shapes.families.registry import rule
-from fastonnx._core.shapes.families.shaping import counted_axes
 from fastonnx._core.shapes.findings import Unknown
 from fastonnx._core.shapes.formulas import Dim, product
 from fastonnx._core.shapes.knowledge import Knowledge

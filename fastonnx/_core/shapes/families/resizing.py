@@ -9,9 +9,9 @@ from typing import Any
 
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.elements import as_ratio, fitted
+from fastonnx._core.shapes.families.frequent import listed
 from fastonnx._core.shapes.families.operands import agreed, chosen, expect, positive, ranked
 from fastonnx._core.shapes.families.registry import rule
-from fastonnx._core.shapes.families.shaping import listed
 from fastonnx._core.shapes.formulas import MAX_INT, Dim, product
 from fastonnx._core.shapes.walk import Context
 

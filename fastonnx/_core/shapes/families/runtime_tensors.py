@@ -7,10 +7,10 @@ from typing import Any
 
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.families.elementwise import named_dtype
+from fastonnx._core.shapes.families.frequent import concatenated, listed, relaid, slice_rule
 from fastonnx._core.shapes.families.reductions import reduced
 from fastonnx._core.shapes.families.registry import MICROSOFT, rule
-from fastonnx._core.shapes.families.shaping import listed, range_rule, relaid
-from fastonnx._core.shapes.families.slicing import concatenated, slice_rule
+from fastonnx._core.shapes.families.shaping import range_rule
 from fastonnx._core.shapes.findings import Unknown
 from fastonnx._core.shapes.formulas import Dim
 from fastonnx._core.shapes.walk import Context, Fact

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from functools import partial
 
+from fastonnx._core.shapes.families.frequent import conv_shape
 from fastonnx._core.shapes.families.registry import MICROSOFT, NCHWC, rule
 from fastonnx._core.shapes.families.windows import (
-    conv_shape,
     conv_transpose_shape,
     global_pool_shape,
     pool_shape,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from fastonnx._core.graph.constants import constant_tensor
@@ -16,51 +15,11 @@ from fastonnx._core.shapes.elements import (
     gathered,
     is_small,
 )
+from fastonnx._core.shapes.families.frequent import counted_axes, listed, relaid, require_vector
 from fastonnx._core.shapes.families.registry import rule
 from fastonnx._core.shapes.findings import Unknown
 from fastonnx._core.shapes.formulas import Dim, Formula, product
 from fastonnx._core.shapes.walk import Context, Fact
-
-_MAX_LENGTH = 1024  # of a list of sizes
-
-
-def listed(c: Context, index: int, attribute: str = "", since: int = 0) -> Sequence[Any] | None:
-    """Return a list of sizes or axes, with None for unknown entries; None if it is not given.
-
-    It is an input, or before version `since` an attribute.
-
-    Raises:
-        Unknown: Not even its length is known.
-    """
-    if c.version < since:
-        found: Sequence[Any] | None = c.attr(attribute)
-        return found
-    if not c.has(index):
-        return None
-    if (found := c.contents(index)) is not None:
-        return found
-    length = product(c.shape(index))
-    if not isinstance(length, int) or length > _MAX_LENGTH:
-        raise Unknown("the length of a list of sizes or axes is not known")
-    return [None] * length
-
-
-def counted_axes(c: Context, axes: Sequence[Any], rank: int) -> list[int] | None:
-    """Return axes counted from the front, or None if one is unknown."""
-    if not all(type(axis) is int for axis in axes):
-        return None
-    return [c.axis(axis, rank) for axis in axes]
-
-
-def relaid(c: Context, shape: Sequence[Any]) -> Any:
-    """Return the first input with another shape, and the same elements in the same order."""
-    return Fact(0, shape, c.contents(0) if c[0].has_contents and is_small(shape) else None)
-
-
-def require_vector(c: Context, index: int) -> None:
-    """Fail if a list of sizes is given as a matrix."""
-    if len(c[index].shape or ()) > 1:
-        raise c.fail(f"{{{index}}} must have one axis, as it lists sizes or axes")
 
 
 @rule("Constant")
@@ -141,61 +100,6 @@ def _identity(c: Context) -> Fact:
     return c[0]
 
 
-@rule("Reshape")
-def _reshape(c: Context) -> Any:
-    require_vector(c, 1)
-    wanted, old = list(listed(c, 1, "shape", 5) or ()), c[0].shape
-    copies = 0 in wanted and not c.attr("allowzero")
-    message = "{0} cannot take the shape " + "{1}" * (c.version >= 5)
-    if wanted.count(-1) > 1 or any(type(size) is int and size < -1 for size in wanted):
-        raise c.fail(f"{message}: a size is negative, or more than one is -1")
-    if 0 in wanted and -1 in wanted and not copies:
-        raise c.fail(f"{message}: with allowzero, 0 and -1 cannot both stand in it")
-    free = wanted.index(-1) if -1 in wanted else None
-    for axis, size in enumerate(wanted):
-        if copies and size == 0:
-            if old is not None and axis >= len(old):
-                raise c.fail(f"{message}: it has no axis {axis} to copy")
-            wanted[axis] = None if old is None else old[axis]
-        elif isinstance(size, Formula) and free is None and not c.known.at_least(size, 0):
-            wanted[axis] = None  # it may be -1
-    if free is None and wanted.count(None) == 1 and old is not None:
-        # Whatever the entry is, the size must make up the count, unless that is 0 anyway.
-        others = [size for size in wanted if size is not None]
-        free = wanted.index(None) if all(c.known.at_least(size, 1) for size in others) else None
-    if free is not None:
-        wanted[free] = None
-    if old is None or wanted.count(None) > (free is not None):
-        return tuple(wanted)
-    have, want = _cancelled(old, [size for size in wanted if size is not None])
-    if free is None:
-        # Sizes that were cancelled may be 0, and then any count fits.
-        if have != want and c.known.differ(product(old), product(wanted)):
-            raise c.fail(f"{message}: the counts of elements differ")
-    elif want == 0:
-        return tuple(wanted)
-    elif type(have) is type(want) is int and have % want and _all_fixed(old):
-        raise c.fail(f"{message}: its elements do not divide by the other sizes")
-    else:
-        wanted[free] = have // want
-    return relaid(c, wanted)
-
-
-def _all_fixed(shape: Sequence[Dim]) -> bool:
-    return all(type(size) is int for size in shape)
-
-
-def _cancelled(a: Sequence[Dim], b: Sequence[Dim]) -> tuple[Dim, Dim]:
-    """Multiply two shapes out, without the formulas that both have."""
-    ours, theirs = list(a), []
-    for size in b:
-        if isinstance(size, Formula) and size in ours:
-            ours.remove(size)
-        else:
-            theirs.append(size)
-    return product(ours), product(theirs)
-
-
 @rule("Flatten")
 def _flatten(c: Context) -> Any:
     if c[0].shape is None:
@@ -222,37 +126,6 @@ def _squeeze(c: Context) -> Any:
     for axis in (gone := dict.fromkeys(axes)):
         c.equal(shape[axis], 1, f"axis {axis} of {{0}} is not of size 1")
     return relaid(c, [size for axis, size in enumerate(shape) if axis not in gone])
-
-
-@rule("Unsqueeze")
-def _unsqueeze(c: Context) -> Any:
-    given = listed(c, 1, "axes", 13) or ()
-    sizes, rank = iter(c.shape(0)), len(c.shape(0)) + len(given)
-    axes = counted_axes(c, given, rank)
-    if axes is None:
-        return (None,) * rank
-    if len(added := set(axes)) < len(axes):
-        raise c.fail(f"the axes {list(given)} to add to {{0}} have a repeat")
-    return relaid(c, [1 if axis in added else next(sizes) for axis in range(rank)])
-
-
-@rule("Transpose")
-def _transpose(c: Context) -> Any:
-    perm = c.attr("perm")
-    if perm and sorted(perm) != list(range(len(perm))):
-        raise c.fail(f"perm {list(perm)} must name each axis of {{0}} once")
-    if perm and c[0].shape is not None and len(perm) != len(c.shape(0)):
-        raise c.fail(f"perm {list(perm)} does not fit the rank of {{0}}")
-    old = c.shape(0, len(perm) if perm else None)
-    perm = perm or range(len(old))[::-1]
-    shape = tuple(old[axis] for axis in perm)
-    if not (c[0].has_contents and is_small(shape) and (contents := c.contents(0))):
-        return shape
-    offsets = [0]
-    for axis in perm:
-        sizes: Any = old[axis:]
-        offsets = [o + i * math.prod(sizes[1:]) for o in offsets for i in range(sizes[0])]
-    return Fact(0, shape, [contents[offset] for offset in offsets])
 
 
 @rule("Expand")

@@ -1,0 +1,23 @@
+"""The rules that take most of the time in real models, compiled, and what others share of them."""
+
+cimport cython
+
+from fastonnx._core.shapes.formulas cimport Formula, equals, product
+from fastonnx._core.shapes.knowledge cimport Knowledge
+from fastonnx._core.shapes.walk cimport Context, Fact, gathered, has_contents, is_small, new_fact
+
+from fastonnx._core.shapes.families.operands import chosen, divided, expect_count, positive, ranked
+from fastonnx._core.shapes.families.registry import rule
+from fastonnx._core.shapes.findings import Unknown
+
+include "relaying.pxi"
+include "picking.pxi"
+include "convolving.pxi"
+
+rule("Reshape")(_reshape)
+rule("Unsqueeze")(_unsqueeze)
+rule("Transpose")(_transpose)
+rule("Gather")(_gather)
+rule("Slice")(slice_rule)
+rule("Concat")(_concat)
+rule("Conv")(conv_shape)
