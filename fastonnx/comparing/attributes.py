@@ -11,7 +11,7 @@ from fastonnx.comparing.declarations import full_type_text, tensor_text
 from fastonnx.model.graph import Graph
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.types import Type
-from fastonnx.operators.schemas import Schema, find_runtime_schema, find_schema
+from fastonnx.operators.schemas import Schema, find_any_schema
 
 
 class AttributeValue(NamedTuple):
@@ -49,7 +49,7 @@ def attribute_values(attributes: Mapping[str, Attribute]) -> dict[str, Attribute
 def schema_of(operator: Operator) -> Schema | None:
     """Return an operator's signature, unless it is unknown or one of the model's functions."""
     key = operator.domain, operator.op_type, operator.opset
-    return None if operator.callee else find_schema(*key) or find_runtime_schema(*key)
+    return None if operator.callee else find_any_schema(*key)
 
 
 def defaults_of(operator: Operator) -> dict[str, AttributeValue]:

@@ -18,7 +18,7 @@ from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
 from fastonnx.model.sparse import SparseTensor, as_array
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.operators.schemas import find_runtime_schema, find_schema
+from fastonnx.operators.schemas import find_any_schema
 from fastonnx.operators.versions import LATEST_IR_VERSION
 
 _COMMUTATIVE = {
@@ -205,8 +205,7 @@ def _plan(own: Editor, nodes: list[int], first: int, constants: Any) -> list[_Pa
         attributes = {name: given.value for name, given in own.attributes(node).items()}
         commutes = operator.id in _COMMUTATIVE and not attributes and len(inputs) <= _MAX_PERMUTED
         orders = list(dict.fromkeys(permutations(inputs))) if commutes else [tuple(inputs)]
-        identity = operator.domain, operator.op_type, operator.opset
-        schema = find_schema(*identity) or find_runtime_schema(*identity)
+        schema = find_any_schema(operator.domain, operator.op_type, operator.opset)
         rules = schema.attributes.items() if schema else ()
         defaults = {name: rule.default for name, rule in rules if rule.default is not None}
         steps.append(

@@ -84,6 +84,16 @@ def find_runtime_schema(domain: str, op_type: str, opset: int) -> Schema | None:
     return _find(_RUNTIME, canonical_domain(domain), op_type, opset)
 
 
+def find_any_schema(domain: str, op_type: str, opset: int) -> Schema | None:
+    """Return the standard's version of an operator, or else onnxruntime's."""
+    return find_schema(domain, op_type, opset) or find_runtime_schema(domain, op_type, opset)
+
+
+def slot_at(slots: tuple[Slot, ...], position: int) -> Slot:
+    """Return the formal input or output at a position. The last one stands for all after it."""
+    return slots[min(position, len(slots) - 1)]
+
+
 def _find(file_name: str, domain: str, op_type: str, opset: int) -> Schema | None:
     for version in reversed(_table(file_name).rows.get((domain, op_type), {})):
         if version <= opset:

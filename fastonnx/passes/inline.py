@@ -4,7 +4,7 @@ from collections import Counter
 
 from fastonnx._core.graph.calls import arguments
 from fastonnx._core.graph.index import Body
-from fastonnx.operators.schemas import find_runtime_schema, find_schema
+from fastonnx.operators.schemas import find_any_schema, find_schema
 from fastonnx.passes.model_view import has_graph_defaults
 from fastonnx.passes.workbench import Workbench
 
@@ -69,7 +69,7 @@ def _can_inline(bench: Workbench, function: Body) -> bool:
     """A runtime may have its own kernel for a function, and a caller's rule says the same."""
     record, editor = function.record, bench.editor
     identity = record.domain, record.name, editor.main.opsets.get(record.domain, 1)
-    if find_schema(*identity) or find_runtime_schema(*identity) or has_graph_defaults(function):
+    if find_any_schema(*identity) or has_graph_defaults(function):
         return False
     return all(map(editor.is_defined, editor.results(function)))
 

@@ -9,7 +9,7 @@ from fastonnx._core.graph.index import Body, Editor, Operator, Sieve
 from fastonnx._core.shapes.elements import RANGES
 from fastonnx._core.shapes.walk import Fact
 from fastonnx.analysis.facts import Facts, Rules
-from fastonnx.operators.schemas import Schema, find_schema
+from fastonnx.operators.schemas import Schema, find_schema, slot_at
 from fastonnx.operators.versions import LATEST_OPSETS
 
 _CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")  # others may give their graphs any meaning
@@ -118,7 +118,7 @@ class ModelView(Sieve):
             if not least <= len(values) <= most:
                 return None
             for at, value in enumerate(values) if 0 in values else ():
-                if not value and slots[min(at, len(slots) - 1)].option != "optional":
+                if not value and slot_at(slots, at).option != "optional":
                     return None
         rules, found = schema.attributes, {}
         for name, attribute in editor.attributes(node).items():

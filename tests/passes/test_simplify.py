@@ -309,6 +309,24 @@ def test_weights_that_differ_only_at_their_end_are_not_merged():
     assert result.graph.nodes[0].inputs == ("x", "a", "b", "a")
 
 
+def test_a_weight_that_a_later_round_makes_is_merged_with_an_earlier_one():
+    a = random_floats(6)
+    branches = "then_branch = t () => (p) { p = Neg(b) }, else_branch = e () => (q) { q = Abs(x) }"
+    nodes = f"c = Less(one, two) n = If <{branches}> (c) y = Sum(x, a, other, n)"
+    model = graph(nodes, "float one = {1}, float two = {2}")
+    result = simplify(with_weights(model, a=a, other=a + 1, b=-a))
+    assert [node.inputs for node in result.graph.nodes] == [("x", "a", "other", "a")]
+
+
+@pytest.mark.parametrize(
+    "unfit", ["Add(x, zero, x)", 'Add("", zero)', "Add <axis = 1> (x, zero)", "local.Add(x, zero)"]
+)
+def test_a_node_that_fits_its_schema_says_nothing_of_one_that_is_only_like_it(unfit):
+    model = graph(f"a = Add(x, zero) b = {unfit} y = Mul(a, b)", "float zero = {-0.0}")
+    nodes = simplify(model).graph.nodes
+    assert [(node.op_type, node.outputs) for node in nodes] == [("Add", ("b",)), ("Mul", ("y",))]
+
+
 def test_weights_with_no_data_at_hand_are_left(tmp_path):
     model = graph("t = Neg(a) y = Sum(x, t, b, c)", x="float[500] x")
     model = with_weights(model, **dict.fromkeys("abc", random_floats(500)))

@@ -167,6 +167,15 @@ def test_tensors_from_two_folders_with_equal_locations_keep_their_own_data(tmp_p
     assert contents(fastonnx.load(path)) == expected != contents(ours(weighted(1)))
 
 
+def test_an_external_tensor_is_found_among_those_of_a_file_that_has_none(tmp_path, path):
+    fastonnx.save(ours(weighted(2)), tmp_path / "other.onnx", external_data=True)
+    other = fastonnx.load(tmp_path / "other.onnx").graph.initializers
+    mixed = with_weights(fastonnx.load(write(tmp_path / "own.onnx", weighted(1))), w1=other["w1"])
+    fastonnx.save(mixed, path)
+    assert [where[0] for where in places(path).values()] == ["model.onnx.data"]
+    assert contents(fastonnx.load(path)) == contents(mixed)
+
+
 def test_missing_data_stops_the_save_before_it_writes(tmp_path, path):
     tensor = external_tensor(np.zeros(4), "t", "gone.bin")
     model = fastonnx.load(write(tmp_path / "old.onnx", model_of(initializers=[tensor])))

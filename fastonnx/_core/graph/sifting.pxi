@@ -43,7 +43,7 @@ cdef class Sieve:
         return self.checked[node]
 
     def kind(self, node):
-        """Return the operator of a node that `is_plain`. Any other, and None, give no text."""
+        """Return the operator of a node that `is_plain`, and else an empty string."""
         return operator_of(self.editor, node).id if node is not None and self.is_plain(node) else ""
 
     cpdef Tensor constant(self, int32_t value):

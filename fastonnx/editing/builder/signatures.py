@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fastonnx._core.graph.index import NodeKind
 from fastonnx._core.schema.attribute_types import AttributeType
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx.operators.schemas import Schema
+from fastonnx.operators.schemas import Schema, slot_at
 
 _TENSOR_TYPES = {f"tensor({dtype.name.lower()})": dtype for dtype in DataType}
 
@@ -33,7 +33,7 @@ class OperatorTyping(NodeKind):
         slots = self._schema.inputs if self._schema else ()
         if not slots or (index >= len(slots) and slots[-1].option != "variadic"):
             return None
-        slot = slots[min(index, len(slots) - 1)]
+        slot = slot_at(slots, index)
         return slot.type if slot.homogeneous else None
 
     def allowed(self, parameter: str | None) -> Sequence[DataType]:

@@ -41,7 +41,7 @@ class ElementTypes:
         self.scalars.update(compress(values, map(scalars.__contains__, facts)))
 
     def _add_functions(self, index: Index, facts: Facts) -> None:
-        """A value has the type of its first call. A function is generic if another differs."""
+        """Give values their types in the first call, and see whether all other calls agree."""
         instances, first, mixed = facts.instances(), dict[int, Fact](), set[int]()
         for instance in instances:
             for value, fact in instance.facts.items():

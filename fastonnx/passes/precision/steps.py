@@ -11,7 +11,7 @@ from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.model.sparse import SparseTensor
-from fastonnx.operators.schemas import Schema, Slot, find_runtime_schema, find_schema
+from fastonnx.operators.schemas import Schema, find_any_schema, slot_at
 from fastonnx.passes.precision.element_types import NO_TENSOR, UNKNOWN, ElementTypes
 
 Read: TypeAlias = tuple[int, int]
@@ -95,8 +95,8 @@ class FloatSteps:
         self._links: list[FloatStep] = []
         self._done = self._closed_functions()
         self._closed = set(self._done)
-        floats = [value for value, dtype in enumerate(self.dtypes) if dtype in (source, UNKNOWN)]
-        self._of_floats = set(index.touching(floats[1:])).union(*types.callers.values())
+        floats = [v for v, dtype in enumerate(self.dtypes) if v and dtype in (source, UNKNOWN)]
+        self._relevant = set(index.touching(floats)).union(*types.callers.values())
         for value, _ in index.main.inputs.values():
             if self.dtypes[value] == source and index.constant(value) is None:
                 self.all.append(FloatStep("input", outputs=[value], stays=keep_io, is_settled=True))
@@ -146,8 +146,8 @@ class FloatSteps:
             if tensor.dtype == self.source and index.constant(value) is not None:
                 self.constants[value] = tensor
         nodes = index.order(body)
-        self._of_floats.update(index.holders(nodes))
-        for node in filter(self._of_floats.__contains__, nodes):
+        self._relevant.update(index.holders(nodes))
+        for node in filter(self._relevant.__contains__, nodes):
             operator = index.operator(node)
             if operator.callee is not None and operator.callee not in self._closed:
                 self._add_function(operator.callee)
@@ -222,12 +222,10 @@ class FloatSteps:
             if self._is_kept(node):
                 return self._add_settled(node, operator)
             positions = self._plain[key]
-            if len(positions) < len(inputs):
-                inputs = [inputs[at] for at in positions]
-            if len(outputs) > 1 or types[-1] != source:
-                outputs = [value for value in outputs if dtypes[value] == source]
-            values = tuple(map(self.roots.get, inputs, inputs))
-            return self.all.append(FloatStep(operator.id, node, positions, values, outputs))
+            read = inputs if len(positions) == len(inputs) else [inputs[at] for at in positions]
+            made = [value for value in outputs if dtypes[value] == source]
+            roots = tuple(map(self.roots.get, read, read))
+            return self.all.append(FloatStep(operator.id, node, positions, roots, made))
         if source not in types:
             if UNKNOWN in (dtypes[v] for v in outputs if v):
                 self._note_untyped(node, operator, inputs)
@@ -277,8 +275,8 @@ class FloatSteps:
         inputs, outputs = index.inputs(node), index.outputs(node)
         if (inputs and not schema.inputs) or not schema.outputs:
             return None
-        slots = [(at, v, _slot(schema.inputs, at)) for at, v in enumerate(inputs) if v]
-        results = [(v, _slot(schema.outputs, at)) for at, v in enumerate(outputs) if v]
+        slots = [(at, v, slot_at(schema.inputs, at)) for at, v in enumerate(inputs) if v]
+        results = [(v, slot_at(schema.outputs, at)) for at, v in enumerate(outputs) if v]
         bound = {slot.type for _, value, slot in slots if dtypes[value] == source}
         for value, slot in *((value, slot) for _, value, slot in slots), *results:
             if dtypes[value] == UNKNOWN and slot.type in bound:
@@ -328,8 +326,7 @@ class FloatSteps:
     def _schema(self, operator: Operator) -> Schema | None:
         if operator not in self._schemas:
             key = operator.domain, operator.op_type, operator.opset
-            found = None if operator.callee else find_schema(*key) or find_runtime_schema(*key)
-            self._schemas[operator] = found
+            self._schemas[operator] = None if operator.callee else find_any_schema(*key)
         return self._schemas[operator]
 
 
@@ -337,7 +334,3 @@ def setting(index: Index, node: int, name: str, default: _T) -> _T:
     """Return an attribute's value; the default if it is a reference or of another type."""
     value = getattr(index.attributes(node).get(name), "value", None)
     return value if isinstance(value, type(default)) else default
-
-
-def _slot(slots: tuple[Slot, ...], position: int) -> Slot:
-    return slots[min(position, len(slots) - 1)]
