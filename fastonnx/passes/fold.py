@@ -6,8 +6,8 @@ from math import prod
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.elements import RANGES
-from fastonnx.passes.evaluation import ROUNDED, Computation, kernels
-from fastonnx.passes.evaluation.lazy import results
+from fastonnx.passes.evaluation import ROUNDED, Computation
+from fastonnx.passes.evaluation.lazy import is_known, results
 from fastonnx.passes.workbench import Workbench
 
 _WEIGHT_BYTES = 1024  # a constant of this size is a weight, of which no second copy is made
@@ -47,7 +47,7 @@ class _ConstantFolder:
         self._decisive: dict[int, bool] = {}
 
     def has_kernel(self, node: int) -> bool:
-        return bool(self._editor.inputs(node)) and self._bench.kind(node) in kernels()
+        return bool(self._editor.inputs(node)) and is_known(self._bench.kind(node))
 
     def fold(self, node: int) -> bool:
         bench, editor = self._bench, self._editor
@@ -153,7 +153,7 @@ class _ConstantFolder:
             is_scale = operator.id in ("Resize", "Upsample") and position > 0
             if is_scale or operator.id in _STEPS or operator.callee or editor.subgraphs(node):
                 yield None
-            elif operator.id in kernels() and operator.id not in _MIXING:
+            elif is_known(operator.id) and operator.id not in _MIXING:
                 for output in filter(None, outputs):
                     dtype = bench.dtype(output)  # unknown behind an operator with no rule
                     yield output if dtype and dtype not in RANGES else None

@@ -10,7 +10,7 @@ from fastonnx._faults import Fault, Site
 from fastonnx.diagnostics import Code
 from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.model.model import Model
-from fastonnx.model.stored import is_set
+from fastonnx.model.stored import is_set, location_of
 from fastonnx.reading.external import DataDir, data_files
 from fastonnx.reading.identify import explain
 from fastonnx.reading.sources import CHANGING, Indexed, ModelSource, index
@@ -102,6 +102,7 @@ def load_tensor(source: ModelSource) -> Tensor:
     tensor = cast(Tensor, root_record(structure))
     if not is_set(tensor, "data_type"):
         raise explain(_NO_TENSOR.error(Site(structure.name, "data_type", 0)), head, "Tensor")
-    if tensor._location is not None and not _attach_data(indexed, None, [tensor._location]):
+    location = location_of(tensor)
+    if location is not None and not _attach_data(indexed, None, [location]):
         raise CHANGING.error(Site(structure.name))
     return tensor

@@ -19,6 +19,7 @@ from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
 from fastonnx.model.pickling import detached
 from fastonnx.model.prepacked import Blob, blobs_of
+from fastonnx.model.stored import location_of
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.reading.external import DataDir, DataFiles
 from fastonnx.reading.loading import outline
@@ -135,7 +136,7 @@ def _external_files(
         by_file[tidied(location)].append(location)
     blobs: defaultdict[str, list[Blob]] = defaultdict(list)
     for tensor in counts.prepacked:
-        blobs[tidied(tensor._location or "")] += blobs_of(tensor)
+        blobs[tidied(location_of(tensor) or "")] += blobs_of(tensor)
     if files is not None:
         files.look_up(by_location)
     for file, spellings in by_file.items():

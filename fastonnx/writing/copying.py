@@ -11,7 +11,7 @@ from fastonnx._core.memory.buffers import Memory, Payload, Source, borrow
 from fastonnx._core.records.tensor import Computed, Tensor
 from fastonnx._core.wire.output import join, map_pages, start_flush
 from fastonnx._system import write_some
-from fastonnx.model.stored import raw_data_of
+from fastonnx.model.stored import location_of, raw_data_of
 from fastonnx.reading.remote.prefetch import has_remote, prefetched
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def size_of(pieces: Iterable[Payload]) -> int:
 
 def raw_place(tensor: Tensor) -> Payload:
     """Return a tensor's raw layout as a place. Typed fields are decoded only when it is read."""
-    if tensor._location is None and raw_data_of(tensor) is None:
+    if location_of(tensor) is None and raw_data_of(tensor) is None:
         decoded = Computed(lambda: tensor, tensor.dtype, tensor.shape, tensor.name)
         return Payload(decoded, 0, tensor.nbytes)
     return tensor._payload()

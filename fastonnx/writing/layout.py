@@ -14,7 +14,7 @@ from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.limits import MAX_PROTOBUF_BYTES
 from fastonnx.model.model import Model
 from fastonnx.model.prepacked import prepacked_entries
-from fastonnx.model.stored import is_set, pointing_at, raw_data_of
+from fastonnx.model.stored import is_set, location_of, pointing_at, raw_data_of
 from fastonnx.writing.copying import raw_place, size_of
 from fastonnx.writing.load_time import read_at_load
 from fastonnx.writing.shards import Entries, fill_shards
@@ -64,7 +64,7 @@ def _too_large(pieces: list[Payload], remedy: str) -> OnnxError:
 
 def has_data(tensor: Tensor) -> bool:
     """Tell whether a tensor holds any data at all, rather than only a name, type and shape."""
-    if raw_data_of(tensor) is not None or tensor._location is not None:
+    if raw_data_of(tensor) is not None or location_of(tensor) is not None:
         return True
     storage = STORAGE.get(tensor.dtype)
     return storage is None or not tensor.size or is_set(tensor, storage.typed_field)
@@ -132,7 +132,7 @@ def _choices(model: Model, external: list[Tensor], options: Options) -> Iterable
 
 
 def _can_move(tensor: Tensor) -> bool:
-    return has_data(tensor) if tensor.dtype.bitwidth else tensor._location is not None
+    return has_data(tensor) if tensor.dtype.bitwidth else location_of(tensor) is not None
 
 
 def _stored(tensor: Tensor) -> Payload:

@@ -17,6 +17,7 @@ from fastonnx._core.records.walk import find_all
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.limits import UNLIMITED
 from fastonnx.model.model import Model
+from fastonnx.model.stored import location_of
 from fastonnx.reading.external import Folder
 from fastonnx.reading.loading import load
 from fastonnx.reading.locations import tidied
@@ -43,13 +44,13 @@ def external_at(path: str) -> list[Tensor]:
 
 def locations_of(tensors: Iterable[Tensor]) -> set[str]:
     """Return the files that external tensors name, each under one spelling."""
-    return set(map(tidied, {tensor._location or "" for tensor in tensors}))
+    return set(map(tidied, {location_of(tensor) or "" for tensor in tensors}))
 
 
 def external_in(root: Record) -> list[Tensor]:
     """Return the external tensors below a record."""
     tensors = [root] if isinstance(root, Tensor) else find_all(root, "Tensor", maybe_external=True)
-    return [tensor for tensor in tensors if tensor._location is not None]
+    return [tensor for tensor in tensors if location_of(tensor) is not None]
 
 
 def path_of(structure: Structure | None) -> str | None:
@@ -65,7 +66,7 @@ def path_of(structure: Structure | None) -> str | None:
 def lie_beside(tensors: list[Tensor], path: str) -> bool:
     """Tell whether external tensors are exactly those of the model at `path`, bytes included."""
     folder = os.path.dirname(path)
-    for structure, location in {(t._structure, t._location or "") for t in tensors}:
+    for structure, location in {(t._structure, location_of(t) or "") for t in tensors}:
         files = structure and structure.data_files
         if not isinstance(files, Folder) or not files.is_current(location):
             return False

@@ -12,6 +12,7 @@ from fastonnx._core.records.tensor import Tensor
 from fastonnx.diagnostics import OnnxError
 from fastonnx.model.prepacked import Blob, blobs_in, blobs_of, prepacked_entries, with_offsets
 from fastonnx.model.ranges import Range, range_of, repeat_limit, require_few_repeats, runs_of
+from fastonnx.model.stored import location_of
 
 Entries: TypeAlias = dict[str, str | int]
 """A tensor's `external_data`."""
@@ -109,7 +110,7 @@ def _blob_ranges(tensor: Tensor) -> dict[Blob, Range]:
     if structure is not None and structure.data_files is not None:
         for blob in blobs_of(tensor):
             with suppress(OnnxError):
-                where = ExternalData(tensor._location or "", blob.offset, blob.length)
+                where = ExternalData(location_of(tensor) or "", blob.offset, blob.length)
                 ranges[blob] = range_of(structure.data_files.payload(where))
     return ranges
 

@@ -32,6 +32,11 @@ _UNFIT = (Declined, OnnxError, ArithmeticError, LookupError, TypeError, ValueErr
 _Inputs = Sequence[Tensor | None]
 
 
+def is_known(kind: str) -> bool:
+    """Tell whether `results` can compute an operator."""
+    return kind in _RELAID or kind in kernels()
+
+
 def results(call: Computation, inputs: _Inputs) -> list[Tensor] | None:
     """Return a node's outputs, or None if it is not to be folded."""
     try:
@@ -42,7 +47,7 @@ def results(call: Computation, inputs: _Inputs) -> list[Tensor] | None:
 
 def is_computed(place: Payload) -> bool:
     """Tell the data of a lazy tensor."""
-    return isinstance(place.source, Computed | _Pieces)
+    return isinstance(place.source, Computed | _Piecewise)
 
 
 def _results(call: Computation, inputs: _Inputs) -> list[Tensor]:
@@ -75,7 +80,7 @@ def _huge(call: Computation, inputs: _Inputs, size: int) -> list[Tensor]:
     if call.kind in _BY_ELEMENT:
         require(sum(map(_cost, given)) < _MAX_COST)
         require(all(t.size == 1 or (t.shape == shape and not _is_whole(t)) for t in given))
-        source: _Pieces = _ByElement(call, given)
+        source: _Piecewise = _ByElement(call, given)
         # No element of these is declined, so they need not be read before they are saved.
         sure = {DataType.FLOAT, DataType.FLOAT16 if call.kind == "Cast" else DataType.FLOAT}
         is_sure = {dtype, *(t.dtype for t in given)} <= sure
@@ -152,7 +157,7 @@ class _Whole(Computed):
         self.cost = cost
 
 
-class _Pieces(Source):
+class _Piecewise(Source):
     """A result of which any run of elements can be computed alone."""
 
     def __init__(self, call: Computation, inputs: _Inputs) -> None:
@@ -175,7 +180,7 @@ class _Pieces(Source):
         return found.view(np.uint8)[offset - first * width :][:length]
 
 
-class _ByElement(_Pieces):
+class _ByElement(_Piecewise):
     def elements(self, start: int, stop: int) -> NDArray[Any]:
         def piece(tensor: Tensor) -> Tensor:
             if tensor.size == 1:
@@ -188,7 +193,7 @@ class _ByElement(_Pieces):
         return _evaluate(call, [tensor and piece(tensor) for tensor in self.inputs])[0]
 
 
-class _OfView(_Pieces):
+class _OfView(_Piecewise):
     def __init__(self, call: Computation, inputs: _Inputs, at: int) -> None:
         super().__init__(call, inputs)
         self._at = at

@@ -9,11 +9,6 @@ from fastonnx.passes.evaluation import Computation, kernel, require
 _BACKWARD_LIMITS = ((1 << 31) - 1, (1 << 63) - 1)
 
 
-@kernel("Identity Reshape Flatten Squeeze Unsqueeze")
-def _relaid(call: Computation, x: Any, *_: Any) -> Any:
-    return x.reshape(call.shape)
-
-
 @kernel("Expand")
 def _expand(call: Computation, x: Any, shape: Any) -> Any:
     require((shape >= 0).all())
