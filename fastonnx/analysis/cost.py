@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -57,6 +58,8 @@ class Cost:
         peak_activation_bytes: The most that inputs and computed values take at one time.
         assumed: The symbols that were not given, and count as 1.
     """
+
+    _pickled: dict[str, Any] | None = None
 
     def __init__(self, facts: Facts, weight_bytes: int) -> None:
         self._facts, self._index, self._meter = facts, facts.index, Meter(facts)
@@ -113,6 +116,25 @@ class Cost:
 
     def to_dict(self) -> dict[str, Any]:
         """Return everything as JSON-ready values, with the sums for each operator."""
+        return deepcopy(self._pickled) if self._pickled else self._to_dict()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Keep the results, and not the inference behind them."""
+        return {
+            "dict": self.to_dict(),
+            "nodes": list(map(tuple, self.nodes)),
+            "unknown": list(map(tuple, self.unknown)),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        found = self._pickled = state["dict"]
+        self.macs, self.weight_bytes = found["macs"], found["weight_bytes"]
+        self.peak_activation_bytes = found["peak_activation_bytes"]
+        self.assumed = tuple(found["assumed"])
+        self.nodes = tuple(map(NodeCost._make, state["nodes"]))
+        self.unknown = tuple(map(Uncounted._make, state["unknown"]))
+
+    def _to_dict(self) -> dict[str, Any]:
         index, peak = self._index, self._meter.main.tally.peak_node
         return {
             "macs": self.macs,

@@ -18,7 +18,7 @@ from fastonnx._core.shapes.instances import Instance
 from fastonnx._core.shapes.knowledge import Knowledge
 from fastonnx._core.shapes.spelling import parsed
 from fastonnx._core.shapes.walk import Context, Fact, Tallier, Tally
-from fastonnx.analysis.cost_rules import COUNTERS, Sized, uncountable
+from fastonnx.analysis.cost_rules import COUNTERS, Counter, Sized, uncountable
 from fastonnx.analysis.sizes import IS_FORMULA
 
 _ATOMS: dict[str, Callable[[int, int], int]] = {
@@ -135,15 +135,17 @@ class Meter(Tallier):
 
     def size(self, dim: Dim | None) -> int:
         """Return a size as a number, or raise `Unknown`."""
-        found = self.evaluated(dim)
+        found = dim if type(dim) is int else self.evaluated(dim)
         if found is None or found < 0:
             raise Unknown
         return found
 
     def is_too_small(self, fact: Fact) -> bool:
         """Tell whether the symbols that count as 1 leave an axis empty, or negative."""
-        sizes = (self.evaluated(dim) for dim in fact.shape or () if isinstance(dim, Formula))
-        return any(size is not None and size < 1 for size in sizes)
+        for dim in fact.shape or ():
+            if isinstance(dim, Formula) and (size := self.evaluated(dim)) is not None and size < 1:
+                return True
+        return False
 
     # What the core asks for.
 
@@ -163,19 +165,19 @@ class Meter(Tallier):
         except Unknown:
             return None
 
-    def counter(self, operator: Operator) -> Callable[[Context], int] | None:
+    def counter(self, operator: Operator) -> Counter | None:
         """Return what counts a node of an operator, or None if it has no arithmetic."""
         is_known = operator.id in RULES and bool(self._facts.rule(operator).version)
         if operator.id in self._facts.custom:
             is_known = operator.id in RULES
-        count = COUNTERS.get(operator.id) if is_known else uncountable
-        return None if count is None else lambda c: _plausible(count(self._sized(c)))
+        return COUNTERS.get(operator.id) if is_known else uncountable
 
-    def _sized(self, c: Context) -> Sized:
+    def counted_by(self, count: Counter, c: Context) -> int:
+        """Return the arithmetic that a counter finds in a node."""
         output = self.fact(self._facts.index.outputs(c.node)[0])
         if self.is_too_small(output):
             raise Unknown
-        return Sized(c, self.size, output)
+        return _plausible(count(Sized(c, self.size, output)))
 
     def inside(self, node: int, outputs: int) -> tuple[int | None, int]:
         """Return the arithmetic of a call or a node with subgraphs, and the bytes that it adds."""
@@ -183,7 +185,7 @@ class Meter(Tallier):
         try:
             parts = self._inner[node] = self._parts(node, operator)
             own = None if operator.callee else COUNTERS.get(operator.id)
-            macs = _plausible(own(self._sized(Context(self._facts, node)))) if own else 0
+            macs = self.counted_by(own, Context(self._facts, node)) if own else 0
         except (Unknown, Contradiction, LookupError, TypeError, ValueError, RecursionError):
             return None, outputs
         macs += sum(run.tally.total * (times or 0) for run, times in parts)

@@ -1,3 +1,7 @@
+import gc
+import pickle
+import weakref
+
 import numpy as np
 import pytest
 
@@ -414,3 +418,27 @@ def test_a_branch_that_never_runs_has_no_unknown_size():
         }""")
     )
     assert ([each.output_bytes for each in cost.nodes], cost.unknown) == ([8, 8, 0], ())
+
+
+def test_a_cost_comes_back_whole_from_a_pickle():
+    body = "{ p = MatMul(x, w)  y = Unique(p) }"
+    cost = estimate_cost(parsed(f"g (float[n, 2] x) => (y) <{W}> {body}"))
+    data = pickle.dumps(cost)
+    copy = pickle.loads(pickle.dumps(pickle.loads(data)))
+    assert (copy.macs, copy.weight_bytes, copy.assumed) == (4, 16, ("n",))
+    assert (macs_of(copy), repr(copy)) == ([("MatMul", 4)], repr(cost))
+    assert reasons(copy) == reasons(cost) != []
+    copy.to_dict()["nodes"].clear()
+    assert copy.to_dict() == cost.to_dict()
+    assert b"fastonnx." not in data
+
+
+def test_a_cost_lets_go_of_its_inference_without_the_collector():
+    gc.disable()
+    try:
+        cost = estimate_cost(parsed(f"g (float[n, 2] x) => (y) <{W}> {{ y = MatMul(x, w) }}"))
+        facts = weakref.ref(cost._facts)
+        del cost
+        assert facts() is None
+    finally:
+        gc.enable()

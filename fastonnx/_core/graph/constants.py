@@ -35,10 +35,12 @@ def constant_tensor(
     if len(attributes) != 1:
         return None
     (attribute,) = attributes.values()
-    kind = attribute.type
     value: Any = attribute.value
-    if value is None or getattr(value, "_message", "") in ("Tensor", "SparseTensor"):
-        return cast("Tensor | SparseTensor | None", value)
+    if value is None or isinstance(value, Tensor):
+        return value
+    if getattr(value, "_message", "") == "SparseTensor":
+        return cast("SparseTensor", value)
+    kind = attribute.type
     entries, shape = (value, (len(value),)) if isinstance(value, tuple) else ((value,), ())
     if kind in _NUMBERS:
         dtype, code = _NUMBERS[kind]

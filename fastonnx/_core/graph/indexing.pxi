@@ -3,7 +3,6 @@
 cdef enum:
     AHEAD = 16  # names wait so long to be looked up, while their place in the table is fetched
     RECENT = 64
-    RECENT_NAMES = 256
     MANY = 1 << 15
 
 cdef struct Waiting:
@@ -127,7 +126,7 @@ cdef int32_t declared_symbol(Index index, Record record) except -1:
 cdef inline int32_t new_value(
     Index index, int32_t symbol, int32_t body, int32_t producer
 ) except -1:
-    (<ValueEntry*>extended(index.value_block, sizeof(ValueEntry)))[0] = ValueEntry(
+    (<ValueEntry*>index.value_block.extend(sizeof(ValueEntry)))[0] = ValueEntry(
         symbol, body, producer
     )
     index.values = <ValueEntry*>index.value_block.data
@@ -205,7 +204,7 @@ cdef int hold_graphs(Index index, Body body, int32_t node) except -1:
 
 
 cdef inline NodeEntry* new_entry(Index index, Body body, uint32_t flags) except NULL:
-    cdef NodeEntry* entry = <NodeEntry*>extended(index.entry_block, sizeof(NodeEntry))
+    cdef NodeEntry* entry = <NodeEntry*>index.entry_block.extend(sizeof(NodeEntry))
     entry[0] = NodeEntry(NULL, 0, body.id, body.members.count, 0, index.slots.count, 0, 0, flags)
     index.entries = <NodeEntry*>index.entry_block.data
     index.node_count += 1
@@ -291,7 +290,6 @@ cdef class NodeReader:
     cdef Waiting waiting[<int>AHEAD]
     cdef int64_t queued, done
     cdef RecentOperator recent[<int>RECENT]  # by a cheap hash; a collision only evicts
-    cdef Waiting names[<int>RECENT_NAMES]  # likewise: a node tends to read what was just made
 
     def __cinit__(self, Index index):
         self.index = index
@@ -390,11 +388,9 @@ cdef class NodeReader:
     cdef inline int queue(self, Name name) except -1:
         if self.queued - self.done == AHEAD:
             self.look_up()
-        cdef Waiting* known = self.names + tail_hash(name) % RECENT_NAMES
         cdef Waiting* waiting = self.waiting + <uint64_t>self.queued % AHEAD
-        if known.name.data == NULL or not same(name, known.name):
-            known.name, known.hashed = name, hash_name(name)
-        waiting.name, waiting.hashed, waiting.slot = name, known.hashed, self.index.slots.count
+        waiting.name, waiting.hashed = name, <uint32_t>hash_name(name)
+        waiting.slot = self.index.slots.count
         self.queued += 1
         fo_prefetch(
             self.index.scopes.symbols.slots + (waiting.hashed & self.index.scopes.symbols.mask)
@@ -425,22 +421,6 @@ cdef class NodeReader:
         return number
 
 
-cdef inline uint64_t tail_hash(Name name) noexcept:
-    """Exporters' names differ in their length, or near their end."""
-    cdef uint64_t last, before = 0
-    if name.size < 8:
-        last = short_word(name.data, name.size)
-    else:
-        memcpy(&last, name.data + name.size - 8, 8)
-        memcpy(&before, name.data + max(name.size - 16, 0), 8)
-    return (last + (before + name.size) * 0x9E3779B97F4A7C15ULL) * 0xBF58476D1CE4E5B9ULL >> 56
-
-
-cdef inline bint has_hole(Structure structure, int64_t start, int64_t end) noexcept:
-    cdef Py_ssize_t following = structure.holes_before(start)
-    return following < structure.hole_count and structure.holes[following].pos < end
-
-
 cdef inline bint same(Name a, Name b) noexcept:
     return a.size == b.size and (a.size == 0 or memcmp(a.data, b.data, a.size) == 0)
 
@@ -449,12 +429,9 @@ cdef str text_of(Name name):
     return (<const char*>name.data)[:name.size].decode("utf-8", "surrogateescape")
 
 
-cdef inline uint8_t* extended(Block block, int64_t count) except NULL:
-    """Do as `Block.extend`, without a call while there is room."""
-    if count > block.capacity - block.size:
-        return block.extend(count)
-    block.size += count
-    return block.data + block.size - count
+cdef inline bint has_hole(Structure structure, int64_t start, int64_t end) noexcept:
+    cdef Py_ssize_t following = structure.holes_before(start)
+    return following < structure.hole_count and structure.holes[following].pos < end
 
 
 cdef int make_room(Block block, int64_t count, size_t size) except -1:

@@ -211,7 +211,7 @@ cdef class Context:
         cdef bint is_holder = walk.index.entries[self.node].flags & HOLDS_GRAPHS
         self.dtypes = [0] * self.output_count
         try:
-            self.bind_types()
+            self.find_dtypes()
             return self.finished(self.rule.function(self))
         except Contradiction as error:
             if not self.known.hinted:
@@ -237,6 +237,26 @@ cdef class Context:
         walk.findings.append(
             Finding(self.node, 0, code, message, self.inputs, walk.optional_depth > 0)
         )
+        return 0
+
+    cdef int find_dtypes(self) except -1:
+        """Do as `bind_types`, once for each operator and list of tensors' element types."""
+        cdef Walk walk = self.walk
+        cdef Fact fact
+        cdef Py_ssize_t i, count = len(self.inputs)
+        cdef int32_t* words = <int32_t*>scratch(walk.key, (2 + count) * sizeof(int32_t))
+        words[0], words[1] = walk.index.entries[self.node].operator, self.output_count
+        for i in range(count):
+            fact = <Fact>self.inputs[i]
+            if fact is not None and fact.kind != TENSOR_KIND:
+                return self.bind_types()
+            words[2 + i] = 0 if fact is None else fact.dtype
+        cdef int64_t slot = walk.bindings.slot(Name(walk.key.data, walk.key.size))
+        if walk.bindings.values[slot] is None:
+            self.bind_types()
+            walk.bindings.values[slot] = tuple(self.dtypes)
+        else:
+            self.dtypes[:] = walk.bindings.values[slot]
         return 0
 
     cdef int bind_types(self) except -1:

@@ -15,7 +15,8 @@ cdef dict find_declarations(Walk walk, Body body):
     cdef int64_t symbol
     if record.edits is not None and "value_info" in record.edits:
         for info in record.field(number):
-            declare(index, body, declared_value(index, body, info), stated_fact(walk, info), found)
+            stated = (stated_fact(walk, info),)
+            declare(index, body, declared_value(index, body, info), stated, found)
         reader = reader_over(NULL, 0, 0)
     while next_field(&reader, &field):
         if field.number != number or field.wire_type != DELIMITED:
@@ -29,10 +30,10 @@ cdef dict find_declarations(Walk walk, Body body):
     rewired = (<Editor>index).rewired if isinstance(index, Editor) else ()
     for value, (node, info) in zip(index.results(body), body.outputs.items()):
         if info is not None and node not in rewired:
-            declare(index, body, value, stated_fact(walk, info), found)
+            declare(index, body, value, (stated_fact(walk, info),), found)
     for value, info in body.inputs.values():
         if info is not None and (body.holder >= 0 or index.weight(value) is not None):
-            declare(index, body, value, stated_fact(walk, info), found)
+            declare(index, body, value, (stated_fact(walk, info),), found)
     return found
 
 
@@ -46,19 +47,17 @@ cdef int32_t declared_value(Index index, Body body, Record info) except -1:
     return 0 if symbol < 0 else index.scopes.find(body.id, <int32_t>symbol)
 
 
-cdef int declare(Index index, Body body, int32_t value, Fact stated, dict found) except -1:
-    if value and stated.kind and index.values[value].body == body.id:
-        alone = untracked_tuple(1)
-        put(alone, 0, stated)
-        known = <tuple>found.setdefault(value, alone)
-        if known is not alone and len(known) < MAX_DECLARATIONS and stated not in known:
-            found[value] = alone + known
+cdef int declare(Index index, Body body, int32_t value, tuple stated, dict found) except -1:
+    if value and (<Fact>stated[0]).kind and index.values[value].body == body.id:
+        known = <tuple>found.setdefault(value, stated)
+        if known is not stated and len(known) < MAX_DECLARATIONS and stated[0] not in known:
+            found[value] = stated + known
     return 0
 
 
 cdef Fact stated_fact(Walk walk, Record info):
     if info.edits is None and info.more_spans is None:
-        return stored_type(walk, info.structure, info.reader())
+        return stored_type(walk, info.structure, info.reader())[0]
     cdef dict known = walk.edited_types
     key = Identity(info.field(VALUE_INFO_TYPE))
     if key not in known:
@@ -66,8 +65,11 @@ cdef Fact stated_fact(Walk walk, Record info):
     return known[key]
 
 
-cdef Fact stored_type(Walk walk, Structure structure, Reader info):
-    """Declarations repeat, so the type of one is looked up by its bytes."""
+cdef tuple stored_type(Walk walk, Structure structure, Reader info):
+    """Declarations repeat, so the type of one is looked up by its bytes.
+
+    It comes alone in a tuple, which the values that have no other declaration share.
+    """
     cdef Reader reader = info
     cdef Field field
     cdef int64_t start = 0, end = 0
@@ -75,13 +77,13 @@ cdef Fact stored_type(Walk walk, Structure structure, Reader info):
         if field.number == VALUE_INFO_TYPE and field.wire_type == DELIMITED:
             start, end = start if end else field.head, field.end
     cdef int64_t slot = walk.stored_types.slot(Name(info.data + start, end - start))
-    cdef Fact found = <Fact>walk.stored_types.values[slot]
-    if found is None:
+    cdef Fact found
+    if walk.stored_types.values[slot] is None:
         found = plain_tensor_type(structure, reader_over(info.data, start, end))
         if found is None:
             found = declared(record_at(structure, VALUE_INFO, start, end).field(VALUE_INFO_TYPE))
-        walk.stored_types.values[slot] = found
-    return found
+        walk.stored_types.values[slot] = (found,)
+    return <tuple>walk.stored_types.values[slot]
 
 
 cdef Fact plain_tensor_type(Structure structure, Reader info):

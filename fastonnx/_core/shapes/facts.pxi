@@ -97,12 +97,14 @@ cdef Fact settle(Walk walk, Fact fact, Knowledge known):
     cdef Fact typed = walk.interned.get(key)
     if typed is None:
         typed = walk.interned[key] = numbered(walk, fact, shape, item, known)
+        untrack(key)  # nothing in it leads back to the walk
     if not is_full:
         return typed
     key = typed, fact.source if elements is None else elements
     cdef Fact found = walk.interned.get(key)
     if found is None:
         found = walk.interned[key] = numbered(walk, fact, shape, item, known)
+        untrack(key)
         found.elements, found.source, found.type_number = elements, fact.source, typed.number
     return found
 

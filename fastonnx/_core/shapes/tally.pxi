@@ -34,7 +34,7 @@ cdef class Tally:
 
 
 cdef class Tallier:
-    """A subclass supplies `measure` for a fact, `counter` for an operator, and `inside`.
+    """A subclass supplies `measure`, `counter`, `counted_by` and `inside`.
 
     Each is asked once for facts and nodes that are alike.
     """
@@ -182,7 +182,7 @@ cdef class Tallier:
                 return (<tuple>found)[1]
         cdef Context context = Context(walk, node)
         try:
-            macs = count(context)
+            macs = self.counted_by(count, context)
         except (Unknown, Contradiction) + MALFORMED:
             macs = None
         if key >= 0 and not context.has_read_contents:

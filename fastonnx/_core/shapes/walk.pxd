@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport int32_t, int64_t, uint32_t
+from libc.stdint cimport int32_t, int64_t
 
 from fastonnx._core.graph.index cimport Body, Index
 from fastonnx._core.graph.ints cimport Ints
@@ -12,20 +12,13 @@ from fastonnx._core.shapes.formulas cimport Algebra
 from fastonnx._core.shapes.knowledge cimport Knowledge
 
 
-cdef enum:
-    RECENT_KEYS = 512
-
-
 @cython.final
 cdef class Memo:
     cdef list values  # by slot; None until one is set
     cdef list keys  # the bytes that `symbols` points into
     cdef Symbols symbols
-    # Slots + 1, by a cheap hash. Keys that are made to collide here only pay for the safe one.
-    cdef uint32_t recent[<int>RECENT_KEYS]
 
     cdef int64_t slot(self, Name key) except -1
-    cdef int64_t looked_up(self, Name key) except -1
 
 
 @cython.final
@@ -61,7 +54,7 @@ cdef class Walk:
     cdef list rules  # by operator
     cdef dict marks  # by outermost body: which of its nodes are inferred
     cdef dict orders, declared, edited_types
-    cdef Memo results, constants, stored_types, attribute_maps
+    cdef Memo results, constants, stored_types, attribute_maps, bindings
     cdef Block key
     cdef Py_ssize_t edits_seen, bodies_seen
     cdef int32_t nodes_seen
@@ -121,6 +114,7 @@ cdef class Context:
     cpdef tuple broadcast(self, tuple a, tuple b, str message)
     cdef tuple infer(self)
     cdef int note(self, object code, str message) except -1
+    cdef int find_dtypes(self) except -1
     cdef int bind_types(self) except -1
     cdef tuple finished(self, object result)
     cdef Fact completed(self, Py_ssize_t index, object result)

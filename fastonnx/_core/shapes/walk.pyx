@@ -17,7 +17,7 @@ from fastonnx._core.graph.index cimport (
     Body, Editor, Index, NodeEntry, Operator, Values, inputs_of, order_needs, outputs_of,
 )
 from fastonnx._core.graph.ints cimport Ints, filled
-from fastonnx._core.graph.symbols cimport Name, Symbols, hash_name, same, short_word
+from fastonnx._core.graph.symbols cimport Name, Symbols, hash_name
 from fastonnx._core.index.structure cimport Structure, find_last, nearest_runs
 from fastonnx._core.memory.buffers cimport Block, Memory, Payload
 from fastonnx._core.memory.collector cimport put, untrack, untracked_tuple
@@ -90,7 +90,7 @@ cdef class Walk:
 
     def forget(self):
         """Start again."""
-        self.facts, self.rules, self.findings = [], [], []
+        self.facts, self.rules, self.findings, self.bindings = [], [], [], Memo()
         self.marks, self.orders, self.declared = {}, {}, {}
         self.budget = BASE_BUDGET + BUDGET_PER_NODE * <int64_t>self.index.node_count
         self.edits_seen = len(self.index.changed) if isinstance(self.index, Editor) else 0
@@ -178,8 +178,13 @@ cdef class Walk:
 
     cdef int run_nodes(self, Ints order, dict declared) except -1:
         cdef Values outputs
-        cdef int32_t i, at, node
+        cdef int32_t i, at, node, value
         cdef tuple facts
+        cdef uint64_t maybe_stated = ~0ULL  # a bit for each value, by its number modulo 64
+        if not self.given and len(declared) < min(order.count, 64):
+            maybe_stated = 0
+            for value in declared:
+                maybe_stated |= 1ULL << (value & 63)
         for i in range(order.count):
             if i & 0xFFF == 0xFFF:
                 PyErr_CheckSignals()
@@ -187,8 +192,13 @@ cdef class Walk:
             facts = self.outputs(node)
             outputs = outputs_of(self.index, node)
             for at in range(outputs.count):
-                if self.index.values[outputs.at[at]].producer == node:
-                    self.store(outputs.at[at], <Fact>facts[at], declared)
+                value = outputs.at[at]
+                if self.index.values[value].producer != node:
+                    continue
+                if maybe_stated >> (value & 63) & 1:
+                    self.store(value, <Fact>facts[at], declared)
+                else:
+                    self.facts[value] = facts[at]
         return 0
 
     cdef tuple outputs(self, int32_t node):

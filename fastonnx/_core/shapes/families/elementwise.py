@@ -21,6 +21,7 @@ from fastonnx.diagnostics import Code
 _Compute = Callable[..., Any]
 """Takes the knowledge, and one element of each input."""
 _WHOLE = {int, bool, Formula}
+_DTYPE_COUNT = len(DataType)
 
 
 @rule(
@@ -62,7 +63,7 @@ def stretched_to(c: Context, shape: tuple[Dim, ...], index: int) -> tuple[Dim, .
 
 
 def _computed(compute: _Compute, c: Context) -> Any:
-    shape = broadcast_shape(c)
+    shape = c.broadcast_inputs() if c.version >= 7 else broadcast_shape(c)
     if not (c.all_have_contents() and is_small(shape)) or (c.version < 7 and c.attr("broadcast")):
         return shape
     columns = []
@@ -234,7 +235,7 @@ def named_dtype(c: Context, attribute: str, default: int = 0) -> int:
     code = c.attr(attribute, default)
     if isinstance(code, str):  # Cast took a name before opset 6
         code = DataType.__members__.get(code.upper(), -1)
-    if attribute in c.attributes and not 0 < code < len(DataType):
+    if attribute in c.attributes and not 0 < code < _DTYPE_COUNT:
         raise c.fail(
             f"its attribute {attribute} is {code}, which is no data type", Code.TYPE_MISMATCH
         )
