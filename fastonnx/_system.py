@@ -5,7 +5,8 @@ from __future__ import annotations
 import errno
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -34,6 +35,22 @@ def is_held_open(path: str) -> bool:
 
 
 if sys.platform == "win32":
+    import _winapi
+
+    @contextmanager
+    def naming_closed_pipe() -> Iterator[None]:
+        """Raise BrokenPipeError if standard output has lost its reader. C reports only EINVAL."""
+        try:
+            yield
+        except OSError as error:
+            if error.errno == errno.EINVAL:
+                try:
+                    _winapi.WriteFile(_winapi.GetStdHandle(_winapi.STD_OUTPUT_HANDLE), b"")
+                except BrokenPipeError:
+                    raise
+                except OSError:
+                    pass
+            raise
 
     def open_plain_file(path: str) -> int:
         return os.open(path, os.O_RDONLY | os.O_BINARY)
@@ -61,6 +78,8 @@ if sys.platform == "win32":
 
 else:
     import fcntl
+
+    naming_closed_pipe = nullcontext
 
     def open_plain_file(path: str) -> int:
         """Open to read, without following a link or waiting for a pipe in the file's place."""

@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from fastonnx import __version__
+from fastonnx._system import naming_closed_pipe
 from fastonnx._text import printable
 from fastonnx.cli.failures import WRONG_CALL, UsageError, describe, status_of
 from fastonnx.diagnostics import OnnxError
@@ -58,7 +59,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
-            return _run(sys.argv[1:] if argv is None else argv)
+            with naming_closed_pipe():
+                return _run(sys.argv[1:] if argv is None else argv)
         finally:
             _flush()
     except BrokenPipeError:
@@ -142,7 +144,8 @@ def _nearest(word: str, known: Iterable[str]) -> str:
 
 def _flush() -> None:
     try:
-        sys.stdout.flush()
+        with naming_closed_pipe():
+            sys.stdout.flush()
     except OSError:
         # Python flushes once more as it exits, and would print that failure itself.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
