@@ -42,13 +42,19 @@ static inline void fo_unmap(const uint8_t *data, int64_t size) {
     UnmapViewOfFile(data);
 }
 
+/* ReadFile moves the file's position even when given an offset. The file may be the caller's. */
 static inline int64_t fo_read_at(int fd, uint8_t *out, int64_t size, int64_t offset) {
+    HANDLE file = fo_handle(fd);
+    LARGE_INTEGER position = {0};
     OVERLAPPED place = {0};
-    DWORD count;
+    DWORD count = 0;
     place.Offset = (DWORD)offset;
     place.OffsetHigh = (DWORD)(offset >> 32);
-    if (ReadFile(fo_handle(fd), out, (DWORD)size, &count, &place)) return count;
-    return GetLastError() == ERROR_HANDLE_EOF ? 0 : fo_fail();
+    if (!SetFilePointerEx(file, position, &position, FILE_CURRENT)) return fo_fail();
+    if (!ReadFile(file, out, (DWORD)size, &count, &place) && GetLastError() != ERROR_HANDLE_EOF)
+        return fo_fail();
+    if (!SetFilePointerEx(file, position, NULL, FILE_BEGIN)) return fo_fail();
+    return count;
 }
 
 /* Windows takes such hints only when a file is opened or memory is allocated. */
