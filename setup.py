@@ -71,6 +71,7 @@ if __name__ == "__main__":  # not in the workers that cythonize starts
             quiet=True,
             shared_utility_qualified_name=SHARED,
             shared_utility_features_disabled=["MemoryView", "AutoPickle"],
+            # Not freethreading_compatible: records fill their caches under the GIL alone.
             compiler_directives={
                 "language_level": 3,
                 "auto_pickle": False,
