@@ -63,7 +63,7 @@ class Facts(Inference):
             index = self.index
             stated: set[Fact] = set()
             for body in index.bodies:
-                stated.update(*self.declarations(body).values())
+                stated.update(chain.from_iterable(self.declarations(body).values()))
                 stated.update(self.stated(info) for _, info in body.inputs.values() if info)
             axes: set[object] = set()
             for fact in (pending := list(stated)):

@@ -38,6 +38,7 @@ class Speller:
     def __init__(self, algebra: Algebra, is_taken: Callable[[str], bool] = lambda _: False) -> None:
         self._algebra, self._is_taken, self._count = algebra, is_taken, 0
         self._texts: dict[Formula, str] = {}
+        self._atoms: dict[int, tuple[str, bool]] = {}
         self.sizes: dict[str, Formula] = {}
         """What each text that has been given out stands for."""
 
@@ -86,7 +87,11 @@ class Speller:
 
     def _atom(self, number: int) -> tuple[str, bool]:
         """Return an atom's text, and whether it is a division."""
-        atom = self._algebra.atoms[number]
+        if number not in self._atoms:
+            self._atoms[number] = self._spelled(self._algebra.atoms[number])
+        return self._atoms[number]
+
+    def _spelled(self, atom: Atom) -> tuple[str, bool]:
         if not atom.operands:
             name = self._name(atom)
             plain = name.isidentifier() and name.isascii() and not keyword.iskeyword(name)
