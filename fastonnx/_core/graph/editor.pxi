@@ -21,8 +21,8 @@ cdef class Editor(Index):
 
     cpdef bint is_taken(self, Body body, str name) except -1:
         """Tell whether a body, one around it or one inside it defines a name."""
-        spelling = spelled(name)
-        cdef int64_t symbol = self.scopes.symbols.find(name_of(spelling))
+        spelling = spelling_of(name)
+        cdef int64_t symbol = self.scopes.symbols.find(view_of(spelling))
         if symbol < 0:
             return False
         cdef int32_t value = self.scopes.find(body.id, <int32_t>symbol)

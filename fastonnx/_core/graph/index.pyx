@@ -111,8 +111,8 @@ cdef class Index:
 
     cdef int32_t symbol(self, str name) except -1:
         cdef int64_t count = self.scopes.symbols.count
-        spelling = spelled(name)
-        cdef Name view = name_of(spelling)
+        spelling = spelling_of(name)
+        cdef Name view = view_of(spelling)
         cdef int32_t symbol = self.scopes.symbol(view, hash_name(view))
         if symbol == count:
             self.kept.append(spelling)
@@ -120,8 +120,8 @@ cdef class Index:
 
     cpdef int32_t find(self, Body body, str name) except -1:
         """Return the value that a name means in a body, or 0 if it is neither defined nor read."""
-        spelling = spelled(name)
-        cdef int64_t symbol = self.scopes.symbols.find(name_of(spelling))
+        spelling = spelling_of(name)
+        cdef int64_t symbol = self.scopes.symbols.find(view_of(spelling))
         return 0 if symbol < 0 else self.scopes.find(body.id, <int32_t>symbol)
 
     def described(self, Body body not None, tuple infos not None):
@@ -143,8 +143,8 @@ cdef class Index:
             for body in self.bodies:  # a stale declaration must not come to describe a new value
                 for declared in body.record.value_info:
                     declared_symbol(self, declared)
-        spelling = spelled(name)
-        return self.scopes.symbols.find(name_of(spelling)) >= 0
+        spelling = spelling_of(name)
+        return self.scopes.symbols.find(view_of(spelling)) >= 0
 
     def reserve(self, str name not None):
         """Keep `fresh` from giving this name."""
@@ -470,12 +470,12 @@ cdef class Index:
         return on_demand(self, body)
 
 
-cdef inline object spelled(str name):
+cdef inline object spelling_of(str name):
     """Return an object that holds a name's bytes."""
     return name if PyUnicode_IS_ASCII(name) else name.encode("utf-8", "surrogateescape")
 
 
-cdef inline Name name_of(object spelling) except *:
+cdef inline Name view_of(object spelling) except *:
     if type(spelling) is bytes:
         return Name(<const uint8_t*><bytes>spelling, len(<bytes>spelling))
     return Name(<const uint8_t*>PyUnicode_DATA(spelling), PyUnicode_GET_LENGTH(spelling))

@@ -417,7 +417,8 @@ cdef class NodeReader:
             self.index, body, text_of(domain), text_of(op_type), text_of(overload)
         )
         if overload.size == 0:
-            recent[0] = RecentOperator(op_type, domain, <PyObject*>body.opsets, number)
+            recent.op_type, recent.domain = op_type, domain
+            recent.opsets, recent.operator = <PyObject*>body.opsets, number
         return number
 
 

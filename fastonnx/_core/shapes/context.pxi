@@ -179,7 +179,7 @@ cdef class Context:
             if other and other is not shape:
                 message = (
                     "{0} does not broadcast with {1}" if i == 1
-                    else f"the inputs before it does not broadcast with {{{i}}}"
+                    else f"{{{i}}} does not broadcast with the inputs before it"
                 )
                 shape = self.broadcast(shape, other, message)
         return shape
