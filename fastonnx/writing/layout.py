@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from fastonnx._core.memory.buffers import Payload
+from fastonnx._core.memory.buffers import Payload, Source
 from fastonnx._core.records.encoder import encode
-from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.records.record import root_record
+from fastonnx._core.records.tensor import Computed, Tensor
 from fastonnx._core.records.walk import find_all, replace_all
 from fastonnx._core.schema.dtypes import STORAGE
 from fastonnx._faults import Fault, place
@@ -44,6 +45,10 @@ class Layout(NamedTuple):
     model: list[Payload]
     data: dict[str, list[Payload]]
     places: dict[Tensor, Entries]
+
+
+class Piecewise(Source):
+    """Data that a pass computes from other weights, a range at a time."""
 
 
 def fits(pieces: list[Payload]) -> bool:
@@ -90,6 +95,27 @@ def model_file(
     return encode(edited, align=align)
 
 
+def successors(model: Model, threshold: int) -> list[Tensor]:
+    """Return the lazy weights that take the place of external ones, as those of a pass do."""
+    structure = model._structure
+    if structure is None or not structure.has_external_data:
+        return []
+    lazy = [
+        tensor
+        for tensor in model.all_tensors()
+        if tensor._edited
+        and (raw := raw_data_of(tensor)) is not None
+        and isinstance(raw.source, Computed | Piecewise)
+        and raw.length >= max(threshold, 1)
+    ]
+    if not lazy:
+        return []
+    before = find_all(root_record(structure), "Tensor")
+    inline = {tensor.name for tensor in before if location_of(tensor) is None}
+    staying = {*read_at_load(model), *(s.indices for s in find_all(model, "SparseTensor"))}
+    return [tensor for tensor in lazy if tensor.name not in inline and tensor not in staying]
+
+
 def lay_out(model: Model, external: list[Tensor], data_name: str, options: Options) -> Layout:
     """Return the first layout that `options` allow whose model file is small enough.
 
@@ -116,7 +142,7 @@ def _choices(model: Model, external: list[Tensor], options: Options) -> Iterable
         return
     is_auto = options.external_data == "auto"
     if is_auto and options.max_shard_bytes is None:
-        yield external
+        yield [*external, *successors(model, options.size_threshold)]
     threshold = max(options.size_threshold, 1)
     movable = [tensor for tensor in model.all_tensors() if _can_move(tensor)]
     large = [t for t in movable if t.nbytes >= threshold or prepacked_entries(t)]

@@ -26,6 +26,7 @@ from fastonnx.writing.layout import (
     lay_out,
     model_file,
     require_fit,
+    successors,
 )
 from fastonnx.writing.losses import blob_notes, engine_notes
 from fastonnx.writing.names import name_notes
@@ -77,8 +78,9 @@ def save(
         target: A path, or a binary file object for a model with no external data. A file named
             `.gz`, `.bz2` or `.xz` is compressed. One named `.ort` is refused.
         external_data: "auto" keeps each tensor inline or external as it is, and moves weights
-            out if the file would pass 2 GiB. True moves them to `<target>.data`, and a file name
-            to that file beside the model. False puts them inline.
+            out if the file would pass 2 GiB. What a pass computes from external weights is
+            external too. True moves weights to `<target>.data`, and a file name to that file
+            beside the model. False puts them inline.
         size_threshold: When weights are moved out, tensors of fewer bytes are kept inline.
             So are the sizes and axes that a runtime reads while it loads the graph.
         max_shard_bytes: Move weights out, into files of at most this size. A larger tensor
@@ -215,7 +217,8 @@ def _save_to_path(
     default_name = data_name = default_data_name(staging.name)
     if isinstance(options.external_data, str) and options.external_data != "auto":
         data_name = options.external_data
-    if external and options.external_data == "auto" and options.max_shard_bytes is None:
+    is_auto = options.external_data == "auto" and options.max_shard_bytes is None
+    if external and is_auto and not successors(model, options.size_threshold):
         pieces = model_file(model, options.align)
         if fits(pieces) and commit_alone(staging, pieces, external, copier):
             return sorted(locations_of(external)), []

@@ -182,3 +182,17 @@ def test_text_that_would_not_read_back_is_not_written(folder):
     write(folder / "m.onnx", model_of([helper.make_node("Constant", [], ["y"], value=value)]))
     assert "cannot read back" in run("convert", "m.onnx", "m.onnxtxt", status=1).err
     assert not (folder / "m.onnxtxt").exists()
+
+
+@pytest.mark.parametrize("target", ["out.onnx", "in.onnx"])
+def test_halved_weights_stay_inline_or_external(target):
+    proto = weighted(sizes=(600, 1500, 700, 2))
+    proto.graph.node[0].output[0] = "joined"
+    proto.graph.node.append(helper.make_node("Relu", ["joined"], ["y"]))
+    model = ours(proto)
+    fastonnx.save(model, "in.onnx", external_data=True, size_threshold=2500)
+    run("convert", "in.onnx", target, "--precision", "float16")
+    weights = fastonnx.load(target).graph.initializers
+    assert [name for name, tensor in weights.items() if tensor.external] == ["w1", "w2"]
+    for name, tensor in model.graph.initializers.items():
+        assert weights[name].tobytes() == tensor.numpy().astype("float16").tobytes()

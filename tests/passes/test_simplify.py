@@ -380,3 +380,13 @@ def test_wrong_calls_and_models_are_refused():
     nodes = [Node("Identity", ["y"], ["a"]), Node("Identity", ["a"], ["y"])]
     with pytest.raises(fastonnx.InvalidModelError, match="depend on themselves"):
         simplify(with_graph(model, nodes=nodes))
+
+
+def test_a_weight_that_is_folded_from_external_data_is_saved_external(tmp_path):
+    values = random_floats(20_000)
+    model = with_weights(graph("t = Neg(a) y = Add(x, t)", x="float[20000] x"), a=values)
+    path = fastonnx.save(model, tmp_path / "in.onnx", external_data=True)[0]
+    files = fastonnx.save(simplify(fastonnx.load(path)), tmp_path / "out.onnx")
+    (weight,) = fastonnx.load(files[0]).graph.initializers.values()
+    assert weight.external.location == "out.onnx.data"
+    assert weight.tobytes() == (-values).tobytes()

@@ -13,6 +13,7 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx.diagnostics import OnnxError
 from fastonnx.passes.evaluation import Computation, Declined, kernels, require
 from fastonnx.writing.copying import raw_place
+from fastonnx.writing.layout import Piecewise
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -157,7 +158,7 @@ class _Whole(Computed):
         self.cost = cost
 
 
-class _Piecewise(Source):
+class _Piecewise(Piecewise):
     """A result of which any run of elements can be computed alone."""
 
     def __init__(self, call: Computation, inputs: _Inputs) -> None:

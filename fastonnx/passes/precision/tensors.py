@@ -17,6 +17,7 @@ from fastonnx.diagnostics import Code
 from fastonnx.model.ranges import stored_range
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.stored import field_of, location_of, raw_data_of
+from fastonnx.writing.layout import Piecewise
 
 OnOverflow: TypeAlias = Literal["warn", "error", "clamp"]
 _Weight = TypeVar("_Weight", Tensor, SparseTensor)
@@ -74,7 +75,7 @@ def _raw_layout(tensor: Tensor) -> Payload | None:
     return None
 
 
-class _Converted(Source):
+class _Converted(Piecewise):
     """The elements of a payload in another type. The widths are in bytes."""
 
     old_width: int
