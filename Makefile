@@ -5,7 +5,6 @@ CYTHON_FILES = $(shell find fastonnx -name '*.pyx' -o -name '*.px[di]')
 C_HEADERS = $(shell find fastonnx -name '*.h')
 
 BENCH ?= bench
-FUZZ_TARGETS ?= load stream check write weights shapes simplify differential
 FUZZ_FLAGS ?= -max_total_time=600
 
 .PHONY: build demo test sweep lint bench sanitized test-sanitized test-floors fuzz clean
@@ -37,7 +36,7 @@ lint: build $(VENV)/lint.stamp $(VENV)/test.stamp
 bench: build $(VENV)/test.stamp $(VENV)/bench.stamp
 	$(BIN)/python -m pytest $(BENCH) --quiet
 
-sanitized: $(VENV)/build.stamp $(VENV)/test.stamp $(VENV)/fuzz.stamp
+sanitized: build $(VENV)/test.stamp $(VENV)/fuzz.stamp
 	fuzz/sanitized $(BIN)/python
 
 test-sanitized: sanitized
@@ -49,10 +48,8 @@ test-floors:
 	scripts/at_floors $(PYTHON) -k 'not ($(NOT_AT_FLOORS))' --ignore tests/cli/test_report.py \
 		$(addprefix tests/,_core cli interop model reading released weights writing)
 
-fuzz: $(addprefix fuzz-,$(FUZZ_TARGETS))
-
-fuzz-%: sanitized
-	fuzz/sanitized $(BIN)/python -m fuzz $(abspath build/fuzz) $* $(FUZZ_FLAGS)
+fuzz: sanitized
+	fuzz/sanitized $(BIN)/python -m fuzz $(abspath build/fuzz) $(FUZZ_TARGETS) $(FUZZ_FLAGS)
 
 clean:
 	rm -rf build dist *.egg-info $(VENV)/core.stamp

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support import exports, truth
 
+pytestmark = pytest.mark.unsanitized  # the work is onnxruntime's
+
 
 @pytest.mark.parametrize("name", exports.cases(exports.EXPORTS))
 def test_an_export_runs_at_each_of_its_sizes(name):

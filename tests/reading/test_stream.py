@@ -23,7 +23,7 @@ SIZES = [1, 7, 1 << 16]
 FULL = models.all_fields().SerializeToString()
 
 
-@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("size", [pytest.param(1, marks=pytest.mark.unsanitized), *SIZES[1:]])
 def test_every_operator_test_streams_as_it_loads(size):
     for case in corpus.node_cases():
         data = case.model.SerializeToString()
