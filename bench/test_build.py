@@ -1,5 +1,7 @@
 """Building a model of 100,000 nodes and writing it to bytes."""
 
+import marshal
+
 import onnx
 import pytest
 from onnx import helper
@@ -51,10 +53,19 @@ def with_builder():
     return fastonnx.to_bytes(builder.model())
 
 
+def with_tuples():
+    """The floor: the same loop and names, written by `marshal` in its plainest format."""
+    nodes, value = [], "x"
+    for i, (op_type, arity, attributes) in enumerate(STEPS):
+        inputs, value = [value, "x"][:arity], f"val_{i}"
+        nodes.append((op_type, (*inputs,), (value,), attributes, f"node_{op_type}_{i}"))
+    return marshal.dumps(nodes, 2)
+
+
 @pytest.mark.parametrize(
     ("subject", "ours"), [("Node, Graph, Model", with_records), ("GraphBuilder", with_builder)]
 )
 def test_build_and_serialise(table, subject, ours):
     assert onnx.load_from_string(ours()) == onnx.load_from_string(with_onnx())
-    peers = {"onnx.helper": with_onnx}
-    table.compare("build 100,000 nodes and to_bytes", subject, ours, peers, target="5x", rounds=5)
+    work, peers = "build 100,000 nodes and to_bytes", {"onnx.helper": with_onnx}
+    table.compare(work, subject, ours, peers, floor=with_tuples, target="5x", rounds=5)
