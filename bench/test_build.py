@@ -1,5 +1,6 @@
 """Building a model of 100,000 nodes and writing it to bytes."""
 
+import gc
 import marshal
 
 import onnx
@@ -54,12 +55,16 @@ def with_builder():
 
 
 def with_tuples():
-    """The floor: the same loop and names, written by `marshal` in its plainest format."""
+    """The floor: the same loop and names, written by `marshal`, with no garbage collection."""
+    gc.disable()
     nodes, value = [], "x"
     for i, (op_type, arity, attributes) in enumerate(STEPS):
         inputs, value = [value, "x"][:arity], f"val_{i}"
         nodes.append((op_type, (*inputs,), (value,), attributes, f"node_{op_type}_{i}"))
-    return marshal.dumps(nodes, 2)
+    data = marshal.dumps(nodes, 2)
+    del nodes
+    gc.enable()
+    return data
 
 
 @pytest.mark.parametrize(
