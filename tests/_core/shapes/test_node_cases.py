@@ -12,7 +12,8 @@ from fastonnx.operators.schemas import operators
 from tests.support.corpus import node_cases
 from tests.support.truth import Seen, observe, wrong
 
-FORMS = ["as_is", "constants", "symbols", "constants_and_symbols", "no_ranks"]
+FORMS = ["as_is", "constants_and_symbols", "no_ranks"]
+FORMS += [pytest.param(form, marks=pytest.mark.unsanitized) for form in ("constants", "symbols")]
 
 
 def _array(value):
