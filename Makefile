@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 CYTHON_FILES = $(shell find fastonnx -name '*.pyx' -o -name '*.px[di]')
+COMPILED_ELSEWHERE = $(subst /,.,$(basename $(filter-out fastonnx/_core/%,$(filter %.pyx,$(CYTHON_FILES)))))
 C_HEADERS = $(shell find fastonnx -name '*.h')
 
 BENCH ?= bench
@@ -29,7 +30,7 @@ lint: build $(VENV)/lint.stamp $(VENV)/test.stamp
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --concise --ignore-missing-stub --ignore-disjoint-bases \
 		--allowlist tests/stubtest_allowlist.txt --ignore-unused-allowlist \
-		--mypy-config-file pyproject.toml fastonnx._core
+		--mypy-config-file pyproject.toml fastonnx._core $(COMPILED_ELSEWHERE)
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/python scripts/check_cython_imports.py
 
@@ -46,7 +47,7 @@ test-sanitized: sanitized
 NOT_AT_FLOORS = s3 or dask or segments_pass_the_checker or test_backend_
 test-floors:
 	scripts/at_floors $(PYTHON) -k 'not ($(NOT_AT_FLOORS))' --ignore tests/cli/test_report.py \
-		$(addprefix tests/,_core cli interop model reading released weights writing)
+		$(addprefix tests/,_core cli interop io model released running)
 
 fuzz: sanitized
 	fuzz/sanitized $(BIN)/python -m fuzz $(abspath build/fuzz) $(FUZZ_TARGETS) $(FUZZ_FLAGS)
@@ -65,7 +66,7 @@ $(VENV)/build.stamp: pyproject.toml | $(BIN)/python
 		$(BIN)/python -m pip install --quiet --no-build-isolation --editable .
 	touch $@ $(VENV)/core.stamp
 
-$(VENV)/core.stamp: setup.py $(wildcard fastonnx/_core/schema/*.py fastonnx/validation/*.py) \
+$(VENV)/core.stamp: setup.py $(wildcard fastonnx/_core/schema/*.py fastonnx/analysis/checking/*.py) \
 		$(CYTHON_FILES) $(C_HEADERS)
 	$(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@

@@ -35,7 +35,7 @@ extensions = [
         depends=HEADERS,
         extra_compile_args=flags(path.stem),
     )
-    for path in sorted(CORE.rglob("*.pyx"))
+    for path in sorted(CORE.parent.rglob("*.pyx"))
 ]
 
 
@@ -49,10 +49,10 @@ def write_field_numbers():
 
 def check_rule_ids():
     """The ids that are reported must be exactly those that have words."""
-    wording = Path("fastonnx/validation/wording.py")
+    wording = Path("fastonnx/analysis/checking/wording.py")
     worded = set(re.findall(r'^    "([^"]+)": ', wording.read_text("utf-8"), re.MULTILINE))
     places = r'(?:checker|self)\.add(?:_once)?\(\s*"[^"]*"|\brule\b[\w, ]* = .*|ODDITIES = \([^)]*'
-    files = [*CORE.glob("rules/*.p[xy][ix]"), CORE / "index/indexer.pyx"]
+    files = [*CORE.glob("checker/*.p[xy][ix]"), CORE / "structure/indexer.pyx"]
     code = "".join(path.read_text("utf-8") for path in [*files, *wording.parent.glob("*.py")])
     reported = set(re.findall(r'"([^"]*)"', "".join(re.findall(places, code))))
     if reported != worded:

@@ -27,6 +27,7 @@ from fastonnx.diagnostics import (
     UnknownVersionError,
     UnsupportedError,
 )
+from fastonnx.io.reading.loading import load, load_tensor
 from fastonnx.limits import Limits
 from fastonnx.model.devices import (
     DeviceConfiguration,
@@ -51,40 +52,39 @@ from fastonnx.model.types import (
     Type,
 )
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.reading.loading import load, load_tensor
 
 if TYPE_CHECKING:
     from fastonnx import interop as interop
+    from fastonnx.analysis.checking.checking import check
+    from fastonnx.analysis.checking.profile import Profile
+    from fastonnx.analysis.checking.report import Report, UnsupportedNode
+    from fastonnx.analysis.comparing.changes import Change, Diff
+    from fastonnx.analysis.comparing.comparison import diff
     from fastonnx.analysis.cost import Cost, estimate_cost
     from fastonnx.analysis.dataflow import Dataflow
     from fastonnx.analysis.shapes import Shapes
-    from fastonnx.comparing.changes import Change, Diff
-    from fastonnx.comparing.comparison import diff
-    from fastonnx.cutting.assignments import assign_by_device, assign_by_weight
-    from fastonnx.cutting.extraction import add_outputs, extract
-    from fastonnx.cutting.partitioning import Part, partition
-    from fastonnx.cutting.staging import assign_by_stage
-    from fastonnx.editing.builder import FunctionBuilder, GraphBuilder
-    from fastonnx.editing.declaring import infer_shapes
-    from fastonnx.editing.dims import set_dims
-    from fastonnx.editing.merging import merge
-    from fastonnx.editing.renaming import rename_values
-    from fastonnx.editing.rewriting import rewrite
-    from fastonnx.editing.sorting import sort_nodes
-    from fastonnx.editing.substitution import substitute
-    from fastonnx.passes.precision.conversion import set_precision
-    from fastonnx.passes.simplifying import simplify
-    from fastonnx.reading.batch import ScanResult, scan_many
-    from fastonnx.reading.scanning import scan
-    from fastonnx.reading.streaming import Event, StreamDecoder, stream
-    from fastonnx.reading.summary import DataTypeTotals, ExternalFile, Summary, TensorEntry
-    from fastonnx.translating.translation import TranslationContext, translate
-    from fastonnx.validation.checking import check
-    from fastonnx.validation.profile import Profile
-    from fastonnx.validation.report import Report, UnsupportedNode
-    from fastonnx.weights.files import load_weights, save_weights
-    from fastonnx.weights.splitting import attach_weights, split_weights
-    from fastonnx.writing.saving import save, to_bytes
+    from fastonnx.io.scanning.batch import ScanResult, scan_many
+    from fastonnx.io.scanning.streaming import Event, StreamDecoder, stream
+    from fastonnx.io.scanning.summarising import scan
+    from fastonnx.io.scanning.summary import DataTypeTotals, ExternalFile, Summary, TensorEntry
+    from fastonnx.io.weights.files import load_weights, save_weights
+    from fastonnx.io.weights.splitting import attach_weights, split_weights
+    from fastonnx.io.writing.saving import save, to_bytes
+    from fastonnx.rewriting.builder import FunctionBuilder, GraphBuilder
+    from fastonnx.rewriting.callbacks import rewrite
+    from fastonnx.rewriting.declaring import infer_shapes
+    from fastonnx.rewriting.dims import set_dims
+    from fastonnx.rewriting.merging import merge
+    from fastonnx.rewriting.renaming import rename_values
+    from fastonnx.rewriting.sorting import sort_nodes
+    from fastonnx.rewriting.substitution import substitute
+    from fastonnx.transforms.cutting.assignments import assign_by_device, assign_by_weight
+    from fastonnx.transforms.cutting.extraction import add_outputs, extract
+    from fastonnx.transforms.cutting.partitioning import Part, partition
+    from fastonnx.transforms.cutting.staging import assign_by_stage
+    from fastonnx.transforms.precision.conversion import set_precision
+    from fastonnx.transforms.simplifying.pipeline import simplify
+    from fastonnx.transforms.translating.translation import TranslationContext, translate
 
 __version__ = "0.1.0"
 

@@ -7,11 +7,12 @@ from typing import Any, ForwardRef
 # The first release's pickles name these modules, which are gone.
 _RETIRED = """
     _core.attribute _core.attribute_types _core.dtypes _core.entries _core.events _core.node
-    _core.places _core.tensor transforms transforms.assignments transforms.changes
-    transforms.comparison transforms.dataflow transforms.dims transforms.extraction
-    transforms.ordering transforms.partitioning transforms.renaming transforms.rewriting
-    transforms.translation writing.builder writing.builder.graphs writing.weight_files
-    writing.weights
+    _core.places _core.tensor interop.sessions reading.batch reading.loading reading.scanning
+    reading.streaming reading.summary transforms.assignments transforms.changes transforms.comparison
+    transforms.dataflow transforms.dims transforms.extraction transforms.ordering
+    transforms.partitioning transforms.renaming transforms.rewriting transforms.translation
+    validation.checking validation.profile validation.report writing.builder
+    writing.builder.graphs writing.saving writing.weight_files writing.weights
 """
 
 

@@ -14,7 +14,7 @@ with atheris.instrument_imports(include=["fastonnx"]):
 
     for name in fastonnx.__all__:  # parts that load on first use must load now
         getattr(fastonnx, name)
-    from fastonnx.passes.evaluation import kernels
+    from fastonnx.transforms.simplifying.evaluation import kernels
 
     kernels()
 

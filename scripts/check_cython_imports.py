@@ -6,8 +6,6 @@ import tomllib
 from pathlib import Path
 
 IMPORT = re.compile(r"^ *(?:from +(\S+) +)?c?import +(\([^)]*\)|.*)", re.MULTILINE)
-# A scan shares the table of symbols.
-EXCEPTIONS = {("fastonnx._core.scanning.counts", "fastonnx._core.graph.symbols")}
 
 
 def imported(text, package):
@@ -20,8 +18,6 @@ def imported(text, package):
 
 
 def breaks(contract, importer, name):
-    if (importer, name.rpartition(".")[0]) in EXCEPTIONS:
-        return False
     prefix = f"{contract['containers'][0]}."
     if not (importer.startswith(prefix) and name.startswith(prefix)):
         return False

@@ -13,7 +13,7 @@ import onnx
 from onnx import checker, defs, helper
 from onnxruntime.capi._pybind_state import get_all_operator_schema
 
-FOLDER = Path(__file__).parent.parent / "fastonnx" / "operators"
+FOLDER = Path(__file__).parent.parent / "fastonnx" / "ops"
 RUNTIME_DOMAINS = ("", "com.microsoft", "com.microsoft.nchwc")
 
 

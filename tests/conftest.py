@@ -16,6 +16,6 @@ settings.load_profile("seeded")
 @pytest.fixture
 def short_pauses(monkeypatch):
     """Have a failed request tried again as often as ever, but at once."""
-    from fastonnx.reading.remote import failures
+    from fastonnx.io.remote import failures
 
     monkeypatch.setattr(failures, "_PAUSES", (0,) * len(failures._PAUSES))

@@ -1,1 +1,1 @@
-"""Facts about a model: its dataflow, its tensors and their statistics."""
+"""Facts about models: shapes, cost, dataflow, faults and differences."""

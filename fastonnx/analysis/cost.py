@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.walk import find_all
-from fastonnx._core.scanning.counts import Counts
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.families import RULES
 from fastonnx._core.shapes.walk import Fact
@@ -21,6 +20,7 @@ from fastonnx.analysis.facts import Facts, Rules
 from fastonnx.analysis.inventory import operator_name, placed_bodies, placed_nodes, stored_bytes
 from fastonnx.analysis.shapes import inferred
 from fastonnx.analysis.sizes import Dims, with_dims
+from fastonnx.io.scanning.counts import Counts
 from fastonnx.model.model import Model, require_model
 
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from fastonnx._core.graph.index import Body, Operator
 from fastonnx._core.schema.dtypes import DataType
+from fastonnx._core.shapes.constraints import Constraints
 from fastonnx._core.shapes.families import RULES
 from fastonnx._core.shapes.families.control import subgraph
 from fastonnx._core.shapes.findings import Contradiction, Unknown
 from fastonnx._core.shapes.formulas import BROADCAST, MAX, MIN, QUOTIENT, SYMBOL, Atom, Dim, Formula
 from fastonnx._core.shapes.inference import Inference
 from fastonnx._core.shapes.instances import Instance
-from fastonnx._core.shapes.knowledge import Knowledge
 from fastonnx._core.shapes.spelling import parsed
 from fastonnx._core.shapes.walk import Context, Fact, Tallier, Tally
 from fastonnx.analysis.cost_rules import COUNTERS, Counter, Sized, uncountable
@@ -66,7 +66,7 @@ class Meter(Tallier):
         index = facts.index
         self.inputs = [v for v, _ in index.main.inputs.values() if v and index.weight(v) is None]
         results = (self.fact(value).known for value in index.results(index.main))
-        self._known = reduce(Knowledge.union, (k for k in results if not k.hinted), facts.nothing)
+        self._known = reduce(Constraints.union, (k for k in results if not k.hinted), facts.nothing)
         axes = [
             (dim, value, axis)
             for value in self.inputs

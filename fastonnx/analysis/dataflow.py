@@ -2,10 +2,10 @@
 
 from collections.abc import Set
 
-from fastonnx._core.cutting.grouping import shape_nodes
 from fastonnx._core.graph.index import Index
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.walk import find_all
+from fastonnx.analysis.shape_nodes import shape_nodes
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 

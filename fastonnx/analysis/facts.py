@@ -16,7 +16,7 @@ from fastonnx._core.shapes.formulas import Dim
 from fastonnx._core.shapes.inference import Inference, rule_for
 from fastonnx._core.shapes.instances import Instance
 from fastonnx._core.shapes.signatures import Signature
-from fastonnx._core.shapes.spelling import NO_SYMBOLS, Speller, parsed
+from fastonnx._core.shapes.spelling import NO_SYMBOLS, FormulaPrinter, parsed
 from fastonnx._core.shapes.walk import Context, Fact, declared
 from fastonnx.analysis.names import known_values
 from fastonnx.model.types import (
@@ -29,8 +29,8 @@ from fastonnx.model.types import (
     Type,
     tensor_type,
 )
-from fastonnx.operators.schemas import find_runtime_schema, find_schema
-from fastonnx.operators.versions import LATEST_OPSETS
+from fastonnx.ops.schemas import find_runtime_schema, find_schema
+from fastonnx.ops.versions import LATEST_OPSETS
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -44,7 +44,7 @@ class Facts(Inference):
 
     def __init__(self, index: Index, *, types: GivenTypes = None, rules: Rules = None) -> None:
         super().__init__(index, _signature)
-        self._speller: Speller | None = None
+        self._speller: FormulaPrinter | None = None
         self._is_numbered = True
         self._types: dict[Fact, Type | None] = {}
         for name, value in zip(types or (), known_values(index, types or ()), strict=True):
@@ -57,7 +57,7 @@ class Facts(Inference):
         }
 
     @property
-    def speller(self) -> Speller:
+    def speller(self) -> FormulaPrinter:
         """Gives sizes their text. Its fresh symbols avoid the model's symbols and values' names."""
         if self._speller is None:
             index = self.index
@@ -69,13 +69,15 @@ class Facts(Inference):
             for fact in (pending := list(stated)):
                 axes.update(fact.shape or ())
                 pending += filter(None, [fact.item])
-            self._speller = Speller(self.algebra, lambda name: name in axes or index.is_used(name))
+            self._speller = FormulaPrinter(
+                self.algebra, lambda name: name in axes or index.is_used(name)
+            )
         if not self._is_numbered:
             self._is_numbered = True
             self._number_symbols(self._speller)
         return self._speller
 
-    def _number_symbols(self, speller: Speller) -> None:
+    def _number_symbols(self, speller: FormulaPrinter) -> None:
         """Name the fresh symbols in the order of the values, whichever is asked for first."""
         if all(atom.name or atom.operands for atom in self.algebra.atoms):
             return

@@ -9,9 +9,9 @@ from fastonnx._core.graph.index import Index
 from fastonnx._core.records.record import Record
 from fastonnx._core.records.walk import find_all, replace_all
 from fastonnx._core.shapes import formulas
+from fastonnx._core.shapes.constraints import Constraints, is_exact
 from fastonnx._core.shapes.formulas import Algebra
-from fastonnx._core.shapes.knowledge import Knowledge, is_exact
-from fastonnx._core.shapes.spelling import NO_SYMBOLS, Speller, parsed
+from fastonnx._core.shapes.spelling import NO_SYMBOLS, FormulaPrinter, parsed
 from fastonnx._faults import Fault
 from fastonnx._text import listed, quote
 from fastonnx.diagnostics import Code
@@ -142,12 +142,12 @@ def _evaluated(text: str, symbols: dict[str, Dim], otherwise: Dim) -> Dim:
             return algebra.fresh()
         return algebra.symbol(given) if isinstance(given, str) else given
 
-    found = parsed(text, Knowledge(algebra), size)
+    found = parsed(text, Constraints(algebra), size)
     if found is None:
         return otherwise
     low, high = formulas.bounds(found)
     is_size = is_exact(found) and high >= 0 and low <= formulas.MAX_INT
-    return Speller(algebra).axis(found) if is_size else None
+    return FormulaPrinter(algebra).axis(found) if is_size else None
 
 
 def _set_axes(model: Model, axes: dict[str, dict[int, Dim]]) -> Model:

@@ -13,16 +13,16 @@ from fastonnx import _system
 from fastonnx._text import listed, quote
 from fastonnx.cli.failures import UsageError
 from fastonnx.cli.values import INTEGER, byte_size, count, dimension
+from fastonnx.io.reading.loading import load, outline
+from fastonnx.io.remote import is_url, public_name
 from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.model.model import Model
 from fastonnx.model.types import Dim
-from fastonnx.reading.loading import load, outline
-from fastonnx.reading.remote import is_url, public_name
 from fastonnx.render.progress import spinner
 from fastonnx.render.terminal import print_note
 
 if TYPE_CHECKING:
-    from fastonnx.validation.profile import Profile
+    from fastonnx.analysis.checking.profile import Profile
 
 MODEL_HELP = "a file, a URL, or - for standard input"
 
@@ -111,7 +111,7 @@ def limits_of(args: Namespace, base: Limits = DEFAULT_LIMITS) -> Limits:
 
 def profile_of(args: Namespace) -> Profile:
     """Return the profile that `--profile` names, with the limits that `--limit` changes."""
-    from fastonnx.validation.profile import load_with_files
+    from fastonnx.analysis.checking.profile import load_with_files
 
     try:
         profile, files = load_with_files(args.profile)

@@ -11,6 +11,10 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
 
 from fastonnx._text import plural
+from fastonnx.analysis.checking.checking import check
+from fastonnx.analysis.checking.profile import Profile
+from fastonnx.analysis.checking.report import Report
+from fastonnx.analysis.checking.settings import as_code, as_operator, doubts
 from fastonnx.cli.arguments import (
     MODEL_HELP,
     add_data_dir,
@@ -21,7 +25,7 @@ from fastonnx.cli.arguments import (
 )
 from fastonnx.cli.failures import FAILED, FINE, describe, status_of, with_options
 from fastonnx.diagnostics import Code, Severity
-from fastonnx.reading.remote import public_name
+from fastonnx.io.remote import public_name
 from fastonnx.render.terminal import (
     Line,
     Styled,
@@ -30,10 +34,6 @@ from fastonnx.render.terminal import (
     print_lines,
     print_note,
 )
-from fastonnx.validation.checking import check
-from fastonnx.validation.profile import Profile
-from fastonnx.validation.report import Report
-from fastonnx.validation.settings import as_code, as_operator, doubts
 
 EXAMPLES = """
 fastonnx check model.onnx --full

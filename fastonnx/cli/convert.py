@@ -14,10 +14,10 @@ from fastonnx.cli.failures import FINE
 from fastonnx.cli.output import print_notes
 from fastonnx.cli.saving import add_layout, add_target, write_model
 from fastonnx.cli.values import count, data_type
-from fastonnx.editing.declaring import infer_shapes
-from fastonnx.editing.dims import set_dims
-from fastonnx.editing.sorting import sort_nodes
 from fastonnx.model.model import Model
+from fastonnx.rewriting.declaring import infer_shapes
+from fastonnx.rewriting.dims import set_dims
+from fastonnx.rewriting.sorting import sort_nodes
 
 EXAMPLES = """
 fastonnx convert model.onnx copy/model.onnx
@@ -76,7 +76,7 @@ def _edited(model: Model, args: Namespace) -> Model:
 
         model = convert_opset(sort_nodes(model) if args.sort else model, args.opset)
     if args.precision is not None:
-        from fastonnx.passes.precision.conversion import set_precision
+        from fastonnx.transforms.precision.conversion import set_precision
 
         model = set_precision(model, args.precision)
     if args.ir_version is not None:

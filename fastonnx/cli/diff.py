@@ -11,10 +11,10 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections import Counter
 
 from fastonnx._text import plural
+from fastonnx.analysis.comparing.changes import Change, Diff
+from fastonnx.analysis.comparing.comparison import diff
 from fastonnx.cli.arguments import MODEL_HELP, add_json, add_limits, add_two_data_dirs, open_both
 from fastonnx.cli.failures import FAILED, FINE
-from fastonnx.comparing.changes import Change, Diff
-from fastonnx.comparing.comparison import diff
 from fastonnx.model.model import Model
 from fastonnx.render.terminal import Styled, on_terminal, print_json, print_line, print_lines
 
@@ -73,8 +73,8 @@ def run(args: Namespace) -> int:
 
 
 def _compare_outputs(a: Model, b: Model, args: Namespace, tolerances: dict[str, float]) -> int:
-    from fastonnx.interop.runs import compare_runs
-    from fastonnx.weights.files import load_weights
+    from fastonnx.io.weights.files import load_weights
+    from fastonnx.running.runs import compare_runs
 
     inputs = None
     if args.run is not True:

@@ -12,8 +12,8 @@ from fastonnx.cli.cuts import add_types, note_missing_shapes
 from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.saving import add_layout, add_target, write_model
 from fastonnx.cli.values import comma_list
-from fastonnx.cutting.extraction import piece_of
 from fastonnx.model.graph import Graph
+from fastonnx.transforms.cutting.extraction import piece_of
 
 EXAMPLES = """
 fastonnx extract model.onnx head.onnx --outputs /embeddings/Add_1_output_0

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 from fastonnx.cli.arguments import add_json, add_model, limits_of, source_of, title_of
 from fastonnx.cli.failures import FAILED, FINE, with_options
-from fastonnx.reading.scanning import scan
-from fastonnx.reading.summary import Summary
+from fastonnx.io.scanning.summarising import scan
+from fastonnx.io.scanning.summary import Summary
 from fastonnx.render.facts import type_text
 from fastonnx.render.progress import spinner
 from fastonnx.render.tables import print_records, terminal_width

@@ -7,10 +7,10 @@ from fastonnx._core.records.node import Node
 from fastonnx._text import quote
 from fastonnx.cli.failures import UsageError
 from fastonnx.cli.listing import matcher
-from fastonnx.cutting.assignments import assignment
-from fastonnx.cutting.repeats import producers
 from fastonnx.model.model import Model
 from fastonnx.render.scopes import stated_scope, torch_module
+from fastonnx.transforms.cutting.assignments import assignment
+from fastonnx.transforms.cutting.repeats import producers
 
 UNLABELLED = "rest"
 

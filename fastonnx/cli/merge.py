@@ -9,8 +9,8 @@ from argparse import ArgumentParser, Namespace
 from fastonnx.cli.arguments import MODEL_HELP, add_limits, add_two_data_dirs, open_both
 from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.saving import add_layout, add_target, write_model
-from fastonnx.editing.merging import merge
 from fastonnx.model.model import Model
+from fastonnx.rewriting.merging import merge
 
 EXAMPLES = """
 fastonnx merge encoder.onnx head.onnx model.onnx

@@ -16,8 +16,8 @@ from fastonnx.cli.arguments import add_json, add_model, open_outline
 from fastonnx.cli.failures import FINE
 from fastonnx.cli.listing import add_name, add_order, matcher, natural, ordered, print_total
 from fastonnx.cli.values import comma_list
+from fastonnx.io.scanning.summary import type_dict
 from fastonnx.model.types import Type
-from fastonnx.reading.summary import type_dict
 from fastonnx.render.attributes import attribute_json, attribute_text
 from fastonnx.render.tables import Column, name_column, print_table, size_column
 from fastonnx.render.terminal import Line, Styled, on_terminal, print_json, print_lines

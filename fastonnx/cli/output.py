@@ -9,13 +9,13 @@ from typing import Literal, TypeAlias
 
 from fastonnx._text import quote
 from fastonnx.cli.failures import UsageError
-from fastonnx.reading.remote import is_url
-from fastonnx.reading.sources import absolute
+from fastonnx.io.reading.sources import absolute
+from fastonnx.io.remote import is_url
+from fastonnx.io.weights.files import FORMATS
+from fastonnx.io.writing.origins import Origins
+from fastonnx.io.writing.staging import is_stream, replacing
 from fastonnx.render.terminal import Styled, on_terminal, print_line, print_note
 from fastonnx.render.units import human_bytes
-from fastonnx.weights.files import FORMATS
-from fastonnx.writing.origins import Origins
-from fastonnx.writing.staging import is_stream, replacing
 
 PICTURE_FORMATS = ("dot", "svg", "png", "pdf")
 

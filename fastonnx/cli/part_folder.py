@@ -9,8 +9,8 @@ from pathlib import Path
 
 from fastonnx._text import printable
 from fastonnx.cli.failures import UsageError
-from fastonnx.writing.origins import Origins
-from fastonnx.writing.shards import default_data_name
+from fastonnx.io.writing.origins import Origins
+from fastonnx.io.writing.shards import default_data_name
 
 MANIFEST = "manifest.json"
 

@@ -24,16 +24,16 @@ from fastonnx.cli.labels import UNLABELLED, assign_by_pattern
 from fastonnx.cli.output import make_folder, origins_of, print_notes, write_file
 from fastonnx.cli.part_folder import MANIFEST, make_room, part_name, require_folder
 from fastonnx.cli.values import byte_size, count
-from fastonnx.cutting.assignments import assign_by_device
-from fastonnx.cutting.partitioning import Part, parts_of
-from fastonnx.cutting.staging import stage_assignment
+from fastonnx.io.writing.origins import Origins
+from fastonnx.io.writing.saving import checked_options, save_sparing
 from fastonnx.model.model import Model
 from fastonnx.render.progress import Advance, progress_bar
 from fastonnx.render.tables import count_column, name_column, print_table, size_column
 from fastonnx.render.terminal import json_text, print_json, print_note
 from fastonnx.render.units import human_bytes
-from fastonnx.writing.origins import Origins
-from fastonnx.writing.saving import checked_options, save_sparing
+from fastonnx.transforms.cutting.assignments import assign_by_device
+from fastonnx.transforms.cutting.partitioning import Part, parts_of
+from fastonnx.transforms.cutting.staging import stage_assignment
 
 EXAMPLES = """
 fastonnx partition model.onnx parts --host-device

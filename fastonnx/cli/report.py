@@ -12,6 +12,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from fastonnx.analysis.checking.checking import check
+from fastonnx.analysis.checking.report import Report
 from fastonnx.cli.arguments import (
     add_dims,
     add_model,
@@ -27,8 +29,6 @@ from fastonnx.diagnostics import OnnxError
 from fastonnx.render.page.document import page_html, unreadable_html
 from fastonnx.render.progress import spinner
 from fastonnx.render.terminal import on_terminal
-from fastonnx.validation.checking import check
-from fastonnx.validation.report import Report
 
 EXAMPLES = """
 fastonnx report model.onnx -o model.html

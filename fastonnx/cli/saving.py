@@ -18,15 +18,15 @@ from fastonnx.cli.output import (
 from fastonnx.cli.values import byte_size
 from fastonnx.diagnostics import OnnxError
 from fastonnx.interop.text_formats import text_format, to_text
+from fastonnx.io.reading.sources import absolute
+from fastonnx.io.writing.layout import Options
+from fastonnx.io.writing.names import name_notes
+from fastonnx.io.writing.origins import Origins
+from fastonnx.io.writing.saving import checked_options, left_behind, save_sparing
+from fastonnx.io.writing.staging import is_stream
 from fastonnx.model.model import Model
-from fastonnx.reading.sources import absolute
 from fastonnx.render.progress import progress_bar
 from fastonnx.render.terminal import print_note
-from fastonnx.writing.layout import Options
-from fastonnx.writing.names import name_notes
-from fastonnx.writing.origins import Origins
-from fastonnx.writing.saving import checked_options, left_behind, save_sparing
-from fastonnx.writing.staging import is_stream
 
 
 def add_target(parser: ArgumentParser) -> None:

@@ -16,9 +16,9 @@ from fastonnx.cli.arguments import add_json, add_limits, limits_of, source_of
 from fastonnx.cli.failures import FAILED, FINE, UsageError, describe
 from fastonnx.cli.listing import print_total
 from fastonnx.diagnostics import Code, Diagnostic, OnnxError, error_for
-from fastonnx.reading.batch import ScanResult, scan_many
-from fastonnx.reading.remote import public_name
-from fastonnx.reading.scanning import scan
+from fastonnx.io.remote import public_name
+from fastonnx.io.scanning.batch import ScanResult, scan_many
+from fastonnx.io.scanning.summarising import scan
 from fastonnx.render.facts import opsets_text, producer_text
 from fastonnx.render.progress import progress_bar
 from fastonnx.render.tables import (

@@ -15,10 +15,10 @@ from fastonnx.cli.output import origins_of
 from fastonnx.cli.saving import add_layout, add_target, layout_of, require_free, write_model
 from fastonnx.cli.values import comma_list
 from fastonnx.model.model import Model
-from fastonnx.passes.simplifying import MAX_CONSTANT_BYTES, PASSES, Outcome, simplified
 from fastonnx.render.progress import spinner
 from fastonnx.render.tables import Column, count_column, print_table
 from fastonnx.render.terminal import print_error, print_note
+from fastonnx.transforms.simplifying.pipeline import MAX_CONSTANT_BYTES, PASSES, Outcome, simplified
 
 EXAMPLES = """
 fastonnx simplify model.onnx small.onnx
@@ -90,7 +90,7 @@ def _is_static(model: Model) -> bool:
 
 
 def _computes_the_same(source: Model, result: Model) -> bool:
-    from fastonnx.interop.runs import compare_runs
+    from fastonnx.running.runs import compare_runs
 
     with spinner("Running"):
         outputs = compare_runs(source, result).outputs

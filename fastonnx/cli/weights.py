@@ -13,13 +13,13 @@ from fastonnx.cli.arguments import add_model, note_read, open_any_format
 from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.output import make_folder, origins_of, print_files, print_notes, require_name
 from fastonnx.cli.saving import add_layout, add_target, layout_of, require_free, write_model
+from fastonnx.io.weights.files import FORMATS, format_for, load_weights, refusals, save_weights
+from fastonnx.io.weights.splitting import attach_weights, leftovers, split_weights
+from fastonnx.io.writing.losses import blob_notes
+from fastonnx.io.writing.shards import default_data_name, is_shard_of
 from fastonnx.model.model import Model
 from fastonnx.render.progress import progress_bar
 from fastonnx.render.terminal import print_note
-from fastonnx.weights.files import FORMATS, format_for, load_weights, refusals, save_weights
-from fastonnx.weights.splitting import attach_weights, leftovers, split_weights
-from fastonnx.writing.losses import blob_notes
-from fastonnx.writing.shards import default_data_name, is_shard_of
 
 EXAMPLES = """
 fastonnx weights split model.onnx structure.onnx weights.safetensors
@@ -93,7 +93,7 @@ def _unfit(weights: Mapping[str, Tensor], format: str) -> dict[str, str]:
     refused = refusals(weights, format)
     reasons = {name: f"{reason}, which {format} cannot hold" for name, reason in refused.items()}
     if format == "npz":
-        from fastonnx.weights.formats.npz import bloated  # it imports numpy
+        from fastonnx.io.weights.formats.npz import bloated  # it imports numpy
 
         rest = {name: tensor for name, tensor in weights.items() if name not in refused}
         for name, size in bloated(rest).items():

@@ -16,11 +16,11 @@ from fastonnx._faults import Fault
 from fastonnx._text import printable
 from fastonnx.diagnostics import Code
 from fastonnx.interop.protos import from_onnx, to_onnx
-from fastonnx.interop.stand_ins import SMALL_BYTES, Withheld, is_weight, stand_in
+from fastonnx.io.reading.external import Folder
+from fastonnx.io.reading.sources import absolute
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.stored import location_of
-from fastonnx.reading.external import Folder
-from fastonnx.reading.sources import absolute
+from fastonnx.running.stand_ins import SMALL_BYTES, Withheld, is_weight, stand_in
 
 if TYPE_CHECKING:
     import onnx_ir

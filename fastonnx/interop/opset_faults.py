@@ -5,12 +5,12 @@ import warnings
 from fastonnx._core.graph.index import Editor, Index
 from fastonnx._faults import Fault
 from fastonnx._text import quote
+from fastonnx.analysis.checking.checking import check
 from fastonnx.analysis.facts import Facts
 from fastonnx.diagnostics import Code
-from fastonnx.editing.assembly import Assembly
 from fastonnx.model.model import Model
 from fastonnx.model.sparse import as_array
-from fastonnx.validation.checking import check
+from fastonnx.rewriting.assembly import Assembly
 
 CANNOT_CONVERT = Fault(
     Code.UNSUPPORTED_FEATURE,

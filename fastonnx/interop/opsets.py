@@ -16,19 +16,19 @@ from fastonnx._extras import require
 from fastonnx._faults import Fault
 from fastonnx._text import printable
 from fastonnx.diagnostics import Code
-from fastonnx.editing.assembly import Assembly
 from fastonnx.interop.opset_faults import CANNOT_CONVERT, mended
 from fastonnx.interop.protos import from_onnx, to_onnx
-from fastonnx.interop.stand_ins import Withheld, is_weight, stand_in
+from fastonnx.io.writing.ir_versions import ir_version_for_opsets
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.stored import inlined, location_of, sparse_initializers_of, with_parts
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.operators.schemas import find_schema
-from fastonnx.operators.versions import LATEST_OPSETS
-from fastonnx.writing.ir_versions import ir_version_for_opsets
+from fastonnx.ops.schemas import find_schema
+from fastonnx.ops.versions import LATEST_OPSETS
+from fastonnx.rewriting.assembly import Assembly
+from fastonnx.running.stand_ins import Withheld, is_weight, stand_in
 
 _Importer = TypeVar("_Importer", Model, Function)
 

@@ -19,16 +19,16 @@ from fastonnx._extras import require
 from fastonnx._faults import Fault
 from fastonnx._text import printable
 from fastonnx.diagnostics import Code
+from fastonnx.io.reading.external import DataDir, DataFiles, data_files
+from fastonnx.io.reading.loading import NO_GRAPH
+from fastonnx.io.reading.sources import index
+from fastonnx.io.writing.copying import joined
+from fastonnx.io.writing.layout import fits
+from fastonnx.io.writing.origins import external_in
 from fastonnx.limits import DEFAULT_LIMITS
 from fastonnx.model.model import Model
 from fastonnx.model.ranges import require_proportion
 from fastonnx.model.stored import field_of, inlined, with_fields
-from fastonnx.reading.external import DataDir, DataFiles, data_files
-from fastonnx.reading.loading import NO_GRAPH
-from fastonnx.reading.sources import index
-from fastonnx.writing.copying import joined
-from fastonnx.writing.layout import fits
-from fastonnx.writing.origins import external_in
 
 if TYPE_CHECKING:
     import onnx

@@ -5,12 +5,12 @@ from fastonnx._core.records.walk import replace_all
 from fastonnx._extras import require
 from fastonnx._text import printable
 from fastonnx.interop.protos import REFUSED, from_onnx
-from fastonnx.interop.stand_ins import is_weight, stand_in
+from fastonnx.io.writing.load_time import is_index_list
+from fastonnx.io.writing.saving import to_bytes
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.stored import inlined, with_fields_of
-from fastonnx.writing.load_time import is_index_list
-from fastonnx.writing.saving import to_bytes
+from fastonnx.running.stand_ins import is_weight, stand_in
 
 _TYPED_FIELDS = ("input", "output", "value_info")
 

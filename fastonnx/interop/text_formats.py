@@ -9,13 +9,13 @@ from fastonnx._faults import Fault, Site
 from fastonnx._text import printable
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.interop.protos import to_onnx
+from fastonnx.io.reading.disk import ModelFile, stamp_of
+from fastonnx.io.reading.external import Folder
+from fastonnx.io.reading.loading import load
+from fastonnx.io.reading.sources import CHANGING, absolute
+from fastonnx.io.writing.names import TEXT_FORMATS
 from fastonnx.limits import Limits
 from fastonnx.model.model import Model
-from fastonnx.reading.disk import ModelFile, stamp_of
-from fastonnx.reading.external import Folder
-from fastonnx.reading.loading import load
-from fastonnx.reading.sources import CHANGING, absolute
-from fastonnx.writing.names import TEXT_FORMATS
 
 _LONGEST_CAUSE = 300
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from fastonnx._core.records.habits import missing
 from fastonnx._core.records.members import replaced
+from fastonnx._core.records.onnx_name_hints import missing
 from fastonnx._core.records.record import Record
 from fastonnx._core.records.walk import find_all
 

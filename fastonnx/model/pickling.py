@@ -8,12 +8,12 @@ from functools import lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
-from fastonnx._core.index.indexer import KEEP_PAYLOADS, Indexer
 from fastonnx._core.memory.buffers import Payload, borrow
 from fastonnx._core.records.encoder import encode
 from fastonnx._core.records.record import Record, root_record
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.records.walk import find_all, replace_all
+from fastonnx._core.structure.indexer import KEEP_PAYLOADS, Indexer
 from fastonnx._core.wire.output import join
 from fastonnx.limits import DEFAULT_LIMITS, UNLIMITED, Limits
 from fastonnx.model.ranges import Range, runs_of, stored_range

@@ -87,7 +87,7 @@ class ShapedType(Type):
         if shape is None:
             return None
         dims = shape._get("dim")
-        # The index pass counts axes record by record, and merged records add up.
+        # The structure pass counts axes record by record, and merged records add up.
         if not shape._edited and len(dims) > (limit := shape._structure.limits.max_rank):
             raise RANK_LIMIT.error(shape._site(), limit=limit)
         return tuple(map(size_of, dims))

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from fastonnx._text import plural
+from fastonnx.io.scanning.summary import ExternalFile, Summary
 from fastonnx.model.model import Model
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.reading.summary import ExternalFile, Summary
 from fastonnx.render.units import family, human_bytes, human_count
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from fastonnx._text import printable, shape_text
-from fastonnx.reading.summary import Summary
+from fastonnx.io.scanning.summary import Summary
 from fastonnx.render.facts import file_state, headline, interface_rows
 from fastonnx.render.tables import (
     Column,

@@ -5,7 +5,7 @@ import pytest
 from onnx import helper
 
 import fastonnx
-from fastonnx.writing.names import TEXT_FORMATS
+from fastonnx.io.writing.names import TEXT_FORMATS
 from tests.support.commands import run, run_on_terminal
 from tests.support.models import all_fields, chain, float_value, model_of, write
 from tests.support.saving import as_onnx_reads, contents, names_in, ours, weighted

@@ -5,8 +5,8 @@ import pytest
 from onnx import helper
 
 import fastonnx
+from fastonnx.analysis.checking.wording import RULES
 from fastonnx.cli.failures import with_options
-from fastonnx.validation.wording import RULES
 from tests.support.commands import run, run_on_terminal
 from tests.support.graphs import FUNCTION, parsed
 from tests.support.models import chain, external_tensor, float_value, model_of, write

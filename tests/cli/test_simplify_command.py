@@ -3,7 +3,7 @@
 import pytest
 
 import fastonnx
-from fastonnx.passes import simplifying
+from fastonnx.transforms.simplifying import simplifying
 from tests.support.commands import run
 from tests.support.graphs import operators, parsed
 

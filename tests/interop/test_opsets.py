@@ -4,7 +4,7 @@ import pytest
 import fastonnx
 from fastonnx import SparseTensor, Tensor
 from fastonnx.interop import convert_opset
-from fastonnx.interop.runs import compare_runs
+from fastonnx.running.runs import compare_runs
 from tests.support.commands import run
 from tests.support.errors import raises_code
 from tests.support.exports import EXPORTS

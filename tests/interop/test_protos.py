@@ -8,7 +8,7 @@ from onnx import numpy_helper
 import fastonnx
 from fastonnx import interop
 from fastonnx.interop import protos
-from fastonnx.writing import layout
+from fastonnx.io.writing import layout
 from tests.support import models, wire
 from tests.support.errors import raises_code
 

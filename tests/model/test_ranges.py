@@ -10,9 +10,9 @@ from onnx import helper
 import fastonnx
 from fastonnx import interop
 from fastonnx.analysis import statistics
+from fastonnx.analysis.checking import contents as content_rules
+from fastonnx.analysis.comparing import change_log
 from fastonnx.cli import tensors as tensors_command
-from fastonnx.comparing import change_log
-from fastonnx.validation import contents as content_rules
 from tests.support.commands import run
 from tests.support.errors import raises_code
 from tests.support.models import external_tensor, model_of, write

@@ -11,7 +11,7 @@ from libc.string cimport memcmp, memset
 
 from fastonnx._core.graph.ints cimport filled
 from fastonnx._core.graph.symbols cimport hash_name
-from fastonnx._core.index.structure cimport Structure, find_last
+from fastonnx._core.structure.structure cimport Structure, find_last
 from fastonnx._core.memory.system cimport fo_prefer_huge_pages, fo_prefetch
 from fastonnx._core.records.attribute cimport attribute_map, new_attribute
 from fastonnx._core.records.node cimport new_node
@@ -500,5 +500,5 @@ include "regions.pxi"
 include "pairing.pxi"
 include "editor.pxi"
 include "effects.pxi"
-include "sifting.pxi"
+include "node_filter.pxi"
 include "drafting.pxi"

@@ -7,7 +7,7 @@ from libc.stdint cimport int32_t, uint32_t, uint64_t, uint8_t
 from libc.string cimport memcpy
 
 from fastonnx._core.memory.buffers cimport Block, Payload, borrow
-from fastonnx._core.records.heads cimport times
+from fastonnx._core.records.tensor_header cimport times
 from fastonnx._core.wire.cursor cimport MAX_VARINT
 from fastonnx._core.wire.kernels cimport count_varints, decode_varints, pack_bits, unpack_bits
 

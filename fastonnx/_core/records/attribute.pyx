@@ -18,7 +18,7 @@ import reprlib
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 
-from fastonnx._core.records.habits import missing
+from fastonnx._core.records.onnx_name_hints import missing
 from fastonnx._core.records.members import define
 from fastonnx._core.schema.attribute_types import VALUE_FIELDS, AttributeType
 from fastonnx._text import quote

@@ -5,7 +5,7 @@ from cpython.object cimport PyObject
 from cpython.unicode cimport PyUnicode_AsEncodedString, PyUnicode_DATA, PyUnicode_GET_LENGTH
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
-from fastonnx._core.index.structure cimport Structure, find_last
+from fastonnx._core.structure.structure cimport Structure, find_last
 from fastonnx._core.memory.buffers cimport Payload
 from fastonnx._core.records.record cimport Record
 from fastonnx._core.schema.fields cimport MAX_FIELDS, TENSOR_FLOAT_DATA

@@ -14,7 +14,7 @@ from fastonnx._core.schema.fields cimport (
 )
 from fastonnx._core.wire.cursor cimport DELIMITED, Span
 
-from fastonnx._core.records.habits import missing
+from fastonnx._core.records.onnx_name_hints import missing
 from fastonnx._core.records.members import define, pairs
 
 
@@ -208,7 +208,7 @@ cdef inline int find(Node node, unsigned number, Span* spans) noexcept:
     cdef int64_t size, pos = node.span.start
     cdef int count = 0
     cdef unsigned tag
-    while pos < node.span.end:  # the index pass has seen that every field is whole
+    while pos < node.span.end:  # the structure pass has seen that every field is whole
         tag, size = data[pos], data[pos + 1]
         pos += 2
         if (tag & 0x87) != DELIMITED or (size >= 0x80 and data[pos] >= 0x80):

@@ -1,7 +1,7 @@
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint32_t
 
-from fastonnx._core.index.structure cimport Structure
+from fastonnx._core.structure.structure cimport Structure
 from fastonnx._core.wire.cursor cimport Reader, Span
 
 

@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from typing import Any, Self
 
-from fastonnx._core.index.structure import Structure
+from fastonnx._core.structure.structure import Structure
 from fastonnx._faults import Site
 
 class Record:

@@ -8,7 +8,7 @@ that the public classes leave out can be lost.
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
 
-from fastonnx._core.index.structure cimport find_last, payload_runs, scalar, scalars
+from fastonnx._core.structure.structure cimport find_last, payload_runs, scalar, scalars
 from fastonnx._core.memory.buffers cimport Block
 from fastonnx._core.memory.collector cimport (
     PyObject_GC_Track, PyObject_GC_UnTrack, put, untracked_tuple,
@@ -23,7 +23,7 @@ from fastonnx._core.wire.cursor cimport DELIMITED, Field, next_field, reader_ove
 from fastonnx._core.wire.lists cimport Entries, count_entry, next_entry
 
 from fastonnx import _faults
-from fastonnx._core.index.structure import locate
+from fastonnx._core.structure.structure import locate
 from fastonnx.diagnostics import OnnxError
 
 

@@ -3,10 +3,10 @@
 from cpython.object cimport PyTypeObject
 from libc.stdint cimport int32_t
 
-from fastonnx._core.index.structure cimport FEW_AXES, nearest_runs
+from fastonnx._core.structure.structure cimport FEW_AXES, nearest_runs
 from fastonnx._core.memory.buffers cimport Source
 from fastonnx._core.records.arrays cimport array_spec, element_count, raw_layout
-from fastonnx._core.records.heads cimport TensorHead, read_head
+from fastonnx._core.records.tensor_header cimport TensorHead, read_head
 from fastonnx._core.records.members cimport Member, build, checked, replaced
 from fastonnx._core.schema.fields cimport (
     STRING_STRING_ENTRY_KEY, STRING_STRING_ENTRY_VALUE, TENSOR, TENSOR_DATA_LOCATION,
@@ -20,7 +20,7 @@ from math import prod
 from fastonnx import _faults
 from fastonnx._core.records import segments as segmenting
 from fastonnx._core.records.arrays import DLPACK_CPU, export_dlpack
-from fastonnx._core.records.habits import missing
+from fastonnx._core.records.onnx_name_hints import missing
 from fastonnx._core.records.members import define, pairs
 from fastonnx._core.records.places import ExternalData, Segment, parse_byte_count
 from fastonnx._core.schema.dtypes import STORAGE, DataType, as_data_type
@@ -128,7 +128,7 @@ cdef class Tensor(Record):
             self.is_segment = self.field(TENSOR_SEGMENT) is not None
         self._dtype = DATA_TYPES[code] if 0 <= code < len(DATA_TYPES) else DataType(code)
         self._shape = self.field(TENSOR_DIMS) if shape is None else shape
-        # The index pass counts axes record by record, and merged records add up.
+        # The structure pass counts axes record by record, and merged records add up.
         if self.more_spans is not None and len(self._shape) > self.structure.limits.max_rank:
             raise _faults.RANK_LIMIT.error(self._site(), limit=self.structure.limits.max_rank)
         self._name = name

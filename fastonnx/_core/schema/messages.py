@@ -1,4 +1,4 @@
-"""The ONNX schema (IR 14) as data. It drives the index pass, decoding, encoding and paths."""
+"""The ONNX schema (IR 14) as data. It drives the structure pass, decoding, encoding and paths."""
 
 from typing import NamedTuple
 

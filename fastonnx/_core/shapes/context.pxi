@@ -30,7 +30,7 @@ cdef class Context:
         self.walk, self.node, self.output_count = walk, node, entry.output_count
         self.rule, self.is_repeatable = walk.rule_of(entry.operator), True
         self.version = self.rule.version
-        cdef Knowledge known = walk.nothing
+        cdef Constraints known = walk.nothing
         for i in range(reads.count):
             fact = walk.read(reads.at[i], body) if reads.at[i] else None
             if fact is walk.omitted:

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fastonnx._core.schema.dtypes import DataType
+from fastonnx._core.shapes.constraints import Constraints
 from fastonnx._core.shapes.formulas import Dim, Formula
-from fastonnx._core.shapes.knowledge import Knowledge
 from fastonnx._core.shapes.walk import gathered as gathered
 from fastonnx._core.shapes.walk import is_small as is_small
 
@@ -85,7 +85,7 @@ def as_ratio(element: Any) -> Ratio | None:
     return Ratio(above, below) if max(odd, below) <= _MAX_FACTOR else None
 
 
-def truncated(known: Knowledge, a: Dim, b: Dim) -> Dim | None:
+def truncated(known: Constraints, a: Dim, b: Dim) -> Dim | None:
     """Divide as C does, towards zero."""
     if b == 0:
         return None
@@ -98,7 +98,7 @@ def truncated(known: Knowledge, a: Dim, b: Dim) -> Dim | None:
     return signs[1] * (known.maximum(a, 0) // b - known.maximum(-a, 0) // b)
 
 
-def converted(known: Knowledge, element: Any, dtype: int) -> Any:
+def converted(known: Constraints, element: Any, dtype: int) -> Any:
     """Cast an element."""
     if dtype == DataType.BOOL:
         return None if (zero := equal(known, element, 0)) is None else 1 - zero
@@ -119,7 +119,7 @@ def _comparable(a: Any, b: Any) -> tuple[Any, Any] | None:
     return None if a is None or b is None else (a, b)
 
 
-def equal(known: Knowledge, a: Any, b: Any) -> int | None:
+def equal(known: Constraints, a: Any, b: Any) -> int | None:
     """Return 1, 0, or None if either may be."""
     if (pair := _comparable(a, b)) is None:
         return None
@@ -129,7 +129,7 @@ def equal(known: Knowledge, a: Any, b: Any) -> int | None:
     return 0 if known.differ(a, b) else None
 
 
-def less(known: Knowledge, a: Any, b: Any, *, or_equal: bool = False) -> int | None:
+def less(known: Constraints, a: Any, b: Any, *, or_equal: bool = False) -> int | None:
     """Return 1, 0, or None if either may be."""
     if (pair := _comparable(a, b)) is None:
         return None

@@ -16,7 +16,7 @@ cdef class Fact:
         shape: None if the rank is unknown. A sequence has its length as its one axis. Only inside
             an `item` is an axis None: it may differ from one entry to the next.
         item: What a sequence or an optional holds, or a map's values.
-        known: The `Knowledge` under which all this was found.
+        known: The `Constraints` under which all this was found.
     """
 
     def __init__(self, int dtype=0, shape=None, contents=None, *, str kind="tensor", item=None):
@@ -67,7 +67,7 @@ cdef Fact new_fact(int dtype, tuple shape):
     return fact
 
 
-cdef tuple simplified(tuple dims, Knowledge known, object low):
+cdef tuple simplified(tuple dims, Constraints known, object low):
     cdef list changed = None
     cdef Py_ssize_t i
     for i in range(0 if dims is None else len(dims)):
@@ -77,13 +77,13 @@ cdef tuple simplified(tuple dims, Knowledge known, object low):
     return dims if changed is None else tuple(changed)
 
 
-cdef object in_range(object formula, Knowledge known, object low):
+cdef object in_range(object formula, Constraints known, object low):
     """Claims that no run meets can make any number of a formula, which then stays as it is."""
     found = known.simplified(formula)
     return formula if type(found) is int and not low <= found <= GREATEST else found
 
 
-cdef Fact settle(Walk walk, Fact fact, Knowledge known):
+cdef Fact settle(Walk walk, Fact fact, Constraints known):
     if fact.known is known:
         return fact
     cdef tuple shape = fact.shape, elements = None if fact.source is not None else fact.elements
@@ -109,7 +109,7 @@ cdef Fact settle(Walk walk, Fact fact, Knowledge known):
     return found
 
 
-cdef Fact numbered(Walk walk, Fact like, tuple shape, Fact item, Knowledge known):
+cdef Fact numbered(Walk walk, Fact like, tuple shape, Fact item, Constraints known):
     cdef Fact fact = new_fact(like.dtype, shape)
     fact.kind, fact.item, fact.known = like.kind, item, known
     fact.number = fact.type_number = walk.fact_count

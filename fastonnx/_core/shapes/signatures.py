@@ -9,7 +9,7 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.walk import Context
 
 if TYPE_CHECKING:
-    from fastonnx.operators.schemas import Schema
+    from fastonnx.ops.schemas import Schema
 
 Rule: TypeAlias = Callable[[Context], Any]
 

@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable, Iterable
 from functools import reduce
 
+from fastonnx._core.shapes.constraints import Constraints
 from fastonnx._core.shapes.formulas import BROADCAST, QUOTIENT, Algebra, Atom, Dim, Formula
-from fastonnx._core.shapes.knowledge import Knowledge
 
 NO_SYMBOLS = ("", "?", "-1")
 """Exporters write these for "unknown", so two axes that have one need not agree."""
@@ -28,7 +28,7 @@ _OPERATORS: dict[type, Callable[[Dim, Dim], Dim]] = {
 }
 
 
-class Speller:
+class FormulaPrinter:
     """Gives each size of an algebra its text. Fresh symbols are numbered as they first show.
 
     Args:
@@ -110,7 +110,7 @@ class Speller:
         return self._sum(dim) if bare else f"({self._sum(dim)})"
 
 
-def parsed(text: str, known: Knowledge, symbol: Callable[[str], Dim]) -> Dim | None:
+def parsed(text: str, known: Constraints, symbol: Callable[[str], Dim]) -> Dim | None:
     """Evaluate a text as a formula, with `symbol(name)` for each name. None if it is no formula."""
 
     def value(node: ast.expr) -> Dim:

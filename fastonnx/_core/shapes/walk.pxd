@@ -9,7 +9,7 @@ from fastonnx._core.records.attribute cimport Attributes
 from fastonnx._core.records.record cimport Record
 from fastonnx._core.records.tensor cimport Tensor
 from fastonnx._core.shapes.formulas cimport Algebra
-from fastonnx._core.shapes.knowledge cimport Knowledge
+from fastonnx._core.shapes.constraints cimport Constraints
 
 
 @cython.final
@@ -27,7 +27,7 @@ cdef class Fact:
     cdef readonly int dtype
     cdef readonly tuple shape
     cdef readonly Fact item
-    cdef readonly Knowledge known
+    cdef readonly Constraints known
     cdef tuple elements  # flat; or the entries of a sequence, or an opaque type's domain and name
     cdef Tensor source  # whose elements have not been read
     cdef int32_t number
@@ -41,7 +41,7 @@ cdef class Fact:
 cdef class Walk:
     cdef readonly Index index
     cdef readonly Algebra algebra
-    cdef readonly Knowledge nothing
+    cdef readonly Constraints nothing
     cdef readonly Fact unknown, omitted
     cdef public list findings
     cdef public dict given, arguments
@@ -91,7 +91,7 @@ cdef class Context:
     cdef readonly int64_t version
     cdef readonly tuple inputs  # None for an omitted one
     cdef readonly list dtypes
-    cdef public Knowledge known
+    cdef public Constraints known
     cdef public str reason
     cdef public bint is_repeatable  # a node of the same key would get the same result
     cdef bint has_read_contents

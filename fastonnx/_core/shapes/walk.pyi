@@ -4,9 +4,9 @@ from typing import Any, final
 from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.records.attribute import Attribute
 from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.shapes.constraints import Constraints
 from fastonnx._core.shapes.findings import Contradiction, Finding
 from fastonnx._core.shapes.formulas import Algebra, Dim, Formula
-from fastonnx._core.shapes.knowledge import Knowledge
 from fastonnx.diagnostics import Code
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.types import Type
@@ -18,7 +18,7 @@ class Fact:
     dtype: int
     shape: tuple[Any, ...] | None
     item: Fact | None
-    known: Knowledge
+    known: Constraints
     def __init__(
         self,
         dtype: int = 0,
@@ -52,7 +52,7 @@ class Context:
     version: int
     inputs: tuple[Fact | None, ...]
     dtypes: list[int]
-    known: Knowledge
+    known: Constraints
     reason: str | None
     is_repeatable: bool
     def __new__(cls, walk: Walk, node: int) -> Context: ...
@@ -80,7 +80,7 @@ class Context:
 class Walk:
     index: Index
     algebra: Algebra
-    nothing: Knowledge
+    nothing: Constraints
     unknown: Fact
     omitted: Fact
     findings: list[Finding]
@@ -98,7 +98,7 @@ class Walk:
     def swap(
         self, values: list[int], facts: Sequence[Fact | None] | None = None
     ) -> list[Fact | None]: ...
-    def settled(self, fact: Fact, known: Knowledge) -> Fact: ...
+    def settled(self, fact: Fact, known: Constraints) -> Fact: ...
     def constant(self, tensor: Tensor | SparseTensor) -> Fact: ...
     def stated(self, info: ValueInfo) -> Fact: ...
     def declarations(self, body: Body) -> dict[int, tuple[Fact, ...]]: ...

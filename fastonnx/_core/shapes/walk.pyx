@@ -18,7 +18,7 @@ from fastonnx._core.graph.index cimport (
 )
 from fastonnx._core.graph.ints cimport Ints, filled
 from fastonnx._core.graph.symbols cimport Name, Symbols, hash_name
-from fastonnx._core.index.structure cimport Structure, find_last, nearest_runs
+from fastonnx._core.structure.structure cimport Structure, find_last, nearest_runs
 from fastonnx._core.memory.buffers cimport Block, Memory, Payload
 from fastonnx._core.memory.collector cimport put, untrack, untracked_tuple
 from fastonnx._core.records.attribute cimport Attribute, Attributes
@@ -34,7 +34,7 @@ from fastonnx._core.schema.fields cimport (
     TYPE_TENSOR_TYPE, VALUE_INFO, VALUE_INFO_NAME, VALUE_INFO_TYPE,
 )
 from fastonnx._core.shapes.formulas cimport Algebra, Atom, Formula, equals
-from fastonnx._core.shapes.knowledge cimport Knowledge
+from fastonnx._core.shapes.constraints cimport Constraints
 from fastonnx._core.wire.cursor cimport (
     DELIMITED, VARINT, Field, Reader, next_field, read_varint, reader_over,
 )
@@ -80,7 +80,7 @@ cdef class Walk:
 
     def __init__(self, Index index not None):
         self.index, self.algebra = index, Algebra()
-        self.nothing = Knowledge(self.algebra)
+        self.nothing = Constraints(self.algebra)
         self.interned, self.edited_types, self.given, self.key = {}, {}, {}, Block()
         self.results, self.constants = Memo(), Memo()
         self.stored_types, self.attribute_maps = Memo(), Memo()
@@ -374,7 +374,7 @@ cdef class Walk:
         """Tell whether something was inferred in a body whose reads the index does not list."""
         return any([body.parent is not None for body in self.marks])
 
-    def settled(self, Fact fact not None, Knowledge known not None):
+    def settled(self, Fact fact not None, Constraints known not None):
         """Return the one object for a fact under some knowledge, whose claims it has applied."""
         return settle(self, fact, known)
 

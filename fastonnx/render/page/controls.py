@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from fastonnx.reading.summary import Summary
+from fastonnx.io.scanning.summary import Summary
 from fastonnx.render.markup import Markup, joined, tag
 from fastonnx.render.page.tables import section
 

@@ -7,11 +7,12 @@ from hashlib import sha256
 from importlib.resources import files
 
 from fastonnx._core.graph.index import Index
+from fastonnx.analysis.checking.report import Report
 from fastonnx.analysis.cost import estimate_cost
 from fastonnx.analysis.shapes import gaps
+from fastonnx.io.scanning.summarising import summarise
 from fastonnx.model.model import Model
 from fastonnx.model.types import Dim
-from fastonnx.reading.scanning import summarise
 from fastonnx.render.markup import Markup, tag
 from fastonnx.render.page.controls import GRAPH, tensor_table, top_bar
 from fastonnx.render.page.cost import cost_section, cost_table, sizes_text
@@ -21,7 +22,6 @@ from fastonnx.render.page.overview import overview
 from fastonnx.render.page.places import Places
 from fastonnx.render.page.summary import contents, header, heading, interface
 from fastonnx.render.value_types import ValueTypes
-from fastonnx.validation.report import Report
 
 # Each file may use what those before it define.
 _STYLES = "base summary graph map tables"

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from fastonnx._text import plural
+from fastonnx.analysis.checking.report import Report, totals
 from fastonnx.diagnostics import Diagnostic
 from fastonnx.render.markup import Markup, joined, tag
 from fastonnx.render.page.places import Place
 from fastonnx.render.page.tables import folding, node_list, section
-from fastonnx.validation.report import Report, totals
 
 
 def verdict(report: Report) -> Markup:

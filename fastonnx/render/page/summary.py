@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fastonnx.reading.summary import Summary
+from fastonnx.io.scanning.summary import Summary
 from fastonnx.render.facts import file_state, headline, type_text
 from fastonnx.render.markup import Markup, joined, tag
 from fastonnx.render.page.tables import bar, clipped, section, table

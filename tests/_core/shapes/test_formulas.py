@@ -5,9 +5,9 @@ from itertools import product
 
 import pytest
 
+from fastonnx._core.shapes.constraints import Constraints, is_exact
 from fastonnx._core.shapes.formulas import MAX_SIZE, Algebra
-from fastonnx._core.shapes.knowledge import Knowledge, is_exact
-from fastonnx._core.shapes.spelling import Speller, parsed
+from fastonnx._core.shapes.spelling import FormulaPrinter, parsed
 
 FUNCTIONS = {"min": min, "max": max, "broadcast": lambda a, b: b if a == 1 else a}
 POINTS = [dict(zip("abc", p, strict=True)) for p in product([0, 1, 2, 3, 7, 12], repeat=3)]
@@ -16,7 +16,7 @@ POINTS = [dict(zip("abc", p, strict=True)) for p in product([0, 1, 2, 3, 7, 12],
 class Sizes:
     def __init__(self):
         self.algebra = Algebra()
-        self.known, self.speller = Knowledge(self.algebra), Speller(self.algebra)
+        self.known, self.speller = Constraints(self.algebra), FormulaPrinter(self.algebra)
 
     def of(self, text):
         return parsed(text, self.known, self.algebra.symbol)

@@ -8,7 +8,7 @@ from onnx import TensorProto, numpy_helper
 import fastonnx
 from fastonnx._core.schema.domains import operator_id
 from fastonnx._core.shapes.families import RULES
-from fastonnx.operators.schemas import operators
+from fastonnx.ops.schemas import operators
 from tests.support.corpus import node_cases
 from tests.support.truth import Seen, observe, wrong
 

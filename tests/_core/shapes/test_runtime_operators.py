@@ -8,7 +8,7 @@ from onnxruntime.capi import _pybind_state as runtime
 from fastonnx import Shapes
 from fastonnx._core.schema.domains import operator_id
 from fastonnx._core.shapes.families import RULES
-from fastonnx.operators.schemas import operators, runtime_operators
+from fastonnx.ops.schemas import operators, runtime_operators
 from tests.support.graphs import loaded, session
 from tests.support.single_nodes import Single
 from tests.support.truth import Observer, coverage, wrong

@@ -11,10 +11,10 @@ from typing import Any
 
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes import elements
+from fastonnx._core.shapes.constraints import Constraints
 from fastonnx._core.shapes.elements import RANGES, REALS, Ratio, as_ratio, fitted, is_small
 from fastonnx._core.shapes.families.registry import rule
 from fastonnx._core.shapes.formulas import Dim, Formula
-from fastonnx._core.shapes.knowledge import Knowledge
 from fastonnx._core.shapes.walk import Context, Fact
 from fastonnx.diagnostics import Code
 
@@ -79,7 +79,7 @@ def _computed(compute: _Compute, c: Context) -> Any:
 def _arithmetic(whole: _Compute, real: _Compute, ratios: _Compute | None = None) -> _Compute:
     """Join what an operator does on integers, on floats, and on floats that hold sizes."""
 
-    def compute(known: Knowledge, *operands: Any) -> Any:
+    def compute(known: Constraints, *operands: Any) -> Any:
         kinds = set(map(type, operands))
         if kinds <= _WHOLE:
             return whole(known, *operands)
@@ -111,7 +111,7 @@ def _linear(whole: _Compute, real: _Compute) -> _Compute:
     return lambda known, *operands: reduce(partial(pair, known), operands)
 
 
-def _ratio_quotient(known: Knowledge, a: Ratio, b: Ratio) -> Ratio | None:
+def _ratio_quotient(known: Constraints, a: Ratio, b: Ratio) -> Ratio | None:
     if not known.at_least(b.above, 1):
         return None
     is_exact = isinstance(b.above, int) and b.above.bit_count() == 1
@@ -119,7 +119,7 @@ def _ratio_quotient(known: Knowledge, a: Ratio, b: Ratio) -> Ratio | None:
 
 
 def _rounding(sign: int) -> _Compute:
-    def compute(_: Knowledge, x: Any) -> Any:
+    def compute(_: Constraints, x: Any) -> Any:
         if isinstance(x, Ratio):
             return Ratio(sign * (sign * x.above // x.below))
         return float(sign * math.floor(sign * x)) if x is not None and math.isfinite(x) else None
@@ -127,7 +127,7 @@ def _rounding(sign: int) -> _Compute:
     return compute
 
 
-def _power(_: Knowledge, base: Dim, exponent: Dim) -> Dim | None:
+def _power(_: Constraints, base: Dim, exponent: Dim) -> Dim | None:
     if not isinstance(exponent, int) or not 0 <= exponent <= 32:
         return None
     found = math.prod([base] * exponent)  # runtimes go by way of doubles
@@ -140,14 +140,14 @@ def _real_power(base: float, exponent: float) -> float | None:
     return found if exponent in (0.5, 1, 2) and found.is_integer() and found < 1 << 12 else None
 
 
-def _any_power(known: Knowledge, base: Any, exponent: Any) -> Any:
+def _any_power(known: Constraints, base: Any, exponent: Any) -> Any:
     """The result has the base's type, and the exponent may have another."""
     if isinstance(base, int | Formula) and isinstance(exponent, float):
         return _power(known, base, int(exponent)) if exponent.is_integer() else None
     return _POWER(known, base, exponent)
 
 
-def _sum(known: Knowledge, *operands: Any) -> Any:
+def _sum(known: Constraints, *operands: Any) -> Any:
     """Three floats round differently in each order, and a runtime may choose any."""
     is_rounded = len(operands) > 2 and any(
         isinstance(x, float) and not (x.is_integer() and abs(x) * len(operands) < 1 << 24)
@@ -156,7 +156,7 @@ def _sum(known: Knowledge, *operands: Any) -> Any:
     return None if is_rounded else _ADD(known, *operands)
 
 
-def _choice(_: Knowledge, condition: Any, a: Any, b: Any) -> Any:
+def _choice(_: Constraints, condition: Any, a: Any, b: Any) -> Any:
     return a if condition == 1 or a == b else b if condition == 0 else None
 
 
@@ -164,13 +164,13 @@ def _either(winner: int) -> _Compute:
     return lambda _, a, b: winner if winner in (a, b) else b if a == 1 - winner else None
 
 
-def _absolute(known: Knowledge, x: Dim) -> Dim:
+def _absolute(known: Constraints, x: Dim) -> Dim:
     return known.maximum(x, -x)
 
 
 _ADD = _linear(_plainly(operator.add), operator.add)
 _POWER = _arithmetic(_power, _real_power)
-_MIN, _MAX = _linear(Knowledge.minimum, min), _linear(Knowledge.maximum, max)
+_MIN, _MAX = _linear(Constraints.minimum, min), _linear(Constraints.maximum, max)
 _COMPUTED: dict[str, _Compute] = {
     "Add": _ADD,
     "Sum": _sum,
@@ -212,7 +212,7 @@ for _op_types, _compute in _COMPUTED.items():
 def _modulo(c: Context) -> Any:
     like_c = c.attr("fmod")
 
-    def whole(known: Knowledge, a: Dim, b: Dim) -> Dim | None:
+    def whole(known: Constraints, a: Dim, b: Dim) -> Dim | None:
         quotient = None if b == 0 else elements.truncated(known, a, b) if like_c else a // b
         return None if quotient is None else a - quotient * b
 

@@ -74,7 +74,7 @@ cdef tuple sliced_blindly(Context c, tuple old):
     ])
 
 
-cdef tuple span(Knowledge known, size, start, end, step):
+cdef tuple span(Constraints known, size, start, end, step):
     """Return the first position of a slice, and how many it has."""
     if type(size) is int and type(start) is int and type(end) is int and step > 0:
         first, last, _ = slice(start, end, step).indices(size)
@@ -88,7 +88,7 @@ cdef tuple span(Knowledge known, size, start, end, step):
     return first, known.maximum((first - last - step - 1) // -step, 0)
 
 
-cdef object position(Knowledge known, index, size, low, high):
+cdef object position(Constraints known, index, size, low, high):
     """Count a negative index from the end, and clamp it. No size comes near exporters' limits."""
     if type(index) is int and type(size) is not int:
         if abs(index) >> 62 or 0 <= abs(index) - INT32_MAX <= 1:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
+from fastonnx._core.shapes.constraints import Constraints
 from fastonnx._core.shapes.elements import RANGES, fitted
 from fastonnx._core.shapes.families.frequent import counted_axes
 from fastonnx._core.shapes.families.registry import rule
 from fastonnx._core.shapes.findings import Unknown
 from fastonnx._core.shapes.formulas import Dim, product
-from fastonnx._core.shapes.knowledge import Knowledge
 from fastonnx._core.shapes.walk import Context, Fact
 
 
@@ -41,7 +41,7 @@ def reduce_rule(c: Context) -> Any:
     return (None,) * (len(shape) - 1)
 
 
-def _with_contents(fold: Callable[[Knowledge, Dim, Dim], Dim], c: Context) -> Any:
+def _with_contents(fold: Callable[[Constraints, Dim, Dim], Dim], c: Context) -> Any:
     shape = reduce_rule(c)
     if c.dtypes[0] not in RANGES or any(size != 1 for size in shape):
         return shape
@@ -53,8 +53,8 @@ def _with_contents(fold: Callable[[Knowledge, Dim, Dim], Dim], c: Context) -> An
 
 rule("ReduceSum")(partial(_with_contents, lambda _, a, b: a + b))
 rule("ReduceProd")(partial(_with_contents, lambda _, a, b: a * b))
-rule("ReduceMin")(partial(_with_contents, Knowledge.minimum))
-rule("ReduceMax")(partial(_with_contents, Knowledge.maximum))
+rule("ReduceMin")(partial(_with_contents, Constraints.minimum))
+rule("ReduceMax")(partial(_with_contents, Constraints.maximum))
 
 
 @rule("ArgMax ArgMin")

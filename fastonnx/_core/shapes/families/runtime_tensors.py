@@ -7,7 +7,7 @@ from typing import Any
 
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.families.elementwise import named_dtype
-from fastonnx._core.shapes.families.frequent import concatenated, listed, relaid, slice_rule
+from fastonnx._core.shapes.families.frequent import concatenated, listed, reshaped, slice_rule
 from fastonnx._core.shapes.families.reductions import reduced
 from fastonnx._core.shapes.families.registry import MICROSOFT, rule
 from fastonnx._core.shapes.families.shaping import range_rule
@@ -70,7 +70,7 @@ def _expand_dims(c: Context) -> Any:
     if not isinstance(axis, int):
         return (None,) * (len(shape) + 1)
     axis = c.axis(axis, len(shape) + 1)
-    return relaid(c, (*shape[:axis], 1, *shape[axis:]))
+    return reshaped(c, (*shape[:axis], 1, *shape[axis:]))
 
 
 @rule("GatherND", MICROSOFT)

@@ -1,4 +1,4 @@
-"""onnxruntime's fused, quantized and relaid convolutions and pools."""
+"""onnxruntime's fused, quantized and channels-last convolutions and pools."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from fastonnx._core.shapes.elements import (
     gathered,
     is_small,
 )
-from fastonnx._core.shapes.families.frequent import counted_axes, listed, relaid, require_vector
+from fastonnx._core.shapes.families.frequent import counted_axes, listed, require_vector, reshaped
 from fastonnx._core.shapes.families.registry import rule
 from fastonnx._core.shapes.findings import Unknown
 from fastonnx._core.shapes.formulas import Dim, Formula, product
@@ -106,7 +106,7 @@ def _flatten(c: Context) -> Any:
         return (1 if c.attr("axis") == 0 else None, None)
     shape, axis = c.shape(0), c.attr("axis")
     axis = axis if axis == len(shape) else c.axis(axis, len(shape))
-    return relaid(c, (product(shape[:axis]), product(shape[axis:])))
+    return reshaped(c, (product(shape[:axis]), product(shape[axis:])))
 
 
 @rule("Squeeze")
@@ -117,7 +117,7 @@ def _squeeze(c: Context) -> Any:
             raise Unknown("the specification and onnxruntime differ on an empty list of axes")
         if not all(type(size) is int or c.known.differ(size, 1) for size in shape):
             raise Unknown("which axes have size 1 depends on the inputs")
-        return relaid(c, [size for size in shape if size != 1])
+        return reshaped(c, [size for size in shape if size != 1])
     axes = counted_axes(c, given, len(shape))
     if axes is None:
         if len(given) > 1:  # two may be the same one
@@ -125,7 +125,7 @@ def _squeeze(c: Context) -> Any:
         return (None,) * max(len(shape) - 1, 0)
     for axis in (gone := dict.fromkeys(axes)):
         c.equal(shape[axis], 1, f"axis {axis} of {{0}} is not of size 1")
-    return relaid(c, [size for axis, size in enumerate(shape) if axis not in gone])
+    return reshaped(c, [size for axis, size in enumerate(shape) if axis not in gone])
 
 
 @rule("Expand")

@@ -1,1 +1,0 @@
-"""Chooses which nodes go together when a model is cut."""

@@ -1,0 +1,70 @@
+"""An attribute as a comparison sees it: its value, or the default that stands for it."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from fastonnx._core.graph.index import Operator
+from fastonnx._core.records.attribute import Attribute
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.schema.attribute_types import AttributeType
+from fastonnx.analysis.comparing.declarations import full_type_text, tensor_text
+from fastonnx.model.graph import Graph
+from fastonnx.model.sparse import SparseTensor
+from fastonnx.model.types import Type
+from fastonnx.ops.schemas import Schema, find_any_schema
+
+
+class AttributeValue(NamedTuple):
+    """What an attribute holds, or the attribute of the caller that it refers to."""
+
+    type: AttributeType
+    value: Any
+    reference: str = ""
+
+    @property
+    def entries(self) -> tuple[Any, ...]:
+        """The list, or the one value."""
+        value = self.value
+        return value if isinstance(value, tuple) else () if value is None else (value,)
+
+    def form(self) -> object:
+        """Return all but the entries themselves. In IR version 1, only they tell the type."""
+        return self.type, self.reference, len(self.entries), [type(e) for e in self.entries[:1]]
+
+    def shown(self) -> object:
+        """Return the value, or a description of it."""
+        if self.reference:
+            return f"@{self.reference}"
+        entries = list(map(_shown, self.entries))
+        return entries if isinstance(self.value, tuple) or not entries else entries[0]
+
+
+def attribute_values(attributes: Mapping[str, Attribute]) -> dict[str, AttributeValue]:
+    """Return the value of each attribute, by name."""
+    return {
+        name: AttributeValue(a.type, a.value, a.ref_attr_name) for name, a in attributes.items()
+    }
+
+
+def schema_of(operator: Operator) -> Schema | None:
+    """Return an operator's signature, unless it is unknown or one of the model's functions."""
+    key = operator.domain, operator.op_type, operator.opset
+    return None if operator.callee else find_any_schema(*key)
+
+
+def defaults_of(operator: Operator) -> dict[str, AttributeValue]:
+    """Return the defaults that a function or a schema states."""
+    if operator.callee:
+        return attribute_values(operator.callee.record.attribute_defaults)
+    rules = schema.attributes.items() if (schema := schema_of(operator)) else ()
+    return {
+        n: AttributeValue(rule.type, rule.default) for n, rule in rules if rule.default is not None
+    }
+
+
+def _shown(value: object) -> object:
+    if isinstance(value, Tensor | SparseTensor):
+        return tensor_text(value)
+    if isinstance(value, Type):
+        return full_type_text(value)
+    return str(value) if isinstance(value, Graph) else value

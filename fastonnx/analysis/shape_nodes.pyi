@@ -1,0 +1,3 @@
+from fastonnx._core.graph.index import Index
+
+def shape_nodes(index: Index, order: list[int]) -> list[int]: ...

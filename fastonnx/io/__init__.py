@@ -1,0 +1,1 @@
+"""Reads and writes files: models, their data files and weight files, local and remote."""

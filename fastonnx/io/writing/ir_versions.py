@@ -1,0 +1,71 @@
+"""The IR version that each part of a model needs."""
+
+from collections.abc import Iterator, Mapping
+
+from fastonnx._core.records.node import Node
+from fastonnx._core.records.record import Record
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.records.walk import find_all
+from fastonnx.model.devices import DeviceConfiguration
+from fastonnx.model.function import Function
+from fastonnx.model.graph import Graph
+from fastonnx.model.sparse import SparseTensor
+from fastonnx.model.training import TrainingInfo
+from fastonnx.model.types import OptionalType, ShapedType, SparseTensorType
+from fastonnx.model.value_info import ValueInfo
+from fastonnx.ops.versions import DATA_TYPE_IR_VERSIONS, LATEST_IR_VERSION, opset_ir_version
+
+WITH_OPSETS = 3
+WITH_FREE_INITIALIZERS = 4  # before it, every initializer had to be an input too
+_WITH_QUANTIZATION_ANNOTATIONS = 5
+_WITH_SPARSE_TENSORS = 6
+_WITH_TRAINING = 7
+WITH_FUNCTIONS = 8
+_WITH_OPTIONAL_AND_SPARSE_TYPES = 8
+WITH_ATTRIBUTE_DEFAULTS = 9
+_WITH_INNER_METADATA = 10
+_WITH_OVERLOADS = 10
+_WITH_FUNCTION_VALUE_INFO = 10
+_WITH_DEVICES = 11
+
+_MESSAGES = ("Graph", "Node", "ValueInfo", "Tensor", "SparseTensor", "Type")
+
+
+def ir_version_for(record: Record) -> int:
+    """Return the lowest version that can hold a record and all that is inside it."""
+    parts = [record, *(part for message in _MESSAGES for part in find_all(record, message))]
+    return max((need for part in parts for need in _needs(part)), default=WITH_OPSETS)
+
+
+def ir_version_for_opsets(opsets: Mapping[str, int]) -> int:
+    """Return the latest version that any of these opsets was released with."""
+    released = (opset_ir_version(domain, version) for domain, version in opsets.items())
+    return max(filter(None, released), default=WITH_OPSETS)
+
+
+def _needs(record: Record) -> Iterator[int]:
+    if isinstance(record, Tensor | ShapedType):
+        yield DATA_TYPE_IR_VERSIONS.get(record.dtype, LATEST_IR_VERSION)
+    if isinstance(record, Graph) and record.initializers:
+        yield WITH_FREE_INITIALIZERS
+    if isinstance(record, Graph) and record.quantization_annotations:
+        yield _WITH_QUANTIZATION_ANNOTATIONS
+    if isinstance(record, SparseTensor):
+        yield _WITH_SPARSE_TENSORS
+    if isinstance(record, OptionalType | SparseTensorType):
+        yield _WITH_OPTIONAL_AND_SPARSE_TYPES
+    if isinstance(record, Graph | Function | Node | ValueInfo | Tensor) and record.metadata:
+        yield _WITH_INNER_METADATA
+    if isinstance(record, Function | Node) and record.overload:
+        yield _WITH_OVERLOADS
+    if isinstance(record, TrainingInfo):
+        yield _WITH_TRAINING
+    if isinstance(record, Function):
+        yield WITH_ATTRIBUTE_DEFAULTS if record.attribute_defaults else WITH_FUNCTIONS
+        yield ir_version_for_opsets(record.opsets)
+        if record.value_info:
+            yield _WITH_FUNCTION_VALUE_INFO
+    if isinstance(record, DeviceConfiguration) or (
+        isinstance(record, Node) and record.device_configurations
+    ):
+        yield _WITH_DEVICES

@@ -1,0 +1,164 @@
+"""Adds the graph of another model to a draft."""
+
+from collections.abc import Mapping
+from itertools import count
+
+from fastonnx._core.graph.index import Body, Index
+from fastonnx._faults import Fault
+from fastonnx._text import listed, printable, quote
+from fastonnx.diagnostics import Code
+from fastonnx.model.types import ShapedType, Type, WrapperType
+from fastonnx.ops.upgrades import keeps_meaning
+from fastonnx.rewriting.builder.draft import Draft
+from fastonnx.rewriting.splicing import copy_function, splice
+
+_OTHER_MEANING = Fault(
+    Code.OPSET_MISMATCH,
+    "{operator} may mean something else at opset {new} than at opset {old}, for which {which} "
+    "was written",
+    "bring the older model to opset {later} first, with `fastonnx convert --opset {later}`",
+)
+_NO_INPUT = Fault(Code.UNKNOWN_NAME, "{which} has no input {name}; its inputs are {names}")
+_NOT_FED = Fault(Code.UNDEFINED_VALUE, "no value is given for {names} of {which}")
+_UNDEFINED = Fault(Code.UNDEFINED_VALUE, "{which} reads {names}, which nothing in it defines")
+_UNFIT = Fault(
+    Code.TYPE_MISMATCH,
+    "{value} is {actual}, and cannot feed input {name} of {which}, which is {declared}",
+    "put a Cast or a Reshape between them with GraphBuilder, or connect other values",
+)
+_UNFIT_SHAPE = _UNFIT._replace(code=Code.SHAPE_MISMATCH)
+_TRAINING = Fault(
+    Code.UNSUPPORTED_FEATURE,
+    "{which} has training_info, which cannot be carried over",
+    "drop it with model.replace(training_info=[])",
+)
+_OTHER_DEVICES = Fault(
+    Code.UNSUPPORTED_FEATURE, "the models have different device configurations named {name}"
+)
+
+
+def include(draft: Draft, source: Index, inputs: Mapping[str, int], which: str) -> list[int]:
+    """Add an indexed model's graph, and return the values of its outputs.
+
+    If anything is refused, nothing has been added. `which` is what errors call the model.
+    """
+    editor, work, model = draft.editor, draft.work, source.root
+    if model.training_info:
+        raise _TRAINING.error(which=which)
+    if undefined := source.undefined():
+        raise _UNDEFINED.error(which=which, names=listed(source.names(undefined)))
+    for body in source.bodies:
+        source.order_on_demand(body)
+    require_same_meaning(source, draft.body.opsets, editor.main.opsets, which)
+    given = _given(draft, source, inputs, which)
+    devices = {own.name: own for own in editor.root.configurations} | work.configurations
+    for configuration in model.configurations:
+        if devices.get(configuration.name, configuration) != configuration:
+            raise _OTHER_DEVICES.error(name=quote(configuration.name))
+
+    work.configurations |= {own.name: own for own in model.configurations}
+    work.need(model.ir_version)
+    if any(body.weights for body in source.bodies):
+        work.need_weights()
+    for body in source.main, *source.functions.values():
+        for domain, version in body.opsets.items():
+            editor.add_opset(domain, version)
+    functions = _add_functions(draft, source)
+    results = splice(editor, draft.body, source, source.main, given, functions=functions)
+    work.note_edit(())
+    # The declarations of its outputs say what inference may not find.
+    outputs = zip(source.results(source.main), source.main.outputs.values(), results, strict=True)
+    for own, info, value in outputs if not draft.in_function else ():
+        if info and source.producer(own) is not None:
+            editor.declared.setdefault(value, info)
+    return results
+
+
+def require_same_meaning(
+    source: Index, opsets: Mapping[str, int], function_opsets: Mapping[str, int], which: str
+) -> None:
+    """Raise if an operator of a model would change with these opsets, or one of its functions."""
+    for body in source.main, *source.functions.values():
+        target = opsets if body is source.main else function_opsets
+        for operator in source.operators_in(body):
+            domain, old = operator.domain, operator.opset
+            new = target.get(domain) or source.main.opsets.get(domain, old)
+            if not operator.callee and not keeps_meaning(domain, operator.op_type, old, new):
+                raise _OTHER_MEANING.error(
+                    operator=printable(operator.id),
+                    old=old,
+                    new=new,
+                    which=which,
+                    later=max(old, new),
+                )
+
+
+def can_feed(source: Index, value: int) -> bool:
+    """Tell a real input from a weight that is only listed as one, as up to IR 3."""
+    return source.weight(value) is None or source.is_overridable(value)
+
+
+def _given(draft: Draft, source: Index, inputs: Mapping[str, int], which: str) -> dict[int, int]:
+    listing = {
+        source.name(value): (value, info)
+        for value, info in source.main.inputs.values()
+        if can_feed(source, value)
+    }
+    for name, value in inputs.items():
+        if name not in listing:
+            known = listed(list(listing))
+            raise _NO_INPUT.error(which=which, name=quote(name), names=known)
+        info, actual = listing[name][1], draft.work.types.type(value)
+        if info and (fault := _misfit(actual, info.type)):
+            raise fault.error(
+                value=quote(draft.editor.name(value)),
+                actual=actual,
+                name=quote(name),
+                which=which,
+                declared=info.type,
+            )
+    required = (name for name, (value, _) in listing.items() if source.weight(value) is None)
+    if missing := [name for name in required if name not in inputs]:
+        raise _NOT_FED.error(names=listed(missing), which=which)
+    return {listing[name][0]: value for name, value in inputs.items()}
+
+
+def _misfit(actual: Type | None, declared: Type | None) -> Fault | None:
+    """Return what is wrong, if no value can have both types."""
+    if actual is None or declared is None:
+        return None
+    if type(actual) is not type(declared):
+        return _UNFIT
+    if isinstance(actual, WrapperType) and isinstance(declared, WrapperType):
+        return _misfit(actual.elem_type, declared.elem_type)
+    if not (isinstance(actual, ShapedType) and isinstance(declared, ShapedType)):
+        return None
+    if actual.dtype and declared.dtype and actual.dtype != declared.dtype:
+        return _UNFIT
+    if actual.shape is None or declared.shape is None:
+        return None
+    differs = len(actual.shape) != len(declared.shape) or any(
+        isinstance(a, int) and isinstance(b, int) and a != b and min(a, b) >= 0
+        for a, b in zip(actual.shape, declared.shape, strict=True)
+    )
+    return _UNFIT_SHAPE if differs else None
+
+
+def _add_functions(draft: Draft, source: Index) -> dict[Body, str]:
+    """Copy a model's functions, once however often it is included, and return their names."""
+    editor, copies = draft.editor, draft.work.copies
+    keys = {body: (source.root, body.id) for body in source.functions.values()}
+    new = {
+        identity: body for identity, body in source.functions.items() if keys[body] not in copies
+    }
+    taken = {*editor.functions, *source.functions}
+    for (domain, name, overload), body in new.items():
+        if (domain, name, overload) in editor.functions:
+            numbered = (f"{name}_{number}" for number in count(1))
+            name = next(free for free in numbered if (domain, free, overload) not in taken)
+            taken.add((domain, name, overload))
+        copies[keys[body]] = name
+    names = {body: copies[key] for body, key in keys.items()}
+    for body in new.values():
+        copy_function(editor, source, body, names)
+    return names

@@ -1,0 +1,85 @@
+"""Writes what inference has found into a model's declarations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fastonnx._core.graph.index import Body, Index
+from fastonnx._core.records.renaming import differs
+from fastonnx._core.shapes.walk import Declarer, Fact
+from fastonnx.analysis.facts import Facts, GivenTypes, Rules
+from fastonnx.analysis.shapes import inferred
+from fastonnx.analysis.sizes import Dims, with_dims
+from fastonnx.model.model import Model, require_model
+from fastonnx.model.stored import with_parts
+from fastonnx.model.types import TensorType, Type
+from fastonnx.model.value_info import ValueInfo
+from fastonnx.rewriting.assembly import Assembly
+
+
+def infer_shapes(
+    model: Model, *, dims: Dims | None = None, types: GivenTypes = None, rules: Rules = None
+) -> Model:
+    """Declare the type that `Shapes` finds for each value, in subgraphs too.
+
+    A declaration stays where less is known than it says. The model's inputs change only by `dims`
+    and `types`, and functions stay as they are, since each call has its own shapes.
+    """
+    require_model(model)
+    facts = inferred(Index(with_dims(model, dims) if dims else model), types=types, rules=rules)
+    declarer = _Declarer(facts)
+    return Redeclaration(facts, declarer.changed, declarer.added).redeclared()
+
+
+class _Declarer(Declarer):
+    def __init__(self, facts: Facts) -> None:
+        super().__init__(facts, {*facts.given, *facts.contradicted}, ValueInfo(""))
+        self._facts = facts
+
+    def complete(self, fact: Fact) -> Type | None:
+        """Return a fact's type, unless a part that a declaration needs is unknown."""
+        return self._facts.type_of(fact) if fact.type_name() or fact.kind == "opaque" else None
+
+    def merged(self, info: ValueInfo, new: Type) -> Type:
+        """Keep a declaration's denotations, and its shape if none is known."""
+        old = info.type
+        if not (isinstance(old, TensorType) and isinstance(new, TensorType)):
+            return new
+        if new.shape is None:
+            return old.replace(dtype=new.dtype)
+        says_more = old.denotation or old.dim_denotations
+        return old.replace(dtype=new.dtype, shape=new.shape) if says_more else new
+
+
+class Redeclaration(Assembly):
+    """Passes each list of declarations in the model's graphs, with its body, through a function.
+
+    Args:
+        add: Returns further entries for a body's `value_info`.
+    """
+
+    def __init__(
+        self,
+        facts: Facts,
+        change: Callable[[Body, Sequence[ValueInfo]], list[ValueInfo]],
+        add: Callable[[Body], list[ValueInfo]] | None = None,
+    ) -> None:
+        super().__init__(facts.index)
+        self._change, self._add = change, add
+
+    def redeclared(self) -> Model:
+        """Return the model. Its nodes are gone through only if some hold subgraphs."""
+        index = self._index
+        return self.model(index.nodes if any(body.holder >= 0 for body in index.bodies) else None)
+
+    def body(self, body: Body) -> Any:
+        if body.is_function:
+            return body.record
+        graph = super().body(body)
+        old = {"inputs": graph.inputs, "outputs": graph.outputs, "value_info": graph.value_info}
+        new = {field: self._change(body, infos) for field, infos in old.items()}
+        if self._add:
+            new["value_info"] += self._add(body)
+        edits: dict[str, Any] = {f: infos for f, infos in new.items() if differs(infos, old[f])}
+        return with_parts(graph, **edits) if edits else graph

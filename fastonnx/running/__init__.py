@@ -1,0 +1,1 @@
+"""Runs models in onnxruntime, which no other package needs."""

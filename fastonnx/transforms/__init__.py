@@ -1,0 +1,1 @@
+"""Changes models: simplifying, precision, cutting and translating."""

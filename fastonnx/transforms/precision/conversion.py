@@ -1,0 +1,260 @@
+"""Changes the float type of a model's weights, nodes and declarations."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from copy import copy
+from itertools import chain
+from typing import TYPE_CHECKING, Any, get_args
+
+from fastonnx._core.graph.index import Editor
+from fastonnx._core.records.node import Node
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.schema.domains import canonical_opsets
+from fastonnx._core.schema.dtypes import DataType, as_data_type
+from fastonnx._faults import Fault, bounded_depth
+from fastonnx.diagnostics import Code
+from fastonnx.io.writing.ir_versions import WITH_FREE_INITIALIZERS
+from fastonnx.model.model import Model, require_model
+from fastonnx.model.types import ShapedType, Type
+from fastonnx.ops.versions import LATEST_OPSETS
+from fastonnx.rewriting.assembly import Assembly
+from fastonnx.rewriting.constants import add_constant, constant_attribute
+from fastonnx.transforms.precision.accuracy import Accuracy
+from fastonnx.transforms.precision.casts import spare_casts
+from fastonnx.transforms.precision.element_types import ElementTypes
+from fastonnx.transforms.precision.runtime_faults import avoid_runtime_faults
+from fastonnx.transforms.precision.steps import FloatStep, FloatSteps, Read, setting
+from fastonnx.transforms.precision.tensors import Converter, OnOverflow
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+PRECISIONS = {DataType.FLOAT16: "float16", DataType.BFLOAT16: "bfloat16", DataType.FLOAT: "float32"}
+_FIRST_OPSETS = {DataType.FLOAT16: 6, DataType.BFLOAT16: 13, DataType.FLOAT: 6}  # of Cast
+
+_OLD_OPSET = Fault(
+    Code.UNSUPPORTED_DTYPE,
+    "a change to {dtype} needs opset {needed} or later, and the model has opset {opset}",
+    "convert it first, with interop.convert_opset or `fastonnx convert --opset {needed}`",
+)
+_NEW_OPSET = Fault(
+    Code.UNKNOWN_OPSET, "the types that opset {opset} allows are not known", "upgrade fastonnx"
+)
+_TRAINING = Fault(
+    Code.UNSUPPORTED_FEATURE,
+    "the precision of a model with training graphs cannot be changed",
+    "drop them with model.replace(training_info=())",
+)
+
+
+def set_precision(
+    model: Model,
+    dtype: int | DTypeLike,
+    *,
+    keep_io: bool = True,
+    keep: Callable[[Node], object] | None = None,
+    on_overflow: OnOverflow = "warn",
+) -> Model:
+    """Return a model that stores and computes its floats as float16, bfloat16 or float32.
+
+    What a half would spoil stays in float32, with Casts around it. A weight is converted only
+    when it is read, a piece at a time.
+
+    Args:
+        keep_io: The model's inputs and outputs keep their types.
+        keep: A node for which it returns true is left in float32; or as it is, on the way back.
+        on_overflow: For a finite value that does not fit: "warn" clamps it and names the tensor,
+            "clamp" is silent, and "error" raises. It acts when the weight is read.
+    """
+    require_model(model)
+    target = as_data_type(dtype)
+    if target not in PRECISIONS:
+        raise ValueError(f"the precision is float16, bfloat16 or float32, not {target}")
+    if on_overflow not in get_args(OnOverflow):
+        raise ValueError(f'on_overflow is "warn", "error" or "clamp", not {on_overflow!r}')
+    if keep is not None and not callable(keep):
+        raise TypeError(f"keep is a function of a node, not a {type(keep).__name__}")
+    _require_support(model, target)
+    # One half type becomes the other by way of float32.
+    changes = [(source, DataType.FLOAT) for source in PRECISIONS if source.bitwidth == 16]
+    editor, types, untyped = Editor(model), None, 0
+    for source, to in *changes, (DataType.FLOAT, target):
+        if source is target:
+            continue
+        types = types or ElementTypes(editor)
+        if source in types.dtypes:
+            with bounded_depth():
+                steps = FloatSteps(
+                    editor, types, source, to, keep_io, keep if to is target else None
+                )
+            if to is not DataType.FLOAT:
+                avoid_runtime_faults(steps)
+                (rules := Accuracy(steps)).apply()
+                spare_casts(steps, rules)
+            model = _Conversion(editor, steps, Converter(to, on_overflow)).model()
+            untyped = len(steps.untyped)
+            if source is not DataType.FLOAT:
+                editor, types = Editor(model), None
+    if untyped:
+        warnings.warn(
+            f"{untyped:,} of the nodes keep their precision, since the types that they read are "
+            "unknown; declare the outputs of custom operators in value_info",
+            stacklevel=2,
+        )
+    return copy(model)
+
+
+def _require_support(model: Model, target: DataType) -> None:
+    needed = _FIRST_OPSETS[target]
+    for opsets in model.opsets, *(function.opsets for function in model.functions):
+        opset = canonical_opsets(opsets).get("", needed)
+        if opset < needed:
+            raise _OLD_OPSET.error(dtype=PRECISIONS[target], needed=needed, opset=opset)
+        if opset > LATEST_OPSETS[""]:
+            raise _NEW_OPSET.error(opset=opset)
+    if model.training_info:
+        raise _TRAINING.error()
+
+
+class _Conversion:
+    """Carries out the steps. A value gets at most one Cast, which all its readers share."""
+
+    def __init__(self, editor: Editor, steps: FloatSteps, convert: Converter) -> None:
+        self._editor, self._steps, self._convert = editor, steps, convert
+        self._moving = [step for step in steps.all if not step.keeps_dtype]
+        self._changed = {value for step in self._moving for value in step.outputs}
+        # These need float32's range for their results, and no more digits in their weights.
+        lenient = (step for step in filter(steps.reads_weight, steps.all) if not step.is_forced)
+        self._lenient = {read for step in lenient for read in step.reads}
+
+    def model(self) -> Model:
+        editor, steps = self._editor, self._steps
+        for value in steps.roots:
+            editor.remove_node(editor.producer(value) or 0)
+        reads = self._reads()
+        for value in steps.constants:
+            if self._is_stored_anew(value, reads[value]):
+                self._changed.add(value)
+        output_types = self._output_types()
+        for value, own in reads.items():
+            self._supply(value, own)
+        for step in steps.all:
+            # A CastLike that stays must not follow its second input.
+            if step.attribute and (
+                not step.keeps_dtype or editor.operator(step.node).id == "CastLike"
+            ):
+                self._retype_node(step)
+        for value in sorted(self._changed):
+            if tensor := steps.constants.get(value) or editor.weight(value):
+                self._retype_weight(value, tensor)
+        assembly = Assembly(editor, types=self._declarations(), output_types=output_types)
+        # bfloat16 came with the same IR version.
+        is_brain = steps.target is DataType.BFLOAT16
+        return assembly.model(ir_version=WITH_FREE_INITIALIZERS if is_brain else 0)
+
+    def _reads(self) -> dict[int, dict[Read, int | None]]:
+        """Return the type that each read of a value needs; None for any.
+
+        A value is left out if it changes together with all its readers, as most do.
+        """
+        steps, uses = self._steps, self._editor.uses
+        counts = Counter(chain.from_iterable([step.inputs for step in self._moving]))
+        uncast = self._changed.difference(steps.roots.values())
+        inner = {value for value in uncast if counts[value] == len(uses(value))}
+        found: dict[int, dict[Read, int | None]] = defaultdict(dict)
+        for value in sorted({*(self._changed - inner), *steps.constants, *steps.roots}):
+            own = found[steps.roots.get(value, value)]
+            for read in uses(value):
+                own[read] = None if read in steps.indifferent else steps.dtypes[value]
+        for step in self._moving:
+            if not inner.issuperset(step.inputs):
+                for read, value in zip(step.reads, step.inputs, strict=True):
+                    if value not in inner:
+                        found[value][read] = steps.target
+        return found
+
+    def _is_stored_anew(self, value: int, reads: dict[Read, int | None]) -> bool:
+        steps = self._steps
+        staying = [read for read, dtype in reads.items() if dtype == steps.source]
+        return not staying or (value in steps.weights and self._lenient.issuperset(staying))
+
+    def _supply(self, value: int, reads: dict[Read, int | None]) -> None:
+        own = self._steps.target if value in self._changed else self._steps.dtypes[value]
+        versions = {own: value, None: value}
+        for (node, position), dtype in reads.items():
+            if dtype not in versions:
+                versions[dtype] = self._version(value, DataType(dtype or 0))
+            self._editor.set_input(node, position, versions[dtype])
+
+    def _version(self, value: int, dtype: DataType) -> int:
+        """Add a Cast of a value, or a copy of a small constant."""
+        editor, steps = self._editor, self._steps
+        body, old = editor.owner(value), editor.name(value)
+        name = editor.fresh(f"{old}_{PRECISIONS[dtype]}")
+        editor.add_opset("", _FIRST_OPSETS[DataType.BFLOAT16])
+        body.opsets.setdefault("", editor.main.opsets[""])
+        tensor = steps.constants.get(value)
+        if isinstance(tensor, Tensor) and value not in steps.weights:
+            return add_constant(editor, body, name, self._convert(tensor, old).replace(name=name))
+        node = editor.add_node(body, Node("Cast", [old], [name], {"to": int(dtype)}), [value])
+        return editor.outputs(node)[0]
+
+    def _retype_node(self, step: FloatStep) -> None:
+        editor, steps = self._editor, self._steps
+        record, inputs = editor.record(step.node), editor.inputs(step.node)
+        if record.op_type == "CastLike":
+            record, inputs = record.replace(op_type="Cast", inputs=record.inputs[:1]), inputs[:1]
+        if step.attribute == "value":
+            zero = Tensor.from_bytes(bytes(4), DataType.FLOAT, (1,))
+            fill = setting(editor, step.node, "value", zero)
+            record = _with(record, "value", self._convert(fill, record.outputs[0]))
+        else:
+            record = _with(
+                record, step.attribute, int(steps.source if step.keeps_dtype else steps.target)
+            )
+        editor.add_node(editor.body(step.node), record, inputs, replacing=step.node)
+
+    def _retype_weight(self, value: int, tensor: Any) -> None:
+        editor = self._editor
+        body, name, node = editor.owner(value), editor.name(value), editor.producer(value)
+        tensor = self._convert(tensor, name)
+        if node is None:
+            editor.add_weight(body, name, tensor)
+            return
+        record, key = editor.record(node), constant_attribute(tensor)
+        if key not in record.attributes:  # it held plain floats
+            record = record.replace(attributes=())
+        editor.add_node(body, _with(record, key, tensor), replacing=node)
+
+    def _declarations(self) -> dict[int, Type]:
+        editor = self._editor
+        found: dict[int, Type] = {}
+        for body in editor.bodies:
+            infos = body.record.value_info
+            declared = zip(editor.described(body, infos), infos, strict=True)
+            for value, info in *body.inputs.values(), *declared:
+                if value in self._changed and value not in found and (new := self._retyped(info)):
+                    found[value] = new
+        return found
+
+    def _output_types(self) -> dict[int, Type]:
+        changed = {read for step in self._moving for read in step.ends}
+        return {
+            node: new
+            for body in self._editor.bodies
+            for node, info in body.outputs.items()
+            if (node, 0) in changed and (new := self._retyped(info))
+        }
+
+    def _retyped(self, info: Any) -> Type | None:
+        old = info and info.type
+        return old.replace(dtype=self._steps.target) if isinstance(old, ShapedType) else None
+
+
+def _with(node: Node, name: str, value: object) -> Node:
+    old = node.attributes.get(name)
+    new = value if old is None else old.replace(value=value)
+    return node.replace(attributes={**node.attributes, name: new})

@@ -1,0 +1,338 @@
+"""Divides a model's floats into steps: the reads and values that can only change type together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+from fastonnx._core.graph.index import Body, Index, Operator
+from fastonnx._core.records.node import Node
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.schema.dtypes import DataType
+from fastonnx.model.sparse import SparseTensor
+from fastonnx.ops.schemas import Schema, find_any_schema, slot_at
+from fastonnx.transforms.precision.element_types import NO_TENSOR, UNKNOWN, ElementTypes
+
+Read: TypeAlias = tuple[int, int]
+"""A node, or one of `Body.outputs`, and the position of an input."""
+Keep: TypeAlias = Callable[[Node], object] | None
+
+_T = TypeVar("_T")
+
+LINK = "link"
+"""The step that passes a value into or out of a subgraph or function."""
+SMALL = 1 << 14
+"""A constant of more elements is a weight: it is stored once, and halved wherever it can be."""
+
+_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "value")
+_BOUND_TO_TYPE = ("BitCast", "ai.onnx.ml::TreeEnsemble")  # by their bits, or their thresholds
+
+
+@dataclass(eq=False, slots=True)
+class FloatStep:
+    """A node, a link, or an input or output of the model.
+
+    Attributes:
+        inputs: The value of each of `reads`, from before any Cast that is dropped.
+        positions: Those of a node's inputs that it reads.
+        ends: What a link reads.
+        fixed: Values that it reads in the source type in any case.
+        attribute: The one that names the type of `outputs`, if no input gives it.
+        keeps_dtype: It keeps the source type.
+        is_forced: That is not for the rules of accuracy to decide.
+    """
+
+    op: str
+    node: int = -1
+    positions: Sequence[int] = ()
+    inputs: Sequence[int] = ()
+    outputs: Sequence[int] = ()
+    ends: Sequence[Read] = ()
+    fixed: Sequence[int] = ()
+    attribute: str = ""
+    keeps_dtype: bool = False
+    is_forced: bool = False
+
+    @property
+    def reads(self) -> Sequence[Read]:
+        """The reads that change type with it."""
+        return self.ends or [(self.node, at) for at in self.positions]
+
+
+class FloatSteps:
+    """The steps from one float type to another, in running order. What is in none stays.
+
+    Attributes:
+        constants: Those of the source type, by value.
+        weights: The large ones among them.
+        roots: For the result of each Cast between the two types, the value before all such Casts.
+        indifferent: The reads that take any type.
+        counters: The links that carry a scalar around a loop.
+        untyped: The nodes that stay only because the type of a value is unknown.
+    """
+
+    def __init__(
+        self,
+        index: Index,
+        types: ElementTypes,
+        source: DataType,
+        target: DataType,
+        keep_io: bool,
+        keep: Keep,
+    ) -> None:
+        self.index, self.dtypes, self.source, self.target = index, types.dtypes, source, target
+        self._types, self._keep = types, keep
+        self._target_name = f"tensor({target.name.lower()})"
+        self.all: list[FloatStep] = []
+        self.constants: dict[int, Tensor | SparseTensor] = {}
+        self.roots: dict[int, int] = {}
+        self.indifferent: set[Read] = set()
+        self.counters: set[FloatStep] = set()
+        self.untyped: list[int] = []
+        self._schemas: dict[Operator, Schema | None] = {}
+        self._plain: dict[tuple[object, ...], Sequence[int]] = {}
+        self._links: list[FloatStep] = []
+        self._done = self._closed_functions()
+        self._closed = set(self._done)
+        floats = [v for v, dtype in enumerate(self.dtypes) if v and dtype in (source, UNKNOWN)]
+        self._relevant = set(index.touching(floats)).union(*types.callers.values())
+        for value, _ in index.main.inputs.values():
+            if self.dtypes[value] == source and index.constant(value) is None:
+                self.all.append(
+                    FloatStep("input", outputs=[value], keeps_dtype=keep_io, is_forced=True)
+                )
+        self._add_body(index.main)
+        for node in index.main.outputs:
+            if step := self._link([(node, 0)], []):
+                step.op, step.keeps_dtype, step.is_forced = "output", keep_io, True
+        for step in self._links:
+            step.inputs = [self._root(index.inputs(node)[at]) for node, at in step.ends]
+        self.weights = {
+            value
+            for value, tensor in self.constants.items()
+            if isinstance(tensor, SparseTensor) or tensor.size > SMALL
+        }
+
+    def of(self, ops: Collection[str]) -> list[FloatStep]:
+        """Return the steps of some operators."""
+        return [step for step in self.all if step.op in ops]
+
+    def reads_weight(self, step: FloatStep) -> bool:
+        """Tell whether a large constant is among a step's inputs."""
+        return not self.weights.isdisjoint(step.inputs)
+
+    def _root(self, value: int) -> int:
+        return self.roots.get(value, value)
+
+    def _is_kept(self, node: int) -> bool:
+        return self._keep is not None and bool(self._keep(self.index.record(node)))
+
+    def _closed_functions(self) -> set[Body]:
+        """Return the functions that stay as they are, with all that those call."""
+        index, types = self.index, self._types
+        pending = list(types.generic)
+        for function, nodes in types.callers.items():
+            if any(index.subgraphs(node) or self._is_kept(node) for node in nodes):
+                pending.append(function)
+        closed = set()
+        for function in pending:
+            if function not in closed:
+                closed.add(function)
+                pending += index.callees(index.nodes(function))
+        return closed
+
+    def _add_body(self, body: Body) -> None:
+        index = self.index
+        for value, tensor in body.weights.values():
+            if tensor.dtype == self.source and index.constant(value) is not None:
+                self.constants[value] = tensor
+        nodes = index.order(body)
+        self._relevant.update(index.holders(nodes))
+        for node in filter(self._relevant.__contains__, nodes):
+            operator = index.operator(node)
+            if operator.callee is not None and operator.callee not in self._closed:
+                self._add_function(operator.callee)
+            elif held := index.subgraphs(node):
+                self._add_holder(node, operator, held)
+            else:
+                self._add_node(node, operator)
+
+    def _add_function(self, function: Body) -> None:
+        if function in self._done:
+            return
+        self._done.add(function)
+        index, callers = self.index, self._types.callers[function]
+        for at, (value, _) in enumerate(function.inputs.values()):
+            self._link([(node, at) for node in callers], [value])
+        self._add_body(function)
+        for at, result in enumerate(function.outputs):
+            self._link([(result, 0)], [v for n in callers for v in index.outputs(n)[at : at + 1]])
+
+    def _add_holder(self, node: int, operator: Operator, held: tuple[Body, ...]) -> None:
+        """Link the values that enter and leave an If, a Loop or a Scan."""
+        index, schema = self.index, self._schema(operator)
+        count, outputs = len(index.inputs(node)), index.outputs(node)
+        inner = [value for value, _ in held[0].inputs.values()]
+        results = [[(result, 0) for result in body.outputs] for body in held]
+        first = carried = 0
+        if operator.id == "Loop":
+            first, carried, results = 2, max(count - 2, 0), [results[0][1:]]
+        elif operator.id == "Scan":
+            carried = count - setting(index, node, "num_scan_inputs", count + 1)
+        is_linked = (
+            operator.id in ("If", "Loop", "Scan")
+            and schema is not None
+            and self._target_name in schema.allowed("V")
+            and (operator.id == "If" or len(inner) == max(count, first))
+            and all(0 <= carried <= len(outputs) == len(own) for own in results)
+            and not self._is_kept(node)
+        )
+        if not is_linked:
+            self._add_settled(node, operator)
+        for at in range(first, len(inner)) if is_linked else ():
+            if at - first >= carried:
+                self._link([(node, at)], [inner[at]])
+            elif step := self._link(
+                [(node, at), results[0][at - first]], [inner[at], outputs[at - first]]
+            ):
+                scalars = self._types.scalars
+                if inner[at] in scalars or index.inputs(node)[at] in scalars:
+                    self.counters.add(step)
+        for body in held:
+            self._add_body(body)
+        for at in range(carried, len(outputs)) if is_linked else ():
+            self._link([own[at] for own in results], [outputs[at]])
+
+    def _link(self, reads: Iterable[Read], outputs: list[int]) -> FloatStep | None:
+        given = {(node, at): self.index.inputs(node)[at : at + 1] for node, at in reads}
+        values = {read: found[0] for read, found in given.items() if any(found)}
+        outputs = list(filter(None, outputs))
+        if {self.dtypes[value] for value in (*values.values(), *outputs)} != {self.source}:
+            return None
+        self._links.append(step := FloatStep(LINK, ends=list(values), outputs=outputs))
+        self.all.append(step)
+        return step
+
+    def _add_node(self, node: int, operator: Operator) -> None:
+        index, dtypes, source = self.index, self.dtypes, self.source
+        inputs, outputs = index.inputs(node), index.outputs(node)
+        types = [dtypes[value] for value in inputs + outputs]
+        # Most nodes change all their floats, and so does the next of that operator and types.
+        key = operator, len(inputs), *types
+        if key in self._plain:
+            if self._is_kept(node):
+                return self._add_settled(node, operator)
+            positions = self._plain[key]
+            read = inputs if len(positions) == len(inputs) else [inputs[at] for at in positions]
+            made = [value for value in outputs if dtypes[value] == source]
+            roots = tuple(map(self.roots.get, read, read))
+            return self.all.append(FloatStep(operator.id, node, positions, roots, made))
+        if source not in types:
+            if UNKNOWN in (dtypes[v] for v in outputs if v):
+                self._note_untyped(node, operator, inputs)
+            return None
+        schema = self._schema(operator)
+        if schema is None or operator.id in _BOUND_TO_TYPE or self._is_kept(node):
+            return self._add_settled(node, operator)
+        if operator.is_constant:
+            if (tensor := index.constant(outputs[0])) is None:
+                return self._add_settled(node, operator)
+            self.constants[outputs[0]] = tensor
+        elif operator.id in ("Shape", "Size"):
+            self.indifferent.add((node, 0))
+        elif operator.id in ("Cast", "CastLike") and inputs and len(outputs) == 1:
+            self._add_cast(node, operator, inputs[0], outputs[0])
+        elif step := self._typed_step(node, operator, schema):
+            self.all.append(step)
+            is_whole = len(step.inputs) + len(step.outputs) == types.count(source)
+            if is_whole and not step.attribute and UNKNOWN not in types:
+                self._plain[key] = step.positions
+        else:
+            self._add_settled(node, operator)
+        return None
+
+    def _note_untyped(self, node: int, operator: Operator, inputs: list[int]) -> None:
+        if self._schema(operator) and any(v and self.dtypes[v] == UNKNOWN for v in inputs):
+            self.untyped.append(node)
+
+    def _add_cast(self, node: int, operator: Operator, old: int, new: int) -> None:
+        dtypes, root = self.dtypes, self._root(old)
+        if self.index.has_references(node):
+            return self._add_settled(node, operator)
+        if {dtypes[old], dtypes[new]} <= {self.source, self.target}:
+            self.roots[new] = root
+        elif dtypes[new] == self.source:
+            self.all.append(FloatStep("Cast", node, outputs=[new], attribute="to"))
+            self.indifferent.add((node, 1))
+        else:
+            self.all.append(FloatStep("Cast", node, fixed=[root], is_forced=True))
+            if root not in self.constants or self.target is DataType.FLOAT:
+                self.indifferent.add((node, 0))
+        return None
+
+    def _typed_step(self, node: int, operator: Operator, schema: Schema) -> FloatStep | None:
+        """Return what the operator table lets change of a node, unless its main type cannot."""
+        index, dtypes, source = self.index, self.dtypes, self.source
+        inputs, outputs = index.inputs(node), index.outputs(node)
+        if (inputs and not schema.inputs) or not schema.outputs:
+            return None
+        slots = [(at, v, slot_at(schema.inputs, at)) for at, v in enumerate(inputs) if v]
+        results = [(v, slot_at(schema.outputs, at)) for at, v in enumerate(outputs) if v]
+        bound = {slot.type for _, value, slot in slots if dtypes[value] == source}
+        for value, slot in *((value, slot) for _, value, slot in slots), *results:
+            if dtypes[value] == UNKNOWN and slot.type in bound:
+                dtypes[value] = source
+            if dtypes[value] in (UNKNOWN, NO_TENSOR):
+                self._note_untyped(node, operator, inputs)
+                return None
+        positions, fixed, made, attribute = [], [], list[int](), ""
+        for at, value, slot in slots:
+            if dtypes[value] != source:
+                continue
+            is_coordinates = slot.name == "roi" and self.target is not DataType.FLOAT
+            if self._target_name in schema.allowed(slot.type) and not is_coordinates:
+                positions.append(at)
+            elif not positions:
+                return None
+            else:
+                fixed.append(self._root(value))
+        for value, slot in results:
+            if dtypes[value] != source:
+                continue
+            if self._target_name not in schema.allowed(slot.type):
+                if not made:
+                    return None
+                continue
+            if slot.type not in bound:
+                attribute = next((a for a in _TYPE_ATTRIBUTES if a in schema.attributes), "")
+                if not attribute or made or index.has_references(node):
+                    return None
+            made.append(value)
+        # onnxruntime's CPU lacks most kernels for halves, and makes up for that only where a node
+        # reads one.
+        if not positions and operator.id != "ConstantOfShape" and source is DataType.FLOAT:
+            return None
+        read = [self._root(inputs[at]) for at in positions]
+        return FloatStep(operator.id, node, positions, read, made, fixed=fixed, attribute=attribute)
+
+    def _add_settled(self, node: int, operator: Operator) -> None:
+        """Add a node that stays, and so gets the source type through Casts."""
+        dtypes, source, inputs = self.dtypes, self.source, self.index.inputs(node)
+        positions = [at for at, value in enumerate(inputs) if dtypes[value] == source]
+        read = [self._root(inputs[at]) for at in positions]
+        made = [value for value in self.index.outputs(node) if dtypes[value] == source]
+        step = FloatStep(operator.id, node, positions, read, made, keeps_dtype=True, is_forced=True)
+        self.all.append(step)
+
+    def _schema(self, operator: Operator) -> Schema | None:
+        if operator not in self._schemas:
+            key = operator.domain, operator.op_type, operator.opset
+            self._schemas[operator] = None if operator.callee else find_any_schema(*key)
+        return self._schemas[operator]
+
+
+def setting(index: Index, node: int, name: str, default: _T) -> _T:
+    """Return an attribute's value; the default if it is a reference or of another type."""
+    value = getattr(index.attributes(node).get(name), "value", None)
+    return value if isinstance(value, type(default)) else default

@@ -1,0 +1,139 @@
+"""Keeps one of each set of equal weights, and of equal nodes."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from hashlib import sha256
+from typing import Any
+
+from fastonnx._core.graph.index import Body
+from fastonnx._core.memory.buffers import Payload
+from fastonnx._core.records.tensor import Tensor
+from fastonnx.diagnostics import OnnxError
+from fastonnx.transforms.simplifying.evaluation.lazy import is_computed
+from fastonnx.transforms.simplifying.workbench import Workbench
+
+_RANDOM = {
+    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
+    *("Bernoulli", "Dropout", "Multinomial"),
+}
+_FIRST_PIECE, _LARGEST_PIECE = 256, 4 << 20
+
+
+def run(bench: Workbench) -> int:
+    """Merge weights first, since that makes their readers equal."""
+    bodies, nodes = bench.walk()
+    return _merge_weights(bench, bodies, nodes) + _merge_nodes(bench, nodes)
+
+
+def _merge_weights(bench: Workbench, bodies: list[Body], nodes: list[int]) -> int:
+    editor, changes = bench.editor, 0
+    values = [value for body in bodies for value, _ in body.weights.values()]
+    constants = filter(bench.is_plain, bench.of_kinds(nodes, ("Constant",)))
+    values += [editor.outputs(node)[0] for node in constants]
+    if bench.distinct.issuperset(values):
+        return 0
+    alike: dict[Hashable, dict[int, Tensor]] = defaultdict(dict)
+    for value in values:
+        if (tensor := bench.constant(value)) is not None and value not in bench.pinned:
+            alike[tensor.dtype, tensor.shape][value] = tensor
+    compared, bench.distinct = bench.distinct, set(values)
+    for tensors in alike.values():
+        for equal in () if compared.issuperset(tensors) else _equal_sets(bench, tensors):
+            equal.sort(key=lambda value: editor.owner(value).depth)
+            bench.distinct.difference_update(equal[1:])
+            changes += _read_outermost(bench, equal)
+    return changes
+
+
+def _read_outermost(bench: Workbench, equal: list[int]) -> int:
+    """Have the readers of equal weights, given outer ones first, read the first in their view."""
+    editor, changes = bench.editor, 0
+    kept: dict[Body | None, int] = {}
+    for value in equal:
+        body: Body | None = editor.owner(value)
+        while body is not None and body not in kept:
+            body = body.parent
+        if body is None:
+            kept[editor.owner(value)] = value
+        else:
+            changes += bench.replace_reads(value, kept[body])
+    return changes
+
+
+def _equal_sets(bench: Workbench, tensors: dict[int, Tensor]) -> Iterator[list[int]]:
+    """Tell tensors of one size apart by ever larger pieces, and so read few to their end."""
+    first = next(iter(tensors.values()))
+    if len(tensors) < 2 or not first.dtype.bitwidth:
+        return
+    size = first.nbytes
+    places: dict[int, Payload] = {}
+    pending = [(list(tensors), 0)]
+    for values, start in pending:
+        if start >= size and start:
+            yield values
+            continue
+        length = min(max(15 * start, _FIRST_PIECE), _LARGEST_PIECE, size - start)
+        parts = defaultdict(list)
+        for value in values:
+            if (value, start) not in bench.digests:
+                bench.digests[value, start] = _digest(tensors, places, value, start, length)
+            parts[bench.digests[value, start]].append(value)
+        parts.pop(None, None)
+        pending += [(part, start + max(length, 1)) for part in parts.values() if len(part) > 1]
+
+
+def _digest(
+    tensors: dict[int, Tensor], places: dict[int, Payload], value: int, start: int, length: int
+) -> bytes | None:
+    """Return None for a tensor that has no data to read, or that would have to be computed."""
+    try:
+        place = places.get(value) or tensors[value]._payload()
+        if start:  # one that is stored as a list is decoded whole, so few are held
+            places[value] = place
+        if is_computed(place):
+            return None
+        data = Payload(place.source, place.offset + start, length).open()
+    except OnnxError:
+        return None
+    return sha256(data).digest() if start else bytes(data)
+
+
+def _merge_nodes(bench: Workbench, nodes: list[int]) -> int:
+    editor, changes = bench.editor, 0
+    by_attributes: dict[Hashable, int] = {}
+    repeated: set[int] = set()
+    for first, node in bench.repeats(nodes):
+        operator = editor.operator(node)
+        if operator.id in _RANDOM or editor.subgraphs(node) or not bench.is_plain(node):
+            continue
+        if first not in repeated and bench.is_plain(first) and not editor.subgraphs(first):
+            by_attributes[first, _signature(bench, first)] = first
+        repeated.add(first)
+        whole = first, _signature(bench, node)
+        twin = by_attributes.get(whole)
+        outputs = [] if twin is None else editor.outputs(twin)
+        if any(outputs) and bench.is_visible(max(outputs), editor.body(node)):
+            # An Identity is left only where an output needs one of its own.
+            changes += operator.id != "Identity" and bench.forward(node, outputs)
+        else:
+            by_attributes[whole] = node
+    return changes
+
+
+def _signature(bench: Workbench, node: int) -> Hashable:
+    attributes = frozenset((name, _exact(value)) for name, value in bench.attributes(node).items())
+    return attributes, tuple(map(bool, bench.editor.outputs(node)))
+
+
+def _exact(value: Any) -> Hashable:
+    """Return what tells an attribute's value from others, and -0.0 from 0.0."""
+    if isinstance(value, tuple):
+        return tuple(map(_exact, value))
+    if isinstance(value, Tensor) and value.dtype.bitwidth and value.nbytes <= _FIRST_PIECE:
+        try:
+            return value.dtype, value.shape, value.tobytes()
+        except OnnxError:
+            return object()
+    if isinstance(value, float):
+        return value.hex()
+    return value if isinstance(value, int | str | bytes) else object()

@@ -1,0 +1,168 @@
+"""Runs the passes of `simplify` until none changes the model."""
+
+from collections.abc import Callable, Iterable
+from copy import copy
+from dataclasses import dataclass
+from operator import index
+from typing import NamedTuple
+
+from fastonnx._core.schema.domains import canonical_domain
+from fastonnx._faults import Fault
+from fastonnx._text import listed, quote
+from fastonnx.analysis.facts import Rules
+from fastonnx.analysis.sizes import Dims
+from fastonnx.diagnostics import Code
+from fastonnx.model.model import Model, require_model
+from fastonnx.model.types import TensorType, Type
+from fastonnx.rewriting.dims import set_dims
+from fastonnx.rewriting.naming import GRADIENT
+from fastonnx.transforms.simplifying import (
+    branches,
+    chains,
+    dead,
+    duplicates,
+    fold,
+    inline,
+    noops,
+    shapes,
+)
+from fastonnx.transforms.simplifying.workbench import Workbench
+
+PASSES: dict[str, Callable[[Workbench], int]] = {
+    "inline": inline.run,
+    "dead": dead.run,
+    "noops": noops.run,
+    "branches": branches.run,
+    "shapes": shapes.run,
+    "fold": fold.run,
+    "chains": chains.run,
+    "duplicates": duplicates.run,
+}
+"""Each returns how many changes it has made."""
+
+MAX_CONSTANT_BYTES = 1 << 20
+_MAX_ROUNDS = 32  # keeps the time linear; real models take fewer than ten
+
+_TRAINING = Fault(
+    Code.UNSUPPORTED_FEATURE,
+    "the model describes its own training, which may change any weight and read any value",
+    "export it for inference, or drop that part with model.replace(training_info=[])",
+)
+
+
+@dataclass
+class PassCount:
+    """What one pass has done. `nodes` is how many fewer there are for it."""
+
+    changes: int = 0
+    nodes: int = 0
+
+
+class Outcome(NamedTuple):
+    """A simplified model, and what each pass that ran has done."""
+
+    model: Model
+    tallies: dict[str, PassCount]
+    nodes_before: int
+    nodes_after: int
+
+
+def simplify(
+    model: Model,
+    *,
+    dims: Dims | None = None,
+    skip: Iterable[str] = (),
+    max_constant_bytes: int = MAX_CONSTANT_BYTES,
+    rules: Rules = None,
+) -> Model:
+    """Return a model with fewer nodes, which gives the same outputs in every valid run.
+
+    Args:
+        dims: Sizes to fix first, as for `set_dims`. The outputs then declare what is fixed.
+        skip: Passes to leave out: `inline`, `dead`, `noops`, `branches`, `shapes`, `fold`,
+            `chains` or `duplicates`.
+        max_constant_bytes: A folded result above this may be no larger than what it replaces.
+        rules: Shape rules for custom operators, as for `Shapes`.
+
+    Raises:
+        InvalidModelError: The nodes form a cycle, or a value is defined twice.
+        UnsupportedError: The model has a training step.
+    """
+    return simplified(model, dims, skip, max_constant_bytes, rules).model
+
+
+def simplified(
+    model: Model, dims: Dims | None, skip: Iterable[str], max_constant_bytes: int, rules: Rules
+) -> Outcome:
+    """Do as `simplify`, and tell how."""
+    require_model(model)
+    skipped = [skip] if isinstance(skip, str) else list(skip)
+    for name in skipped:
+        if name not in PASSES:
+            raise ValueError(f"there is no pass {quote(str(name))}; there are {listed(PASSES)}")
+    if index(max_constant_bytes) < 0:
+        raise ValueError(f"max_constant_bytes cannot be {max_constant_bytes}")
+    model = set_dims(model, dims) if dims else model
+    bench = Workbench(model, rules, max_constant_bytes)
+    editor = bench.editor
+    operators = (op for body in bench.roots() for op in editor.operators_in(body))
+    if model.training_info or any(operator.id == GRADIENT for operator in operators):
+        raise _TRAINING.error()
+    tallies = {name: PassCount() for name in PASSES if name not in skipped}
+    first = count = _node_count(bench)
+    for _ in range(_MAX_ROUNDS):
+        is_changed = is_surveyed = False
+        for name, tally in tallies.items():
+            if not is_surveyed and name not in ("inline", "dead"):
+                bench.survey()
+                is_surveyed = True
+            if changes := PASSES[name](bench):
+                bench.sweep()
+                before, count, is_changed = count, _node_count(bench), True
+                tally.changes += changes
+                tally.nodes += before - count
+        if not is_changed:
+            break
+    outputs = {} if dims is None else _fixed_outputs(bench)
+    if not outputs and not any(tally.changes for tally in tallies.values()):
+        return Outcome(copy(model), tallies, first, count)
+    return Outcome(_without_retired(bench.model(outputs), bench), tallies, first, count)
+
+
+def _fixed_outputs(bench: Workbench) -> dict[int, Type]:
+    """Return the types of the outputs that have a number for an axis which they declare free."""
+    editor, found = bench.editor, dict[int, Type]()
+    bench.survey()
+    results = zip(editor.main.outputs.items(), editor.results(editor.main), strict=True)
+    for (key, info), value in results:
+        shape = bench.shape(value)
+        if info and isinstance(info.type, TensorType) and shape is not None:
+            declared = (None,) * len(shape) if info.shape is None else info.shape
+            pairs = zip(declared, shape, strict=False)
+            fixed = tuple(size if type(size) is int else axis for axis, size in pairs)
+            if len(declared) == len(shape) and fixed != info.shape:
+                found[key] = info.replace(shape=fixed).type or info.type
+    return found
+
+
+def _node_count(bench: Workbench) -> int:
+    """Count the nodes of the model's graphs, and of the functions that it keeps."""
+    editor = bench.editor
+    bodies = {editor.main, *editor.functions.values()} - bench.retired
+    return sum(len(editor.with_nested(editor.nodes(body))) for body in bodies)
+
+
+def _without_retired(model: Model, bench: Workbench) -> Model:
+    """Leave out the functions that nothing calls, and the domains that only they were in."""
+    if not bench.retired:
+        return model
+    editor = bench.editor
+    gone = {key for key, body in editor.functions.items() if body in bench.retired}
+    kept = [
+        f for f in model.functions if (canonical_domain(f.domain), f.name, f.overload) not in gone
+    ]
+    bodies = {editor.main, *editor.functions.values()} - bench.retired
+    used = {operator.domain for body in bodies for operator in editor.operators_in(body)}
+    unused = {key[0] for key in gone} - used - {"", *(f.domain for f in kept)}
+    opsets = {domain: version for domain, version in model.opsets.items() if domain not in unused}
+    return model.replace(functions=kept, opsets=opsets or model.opsets)
