@@ -8,10 +8,10 @@ from typing import Any, ForwardRef
 _RETIRED = """
     _core.attribute _core.attribute_types _core.dtypes _core.entries _core.events _core.node
     _core.places _core.tensor interop.sessions reading.batch reading.loading reading.scanning
-    reading.streaming reading.summary transforms.assignments transforms.changes transforms.comparison
-    transforms.dataflow transforms.dims transforms.extraction transforms.ordering
-    transforms.partitioning transforms.renaming transforms.rewriting transforms.translation
-    validation.checking validation.profile validation.report writing.builder
+    reading.streaming reading.summary transforms.assignments transforms.changes
+    transforms.comparison transforms.dataflow transforms.dims transforms.extraction
+    transforms.ordering transforms.partitioning transforms.renaming transforms.rewriting
+    transforms.translation validation.checking validation.profile validation.report writing.builder
     writing.builder.graphs writing.saving writing.weight_files writing.weights
 """
 
@@ -31,7 +31,9 @@ def publish(value: Any, name: str, module: str = "fastonnx") -> None:
 
 
 class _Retired(ModuleType):
-    def __getattr__(self, name: str) -> object:
+    def __getattr__(self, name: str) -> Any:
+        if name == "_unpickled":  # what a Profile was made by
+            return lambda fields: self.Profile(**fields)
         if name.startswith("_"):
             raise AttributeError(name)
         name = "_restore_attributes" if name == "attribute_map" else name

@@ -3,7 +3,7 @@
 import pytest
 
 import fastonnx
-from fastonnx.transforms.simplifying import simplifying
+from fastonnx.transforms.simplifying import pipeline
 from tests.support.commands import run
 from tests.support.graphs import operators, parsed
 
@@ -26,7 +26,7 @@ def test_it_says_what_each_pass_did(files):
     source, target = files()
     result = run("simplify", source, target)
     rows = {name: rest for name, *rest in result.rows()[:-1]}
-    assert list(rows) == list(simplifying.PASSES)
+    assert list(rows) == list(pipeline.PASSES)
     assert (rows["dead"], rows["noops"], rows["shapes"]) == (["1", "1"], ["1", "1"], ["1", "2"])
     assert "nodes: 6 -> 2" in result.err
     assert operators(fastonnx.load(target).graph.nodes) == ["Reshape", "Abs"]
@@ -76,7 +76,7 @@ def test_verify_catches_a_pass_that_goes_wrong(files, monkeypatch):
             bench.rewrite(node, "Neg", bench.editor.inputs(node), {})
         return len(nodes)
 
-    monkeypatch.setitem(simplifying.PASSES, "chains", wrong)
+    monkeypatch.setitem(pipeline.PASSES, "chains", wrong)
     source, target = files()
     assert '"y"' in run("simplify", source, target, "--verify", status=1).err
     assert not target.exists()

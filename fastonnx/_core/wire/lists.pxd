@@ -1,4 +1,4 @@
-# Walks the entries of one list of strings or messages, in bytes that the structure pass has checked.
+# Walks the entries of one list of strings or messages, in bytes that the structure pass checked.
 
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t
 

@@ -113,11 +113,6 @@ class Profile:
         return partial(Profile, **vars(self)), ()
 
 
-def _unpickled(fields: dict[str, Any]) -> Profile:
-    """The first release's pickles name this."""
-    return Profile(**fields)
-
-
 @contextmanager
 def _blaming(place: str) -> Iterator[None]:
     try:

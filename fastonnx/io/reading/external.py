@@ -18,8 +18,8 @@ from fastonnx._faults import LFS_PULL, Fault
 from fastonnx._system import open_plain_file
 from fastonnx._text import printable, quote
 from fastonnx.diagnostics import Code, OnnxError
+from fastonnx.io.identify import is_lfs_pointer
 from fastonnx.io.reading.disk import ModelFile, Stamp, file_source, stamp_of
-from fastonnx.io.reading.identify import is_lfs_pointer
 from fastonnx.io.reading.locations import confined, normalised, tidied
 from fastonnx.io.reading.sources import absolute
 from fastonnx.io.remote import Remote, RemoteFile, resolved

@@ -8,8 +8,8 @@ from fastonnx._core.records.record import root_record
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._faults import Fault, Site
 from fastonnx.diagnostics import Code
+from fastonnx.io.identify import explain
 from fastonnx.io.reading.external import DataDir, data_files
-from fastonnx.io.reading.identify import explain
 from fastonnx.io.reading.sources import CHANGING, Indexed, ModelSource, index
 from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.model.model import Model

@@ -14,6 +14,8 @@ from fastonnx._core.structure.indexer import KEEP_PAYLOADS, Indexer
 from fastonnx._core.structure.structure import Structure
 from fastonnx._faults import Fault, Site
 from fastonnx.diagnostics import Code, OnnxError
+from fastonnx.io.compression import Decompressed, is_compressed
+from fastonnx.io.identify import explain
 from fastonnx.io.reading.chunks import (
     CHUNK_BYTES,
     Readable,
@@ -23,9 +25,7 @@ from fastonnx.io.reading.chunks import (
     read_chunks,
     readable,
 )
-from fastonnx.io.reading.compression import Decompressed, is_compressed
 from fastonnx.io.reading.disk import ModelFile, file_source, stamp_of
-from fastonnx.io.reading.identify import explain
 from fastonnx.io.reading.pieces import Pieces
 from fastonnx.io.remote import Download, Remote, RemoteFile, is_url, public_name, resolved
 from fastonnx.limits import Limits

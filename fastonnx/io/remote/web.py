@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from fastonnx.io.reading.compression import compression_suffix
+from fastonnx.io.compression import compression_suffix
 from fastonnx.io.remote.addresses import Remote
 from fastonnx.io.remote.failures import Refused
 from fastonnx.io.remote.replies import HttpTransport, Reply

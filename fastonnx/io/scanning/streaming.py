@@ -10,9 +10,9 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.structure.indexer import HEAD_BYTES
 from fastonnx._faults import Site
 from fastonnx.diagnostics import OnnxError
+from fastonnx.io.identify import VAGUE, explain
 from fastonnx.io.reading.chunks import check_expansion
 from fastonnx.io.reading.external import DataDir, DataFiles, data_files
-from fastonnx.io.reading.identify import VAGUE, explain
 from fastonnx.io.reading.loading import NO_GRAPH
 from fastonnx.io.reading.sources import ModelSource, opened
 from fastonnx.io.scanning.events import Event as Event

@@ -13,7 +13,7 @@ from fastonnx._core.records.tensor import Tensor
 from fastonnx._faults import LFS_PULL, Fault, Site
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code, OnnxError
-from fastonnx.io.reading.identify import is_lfs_pointer
+from fastonnx.io.identify import is_lfs_pointer
 from fastonnx.io.reading.sources import absolute, local
 from fastonnx.io.weights.formats import Cut, Format, Malformed, safetensors
 from fastonnx.io.weights.splitting import Weights, as_tensors

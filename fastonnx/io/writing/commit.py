@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from fastonnx._core.memory.buffers import Payload
 from fastonnx._core.records.tensor import Tensor
-from fastonnx.io.reading.compression import compression_suffix
+from fastonnx.io.compression import compression_suffix
 from fastonnx.io.writing.copying import Copier, descriptor_sink, object_sink
 from fastonnx.io.writing.layout import Layout, entries_of, model_file
 from fastonnx.io.writing.origins import Origins, external_at, lie_beside, locations_of, model_at

@@ -5,7 +5,7 @@ import re
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 
-from fastonnx.io.reading.compression import compression_suffix
+from fastonnx.io.compression import compression_suffix
 
 # onnx's own table, repeated so that a binary file never waits for onnx's import.
 TEXT_FORMATS = {

@@ -9,7 +9,7 @@ from fastonnx._core.structure.indexer import HEAD_BYTES
 from fastonnx._faults import Fault, Site
 from fastonnx._text import printable
 from fastonnx.diagnostics import Code
-from fastonnx.io.reading.identify import foreign
+from fastonnx.io.identify import foreign
 
 # By suffix: the module that reads it, and how such a file starts.
 _FORMATS = {".gz": ("gzip", b"\x1f\x8b"), ".bz2": ("bz2", b"BZh"), ".xz": ("lzma", b"\xfd7zXZ")}
