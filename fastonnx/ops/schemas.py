@@ -52,6 +52,12 @@ class Schema(NamedTuple):
     type_constraints: Mapping[str, tuple[str, ...]]
     """The types that each parameter may stand for, such as `T`: `tensor(float)`, ..."""
 
+    @property
+    def defaults(self) -> dict[str, Default]:
+        """The values of the attributes that have a default."""
+        rules = self.attributes.items()
+        return {name: rule.default for name, rule in rules if rule.default is not None}
+
     def allowed(self, parameter: str) -> tuple[str, ...]:
         """Return the types that a slot's type stands for."""
         return self.type_constraints.get(parameter, (parameter,))
