@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 
 import fastonnx
-from tests.released.test_format_1 import FOLDER, PICKLED
+from tests.released.test_stored import PICKLED, RELEASES
 from tests.support import commands, models
 
+FOLDER = RELEASES[-1]
 CLASSES = [name for name in fastonnx.__all__ if inspect.isclass(getattr(fastonnx, name))]
 
 
@@ -31,7 +32,7 @@ def modules_in(data):
 
 @pytest.mark.parametrize("protocol", [2, pickle.HIGHEST_PROTOCOL])
 def test_objects_name_only_the_package(protocol):
-    for name in PICKLED:
+    for name in PICKLED[FOLDER]:
         value = pickle.loads((FOLDER / f"pickles/{name}.pickle").read_bytes())
         assert modules_in(pickle.dumps(value, protocol)) == {"fastonnx"}, name
 

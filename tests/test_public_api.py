@@ -1,6 +1,8 @@
 """Pins the public API: all of today's in `public_api.txt`, and that of each release beside it.
 
-A released line stays as it is, but for new optional keywords.
+A released line may gain optional keywords. Any other change to it needs an upgrade step in
+CHANGELOG.md that has its name in backticks, unless the release's docs never had the name: such
+lines are in `undocumented.txt`, and change freely.
 `python -m tests.test_public_api` prints what `public_api.txt` should hold.
 """
 
@@ -179,9 +181,32 @@ def test_the_public_api_is_the_pinned_one():
     assert public_api() == PINNED.read_text().splitlines()
 
 
-@pytest.mark.parametrize("release", sorted(ROOT.glob("tests/released/*/api.txt")))
-def test_the_pinned_api_keeps_that_of_a_release(release):
-    assert broken(release.read_text().splitlines(), PINNED.read_text().splitlines()) == []
+def _own_name(line):
+    """Return the function, member, code, flag or JSON key that a line is about."""
+    if flag := re.match(r"fastonnx .* (--?[a-z][\w-]*)", line):
+        return flag[1]
+    return re.findall(r"\w+", re.split(r"\(| = | is a ", line)[0])[-1]
+
+
+def unannounced(lines, changelog):
+    """Return the lines whose names are in no code span of a changelog."""
+    words = set(re.findall(r"[\w-]+", " ".join(re.findall(r"`([^`]+)`", changelog))))
+    return [line for line in lines if _own_name(line) not in words]
+
+
+@pytest.mark.parametrize("release", sorted(ROOT.glob("tests/released/*/api.txt")), ids=str)
+def test_a_documented_name_of_a_release_breaks_only_with_an_upgrade_step(release):
+    undocumented = release.with_name("undocumented.txt").read_text().splitlines()
+    documented = [line for line in release.read_text().splitlines() if line not in undocumented]
+    changed = broken(documented, PINNED.read_text().splitlines())
+    assert unannounced(changed, (ROOT / "CHANGELOG.md").read_text()) == []
+
+
+def test_an_upgrade_step_covers_only_the_names_that_it_has():
+    named = ["load(source, *, mmap=True)", "Cost.macs", "fastonnx diff --run", "cost --json .macs"]
+    others = ["load_tensor(source)", "Cost.nodes", "fastonnx diff --atol", "save(model)"]
+    step = "To save time, pass `load(mmap=True)`, read `Cost.macs`, and drop `--run`."
+    assert unannounced(named + others, step) == others
 
 
 @pytest.mark.parametrize(

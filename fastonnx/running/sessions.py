@@ -20,10 +20,9 @@ from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.records.walk import replace_all
 from fastonnx._core.schema.domains import canonical_domain
 from fastonnx._extras import require
-from fastonnx._faults import Fault
-from fastonnx.diagnostics import Code
 from fastonnx.io.writing.ir_versions import WITH_FREE_INITIALIZERS
 from fastonnx.io.writing.layout import fits
+from fastonnx.io.writing.load_time import read_at_load
 from fastonnx.io.writing.saving import to_bytes
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
@@ -37,12 +36,6 @@ from fastonnx.running.stand_ins import is_weight, stand_in
 # Options that are used twice refuse a file name that they have seen.
 _FILE_NUMBERS = count()
 _MAX_FILE_BYTES = 1 << 31  # onnxruntime copies an in-memory file into a protobuf field
-
-_CANNOT_LEND = Fault(
-    Code.SIZE_LIMIT,
-    "onnxruntime {version} takes a model from memory only as bytes, and this one passes 2 GiB",
-    "upgrade onnxruntime to 1.24 or later, or save the model and give onnxruntime its path",
-)
 
 
 def inference_session(
@@ -61,15 +54,13 @@ def inference_session(
     model = replace_all(model, "Tensor", inlined)
     model = model.replace(graph=_without_twins(model, model.graph))
     files: dict[str, Memory] = {}
-    if not hasattr(runtime.SessionOptions(), "add_external_initializers_from_files_in_memory"):
-        if not fits(encode(model)):
-            raise _CANNOT_LEND.error(version=runtime.__version__)
     # Options can be neither copied nor cleared, so the caller's are changed only if they must be.
-    elif sess_options is None or not fits(encode(model)):
+    if sess_options is None or not fits(encode(model)):
         sess_options = sess_options or runtime.SessionOptions()
         graph = _without_twins(model, _hoisted(model))
+        inline = read_at_load(model.replace(graph=graph))
         require_proportion(list(graph.all_tensors()))
-        model = model.replace(graph=_lend(graph, files, sess_options))
+        model = model.replace(graph=_lend(graph, inline, files, sess_options))
     structure = to_bytes(model)
     if files:
         buffers = list(files.values())
@@ -109,11 +100,11 @@ def _without_twins(model: Model, graph: Graph) -> Graph:
     return with_parts(graph, nodes=(*constants, *copies, *others), initializers=kept)
 
 
-def _lend(graph: Graph, files: dict[str, Memory], options: Any) -> Graph:
+def _lend(graph: Graph, inline: set[Tensor], files: dict[str, Memory], options: Any) -> Graph:
     """Move a graph's own weights into `files`, or if they are too large for that, `options`."""
 
     def lend(tensor: Tensor) -> Tensor:
-        if not is_weight(tensor):
+        if not is_weight(tensor) or tensor in inline:
             return tensor
         location = f"fastonnx-{next(_FILE_NUMBERS)}"
         files[location] = tensor._payload().open()

@@ -21,6 +21,11 @@ extends = "embedded"
 name = "board"
 operators = ["Add", "MatMul", "Shape", "com.microsoft::Gelu"]
 ignore = ["incomplete-node"]
+max_inner_rank = 5
+max_total_bytes = 1_000_000
+full_check = true
+static_shapes = false
+finite_weights = true
 
 [limits]
 max_nodes = 5_000
@@ -97,11 +102,24 @@ def _objects():
         list(fastonnx.scan_many(["sharded.onnx"])),
         list(fastonnx.stream("aligned.onnx")),
         fastonnx.diff(small, other),
+        fastonnx.estimate_cost(small, dims={"batch": 2}),
         fastonnx.partition(small, fastonnx.assign_by_weight(small, 1024)),
         [error(finding) for error in errors],
     ]
     _reachable(roots, found)
     return found
+
+
+def _other_forms():
+    """Return what is pickled in another way than the public classes' own samples."""
+    b = fastonnx.GraphBuilder(opsets={"": 21, "custom": 1})
+    b.output(b.op("Mystery", [b.input("x", shape=[2])], domain="custom"), "float32")
+    cost = fastonnx.estimate_cost(b.model())
+    return {
+        "Tensor.external": fastonnx.load("sharded.onnx").graph.initializers["layer.1/w"],
+        "Cost.nodes": list(cost.nodes),
+        "Cost.unknown": list(cost.unknown),
+    }
 
 
 def write(folder):
@@ -119,7 +137,7 @@ def write(folder):
         file.write(PROFILE)
     commands.run("partition", "plain.onnx", "parts", "--max-weights", "1024")
     contents = {}
-    for name, value in sorted(_objects().items()):
+    for name, value in sorted((_objects() | _other_forms()).items()):
         with open(f"pickles/{name}.pickle", "wb") as file:
             pickle.dump(value, file)
         contents[name] = described(value)

@@ -7,11 +7,10 @@ import pytest
 
 import fastonnx
 from fastonnx import interop
-from fastonnx.interop import sessions
 from fastonnx.io.writing import layout
+from fastonnx.running import sessions
 from tests.support import models
 from tests.support.corpus import real_model
-from tests.support.errors import raises_code
 from tests.support.weighted import SIZE, assert_runs_like, weights_everywhere
 
 
@@ -68,15 +67,18 @@ def test_one_set_of_options_serves_several_large_models(monkeypatch, level):
         assert_runs_like(interop.inference_session(interop.from_onnx(proto), options), proto)
 
 
-def test_an_onnxruntime_that_cannot_borrow_gets_bytes_up_to_their_limit(monkeypatch, tmp_path):
-    lending = "add_external_initializers_from_files_in_memory"
-    monkeypatch.delattr(onnxruntime.SessionOptions, lending, raising=False)
-    path = tmp_path / "model.onnx"
-    onnx.save(weights_everywhere(), path, save_as_external_data=True, convert_attribute=True)
-    assert_runs_like(interop.inference_session(fastonnx.load(path)), weights_everywhere())
-    monkeypatch.setattr(layout, "MAX_PROTOBUF_BYTES", 2 * 4 * SIZE)
-    with raises_code("size-limit", "upgrade onnxruntime to 1.24"):
-        interop.inference_session(fastonnx.load(path))
+@pytest.mark.parametrize("in_branch", [False, True])
+def test_a_large_tensor_that_onnxruntime_reads_while_loading_is_not_lent(in_branch):
+    builder = fastonnx.GraphBuilder(opsets={"": 9})
+    values, indices = builder.input("values", shape=[2]), np.arange(400).reshape(20, 20) % 4
+    graphs = [builder.subgraph(), builder.subgraph()] if in_branch else [builder]
+    for graph in graphs:  # at this opset, onnx's inference looks for negative indices
+        graph.output(graph.op("OneHot", [indices, 4, values]))
+    if in_branch:
+        branches = {"then_branch": graphs[0], "else_branch": graphs[1]}
+        builder.output(builder.op("If", [True], branches))
+    (result,) = interop.inference_session(builder.model()).run(None, {"values": np.float32([0, 1])})
+    np.testing.assert_array_equal(result, np.eye(4)[indices])
 
 
 def test_weights_of_subgraphs_are_lent_at_ir_version_3_too():
