@@ -25,7 +25,9 @@ def _modules_by_name() -> dict[str, str]:
     return {words[words.index("as") + 1].rstrip(","): words[0] for words in imports}
 
 
-_MODULES = _modules_by_name()
+_PUBLIC = _modules_by_name()
+# The entries of a `Cost` are not public classes, but a pickle must be able to name them.
+_MODULES = _PUBLIC | dict.fromkeys(["NodeCost", "Uncounted"], _PUBLIC["Cost"])
 
 
 def _publish() -> None:
@@ -42,7 +44,7 @@ if TYPE_CHECKING:
     from fastonnx import interop as interop
     from fastonnx._public import *  # noqa: F403
 else:  # a type checker would take any misspelt name for one that `__getattr__` gives
-    __all__ = sorted(_MODULES)
+    __all__ = sorted(_PUBLIC)
 
     def __getattr__(name):
         """Import a name on first use, so that a program which only loads starts quickly."""

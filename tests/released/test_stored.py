@@ -74,7 +74,11 @@ def test_a_profile_keeps_its_meaning(release):
 def test_the_keys_that_a_later_release_added_to_profiles_keep_their_meaning():
     profile = fastonnx.Profile.load(Path(__file__).parent / "format-1-b2874e7/profile.toml")
     assert (profile.max_inner_rank, profile.max_total_bytes) == (5, 1_000_000)
-    assert (profile.full_check, profile.static_shapes, profile.finite_weights) == (True, False, True)
+    assert (profile.full_check, profile.static_shapes, profile.finite_weights) == (
+        True,
+        False,
+        True,
+    )
 
 
 def test_the_parts_of_a_manifest_compute_the_whole(release):

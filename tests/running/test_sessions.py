@@ -67,10 +67,10 @@ def test_one_set_of_options_serves_several_large_models(monkeypatch, level):
         assert_runs_like(interop.inference_session(interop.from_onnx(proto), options), proto)
 
 
-@pytest.mark.parametrize("in_branch", [False, True])
-def test_a_large_tensor_that_onnxruntime_reads_while_loading_is_not_lent(in_branch):
+@pytest.mark.parametrize(("in_branch", "side"), [(False, 20), (True, 20), (False, 400)])
+def test_a_large_tensor_that_onnxruntime_reads_while_loading_is_not_lent(in_branch, side):
     builder = fastonnx.GraphBuilder(opsets={"": 9})
-    values, indices = builder.input("values", shape=[2]), np.arange(400).reshape(20, 20) % 4
+    values, indices = builder.input("values", shape=[2]), np.arange(side**2).reshape(side, -1) % 4
     graphs = [builder.subgraph(), builder.subgraph()] if in_branch else [builder]
     for graph in graphs:  # at this opset, onnx's inference looks for negative indices
         graph.output(graph.op("OneHot", [indices, 4, values]))

@@ -84,6 +84,9 @@ class _Trace:
         inputs, outputs = index.inputs(node), index.outputs(node)
         for position in _READ_INPUTS.get(operator.id, ()):
             self._read += filter(None, inputs[position : position + 1])
+        # Before opset 11, onnx's inference looks through all of OneHot's indices, however many.
+        if operator.id == "OneHot" and operator.opset < 11 and inputs and inputs[0]:
+            self._tables.update(t for t in self._passed_on(inputs[0]) if isinstance(t, Tensor))
         if operator.is_constant:
             if outputs and (value := index.record(node).attributes.get("value")) is not None:
                 self._sources[outputs[0]] += _given(function, value)
