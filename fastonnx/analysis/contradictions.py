@@ -72,9 +72,10 @@ def _is_given(index: Index, value: int) -> bool:
     return index.weight(value) is not None or index.constant(value) is not None
 
 
-def _of_node(facts: Facts, finding: Finding, code: Code, sides: list[int]) -> Diagnostic:
-    index, node = facts.index, finding.node
-    inputs = index.inputs(node)
+def cause(facts: Facts, finding: Finding) -> str:
+    """Say why a node cannot run, with the types of the inputs that are at fault."""
+    index = facts.index
+    inputs = index.inputs(finding.node)
 
     def side(match: re.Match[str]) -> str:
         i = int(match[1])
@@ -84,7 +85,13 @@ def _of_node(facts: Facts, finding: Finding, code: Code, sides: list[int]) -> Di
         text = _shown(facts, fact)
         return f"{quote(index.name(inputs[i]))} {text}" if i else text
 
-    message = f"{_label(index, node)}: {_SIDE.sub(side, finding.message)}"
+    return _SIDE.sub(side, finding.message)
+
+
+def _of_node(facts: Facts, finding: Finding, code: Code, sides: list[int]) -> Diagnostic:
+    index, node = facts.index, finding.node
+    inputs = index.inputs(node)
+    message = f"{_label(index, node)}: {cause(facts, finding)}"
     origins = [origin(index, inputs[i]) for i in sides if inputs[i]]
     remedy = "cast one of them" if code is Code.TYPE_MISMATCH else "check their shapes"
     hint = (

@@ -14,6 +14,7 @@ from fastonnx._core.records.walk import find_all
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.families import RULES
 from fastonnx._core.shapes.walk import Fact
+from fastonnx.analysis.contradictions import cause
 from fastonnx.analysis.cost_meter import Meter, Run
 from fastonnx.analysis.cost_rules import COUNTERS, uncountable
 from fastonnx.analysis.facts import Facts, Rules
@@ -87,8 +88,11 @@ class Cost:
         """The nodes whose arithmetic is not counted, and those at which a size is first lost."""
         index, meter = self._index, self._meter
         reasons = {
-            f.node: "it cannot run at these sizes; the full check says why" if f.code else f.message
+            f.node: f"it cannot run at these sizes: {cause(self._facts, f)}"
+            if f.code
+            else f.message
             for f in self._facts.findings
+            if f.node >= 0
         }
         found: dict[int, str] = {}
         ends: dict[int, Uncounted] = {}

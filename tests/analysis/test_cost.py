@@ -348,7 +348,10 @@ def test_a_custom_operator_is_listed_and_its_rule_lets_the_rest_be_counted():
 @pytest.mark.parametrize(
     ("case", "reason"),
     [
-        (Single("MatMul", "[2,3] [4,5]"), "it cannot run at these sizes; the full check says why"),
+        (
+            Single("MatMul", "[2,3] [4,5]"),
+            'it cannot run at these sizes: FLOAT[2, 3] cannot multiply "x1" FLOAT[4, 5]',
+        ),
         (Single("Cast", "[2]", to=8), "strings and maps have no fixed size"),
         (Single("Relu", f"[{','.join([str(1 << 62)] * 30)}]"), "a size is not known"),
         (

@@ -1,7 +1,7 @@
 """The elements of small tensors: where each lies, and arithmetic on them as a runtime does it.
 
 An element is an `int` (a bool too), a `Formula`, a `float`, a `Ratio`, or None if it is unknown.
-A size that passes through int32 or float32 is taken to fit it exactly.
+A size is taken to fit int32 and float32 exactly. A multiple or a product of sizes is not.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.constraints import Constraints
-from fastonnx._core.shapes.formulas import Dim, Formula
+from fastonnx._core.shapes.formulas import Dim, Formula, bounds
 from fastonnx._core.shapes.walk import gathered as gathered
 from fastonnx._core.shapes.walk import is_small as is_small
 
@@ -26,7 +26,8 @@ for _bits in 8, 16, 32, 64:
     RANGES[DataType[f"UINT{_bits}"]] = 0, (1 << _bits) - 1
 REALS = (DataType.FLOAT, DataType.DOUBLE)
 
-_MAX_FACTOR = 1 << 10  # by which a float may multiply a size, and still be taken as exact
+_MAX_FACTOR = 1 << 10  # of the constants that are followed in float arithmetic on sizes
+_MAX_SIZE = 1 << 24  # up to which float32 holds every integer
 
 
 class Ratio(NamedTuple):
@@ -64,7 +65,8 @@ def fitted(element: Any, dtype: int) -> Any:
         except OverflowError:
             return None
     if dtype not in RANGES or not isinstance(element, Formula):
-        return element if isinstance(element, Ratio) and dtype in REALS else None
+        is_real = isinstance(element, Ratio) and dtype in REALS
+        return element if is_real and _is_held(element, dtype) else None
     low, high = RANGES[dtype]
     if high >> 30:
         # Symbols are far smaller than the type's range, so the coefficients must be too.
@@ -72,6 +74,28 @@ def fitted(element: Any, dtype: int) -> Any:
         may_fit = element.low <= high and low <= element.high and (low or element.low >= 0)
         return element if is_modest and may_fit else None
     return element if low <= element.low and element.high <= high else None
+
+
+def _is_held(ratio: Ratio, dtype: int) -> bool:
+    """Tell whether a float type holds a ratio's numerator without rounding it.
+
+    `441*n` is rounded in float32 from n = 38,044 on, and a size computed from it is then wrong.
+    """
+    above = ratio.above
+    terms = above.terms if isinstance(above, Formula) else {(): above}
+    common = math.gcd(*terms.values())
+    power_of_two = common & -common or 1  # it changes only the exponent
+    if not ratio.exact:  # a large quotient has too few digits left to tell its floor
+        below = ratio.below
+        divisors = below.terms.values() if isinstance(below, Formula) else [below]
+        power_of_two = math.gcd(power_of_two, *divisors)
+    factors = {monomial: abs(factor) // power_of_two for monomial, factor in terms.items()}
+    if dtype == DataType.DOUBLE:
+        return sum(factor * _MAX_SIZE ** len(m) for m, factor in factors.items()) <= 1 << 53
+    if max(map(abs, bounds(above))) <= _MAX_SIZE * power_of_two:
+        return True
+    constant = factors.pop((), 0)
+    return constant <= _MAX_FACTOR**2 and all(len(m) == f == 1 for m, f in factors.items())
 
 
 def as_ratio(element: Any) -> Ratio | None:

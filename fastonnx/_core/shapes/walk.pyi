@@ -86,6 +86,8 @@ class Walk:
     findings: list[Finding]
     given: dict[int, Fact]
     arguments: dict[str, Attribute] | None
+    live_branches: dict[tuple[int, int], list[Body]]
+    loop_states: dict[tuple[Body, int], tuple[list[Fact], Constraints, object]] | None
     budget: int
     optional_depth: int
     def __init__(self, index: Index) -> None: ...

@@ -57,11 +57,26 @@ def _require_one_type(c: Context, a: Fact, b: Fact, what: str) -> None:
         raise c.fail(f"{what}: {names[0]} and {names[1]}", Code.TYPE_MISMATCH)
 
 
+def _can_run(c: Context, branch: Body, noted: int) -> bool:
+    """Tell whether a branch is free of nodes that always fail. Its findings start at `noted`."""
+    index, live_branches = c.walk.index, c.walk.live_branches
+    return not any(
+        finding.code is Code.SHAPE_MISMATCH
+        and finding.node >= 0
+        and index.body(finding.node) is branch
+        for finding in c.walk.findings[noted:]
+    ) and all(
+        live_branches.get((node, id(c.walk.arguments))) != []
+        for node in index.holders(index.nodes(branch))
+    )
+
+
 @rule("If")
 def _if(c: Context) -> list[Fact]:
     if (shape := c[0].shape) is not None and c.known.differ(product(shape), 1):
         raise c.fail("its condition {0} must have one element")
-    taken, results = c.scalar(0), []
+    c.walk.live_branches.pop((c.node, id(c.walk.arguments)), None)
+    taken, results, live = c.scalar(0), [], {}
     for name, condition in ("then_branch", 1), ("else_branch", 0):
         body = subgraph(c, name)
         _require_count(c, body, "outputs", c.output_count)
@@ -72,12 +87,17 @@ def _if(c: Context) -> list[Fact]:
             results.append(c.walk.run(body, ()))
         if taken == 1 - condition:  # exporters guard a node that cannot run in just this way
             del c.walk.findings[noted:]
+        elif _can_run(c, body, noted):
+            live[body] = results[-1]
+    c.walk.live_branches[c.node, id(c.walk.arguments)] = list(live)
     for i, (a, b) in enumerate(zip(*results, strict=True)):
         _require_one_type(c, a, b, f"its branches give output {i} two types")
     if taken in (0, 1):
         inherit_marks(c, results[1 - taken])
         return results[1 - taken]
     inherit_marks(c, results[0] + results[1])
+    if len(live) == 1:  # a run that succeeds has taken this branch
+        return live.popitem()[1]
     found = [joined(a, b) for a, b in zip(*results, strict=True)]
     if any(
         f.shape is None and a.shape is not None and b.shape is not None
@@ -96,7 +116,42 @@ def _iterate(
 
     The body takes `before`, the state and `after`, and gives the next state first. Each round
     forgets the sizes that it finds to change, so the last one has assumed nothing false.
+
+    An inner loop is inferred again in each round of an outer one. It then starts without what it
+    forgot before, or else the rounds would double with each level.
     """
+    walk, outer_states = c.walk, c.walk.loop_states
+    states = walk.loop_states = {} if outer_states is None else outer_states
+    key = body, id(walk.arguments)
+    try:
+        if key in states:
+            earlier, known, _ = states[key]
+            state = [_no_more_than(*pair) for pair in zip(state, earlier, strict=True)]
+            c.known = c.known.marked(hinted=known.hinted, behind_unknown=known.behind_unknown)
+        state, results = _rounds(c, body, before, state, after)
+        states[key] = state, c.known, walk.arguments  # held, so that no other object gets its id
+        return state, results
+    finally:
+        walk.loop_states = outer_states
+
+
+def _no_more_than(fact: Fact, earlier: Fact) -> Fact:
+    """Return a fact without the rank, the sizes and the elements that an earlier one lacks."""
+    if fact.kind != earlier.kind:
+        return fact if earlier.kind else earlier
+    shape = None if earlier.shape is None else fact.shape
+    if shape and earlier.shape and len(shape) == len(earlier.shape):
+        shape = tuple(None if b is None else a for a, b in zip(shape, earlier.shape, strict=True))
+    contents = fact.contents() if earlier.has_contents and shape == fact.shape else None
+    item = fact.item and earlier.item and _no_more_than(fact.item, earlier.item)
+    if fact.kind == "seq" and fact.shape == (0,):  # an empty one says nothing of entries
+        item = earlier.item
+    return Fact(fact.dtype, shape, contents, kind=fact.kind, item=item)
+
+
+def _rounds(
+    c: Context, body: Body, before: Sequence[Fact], state: list[Fact], after: Sequence[Fact]
+) -> tuple[list[Fact], list[Fact]]:
     walk = c.walk
     first, noted = len(walk.algebra.atoms), len(walk.findings)
     while True:
@@ -145,11 +200,15 @@ def _stacked(fact: Fact, axis: int, length: Dim | None) -> Fact:
 def _as_declared(c: Context, fact: Fact, info: Any) -> Fact:
     """Keep of a pass's result what also holds of no pass at all.
 
-    onnxruntime then makes each size 0 that is free, or that the body declares as free.
+    onnxruntime then makes each size 0 that is free, or that the body declares as free. If the body
+    declares no shape, the stacked result may have just one axis.
     """
     stated = None if info is None else c.walk.stated(info).shape
+    if fact.shape == () and not stated:
+        return fact
     if fact.shape is None or stated is None or len(stated) != len(fact.shape):
-        return mapped(fact, lambda _: None)
+        c.reason = c.reason or "it may make no pass, and its body does not declare what it stacks"
+        return Fact(fact.dtype)
     return Fact(
         fact.dtype, [a if a == b else None for a, b in zip(fact.shape, stated, strict=True)]
     )

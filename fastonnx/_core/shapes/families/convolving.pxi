@@ -105,8 +105,8 @@ def conv_shape(
         expect_count(c, bias, filters, "each filter", w)
     for i, window in enumerate(windows(c, conv_kernel(c, kernel, w), x)):
         size = sizes[i]
-        slack = window.slack(size) if type(size) is int and not window.is_same else 0
-        if type(slack) is int and slack < 0:
-            raise c.fail(f"the kernel of {{{w}}} is larger than {{{x}}} with its padding")
+        slack = 0 if window.is_same else window.slack(size)
+        if type(slack) is not int or slack < 0:
+            c.require(slack, 0, f"the kernel of {{{w}}} is larger than {{{x}}} with its padding")
         found.append(window.positions(size))
     return joined_image(batch, filters, found, channels_last)

@@ -52,7 +52,7 @@ def broadcast_shape(c: Context) -> tuple[Dim, ...]:
 @rule("PRelu")
 def _prelu(c: Context) -> tuple[Dim, ...]:
     # onnxruntime broadcasts both ways, so a slope that stretches the input is no error.
-    return c.shape(0) if c.version < 7 or c[1].shape is None else stretched_to(c, c.shape(0), 1)
+    return c.shape(0) if c.version < 7 else c.broadcast_inputs()
 
 
 def stretched_to(c: Context, shape: tuple[Dim, ...], index: int) -> tuple[Dim, ...]:

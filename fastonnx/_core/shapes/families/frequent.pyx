@@ -6,6 +6,7 @@ from fastonnx._core.shapes.formulas cimport Formula, equals, product
 from fastonnx._core.shapes.constraints cimport Constraints
 from fastonnx._core.shapes.walk cimport Context, Fact, gathered, has_contents, is_small, new_fact
 
+from fastonnx._core.shapes.families.joining import joined_sizes
 from fastonnx._core.shapes.families.operands import chosen, divided, expect_count, positive, ranked
 from fastonnx._core.shapes.families.registry import rule
 from fastonnx._core.shapes.findings import Unknown

@@ -114,6 +114,7 @@ cpdef object concatenated(Context c, inputs, along):
     cdef list shape = list(c.shape(first))
     cdef Py_ssize_t axis = c.axis(along, len(shape), first)
     cdef tuple other
+    cdef bint is_agreed = len(shaped) == len(inputs)
     for i in shaped[1:]:
         other = c.shape(i)
         if len(other) != len(shape):
@@ -122,9 +123,15 @@ cpdef object concatenated(Context c, inputs, along):
             if at == axis:
                 shape[at] = shape[at] + size
             elif not equals(shape[at], size):
-                shape[at] = c.equal(shape[at], size, cannot_join(first, i, axis))
-    if len(shaped) < len(inputs):
-        shape[axis] = None
+                is_agreed = False
+                if c.known.differ(shape[at], size):
+                    raise c.fail(cannot_join(first, i, axis))
+                if type(size) is int:  # the inputs after it are held to the number
+                    shape[at] = size
+    if not is_agreed:
+        length = shape[axis] if len(shaped) == len(inputs) else None
+        shape = joined_sizes(c, [c.input(i).shape for i in inputs], axis)
+        shape[axis] = length
     for i in inputs if is_small(shape) else ():
         if has_contents(c.input(i)):
             break

@@ -32,7 +32,8 @@ def scaled(c: Context, size: Dim, scale: Any) -> Any:
         if isinstance(size, int) and scale != 1:
             exact = math.floor(size * Fraction(scale))
             return agreed(c, exact, int(_single(_single(size) * scale)), _ROUNDING)
-    if (ratio := as_ratio(scale)) is not None:
+    # A whole scale gives a size, and a power of two changes only the exponent. Others may round.
+    if (ratio := as_ratio(scale)) is not None and (ratio.below == 1 or ratio.above == 1):
         return size * ratio.above // ratio.below
     return None if scale is None else c.fresh("the product with a float scale is not exact")
 

@@ -10,6 +10,7 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.elements import MAX_ELEMENTS
 from fastonnx._core.shapes.families.control import may_not_run, subgraph, without_local_symbols
 from fastonnx._core.shapes.families.elementwise import named_dtype
+from fastonnx._core.shapes.families.joining import joined_sizes
 from fastonnx._core.shapes.families.operands import expect_single
 from fastonnx._core.shapes.families.registry import rule
 from fastonnx._core.shapes.formulas import Dim, product
@@ -156,9 +157,10 @@ def _concatenate(c: Context) -> Any:
     for shape in ranked_shapes[1:]:
         if len(shape) != len(found):
             raise c.fail(message)
-        for at, size in enumerate(shape):
-            if (stacks or at != axis) and size is not None:
-                found[at] = size if found[at] is None else c.equal(found[at], size, message)
+        for at, pair in enumerate(zip(found, shape, strict=True)):
+            if (stacks or at != axis) and None not in pair and c.known.differ(*pair):
+                raise c.fail(message)
+    found = joined_sizes(c, shapes, -1 if stacks else axis)
     if stacks:
         return (*found[:axis], length, *found[axis:])
     sizes: list[Any] = [None if shape is None else shape[axis] for shape in shapes]

@@ -75,7 +75,7 @@ _INDEX_TYPES = (DataType.INT32, DataType.INT64)
 
 def _whole(element: Any) -> Dim | None:
     if isinstance(element, Ratio):
-        return element.above if element.below == 1 else None
+        return element.above if element.below == 1 and element.exact else None
     if isinstance(element, float):
         return int(element) if element.is_integer() else None
     return element if isinstance(element, int | Formula) else None

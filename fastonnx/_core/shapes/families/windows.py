@@ -85,7 +85,7 @@ def _pool_kernel(c: Context, x: int) -> tuple[tuple[Dim, ...], list[Window]]:
 
 
 def _pooled(c: Context, size: Dim, window: Window) -> Any:
-    """A size that is not fixed is taken to hold the window at least once."""
+    """A pool, unlike a convolution, runs on an axis that is shorter than its window."""
     specified, stride, case = (
         window.positions(size),
         window.stride,
@@ -99,8 +99,17 @@ def _pooled(c: Context, size: Dim, window: Window) -> Any:
         window.after = (specified - 1) * stride + window.kernel - size
     slack = window.slack(size)
     if c.attr("ceil_mode") != 1:
-        toward_zero = -(-slack // stride) if type(slack) is int and slack < 0 else slack // stride
-        return agreed(c, specified, toward_zero + 1, case)
+        computed = slack // stride + 1
+        if stride > 1 and not c.known.at_least(slack, 0):
+            # onnx's inference and onnxruntime divide towards zero, so a window that overhangs by
+            # less than a stride counts once.
+            overhanging = c.known.minimum(c.known.maximum(slack + stride, 0), 1)
+            if type(slack) is int:
+                computed = 1 - -slack // stride
+            else:
+                computed = c.known.maximum(computed, overhanging)
+                specified = specified if window.is_same else computed
+        return agreed(c, specified, computed, case)
     computed = ceiling = (slack + stride - 1) // stride + 1
     if not window.is_same:
         case = "the last window of ceil_mode"
