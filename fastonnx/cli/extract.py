@@ -7,7 +7,7 @@ the outputs from the inputs. `fastonnx nodes` lists the names of the values.
 from argparse import ArgumentParser, Namespace
 
 from fastonnx.analysis.dataflow import Dataflow
-from fastonnx.cli.arguments import add_model, open_any_format
+from fastonnx.cli.arguments import add_dims, add_model, dims_of, open_any_format
 from fastonnx.cli.cuts import add_types, note_missing_shapes
 from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.saving import add_layout, add_target, write_model
@@ -37,6 +37,7 @@ def configure(parser: ArgumentParser) -> None:
             help=f"the {side} of the part (default: {default})",
         )
     add_types(parser)
+    add_dims(parser, "set a symbolic dimension first")
     add_layout(parser)
 
 
@@ -46,7 +47,8 @@ def run(args: Namespace) -> int:
     if args.outputs is None and not model.graph.outputs:
         raise UsageError("the model has no outputs; name some with --outputs")
     inputs, outputs = (_names(model.graph, words) for words in (args.inputs, args.outputs))
-    part = piece_of(model, inputs, outputs, dict(args.type), shapes=not args.no_shapes)
+    dims = dims_of(args, model)
+    part = piece_of(model, inputs, outputs, dict(args.type), dims=dims, shapes=not args.no_shapes)
     write_model(part, args)
     note_missing_shapes([part])
     return FINE

@@ -17,7 +17,8 @@ from fastonnx._core.graph.index import Index
 from fastonnx._core.records.node import Node
 from fastonnx._text import listed, plural
 from fastonnx.analysis.shapes import inferred
-from fastonnx.cli.arguments import add_json, add_model, open_any_format
+from fastonnx.analysis.sizes import with_dims
+from fastonnx.cli.arguments import add_dims, add_json, add_model, dims_of, open_any_format
 from fastonnx.cli.cuts import add_types, note_missing_shapes
 from fastonnx.cli.failures import FINE
 from fastonnx.cli.labels import UNLABELLED, assign_by_pattern
@@ -87,16 +88,19 @@ def configure(parser: ArgumentParser) -> None:
     )
     add_json(parser, "print the manifest")
     add_types(parser)
+    add_dims(parser, "set a symbolic dimension first")
 
 
 def run(args: Namespace) -> int:
     """Write the parts, and last of all the manifest."""
     require_folder(args)
     model = open_any_format(args)
+    dims = dims_of(args, model)
     parts = parts_of(
         model,
-        _assignment(model, args),
+        _assignment(with_dims(model, dims), args),
         dict(args.type),
+        dims=dims,
         repeat_cheap=bool(args.stages or args.max_weights),
         shapes=not args.no_shapes,
     )

@@ -13,7 +13,10 @@ from fastonnx._core.records.node import Node
 from fastonnx._core.records.renaming import changed, differs, renamed
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.domains import canonical_opsets
-from fastonnx._faults import TOO_DEEP_TO_EDIT, bounded_depth
+from fastonnx._core.shapes.walk import declared as declared_fact
+from fastonnx._faults import TOO_DEEP_TO_EDIT, Fault, bounded_depth
+from fastonnx._text import quote
+from fastonnx.diagnostics import Code
 from fastonnx.io.writing.ir_versions import WITH_FREE_INITIALIZERS
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
@@ -21,12 +24,24 @@ from fastonnx.model.model import Model
 from fastonnx.model.stored import field_of, with_fields
 from fastonnx.model.types import TensorType, Type
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.rewriting.naming import Naming, with_renamed_mentions
+from fastonnx.rewriting.naming import (
+    IDENTITY_OF_OPTIONALS,
+    Naming,
+    identity_takes,
+    with_renamed_mentions,
+)
 
 _Importer = TypeVar("_Importer", Model, Function)
 
 # The fields whose names the index gives, value by value.
 _INDEXED = ("input", "output", "initializer", "sparse_initializer", "value_info")
+
+_NO_IDENTITY = Fault(
+    Code.UNSUPPORTED_FEATURE,
+    "output {name} needs an Identity to keep its name, and at opset {opset} that takes no {type}",
+    "give the output a node of its own; Identity takes sequences of tensors from opset 14, and"
+    " optionals from 16",
+)
 
 
 class Assembly:
@@ -85,7 +100,8 @@ class Assembly:
             model = model.replace(functions=functions)
         if self._ir_version != index.ir_version:
             model = model.replace(ir_version=self._ir_version)
-        return _importing(model, index.main.opsets)
+        model = _importing(model, index.main.opsets)
+        return _importing(model, {"": self._identity_opset}) if self._naming.copies else model
 
     def require_depth(self) -> None:
         """Raise if subgraphs nest deeper than an edit can follow."""
@@ -157,6 +173,7 @@ class Assembly:
             name = self._naming.copies.get(node) or self.name(value)
             outputs.append(_named(_typed(body.outputs[node], self._output_types, node), name))
             if name != self.name(value):
+                self._require_identity(body, body.outputs[node])
                 copies[name] = Node("Identity", [self.name(value)], [name])
         nodes += copies.values()
         gone = self._dropped_values
@@ -186,7 +203,22 @@ class Assembly:
                 used = {operator.domain for operator in index.operators_in(body)}
                 used |= {""} if self._naming.copies or not used else set()
                 record = _importing(record, {d: body.opsets.get(d) for d in sorted(used)})
+                if self._naming.copies:
+                    record = _importing(record, {"": self._identity_opset})
         return with_fields(record, edits)
+
+    @cached_property
+    def _identity_opset(self) -> int:
+        """The version to import for an Identity, where the default domain is not imported."""
+        bodies = self._index.main, *self._index.functions.values()
+        return next(
+            (body.opsets[""] for body in bodies if "" in body.opsets), IDENTITY_OF_OPTIONALS
+        )
+
+    def _require_identity(self, body: Body, output: ValueInfo | None) -> None:
+        opset = body.opsets.get("") or self._identity_opset
+        if output is not None and not identity_takes(declared_fact(output.type), opset):
+            raise _NO_IDENTITY.error(name=quote(output.name), opset=opset, type=output.type)
 
     def _finish(self, bodies: list[Body]) -> None:
         """Settle the order and the outputs of some subgraphs, and of those in them."""

@@ -7,8 +7,21 @@ from functools import cached_property, partial
 from fastonnx._core.graph.index import Body, Editor, Index, Operator
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.renaming import changed, renamed
+from fastonnx._core.shapes.walk import Fact
 
 GRADIENT = "ai.onnx.preview.training::Gradient"  # its attributes name values
+IDENTITY_OF_SEQUENCES, IDENTITY_OF_OPTIONALS = 14, 16  # opsets
+
+
+def identity_takes(fact: Fact, opset: int) -> bool:
+    """Tell whether an opset's Identity takes a type. What is unknown counts as a tensor."""
+    if fact.kind == "optional":
+        takes_item = fact.item is None or identity_takes(fact.item, opset)
+        return opset >= IDENTITY_OF_OPTIONALS and takes_item
+    if fact.kind == "seq":
+        holds_tensors = fact.item is None or fact.item.kind in ("", "tensor")
+        return opset >= IDENTITY_OF_SEQUENCES and holds_tensors
+    return fact.kind in ("", "tensor")
 
 
 def with_renamed_mentions(node: Node, operator: Operator, new: Callable[[str], str]) -> Node:

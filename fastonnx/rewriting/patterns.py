@@ -51,6 +51,8 @@ class _PatternNode(NamedTuple):
     is_reader: bool
     """It reads `via`, and does not make it."""
     position: int
+    counts_outputs: bool
+    """The number of its outputs may change what each holds, as for a Split."""
 
 
 class Found(NamedTuple):
@@ -129,6 +131,10 @@ class Pattern:
             return False
         if editor.is_removed(node) or editor.has_references(node):
             return False
+        if step.counts_outputs:
+            outputs = editor.outputs(node)  # a Split makes a part for an unnamed output too
+            if len(outputs if operator.id == "Split" else _trimmed(outputs)) > len(step.outputs):
+                return False
         attributes = editor.attributes(node)
         if not attributes and not step.attributes:
             return True
@@ -208,8 +214,11 @@ def _plan(own: Editor, nodes: list[int], first: int, constants: Any) -> list[_Pa
         schema = find_any_schema(operator.domain, operator.op_type, operator.opset)
         rules = schema.attributes.items() if schema else ()
         defaults = {name: rule.default for name, rule in rules if rule.default is not None}
+        is_variadic = not schema or any(slot.option == "variadic" for slot in schema.outputs)
+        # Before opset 14, further outputs put a BatchNormalization into training mode.
+        counts = is_variadic or operator.id == "BatchNormalization"
         steps.append(
-            _PatternNode(operator.id, orders, outputs, attributes, defaults, *way[1:], node)
+            _PatternNode(operator.id, orders, outputs, attributes, defaults, *way[1:], node, counts)
         )
     return steps
 

@@ -3,6 +3,7 @@ import pytest
 
 import fastonnx
 from fastonnx import GraphBuilder
+from tests.support.errors import raises_code
 from tests.support.graphs import checked_run, names, parsed
 
 SEARCH = """g (float[2] ids) => (float[2] y) {
@@ -55,3 +56,31 @@ def test_an_input_gives_way_to_an_outer_value_that_its_graph_comes_to_read():
         }"""
     )
     assert checked_run(fastonnx.simplify(model), x=np.float32([1, 2]))["y"].tolist() == [3, 5]
+
+
+def with_both_outputs_from_one_node(model):
+    b = GraphBuilder.from_model(model)
+    b.replace_uses("b", "a")
+    return b.model()
+
+
+def test_an_identity_brings_the_default_domain_with_it():
+    model = parsed(
+        """g (float[2] x) => (float[2] a, float[2] b) {
+            a = ai.onnx.ml.Binarizer(x)  b = ai.onnx.ml.Binarizer(x)
+        }""",
+        '<ir_version: 10, opset_import: ["ai.onnx.ml": 1]>',
+    )
+    edited = with_both_outputs_from_one_node(model)
+    assert checked_run(edited, x=np.float32([-1, 2]))["b"].tolist() == [0, 1]
+
+
+def test_an_edit_that_needs_an_identity_which_the_opset_lacks_is_refused():
+    model = parsed(
+        """g (float[2] x) => (seq(float[2]) a, seq(float[2]) b) {
+            a = SequenceConstruct(x)  b = SequenceConstruct(x)
+        }""",
+        '<ir_version: 10, opset_import: ["": 13]>',
+    )
+    with raises_code("unsupported-feature", '"b" needs an Identity'):
+        with_both_outputs_from_one_node(model)

@@ -220,3 +220,16 @@ def test_the_result_outlives_its_source_also_if_nothing_matches():
     with parsed("g (float[2] x) => (float[2] y) { y = Neg(x) }") as model:
         result = substitute(model, swish, marked)
     assert [node.op_type for node in result.graph.nodes] == ["Neg"]
+
+
+@pytest.mark.parametrize(("outputs", "matches"), [("a, b", True), ("a, b, c", False)])
+def test_a_split_matches_only_one_into_as_many_parts(outputs, matches):
+    def halves(b, x):
+        return b.op("Add", list(b.op_multi_out("Split", [x], num_outputs=2)))
+
+    model = parsed(
+        f"g (float[6] x) => (float[?] y) {{ {outputs} = Split(x) y = Add(a, b) }}",
+        '<ir_version: 10, opset_import: ["": 13]>',
+    )
+    expected = ["Sign"] if matches else ["Split", "Add"]
+    assert operators(substitute(model, halves, marked).all_nodes()) == expected

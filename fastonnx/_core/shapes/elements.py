@@ -59,6 +59,8 @@ def fitted(element: Any, dtype: int) -> Any:
     if dtype in REALS and isinstance(element, int | float):
         try:
             wide = float(element)
+            if isinstance(element, int) and wide != element and dtype != DataType.DOUBLE:
+                return None  # it would be rounded twice here, and a runtime rounds once
             return (
                 wide if dtype == DataType.DOUBLE else struct.unpack("f", struct.pack("f", wide))[0]
             )

@@ -6,10 +6,13 @@ from copy import copy
 from fastonnx._core.graph.index import Index, needed, needed_in, sources
 from fastonnx._faults import Fault
 from fastonnx._text import listed
-from fastonnx.analysis.facts import Facts, GivenTypes
+from fastonnx.analysis.facts import GivenTypes
 from fastonnx.analysis.names import known_values
-from fastonnx.diagnostics import Code
+from fastonnx.analysis.proved_facts import ProvedFacts
+from fastonnx.analysis.sizes import Dims
+from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.model.model import Model, require_model
+from fastonnx.rewriting.dims import set_dims
 from fastonnx.transforms.cutting.borders import Borders
 from fastonnx.transforms.cutting.cutter import Cutter, Piece, require_defined
 from fastonnx.transforms.cutting.size_sources import SizeSources
@@ -19,6 +22,12 @@ _OPEN_CUT = Fault(
     "the cut is open: its outputs also depend on {names}",
     "add these to the inputs, or add values that lie between them and the outputs",
 )
+_UNPROVED_SIZES = Fault(
+    Code.UNDEFINED_VALUE,
+    "the cut is open: its outputs also depend on the sizes of {names}",
+    "add these to the inputs; or, if the axes that share a symbol always have one size, say so"
+    " with dims={dims}, or --dim NAME=NAME",
+)
 
 
 def extract(
@@ -27,6 +36,7 @@ def extract(
     outputs: Iterable[str] | None,
     *,
     types: GivenTypes = None,
+    dims: Dims | None = None,
 ) -> Model:
     """Return the model that computes some values of the main graph from others.
 
@@ -40,11 +50,13 @@ def extract(
         outputs: Names, or None for the model's outputs.
         types: A `Type` or a data type for some values. It wins over what is inferred or declared,
             and flows on to the values after them.
+        dims: Sizes to set first, as for `set_dims`. Axes that it gives a symbol, as
+            `{"past": "past"}` does, count as equal. Others that share a symbol do not.
 
     Raises:
         InvalidModelError: A name is unknown, the inputs do not suffice, or a type is missing.
     """
-    return piece_of(model, inputs, outputs, types)
+    return piece_of(model, inputs, outputs, types, dims=dims)
 
 
 def piece_of(
@@ -53,10 +65,12 @@ def piece_of(
     outputs: Iterable[str] | None,
     types: GivenTypes,
     *,
+    dims: Dims | None = None,
     shapes: bool = True,
 ) -> Model:
     """Do as `extract`. Without `shapes`, inference adds only element types."""
     require_model(model)
+    model = set_dims(model, dims) if dims else model
     # Making the records runs the garbage collector, which would walk each long list made before.
     _ = model.graph.nodes
     index = Index(model)
@@ -74,10 +88,11 @@ def piece_of(
     if inputs is None:
         starts = lacking
     elif lacking:
-        piece = _without_shapes_of(borders.facts, lacking, piece.nodes, starts, ends)
+        facts = ProvedFacts(index, dims, types=types)
+        piece = _without_shapes_of(facts, lacking, piece.nodes, starts, ends)
         read = _sources(index, piece, starts, ends)
         if lacking := [value for value in lacking if value in read]:
-            raise _OPEN_CUT.error(names=listed(index.names(lacking)))
+            raise _open_cut(index, types, lacking, piece.nodes, starts, ends)
     weights = [*filter(index.weight, read), *(v for v in starts if index.is_input(v))]
     notes = {} if all(map(index.is_input, starts)) else borders.resize_value_info(piece.nodes)
     declared = borders.declare_piece(starts, piece.nodes, ends)
@@ -89,6 +104,24 @@ def piece_of(
     )
 
 
+def _open_cut(
+    index: Index,
+    types: GivenTypes,
+    lacking: list[int],
+    nodes: list[int],
+    starts: list[int],
+    ends: list[int],
+) -> OnnxError:
+    """Name the inputs that a piece lacks, and the `dims` that would do in their place, if any."""
+    names = listed(index.names(lacking))
+    shapes = (info.shape for value, info in index.main.inputs.values() if value in lacking and info)
+    dims = {size: size for shape in shapes for size in shape or () if isinstance(size, str)}
+    piece = _without_shapes_of(ProvedFacts(index, dims, types=types), lacking, nodes, starts, ends)
+    if _sources(index, piece, starts, ends).keys().isdisjoint(lacking):
+        return _UNPROVED_SIZES.error(names=names, dims=repr(dims))
+    return _OPEN_CUT.error(names=names)
+
+
 def _sources(index: Index, piece: Piece, starts: list[int], ends: list[int]) -> dict[int, None]:
     """Return what a piece reads or hands on, but is not given and does not make."""
     read = sources(index, [piece.nodes])[0] + [v for v in ends if index.producer(v) is None]
@@ -98,7 +131,7 @@ def _sources(index: Index, piece: Piece, starts: list[int], ends: list[int]) -> 
 
 
 def _without_shapes_of(
-    facts: Facts, lacking: list[int], nodes: list[int], starts: list[int], ends: list[int]
+    facts: ProvedFacts, lacking: list[int], nodes: list[int], starts: list[int], ends: list[int]
 ) -> Piece:
     """Return the piece in which sizes that follow from `lacking` come from `starts` instead."""
     index, given, unknown = facts.index, set(starts), set(lacking)

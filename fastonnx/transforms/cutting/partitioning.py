@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 
 from fastonnx._core.graph.index import Index, needed_in, sources
 from fastonnx._core.records.node import Node
-from fastonnx.analysis.facts import Facts, GivenTypes
+from fastonnx.analysis.facts import GivenTypes
+from fastonnx.analysis.proved_facts import ProvedFacts
+from fastonnx.analysis.sizes import Dims
 from fastonnx.model.model import Model, require_model
+from fastonnx.rewriting.dims import set_dims
 from fastonnx.transforms.cutting.borders import Borders
 from fastonnx.transforms.cutting.cutter import Cutter, Piece, require_defined
 from fastonnx.transforms.cutting.grouping import stages
@@ -45,6 +48,7 @@ def partition(
     assign: Callable[[Node], Hashable],
     *,
     types: GivenTypes = None,
+    dims: Dims | None = None,
     repeat_cheap: bool = False,
 ) -> list[Part]:
     """Split the main graph into few parts that, run in order, compute its outputs.
@@ -56,13 +60,14 @@ def partition(
     Args:
         assign: Returns the label of a node of the main graph. Subgraphs go with their node.
         types: As for `extract`.
+        dims: As for `extract`.
         repeat_cheap: Whether each part does for itself the cheap work on inputs, shapes and
             constants that it reads, whatever label that has.
 
     Raises:
         InvalidModelError: The graph cannot run, or a value at a cut has no type.
     """
-    return parts_of(model, assign, types, repeat_cheap=repeat_cheap)
+    return parts_of(model, assign, types, dims=dims, repeat_cheap=repeat_cheap)
 
 
 def parts_of(
@@ -71,11 +76,12 @@ def parts_of(
     types: GivenTypes,
     *,
     repeat_cheap: bool,
+    dims: Dims | None = None,
     shapes: bool = True,
 ) -> list[Part]:
     """Do as `partition`. Without `shapes`, inference adds only element types."""
     require_model(model)
-    index = Index(model)
+    index = Index(set_dims(model, dims) if dims else model)
     results = index.results(index.main)
     require_defined(index, results)
     live = needed_in(index, index.main, results)
@@ -83,7 +89,7 @@ def parts_of(
     if not live:
         groups = [_PartPlan(None, [], Piece([]))]
     elif repeat_cheap:
-        groups = _groups_with_repeats(borders.facts, live, assign)
+        groups = _groups_with_repeats(ProvedFacts(index, dims, types=types), live, assign)
     else:
         labels = dict(zip(live, map(assign, index.records(live)), strict=True))
         groups = [_PartPlan(labels[own[0]], own, Piece(own)) for own in _stages(index, labels)]
@@ -117,7 +123,7 @@ def _stages(index: Index, labels: dict[int, Hashable]) -> list[list[int]]:
 
 
 def _groups_with_repeats(
-    facts: Facts, live: list[int], assign: Callable[[Node], Hashable]
+    facts: ProvedFacts, live: list[int], assign: Callable[[Node], Hashable]
 ) -> list[_PartPlan]:
     index, repeats = facts.index, Repeats(facts.index, live)
     labels = dict(zip(repeats.own, map(assign, index.records(repeats.own)), strict=True))

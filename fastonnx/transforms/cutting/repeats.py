@@ -5,7 +5,7 @@ from functools import cache
 
 from fastonnx._core.graph.index import Index
 from fastonnx._core.records.node import Node
-from fastonnx.analysis.facts import Facts
+from fastonnx.analysis.proved_facts import ProvedFacts
 from fastonnx.transforms.cutting.cutter import Piece
 from fastonnx.transforms.cutting.grouping import cheap_nodes
 from fastonnx.transforms.cutting.size_sources import SizeSources
@@ -53,7 +53,7 @@ class Repeats:
             changes[node] = max((changes[p] + (found[p] != found[node]) for p in before), default=0)
         return found
 
-    def pieces(self, facts: Facts, groups: list[list[int]]) -> list[Piece]:
+    def pieces(self, facts: ProvedFacts, groups: list[list[int]]) -> list[Piece]:
         """Return what each group of `own` nodes grows into. One that nothing needs is empty."""
         index = self._index
         position = {node: place for place, node in enumerate(self._live)}
@@ -103,7 +103,7 @@ class _Growth:
             else:
                 self.inputs.append(value)
 
-    def add_shapes(self, facts: Facts) -> tuple[dict[int, None], list[Node]]:
+    def add_shapes(self, facts: ProvedFacts) -> tuple[dict[int, None], list[Node]]:
         """Get each shape from the inputs that the part has anyway, if they have its sizes."""
         index, sizes = self._index, dict[int, None]()
         inputs = list(self.inputs)

@@ -11,7 +11,7 @@ from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.formulas import QUOTIENT, Dim, Formula, bounds
-from fastonnx.analysis.facts import Facts
+from fastonnx.analysis.proved_facts import ProvedFacts
 
 _WITH_INTEGER_CONSTANTS = 9  # opsets
 _WITH_PLAIN_CONSTANTS = 12
@@ -20,12 +20,11 @@ _WITH_PLAIN_CONSTANTS = 12
 class SizeSources:
     """The sizes that some values have as axes."""
 
-    def __init__(self, facts: Facts, values: Iterable[int]) -> None:
+    def __init__(self, facts: ProvedFacts, values: Iterable[int]) -> None:
         self._facts, self._index = facts, facts.index
         self._opset = facts.index.main.opsets.get("", 0)
         self._axes: dict[Dim, tuple[int, int]] = {}
-        # Computed values come first: exporters give inputs of different sizes one symbol at times.
-        for value in sorted(values, key=facts.index.is_input):
+        for value in values:
             fact = facts.fact(value)
             if fact.kind == "tensor" and not fact.hinted:
                 for axis, dim in enumerate(fact.shape or ()):

@@ -15,7 +15,7 @@ def run(bench: Workbench) -> int:
         branch = branches[names.index("then_branch" if condition[0] else "else_branch")]
         results = editor.results(branch)
         fits = not branch.inputs and len(results) == len(editor.outputs(node))
-        if fits and all(map(editor.is_defined, results)):
+        if fits and all(map(editor.is_defined, results)) and bench.can_splice(node, branch):
             bench.splice(node, branch, {})
             changes += 1
     if changes:

@@ -7,12 +7,19 @@ from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.elements import RANGES
 from fastonnx.transforms.simplifying.evaluation import ROUNDED, Computation
-from fastonnx.transforms.simplifying.evaluation.lazy import is_known, results
+from fastonnx.transforms.simplifying.evaluation.lazy import is_known, results, work
 from fastonnx.transforms.simplifying.workbench import Workbench
 
 _WEIGHT_BYTES = 1024  # a constant of this size is a weight, of which no second copy is made
-_STEPS = ("Floor", "Ceil", "Round", "Sign", "Mod", "Range", "ArgMax", "ArgMin", "TopK", "Hardmax")
-_MIXING = ("MatMul", "Shape", "Size")
+# These give floats, but jump where an input passes a threshold. So may any operator of ai.onnx.ml.
+_STEPS = {
+    *("Floor", "Ceil", "Round", "Sign", "Mod", "Range", "Hardmax", "OneHot", "Unique", "Shrink"),
+    *("ThresholdedRelu", "Bernoulli", "MelWeightMatrix"),
+}
+# These jump with each input but the first: scales, coordinates or a ratio.
+_STEPS_AFTER_FIRST = {"Resize", "Upsample", "GridSample", "RoiAlign", "MaxRoiPool", "Dropout"}
+# These add up in an order that each runtime chooses, so no model can rely on their last bits.
+_SUMS = {"MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose", "RNN", "GRU", "LSTM", "Attention"}
 
 
 def run(bench: Workbench) -> int:
@@ -55,17 +62,18 @@ class _ConstantFolder:
         inputs = [bench.constant(value) for value in editor.inputs(node)]
         types = [(DataType(bench.dtype(value)), self._static_shape(value)) for value in outputs]
         size = self._result_bytes(node)
-        if size is None or not self._is_worth(node, size):
+        growth = None if size is None else self._growth(node, size)
+        if growth is None or not bench.fold_budget.can_grow(growth):
             return False
         is_half = types[0][0] in (DataType.FLOAT16, DataType.BFLOAT16)
         is_rounded = types[0][0] not in RANGES and (kind in ROUNDED or is_half)
         if is_rounded and any(map(self._feeds_a_comparison, outputs)):
             return False
-        tensors = results(
-            Computation(kind, bench.version(node), bench.attributes(node), types), inputs
-        )
+        call = Computation(kind, bench.version(node), bench.attributes(node), types)
+        tensors = results(call, inputs) if bench.fold_budget.spend(work(call, inputs)) else None
         if tensors is None:
             return False
+        bench.fold_budget.grow(growth)
         if not any(map(self._is_weight, editor.inputs(node))):
             bench.generated.update(outputs)
         bench.fix(node, tensors)
@@ -92,22 +100,23 @@ class _ConstantFolder:
             total += (prod(shape) * bits + 7) // 8
         return total
 
-    def _is_worth(self, node: int, size: int) -> bool:
-        """Tell whether a result leaves the file as small as it is promised to stay."""
+    def _growth(self, node: int, size: int) -> int | None:
+        """Return the bytes that a fold adds, or None if it copies a weight or is too large."""
         bench = self._bench
-        if size < _WEIGHT_BYTES and size <= bench.max_constant_bytes:
-            return True
+        is_small = size < _WEIGHT_BYTES and size <= bench.max_constant_bytes
         freed, is_summary = 0, bench.kind(node).startswith("Reduce")
         for value in set(self._editor.inputs(node)):
             if (tensor := bench.constant(value)) is None:
                 continue
             if bench.has_one_reader(value):
                 freed += tensor.nbytes
-            elif self._is_weight(value) and not (is_summary and size < tensor.nbytes):
+            elif is_small or (is_summary and size < tensor.nbytes):
+                continue
+            elif self._is_weight(value):
                 if not self._is_shared_out(value, tensor):
-                    return False
+                    return None
                 freed += size
-        return size <= max(bench.max_constant_bytes, freed)
+        return size - freed if size <= max(bench.max_constant_bytes, freed) else None
 
     def _is_shared_out(self, value: int, tensor: Tensor) -> bool:
         """Tell a weight that all its readers cut pieces from, which together are no larger."""
@@ -140,7 +149,7 @@ class _ConstantFolder:
         return True
 
     def _onward(self, value: int) -> Iterator[int | None]:
-        """Yield the floats that follow from a float element by element, and None for a decision.
+        """Yield the floats that follow from a float, up to the next sum, and None for a decision.
 
         What crosses the border of a subgraph or a function is not followed, and so counts as one.
         """
@@ -150,10 +159,11 @@ class _ConstantFolder:
                 yield from [None] * (editor.body(node) is not editor.main)
                 continue
             operator, outputs = editor.operator(node), editor.outputs(node)
-            is_scale = operator.id in ("Resize", "Upsample") and position > 0
-            if is_scale or operator.id in _STEPS or operator.callee or editor.subgraphs(node):
+            is_step = operator.id in _STEPS or operator.domain == "ai.onnx.ml"
+            is_step = is_step or (operator.id in _STEPS_AFTER_FIRST and position > 0)
+            if is_step or operator.callee or editor.subgraphs(node):
                 yield None
-            elif is_known(operator.id) and operator.id not in _MIXING:
+            elif operator.id not in _SUMS and operator.id not in ("Shape", "Size"):
                 for output in filter(None, outputs):
                     dtype = bench.dtype(output)  # unknown behind an operator with no rule
                     yield output if dtype and dtype not in RANGES else None

@@ -98,6 +98,7 @@ def _inline(bench: Workbench, node: int, function: Body) -> bool:
         or editor.has_references(node)
         or editor.operator(node).id in bench.facts.custom
         or not bench.pinned.isdisjoint(outputs)
+        or not bench.can_splice(node, function)
         or not _means_the_same(function, bench)
     ):
         return False

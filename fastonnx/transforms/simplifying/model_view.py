@@ -8,9 +8,12 @@ from typing import Any
 from fastonnx._core.graph.index import Body, Editor, NodeFilter, Operator
 from fastonnx._core.shapes.elements import RANGES
 from fastonnx._core.shapes.walk import Fact
-from fastonnx.analysis.facts import Facts, Rules
+from fastonnx.analysis.facts import Rules
+from fastonnx.analysis.proved_facts import ProvedFacts
+from fastonnx.analysis.sizes import Dims
 from fastonnx.ops.schemas import Schema, find_schema, slot_at
 from fastonnx.ops.versions import LATEST_OPSETS
+from fastonnx.rewriting.naming import identity_takes
 
 _CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")  # others may give their graphs any meaning
 _MANY_USES = 16
@@ -26,9 +29,9 @@ class ModelView(NodeFilter):
         retired: Functions that nothing calls.
     """
 
-    def __init__(self, editor: Editor, rules: Rules) -> None:
+    def __init__(self, editor: Editor, dims: Dims | None, rules: Rules) -> None:
         super().__init__(editor)
-        self.facts = Facts(editor, rules=rules)
+        self.facts = ProvedFacts(editor, dims, rules=rules)
         self.retired: set[Body] = set()
         self._known: list[Fact | None] = []
         self._schemas: dict[Operator, Schema | None] = {}
@@ -143,6 +146,16 @@ class ModelView(NodeFilter):
             self._known += [None] * (value + 1 - len(self._known))
             known = self._known[value] = self.facts.constant(tensor)
         return self.facts.unknown if known is None or known.hinted else known
+
+    def can_copy(self, value: int) -> bool:
+        """Tell whether an Identity can give an output of a body, at that body's opset."""
+        editor, body = self.editor, self.editor.owner(value)
+        fact = self._known[value] if value < len(self._known) else None
+        if not (fact and fact.kind):
+            infos = (body.outputs.get(node) for node, _ in editor.uses(value))
+            fact = next(map(self.facts.stated, filter(None, infos)), None)
+        opset = body.opsets.get("", 0)
+        return bool(opset and fact and fact.kind and identity_takes(fact, opset))
 
     def holders_of_sizes(self) -> set[int | None]:
         """Return the nodes that give small integer tensors with some known elements."""

@@ -73,8 +73,9 @@ def _pad(bench: Workbench, node: int, inputs: list[int]) -> int | None:
 
 
 def _where(bench: Workbench, node: int, inputs: list[int]) -> int | None:
+    """A Where of floats stays, since onnxruntime's turns some -0.0 into 0.0."""
     choices = set(bench.integers(inputs[0]) or ())
-    if len(choices) != 1:
+    if len(choices) != 1 or bench.dtype(inputs[1]) not in RANGES:
         return None
     chosen = inputs[1 if choices.pop() else 2]
     return chosen if _keeps_shape(bench, node, chosen) else None

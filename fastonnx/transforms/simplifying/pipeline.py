@@ -79,9 +79,12 @@ def simplify(
 
     Args:
         dims: Sizes to fix first, as for `set_dims`. The outputs then declare what is fixed.
+            Axes that it gives a symbol, as `{"batch": "batch"}` does, count as equal. Others that
+            share a symbol do not.
         skip: Passes to leave out: `inline`, `dead`, `noops`, `branches`, `shapes`, `fold`,
             `chains` or `duplicates`.
         max_constant_bytes: A folded result above this may be no larger than what it replaces.
+            All results together may grow the model by four times this, plus 1 KiB for each node.
         rules: Shape rules for custom operators, as for `Shapes`.
 
     Raises:
@@ -103,7 +106,7 @@ def simplified(
     if index(max_constant_bytes) < 0:
         raise ValueError(f"max_constant_bytes cannot be {max_constant_bytes}")
     model = set_dims(model, dims) if dims else model
-    bench = Workbench(model, rules, max_constant_bytes)
+    bench = Workbench(model, dims, rules, max_constant_bytes)
     editor = bench.editor
     operators = (op for body in bench.roots() for op in editor.operators_in(body))
     if model.training_info or any(operator.id == GRADIENT for operator in operators):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from struct import pack
 from typing import Any
@@ -12,12 +13,14 @@ from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.analysis.facts import Rules
+from fastonnx.analysis.sizes import Dims
 from fastonnx.model.model import Model
 from fastonnx.model.types import Type
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.rewriting.assembly import Assembly
 from fastonnx.rewriting.constants import add_constant
 from fastonnx.rewriting.splicing import splice
+from fastonnx.transforms.simplifying.fold_budget import FoldBudget
 from fastonnx.transforms.simplifying.model_view import ModelView
 
 _BASE_ROOM, _ROOM_PER_NODE = 100_000, 32
@@ -34,9 +37,12 @@ class Workbench(ModelView):
         fills: For each small tensor that was looked at, the element that it repeats, if any.
     """
 
-    def __init__(self, model: Model, rules: Rules, max_constant_bytes: int) -> None:
-        super().__init__(Editor(model), rules)
+    def __init__(
+        self, model: Model, dims: Dims | None, rules: Rules, max_constant_bytes: int
+    ) -> None:
+        super().__init__(Editor(model), dims, rules)
         self.max_constant_bytes = max_constant_bytes
+        self.fold_budget = FoldBudget(model, self.editor.node_count, max_constant_bytes)
         self.generated: set[int] = set()
         self.room = _BASE_ROOM + _ROOM_PER_NODE * self.editor.node_count
         self.digests: dict[tuple[int, int], bytes | None] = {}
@@ -46,14 +52,24 @@ class Workbench(ModelView):
         self._hints: dict[Body, dict[int, ValueInfo]] = {}
         self._swept = 0
 
+    def can_splice(self, node: int, body: Body) -> bool:
+        """Tell whether each result of a body can take the place of the node's output."""
+        editor, results = self.editor, self.editor.results(body)
+        counts = Counter(results)
+        for output, result in zip(editor.outputs(node), results, strict=False):
+            is_own = editor.owner(result) is body and editor.producer(result) is not None
+            needs_copy = output in self._returned and (not is_own or counts[result] > 1)
+            if needs_copy and not self.can_copy(output):
+                return False
+        return True
+
     def splice(
         self, node: int, body: Body, given: Mapping[int, int], arguments: Arguments | None = None
     ) -> None:
         """Put a copy of a body in the place of a node. `find_pinned` must follow."""
         editor, known = self.editor, len(self.editor.bodies)
-        self.forward(
-            node, splice(editor, editor.body(node), editor, body, given, arguments=arguments)
-        )
+        results = splice(editor, editor.body(node), editor, body, given, arguments=arguments)
+        self._replace(node, results)
         for inner in editor.bodies[known:]:
             self._returned.update(editor.results(inner))
 
@@ -68,13 +84,24 @@ class Workbench(ModelView):
         """Put other values in the place of a node's outputs. Tell whether anything has changed.
 
         An output of the body stays, as an Identity, if the other value cannot take its place.
+        Where there is no Identity for it, the node itself stays.
         """
         editor = self.editor
-        body = editor.body(node)
-        pairs = [(old, new) for old, new in zip(editor.outputs(node), values, strict=False) if old]
+        pairs = self._pairs(node, values)
         is_copy = self.kind(node) == "Identity" and editor.inputs(node)[0] == values[0]
-        if is_copy and self._needs_copy(*pairs[0]):
-            return self.replace_reads(*pairs[0])
+        copied = [old for old, new in pairs if self._needs_copy(old, new)]
+        if copied and (is_copy or not all(map(self.can_copy, copied))):
+            return sum(self.replace_reads(old, new) for old, new in pairs) > 0
+        self._replace(node, values)
+        return True
+
+    def _pairs(self, node: int, values: Sequence[int]) -> list[tuple[int, int]]:
+        outputs = self.editor.outputs(node)
+        return [(old, new) for old, new in zip(outputs, values, strict=False) if old]
+
+    def _replace(self, node: int, values: Sequence[int]) -> None:
+        editor = self.editor
+        body, pairs = editor.body(node), self._pairs(node, values)
         editor.remove_node(node)
         for old, new in pairs:
             if self._needs_copy(old, new):
@@ -85,7 +112,6 @@ class Workbench(ModelView):
                 editor.replace_uses(old, new)
                 if old in self._returned:
                     self._returned.add(new)
-        return True
 
     def replace_reads(self, old: int, new: int) -> bool:
         """Have the nodes that read one value read another. Tell whether there were any."""

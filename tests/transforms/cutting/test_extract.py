@@ -197,7 +197,7 @@ MEASURED = """g (float[n, 3] x, float[m] z, float[{0}] other) => (int64[?] y) {{
 @pytest.mark.parametrize("shape", ["n, 3", "m, n, 7", "2, 2"])
 def test_a_cut_that_lacks_only_a_shape_reads_the_sizes_of_its_inputs(shape, opset):
     model = parsed(MEASURED.format(shape), f'<ir_version: 10, opset_import: ["": {opset}]>')
-    piece = extract(model, ["a", "z"], None)
+    piece = extract(model, ["a", "z"], None, dims={"n": "n", "m": "m"})
     assert_passes_full_checks(piece)
     sizes = [{"n": 5, "m": 4}.get(axis, axis) for axis in model.graph.inputs[2].shape]
     found = evaluate(piece, {"a": np.ones((5, 3), "f"), "z": np.ones(4, "f")})
@@ -223,9 +223,27 @@ def test_one_size_of_a_shape_is_enough_if_no_other_is_read():
         shape = Shape(other)
         y = Gather(shape, one)
     }""")
-    assert evaluate(extract(model, ["x"], ["y"]), X)["y"] == 2
+    assert evaluate(extract(model, ["x"], ["y"], dims={"n": "n"}), X)["y"] == 2
     with raises_code("undefined-value", 'also depend on "other"'):
         extract(model, ["x"], ["shape"])
+
+
+def test_a_shared_symbol_does_not_close_a_cut():
+    with raises_code("undefined-value", 'also depend on the sizes of "other"') as caught:
+        extract(parsed(MEASURED.format("n, 3")), ["a", "z"], None)
+    assert "dims={'n': 'n'}" in str(caught.value)
+
+
+def test_parts_do_not_read_a_size_from_another_input_with_the_same_symbol():
+    model = parsed("""g (float[n] x, float[n] z) => (float[?] y) {
+        a = Softmax(x)  b = Softmax(z)  shape = Shape(b)  ones = ConstantOfShape(shape)
+        y = Concat <axis = 0> (a, ones)
+    }""")
+    feeds = {"x": X["x"], "z": np.ones(5, "f")}
+    values = dict(feeds)
+    for part in fastonnx.partition(model, lambda node: node.op_type, repeat_cheap=True):
+        values |= evaluate(part.model, values)
+    assert_same_values({"y": values["y"]}, evaluate(model, feeds))
 
 
 def test_a_size_that_is_only_declared_does_not_close_a_cut():
@@ -243,7 +261,7 @@ def test_a_later_layer_of_a_decoder_needs_no_cache_but_its_own(name):
     norms = [node for node in model.graph.nodes if node.op_type == "LayerNormalization"]
     start, end = norms[2].inputs[0], norms[4].inputs[0]
     inputs = [start, "attention_mask", "past_key_values.1.key", "past_key_values.1.value"]
-    piece = extract(model, inputs, [end])
+    piece = extract(model, inputs, [end], dims={s: s for s in ("batch", "seq", "past")})
     assert_passes_full_checks(piece)
     for sizes in EXPORTS[name].sizes:
         feeds = EXPORTS[name].feeds(**sizes)

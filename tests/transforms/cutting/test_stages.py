@@ -67,7 +67,9 @@ def layers(*widths, batch="n"):
 def test_a_decoder_is_cut_on_its_residual_stream(name, count):
     export = EXPORTS[name]
     model = self_contained(export.path)
-    parts = staged(model, count)
+    equal = {symbol: symbol for symbol in ("batch", "seq", "past")}
+    assign = fastonnx.assign_by_stage(model, count)
+    parts = fastonnx.partition(model, assign, dims=equal, repeat_cheap=True)
     assert list(map(len, handed(model, parts))) == [0] + [1] * (count - 1)
     hidden = model.graph.inputs[-1].shape[1] * model.graph.inputs[-1].shape[3]
     for part, (entering,) in zip(parts[1:], handed(model, parts)[1:], strict=True):

@@ -124,9 +124,14 @@ def _erf(call: Computation, x: Any) -> Any:
 @kernel("Sum Mean", rounded=True)
 def _sum(call: Computation, *arrays: Any) -> Any:
     _require_native(*arrays)
-    total = reduce(np.add, arrays)
-    require(np.isfinite(total).all())
-    return total if call.kind == "Sum" else total / len(arrays)
+    total = reduce(np.add, map(_widened, arrays))
+    require(np.isfinite(total.astype(call.dtype)).all())
+    return (total if call.kind == "Sum" else total / len(arrays)).astype(call.dtype)
+
+
+def _widened(x: Any) -> Any:
+    """Return float16 as float32, in which onnxruntime adds it up."""
+    return x.astype(np.float32) if x.dtype == np.float16 else x
 
 
 @kernel("Mod")
@@ -212,8 +217,9 @@ def _range(call: Computation, start: Any, limit: Any, step: Any) -> Any:
 def _cumulative_sum(call: Computation, x: Any, axis: Any) -> Any:
     _require_native(x)
     along, step = axis.item(), -1 if call.attributes["reverse"] else 1
-    rows = np.moveaxis(x, along, 0)[::step]
-    found = np.cumsum(rows, 0, x.dtype)
+    rows = np.moveaxis(_widened(x), along, 0)[::step]
+    found = np.cumsum(rows, 0, rows.dtype).astype(x.dtype)
+    require(x.dtype != np.float16 or np.isfinite(found).all())
     if call.attributes["exclusive"]:
         found = np.concatenate([np.zeros_like(found[:1]), found[:-1]])
     return np.moveaxis(found[::step], 0, along)

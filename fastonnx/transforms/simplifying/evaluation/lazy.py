@@ -26,6 +26,9 @@ _TILE = 128
 
 _RELAID = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _NEVER_DECLINED = ("Transpose", "Concat", "Split", "Expand", "Tile")
+_READ_IN_PART = ("Slice", "Gather", "GatherElements", "GatherND", "Shape", "Size")
+_SLOW = ("MatMul", "Erf")  # too slow to be computed again at each read
+_ERF_WORK = 256  # for each element, since Python computes it
 _BY_ELEMENT = ("Cast", "Add", "Sub", "Mul", "Div", "Neg")
 # A kernel that trips over a node which does not fit its operator raises one of these.
 _UNFIT = (Declined, OnnxError, ArithmeticError, LookupError, TypeError, ValueError)
@@ -46,6 +49,23 @@ def results(call: Computation, inputs: _Inputs) -> list[Tensor] | None:
         return None
 
 
+def work(call: Computation, inputs: _Inputs) -> int:
+    """Estimate what `results` costs, as the bytes read and written plus the multiplications."""
+    given = [tensor for tensor in inputs if tensor is not None and tensor.dtype.bitwidth]
+    if call.kind in _RELAID or not given:
+        return 0
+    total = sum(prod(shape or ()) * dtype.bitwidth // 8 for dtype, shape in call.results)
+    for tensor in given:
+        try:
+            reads = 2 * _cost(tensor) + (call.kind not in _READ_IN_PART)
+        except OnnxError:  # it has no data, so `results` declines at once
+            return 0
+        total += reads * tensor.nbytes
+    if call.kind == "MatMul":
+        total += prod(call.shape) * prod(given[0].shape[-1:])
+    return total + (_ERF_WORK * given[0].size if call.kind == "Erf" else 0)
+
+
 def is_computed(place: Payload) -> bool:
     """Tell the data of a lazy tensor."""
     return isinstance(place.source, Computed | _Piecewise)
@@ -63,7 +83,7 @@ def _results(call: Computation, inputs: _Inputs) -> list[Tensor]:
     if max([size, *(tensor.nbytes for tensor in given)]) > _WHOLE_BYTES:
         return _huge(call, inputs, size)
     cost = len(call.results) + sum(map(_cost, given))
-    if size <= _HELD_BYTES or cost > _MAX_COST:
+    if size <= _HELD_BYTES or cost > _MAX_COST or call.kind in _SLOW:
         return [Tensor(array.copy()) for array in _evaluate(call, inputs)]
     if call.kind not in _NEVER_DECLINED:
         _evaluate(call, inputs)
