@@ -207,7 +207,7 @@ def _as_declared(c: Context, fact: Fact, info: Any) -> Fact:
     if fact.shape == () and not stated:
         return fact
     if fact.shape is None or stated is None or len(stated) != len(fact.shape):
-        c.reason = c.reason or "it may make no pass, and its body does not declare what it stacks"
+        c.reason = c.reason or "with no pass, onnxruntime stacks only what the body declares"
         return Fact(fact.dtype)
     return Fact(
         fact.dtype, [a if a == b else None for a, b in zip(fact.shape, stated, strict=True)]
