@@ -211,9 +211,9 @@ class Meter(Tallier):
         branches = [subgraph(c, "else_branch"), subgraph(c, "then_branch")]
         if (taken := self.evaluated(c.scalar(0))) is not None:
             return [(self._run(branches[bool(taken)]), 1)]
-        live = self._facts.live_branches.get((node, id(self._facts.arguments)), ())
-        if len(live) == 1:
-            return [(self._run(live[0]), 1)]
+        known = self._facts.branches.get((node, id(self._facts.arguments)))
+        if known is not None and len(known.live) == 1:
+            return [(self._run(known.live[0]), 1)]
         cheaper, dearer = sorted(map(self._run, branches), key=lambda run: run.tally.total)
         return [(dearer, 1), (cheaper, 0)]
 

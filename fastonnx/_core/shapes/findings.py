@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from fastonnx.diagnostics import Code
 
 if TYPE_CHECKING:
+    from fastonnx._core.graph.index import Body
     from fastonnx._core.shapes.walk import Fact
 
 
@@ -23,6 +24,18 @@ class Contradiction(Exception):
 
 class RuleError(Exception):
     """Carries what a caller's rule has raised, as its cause, past the walk's own handlers."""
+
+
+class Branches(NamedTuple):
+    """What is known of the branches of an If.
+
+    Attributes:
+        live: Those that a run can take and get through.
+        is_guard: The condition is known, and keeps runs out of a branch with a contradiction.
+    """
+
+    live: list[Body]
+    is_guard: bool
 
 
 class Finding(NamedTuple):

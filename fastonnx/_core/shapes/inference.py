@@ -115,7 +115,8 @@ class Inference(Walk):
 
     def _judge(self, value: int, fact: Fact, stated: Fact) -> bool:
         """Tell whether a declaration can be true. If not, report it, unless its cause has been."""
-        code = _conflict(fact, stated, strict=self.optional_depth == 0 and not fact.known.claims)
+        has_equalities = any(atom is not None for atom, _ in fact.known.claims)
+        code = _conflict(fact, stated, strict=self.optional_depth == 0 and not has_equalities)
         if code is None:
             return True
         producer = self.index.producer(value)
@@ -174,7 +175,9 @@ def _conflict(fact: Fact, stated: Fact, *, strict: bool) -> Code | None:
         return Code.STALE_SHAPE
     for dim, size in zip(fact.shape, stated.shape, strict=True):
         if isinstance(size, int) and size >= 0 and dim is not None and dim != size:
-            is_free = isinstance(dim, Formula) and dim.atom and dim.atom.kind == SYMBOL
+            is_free = isinstance(dim, Formula) and all(
+                dim.algebra.atoms[number].kind == SYMBOL for term in dim.terms for number in term
+            )
             if (strict and is_free) or fact.known.differ(dim, size):
                 return Code.STALE_SHAPE
     return None

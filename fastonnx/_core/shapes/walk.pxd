@@ -44,7 +44,7 @@ cdef class Walk:
     cdef readonly Constraints nothing
     cdef readonly Fact unknown, omitted
     cdef public list findings
-    cdef public dict given, arguments, live_branches, loop_states
+    cdef public dict given, arguments, branches, loop_states
     cdef public int64_t budget
     cdef public int optional_depth  # of bodies that may not run
     cdef int depth

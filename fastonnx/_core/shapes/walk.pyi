@@ -5,7 +5,7 @@ from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.records.attribute import Attribute
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.shapes.constraints import Constraints
-from fastonnx._core.shapes.findings import Contradiction, Finding
+from fastonnx._core.shapes.findings import Branches, Contradiction, Finding
 from fastonnx._core.shapes.formulas import Algebra, Dim, Formula
 from fastonnx.diagnostics import Code
 from fastonnx.model.sparse import SparseTensor
@@ -86,7 +86,7 @@ class Walk:
     findings: list[Finding]
     given: dict[int, Fact]
     arguments: dict[str, Attribute] | None
-    live_branches: dict[tuple[int, int], list[Body]]
+    branches: dict[tuple[int, int], Branches]
     loop_states: dict[tuple[Body, int], tuple[list[Fact], Constraints, object]] | None
     budget: int
     optional_depth: int

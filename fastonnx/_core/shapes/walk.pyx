@@ -76,7 +76,7 @@ cdef class Walk:
         given: By value, what the caller says of it, which wins.
         budget: How many more nodes may be inferred in calls, branches and loops.
         arguments: The attributes of the function call in hand; None outside any.
-        live_branches: The branches that can run, by If node and the `id` of `arguments`.
+        branches: The `Branches` of each If, by its node and the `id` of `arguments`.
         loop_states: What each loop inside the outermost running one last found of its state.
     """
 
@@ -93,7 +93,7 @@ cdef class Walk:
     def forget(self):
         """Start again."""
         self.facts, self.rules, self.findings, self.bindings = [], [], [], Memo()
-        self.marks, self.orders, self.declared, self.live_branches = {}, {}, {}, {}
+        self.marks, self.orders, self.declared, self.branches = {}, {}, {}, {}
         self.budget = BASE_BUDGET + BUDGET_PER_NODE * <int64_t>self.index.node_count
         self.edits_seen = len(self.index.changed) if isinstance(self.index, Editor) else 0
         self.nodes_seen, self.bodies_seen = self.index.node_count, len(self.index.bodies)

@@ -9,7 +9,7 @@ from typing import Any
 from fastonnx._core.graph.index import Body
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.families.registry import rule
-from fastonnx._core.shapes.findings import Unknown
+from fastonnx._core.shapes.findings import Branches, Unknown
 from fastonnx._core.shapes.formulas import FRESH, Dim, Formula, product
 from fastonnx._core.shapes.relations import inherit_marks, joined, mapped, plain
 from fastonnx._core.shapes.walk import Context, Fact
@@ -59,24 +59,22 @@ def _require_one_type(c: Context, a: Fact, b: Fact, what: str) -> None:
 
 def _can_run(c: Context, branch: Body, noted: int) -> bool:
     """Tell whether a branch is free of nodes that always fail. Its findings start at `noted`."""
-    index, live_branches = c.walk.index, c.walk.live_branches
+    index, call = c.walk.index, id(c.walk.arguments)
+    inner = (c.walk.branches.get((node, call)) for node in index.holders(index.nodes(branch)))
     return not any(
         finding.code is Code.SHAPE_MISMATCH
         and finding.node >= 0
         and index.body(finding.node) is branch
         for finding in c.walk.findings[noted:]
-    ) and all(
-        live_branches.get((node, id(c.walk.arguments))) != []
-        for node in index.holders(index.nodes(branch))
-    )
+    ) and all(branches is None or branches.live for branches in inner)
 
 
 @rule("If")
 def _if(c: Context) -> list[Fact]:
     if (shape := c[0].shape) is not None and c.known.differ(product(shape), 1):
         raise c.fail("its condition {0} must have one element")
-    c.walk.live_branches.pop((c.node, id(c.walk.arguments)), None)
-    taken, results, live = c.scalar(0), [], {}
+    c.walk.branches.pop((c.node, id(c.walk.arguments)), None)
+    taken, results, live, is_guard = c.scalar(0), [], {}, False
     for name, condition in ("then_branch", 1), ("else_branch", 0):
         body = subgraph(c, name)
         _require_count(c, body, "outputs", c.output_count)
@@ -86,10 +84,13 @@ def _if(c: Context) -> list[Fact]:
         with may_not_run(c, taken != condition or c[0].hinted):
             results.append(c.walk.run(body, ()))
         if taken == 1 - condition:  # exporters guard a node that cannot run in just this way
+            is_guard = any(f.code and f.node >= 0 for f in c.walk.findings[noted:])
             del c.walk.findings[noted:]
         elif _can_run(c, body, noted):
             live[body] = results[-1]
-    c.walk.live_branches[c.node, id(c.walk.arguments)] = list(live)
+    c.walk.branches[c.node, id(c.walk.arguments)] = Branches(
+        list(live), is_guard and not c[0].hinted
+    )
     for i, (a, b) in enumerate(zip(*results, strict=True)):
         _require_one_type(c, a, b, f"its branches give output {i} two types")
     if taken in (0, 1):
@@ -207,7 +208,7 @@ def _as_declared(c: Context, fact: Fact, info: Any) -> Fact:
     if fact.shape == () and not stated:
         return fact
     if fact.shape is None or stated is None or len(stated) != len(fact.shape):
-        c.reason = c.reason or "with no pass, onnxruntime stacks only what the body declares"
+        c.reason = "with no pass, onnxruntime stacks only what the body declares"
         return Fact(fact.dtype)
     return Fact(
         fact.dtype, [a if a == b else None for a, b in zip(fact.shape, stated, strict=True)]
