@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from copy import copy
+from functools import partial
 from typing import Any
 
-from fastonnx._core.graph.index import Index
+from fastonnx._core.graph.index import Index, Operator
+from fastonnx._core.shapes.formulas import Dim, Formula, product
+from fastonnx._core.shapes.signatures import Rule, Signature
 from fastonnx._core.shapes.spelling import NO_SYMBOLS
-from fastonnx._core.shapes.walk import Fact
+from fastonnx._core.shapes.walk import Context, Fact
 from fastonnx.analysis.facts import Facts, GivenTypes, Rules
 from fastonnx.analysis.sizes import Dims
 
@@ -41,6 +45,13 @@ class ProvedFacts(Facts):
     def source(self, value: int, stated: Fact | None) -> Fact:
         return super().source(value, self._inputs.get(value, stated))
 
+    def rule(self, operator: Operator) -> Signature:
+        signature = super().rule(operator)
+        if operator.id == "Reshape" and operator.callee is None and "Reshape" not in self.custom:
+            signature = copy(signature)
+            signature.function = partial(_reshape_with_zeros, signature.function)
+        return signature
+
     def _with_own_symbols(self, stated: Fact, value: int) -> Fact:
         """Return an input's type with a new name for each symbol that an earlier axis has."""
 
@@ -58,3 +69,33 @@ class ProvedFacts(Facts):
         shape = None if stated.shape is None else [own(*pair) for pair in enumerate(stated.shape)]
         item = stated.item and self._with_own_symbols(stated.item, value)
         return Fact(stated.dtype, shape, stated.contents(), kind=stated.kind, item=item)
+
+
+def _reshape_with_zeros(rule: Rule, c: Context) -> Any:
+    """Infer a Reshape, allowing for a computed 0, which stands for the input's size on its axis."""
+    result = rule(c)
+    entries = c.contents(1) if c.has(1) and not c.attr("allowzero") else None
+    old = c[0].shape
+    unsure = [axis for axis, size in enumerate(entries or ()) if _may_copy(c, size, axis)]
+    if not entries or not unsure:
+        return result
+    shape = list(result.shape or () if isinstance(result, Fact) else result)
+    for axis, size in enumerate(entries):
+        if axis in unsure or size is None or not c.known.at_least(size, 0):
+            shape[axis] = None
+    others = [size for size in shape if size is not None]
+    is_determined = len(others) + 1 == len(shape) and all(c.known.at_least(n, 1) for n in others)
+    if old is not None and is_determined:
+        shape[shape.index(None)] = product(old) // product(others)
+    return tuple(shape)
+
+
+def _may_copy(c: Context, size: Dim | None, axis: int) -> bool:
+    """Tell whether an entry of a Reshape's shape may be 0 while the input has elements."""
+    old = c[0].shape
+    if not isinstance(size, Formula) or c.known.at_least(size, 1):
+        return False
+    if old is None:
+        return True
+    count = product(old)
+    return axis < len(old) and size not in old and count // size * size != count

@@ -37,6 +37,12 @@ SHARED_SYMBOLS = {
         "g (float[n] a, float[n] b) => (float[?] y) { s = Shape(b) e = Expand(a, s) y = Neg(e) }",
         {"a": ones(1), "b": ones(3)},
     ),
+    "a computed 0 that copies an axis": (
+        """g (float[n, 6] a, float[n] b) => (int64[2] y) <int64[1] six = {6}> {
+            s = Shape(b)  t = Concat <axis = 0> (s, six)  r = Reshape(a, t)  y = Shape(r)
+        }""",
+        {"a": ones(3, 6), "b": ones(0)},
+    ),
     "an optional": (
         """g (float[n] a, optional(float[n]) o) => (int64[2] y) {
             b = OptionalGetElement(o)  s = Shape(a)  t = Shape(b)  y = Concat <axis = 0> (s, t)
