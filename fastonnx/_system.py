@@ -6,7 +6,7 @@ import errno
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 REPLACES_OPEN_FILES = sys.platform != "win32"
 _SHARING_VIOLATION = 32  # Windows's number
+_ACCESS_LIST = "system.posix_acl_access"
 
 
 def usable_cpus() -> int:
@@ -32,6 +33,33 @@ def is_held_open(path: str) -> bool:
     except OSError as error:
         return getattr(error, "winerror", None) == _SHARING_VIOLATION
     return False
+
+
+def access_list(path: str) -> bytes | None:
+    """Return a file's POSIX access control list, if it has one."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            return os.getxattr(path, _ACCESS_LIST)
+    return None
+
+
+def give_access(fd: int, mode: int, owner: int, group: int, access_list: bytes | None) -> None:
+    """Open a private file to others. What the system refuses leaves it less open, never more."""
+    if sys.platform != "win32":  # there a file takes its access rights from the folder
+        with suppress(OSError):
+            os.fchown(fd, -1, group)
+        if os.fstat(fd).st_gid != group:  # another group gets no more than everybody has
+            mode, access_list = mode & (0o707 | (mode & 0o7) << 3), None
+        with suppress(OSError):  # FAT has no modes
+            if sys.platform == "linux":
+                if access_list is not None:
+                    os.setxattr(fd, _ACCESS_LIST, access_list)
+                else:
+                    with suppress(OSError):
+                        os.removexattr(fd, _ACCESS_LIST)  # one that came from the folder
+            os.fchmod(fd, mode)
+        with suppress(OSError):  # only root can give a file away
+            os.fchown(fd, owner, -1)
 
 
 if sys.platform == "win32":

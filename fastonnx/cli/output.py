@@ -13,6 +13,7 @@ from fastonnx.io.reading.sources import absolute
 from fastonnx.io.remote import is_url
 from fastonnx.io.weights.files import FORMATS
 from fastonnx.io.writing.origins import Origins
+from fastonnx.io.writing.permissions import Permissions
 from fastonnx.io.writing.staging import is_stream, replacing
 from fastonnx.render.terminal import Styled, on_terminal, print_line, print_note
 from fastonnx.render.units import human_bytes
@@ -79,9 +80,9 @@ def print_notes(notes: Iterable[str]) -> None:
         print_note(f"note: {note}")
 
 
-def write_file(name: str, data: bytes) -> None:
-    """Write a whole file or none."""
-    with replacing(absolute(make_folder(name))) as file:
+def write_file(name: str, data: bytes, if_new: Permissions | None = None) -> None:
+    """Write a whole file or none. One that replaces no other gets the permissions `if_new`."""
+    with replacing(absolute(make_folder(name)), if_new) as file:
         file.write(data)
 
 

@@ -9,12 +9,15 @@ from pathlib import Path
 
 from fastonnx._text import printable
 from fastonnx.cli.failures import UsageError
+from fastonnx.io.writing.neighbours import Neighbours
 from fastonnx.io.writing.origins import Origins
+from fastonnx.io.writing.permissions import is_read_only
 from fastonnx.io.writing.shards import default_data_name
+from fastonnx.io.writing.staging import require_replaceable
 
 MANIFEST = "manifest.json"
 
-_PART_FILE = re.compile(r"part-[0-9]+[\w-]*\.onnx(\.data)?", re.ASCII)
+_PART_FILE = re.compile(r"part-[0-9]+[\w-]*\.onnx((\.\d+)?\.data|\.context[.\w]+)?", re.ASCII)
 
 
 def part_name(label: Hashable, number: int, count: int) -> str:
@@ -35,15 +38,23 @@ def require_folder(args: Namespace) -> None:
 
 
 def make_room(folder: Path, names: list[str], origins: Origins) -> None:
-    """Remove what an earlier run wrote, but for the files of the model that is being split."""
+    """Remove what an earlier run wrote, but for inputs, read-only files and other models' data.
+
+    A part that this run writes again stays until then, so that it passes on its permissions.
+    """
     written = [MANIFEST, *names, *map(default_data_name, names)]
     origins.require_free(str(folder / name) for name in written)
-    earlier = _earlier_files(folder)
-    needed = origins.needed(map(str, earlier))
+    for name in MANIFEST, *names:
+        require_replaceable(str(folder / name))
+    earlier = {str(path): path.name for path in _earlier_files(folder) if path.name not in names}
+    needed = origins.needed(earlier)
+    spare = {name for path, name in earlier.items() if not (path in needed or is_read_only(path))}
     (folder / MANIFEST).unlink(missing_ok=True)  # first, as it must never describe a mix
-    for path in earlier:
-        if str(path) not in needed:
-            path.unlink(missing_ok=True)
+    neighbours = Neighbours(str(folder / MANIFEST))
+    models = {name for name in spare if name.endswith(".onnx")}
+    for group in models, spare - models:  # a data file is unused only once its model has gone
+        for name in group.difference(neighbours.users(group)):
+            (folder / name).unlink(missing_ok=True)
 
 
 def _earlier_files(folder: Path) -> list[Path]:

@@ -26,6 +26,7 @@ from fastonnx.cli.output import make_folder, origins_of, print_notes, write_file
 from fastonnx.cli.part_folder import MANIFEST, make_room, part_name, require_folder
 from fastonnx.cli.values import byte_size, count
 from fastonnx.io.writing.origins import Origins
+from fastonnx.io.writing.permissions import permissions_of
 from fastonnx.io.writing.saving import checked_options, save_sparing
 from fastonnx.model.model import Model
 from fastonnx.render.progress import Advance, progress_bar
@@ -111,10 +112,11 @@ def run(args: Namespace) -> int:
         "parts": entries,
     }
     origins = origins_of(args)
+    permissions = permissions_of(os.path.join(args.folder, MANIFEST))
     make_room(Path(args.folder), [entry["file"] for entry in entries], origins)
     manifest_name = make_folder(os.path.join(args.folder, MANIFEST))
     _save_parts(parts, entries, Path(args.folder), origins)
-    write_file(manifest_name, f"{json_text(manifest, indent=2)}\n".encode())
+    write_file(manifest_name, f"{json_text(manifest, indent=2)}\n".encode(), permissions)
     _report(manifest, args)
     note_missing_shapes(part.model for part in parts)
     return FINE

@@ -23,7 +23,7 @@ from fastonnx.io.writing.layout import Options
 from fastonnx.io.writing.names import name_notes
 from fastonnx.io.writing.origins import Origins
 from fastonnx.io.writing.saving import checked_options, left_behind, save_sparing
-from fastonnx.io.writing.staging import is_stream
+from fastonnx.io.writing.staging import is_stream, require_replaceable
 from fastonnx.model.model import Model
 from fastonnx.render.progress import progress_bar
 from fastonnx.render.terminal import print_note
@@ -75,11 +75,12 @@ def write_model(model: Model, args: Namespace) -> None:
 
 
 def require_free(name: str, origins: Origins) -> None:
-    """Raise if OUT is an input. It may be the model that was read, which is replaced whole."""
+    """Raise if OUT must stay. It may be the model that was read, which is replaced whole."""
     if name != "-" and is_stream(absolute(name)):
         origins.require_apart(name)
     elif name != "-":
         origins.require_free([name], replaced=name)
+        require_replaceable(name)
 
 
 def layout_of(args: Namespace) -> Options:

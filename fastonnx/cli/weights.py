@@ -13,9 +13,10 @@ from fastonnx.cli.arguments import add_model, note_read, open_any_format
 from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.output import make_folder, origins_of, print_files, print_notes, require_name
 from fastonnx.cli.saving import add_layout, add_target, layout_of, require_free, write_model
-from fastonnx.io.weights.files import FORMATS, format_for, load_weights, refusals, save_weights
+from fastonnx.io.weights.files import FORMATS, format_for, load_weights, refusals, write_weights
 from fastonnx.io.weights.splitting import attach_weights, leftovers, split_weights
 from fastonnx.io.writing.losses import blob_notes
+from fastonnx.io.writing.permissions import permissions_of
 from fastonnx.io.writing.shards import default_data_name, is_shard_of
 from fastonnx.model.model import Model
 from fastonnx.render.progress import progress_bar
@@ -79,7 +80,8 @@ def _split(args: Namespace) -> None:
     # The weights go first, since STRUCTURE may replace MODEL.
     with progress_bar("Saving weights") as advance:
         fit = {name: tensor for name, tensor in weights.items() if name not in unfit}
-        save_weights(fit, make_folder(args.weights), format=format, progress=advance)
+        inherited = permissions_of(args.output) if os.path.isfile(args.output) else None
+        write_weights(fit, make_folder(args.weights), format, advance, inherited)
     write_model(attach_weights(structure, {name: weights[name] for name in unfit}), args)
     if args.output != "-":
         print_files([args.weights])

@@ -125,7 +125,7 @@ def test_text_may_point_at_external_data(folder):
 
 def test_the_data_of_a_text_model_is_not_laid_out_anew_beneath_it(folder):
     onnx.save(weighted(), "m.json", save_as_external_data=True, location="m.onnx.data")
-    assert "m.json" in run("convert", "m.json", "m.onnx", status=2).err
+    assert "m.onnx.2.data" in run("convert", "m.json", "m.onnx").out
     assert as_onnx_reads("m.json") == weighted()
 
 

@@ -53,6 +53,8 @@ def load(
     for _ in range(_ATTEMPTS if isinstance(source, str | os.PathLike) else 1):
         indexed = index(source, "Model", limits, mmap=mmap)
         model = _model_of(indexed)
+        if data_dir is not None and not indexed.structure.has_external_data:
+            indexed.structure.data_files = data_files(data_dir, None, ())  # for EPContext files
         if not indexed.structure.has_external_data or _attach_data(
             indexed, data_dir, model.external_files(), mmap=mmap
         ):

@@ -20,6 +20,7 @@ from fastonnx.io.weights.splitting import Weights, as_tensors
 from fastonnx.io.writing.arguments import local_target
 from fastonnx.io.writing.copying import Copier, Progress
 from fastonnx.io.writing.origins import Origins
+from fastonnx.io.writing.permissions import Permissions
 from fastonnx.io.writing.staging import is_stream, replacing
 from fastonnx.model.ranges import require_proportion
 
@@ -92,6 +93,17 @@ def save_weights(
     Raises:
         UnsupportedError: Before anything is written, if the format cannot hold some weight.
     """
+    write_weights(weights, path, format, progress)
+
+
+def write_weights(
+    weights: Weights,
+    path: str | os.PathLike[str],
+    format: str | None,
+    progress: Progress | None,
+    if_new: Permissions | None = None,
+) -> None:
+    """Do as `save_weights` does. A file that replaces none gets the permissions `if_new`."""
     tensors = as_tensors(weights)
     chosen = format_for(os.fsdecode(path), format)
     if chosen is None:
@@ -107,7 +119,7 @@ def save_weights(
     if is_stream(target):
         origins.require_apart(target)
     origins.require_free([target])
-    with replacing(target) as file:
+    with replacing(target, if_new) as file:
         _module(chosen).write(tensors, file, Copier(progress))
 
 

@@ -11,33 +11,36 @@ from fastonnx._core.memory.buffers import Payload
 from fastonnx._core.records.tensor import Tensor
 from fastonnx.io.compression import compression_suffix
 from fastonnx.io.writing.copying import Copier, descriptor_sink, object_sink
+from fastonnx.io.writing.data_names import DataNames
+from fastonnx.io.writing.engines import with_engine_names
 from fastonnx.io.writing.layout import Layout, entries_of, model_file
-from fastonnx.io.writing.origins import Origins, external_at, lie_beside, locations_of, model_at
-from fastonnx.io.writing.shards import is_shard_of
-from fastonnx.io.writing.staging import Staging, is_temporary
+from fastonnx.io.writing.names import is_temporary
+from fastonnx.io.writing.neighbours import files_used_by, in_use
+from fastonnx.io.writing.origins import Origins, lie_beside, locations_of, model_at
+from fastonnx.io.writing.permissions import permissions_of
+from fastonnx.io.writing.staging import Staging
 from fastonnx.model.stored import pointing_at
 
 
-def commit(
-    staging: Staging, layout: Layout, copier: Copier, origins: Origins, ours: set[str]
-) -> None:
-    """Write a layout's files. Remove the replaced model's data files that are named as `ours`."""
+def commit(staging: Staging, layout: Layout, copier: Copier, names: DataNames) -> None:
+    """Write a layout's files. Remove those of the replaced model that are ours and now unused."""
+    origins = names.origins
     _require_names(staging, layout, origins)
     copier.expect([layout.model, *layout.data.values()])
     data = {final: staging.new_name() for final in layout.data}
     for final, name in data.items():
-        with staging.create(name) as file:
+        with staging.create(name, names.permissions(final)) as file:
             copier.copy(layout.data[final], descriptor_sink(file.fileno()))
     model = _stage_model(staging, layout.model, copier)
     with staging.exclusive():
+        # The old model may have been copied or renamed while the new one was written.
+        for name, user in names.neighbours.users(data).items():
+            raise in_use(staging.path_of(name), user)
         used = _used(staging)
-        stale = {
-            name
-            for name in used.difference(data)
-            if is_temporary(name) or any(is_shard_of(name, base) for base in ours)
-        }
-        needed = origins.needed(map(staging.path_of, stale), replaced=staging.path)
-        stale = {name for name in stale if staging.path_of(name) not in needed}
+        stale = set(filter(names.is_ours, used.difference(data)))
+        stale -= names.protected(stale)
+        if stale:  # a compiled file that the new model has not copied is still its own
+            stale -= files_used_by(staging.path_of(model)) or set()
         origins.hold(map(staging.path_of, (*data, *stale)))
         staging.require_closed([staging.name, *data])  # rather than stop half way
         # A name that exists may be in use under another spelling, or through a link.
@@ -80,7 +83,7 @@ def _stage_model(staging: Staging, pieces: list[Payload], copier: Copier) -> str
     """Write a model file under a temporary name, compressed if its final name says so."""
     suffix = compression_suffix(staging.name)
     name = staging.new_name(suffix)
-    with staging.create(name) as file:
+    with staging.create(name, permissions_of(staging.path)) as file:
         if suffix:
             with closing(_compressing(file, suffix)) as packed:
                 copier.copy(pieces, object_sink(packed))
@@ -100,7 +103,7 @@ def _compressing(file: BinaryIO, suffix: str) -> io.BufferedIOBase:
 
 
 def _used(staging: Staging) -> set[str]:
-    return locations_of(external_at(staging.path))
+    return files_used_by(staging.path) or set()
 
 
 def _switch(staging: Staging, model: str, data: dict[str, str], *, via_interim: bool) -> None:
@@ -131,6 +134,7 @@ def _with_locations(path: str, names: dict[str, str]) -> list[Payload]:
         if (where := tensor.external) is not None:
             moved = entries_of(tensor) | {"location": names[where.location]}
             changed[tensor] = pointing_at(tensor, **moved)
+    model = with_engine_names(model, lambda engine: names.get(engine.value, engine.value))
     return model_file(model, None, changed)
 
 

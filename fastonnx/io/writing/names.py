@@ -24,6 +24,7 @@ _OTHER_SUFFIXES = {
 }
 _OTHER_CONTENT = {suffix: kind for kind, text in _OTHER_SUFFIXES.items() for suffix in text.split()}
 _DESCRIPTORS = re.compile(r"/dev/fd|/proc/[0-9]+(/task/[0-9]+)?/fd")
+_TEMPORARY = re.compile(r"fastonnx-[0-9a-f]{16}\.tmp(\.\w+)?")
 _MAX_LINKS = 40  # as many as Linux follows
 
 
@@ -41,6 +42,11 @@ def name_notes(path: str, *, strict: bool = False) -> list[str]:
     if strict or content == _RUNTIME_FORMAT:
         raise ValueError(note)
     return [note]
+
+
+def is_temporary(name: str) -> bool:
+    """Tell whether a name is of the kind that `Staging` makes up."""
+    return _TEMPORARY.fullmatch(name) is not None
 
 
 def link_chain(path: str) -> Iterator[str]:
@@ -73,3 +79,8 @@ def entry_of(path: str) -> Hashable:
         if status.st_ino:
             return status.st_dev, status.st_ino, name
     return folder, name
+
+
+def entries_behind(path: str) -> set[Hashable]:
+    """Return the entries whose replacement changes what a path gives."""
+    return set(map(entry_of, link_chain(path)))

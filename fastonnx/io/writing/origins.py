@@ -18,8 +18,8 @@ from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.io.reading.external import Folder
 from fastonnx.io.reading.loading import load
 from fastonnx.io.reading.locations import tidied
-from fastonnx.io.writing.losses import engine_files
-from fastonnx.io.writing.names import entry_of, link_chain
+from fastonnx.io.writing.engines import engine_files, path_of
+from fastonnx.io.writing.names import entries_behind, entry_of
 from fastonnx.limits import UNLIMITED
 from fastonnx.model.model import Model
 from fastonnx.model.stored import location_of
@@ -53,16 +53,6 @@ def external_in(root: Record) -> list[Tensor]:
     return [tensor for tensor in tensors if location_of(tensor) is not None]
 
 
-def path_of(structure: Structure | None) -> str | None:
-    """Return the local file that a structure was read from, if there is one."""
-    if structure is None:
-        return None
-    files = structure.data_files
-    owner = files.owner if isinstance(files, Folder) else None
-    path = owner.path if owner else getattr(structure.source, "path", structure.name)
-    return path if isinstance(path, str) and os.path.isfile(path) else None
-
-
 def lie_beside(tensors: list[Tensor], path: str) -> bool:
     """Tell whether external tensors are exactly those of the model at `path`, bytes included."""
     folder = os.path.dirname(path)
@@ -83,11 +73,6 @@ def _range(tensor: Tensor) -> object:
         return tensor.external
     except OnnxError:
         return tensor  # equal to no other
-
-
-def _entries(path: str) -> set[Hashable]:
-    """Return the entries whose replacement changes what a path gives."""
-    return set(map(entry_of, link_chain(path)))
 
 
 def _identity(path: str) -> Hashable:
@@ -157,7 +142,7 @@ class Origins:
     def _keep(self, path: str, need: _Need | None) -> set[Hashable]:
         if "\0" in path:  # it names no file
             return set()
-        entries = _entries(path)
+        entries = entries_behind(path)
         if need is not None:
             self._files[path] = need
             for entry in entries:
@@ -173,7 +158,7 @@ class Origins:
         @cache
         def ends(need: _Need) -> bool:
             return bool(
-                replaced and need.ends_with and entry_of(replaced) in _entries(need.ends_with)
+                replaced and need.ends_with and entry_of(replaced) in entries_behind(need.ends_with)
             )
 
         @cache

@@ -6,8 +6,9 @@ import io
 import operator
 import os
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from fastonnx._core.memory.buffers import Payload
 from fastonnx._core.records.encoder import encode
@@ -17,6 +18,8 @@ from fastonnx.diagnostics import Code
 from fastonnx.io.writing.arguments import local_target
 from fastonnx.io.writing.commit import commit, commit_alone
 from fastonnx.io.writing.copying import Copier, Progress, Writable, joined, object_sink
+from fastonnx.io.writing.data_names import DataNames
+from fastonnx.io.writing.engines import bring_engines, engine_notes, engines_beside
 from fastonnx.io.writing.layout import (
     Layout,
     Options,
@@ -27,11 +30,10 @@ from fastonnx.io.writing.layout import (
     require_fit,
     successors,
 )
-from fastonnx.io.writing.losses import blob_notes, engine_notes
+from fastonnx.io.writing.losses import blob_notes
 from fastonnx.io.writing.names import name_notes
-from fastonnx.io.writing.origins import Origins, external_in, locations_of, path_of
-from fastonnx.io.writing.shards import default_data_name
-from fastonnx.io.writing.staging import Staging, is_stream
+from fastonnx.io.writing.origins import Origins, external_in, locations_of
+from fastonnx.io.writing.staging import Staging, is_stream, require_replaceable
 from fastonnx.model.model import Model
 
 _SIZE_THRESHOLD = 1024
@@ -80,7 +82,8 @@ def save(
         external_data: "auto" keeps each tensor inline or external as it is, and moves weights
             out if the file would pass 2 GiB. What a pass computes from external weights is
             external too. True moves weights to `<target>.data`, and a file name to that file
-            beside the model. False puts them inline.
+            beside the model. False puts them inline. If another model in the folder uses that
+            file, the name gets a number.
         size_threshold: When weights are moved out, tensors of fewer bytes are kept inline.
             So are the sizes and axes that a runtime reads while it loads the graph.
         max_shard_bytes: Move weights out, into files of at most this size. A larger tensor
@@ -95,11 +98,13 @@ def save(
         ParseError: With `size-limit`, before anything is written, if the model file cannot be
             kept within 2 GiB; with `source-changed`, if a file that holds weights has changed.
         ExternalDataError: The data of an external tensor cannot be read.
-        FileExistsError: A file to write is part of the model that was loaded, and that stays.
+        FileExistsError: The target holds another model's data, or it or a data file that you
+            named is part of the model that was loaded.
+        PermissionError: The target is read-only.
 
     Warns:
-        UserWarning: Pre-packed blobs, or the file of an EPContext node, are left behind; or the
-            target's suffix stands for other content, as `.json` does.
+        UserWarning: Pre-packed blobs, or the file of an EPContext node, are left behind; the name
+            that you chose for the data is taken; or the target's suffix stands for other content.
     """
     if not isinstance(model, Model):
         raise TypeError(f"save takes a Model first, not {_kind(model)}")
@@ -133,15 +138,15 @@ def save_sparing(
             _copy(pieces, stream, copier)
         return Saved([named], misnamed + left_behind(model, None))
     origins.require_free([path], replaced=path)
+    require_replaceable(path)
     with Staging(path) as staging:
         names, notes = _save_to_path(model, external, staging, options, copier, origins)
-    notes += engine_notes(model, path_of(model._structure), path)
     return Saved([named, *(named.parent / name for name in names)], misnamed + notes)
 
 
 def left_behind(model: Model, target: str | None) -> list[str]:
     """Word what a model loses as a single file, at a path or in a stream."""
-    return blob_notes(_external(model)) + engine_notes(model, path_of(model._structure), target)
+    return blob_notes(_external(model)) + engine_notes(model, target)
 
 
 def _kind(value: object) -> str:
@@ -214,19 +219,37 @@ def _save_to_path(
     origins: Origins,
 ) -> tuple[list[str], list[str]]:
     """Return the names of the data files, and the notes on what they lack."""
-    default_name = data_name = default_data_name(staging.name)
-    if isinstance(options.external_data, str) and options.external_data != "auto":
-        data_name = options.external_data
+    chosen = options.external_data if options.external_data not in (True, False, "auto") else None
+    names = DataNames(staging.path, cast("str | None", chosen), origins)
+    model, engines = bring_engines(model, staging.path, lambda name: not names.protected([name]))
+
+    def saved(data: Iterable[str], notes: list[str]) -> tuple[list[str], list[str]]:
+        files = dict.fromkeys([*data, *engines_beside(model, staging.path)])
+        return list(files), notes + engine_notes(model, staging.path, engines)
+
+    may_keep_data = bool(external) and not engines
     is_auto = options.external_data == "auto" and options.max_shard_bytes is None
-    if external and is_auto and not successors(model, options.size_threshold):
+    if may_keep_data and is_auto and not successors(model, options.size_threshold):
         pieces = model_file(model, options.align)
         if fits(pieces) and commit_alone(staging, pieces, external, copier):
-            return sorted(locations_of(external)), []
-    layout = lay_out(model, external, data_name, options)
-    unmoved = bool(external) and _is_unmoved(external, layout)
-    if not (unmoved and commit_alone(staging, layout.model, external, copier)):
-        commit(staging, layout, copier, origins, {default_name, data_name})
-    return list(layout.data), blob_notes(external, layout.places)
+            return saved(sorted(locations_of(external)), [])
+    layout = lay_out(model, external, names.wanted, options)
+    notes = blob_notes(external, layout.places)
+
+    def keeps_data(layout: Layout) -> bool:
+        is_unmoved = may_keep_data and _is_unmoved(external, layout)
+        return is_unmoved and commit_alone(staging, layout.model, external, copier)
+
+    if keeps_data(layout):
+        return saved(layout.data, notes)
+    if (free_name := names.free_name(len(layout.data))) != names.wanted:
+        layout = lay_out(model, external, free_name, options)
+        if chosen:
+            notes.append(f"{chosen!r} is in use or read-only, so the data is in {free_name!r}")
+        if keeps_data(layout):
+            return saved(layout.data, notes)
+    commit(staging, layout._replace(data=layout.data | engines), copier, names)
+    return saved(layout.data, notes)
 
 
 def _is_unmoved(external: list[Tensor], layout: Layout) -> bool:

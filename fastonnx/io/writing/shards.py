@@ -28,6 +28,12 @@ def default_data_name(model_name: str) -> str:
     return f"{model_name}.data"
 
 
+def numbered(name: str, number: int) -> str:
+    """Return a name for a data file whose own name is taken."""
+    stem, suffix = os.path.splitext(name)
+    return f"{stem}.{number}{suffix}"
+
+
 def shard_names(name: str, count: int) -> list[str]:
     """Return the names of a data file that is cut into `count` parts."""
     if count == 1:
@@ -37,9 +43,11 @@ def shard_names(name: str, count: int) -> list[str]:
 
 
 def is_shard_of(location: str, name: str) -> bool:
-    """Tell whether `shard_names` gives a location for this name and some count."""
+    """Tell whether `shard_names` gives a location for this name, or for a numbered one."""
     stem, suffix = map(re.escape, os.path.splitext(name))
-    return re.fullmatch(f"{stem}({_SHARD_MARK})?{suffix}", location) is not None
+    # In a name with no suffix, the number becomes one, and so follows the mark of a shard.
+    pattern = rf"{stem}(\.\d+)?({_SHARD_MARK})?" + (suffix or r"(\.\d+)?")
+    return re.fullmatch(pattern, location) is not None
 
 
 class _Shard:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import gc
 import os
-import re
 import shutil
 import time
 from collections.abc import Iterable, Iterator
@@ -16,9 +15,10 @@ from fastonnx._faults import Fault
 from fastonnx._system import Directory, flush_to_disk, is_held_open
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code
-from fastonnx.io.writing.names import names_descriptor
+from fastonnx.io.writing.names import is_temporary, names_descriptor
+from fastonnx.io.writing.neighbours import require_unused
+from fastonnx.io.writing.permissions import Permissions, permissions_of, require_writable
 
-_TEMPORARY = re.compile(r"fastonnx-[0-9a-f]{16}\.tmp(\.\w+)?")
 _LOCK_SECONDS = 10
 
 _HELD_OPEN = Fault(
@@ -27,11 +27,6 @@ _HELD_OPEN = Fault(
     "choose another name, or close the program that uses the file; "
     "to save over a model that you loaded, load it with mmap=False",
 )
-
-
-def is_temporary(name: str) -> bool:
-    """Tell whether a name is of the kind that `Staging` makes up."""
-    return _TEMPORARY.fullmatch(name) is not None
 
 
 def is_stream(path: str) -> bool:
@@ -83,11 +78,14 @@ class Staging:
         return name
 
     @contextmanager
-    def create(self, name: str) -> Iterator[BinaryIO]:
-        """Give a new file to fill, and then wait until its bytes are on the disk."""
+    def create(self, name: str, permissions: Permissions | None) -> Iterator[BinaryIO]:
+        """Give a new file to fill, and then wait until its bytes are on the disk.
+
+        With no `permissions`, the umask decides.
+        """
         path = self.path_of(name)
         try:
-            with open(path, "xb") as file:
+            with open(path, "xb", opener=permissions.create if permissions else None) as file:
                 yield file
                 file.flush()
                 flush_to_disk(file.fileno())
@@ -102,7 +100,8 @@ class Staging:
         try:
             os.link(self.path_of(name), self.path_of(twin))
         except OSError:  # FAT and many network file systems have no hard links
-            with open(self.path_of(name), "rb") as source, self.create(twin) as file:
+            path = self.path_of(name)
+            with open(path, "rb") as source, self.create(twin, permissions_of(path)) as file:
                 shutil.copyfileobj(source, file)
         return twin
 
@@ -117,6 +116,7 @@ class Staging:
     def rename(self, name: str, final: str) -> None:
         """Give a file its final name, in one step. Only `sync` makes that durable."""
         self.require_closed([name, final])
+        require_writable(self.path_of(final))
         os.replace(self.path_of(name), self.path_of(final))
         self.disposable.discard(name)
 
@@ -140,16 +140,23 @@ class Staging:
                 self._directory.unlock()
 
 
+def require_replaceable(path: str) -> None:
+    """Raise for a file that is read-only, or that holds the data of a model beside it."""
+    require_writable(path)
+    require_unused(path)
+
+
 @contextmanager
-def replacing(path: str) -> Iterator[BinaryIO]:
-    """Give a file to fill, which takes the place of `path` only once it is whole."""
+def replacing(path: str, if_new: Permissions | None = None) -> Iterator[BinaryIO]:
+    """Give a file to fill, which takes the place and permissions of `path` once it is whole."""
     if is_stream(path):
         with open(path, "wb") as stream:
             yield stream
         return
+    require_replaceable(path)
     with Staging(path) as staging:
         name = staging.new_name()
-        with staging.create(name) as file:
+        with staging.create(name, permissions_of(path) or if_new) as file:
             yield file
         staging.rename(name, staging.name)
         staging.sync()

@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 import fastonnx
 from tests.support.commands import run
 from tests.support.models import external_tensor, float_value, model_of, write
-from tests.support.saving import outputs
+from tests.support.saving import names_in, ours, outputs, weighted
 
 X = np.ones((1, 64), np.float32)
 
@@ -111,29 +111,79 @@ def compiled(folder, **attributes):
     return write(folder / "m.onnx", proto)
 
 
+def engines(path):
+    """Return the bytes of the files that a model's nodes name."""
+    nodes = fastonnx.load(path).graph.nodes
+    return [(path.parent / n.attributes["ep_cache_context"].value).read_bytes() for n in nodes]
+
+
 @pytest.mark.parametrize(
     "command",
     [
         "convert m.onnx new/m.onnx",
-        "convert m.onnx new/m.json",
         "extract m.onnx new/m.onnx --outputs y",
         "partition m.onnx new --max-weights 1MB",
     ],
 )
-def test_the_compiled_file_that_stays_behind_is_named(folder, command):
+def test_the_compiled_file_goes_with_the_model(folder, command):
     compiled(folder)
-    assert '"graph.bin"' in run(*command.split()).err
+    assert "EPContext" not in run(*command.split()).err
+    (path,) = folder.glob("new/*.onnx")
+    assert engines(path) == [b"engine"]
 
 
-def test_a_compiled_file_is_named_until_the_same_one_is_in_place(folder):
-    model = fastonnx.load(compiled(folder))
-    fastonnx.save(model, "beside.onnx")
+def test_merged_models_each_bring_their_own_compiled_file(folder):
+    for name in "ab":
+        os.mkdir(name)
+        compiled(folder / name)
+        (folder / name / "graph.bin").write_text(name)
+    run("merge", "a/m.onnx", "b/m.onnx", "both.onnx")
+    assert engines(folder / "both.onnx") == [b"a", b"b"]
+
+
+def test_a_compiled_file_is_replaced_and_removed_as_a_data_file_is(folder):
+    path, old = folder / "new/m.onnx", folder / "new/old.onnx"
     os.mkdir("new")
-    (folder / "new" / "graph.bin").write_bytes(b"earlier engine")
-    with pytest.warns(UserWarning, match=r"graph\.bin"):
-        fastonnx.save(model, "new/m.onnx")
-    shutil.copy("graph.bin", "new")
-    fastonnx.save(model, "new/m.onnx")
+    compiled(folder)
+    for content in b"1", b"2", b"3", b"4":
+        (folder / "graph.bin").write_bytes(content)
+        files = fastonnx.save(fastonnx.load("m.onnx"), path)
+        assert engines(path) == [content] == [files[1].read_bytes()]
+        if content == b"2":
+            shutil.copy(path, old)
+    assert engines(old) == [b"2"]
+    fastonnx.save(fastonnx.load(path).replace(doc_string="edited"), path, external_data=True)
+    assert engines(path) == [b"4"]
+    fastonnx.save(ours(weighted()), path)
+    assert names_in("new") == ["m.onnx", "m.onnx.context.bin", "old.onnx"]
+
+
+def test_a_model_does_not_choose_the_name_of_the_copy(folder):
+    os.mkdir("new")
+    (folder / "setup.py").write_bytes(b"text")
+    fastonnx.save(fastonnx.load(compiled(folder, ep_cache_context="setup.py")), "new/m.onnx")
+    assert names_in("new") == ["m.onnx", "m.onnx.context.bin"]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("absent.bin", {}), ("../outside.bin", {}), ("graph.bin", {"data_dir": {}})],
+)
+def test_a_compiled_file_that_cannot_or_may_not_be_read_is_named(folder, name, options):
+    os.makedirs("in")
+    os.makedirs("out/new")
+    (folder / "outside.bin").write_bytes(b"private")
+    model = fastonnx.load(compiled(folder / "in", ep_cache_context=name), **options)
+    with pytest.warns(UserWarning, match=name):
+        fastonnx.save(model, "out/new/m.onnx")
+    assert names_in("out/new") == ["m.onnx"]
+
+
+def test_a_model_as_text_names_the_compiled_file_that_stays_behind(folder):
+    os.mkdir("new")
+    (folder / "new/graph.bin").write_bytes(b"earlier engine")
+    assert '"graph.bin"' in run("convert", compiled(folder), "new/m.json").err
+    assert run("convert", "m.onnx", "beside.json").err == ""
 
 
 def test_an_embedded_context_is_no_file(folder):

@@ -109,10 +109,10 @@ def test_the_data_of_the_source_model_is_neither_overwritten_nor_removed(tmp_pat
         (tmp_path / "other.onnx", {"external_data": "model.onnx.data"}),
         (tmp_path / "other.onnx", {"external_data": "backup.onnx"}),
         (tmp_path / "model.onnx.data", INLINE),
-        (path, {"external_data": True, "size_threshold": 2000}),
     ]:
         with pytest.raises(FileExistsError, match=r"backup\.onnx"):
             fastonnx.save(fastonnx.load(backup), target, **options)
+    fastonnx.save(fastonnx.load(backup), path, external_data=True, size_threshold=2000)
     fastonnx.save(fastonnx.load(backup), path, **SHARDS)
     assert as_onnx_reads(backup) == as_onnx_reads(path) == OLD
 
@@ -177,11 +177,11 @@ def watch(patch, hook, *, links=True):
     """Call `hook(operation, arguments, is_done)` around each file operation of a save."""
 
     def wrap(name, real):
-        def watched(*args):
+        def watched(*args, **keywords):
             hook(name, args, False)
             if name == "link" and not links:
                 raise OSError(errno.EPERM, "no hard links here")
-            result = real(*args)
+            result = real(*args, **keywords)
             try:
                 hook(name, args, True)
             except BaseException:
