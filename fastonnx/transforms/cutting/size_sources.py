@@ -10,7 +10,7 @@ from typing import Any
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx._core.shapes.formulas import QUOTIENT, Dim, Formula, bounds
+from fastonnx._core.shapes.formulas import MAX, MIN, QUOTIENT, Dim, Formula, bounds
 from fastonnx.analysis.proved_facts import ProvedFacts
 
 _WITH_INTEGER_CONSTANTS = 9  # opsets
@@ -58,6 +58,8 @@ class SizeSources:
             return True
         if dim.atom is None:
             return all(self._has(dim.algebra.atoms[n].formula) for m in dim.terms for n in m)
+        if dim.atom.kind in (MIN, MAX):
+            return all(map(self._has, dim.atom.operands))
         if dim.atom.kind != QUOTIENT:
             return False
         dividend, divisor = dim.atom.operands
@@ -73,7 +75,12 @@ class SizeSources:
             whole = self._add("Shape", self._index.name(value))
             return self._add("Gather", whole, self._constant(axis, shape))
         if dim.atom is not None:
-            return self._add("Div", *(self._size(each, shape) for each in dim.atom.operands))
+            a, b = (self._size(each, shape) for each in dim.atom.operands)
+            if dim.atom.kind == QUOTIENT:
+                return self._add("Div", a, b)
+            # Min and Max take no integers before opset 12.
+            choices = (a, b) if dim.atom.kind == MIN else (b, a)
+            return self._add("Where", self._add("Less", a, b), *choices)
         terms = []
         for monomial, coefficient in dim.terms.items():
             factors: list[Dim] = [dim.algebra.atoms[number].formula for number in monomial]
