@@ -91,7 +91,7 @@ def cause(facts: Facts, finding: Finding) -> str:
 def _of_node(facts: Facts, finding: Finding, code: Code, sides: list[int]) -> Diagnostic:
     index, node = facts.index, finding.node
     inputs = index.inputs(node)
-    message = f"{_label(index, node)}: {cause(facts, finding)}"
+    message = f"{label(index, node)}: {cause(facts, finding)}"
     origins = [origin(index, inputs[i]) for i in sides if inputs[i]]
     remedy = "cast one of them" if code is Code.TYPE_MISMATCH else "check their shapes"
     hint = (
@@ -124,7 +124,8 @@ def _shown(facts: Facts, fact: Fact) -> str:
     return f"{text} = ({printable(', '.join(map(str, contents)))})"
 
 
-def _label(index: Index, node: int) -> str:
+def label(index: Index, node: int) -> str:
+    """Name a node by its operator, and its own name or its output's."""
     record = index.record(node)
     name = record.name or next(filter(None, record.outputs), "")
     return f"{printable(index.operator(node).id)} {quote(name)}"
@@ -134,5 +135,5 @@ def origin(index: Index, value: int) -> str:
     """Say where a value comes from."""
     name, producer = quote(index.name(value)), index.producer(value)
     if producer is not None:
-        return f"{name} comes from {_label(index, producer)}"
+        return f"{name} comes from {label(index, producer)}"
     return f"{name} is {'an input' if index.weight(value) is None else 'an initializer'}"

@@ -8,12 +8,13 @@ import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from fastonnx._text import listed, quote
-from fastonnx.analysis.shapes import unfixed_values
+from fastonnx.analysis.shapes import Shapes, unfixed_values
 from fastonnx.cli.arguments import add_dims, add_model, dims_of, open_any_format
 from fastonnx.cli.failures import FAILED, FINE
 from fastonnx.cli.output import origins_of
 from fastonnx.cli.saving import add_layout, add_target, layout_of, require_free, write_model
 from fastonnx.cli.values import comma_list
+from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model
 from fastonnx.render.progress import spinner
 from fastonnx.render.tables import Column, count_column, print_table
@@ -83,6 +84,8 @@ def _is_static(model: Model) -> bool:
     lines += [f"and {len(found) - _SHOWN:,} more"] if len(found) > _SHOWN else []
     if any(name in inputs for name, _ in found):
         lines.append("hint: fix each axis of the inputs, with --dim NAME=SIZE or INPUT:AXIS=SIZE")
+    elif broken := [d for d in Shapes(model).diagnostics if d.code is Code.SHAPE_MISMATCH]:
+        lines.append(f"hint: a node cannot run; {broken[0].message}")
     else:
         lines.append("hint: the first of these depends on the data, or its operator has no rule")
     print_error("\n  ".join(["these values have no fixed shape, so nothing is written", *lines]))

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
-
-from fastonnx._core.graph.index import Body, Index
-from fastonnx._core.records.renaming import differs
+from fastonnx._core.graph.index import Index
 from fastonnx._core.shapes.walk import Declarer, Fact
 from fastonnx.analysis.facts import Facts, GivenTypes, Rules
 from fastonnx.analysis.shapes import inferred
-from fastonnx.analysis.sizes import Dims, with_dims
+from fastonnx.analysis.sizes import Dims
 from fastonnx.model.model import Model, require_model
-from fastonnx.model.stored import with_parts
 from fastonnx.model.types import TensorType, Type
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.rewriting.assembly import Assembly
+from fastonnx.rewriting.dims import set_dims
+from fastonnx.rewriting.redeclaration import Redeclaration
 
 
 def infer_shapes(
@@ -27,7 +23,7 @@ def infer_shapes(
     and `types`, and functions stay as they are, since each call has its own shapes.
     """
     require_model(model)
-    facts = inferred(Index(with_dims(model, dims) if dims else model), types=types, rules=rules)
+    facts = inferred(Index(set_dims(model, dims) if dims else model), types=types, rules=rules)
     declarer = _Declarer(facts)
     return Redeclaration(facts, declarer.changed, declarer.added).redeclared()
 
@@ -50,36 +46,3 @@ class _Declarer(Declarer):
             return old.replace(dtype=new.dtype)
         says_more = old.denotation or old.dim_denotations
         return old.replace(dtype=new.dtype, shape=new.shape) if says_more else new
-
-
-class Redeclaration(Assembly):
-    """Passes each list of declarations in the model's graphs, with its body, through a function.
-
-    Args:
-        add: Returns further entries for a body's `value_info`.
-    """
-
-    def __init__(
-        self,
-        facts: Facts,
-        change: Callable[[Body, Sequence[ValueInfo]], list[ValueInfo]],
-        add: Callable[[Body], list[ValueInfo]] | None = None,
-    ) -> None:
-        super().__init__(facts.index)
-        self._change, self._add = change, add
-
-    def redeclared(self) -> Model:
-        """Return the model. Its nodes are gone through only if some hold subgraphs."""
-        index = self._index
-        return self.model(index.nodes if any(body.holder >= 0 for body in index.bodies) else None)
-
-    def body(self, body: Body) -> Any:
-        if body.is_function:
-            return body.record
-        graph = super().body(body)
-        old = {"inputs": graph.inputs, "outputs": graph.outputs, "value_info": graph.value_info}
-        new = {field: self._change(body, infos) for field, infos in old.items()}
-        if self._add:
-            new["value_info"] += self._add(body)
-        edits: dict[str, Any] = {f: infos for f, infos in new.items() if differs(infos, old[f])}
-        return with_parts(graph, **edits) if edits else graph

@@ -1,23 +1,43 @@
 """Fixes or renames a model's dimensions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 
-from fastonnx._core.graph.index import Body, Index
+from fastonnx._core.graph.index import Body, Editor, Index
 from fastonnx._core.records.walk import find_all
 from fastonnx._core.shapes.constraints import is_exact
+from fastonnx._faults import Fault, Site
+from fastonnx.analysis.contradictions import cause, label
+from fastonnx.analysis.facts import Facts
 from fastonnx.analysis.shapes import inferred
 from fastonnx.analysis.sizes import Dims, with_dims
+from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model, require_model
-from fastonnx.model.types import TensorType
+from fastonnx.model.types import Dim, TensorType
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.rewriting.declaring import Redeclaration
+from fastonnx.rewriting.assembly import Assembly
+from fastonnx.rewriting.redeclaration import Redeclaration
+from fastonnx.rewriting.splicing import splice
+
+_BREAKS_NODE = Fault(
+    Code.SHAPE_MISMATCH,
+    "{node} cannot run at these sizes: {cause}",
+    "choose other sizes, or export the model again with these",
+)
+_BREAKS_SUBGRAPH = Fault(
+    Code.SHAPE_MISMATCH,
+    "{node} cannot run at these sizes: {cause}",
+    "it is in a branch or a loop, but runtimes check those too when they load a model; leave the"
+    " size free, or first turn the input that chooses the branch into an initializer",
+)
 
 
 def set_dims(model: Model, dims: Dims) -> Model:
     """Fix or rename dimensions wherever the model declares them.
 
     A declared formula, such as `past + seq`, is worked out unless it is given a size of its own.
-    A declared shape that the new sizes contradict is replaced by the one that is inferred.
+    A declared shape that the new sizes contradict is replaced by the one that is inferred. An If
+    that they decide gives way to its branch, if the other branch would keep the model from loading.
 
     Args:
         dims: Maps a symbol, or an input's name and axis, to a size, a symbol, or None for
@@ -25,17 +45,72 @@ def set_dims(model: Model, dims: Dims) -> Model:
 
     Raises:
         InvalidModelError: A symbol, input or axis does not exist, or an axis is already fixed
-            at another size. A stored -1 counts as unknown.
+            at another size. A stored -1 counts as unknown. Or a node cannot run at the new sizes.
     """
     require_model(model)
     sized = with_dims(model, dims)
     facts = inferred(Index(sized))
+    original = cache(lambda: inferred(Index(model)))
+    _require_runnable(facts, original)
+    guards = _guards(facts)
+    old_guards = set(_guards(original())) if guards else ()
+    guards = [node for node in guards if node not in old_guards]
+    redeclared = _redeclared(model, sized, dims, facts)
+    return _without_guards(redeclared, facts, guards) if guards else redeclared
+
+
+def _require_runnable(facts: Facts, original: Callable[[], Facts]) -> None:
+    """Raise for the first node that the sizes break. Runtimes refuse one even in a branch."""
+    broken = [finding for finding in facts.findings if finding.code and finding.node >= 0]
+    old = {finding.node for finding in original().findings if finding.code} if broken else ()
+    for finding in sorted(broken, key=lambda finding: finding.may_not_run):
+        if finding.node not in old:
+            index, node = facts.index, finding.node
+            fault = _BREAKS_SUBGRAPH if finding.may_not_run else _BREAKS_NODE
+            site = Site(path=index.path(index.body(node), node))
+            raise fault.error(site, node=label(index, node), cause=cause(facts, finding))
+
+
+def _guards(facts: Facts) -> list[int]:
+    """Return the Ifs of the model's graphs that keep all runs out of a branch that cannot run."""
+    return [
+        node
+        for (node, call), branches in facts.branches.items()
+        if call == id(None) and branches.is_guard and branches.live
+    ]
+
+
+def _without_guards(model: Model, facts: Facts, guards: list[int]) -> Model:
+    """Put each If's branch in its place. The model's nodes are numbered as those of `facts`."""
+    editor = Editor(model)
+    for node in guards:  # inner ones come first, as inference is done with them first
+        body, outputs = editor.body(node), editor.outputs(node)
+        (taken,) = facts.branches[node, id(None)].live
+        branch = editor.subgraphs(node)[facts.index.subgraphs(node).index(taken)]
+        results = splice(editor, body, editor, branch, {})
+        editor.remove_node(node)
+        for old, new in zip(outputs, results, strict=True):
+            if old:
+                editor.replace_uses(old, new)
+    return Assembly(editor).model()
+
+
+def _redeclared(model: Model, sized: Model, dims: Dims, facts: Facts) -> Model:
+    """Return the sized model with declarations that agree with its facts."""
     pairs = zip(find_all(sized, "ValueInfo"), find_all(model, "ValueInfo"), strict=True)
     before = {id(new): old.shape for new, old in pairs if new is not old}
 
     def corrected(value: int, info: ValueInfo) -> ValueInfo:
+        is_fed = facts.index.is_input(value) and facts.index.owner(value) is facts.index.main
+        if not is_fed and -1 in (info.shape or ()):
+            # onnx takes -1 for a size, which then contradicts the size that it infers.
+            loose = info.replace(shape=[None if n == -1 else n for n in info.shape or ()])
+            return inferred_in(value, loose, before.get(id(info), info.shape))
         if value not in facts.contradicted and id(info) not in before:
             return info
+        return inferred_in(value, info, before.get(id(info)))
+
+    def inferred_in(value: int, info: ValueInfo, old_shape: Sequence[Dim] | None) -> ValueInfo:
         fact, shape = facts.fact(value), info.shape
         if fact.hinted or fact.shape is None or shape is None or facts.index.is_input(value):
             return info
@@ -45,7 +120,7 @@ def set_dims(model: Model, dims: Dims) -> Model:
         if value in facts.contradicted or len(shape) != len(proved):
             return info.replace(shape=proved)
         # Exporters declare false formulas, so what one comes to yields to what is proved.
-        axes = zip(before[id(info)] or (), shape, proved, strict=True)
+        axes = zip(old_shape or (), shape, proved, strict=True)
         return info.replace(
             shape=[
                 true if true is not None and was != new and was not in dims else new

@@ -1,10 +1,11 @@
+import numpy as np
 import onnx
 import pytest
 
 import fastonnx
 from fastonnx import set_dims
 from tests.support.errors import raises_code
-from tests.support.graphs import loaded, parsed, with_graph
+from tests.support.graphs import loaded, parsed, session, with_graph
 from tests.support.models import all_fields
 
 MODEL = """
@@ -88,3 +89,69 @@ def test_an_axis_follows_its_input_into_subgraphs_that_do_not_shadow_it():
 def test_a_whole_shape_is_refused_with_the_way_to_set_an_axis():
     with pytest.raises(TypeError, match=r"\('x', 0\)"):
         set_dims(parsed(MODEL), {"x": [1, 2, 3]})
+
+
+def test_sizes_at_which_a_node_cannot_run_are_refused():
+    model = parsed(
+        "g (float[n, 4] x) => (float[1, 4] y) <int64[2] s = {1, 4}> { y = Reshape(x, s) }"
+    )
+    with raises_code("shape-mismatch", 'Reshape "y" cannot run at these sizes'):
+        set_dims(model, {"n": 8})
+    with raises_code("shape-mismatch", "cannot run at these sizes"):
+        fastonnx.infer_shapes(model, dims={"n": 8})
+    assert set_dims(model, {"n": 1}).graph.inputs[0].shape == (1, 4)
+
+
+def test_a_node_that_never_could_run_is_not_blamed_on_the_sizes():
+    model = parsed("g (float[n, 4] x, float[5, 5] w) => (float[n, 5] y) { y = MatMul(x, w) }")
+    assert set_dims(model, {"n": 1}).graph.inputs[0].shape == (1, 4)
+
+
+@pytest.mark.parametrize("change", [set_dims, lambda m, dims: fastonnx.simplify(m, dims=dims)])
+def test_sizes_that_break_a_branch_which_an_input_chooses_are_refused(change):
+    model = parsed("""g (float[1, n] x, bool c, float[8, 1] a, float[4, 1] b) => (float[1, 1] y) {
+        y = If(c) <then_branch = t () => (float[1, 1] p) { p = MatMul(x, a) },
+                   else_branch = e () => (float[1, 1] q) { q = MatMul(x, b) }>
+    }""")
+    with raises_code("shape-mismatch", 'MatMul "q" cannot run'):
+        change(model, {"n": 8})
+
+
+SQUEEZE_IF_ONE = """If(is_one) <
+    then_branch = t () => (float[] squeezed) { squeezed = Squeeze(x, zero) },
+    else_branch = e () => (float[] kept) { kept = Identity(x) }>"""
+
+
+@pytest.mark.parametrize(
+    "branching",
+    [
+        SQUEEZE_IF_ONE,
+        f"""If(is_one) <
+            then_branch = a () => (float[] u) {{ u = Squeeze(x, zero) }},
+            else_branch = b () => (float[] v) {{ v = {SQUEEZE_IF_ONE} }}>""",
+    ],
+    ids=["alone", "nested"],
+)
+@pytest.mark.parametrize(("size", "shape"), [(1, (4,)), (8, (8, 4))])
+def test_a_branch_that_the_sizes_rule_out_does_not_keep_the_model_from_loading(
+    branching, size, shape
+):
+    model = parsed(f"""g (float[n, 4] x) => (float[] y)
+    <int64[1] zero = {{0}}, int64[1] one = {{1}}> {{
+        n = Shape<end = 1>(x)
+        is_one = Equal(n, one)
+        y = {branching}
+    }}""")
+    (y,) = session(set_dims(model, {"n": size})).run(["y"], {"x": np.ones((size, 4), "f")})
+    np.testing.assert_array_equal(y, np.ones(shape, "f"), strict=True)
+
+
+@pytest.mark.parametrize("last", [8, None])
+def test_no_declaration_of_minus_one_is_left_to_contradict_the_sizes(last):
+    model = parsed("""g (float[-1, 3, -1] x) => (float[-1, 3, -1] y) <float[-1, 3, -1] r> {
+        r = Relu(x)
+        y = Neg(r)
+    }""")
+    fixed = set_dims(model, {("x", 0): 1, ("x", 2): last})
+    assert shapes(fixed.graph.outputs + fixed.graph.value_info) == [(1, 3, last)] * 2
+    onnx.checker.check_model(bytes(fastonnx.to_bytes(fixed)), full_check=True)

@@ -111,10 +111,10 @@ def _examine(model: Model, profile: Profile, given: DataFiles | None, full: bool
     for rule, findings in checker.findings.items():
         unlisted[rule] = unlisted.get(rule, 0) + findings.more
     found = _diagnostics(checker, raised, indexed, profile) if checker.findings or raised else []
-    if full:
+    if full or profile.data_types is not None or profile.max_inner_rank is not None:
         from fastonnx.analysis.checking.shapes import check_shapes
 
-        more = check_shapes(model, profile, found)
+        more = check_shapes(model, _in_force(profile), found, full=full)
         found += more if indexed.is_file else [replace(d, offset=None) for d in more]
     diagnostics, omitted, omitted_warnings = _capped(found, unlisted, profile)
     unsupported = partial(_unsupported_nodes, indexed, checker.take_unsupported())

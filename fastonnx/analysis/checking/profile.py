@@ -59,7 +59,7 @@ class Profile:
             `optional`, `sparse_tensor` or `opaque`.
         max_interface_rank: Their most axes.
         interface_dims: The range of their fixed sizes.
-        max_inner_rank: The most axes of a stored tensor, and of any other declared value. A
+        max_inner_rank: The most axes of a stored tensor, and of any other value. A
             larger `max_interface_rank` raises it.
         check_raw_bools: Whether to read inline raw bools, and refuse any but 0 and 1.
         full_check: Whether to infer types and shapes, as `check(full=True)` does.

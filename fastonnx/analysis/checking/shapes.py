@@ -1,11 +1,15 @@
-"""The full check: what inference finds, and the values that a profile wants fixed."""
+"""The full check: what inference finds, and what a profile says of inferred types."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
 
 from fastonnx._core.graph.index import Index
+from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.walk import Fact
 from fastonnx._text import quote
 from fastonnx.analysis.checking.profile import Profile
+from fastonnx.analysis.checking.wording import worded
 from fastonnx.analysis.contradictions import diagnostics, origin
 from fastonnx.analysis.facts import Facts
 from fastonnx.analysis.shapes import inferred
@@ -13,9 +17,23 @@ from fastonnx.diagnostics import Code, Diagnostic, Severity
 from fastonnx.model.model import Model
 
 
-def check_shapes(model: Model, profile: Profile, earlier: list[Diagnostic]) -> list[Diagnostic]:
-    """Return the findings, but for those on a record that has an error already."""
+def check_shapes(
+    model: Model, profile: Profile, earlier: list[Diagnostic], *, full: bool
+) -> list[Diagnostic]:
+    """Return the findings, but for those on a record that has an error already.
+
+    Unless the check is `full`, only the profile's types and ranks are judged, and only in a model
+    that has no error so far.
+    """
+    errors = {
+        d.code for d in earlier if d.severity is Severity.ERROR and d.code not in profile.ignore
+    }
+    if errors and not full:
+        return []
     facts = inferred(Index(model))
+    refused = [d for d in _refused(facts, profile) if d.code not in errors]
+    if not full:
+        return refused
     broken = set()
     for path in (found.path for found in earlier if found.severity is Severity.ERROR):
         while path and path not in broken:
@@ -24,7 +42,54 @@ def check_shapes(model: Model, profile: Profile, earlier: list[Diagnostic]) -> l
     found = [finding for finding in diagnostics(facts) if finding.path not in broken]
     if profile.static_shapes and not any(d.severity is Severity.ERROR for d in (*earlier, *found)):
         found += _not_static(facts, profile.name)
-    return found
+    return found + refused
+
+
+def _refused(facts: Facts, profile: Profile) -> Iterator[Diagnostic]:
+    """Report each type and rank that the profile refuses, at the first node that computes it."""
+    if profile.data_types is None and profile.max_inner_rank is None:
+        return
+    index, reported = facts.index, set()
+    breaches = cache(partial(_breaches, profile))
+    for value, fact in _all_facts(facts):
+        for rule, key, amount in breaches(fact):
+            node = index.producer(value)
+            if node is not None and (rule, amount) not in reported:
+                reported.add((rule, amount))
+                words = {key: amount, "limit": _max_rank(profile)}
+                diagnostic = worded(rule, words, profile.name).diagnostic
+                yield replace(
+                    diagnostic,
+                    path=index.path(index.body(node), node),
+                    hint=f"{origin(index, value)}; {diagnostic.hint}",
+                )
+
+
+def _all_facts(facts: Facts) -> Iterator[tuple[int, Fact]]:
+    """Yield the values of the model's graphs, and those of each distinct call of a function."""
+    for body in facts.index.bodies_in(facts.index.main):
+        values = facts.index.defined(body)
+        yield from zip(values, facts.facts_of(values), strict=True)
+    for instance in facts.instances():
+        yield from ((value, fact) for value, fact in instance.facts.items() if fact is not None)
+
+
+def _max_rank(profile: Profile) -> int | None:
+    rank = profile.max_inner_rank
+    return None if rank is None else max(rank, profile.max_interface_rank or 0)
+
+
+def _breaches(profile: Profile, fact: Fact) -> list[tuple[str, str, object]]:
+    """Return each rule that an inner value breaks, with the name and the value of what does."""
+    breaches = [] if fact.item is None else _breaches(profile, fact.item)
+    if profile.data_types is not None and 0 < fact.dtype < len(DataType):
+        dtype = DataType(fact.dtype)
+        if dtype not in profile.data_types and dtype not in profile.index_types:
+            breaches.append(("refused-dtype", "dtype", dtype))
+    limit = _max_rank(profile)
+    if limit is not None and fact.item is None and len(fact.shape or ()) > limit:
+        breaches.append(("refused-inner-rank", "rank", len(fact.shape or ())))
+    return breaches
 
 
 def _is_static(fact: Fact) -> bool:

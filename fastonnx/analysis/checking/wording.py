@@ -8,6 +8,7 @@ from fastonnx._faults import EXPORT_AGAIN, REFETCH_DATA, UPGRADE, Fault
 from fastonnx._text import quote
 from fastonnx.analysis.checking.settings import FEATURES
 from fastonnx.diagnostics import Code, OnnxError, Severity, error_for
+from fastonnx.ops.schemas import find_runtime_schema
 
 
 class Rule(NamedTuple):
@@ -18,6 +19,12 @@ class Rule(NamedTuple):
 
 
 _RESAVE = "runtimes may read this differently; export the model again"
+_RUNTIME_OP = Fault(
+    Code.UNKNOWN_OP,
+    "{op} is an operator of onnxruntime's own, in the domain of the standard ones",
+    "onnxruntime knows it, but onnx's checker and other runtimes refuse it; if the model is only"
+    " for onnxruntime, ignore unknown-op",
+)
 
 
 def _error(code: Code, message: str, hint: str = EXPORT_AGAIN) -> Rule:
@@ -376,5 +383,8 @@ def worded(rule: str, facts: dict[str, Any], profile: str) -> OnnxError:
     if "feature" in words:
         words["feature"] = FEATURES[words["feature"]]
     fault, severity = RULES[rule]
+    if rule == "unknown-op":
+        op_type = facts["op"].decode("utf-8", "replace")
+        fault = _RUNTIME_OP if find_runtime_schema("", op_type, facts["opset"]) else fault
     diagnostic = fault.diagnostic(profile=quote(profile), **words)
     return error_for(replace(diagnostic, severity=severity))

@@ -6,7 +6,7 @@ import pytest
 import fastonnx
 from fastonnx import Profile
 from tests.support import commands
-from tests.support.graphs import parsed, session, with_graph
+from tests.support.graphs import FUNCTION, parsed, session, with_graph
 
 
 def found(model, **options):
@@ -126,3 +126,51 @@ def test_a_branch_that_is_never_taken_gives_no_finding():
                     else_branch = e () => (float[2] r) { r = Neg(x) }>
     }""")
     assert found(model, full=True) == []
+
+
+IN_DOUBLES = "wide = Cast<to = 11>(x) square = Mul(wide, wide) y = Cast<to = 1>(square)"
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_a_profile_judges_the_types_that_nodes_compute(full):
+    model = parsed(f"g (float[4] x) => (float[4] y) {{ {IN_DOUBLES} }}")
+    profile = Profile.load("onnx").replace(data_types=["float32"])
+    assert found(model, profile=profile, full=full) == [
+        ("error", "unsupported-dtype", "graph.node[0]")
+    ]
+    assert found(model, profile=profile.replace(index_types=["double"]), full=full) == []
+    assert found(model, profile=profile.replace(ignore=["unsupported-dtype"]), full=full) == []
+
+
+def test_a_profile_judges_the_types_inside_a_function():
+    model = parsed(f"""g (float[4] a) => (float[4] b) {{ b = local.F(a) }}
+    {FUNCTION} F (x) => (y) {{ {IN_DOUBLES} }}""")
+    profile = Profile.load("onnx").replace(data_types=["float32"])
+    assert found(model, profile=profile) == [("error", "unsupported-dtype", "functions[0].node[0]")]
+
+
+def test_a_profile_judges_the_ranks_that_nodes_compute():
+    model = parsed("""g (float[4] x) => (float[4] y) <int64[2] axes = {0, 1}> {
+        tall = Unsqueeze(x, axes)
+        y = Squeeze(tall, axes)
+    }""")
+    profile = Profile.load("onnx").replace(max_inner_rank=2)
+    assert found(model, profile=profile) == [("error", "unsupported-feature", "graph.node[0]")]
+    assert found(model, profile=profile.replace(max_inner_rank=3)) == []
+
+
+def test_a_number_declared_for_a_multiple_of_a_free_size_is_stale():
+    model = parsed("""g (float[batch, 10] x) => (float[batch, 10] y) <int64[2] row = {1, -1}> {
+        y = Reshape(x, row)
+    }""")
+    assert found(model, full=True) == [("warning", "stale-shape", "graph.output[0]")]
+
+
+@pytest.mark.parametrize(
+    ("operator", "word"), [("SimplifiedLayerNormalization", "onnxruntime"), ("Ad", "spelling")]
+)
+def test_an_operator_of_onnxruntime_is_not_called_misspelt(operator, word):
+    model = parsed(f"g (float[1, 4] x, float[4] w) => (float[1, 4] y) {{ y = {operator}(x, w) }}")
+    (finding,) = fastonnx.check(model).diagnostics
+    assert finding.code == "unknown-op"
+    assert [each for each in ("onnxruntime", "spelling") if each in finding.hint] == [word]
