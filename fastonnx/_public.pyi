@@ -15,10 +15,10 @@ from fastonnx.analysis.checking.report import UnsupportedNode as UnsupportedNode
 from fastonnx.analysis.comparing.changes import Change as Change
 from fastonnx.analysis.comparing.changes import Diff as Diff
 from fastonnx.analysis.comparing.comparison import diff as diff
-from fastonnx.analysis.cost import Cost as Cost
-from fastonnx.analysis.cost import estimate_cost as estimate_cost
+from fastonnx.analysis.cost.estimate import Cost as Cost
+from fastonnx.analysis.cost.estimate import estimate_cost as estimate_cost
 from fastonnx.analysis.dataflow import Dataflow as Dataflow
-from fastonnx.analysis.shapes import Shapes as Shapes
+from fastonnx.analysis.shapes.mapping import Shapes as Shapes
 from fastonnx.diagnostics import Category as Category
 from fastonnx.diagnostics import Code as Code
 from fastonnx.diagnostics import Diagnostic as Diagnostic

@@ -14,9 +14,9 @@ with atheris.instrument_imports(include=["fastonnx"]):
 
     for name in fastonnx.__all__:  # parts that load on first use must load now
         getattr(fastonnx, name)
-    from fastonnx.transforms.simplifying.evaluation import kernels
+    from fastonnx.ops.definitions import definitions
 
-    kernels()
+    definitions()
 
 from fuzz.targets import TARGETS
 

@@ -9,6 +9,8 @@ from math import prod
 
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
+from fastonnx.ops.definitions import traits_of
+from fastonnx.ops.traits import READS_SHAPE, SIZE_ARITHMETIC
 
 # What is known of a value. Arithmetic on several gives the last of their kinds.
 cdef enum:
@@ -18,14 +20,6 @@ cdef enum:
     DATA
 
 SMALL = 100  # elements
-
-# Given small inputs, these give small outputs.
-ARITHMETIC = frozenset(
-    "Abs Add And Cast CastLike Ceil Clip Concat Div Equal Flatten Floor Gather Greater "
-    "GreaterOrEqual Identity Less LessOrEqual Max Min Mod Mul Neg Not Or Pow Reciprocal ReduceMax "
-    "ReduceMin ReduceProd ReduceSum Reshape Round Sign Slice Split Sqrt Squeeze Sub Sum Transpose "
-    "Unsqueeze Where Xor".split()
-)
 
 # CPUs have few kernels for these.
 cdef frozenset NARROW_FLOATS = frozenset(
@@ -75,7 +69,8 @@ cdef int32_t kind_made(Index index, Ints kinds, int32_t node) except -1:
     cdef int32_t at, kind = SMALL_CONSTANT
     for at in range(reads.count):
         kind = max(kind, kinds.at[reads.at[at]])
-    if op.id in ("Shape", "Size"):
+    traits = traits_of(op.id)
+    if traits & READS_SHAPE:
         return SHAPE if kind == DATA else RANK
     if op.id == "ConstantOfShape":  # an entry for each axis, as exporters make for Expand
         return SHAPE if kind == RANK and attributes_suit_host(index.attributes(node)) else DATA
@@ -85,7 +80,7 @@ cdef int32_t kind_made(Index index, Ints kinds, int32_t node) except -1:
         target = getattr(index.attributes(node).get("to"), "value", None)
         if isinstance(target, int) and target in NARROW_FLOATS:
             return DATA
-    return kind if op.id in ARITHMETIC else DATA
+    return kind if traits & SIZE_ARITHMETIC else DATA
 
 
 cdef bint attributes_suit_host(attributes) except -1:

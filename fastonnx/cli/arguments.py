@@ -95,7 +95,7 @@ def dims_of(args: Namespace, model: Model) -> dict[str | tuple[str, int], Dim]:
 
 def _note_symbols_of_no_input(dims: Mapping[str | tuple[str, int], Dim], model: Model) -> None:
     """Such a size helps behind a custom operator. Elsewhere inference overrules it."""
-    from fastonnx.analysis.sizes import declared_symbols, input_symbols
+    from fastonnx.analysis.shapes.sizes import declared_symbols, input_symbols
 
     known = input_symbols(model)
     sized = [key for key, size in dims.items() if isinstance(key, str) and isinstance(size, int)]

@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from typing import Any
 
-from fastonnx.analysis.cost import estimate_cost
+from fastonnx.analysis.cost.estimate import estimate_cost
 from fastonnx.cli.arguments import add_dims, add_json, add_model, dims_of, open_outline, title_of
 from fastonnx.cli.failures import FINE
 from fastonnx.cli.values import count

@@ -16,8 +16,8 @@ from typing import Any
 from fastonnx._core.graph.index import Index
 from fastonnx._core.records.node import Node
 from fastonnx._text import listed, plural
-from fastonnx.analysis.shapes import inferred
-from fastonnx.analysis.sizes import with_dims
+from fastonnx.analysis.shapes.mapping import inferred
+from fastonnx.analysis.shapes.sizes import with_dims
 from fastonnx.cli.arguments import add_dims, add_json, add_model, dims_of, open_any_format
 from fastonnx.cli.cuts import add_types, note_missing_shapes
 from fastonnx.cli.failures import FINE

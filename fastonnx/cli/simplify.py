@@ -8,7 +8,7 @@ import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from fastonnx._text import listed, quote
-from fastonnx.analysis.shapes import Shapes, unfixed_values
+from fastonnx.analysis.shapes.mapping import Shapes, unfixed_values
 from fastonnx.cli.arguments import add_dims, add_model, dims_of, open_any_format
 from fastonnx.cli.failures import FAILED, FINE
 from fastonnx.cli.output import origins_of

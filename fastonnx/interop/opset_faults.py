@@ -6,7 +6,7 @@ from fastonnx._core.graph.index import Editor, Index
 from fastonnx._faults import Fault
 from fastonnx._text import quote
 from fastonnx.analysis.checking.checking import check
-from fastonnx.analysis.facts import Facts
+from fastonnx.analysis.shapes.facts import Facts
 from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model
 from fastonnx.model.sparse import as_array

@@ -1,35 +1,8 @@
 """Which versions of an operator mean the same."""
 
+from fastonnx._core.schema.domains import operator_id
+from fastonnx.ops.definitions import definition_of
 from fastonnx.ops.schemas import Schema, find_schema
-
-# Attributes whose absence leaves an operator as it was before it had them.
-_HARMLESS = {
-    "ArgMax": {"select_last_index"},
-    "ArgMin": {"select_last_index"},
-    "AveragePool": {"ceil_mode", "count_include_pad", "dilations"},
-    "BatchNormalization": {"training_mode"},
-    "Cast": {"round_mode", "saturate"},
-    "CastLike": {"round_mode", "saturate"},
-    "Constant": {
-        "sparse_value",
-        *(f"value_{kind}{plural}" for kind in ("float", "int", "string") for plural in ("", "s")),
-    },
-    "DepthToSpace": {"mode"},
-    "DequantizeLinear": {"axis", "block_size", "output_dtype"},
-    "GRU": {"layout"},
-    "GatherND": {"batch_dims"},
-    "LSTM": {"layout"},
-    "LpPool": {"ceil_mode", "dilations"},
-    "MaxPool": {"ceil_mode", "dilations", "storage_order"},
-    "QuantizeLinear": {"axis", "block_size", "output_dtype", "precision", "saturate"},
-    "RNN": {"layout"},
-    "Reshape": {"allowzero"},
-    "Resize": {"antialias", "axes", "keep_aspect_ratio_policy"},
-    "ScatterElements": {"reduction"},
-    "ScatterND": {"reduction"},
-    "Shape": {"end", "start"},
-    "TopK": {"largest", "sorted"},
-}
 
 
 def keeps_meaning(domain: str, op_type: str, old: int, new: int) -> bool:
@@ -45,7 +18,7 @@ def keeps_meaning(domain: str, op_type: str, old: int, new: int) -> bool:
 
 def _extends(after: Schema, before: Schema) -> bool:
     added = after.attributes.keys() - before.attributes.keys()
-    if not added <= _HARMLESS.get(after.name, set()):
+    if not added <= definition_of(operator_id(after.domain, after.name)).later_attributes:
         return False
     for name, rule in before.attributes.items():
         later = after.attributes.get(name)

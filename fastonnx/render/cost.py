@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any, TypeAlias
 
 from fastonnx._text import plural, printable, shape_text
-from fastonnx.analysis.cost import NodeCost, summed
+from fastonnx.analysis.cost.estimate import NodeCost, summed
 from fastonnx.render.scopes import NameScope, node_scopes
 from fastonnx.render.screen import labelled, labelled_table, limited_table, more
 from fastonnx.render.tables import Column, count_column, name_column

@@ -3,8 +3,8 @@
 from functools import cached_property
 
 from fastonnx._core.graph.index import Body, Index
-from fastonnx._core.shapes.walk import Fact
-from fastonnx.analysis.facts import Facts
+from fastonnx._core.shapes.inferrer import Fact
+from fastonnx.analysis.shapes.facts import Facts
 from fastonnx.model.types import Type
 
 

@@ -13,7 +13,7 @@ from fastonnx._core.records.node import Node
 from fastonnx._core.records.renaming import changed, differs, renamed
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.domains import canonical_opsets
-from fastonnx._core.shapes.walk import declared as declared_fact
+from fastonnx._core.shapes.inferrer import declared as declared_fact
 from fastonnx._faults import TOO_DEEP_TO_EDIT, Fault, bounded_depth
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code

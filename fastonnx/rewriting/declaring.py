@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from fastonnx._core.graph.index import Index
-from fastonnx._core.shapes.walk import Declarer, Fact
-from fastonnx.analysis.facts import Facts, GivenTypes, Rules
-from fastonnx.analysis.shapes import inferred
-from fastonnx.analysis.sizes import Dims
+from fastonnx._core.shapes.inferrer import Declarer, Fact
+from fastonnx.analysis.shapes.facts import Facts, GivenTypes, Rules
+from fastonnx.analysis.shapes.mapping import inferred
+from fastonnx.analysis.shapes.sizes import Dims
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.types import TensorType, Type
 from fastonnx.model.value_info import ValueInfo

@@ -7,10 +7,10 @@ from fastonnx._core.graph.index import Body, Editor, Index
 from fastonnx._core.records.walk import find_all
 from fastonnx._core.shapes.constraints import is_exact
 from fastonnx._faults import Fault, Site
-from fastonnx.analysis.contradictions import cause, label
-from fastonnx.analysis.facts import Facts
-from fastonnx.analysis.shapes import inferred
-from fastonnx.analysis.sizes import Dims, with_dims
+from fastonnx.analysis.shapes.contradictions import cause, label
+from fastonnx.analysis.shapes.facts import Facts
+from fastonnx.analysis.shapes.mapping import inferred
+from fastonnx.analysis.shapes.sizes import Dims, with_dims
 from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.types import Dim, TensorType
@@ -116,7 +116,7 @@ def _redeclared(model: Model, sized: Model, dims: Dims, facts: Facts) -> Model:
             return info
         if not isinstance(info.type, TensorType):
             return info
-        proved = [facts.speller.axis(size) if is_exact(size) else None for size in fact.shape]
+        proved = [facts.printer.axis(size) if is_exact(size) else None for size in fact.shape]
         if value in facts.contradicted or len(shape) != len(proved):
             return info.replace(shape=proved)
         # Exporters declare false formulas, so what one comes to yields to what is proved.

@@ -7,10 +7,10 @@ from typing import TypeVar
 from fastonnx._core.graph.index import Index
 from fastonnx._core.schema.domains import canonical_domain, canonical_opsets
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx._core.shapes.spelling import NO_SYMBOLS
 from fastonnx._faults import Fault
 from fastonnx._text import listed, quote
-from fastonnx.analysis.sizes import with_dims
+from fastonnx.analysis.shapes.formula_text import NO_SYMBOLS
+from fastonnx.analysis.shapes.sizes import with_dims
 from fastonnx.diagnostics import Code
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model

@@ -7,7 +7,7 @@ from typing import Any
 
 from fastonnx._core.graph.index import Body
 from fastonnx._core.records.renaming import differs
-from fastonnx.analysis.facts import Facts
+from fastonnx.analysis.shapes.facts import Facts
 from fastonnx.model.model import Model
 from fastonnx.model.stored import with_parts
 from fastonnx.model.value_info import ValueInfo

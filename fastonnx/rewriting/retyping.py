@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from fastonnx._core.graph.index import Editor, Index, downstream
-from fastonnx._core.shapes.walk import Fact
-from fastonnx.analysis.facts import Facts, Rules
+from fastonnx._core.shapes.inferrer import Fact
+from fastonnx.analysis.shapes.facts import Facts, Rules
 from fastonnx.model.types import Dim, ShapedType, Type, WrapperType
 from fastonnx.model.value_info import ValueInfo
 

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from fastonnx._core.graph.index import Index
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx._core.shapes.spelling import NO_SYMBOLS, parsed
 from fastonnx._faults import Fault
 from fastonnx._text import quote
-from fastonnx.analysis.facts import Facts
+from fastonnx.analysis.shapes.facts import Facts
+from fastonnx.analysis.shapes.formula_text import NO_SYMBOLS, parsed
 from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model
 from fastonnx.model.types import Dim, TensorType

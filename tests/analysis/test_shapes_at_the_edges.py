@@ -7,7 +7,7 @@ from onnx import helper
 import fastonnx
 from fastonnx import GraphBuilder, Node, Shapes, TensorType, ValueInfo
 from fastonnx._core.graph.index import Index
-from fastonnx.analysis.shapes import inferred
+from fastonnx.analysis.shapes.mapping import inferred
 from tests.support import truth
 from tests.support.graphs import FUNCTION, parsed, with_graph
 from tests.support.models import float_value, model_of

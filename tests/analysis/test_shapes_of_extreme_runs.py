@@ -9,7 +9,7 @@ from onnx import helper
 import fastonnx
 from fastonnx import Shapes
 from fastonnx._core.graph.index import Index
-from fastonnx.analysis.shapes import inferred
+from fastonnx.analysis.shapes.mapping import inferred
 from tests.support import truth
 from tests.support.graphs import parsed
 

@@ -1,1 +1,1 @@
-"""Shape inference: formulas, facts about values, the walk, and the rules of each operator."""
+"""Shape inference: formulas, facts about values, the inferrer, and the rules of each operator."""

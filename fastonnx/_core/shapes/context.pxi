@@ -21,30 +21,30 @@ cdef class Context:
         reason: Why a fresh symbol is needed, if one is.
     """
 
-    def __cinit__(self, Walk walk not None, int32_t node):
-        cdef const NodeEntry* entry = walk.index.entry(node)
-        cdef Values reads = walk.index.reads_of(node)
+    def __cinit__(self, ShapeInferrer inferrer not None, int32_t node):
+        cdef const NodeEntry* entry = inferrer.index.entry(node)
+        cdef Values reads = inferrer.index.reads_of(node)
         cdef int32_t i, count = entry.input_count, body = entry.body
         cdef Fact fact
         cdef list facts = []
-        self.walk, self.node, self.output_count = walk, node, entry.output_count
-        self.rule, self.is_repeatable = walk.rule_of(entry.operator), True
-        self.version = self.rule.version
-        cdef Constraints known = walk.nothing
+        self.inferrer, self.node, self.output_count = inferrer, node, entry.output_count
+        self.rule, self.signature = <tuple>inferrer.rule_of(entry.operator)
+        self.version, self.is_repeatable = self.signature.version, True
+        cdef Constraints known = inferrer.nothing
         for i in range(reads.count):
-            fact = walk.read(reads.at[i], body) if reads.at[i] else None
-            if fact is walk.omitted:
+            fact = inferrer.read(reads.at[i], body) if reads.at[i] else None
+            if fact is inferrer.omitted:
                 fact = None
             if fact is not None:
-                if fact.known is not known and fact.known is not walk.nothing:
-                    known = fact.known if known is walk.nothing else known.union(fact.known)
+                if fact.known is not known and fact.known is not inferrer.nothing:
+                    known = fact.known if known is inferrer.nothing else known.union(fact.known)
                 self.is_behind_gap |= fact.shape is None and fact.item is None
             if i < count:
                 facts.append(fact)
-        for i in range(count if known is not walk.nothing else 0):
+        for i in range(count if known is not inferrer.nothing else 0):
             fact = facts[i]
             if fact is not None and fact.known is not known and has_formulas(fact):
-                facts[i] = settle(walk, fact, known)
+                facts[i] = settle(inferrer, fact, known)
         self.known, self.inputs = known, tuple(facts)
 
     def __getitem__(self, Py_ssize_t index):
@@ -112,10 +112,10 @@ cdef class Context:
     def attributes(self):
         """The node's attributes, with those of the function's caller in place of references."""
         if self.attribute_map is None:
-            self.attribute_map = self.walk.attributes_of(self.node)
-            if self.walk.index.entries[self.node].flags & HAS_REFERENCES:
-                if self.walk.arguments is not None:
-                    self.attribute_map = resolved(self.attribute_map, self.walk.arguments)
+            self.attribute_map = self.inferrer.attributes_of(self.node)
+            if self.inferrer.index.entries[self.node].flags & HAS_REFERENCES:
+                if self.inferrer.arguments is not None:
+                    self.attribute_map = resolved(self.attribute_map, self.inferrer.arguments)
         return self.attribute_map
 
     cpdef object attr(self, str name, default=None):
@@ -124,16 +124,27 @@ cdef class Context:
         cdef Attribute attribute = (
             (<Attributes>found).find(name) if type(found) is Attributes else found.get(name)
         )
-        declared_rule = self.rule.attributes.get(name)
         if attribute is None:
-            value = None if declared_rule is None else declared_rule.default
-            return default if value is None else value
+            return self.signature.defaults.get(name, default)
+        declared_rule = self.signature.attributes.get(name)
         attribute.decode()
         if attribute.is_reference:
             raise Unknown(f"attribute {name} is given by the function's caller")
         if declared_rule is not None and attribute.code and attribute.code != declared_rule.type:
             raise Unknown(f"attribute {name} has the wrong type")
         return attribute.value if attribute._value is None else attribute._value
+
+    def operand(self, str name, default=None):
+        """Return the elements of an input or an attribute, whichever has this name in this version.
+
+        They are None if they are not known, and `default` if the node gives neither.
+        """
+        position = self.signature.positions.get(name)
+        if position is not None and self.has(position):
+            return self.contents(position)
+        attribute = self.signature.attribute_name(name)
+        value = attribute and self.attr(attribute)
+        return default if value is None else value if type(value) is tuple else (value,)
 
     cpdef Py_ssize_t axis(self, axis, Py_ssize_t rank, Py_ssize_t of=0) except -1:
         """Return an axis counted from the front, or fail if the rank has none such."""
@@ -145,7 +156,7 @@ cdef class Context:
         """Return a size of which nothing is known."""
         self.is_repeatable = False
         self.reason = self.reason or reason or "a size depends on the data"
-        return self.walk.algebra.fresh()
+        return self.inferrer.algebra.fresh()
 
     def fail(self, str message, code=Code.SHAPE_MISMATCH):
         """Return the exception for a node that cannot run. `{0}` stands for the first input."""
@@ -206,13 +217,13 @@ cdef class Context:
         return tuple(found)
 
     cdef tuple infer(self):
-        cdef Walk walk = self.walk
+        cdef ShapeInferrer inferrer = self.inferrer
         cdef Py_ssize_t i
-        cdef bint is_holder = walk.index.entries[self.node].flags & HOLDS_GRAPHS
+        cdef bint is_holder = inferrer.index.entries[self.node].flags & HOLDS_GRAPHS
         self.dtypes = [0] * self.output_count
         try:
             self.find_dtypes()
-            return self.finished(self.rule.function(self))
+            return self.finished(self.rule(self))
         except Contradiction as error:
             if not self.known.hinted:
                 self.note(error.code, error.message)
@@ -227,59 +238,59 @@ cdef class Context:
             self.note(None, "calls and subgraphs nest too deep")
         except MALFORMED as error:
             self.note(None, f"the node does not fit its operator ({type(error).__name__})")
-        if is_holder and self.rule.tensors:  # what was found inside may hold of one pass alone
-            walk.clear_inside(self.node)
+        if is_holder and self.signature.tensors:  # what was found inside may hold of one pass alone
+            inferrer.clear_inside(self.node)
         self.is_repeatable, self.reason = False, None
         return tuple([self.output(i, None) for i in range(self.output_count)])
 
     cdef int note(self, object code, str message) except -1:
-        cdef Walk walk = self.walk
-        walk.findings.append(
-            Finding(self.node, 0, code, message, self.inputs, walk.optional_depth > 0)
+        cdef ShapeInferrer inferrer = self.inferrer
+        inferrer.findings.append(
+            Finding(self.node, 0, code, message, self.inputs, inferrer.optional_depth > 0)
         )
         return 0
 
     cdef int find_dtypes(self) except -1:
         """Do as `bind_types`, once for each operator and list of tensors' element types."""
-        cdef Walk walk = self.walk
+        cdef ShapeInferrer inferrer = self.inferrer
         cdef Fact fact
         cdef Py_ssize_t i, count = len(self.inputs)
-        cdef int32_t* words = <int32_t*>scratch(walk.key, (2 + count) * sizeof(int32_t))
-        words[0], words[1] = walk.index.entries[self.node].operator, self.output_count
+        cdef int32_t* words = <int32_t*>scratch(inferrer.key, (2 + count) * sizeof(int32_t))
+        words[0], words[1] = inferrer.index.entries[self.node].operator, self.output_count
         for i in range(count):
             fact = <Fact>self.inputs[i]
             if fact is not None and fact.kind != TENSOR_KIND:
                 return self.bind_types()
             words[2 + i] = 0 if fact is None else fact.dtype
-        cdef int64_t slot = walk.bindings.slot(Name(walk.key.data, walk.key.size))
-        if walk.bindings.values[slot] is None:
+        cdef int64_t slot = inferrer.bindings.slot(Name(inferrer.key.data, inferrer.key.size))
+        if inferrer.bindings.values[slot] is None:
             self.bind_types()
-            walk.bindings.values[slot] = tuple(self.dtypes)
+            inferrer.bindings.values[slot] = tuple(self.dtypes)
         else:
-            self.dtypes[:] = walk.bindings.values[slot]
+            self.dtypes[:] = inferrer.bindings.values[slot]
         return 0
 
     cdef int bind_types(self) except -1:
         """Check the inputs' types against the operator table, and derive the outputs'."""
-        cdef tuple slots = self.rule.inputs
+        cdef tuple slots = self.signature.inputs
         cdef dict bound = {}
         cdef Fact fact, other
         cdef Py_ssize_t i
         for i in range(len(self.inputs) if slots else 0):
             fact = self.inputs[i]
             name = None if fact is None else fact.type_name()
-            if name is None or (i >= len(slots) and not self.rule.is_variadic):
+            if name is None or (i >= len(slots) and not self.signature.is_variadic):
                 continue
             parameter, allowed, label = <tuple>slots[min(i, len(slots) - 1)]
             if allowed is not None and name not in <frozenset>allowed:
-                message = f"{{{i}}} cannot be its {label}, which takes {self.rule.takes(i)}"
+                message = f"{{{i}}} cannot be its {label}, which takes {self.signature.takes(i)}"
                 raise self.fail(message, Code.TYPE_MISMATCH)
             if parameter is not None:
                 first = bound.setdefault(parameter, i)
                 if (<Fact>self.inputs[first]).type_name() != name:
                     message = f"{{{first}}} and {{{i}}} must have one element type"
                     raise self.fail(message, Code.TYPE_MISMATCH)
-        slots = self.rule.outputs
+        slots = self.signature.outputs
         for i in range(self.output_count if slots else 0):
             parameter, fixed = <tuple>slots[min(i, len(slots) - 1)]
             other = self.inputs[bound[parameter]] if parameter in bound else ABSENT
@@ -341,11 +352,11 @@ cdef class Context:
     cdef Fact output(self, Py_ssize_t index, Fact fact):
         cdef tuple tensors
         if fact is None:
-            tensors = self.rule.tensors
+            tensors = self.signature.tensors
             fact = new_fact(self.dtypes[index], None)
             if not (fact.dtype or (tensors and tensors[min(index, len(tensors) - 1)])):
                 fact.kind = ""
-        return settle(self.walk, fact, self.known)
+        return settle(self.inferrer, fact, self.known)
 
 
 cdef bint has_formulas(Fact fact) except -1:

@@ -5,8 +5,8 @@ cdef enum:
     MAX_DECLARATIONS = 4  # that are heeded, of one value
 
 
-cdef dict find_declarations(Walk walk, Body body):
-    cdef Index index = walk.index
+cdef dict find_declarations(ShapeInferrer inferrer, Body body):
+    cdef Index index = inferrer.index
     cdef dict found = {}
     cdef Record record = body.record, info
     cdef unsigned number = FUNCTION_VALUE_INFO if body.is_function else GRAPH_VALUE_INFO
@@ -15,7 +15,7 @@ cdef dict find_declarations(Walk walk, Body body):
     cdef int64_t symbol
     if record.edits is not None and "value_info" in record.edits:
         for info in record.field(number):
-            stated = (stated_fact(walk, info),)
+            stated = (stated_fact(inferrer, info),)
             declare(index, body, declared_value(index, body, info), stated, found)
         reader = reader_over(NULL, 0, 0)
     while next_field(&reader, &field):
@@ -25,15 +25,15 @@ cdef dict find_declarations(Walk walk, Body body):
         if find_last(entry, VALUE_INFO, VALUE_INFO_NAME, &name):
             symbol = index.scopes.symbols.find(Name(reader.data + name.start, name.value))
             if symbol > 0:
-                stated = stored_type(walk, record.structure, entry)
+                stated = stored_type(inferrer, record.structure, entry)
                 declare(index, body, index.scopes.own(body.id, <int32_t>symbol), stated, found)
     rewired = (<Editor>index).rewired if isinstance(index, Editor) else ()
     for value, (node, info) in zip(index.results(body), body.outputs.items()):
         if info is not None and node not in rewired:
-            declare(index, body, value, (stated_fact(walk, info),), found)
+            declare(index, body, value, (stated_fact(inferrer, info),), found)
     for value, info in body.inputs.values():
         if info is not None and (body.holder >= 0 or index.weight(value) is not None):
-            declare(index, body, value, (stated_fact(walk, info),), found)
+            declare(index, body, value, (stated_fact(inferrer, info),), found)
     return found
 
 
@@ -55,17 +55,17 @@ cdef int declare(Index index, Body body, int32_t value, tuple stated, dict found
     return 0
 
 
-cdef Fact stated_fact(Walk walk, Record info):
+cdef Fact stated_fact(ShapeInferrer inferrer, Record info):
     if info.edits is None and info.more_spans is None:
-        return stored_type(walk, info.structure, info.reader())[0]
-    cdef dict known = walk.edited_types
+        return stored_type(inferrer, info.structure, info.reader())[0]
+    cdef dict known = inferrer.edited_types
     key = Identity(info.field(VALUE_INFO_TYPE))
     if key not in known:
         known[key] = declared(info.field(VALUE_INFO_TYPE))
     return known[key]
 
 
-cdef tuple stored_type(Walk walk, Structure structure, Reader info):
+cdef tuple stored_type(ShapeInferrer inferrer, Structure structure, Reader info):
     """Declarations repeat, so the type of one is looked up by its bytes.
 
     It comes alone in a tuple, which the values that have no other declaration share.
@@ -76,14 +76,14 @@ cdef tuple stored_type(Walk walk, Structure structure, Reader info):
     while next_field(&reader, &field):
         if field.number == VALUE_INFO_TYPE and field.wire_type == DELIMITED:
             start, end = start if end else field.head, field.end
-    cdef int64_t slot = walk.stored_types.slot(Name(info.data + start, end - start))
+    cdef int64_t slot = inferrer.stored_types.slot(Name(info.data + start, end - start))
     cdef Fact found
-    if walk.stored_types.values[slot] is None:
+    if inferrer.stored_types.values[slot] is None:
         found = plain_tensor_type(structure, reader_over(info.data, start, end))
         if found is None:
             found = declared(record_at(structure, VALUE_INFO, start, end).field(VALUE_INFO_TYPE))
-        walk.stored_types.values[slot] = (found,)
-    return <tuple>walk.stored_types.values[slot]
+        inferrer.stored_types.values[slot] = (found,)
+    return <tuple>inferrer.stored_types.values[slot]
 
 
 cdef Fact plain_tensor_type(Structure structure, Reader info):
@@ -126,7 +126,7 @@ cdef inline bint enter(Reader* reader, unsigned number) noexcept:
     return field.number == number and field.wire_type == DELIMITED
 
 
-cdef bint agrees(Walk walk, Fact fact, Fact stated) except -1:
+cdef bint agrees(ShapeInferrer inferrer, Fact fact, Fact stated) except -1:
     """Tell a declaration that a tensor plainly fits, and let it name the fresh symbols."""
     cdef Py_ssize_t i
     if fact.shape is None or fact.kind != stated.kind or not 0 < fact.dtype == stated.dtype:
@@ -138,16 +138,16 @@ cdef bint agrees(Walk walk, Fact fact, Fact stated) except -1:
     for i in range(len(fact.shape)):
         if type(stated.shape[i]) is int and not equals(stated.shape[i], fact.shape[i]):
             return False
-    name_symbols(walk, fact, stated)
+    name_symbols(inferrer, fact, stated)
     return True
 
 
-cpdef name_symbols(Walk walk, Fact fact, Fact stated):
+cpdef name_symbols(ShapeInferrer inferrer, Fact fact, Fact stated):
     """Give each fresh symbol that is a whole axis the declared name, if that is free."""
-    cdef dict named = walk.algebra.named
+    cdef dict named = inferrer.algebra.named
     cdef Atom atom
     cdef Py_ssize_t i
-    if walk.arguments is not None or fact.shape is None or stated.shape is None:
+    if inferrer.arguments is not None or fact.shape is None or stated.shape is None:
         return
     for i in range(min(len(fact.shape), len(stated.shape))):
         dim, name = fact.shape[i], stated.shape[i]

@@ -83,35 +83,35 @@ cdef object in_range(object formula, Constraints known, object low):
     return formula if type(found) is int and not low <= found <= GREATEST else found
 
 
-cdef Fact settle(Walk walk, Fact fact, Constraints known):
+cdef Fact settle(ShapeInferrer inferrer, Fact fact, Constraints known):
     if fact.known is known:
         return fact
     cdef tuple shape = fact.shape, elements = None if fact.source is not None else fact.elements
-    cdef Fact item = None if fact.item is None else settle(walk, fact.item, known)
-    if known is not walk.nothing:
+    cdef Fact item = None if fact.item is None else settle(inferrer, fact.item, known)
+    if known is not inferrer.nothing:
         shape, elements = simplified(shape, known, 0), simplified(elements, known, LEAST)
     if fact.kind == "seq" and elements is not None:
-        elements = tuple([settle(walk, entry, known) for entry in elements])
+        elements = tuple([settle(inferrer, entry, known) for entry in elements])
     is_full = elements is not None or fact.source is not None
     key = fact.kind, fact.dtype, shape, item, known, is_full
-    cdef Fact typed = walk.interned.get(key)
+    cdef Fact typed = inferrer.interned.get(key)
     if typed is None:
-        typed = walk.interned[key] = numbered(walk, fact, shape, item, known)
-        untrack(key)  # nothing in it leads back to the walk
+        typed = inferrer.interned[key] = numbered(inferrer, fact, shape, item, known)
+        untrack(key)  # nothing in it leads back to the inferrer
     if not is_full:
         return typed
     key = typed, fact.source if elements is None else elements
-    cdef Fact found = walk.interned.get(key)
+    cdef Fact found = inferrer.interned.get(key)
     if found is None:
-        found = walk.interned[key] = numbered(walk, fact, shape, item, known)
+        found = inferrer.interned[key] = numbered(inferrer, fact, shape, item, known)
         untrack(key)
         found.elements, found.source, found.type_number = elements, fact.source, typed.number
     return found
 
 
-cdef Fact numbered(Walk walk, Fact like, tuple shape, Fact item, Constraints known):
+cdef Fact numbered(ShapeInferrer inferrer, Fact like, tuple shape, Fact item, Constraints known):
     cdef Fact fact = new_fact(like.dtype, shape)
     fact.kind, fact.item, fact.known = like.kind, item, known
-    fact.number = fact.type_number = walk.fact_count
-    walk.fact_count += 1
+    fact.number = fact.type_number = inferrer.fact_count
+    inferrer.fact_count += 1
     return fact

@@ -1,4 +1,4 @@
-"""What a rule raises, and what the walk notes."""
+"""What a rule raises, and what the inferrer notes."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from fastonnx.diagnostics import Code
 
 if TYPE_CHECKING:
     from fastonnx._core.graph.index import Body
-    from fastonnx._core.shapes.walk import Fact
+    from fastonnx._core.shapes.inferrer import Fact
 
 
 class Unknown(Exception):
@@ -23,7 +23,7 @@ class Contradiction(Exception):
 
 
 class RuleError(Exception):
-    """Carries what a caller's rule has raised, as its cause, past the walk's own handlers."""
+    """Carries what a caller's rule has raised, as its cause, past the inferrer's own handlers."""
 
 
 class Branches(NamedTuple):

@@ -1,4 +1,4 @@
-# Adds up the arithmetic of a body, and the memory of its live values, from the facts of a walk.
+# Adds up the arithmetic of a body, and the memory of its live values, from inferred facts.
 
 @cython.final
 cdef class Tally:
@@ -33,24 +33,24 @@ cdef class Tally:
         return self.by_node
 
 
-cdef class Tallier:
+cdef class CostCounterBase:
     """A subclass supplies `measure`, `counter`, `counted_by` and `inside`.
 
     Each is asked once for facts and nodes that are alike.
     """
 
-    cdef readonly Walk walk
+    cdef readonly ShapeInferrer inferrer
     cdef list measured  # by the number of a fact
     cdef list counters  # by operator
     cdef list counted  # by the key of a node: its first output, and its arithmetic
     cdef list sizes  # by value: the bytes that it adds while it lives, or None
     cdef Ints last_step, is_fixed  # by value
 
-    def __init__(self, Walk walk not None):
-        cdef int32_t count = walk.index.value_count
-        walk.follow_edits()
-        self.walk, self.measured, self.counted, self.sizes = walk, [], [], [0] * count
-        self.counters = [UNASKED] * len(walk.index.operators)
+    def __init__(self, ShapeInferrer inferrer not None):
+        cdef int32_t count = inferrer.index.value_count
+        inferrer.follow_edits()
+        self.inferrer, self.measured, self.counted, self.sizes = inferrer, [], [], [0] * count
+        self.counters = [UNASKED] * len(inferrer.index.operators)
         self.last_step, self.is_fixed = filled(count, 0), filled(count, 0)
 
     def bytes_of(self, Fact fact not None):
@@ -60,7 +60,7 @@ cdef class Tallier:
     cdef inline object size_of(self, Fact fact):
         cdef int32_t number = fact.type_number if fact.item is None else fact.number
         if number >= len(self.measured):
-            self.measured += [UNASKED] * (self.walk.fact_count - len(self.measured))
+            self.measured += [UNASKED] * (self.inferrer.fact_count - len(self.measured))
         found = self.measured[number]
         if found is UNASKED:
             found = self.measured[number] = self.measure(fact)
@@ -68,12 +68,12 @@ cdef class Tallier:
 
     def fact(self, int32_t value):
         """Return the fact of a value in the call that is in hand."""
-        self.walk.index.value(value)
-        return self.walk.read(value, -1) if value else self.walk.unknown
+        self.inferrer.index.value(value)
+        return self.inferrer.read(value, -1) if value else self.inferrer.unknown
 
     def tally(self, Body body not None):
         """Run through a body. What follows from weights alone takes no memory here."""
-        cdef Index index = self.walk.index
+        cdef Index index = self.inferrer.index
         cdef Tally tally = self.planned(body)
         cdef int32_t step, node, at, value
         cdef Values reads, outputs
@@ -82,7 +82,7 @@ cdef class Tallier:
         if not body.is_function:  # whose caller holds them
             for value, _ in body.inputs.values():
                 if value and index.values[value].producer == INPUT:
-                    size = self.sizes[value] = self.size_of(self.walk.read(value, -1)) or 0
+                    size = self.sizes[value] = self.size_of(self.inferrer.read(value, -1)) or 0
                     live += size if self.last_step.at[value] >= 0 else 0
         tally.peak = live
         for step in range(tally.steps.count):
@@ -101,7 +101,7 @@ cdef class Tallier:
                 value = outputs.at[at]
                 if value and index.values[value].producer == node:
                     self.is_fixed.at[value] = is_fixed
-                    size = self.size_of(self.walk.read(value, -1))
+                    size = self.size_of(self.inferrer.read(value, -1))
                     if is_fixed and size is not None:
                         size = 0
                     self.sizes[value] = size
@@ -123,11 +123,11 @@ cdef class Tallier:
         return tally
 
     cdef inline Operator operator_of(self, int32_t node):
-        return <Operator>self.walk.index.operators[self.walk.index.entries[node].operator]
+        return <Operator>self.inferrer.index.operators[self.inferrer.index.entries[node].operator]
 
     cdef Tally planned(self, Body body):
         """Put the nodes in order, and find the last step that needs each value of the body."""
-        cdef Index index = self.walk.index
+        cdef Index index = self.inferrer.index
         cdef Tally tally = Tally()
         cdef Ints members = index.members_of(body), marks = filled(body.members.count, 0)
         cdef int32_t step, at, value
@@ -156,15 +156,17 @@ cdef class Tallier:
         cdef int32_t at, value
         for at in range(values.count):
             value = values.at[at]
-            if self.last_step.at[value] == step and self.walk.index.values[value].body == body.id:
+            if self.last_step.at[value] == step and (
+                self.inferrer.index.values[value].body == body.id
+            ):
                 self.last_step.at[value] = -1
                 if self.sizes[value]:
                     live -= self.sizes[value]
         return live
 
     cdef object macs_of(self, int32_t node):
-        cdef Walk walk = self.walk
-        cdef const NodeEntry* entry = walk.index.entries + node
+        cdef ShapeInferrer inferrer = self.inferrer
+        cdef const NodeEntry* entry = inferrer.index.entries + node
         count = self.counters[entry.operator]
         if count is UNASKED:
             count = self.counters[entry.operator] = self.counter(self.operator_of(node))
@@ -173,14 +175,14 @@ cdef class Tallier:
         cdef int64_t key = -1
         first = None
         if entry.flags & KEYED and entry.attribute_size <= MAX_KEY_BYTES and entry.output_count:
-            key = walk.key_of(node, False)
-            first = walk.facts[outputs_of(walk.index, node).at[0]]
+            key = inferrer.key_of(node, False)
+            first = inferrer.facts[outputs_of(inferrer.index, node).at[0]]
             while len(self.counted) <= key:
                 self.counted.append(None)
             found = self.counted[key]
             if found is not None and (<tuple>found)[0] is first:
                 return (<tuple>found)[1]
-        cdef Context context = Context(walk, node)
+        cdef Context context = Context(inferrer, node)
         try:
             macs = self.counted_by(count, context)
         except (Unknown, Contradiction) + MALFORMED:

@@ -6,13 +6,13 @@ from functools import cache, partial
 
 from fastonnx._core.graph.index import Index
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx._core.shapes.walk import Fact
+from fastonnx._core.shapes.inferrer import Fact
 from fastonnx._text import quote
 from fastonnx.analysis.checking.profile import Profile
 from fastonnx.analysis.checking.wording import worded
-from fastonnx.analysis.contradictions import diagnostics, origin
-from fastonnx.analysis.facts import Facts
-from fastonnx.analysis.shapes import inferred
+from fastonnx.analysis.shapes.contradictions import diagnostics, origin
+from fastonnx.analysis.shapes.facts import Facts
+from fastonnx.analysis.shapes.mapping import inferred
 from fastonnx.diagnostics import Code, Diagnostic, Severity
 from fastonnx.model.model import Model
 

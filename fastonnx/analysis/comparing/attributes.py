@@ -56,9 +56,11 @@ def defaults_of(operator: Operator) -> dict[str, AttributeValue]:
     """Return the defaults that a function or a schema states."""
     if operator.callee:
         return attribute_values(operator.callee.record.attribute_defaults)
-    rules = schema.attributes.items() if (schema := schema_of(operator)) else ()
+    if (schema := schema_of(operator)) is None:
+        return {}
+    rules = schema.attributes
     return {
-        n: AttributeValue(rule.type, rule.default) for n, rule in rules if rule.default is not None
+        name: AttributeValue(rules[name].type, value) for name, value in schema.defaults.items()
     }
 
 

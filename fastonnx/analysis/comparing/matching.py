@@ -189,12 +189,11 @@ def _plain(side: Side, i: int) -> Hashable:
     node = side.nodes[i]
     attributes = side.model.record(node).attributes
     schema = schema_of(side.model.index.operator(node)) if attributes else None
-    rules = schema.attributes if schema else {}
+    defaults = schema.defaults if schema else {}
     return frozenset(
         (name, a.value)
         for name, a in attributes.items()
-        if a.type.name.startswith(("INT", "FLOAT", "STRING"))
-        and not (name in rules and rules[name].default == a.value)
+        if a.type.name.startswith(("INT", "FLOAT", "STRING")) and defaults.get(name) != a.value
     )
 
 

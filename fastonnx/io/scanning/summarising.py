@@ -15,10 +15,10 @@ from fastonnx.diagnostics import Code, Diagnostic, OnnxError
 from fastonnx.io.reading.external import DataDir, DataFiles
 from fastonnx.io.reading.loading import outline
 from fastonnx.io.reading.locations import tidied
-from fastonnx.io.reading.packed import logical_parameter_count
 from fastonnx.io.reading.sources import ModelSource
 from fastonnx.io.scanning.counts import Counts
 from fastonnx.io.scanning.entries import TensorEntry
+from fastonnx.io.scanning.packed import logical_parameter_count
 from fastonnx.io.scanning.summary import DataTypeTotals, ExternalFile, FileStatus, Summary
 from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.model.graph import Graph

@@ -4,6 +4,7 @@ Names are followed without regard to the subgraph or call that they are in, so a
 may be found, but none too few.
 """
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -15,33 +16,17 @@ from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.model.model import Model
 from fastonnx.model.stored import tensor_of
+from fastonnx.ops.definitions import ML, definition_of, traits_of
+from fastonnx.ops.signatures import signature_of
+from fastonnx.ops.traits import (
+    ELEMENTWISE,
+    MOVES,
+)
+from fastonnx.ops.versions import LATEST_OPSETS
 
 # A value, an attribute of a function by its name, or a tensor.
 _Item: TypeAlias = int | tuple[Body | None, str] | Tensor
 
-# The inputs whose contents decide a shape or a branch, in any opset.
-_READERS = {
-    (0,): "BlackmanWindow ConstantOfShape HammingWindow HannWindow If",
-    (0, 1): "MelWeightMatrix OneHot",
-    (0, 1, 2): "Range com.microsoft::Range",
-    (1,): "AffineGrid CenterCropPad Expand Pack ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp "
-    "ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Reshape Split "
-    "SplitToSequence Squeeze TopK Unpack Unsqueeze Upsample com.microsoft::ExpandDims "
-    "com.microsoft::GreedySearch com.microsoft::Pad com.microsoft::Sampling",
-    (1, 2): "Col2Im DFT Tile",
-    (1, 2, 3): "Resize",
-    (1, 2, 3, 4): "Slice",
-    (1, 3): "Pad STFT",
-    (1, 3, 4): "com.microsoft::BeamSearch com.microsoft::WhisperBeamSearch",
-    (2,): "MaxUnpool com.microsoft::ConvTransposeWithDynamicPads com.microsoft::MatMulFpQ4",
-    (6,): "com.microsoft::GroupQueryAttention",
-}
-_READ_INPUTS = {name: inputs for inputs, names in _READERS.items() for name in names.split()}
-# A runtime may remove these, or carry contents through them as it infers shapes.
-_PASSING = {
-    *("Identity", "Cast", "CastLike", "Dropout", "Add", "Sub", "Mul", "Div", "Concat", "Gather"),
-    *("Expand", "Flatten", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"),
-}
 _LARGEST_OPERAND = 1 << 20  # beyond this, only a list of integers is taken for a list of sizes
 _MERGED_SIZE = 8  # onnxruntime lets one constant stand for all equal ones of so few elements
 
@@ -65,7 +50,7 @@ class _Trace:
         self._read: list[_Item] = []
         self._tables: set[Tensor] = set()
         self._ends = cache(lambda f: ([v for v, _ in f.inputs.values()], self._index.results(f)))
-        self._matters = cache(_matters)
+        self._matters, self._size_inputs = cache(_matters), cache(_size_inputs)
         # Any function's defaults may hold graphs, which come just after it.
         functions: dict[Body, Body | None] = {}
         last = None
@@ -82,7 +67,7 @@ class _Trace:
     def _add_node(self, function: Body | None, node: int) -> None:
         index, operator = self._index, self._index.operator(node)
         inputs, outputs = index.inputs(node), index.outputs(node)
-        for position in _READ_INPUTS.get(operator.id, ()):
+        for position in self._size_inputs(operator):
             self._read += filter(None, inputs[position : position + 1])
         # Before opset 11, onnx's inference looks through all of OneHot's indices, however many.
         if operator.id == "OneHot" and operator.opset < 11 and inputs and inputs[0]:
@@ -93,7 +78,7 @@ class _Trace:
         elif operator.id == "If":  # a constant condition puts one branch in its place
             for branch in index.subgraphs(node):
                 self._link(outputs, index.results(branch))
-        elif operator.id == "ConstantOfShape" or operator.domain == "ai.onnx.ml":
+        elif operator.id == "ConstantOfShape" or operator.domain == ML:
             for attribute in index.record(node).attributes.values():
                 for given in _given(function, attribute):
                     if isinstance(given, Tensor):
@@ -117,7 +102,11 @@ class _Trace:
         index = self._index
         if (node := index.producer(value)) is None:
             return [weight] if isinstance(weight := index.weight(value), Tensor) else []
-        passes = index.operator(node).id in _PASSING and index.outputs(node)[0] == value
+        # A runtime may remove such a node, or carry contents through it as it infers shapes.
+        passes = (
+            traits_of(index.operator(node).id) & (ELEMENTWISE | MOVES)
+            and index.outputs(node)[0] == value
+        )
         return list(filter(None, index.inputs(node))) if passes else []
 
     def tensors(self) -> set[Tensor]:
@@ -138,10 +127,19 @@ class _Trace:
         return found
 
 
+def _size_inputs(operator: Operator) -> list[int]:
+    """Return the positions of the inputs whose contents decide a shape or a branch."""
+    names = definition_of(operator.id).size_inputs
+    # An opset that is not imported, or is newer than we know, is taken for the latest.
+    opset = min(operator.opset or sys.maxsize, LATEST_OPSETS.get(operator.domain, 1))
+    signature = signature_of(operator.domain, operator.op_type, opset) if names else None
+    return [at for name, at in signature.positions.items() if name in names] if signature else []
+
+
 def _matters(operator: Operator) -> bool:
     """Tell whether an operator reads contents, holds them, or takes them across graphs."""
-    holds = operator.is_constant or operator.domain == "ai.onnx.ml"
-    return holds or operator.id in _READ_INPUTS or operator.callee is not None
+    holds = operator.is_constant or operator.domain == ML
+    return holds or bool(_size_inputs(operator)) or operator.callee is not None
 
 
 def _given(function: Body | None, attribute: Attribute) -> Iterator[_Item]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from fastonnx._text import abridged, plural, printable
-from fastonnx.analysis.cost import Cost
+from fastonnx.analysis.cost.estimate import Cost
 from fastonnx.model.types import Dim
 from fastonnx.render.markup import Markup, tag
 from fastonnx.render.page.data import bounded

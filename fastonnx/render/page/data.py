@@ -7,7 +7,7 @@ from typing import Any
 from fastonnx._core.graph.index import Body, Operator
 from fastonnx._core.records.walk import children
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx._core.shapes.walk import Fact
+from fastonnx._core.shapes.inferrer import Fact
 from fastonnx._text import abridged, printable, shape_text
 from fastonnx.analysis.inventory import placed_tensors
 from fastonnx.model.model import Model

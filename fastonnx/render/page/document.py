@@ -8,8 +8,8 @@ from importlib.resources import files
 
 from fastonnx._core.graph.index import Index
 from fastonnx.analysis.checking.report import Report
-from fastonnx.analysis.cost import estimate_cost
-from fastonnx.analysis.shapes import gaps
+from fastonnx.analysis.cost.estimate import estimate_cost
+from fastonnx.analysis.shapes.mapping import gaps
 from fastonnx.io.scanning.summarising import summarise
 from fastonnx.model.model import Model
 from fastonnx.model.types import Dim

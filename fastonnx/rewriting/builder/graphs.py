@@ -15,7 +15,7 @@ from fastonnx._core.schema.domains import canonical_domain, canonical_opsets
 from fastonnx._core.schema.dtypes import DataType, as_data_type
 from fastonnx._faults import Fault
 from fastonnx._text import quote
-from fastonnx.analysis.facts import Rules
+from fastonnx.analysis.shapes.facts import Rules
 from fastonnx.diagnostics import Code
 from fastonnx.io.writing.ir_versions import (
     WITH_ATTRIBUTE_DEFAULTS,

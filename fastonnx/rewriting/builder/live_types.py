@@ -6,8 +6,8 @@ from itertools import islice
 
 from fastonnx._core.graph.index import Editor, Index
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx._core.shapes.walk import Fact
-from fastonnx.analysis.facts import Facts, Rules
+from fastonnx._core.shapes.inferrer import Fact
+from fastonnx.analysis.shapes.facts import Facts, Rules
 from fastonnx.model.types import Type
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.rewriting.retyping import declarable, fresh_like

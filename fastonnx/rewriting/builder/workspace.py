@@ -12,7 +12,7 @@ from fastonnx._core.schema.attribute_types import AttributeType
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._faults import Fault
 from fastonnx._text import listed, quote
-from fastonnx.analysis.facts import Rules
+from fastonnx.analysis.shapes.facts import Rules
 from fastonnx.diagnostics import Code
 from fastonnx.io.writing.ir_versions import WITH_FREE_INITIALIZERS
 from fastonnx.model.devices import DeviceConfiguration

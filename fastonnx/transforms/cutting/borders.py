@@ -10,16 +10,17 @@ from itertools import chain
 from fastonnx._core.graph.index import Index, Operator, needed
 from fastonnx._core.shapes.constraints import is_exact
 from fastonnx._core.shapes.formulas import Dim
-from fastonnx._core.shapes.relations import plain
-from fastonnx._core.shapes.signatures import Signature
-from fastonnx._core.shapes.spelling import NO_SYMBOLS
-from fastonnx._core.shapes.walk import Fact
+from fastonnx._core.shapes.inferrer import Fact
 from fastonnx._faults import Fault
 from fastonnx._text import listed, quote
-from fastonnx.analysis.facts import Facts, GivenTypes
+from fastonnx.analysis.shapes.facts import Facts, GivenTypes
+from fastonnx.analysis.shapes.formula_text import NO_SYMBOLS
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.model.types import MapType, ShapedType, TensorType, Type, WrapperType
 from fastonnx.model.value_info import ValueInfo
+from fastonnx.ops.definitions import ShapeRule
+from fastonnx.ops.relations import plain
+from fastonnx.ops.signatures import Signature
 from fastonnx.ops.versions import LATEST_OPSETS
 
 _MISSING_TYPE = Fault(
@@ -53,15 +54,16 @@ class _PieceFacts(Facts):
 class _LenientFacts(Facts):
     """Inference that goes on past wrong element types: the first input of each kind decides."""
 
-    def rule(self, operator: Operator) -> Signature:
-        signature = copy(super().rule(operator))
+    def rule(self, operator: Operator) -> tuple[ShapeRule, Signature]:
+        infer, shared = super().rule(operator)
+        signature = copy(shared)
         parameters = [parameter for parameter, _, _ in signature.inputs]
         signature.inputs = tuple(
             (None if parameter in parameters[:slot] else parameter, None, name)
             for slot, (parameter, _, name) in enumerate(signature.inputs)
         )
         signature.is_variadic = False
-        return signature
+        return infer, signature
 
 
 class Borders:

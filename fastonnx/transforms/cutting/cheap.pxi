@@ -9,13 +9,6 @@ cdef enum:
 cdef enum:
     MOST_READS = 2048  # by all the nodes that a cheap value takes, so that repeats stay bounded
 
-# These take a few steps for each element, and give the same result each time.
-cdef frozenset CHEAP = ARITHMETIC | frozenset(
-    "Constant ConstantOfShape Cos CumSum DequantizeLinear Exp Expand GatherElements GatherND IsInf "
-    "IsNaN Log Pad QuantizeLinear Range ScatterElements ScatterND Shape Sin Size Tile Trilu "
-    "com.microsoft::DequantizeLinear com.microsoft::QuantizeLinear".split()
-)
-
 
 def cheap_nodes(Index index not None, list order not None):
     """Return a byte for each node of the index: 1 if it is in `order` and cheap to repeat.
@@ -33,20 +26,21 @@ def cheap_nodes(Index index not None, list order not None):
         flags.at[<int32_t>value] = 0 if is_light(weight) else ON_WEIGHTS
     for node in order:
         op = index.operators[index.entry(node).operator]
+        traits = 0 if op.callee is not None else traits_of(op.id)
         values = index.reads_of(node)
         flags.at[0], rests_on, reads = 0, 0, values.count
         for at in range(values.count):
             rests_on |= flags.at[values.at[at]]
             producer = index.values[values.at[at]].producer
             reads += work.at[producer] if producer >= 0 else 0
-        if op.callee is not None or op.id not in CHEAP:
+        if not traits & CHEAP:
             rests_on = COSTLY
         elif op.is_constant:
             rests_on = 0 if is_light(constant_tensor(index.attributes(node))) else ON_WEIGHTS
         elif reads > MOST_READS and rests_on != COSTLY:  # that sum counts shared nodes again
             reads = reads_behind(index, node, cheap, seen_by, pending)
             rests_on = COSTLY if reads > MOST_READS else rests_on
-        if rests_on & ON_WEIGHTS and op.id in ("Shape", "Size") and op.callee is None:
+        if rests_on & ON_WEIGHTS and traits & READS_SHAPE:
             rests_on = ON_INPUTS  # it stays with what it reads, but what follows is cheap
         elif rests_on != COSTLY:
             cheap[node], work.at[node] = 1, reads

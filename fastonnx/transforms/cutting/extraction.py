@@ -6,10 +6,10 @@ from copy import copy
 from fastonnx._core.graph.index import Index, needed, needed_in, sources
 from fastonnx._faults import Fault
 from fastonnx._text import listed
-from fastonnx.analysis.facts import GivenTypes
 from fastonnx.analysis.names import known_values
-from fastonnx.analysis.proved_facts import ProvedFacts
-from fastonnx.analysis.sizes import Dims
+from fastonnx.analysis.shapes.facts import GivenTypes
+from fastonnx.analysis.shapes.proved_facts import ProvedFacts
+from fastonnx.analysis.shapes.sizes import Dims
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.model.model import Model, require_model
 from fastonnx.rewriting.dims import set_dims

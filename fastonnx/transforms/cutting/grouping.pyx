@@ -13,7 +13,9 @@ from fastonnx._core.graph.constants import constant_tensor
 from fastonnx._core.graph.index import static_nodes
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx.analysis.shape_nodes import ARITHMETIC, SMALL
+from fastonnx.analysis.shape_nodes import SMALL
+from fastonnx.ops.definitions import traits_of
+from fastonnx.ops.traits import CHEAP, READS_SHAPE
 
 include "cheap.pxi"
 include "stages.pxi"

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from fastonnx._core.graph.index import Index, needed_in, sources
 from fastonnx._core.records.node import Node
-from fastonnx.analysis.facts import GivenTypes
-from fastonnx.analysis.proved_facts import ProvedFacts
-from fastonnx.analysis.sizes import Dims
+from fastonnx.analysis.shapes.facts import GivenTypes
+from fastonnx.analysis.shapes.proved_facts import ProvedFacts
+from fastonnx.analysis.shapes.sizes import Dims
 from fastonnx.model.model import Model, require_model
 from fastonnx.rewriting.dims import set_dims
 from fastonnx.transforms.cutting.borders import Borders

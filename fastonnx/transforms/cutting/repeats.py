@@ -5,7 +5,11 @@ from functools import cache
 
 from fastonnx._core.graph.index import Index
 from fastonnx._core.records.node import Node
-from fastonnx.analysis.proved_facts import ProvedFacts
+from fastonnx.analysis.shapes.proved_facts import ProvedFacts
+from fastonnx.ops.definitions import traits_of
+from fastonnx.ops.traits import (
+    READS_SHAPE,
+)
 from fastonnx.transforms.cutting.cutter import Piece
 from fastonnx.transforms.cutting.grouping import cheap_nodes
 from fastonnx.transforms.cutting.size_sources import SizeSources
@@ -14,7 +18,11 @@ from fastonnx.transforms.cutting.size_sources import SizeSources
 def reads_shape(index: Index, node: int) -> bool:
     """Tell whether a node reads only the shape of its one input."""
     operator = index.operator(node)
-    return operator.id in ("Shape", "Size") and not operator.callee and len(index.inputs(node)) == 1
+    return (
+        bool(traits_of(operator.id) & READS_SHAPE)
+        and not operator.callee
+        and len(index.inputs(node)) == 1
+    )
 
 
 def producers(index: Index, node: int) -> list[int]:

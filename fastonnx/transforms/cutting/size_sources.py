@@ -11,7 +11,7 @@ from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.formulas import MAX, MIN, QUOTIENT, Dim, Formula, bounds
-from fastonnx.analysis.proved_facts import ProvedFacts
+from fastonnx.analysis.shapes.proved_facts import ProvedFacts
 
 _WITH_INTEGER_CONSTANTS = 9  # opsets
 _WITH_PLAIN_CONSTANTS = 12

@@ -10,10 +10,10 @@ from operator import index as as_index
 from fastonnx._core.graph.index import Index, needed_in
 from fastonnx._core.records.node import Node
 from fastonnx._core.shapes.formulas import Dim, Formula
-from fastonnx.analysis.cost_meter import Meter
-from fastonnx.analysis.facts import Facts, Rules
-from fastonnx.analysis.shapes import inferred
-from fastonnx.analysis.sizes import Dims, with_dims
+from fastonnx.analysis.cost.counter import CostCounter
+from fastonnx.analysis.shapes.facts import Facts, Rules
+from fastonnx.analysis.shapes.mapping import inferred
+from fastonnx.analysis.shapes.sizes import Dims, with_dims
 from fastonnx.model.model import Model, require_model
 from fastonnx.transforms.cutting.assignments import assignment
 from fastonnx.transforms.cutting.balance import Row
@@ -84,7 +84,7 @@ def stage_assignment(
     return assignment(index, _with_cheap(index, order, repeats, labels), 0)
 
 
-class _UsualMeter(Meter):
+class _UsualMeter(CostCounter):
     def evaluated(self, dim: Dim | None) -> int | None:
         is_symbol = isinstance(dim, Formula) and dim.atom is not None and not dim.atom.operands
         return _USUAL_SIZE if is_symbol else super().evaluated(dim)
@@ -124,7 +124,7 @@ def _late_order(index: Index, live: list[int]) -> list[int]:
     return sorted(places, key=places.__getitem__)
 
 
-def _widths(index: Index, order: list[int], repeats: Repeats, meter: Meter) -> list[int]:
+def _widths(index: Index, order: list[int], repeats: Repeats, meter: CostCounter) -> list[int]:
     """Return the bytes that cross before each step, and after the last."""
     step_of = {node: step for step, node in enumerate(repeats.own)}
     last_read: dict[int, int] = {}

@@ -4,9 +4,9 @@ from collections import defaultdict
 from itertools import compress
 
 from fastonnx._core.graph.index import Body, Index
-from fastonnx._core.shapes.walk import Fact
-from fastonnx.analysis.facts import Facts
-from fastonnx.analysis.shapes import inferred
+from fastonnx._core.shapes.inferrer import Fact
+from fastonnx.analysis.shapes.facts import Facts
+from fastonnx.analysis.shapes.mapping import inferred
 
 UNKNOWN, NO_TENSOR = 0, -1
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx._core.shapes.elements import RANGES
+from fastonnx.ops.elements import RANGES
 from fastonnx.transforms.simplifying.shapes import reshape_target
 from fastonnx.transforms.simplifying.workbench import Workbench
 

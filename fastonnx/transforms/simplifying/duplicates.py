@@ -9,13 +9,13 @@ from fastonnx._core.graph.index import Body
 from fastonnx._core.memory.buffers import Payload
 from fastonnx._core.records.tensor import Tensor
 from fastonnx.diagnostics import OnnxError
-from fastonnx.transforms.simplifying.evaluation.lazy import is_computed
+from fastonnx.ops.definitions import traits_of
+from fastonnx.ops.traits import (
+    PURE,
+)
+from fastonnx.transforms.simplifying.folded_tensors import is_computed
 from fastonnx.transforms.simplifying.workbench import Workbench
 
-_RANDOM = {
-    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
-    *("Bernoulli", "Dropout", "Multinomial"),
-}
 _FIRST_PIECE, _LARGEST_PIECE = 256, 4 << 20
 
 
@@ -104,7 +104,7 @@ def _merge_nodes(bench: Workbench, nodes: list[int]) -> int:
     repeated: set[int] = set()
     for first, node in bench.repeats(nodes):
         operator = editor.operator(node)
-        if operator.id in _RANDOM or editor.subgraphs(node) or not bench.is_plain(node):
+        if not traits_of(operator.id) & PURE or editor.subgraphs(node) or not bench.is_plain(node):
             continue
         if first not in repeated and bench.is_plain(first) and not editor.subgraphs(first):
             by_attributes[first, _signature(bench, first)] = first

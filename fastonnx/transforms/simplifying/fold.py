@@ -5,21 +5,23 @@ from math import prod
 
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx._core.shapes.elements import RANGES
-from fastonnx.transforms.simplifying.evaluation import ROUNDED, Computation
-from fastonnx.transforms.simplifying.evaluation.lazy import is_known, results, work
+from fastonnx.ops.definitions import ML, traits_of
+from fastonnx.ops.elements import RANGES
+from fastonnx.ops.evaluation import Computation
+from fastonnx.ops.signatures import Signature, signature_of
+from fastonnx.ops.traits import (
+    DISCONTINUOUS,
+    HAS_MACS,
+    RANDOM,
+    READS_SHAPE,
+    REDUCES,
+    ROUNDED,
+    SAMPLES,
+)
+from fastonnx.transforms.simplifying.folded_tensors import is_known, results, work
 from fastonnx.transforms.simplifying.workbench import Workbench
 
 _WEIGHT_BYTES = 1024  # a constant of this size is a weight, of which no second copy is made
-# These give floats, but jump where an input passes a threshold. So may any operator of ai.onnx.ml.
-_STEPS = {
-    *("Floor", "Ceil", "Round", "Sign", "Mod", "Range", "Hardmax", "OneHot", "Unique", "Shrink"),
-    *("ThresholdedRelu", "Bernoulli", "MelWeightMatrix"),
-}
-# These jump with each input but the first: scales, coordinates or a ratio.
-_STEPS_AFTER_FIRST = {"Resize", "Upsample", "GridSample", "RoiAlign", "MaxRoiPool", "Dropout"}
-# These add up in an order that each runtime chooses, so no model can rely on their last bits.
-_SUMS = {"MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose", "RNN", "GRU", "LSTM", "Attention"}
 
 
 def run(bench: Workbench) -> int:
@@ -58,7 +60,7 @@ class _ConstantFolder:
 
     def fold(self, node: int) -> bool:
         bench, editor = self._bench, self._editor
-        kind, outputs = editor.operator(node).id, editor.outputs(node)
+        operator, outputs = editor.operator(node), editor.outputs(node)
         inputs = [bench.constant(value) for value in editor.inputs(node)]
         types = [(DataType(bench.dtype(value)), self._static_shape(value)) for value in outputs]
         size = self._result_bytes(node)
@@ -66,10 +68,11 @@ class _ConstantFolder:
         if growth is None or not bench.fold_budget.can_grow(growth):
             return False
         is_half = types[0][0] in (DataType.FLOAT16, DataType.BFLOAT16)
-        is_rounded = types[0][0] not in RANGES and (kind in ROUNDED or is_half)
+        is_rounded = types[0][0] not in RANGES and (traits_of(operator.id) & ROUNDED or is_half)
         if is_rounded and any(map(self._feeds_a_comparison, outputs)):
             return False
-        call = Computation(kind, bench.version(node), bench.attributes(node), types)
+        signature = signature_of(operator.domain, operator.op_type, operator.opset) or Signature()
+        call = Computation(operator.id, signature, bench.attributes(node), types)
         tensors = results(call, inputs) if bench.fold_budget.spend(work(call, inputs)) else None
         if tensors is None:
             return False
@@ -104,7 +107,7 @@ class _ConstantFolder:
         """Return the bytes that a fold adds, or None if it copies a weight or is too large."""
         bench = self._bench
         is_small = size < _WEIGHT_BYTES and size <= bench.max_constant_bytes
-        freed, is_summary = 0, bench.kind(node).startswith("Reduce")
+        freed, is_summary = 0, traits_of(bench.kind(node)) & REDUCES
         for value in set(self._editor.inputs(node)):
             if (tensor := bench.constant(value)) is None:
                 continue
@@ -159,11 +162,13 @@ class _ConstantFolder:
                 yield from [None] * (editor.body(node) is not editor.main)
                 continue
             operator, outputs = editor.operator(node), editor.outputs(node)
-            is_step = operator.id in _STEPS or operator.domain == "ai.onnx.ml"
-            is_step = is_step or (operator.id in _STEPS_AFTER_FIRST and position > 0)
+            traits = traits_of(operator.id)
+            jumps = DISCONTINUOUS | (SAMPLES | RANDOM if position else 0)
+            is_step = traits & jumps or operator.domain == ML
             if is_step or operator.callee or editor.subgraphs(node):
                 yield None
-            elif operator.id not in _SUMS and operator.id not in ("Shape", "Size"):
+            # A runtime adds products up in any order, so no model can rely on their last bits.
+            elif not traits & (HAS_MACS | READS_SHAPE):
                 for output in filter(None, outputs):
                     dtype = bench.dtype(output)  # unknown behind an operator with no rule
                     yield output if dtype and dtype not in RANGES else None

@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from fastonnx._core.graph.index import Body, Editor, NodeFilter, Operator
-from fastonnx._core.shapes.elements import RANGES
-from fastonnx._core.shapes.walk import Fact
-from fastonnx.analysis.facts import Rules
-from fastonnx.analysis.proved_facts import ProvedFacts
-from fastonnx.analysis.sizes import Dims
+from fastonnx._core.shapes.inferrer import Fact
+from fastonnx.analysis.shapes.facts import Rules
+from fastonnx.analysis.shapes.proved_facts import ProvedFacts
+from fastonnx.analysis.shapes.sizes import Dims
+from fastonnx.ops.elements import RANGES
 from fastonnx.ops.schemas import Schema, find_schema, slot_at
 from fastonnx.ops.versions import LATEST_OPSETS
 from fastonnx.rewriting.naming import identity_takes

@@ -6,8 +6,8 @@ from struct import pack
 
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx._core.shapes.elements import RANGES
 from fastonnx.diagnostics import OnnxError
+from fastonnx.ops.elements import RANGES
 from fastonnx.transforms.simplifying.workbench import Workbench
 
 _FLOAT_CODES = {DataType.FLOAT16: "<e", DataType.FLOAT: "<f", DataType.DOUBLE: "<d"}

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from fastonnx._core.schema.domains import canonical_domain
 from fastonnx._faults import Fault
 from fastonnx._text import listed, quote
-from fastonnx.analysis.facts import Rules
-from fastonnx.analysis.sizes import Dims
+from fastonnx.analysis.shapes.facts import Rules
+from fastonnx.analysis.shapes.sizes import Dims
 from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.types import TensorType, Type

@@ -6,8 +6,8 @@ from typing import Any
 
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx._core.shapes.elements import MAX_ELEMENTS, RANGES
 from fastonnx._core.shapes.formulas import product
+from fastonnx.ops.elements import MAX_ELEMENTS, RANGES
 from fastonnx.transforms.simplifying.workbench import Workbench
 
 _CODES = {8: "b", 16: "h", 32: "i", 64: "q"}

@@ -12,8 +12,8 @@ from fastonnx._core.graph.index import Body, Editor, drop_unread
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx.analysis.facts import Rules
-from fastonnx.analysis.sizes import Dims
+from fastonnx.analysis.shapes.facts import Rules
+from fastonnx.analysis.shapes.sizes import Dims
 from fastonnx.model.model import Model
 from fastonnx.model.types import Type
 from fastonnx.model.value_info import ValueInfo

@@ -7,7 +7,7 @@ import pytest
 
 from fastonnx._core.shapes.constraints import Constraints, is_exact
 from fastonnx._core.shapes.formulas import MAX_SIZE, Algebra
-from fastonnx._core.shapes.spelling import FormulaPrinter, parsed
+from fastonnx.analysis.shapes.formula_text import FormulaPrinter, parsed
 
 FUNCTIONS = {"min": min, "max": max, "broadcast": lambda a, b: b if a == 1 else a}
 POINTS = [dict(zip("abc", p, strict=True)) for p in product([0, 1, 2, 3, 7, 12], repeat=3)]
@@ -16,13 +16,13 @@ POINTS = [dict(zip("abc", p, strict=True)) for p in product([0, 1, 2, 3, 7, 12],
 class Sizes:
     def __init__(self):
         self.algebra = Algebra()
-        self.known, self.speller = Constraints(self.algebra), FormulaPrinter(self.algebra)
+        self.known, self.printer = Constraints(self.algebra), FormulaPrinter(self.algebra)
 
     def of(self, text):
         return parsed(text, self.known, self.algebra.symbol)
 
     def text(self, size):
-        return str(self.speller.axis(size))
+        return str(self.printer.axis(size))
 
 
 def values(text):

@@ -9,7 +9,11 @@ import pytest
 
 import fastonnx
 from fastonnx import Graph, Model, Node, Tensor, ValueInfo
-from fastonnx.transforms.simplifying.evaluation import ROUNDED, kernels, lazy
+from fastonnx.ops.definitions import definitions, operators_with
+from fastonnx.ops.traits import (
+    ROUNDED,
+)
+from fastonnx.transforms.simplifying import folded_tensors
 from tests.support.equivalence import assert_equal, runner
 from tests.support.running_graph import RUNTIME_ERRORS
 
@@ -76,7 +80,7 @@ def agreements(cases, opset=21):
         return 0
     for (case, ours), theirs in zip(pairs, run({}) if run else (), strict=True):
         try:
-            assert_equal(ours, theirs, 1e-6 * (case[0] in ROUNDED))
+            assert_equal(ours, theirs, 1e-6 * (case[0] in operators_with(ROUNDED)))
         except AssertionError:
             pytest.fail(f"{case} gives {ours!r}, and in onnxruntime {theirs!r}")
     return len(pairs)
@@ -199,13 +203,14 @@ def test_what_is_undefined_or_disputed_is_not_folded(kind, arrays, attributes):
 
 
 def test_no_kernel_is_random_or_dequantizes():
-    assert not [kind for kind in kernels() if "Random" in kind or "uantize" in kind]
+    folded = [name for name, definition in definitions().items() if definition.evaluate]
+    assert not [kind for kind in folded if "Random" in kind or "uantize" in kind]
 
 
 @pytest.fixture
 def small_pieces(monkeypatch):
     for name, value in {"_HELD_BYTES": 16, "_WHOLE_BYTES": 128, "_PIECE": 10, "_TILE": 3}.items():
-        monkeypatch.setattr(lazy, name, value)
+        monkeypatch.setattr(folded_tensors, name, value)
 
 
 @pytest.mark.usefixtures("small_pieces")

@@ -6,8 +6,8 @@ import pytest
 
 import fastonnx
 from fastonnx import Tensor, simplify
+from fastonnx.ops.definitions import definition_of, definitions
 from fastonnx.transforms.simplifying import fold_budget
-from fastonnx.transforms.simplifying.evaluation import kernels
 from tests.support.equivalence import assert_equivalent, operators
 from tests.support.graphs import parsed, with_graph
 
@@ -161,8 +161,9 @@ def test_fills_together_grow_a_model_by_a_few_times_the_limit_for_one():
 
 @pytest.mark.parametrize(("allowed", "folded"), [(1 << 29, 6), (9_000_000, 3)])
 def test_chained_products_are_computed_once_each_up_to_a_total(monkeypatch, allowed, folded):
-    calls, matmul = [], kernels()["MatMul"]
-    monkeypatch.setitem(kernels(), "MatMul", lambda *args: calls.append(1) or matmul(*args))
+    calls, matmul = [], definition_of("MatMul")
+    counted = matmul._replace(evaluate=lambda *args: calls.append(1) or matmul.evaluate(*args))
+    monkeypatch.setitem(definitions(), "MatMul", counted)
     monkeypatch.setattr(fold_budget, "_BASE_WORK", allowed)
     nodes = "".join(f"k{i + 1} = MatMul(k{i}, k{i}) " for i in range(6))
     text = f"g () => (float[?, ?] k6) {{ k0 = ConstantOfShape(s)  {nodes} }}"

@@ -1,0 +1,1 @@
+"""Counts the arithmetic and the memory of a model."""

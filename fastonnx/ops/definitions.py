@@ -1,0 +1,118 @@
+"""The one definition of each operator, which every feature asks.
+
+A definition serves all versions of its operator. The modules of `families` hold them, and are
+imported when the first one is asked for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+
+from fastonnx._core.schema.domains import operator_id
+from fastonnx.ops.traits import HAS_MACS, HAS_SIZE_INPUTS, OPAQUE, with_implied
+
+if TYPE_CHECKING:
+    from fastonnx._core.shapes.inferrer import Context
+    from fastonnx.ops.counting import Counter, PackedWeight
+    from fastonnx.ops.defaults import IsDefault
+    from fastonnx.ops.evaluation import ExtraWork, Kernel
+
+ShapeRule: TypeAlias = "Callable[[Context], Any]"
+_Rule = TypeVar("_Rule", bound="ShapeRule | None")
+
+ML = "ai.onnx.ml"
+MICROSOFT, NCHWC = "com.microsoft", "com.microsoft.nchwc"
+"""The domains of onnxruntime's own operators."""
+
+
+class Definition(NamedTuple):
+    """All that we know of an operator, beyond its schemas.
+
+    Attributes:
+        traits: See `traits.py`.
+        infer: Gives the shapes of the outputs. `Context` says what it may ask and return.
+        size_inputs: The names of the inputs whose elements decide a shape or a branch.
+        macs: Counts the multiply-accumulates.
+        evaluate: Computes the outputs from constants. Without it, no node is folded.
+        extra_work: Estimates the steps of a slow `evaluate`, beyond reading and writing, from the
+            shapes of the first input and the first result.
+        later_attributes: Those that later versions added, and whose absence changes nothing.
+        prose_defaults: Tell the defaults that the specification gives only in words.
+        packed_weights: The inputs that hold several parameters in each element.
+    """
+
+    traits: int
+    infer: ShapeRule | None
+    size_inputs: frozenset[str]
+    macs: Counter | None
+    evaluate: Kernel | None
+    extra_work: ExtraWork | None
+    later_attributes: frozenset[str]
+    prose_defaults: Mapping[str, IsDefault]
+    packed_weights: Sequence[PackedWeight]
+
+
+_DEFINITIONS: dict[str, Definition] = {}
+_UNKNOWN = Definition(OPAQUE, None, frozenset(), None, None, None, frozenset(), {}, ())
+
+
+def op(
+    op_types: str,
+    traits: int,
+    *,
+    domain: str = "",
+    size_inputs: str = "",
+    macs: Counter | None = None,
+    evaluate: Kernel | None = None,
+    extra_work: ExtraWork | None = None,
+    later_attributes: str = "",
+    prose_defaults: Mapping[str, IsDefault] | None = None,
+    packed_weights: Sequence[PackedWeight] = (),
+) -> Callable[[_Rule], _Rule]:
+    """Define operators, with the decorated function as their shape rule.
+
+    The arguments are the fields of `Definition`. Lists of names are separated by spaces.
+    """
+    traits = with_implied(traits | HAS_MACS * bool(macs) | HAS_SIZE_INPUTS * bool(size_inputs))
+
+    def define(infer: _Rule) -> _Rule:
+        sizes, later = frozenset(size_inputs.split()), frozenset(later_attributes.split())
+        defaults = prose_defaults or {}
+        definition = Definition(
+            traits, infer, sizes, macs, evaluate, extra_work, later, defaults, packed_weights
+        )
+        for op_type in op_types.split():
+            if _DEFINITIONS.setdefault(operator_id(domain, op_type), definition) is not definition:
+                raise ValueError(f"{op_type} is defined twice")
+        return infer
+
+    return define
+
+
+@cache
+def definitions() -> Mapping[str, Definition]:
+    """Return all definitions by operator id, which is `Op` or `domain::Op`."""
+    families = import_module("fastonnx.ops.families")
+    for module in iter_modules(families.__path__):
+        import_module(f"{families.__name__}.{module.name}")
+    return _DEFINITIONS
+
+
+def definition_of(operator: str) -> Definition:
+    """Return the definition for an operator id. That of an unknown operator is OPAQUE."""
+    return definitions().get(operator, _UNKNOWN)
+
+
+def traits_of(operator: str) -> int:
+    """Return the traits for an operator id, as a bit mask."""
+    return definition_of(operator).traits
+
+
+@cache
+def operators_with(traits: int) -> frozenset[str]:
+    """Return the ids of the operators that have any of some traits."""
+    return frozenset(name for name, known in definitions().items() if known.traits & traits)

@@ -1,0 +1,112 @@
+"""Einsum, determinants, and the training operators."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from functools import partial
+from math import prod
+from typing import Any
+
+from fastonnx._core.shapes.formulas import Dim
+from fastonnx._core.shapes.inferrer import Context, Fact
+from fastonnx.ops.counting import Sized
+from fastonnx.ops.definitions import op
+from fastonnx.ops.operands import agreed, ranked
+from fastonnx.ops.traits import PLAIN, PROJECTS
+
+_TERM = re.compile(r"([A-Za-z]*)(?:(\.\.\.)([A-Za-z]*))?")
+_TRAINING = "ai.onnx.preview.training"
+
+
+def _term(c: Context, text: str) -> tuple[str, ...]:
+    """Return the letters before an ellipsis, the ellipsis, and the letters after it."""
+    if (match := _TERM.fullmatch(text)) is None:
+        raise c.fail("a term of its equation must be letters, with at most one ellipsis")
+    return match.groups("")
+
+
+def _einsum_macs(n: Sized) -> int:
+    """Operands are multiplied from the left. Only a step that sums over an axis counts."""
+    left, arrow, right = n.attr("equation").replace(" ", "").partition("->")
+    sizes: dict[object, int] = {}
+    terms = []
+    for index, term in enumerate(left.split(",")):
+        (before, _, after), shape = term.partition("..."), n.shape(index)
+        axes = [*before, *range(len(before + after) - len(shape), 0), *after]
+        for axis, size in zip(axes, shape, strict=True):
+            sizes[axis] = size if sizes.get(axis, 1) == 1 else sizes[axis]
+        terms.append(set(axes))
+    kept = {axis for axis in sizes if isinstance(axis, int) and ("..." in right or not arrow)}
+    wanted = {*kept, *(right if arrow else (x for x in left if left.count(x) == 1))}
+    total, held = 0, terms[0]
+    for step, term in enumerate(terms[1:], 2):
+        later = wanted.union(*terms[step:])
+        summed, held = (held & term) - later, (held | term) & later
+        total += prod(sizes[axis] for axis in held | summed) if summed else 0
+    return total
+
+
+@op("Einsum", PROJECTS, macs=_einsum_macs)
+def _einsum(c: Context) -> tuple[Dim, ...]:
+    left, arrow, right = c.attr("equation").replace(" ", "").partition("->")
+    terms = left.split(",")
+    if len(terms) != len(c):
+        raise c.fail(f"its equation has {len(terms)} terms for {len(c)} inputs")
+    sizes: dict[str, Dim] = {}
+    stretched: tuple[Dim, ...] = ()
+    for index, term in enumerate(terms):
+        before, dots, after = _term(c, term)
+        count = len(before + after)
+        shape = ranked(c, index, count) if dots else c.shape(index, count)
+        middle = slice(len(before), len(shape) - len(after))
+        message = f"{{{index}}} does not fit the inputs before it"
+        stretched = c.broadcast(stretched, shape[middle], f"{message} on the ellipsis")
+        own: dict[str, Dim] = {}
+        for letter, size in zip(
+            before + after, shape[: middle.start] + shape[middle.stop :], strict=True
+        ):
+            own[letter] = c.equal(
+                own.get(letter, size), size, f"{{{index}}} has two sizes for {letter}"
+            )
+        for letter, size in own.items():
+            (sizes[letter],) = c.broadcast(
+                (sizes.get(letter, 1),), (size,), f"{message} on {letter}"
+            )
+    if not arrow:
+        once = sorted(letter for letter, n in Counter(left).items() if n == 1 and letter in sizes)
+        pairs = zip(once, sorted(once, key=str.swapcase), strict=True)
+        case = "the order of capital and small letters"
+        return (*stretched, *(agreed(c, sizes[a], sizes[b], case) for a, b in pairs))
+    before, dots, after = _term(c, right)
+    if len(set(before + after) & sizes.keys()) < len(before + after):
+        raise c.fail("the result of its equation repeats a letter, or has one that no input has")
+    return (*(sizes[x] for x in before), *(stretched if dots else ()), *(sizes[x] for x in after))
+
+
+@op("Det", PLAIN)
+def _determinant(c: Context) -> tuple[Dim, ...]:
+    *batch, rows, columns = ranked(c, 0, 2)
+    c.equal(rows, columns, "the matrices of {0} must be square")
+    return tuple(batch)
+
+
+def _like(c: Context, index: int) -> Fact:
+    return Fact(c[index].dtype, c[index].shape)
+
+
+def _optimizer(states: int, c: Context) -> list[Any]:
+    """After the rate and the step come the tensors, their gradients, and each of their states."""
+    count, rest = divmod(len(c) - 2, states + 2)
+    if rest or c.output_count != count * (states + 1):
+        raise c.fail(f"each tensor needs {states + 2} inputs and {states + 1} outputs")
+    return [_like(c, i) for i in range(2, len(c)) if not count <= i - 2 < 2 * count]
+
+
+op("Adagrad Momentum", PLAIN, domain=_TRAINING)(partial(_optimizer, 1))
+op("Adam", PLAIN, domain=_TRAINING)(partial(_optimizer, 2))
+
+
+@op("Gradient", PLAIN, domain=_TRAINING)
+def _gradient(c: Context) -> list[Fact]:
+    return [_like(c, index) for index in range(c.output_count)]

@@ -1,0 +1,116 @@
+"""Comparisons, logic, bits and casts."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from fastonnx._core.shapes.constraints import Constraints
+from fastonnx._core.shapes.inferrer import Context, Fact
+from fastonnx.ops import elements
+from fastonnx.ops.definitions import op
+from fastonnx.ops.elements import RANGES, REALS, is_small
+from fastonnx.ops.evaluation import (
+    Computation,
+    exactly,
+    has_negative_zero,
+    np,
+    require,
+    require_native,
+)
+from fastonnx.ops.following import Compute, following
+from fastonnx.ops.operands import broadcast_shape, named_dtype, same_shape
+from fastonnx.ops.traits import (
+    CHEAP,
+    COMMUTES,
+    ELEMENTWISE,
+    FOLDS_IN_PIECES,
+    MOVES,
+    SIZE_ARITHMETIC,
+)
+
+_SIZES = ELEMENTWISE | SIZE_ARITHMETIC
+
+op("Equal", _SIZES | COMMUTES, evaluate=exactly("equal"))(following(elements.equal))
+op("Less", _SIZES, evaluate=exactly("less"))(following(elements.less))
+op("LessOrEqual", _SIZES, evaluate=exactly("less_equal"))(
+    following(partial(elements.less, or_equal=True))
+)
+op("Greater", _SIZES, evaluate=exactly("greater"))(
+    following(lambda known, a, b: elements.less(known, b, a))
+)
+op("GreaterOrEqual", _SIZES, evaluate=exactly("greater_equal"))(
+    following(lambda known, a, b: elements.less(known, b, a, or_equal=True))
+)
+op("IsNaN", ELEMENTWISE | CHEAP, evaluate=exactly("isnan"))(same_shape)
+op("IsInf", ELEMENTWISE | CHEAP)(same_shape)
+
+
+def _either(winner: int) -> Compute:
+    return lambda _, a, b: winner if winner in (a, b) else b if a == 1 - winner else None
+
+
+op("And", _SIZES | COMMUTES, evaluate=exactly("logical_and"))(following(_either(0)))
+op("Or", _SIZES | COMMUTES, evaluate=exactly("logical_or"))(following(_either(1)))
+op("Xor", _SIZES | COMMUTES, evaluate=exactly("logical_xor"))(
+    following(lambda _, a, b: None if None in (a, b) else (a + b) % 2)
+)
+op("Not", _SIZES, evaluate=exactly("logical_not"))(
+    following(lambda _, a: None if a is None else 1 - a)
+)
+
+
+def _choice(_: Constraints, condition: Any, a: Any, b: Any) -> Any:
+    return a if condition == 1 or a == b else b if condition == 0 else None
+
+
+def _evaluate_where(call: Computation, condition: Any, x: Any, y: Any) -> Any:
+    found = np.where(condition, x, y)
+    require(not has_negative_zero(found))  # onnxruntime gives 0.0 for some
+    return found
+
+
+op("Where", _SIZES | MOVES, evaluate=_evaluate_where)(following(_choice))
+
+
+def _evaluate_bit_shift(call: Computation, x: Any, count: Any) -> Any:
+    require(x.dtype.kind == "u" and (count < 8 * x.itemsize).all())
+    return {"LEFT": np.left_shift, "RIGHT": np.right_shift}[call.attributes["direction"]](x, count)
+
+
+op("BitShift", ELEMENTWISE, evaluate=_evaluate_bit_shift)(broadcast_shape)
+op("BitwiseAnd", ELEMENTWISE | COMMUTES, evaluate=exactly("bitwise_and"))(broadcast_shape)
+op("BitwiseOr", ELEMENTWISE | COMMUTES, evaluate=exactly("bitwise_or"))(broadcast_shape)
+op("BitwiseXor", ELEMENTWISE | COMMUTES, evaluate=exactly("bitwise_xor"))(broadcast_shape)
+op("BitwiseNot", ELEMENTWISE, evaluate=exactly("invert"))(same_shape)
+
+
+def _evaluate_cast(call: Computation, x: Any, *_: Any) -> Any:
+    to = call.dtype
+    if x.dtype.name == "bfloat16":
+        x = x.astype(np.float32)
+    require_native(x)
+    require(to.name == "bfloat16" or (to.kind in "biuf" and to.isbuiltin == 1))
+    if x.dtype.kind == "f" and to.kind in "iu":
+        whole, info = np.trunc(x.astype(np.float64)), np.iinfo(to)
+        require(((whole >= info.min) & (whole < float(info.max + 1))).all())
+    found = x.astype(to)
+    if to.kind not in "biu" and to.itemsize == 2 and x.dtype != np.float32:
+        # A runtime may round twice, by way of float32.
+        require(found.tobytes() == x.astype(np.float32).astype(to).tobytes())
+    return found
+
+
+@op(
+    "Cast",
+    _SIZES | FOLDS_IN_PIECES,
+    evaluate=_evaluate_cast,
+    later_attributes="round_mode saturate",
+)
+@op("CastLike", _SIZES, evaluate=_evaluate_cast, later_attributes="round_mode saturate")
+def _cast(c: Context) -> Any:
+    dtype = c.dtypes[0] = c[1].dtype if c.has(1) else named_dtype(c, "to")
+    shape = c.shape(0)
+    if not (is_small(shape) and (dtype in RANGES or dtype in REALS) and (found := c.contents(0))):
+        return shape
+    return Fact(dtype, shape, [elements.converted(c.known, element, dtype) for element in found])

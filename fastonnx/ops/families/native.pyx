@@ -1,0 +1,17 @@
+"""The rules that take most of the time in real models, compiled, and what others share of them."""
+
+cimport cython
+
+from fastonnx._core.shapes.formulas cimport Formula, equals, product
+from fastonnx._core.shapes.constraints cimport Constraints
+from fastonnx._core.shapes.inferrer cimport (
+    Context, Fact, gathered, has_contents, is_small, new_fact,
+)
+
+from fastonnx.ops.joining import joined_sizes
+from fastonnx.ops.operands import chosen, divided, expect_count, positive, ranked
+from fastonnx._core.shapes.findings import Unknown
+
+include "reshape.pxi"
+include "picking.pxi"
+include "convolving.pxi"

@@ -1,0 +1,92 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import math
+from math import prod
+from typing import Any
+
+from fastonnx._core.shapes.formulas import Dim
+from fastonnx._core.shapes.inferrer import Context
+from fastonnx.ops.counting import Sized
+from fastonnx.ops.definitions import op
+from fastonnx.ops.evaluation import (
+    Computation,
+    as_double,
+    np,
+    require,
+    require_native,
+)
+from fastonnx.ops.operands import stretched_to
+from fastonnx.ops.traits import (
+    PROJECTS,
+    ROUNDED,
+)
+
+
+def multiplied(
+    c: Context, a: tuple[Dim, ...], b: tuple[Dim, ...], left: int = 0, right: int = 1
+) -> tuple[Dim, ...]:
+    """Return the shape of numpy's `matmul`. `left` and `right` are the inputs to name."""
+    message = f"{{{left}}} cannot multiply {{{right}}}"
+    if not a or not b:
+        raise c.fail(message)
+    c.equal(a[-1], b[-2] if len(b) > 1 else b[0], message)
+    batch = c.broadcast(a[:-2], b[:-2], message) if len(b) > 2 else a[:-2]
+    return batch + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
+
+
+def matmul_macs(n: Sized, right: int = 1) -> int:
+    """Count a product whose second factor is the input `right`."""
+    return n.results() * n.either(n.c.shape(right)[-2:][0], n.c.shape(0)[-1])
+
+
+def gemm_macs(n: Sized, right: int = 1) -> int:
+    """Count the same for a Gemm."""
+    a, b = n.c.shape(0), n.c.shape(right)
+    return n.results() * n.either(b[bool(n.attr("transB"))], a[0 if n.attr("transA") else -1])
+
+
+def last_axis_macs(n: Sized) -> int:
+    """Count a product that sums over the last axis of the first input."""
+    return n.results() * n.count(0, slice(-1, None))
+
+
+_MAX_PRODUCTS = 1 << 26  # of a MatMul
+
+
+def _evaluate_matmul(call: Computation, a: Any, b: Any) -> Any:
+    require_native(a, b)
+    require(a.size and b.size and math.prod(call.shape) * a.shape[-1] <= _MAX_PRODUCTS)
+    found = np.matmul(a, b) if a.dtype.kind != "f" else np.matmul(as_double(a), as_double(b))
+    require(np.isfinite(found.astype(a.dtype)).all())
+    return found.astype(a.dtype)
+
+
+@op(
+    "MatMul",
+    PROJECTS | ROUNDED,
+    macs=matmul_macs,
+    evaluate=_evaluate_matmul,
+    extra_work=lambda first, result: prod(result) * prod(first[-1:]),
+)
+def _matmul(c: Context) -> tuple[Dim, ...]:
+    return multiplied(c, c.shape(0), c.shape(1))
+
+
+def gemm_shape(c: Context, left: int = 0, right: int = 1, bias: int = 2) -> tuple[Dim, ...]:
+    """Return the shape of a Gemm with its operands at these inputs."""
+    if len(c[left].shape or ()) == 1:  # onnxruntime takes a vector for one row
+        a: tuple[Dim, ...] = (1, *c.shape(left))
+    else:
+        a = c.shape(left, 2)[:: -1 if c.attr("transA") else 1]
+    b = c.shape(right, 2)[:: -1 if c.attr("transB") else 1]
+    return stretched_to(c, multiplied(c, a, b, left, right), bias)
+
+
+@op("Gemm", PROJECTS, macs=gemm_macs)
+def _gemm(c: Context) -> tuple[Dim, ...]:
+    if c.version < 29:
+        return gemm_shape(c)
+    a, b = c.shape(0), c.shape(1, 2)[:: -1 if c.attr("transB") else 1]
+    return stretched_to(c, multiplied(c, a[:-2] + a[-2:][:: -1 if c.attr("transA") else 1], b), 2)

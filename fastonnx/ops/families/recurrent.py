@@ -1,0 +1,70 @@
+"""RNN, GRU and LSTM."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from fastonnx._core.shapes.formulas import Dim
+from fastonnx._core.shapes.inferrer import Context
+from fastonnx.ops.counting import Sized
+from fastonnx.ops.defaults import last_sizes_of, one_of
+from fastonnx.ops.definitions import op
+from fastonnx.ops.operands import (
+    chosen,
+    expect,
+    positive,
+)
+from fastonnx.ops.traits import NO_SIZE_INPUTS, PURE
+
+
+def recurrent_shapes(gates: int, c: Context, *, transposed: bool = False) -> list[tuple[Dim, ...]]:
+    """Return the shapes of all the hidden states, of the last one, and of the last cell.
+
+    With `transposed`, the last two axes of both weights are swapped.
+    """
+    directions = 1 + (chosen(c, "direction", "forward reverse bidirectional") == "bidirectional")
+    is_batch_first, order = c.attr("layout"), -1 if transposed else 1
+    length, batch, features = c.shape(0, 3)
+    if is_batch_first:
+        length, batch = batch, length
+    hidden = (
+        positive(c, "hidden_size")
+        if "hidden_size" in c.attributes
+        else c.shape(2, 3)[1:][::order][1]
+    )
+    rows = f"{gates}*hidden_size" if gates > 1 else "hidden_size"
+    for index, columns, name in (1, features, "features"), (2, hidden, "hidden_size"):
+        what = f"[{directions}, {', '.join((rows, name)[::order])}]"
+        expect(c, index, (directions, *(gates * hidden, columns)[::order]), what)
+    expect(c, 3, (directions, 2 * gates * hidden), f"[{directions}, {2 * gates}*hidden_size]")
+    expect(c, 4, (batch,), "[batch]")
+    state = (batch, directions, hidden) if is_batch_first else (directions, batch, hidden)
+    for index in 5, 6:
+        outer = f"batch, {directions}" if is_batch_first else f"{directions}, batch"
+        expect(c, index, state, f"[{outer}, hidden_size]")
+    expect(c, 7, (directions, 3 * hidden), f"[{directions}, 3*hidden_size]")
+    return [(batch, length, *state[1:]) if is_batch_first else (length, *state), state, state]
+
+
+def recurrent_macs(n: Sized) -> int:
+    """Count the products of each step with both weights."""
+    return n.rows() * (n.count(1) + n.count(2))
+
+
+def _recurrent(op_type: str, gates: int, *activations: str) -> None:
+    defaults = {
+        "hidden_size": last_sizes_of(2),
+        "activations": one_of(activations, activations * 2),
+    }
+    op(
+        op_type,
+        PURE | NO_SIZE_INPUTS,
+        macs=recurrent_macs,
+        later_attributes="layout",
+        prose_defaults=defaults,
+    )(partial(recurrent_shapes, gates))
+
+
+_recurrent("RNN", 1, "Tanh")
+_recurrent("GRU", 3, "Sigmoid", "Tanh")
+_recurrent("LSTM", 4, "Sigmoid", "Tanh", "Tanh")

@@ -1,0 +1,254 @@
+"""Operators that make tensors, read their shapes, or lay the same elements out anew."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from fastonnx._core.graph.constants import constant_tensor
+from fastonnx._core.schema.dtypes import DataType
+from fastonnx._core.shapes.findings import Unknown
+from fastonnx._core.shapes.formulas import Dim, Formula, product
+from fastonnx._core.shapes.inferrer import Context, Fact
+from fastonnx.ops.definitions import MICROSOFT, op
+from fastonnx.ops.elements import (
+    MAX_ELEMENTS,
+    Ratio,
+    expanded,
+    fitted,
+    gathered,
+    is_small,
+)
+from fastonnx.ops.evaluation import Computation, np, require, require_fit, require_native
+from fastonnx.ops.families.native import (
+    counted_axes,
+    listed,
+    require_vector,
+    reshape_shape,
+    reshaped,
+    transpose_shape,
+    unsqueeze_shape,
+)
+from fastonnx.ops.traits import (
+    CHEAP,
+    DISCONTINUOUS,
+    FOLDS_IN_PIECES,
+    MOVES,
+    NEVER_DECLINES,
+    NO_MACS,
+    NO_SIZE_INPUTS,
+    PLAIN,
+    PURE,
+    READS_SHAPE,
+    RESHAPES,
+    SIZE_ARITHMETIC,
+)
+
+_CONSTANT_FORMS = "value_float value_floats value_int value_ints value_string value_strings"
+
+
+@op("Constant", PLAIN | CHEAP, later_attributes=f"sparse_value {_CONSTANT_FORMS}")
+def _constant(c: Context) -> Fact:
+    if (tensor := constant_tensor(c.attributes)) is None:
+        raise Unknown("the Constant does not hold one value")
+    return c.inferrer.constant(tensor)
+
+
+def _evaluate_fill(call: Computation, _: Any) -> Any:
+    value = call.attributes.get("value")
+    return np.broadcast_to(
+        np.float32(0) if value is None else value.numpy().reshape(()), call.shape
+    )
+
+
+def _is_float_zero(tensors: tuple[Any, ...], _: object) -> bool:
+    return all(
+        t.dtype == DataType.FLOAT and t.size == 1 and t.tobytes() == bytes(4) for t in tensors
+    )
+
+
+@op(
+    "ConstantOfShape",
+    PURE | NO_MACS | CHEAP,
+    size_inputs="input",
+    evaluate=_evaluate_fill,
+    prose_defaults={"value": _is_float_zero},
+)
+def _constant_of_shape(c: Context) -> Any:
+    value = c.attr("value")
+    fill = Fact(DataType.FLOAT, (1,), (0.0,)) if value is None else c.inferrer.constant(value)
+    c.dtypes[0] = fill.dtype
+    if fill.shape is not None and product(fill.shape) != 1:
+        raise c.fail("its value must have one element")
+    require_vector(c, 0)
+    shape = listed(c, 0) or ()
+    contents = fill.contents() if is_small(shape) and min(shape, default=0) >= 0 else None
+    return Fact(0, shape, contents and contents * math.prod(shape))
+
+
+def _evaluate_range(call: Computation, start: Any, limit: Any, step: Any) -> Any:
+    """The specification multiplies the step, and onnxruntime adds it up."""
+    require_native(start)
+    start, step, (count,) = start.reshape(()), step.reshape(()), call.shape
+    found = start + np.arange(count).astype(start.dtype) * step
+    if start.dtype.kind == "f":
+        added = np.cumsum(np.append(start, np.full(max(count - 1, 0), step)), dtype=start.dtype)
+        require(found.tobytes() == added[:count].tobytes())
+    else:
+        require_fit(np.array([start.item(), limit.item(), step.item()], np.float64), np.int64)
+    return found
+
+
+@op(
+    "Range",
+    PURE | NO_MACS | CHEAP | DISCONTINUOUS,
+    size_inputs="start limit delta",
+    evaluate=_evaluate_range,
+)
+@op("Range", PURE | NO_MACS, domain=MICROSOFT, size_inputs="start limit delta")
+def _range(c: Context) -> Any:
+    """The rule of Range. An omitted step is 1."""
+    for i in range(len(c)):
+        if len(c[i].shape or ()) > 1:
+            raise c.fail(f"{{{i}}} must be a scalar")
+    start, limit, step = c.scalar(0), c.scalar(1), c.scalar(2) if c.has(2) else 1
+    if step == 0:
+        raise c.fail("its step {2} is 0")
+    if all(isinstance(x, float) and math.isfinite(x) for x in (start, limit, step)):
+        # onnxruntime divides in double precision, and the specification in the inputs' own.
+        own = fitted(fitted(limit - start, c.dtypes[0]) / step, c.dtypes[0])
+        counts = {max(math.ceil(x), 0) for x in (own, (limit - start) / step)}
+        if len(counts) > 1:
+            return (c.fresh("the count depends on how floats are rounded"),)
+        return (counts.pop(),)
+    start, limit, step = map(_whole, (start, limit, step))
+    if start is None or limit is None or step is None:
+        return (None,)
+    sign = 1 if c.known.at_least(step, 0) else -1 if c.known.at_least(0, step) else 0
+    if not sign:
+        return (None,)
+    count = c.known.maximum((sign * (limit - start + step) - 1) // (sign * step), 0)
+    if not isinstance(count, int) or count > MAX_ELEMENTS or c.dtypes[0] not in _INDEX_TYPES:
+        return (count,)
+    return Fact(0, (count,), [start + i * step for i in range(count)])
+
+
+_INDEX_TYPES = (DataType.INT32, DataType.INT64)
+
+
+def _whole(element: Any) -> Dim | None:
+    if isinstance(element, Ratio):
+        return element.above if element.below == 1 and element.exact else None
+    if isinstance(element, float):
+        return int(element) if element.is_integer() else None
+    return element if isinstance(element, int | Formula) else None
+
+
+def _evaluate_shape(call: Computation, x: Any) -> Any:
+    return np.array(x.shape[call.attributes.get("start") : call.attributes.get("end")], np.int64)
+
+
+@op("Shape", READS_SHAPE, evaluate=_evaluate_shape, later_attributes="start end")
+def _shape(c: Context) -> Any:
+    if c[0].shape is None:
+        return (None,)
+    sizes = c.shape(0)[c.attr("start", 0) : c.attr("end")] if c.attributes else c.shape(0)
+    return Fact(0, (len(sizes),), sizes)
+
+
+@op("Size", READS_SHAPE, evaluate=lambda _, x: np.int64(x.size))
+def _size(c: Context) -> Fact:
+    count = None if c[0].shape is None else fitted(product(c.shape(0)), DataType.INT64)
+    return Fact(0, (), None if count is None else (count,))
+
+
+op("Reshape", RESHAPES, size_inputs="shape", later_attributes="allowzero")(reshape_shape)
+op("Unsqueeze", RESHAPES, size_inputs="axes")(unsqueeze_shape)
+op(
+    "Transpose",
+    MOVES | NO_SIZE_INPUTS | SIZE_ARITHMETIC | NEVER_DECLINES | FOLDS_IN_PIECES,
+    evaluate=lambda call, x: x.transpose(call.attributes.get("perm")),
+    prose_defaults={"perm": lambda perm, _: perm == tuple(reversed(range(len(perm))))},
+)(transpose_shape)
+
+
+@op("Identity", RESHAPES | NO_SIZE_INPUTS)
+@op("MemcpyFromHost MemcpyToHost", PLAIN)
+def _identity(c: Context) -> Fact:
+    return c[0]
+
+
+@op("Flatten", RESHAPES | NO_SIZE_INPUTS)
+def _flatten(c: Context) -> Any:
+    if c[0].shape is None:
+        return (1 if c.attr("axis") == 0 else None, None)
+    shape, axis = c.shape(0), c.attr("axis")
+    axis = axis if axis == len(shape) else c.axis(axis, len(shape))
+    return reshaped(c, (product(shape[:axis]), product(shape[axis:])))
+
+
+@op("Squeeze", RESHAPES, size_inputs="axes")
+def _squeeze(c: Context) -> Any:
+    shape, given = c.shape(0), listed(c, "axes")
+    if not given:
+        if given is not None and 1 in shape:
+            raise Unknown("the specification and onnxruntime differ on an empty list of axes")
+        if not all(type(size) is int or c.known.differ(size, 1) for size in shape):
+            raise Unknown("which axes have size 1 depends on the inputs")
+        return reshaped(c, [size for size in shape if size != 1])
+    axes = counted_axes(c, given, len(shape))
+    if axes is None:
+        if len(given) > 1:  # two may be the same one
+            raise Unknown("the number of axes to remove is not known")
+        return (None,) * max(len(shape) - 1, 0)
+    for axis in (gone := dict.fromkeys(axes)):
+        c.equal(shape[axis], 1, f"axis {axis} of {{0}} is not of size 1")
+    return reshaped(c, [size for axis, size in enumerate(shape) if axis not in gone])
+
+
+def _evaluate_expand(call: Computation, x: Any, shape: Any) -> Any:
+    require((shape >= 0).all())
+    return np.broadcast_to(x, call.shape)
+
+
+@op("Expand", MOVES | CHEAP | NEVER_DECLINES, size_inputs="shape", evaluate=_evaluate_expand)
+def _expand(c: Context) -> Any:
+    require_vector(c, 1)
+    old, given = c.shape(0), listed(c, 1) or ()
+    known = [1] * (len(given) - len(old)) + list(old[max(len(old) - len(given), 0) :])
+    wanted = []
+    for size, own in zip(given, known, strict=True):
+        if size is None:  # whatever it is, only an axis of size 1 can grow
+            size = own if c.known.differ(own, 1) else c.fresh()
+        wanted.append(size)
+    shape = c.broadcast(old, tuple(wanted), "{0} cannot expand to the shape {1}")
+    fits = c[0].has_contents and is_small(shape) and min(shape, default=0) >= 0  # type: ignore[operator,type-var]
+    contents = c.contents(0) if fits else None
+    return Fact(0, shape, contents and expanded(contents, old, shape))
+
+
+@op(
+    "Tile",
+    MOVES | CHEAP | NEVER_DECLINES,
+    size_inputs="repeats tiles axis",
+    evaluate=lambda _, x, repeats: np.tile(x, repeats),
+)
+def _tile(c: Context) -> Any:
+    repeats: list[Any]
+    if c.version < 6:  # it took a count and an axis
+        count, axis = _whole(c.scalar(1)), _whole(c.scalar(2))
+        repeats = [1 if type(axis) is int else None] * len(c.shape(0))
+        if type(axis) is int:
+            repeats[axis] = count
+    else:
+        require_vector(c, 1)
+        has_length = c[1].shape is not None and is_small(c.shape(1))
+        repeats = list(listed(c, 1) or ()) if has_length else [None] * len(c.shape(0))
+    if c[0].shape is not None and len(c.shape(0)) != len(repeats):
+        raise c.fail("{1} must have an entry for each axis of {0}")
+    old: Any = c.shape(0, len(repeats))
+    shape = [None if n is None else size * n for size, n in zip(old, repeats, strict=True)]
+    if not (c[0].has_contents and is_small(shape) and (contents := c.contents(0))):
+        return tuple(shape)
+    picks = [[i % size for i in range(total or 0)] for size, total in zip(old, shape, strict=True)]
+    return Fact(0, shape, gathered(contents, old, picks))
