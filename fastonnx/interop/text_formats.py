@@ -14,10 +14,11 @@ from fastonnx.io.reading.external import Folder
 from fastonnx.io.reading.loading import load
 from fastonnx.io.reading.sources import CHANGING, absolute
 from fastonnx.io.writing.names import TEXT_FORMATS
-from fastonnx.limits import Limits
+from fastonnx.limits import UNLIMITED, Limits
 from fastonnx.model.model import Model
 
 _LONGEST_CAUSE = 300
+_DESCRIPTIVE = ("metadata", "model")
 
 _NOT_TEXT = Fault(
     Code.NOT_ONNX,
@@ -65,10 +66,24 @@ def to_text(model: Model, format: str) -> bytes:
     except _failures() as error:
         raise _NO_TEXT.error(format=format, cause=_cause(error)) from None
     try:
-        _parse(text, format, Site())
+        parsed = _parse(text, format, Site())
     except OnnxError as error:
         raise _UNREADABLE.error(format=format, cause=_cause(error.__context__ or error)) from None
+    if format == "onnxtxt":  # the others are protobuf's own, and hold every field
+        _require_same(model, load(parsed, limits=UNLIMITED), format)
     return text
+
+
+def _require_same(model: Model, parsed: Model, format: str) -> None:
+    """Raise if text has lost or changed a weight, an attribute or anything else that computes."""
+    from fastonnx.analysis.comparing.comparison import diff  # every command imports this module
+
+    try:
+        changes = [c for c in diff(model, parsed).changes if c.subject not in _DESCRIPTIVE]
+    except OnnxError as error:  # a tensor has lost its data
+        raise _UNREADABLE.error(format=format, cause=_cause(error)) from None
+    if changes:
+        raise _NO_TEXT.error(format=format, cause=f"it would read back as another: {changes[0]}")
 
 
 def _parse(data: bytes, format: str, site: Site) -> bytes:

@@ -4,6 +4,7 @@ rich's own Table takes seconds for the nodes of one large model, and cuts names 
 they differ. So the layout is made here, and rich measures and styles the text.
 """
 
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,6 +13,8 @@ from fastonnx._text import printable
 from fastonnx.render.terminal import Line, Span, Styled, console, on_terminal, print_lines, styled
 from fastonnx.render.units import human_bytes
 
+_FORMULA = re.compile(r' *[=+@"-]')  # a spreadsheet takes quotes off before it looks
+_NUMBER = re.compile(r"[+-]([0-9.]+(e[+-]?[0-9]+)?|inf)?")
 _GAP = "  "
 _BAR_WIDTH = 12
 _READABLE_WIDTH = 34
@@ -101,7 +104,15 @@ def shorten(text: str, width: int) -> str:
 
 
 def _plain(row: Sequence[Any]) -> str:
-    return "\t".join("" if value is None else printable(str(value)) for value in row) + "\n"
+    return "\t".join("" if value is None else _field(value) for value in row) + "\n"
+
+
+def _field(value: Any) -> str:
+    """Escape the first character of text that a spreadsheet would run as a formula."""
+    text = printable(str(value))
+    if isinstance(value, str) and _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+        return f"\\x{ord(text[0]):02x}{text[1:]}"
+    return text
 
 
 def _cell(column: Column, value: Any) -> Styled:

@@ -1,7 +1,6 @@
 """Joins two models into one."""
 
 from collections.abc import Mapping
-from itertools import count
 from typing import TypeVar
 
 from fastonnx._core.graph.index import Index
@@ -9,14 +8,16 @@ from fastonnx._core.schema.domains import canonical_domain, canonical_opsets
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._faults import Fault
 from fastonnx._text import listed, quote
-from fastonnx.analysis.shapes.formula_text import NO_SYMBOLS
-from fastonnx.analysis.shapes.sizes import with_dims
 from fastonnx.diagnostics import Code
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
-from fastonnx.model.types import ShapedType, Type
 from fastonnx.rewriting.builder.draft import Draft
-from fastonnx.rewriting.builder.including import can_feed, include, require_same_meaning
+from fastonnx.rewriting.builder.including import (
+    can_feed,
+    include,
+    require_same_meaning,
+    with_own_symbols,
+)
 from fastonnx.rewriting.builder.workspace import Workspace
 
 _Owner = TypeVar("_Owner", Model, Graph)
@@ -61,7 +62,7 @@ def merge(first: Model, second: Model, connect: Mapping[str, str] | None = None)
         if fed in inputs:
             raise _FED_TWICE.error(name=quote(fed))
         inputs[fed] = value
-    second = _with_own_symbols(second, first, {n: work.types.type(v) for n, v in inputs.items()})
+    second = with_own_symbols(second, draft, inputs)
     source, declared = Index(second), {info.name for info in first.graph.value_info}
     for node, info in list(main.outputs.items()):
         if info and info.name in connect:
@@ -82,29 +83,11 @@ def merge(first: Model, second: Model, connect: Mapping[str, str] | None = None)
         work.names[inputs[info.name]] = names[info.name]
         if (weight := source.weight(source.find(source.main, info.name))) is not None:
             editor.add_weight(main, interim, weight)
-    results = include(draft, source, inputs, "the second model")
+    results = include(draft, source, inputs, "the second model", second)
     for value, info in zip(results, second.graph.outputs, strict=True):
         editor.rewired.add(editor.add_output(main, value, info.replace(name=names[info.name])))
     model = work.model()
     return _with_metadata(model, second).replace(graph=_with_metadata(model.graph, second.graph))
-
-
-def _with_own_symbols(second: Model, first: Model, fed: Mapping[str, Type | None]) -> Model:
-    """Rename the symbols that the inputs of both use, unless a connection makes them one size."""
-    used, own = (
-        {axis for info in model.graph.inputs for axis in info.shape or () if isinstance(axis, str)}
-        for model in (first, second)
-    )
-    clashing = (used & own).difference(NO_SYMBOLS)
-    for info in second.graph.inputs:
-        if isinstance(actual := fed.get(info.name), ShapedType):
-            pairs = zip(info.shape or (), actual.shape or (), strict=False)
-            clashing.difference_update(axis for axis, size in pairs if axis == size)
-    taken, names = used | own, {}
-    for symbol in sorted(clashing):
-        names[symbol] = next(new for n in count(1) if (new := f"{symbol}_{n}") not in taken)
-        taken.add(names[symbol])
-    return with_dims(second, names) if names else second
 
 
 def _claim(work: Workspace, wanted: list[str]) -> dict[str, str]:

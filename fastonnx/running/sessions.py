@@ -13,10 +13,10 @@ from typing import Any
 
 from fastonnx._core.graph.constants import is_constant
 from fastonnx._core.graph.index import Editor
-from fastonnx._core.memory.buffers import Memory
+from fastonnx._core.memory.buffers import Memory, borrow
 from fastonnx._core.records.encoder import encode
 from fastonnx._core.records.node import Node
-from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.records.tensor import Computed, Tensor
 from fastonnx._core.records.walk import replace_all
 from fastonnx._core.schema.domains import canonical_domain
 from fastonnx._extras import require
@@ -100,6 +100,11 @@ def _without_twins(model: Model, graph: Graph) -> Graph:
     return with_parts(graph, nodes=(*constants, *copies, *others), initializers=kept)
 
 
+def _is_lazy(tensor: Tensor) -> bool:
+    """Tell whether a function gives the data. It may fill the same array for the next tensor."""
+    return isinstance(tensor._payload().source, Computed)
+
+
 def _lend(graph: Graph, inline: set[Tensor], files: dict[str, Memory], options: Any) -> Graph:
     """Move a graph's own weights into `files`, or if they are too large for that, `options`."""
 
@@ -107,14 +112,17 @@ def _lend(graph: Graph, inline: set[Tensor], files: dict[str, Memory], options: 
         if not is_weight(tensor) or tensor in inline:
             return tensor
         location = f"fastonnx-{next(_FILE_NUMBERS)}"
-        files[location] = tensor._payload().open()
+        data = tensor._payload().open()
+        files[location] = borrow(bytes(data)) if _is_lazy(tensor) else data
         return stand_in(tensor, location)
 
     def lend_initializer(tensor: Tensor) -> Tensor:
         if tensor.dtype.bitwidth < 8 or tensor.nbytes <= _MAX_FILE_BYTES:
             return lend(tensor)
         make = require("onnxruntime", "onnxruntime").OrtValue.ortvalue_from_numpy_with_onnx_type
-        values = [make(tensor.numpy(aligned=True), int(tensor.dtype))]
+        values = [
+            make(tensor.numpy(aligned=True, copy=_is_lazy(tensor) or None), int(tensor.dtype))
+        ]
         options.add_external_initializers([tensor.name], values)
         weakref.finalize(options, values.clear)  # the options point at the array, but hold nothing
         return stand_in(tensor, "lent")

@@ -1,10 +1,12 @@
 """`fastonnx convert`."""
 
+import numpy as np
 import onnx
 import pytest
 from onnx import helper
 
 import fastonnx
+from fastonnx.interop.text_formats import to_text
 from fastonnx.io.writing.names import TEXT_FORMATS
 from tests.support.commands import run, run_on_terminal
 from tests.support.models import all_fields, chain, float_value, model_of, write
@@ -196,3 +198,26 @@ def test_halved_weights_stay_inline_or_external(target):
     assert [name for name, tensor in weights.items() if tensor.external] == ["w1", "w2"]
     for name, tensor in model.graph.initializers.items():
         assert weights[name].tobytes() == tensor.numpy().astype("float16").tobytes()
+
+
+@pytest.mark.parametrize("dtype", list(fastonnx.DataType)[1:], ids=str)
+def test_onnx_syntax_holds_a_weights_exact_values_or_is_refused(dtype):
+    values = np.array(["a", "b"]) if dtype.name == "STRING" else np.array([1, 1 / 3])
+    builder = fastonnx.GraphBuilder(opsets={"": 25})
+    builder.output(builder.initializer(fastonnx.Tensor(values.astype(dtype.numpy()))))
+    model = builder.model()
+    try:
+        text = to_text(model, "onnxtxt")
+    except fastonnx.OnnxError as error:
+        refusal = error.code
+    else:
+        refusal, parsed = (
+            None,
+            fastonnx.load(onnx.parser.parse_model(text.decode()).SerializeToString()),
+        )
+        assert [t.numpy().tolist() for t in parsed.all_tensors()] == [
+            t.numpy().tolist() for t in model.all_tensors()
+        ]
+    assert refusal in (
+        (None,) if dtype.name in ("FLOAT", "INT64") else (None, "unsupported-feature")
+    )

@@ -88,7 +88,7 @@ def test_names_print_as_text(tmp_path, call):
     shown = without_styles(run_on_terminal(*call.split(), path, columns=400))
     for text in (shown, run(*call.split(), path).out):
         assert text.replace("\n", "").replace("\t", "").isprintable()
-        assert all(printable(name) in text for name in AWKWARD_NAMES)
+        assert all(printable(name).removeprefix('"') in text for name in AWKWARD_NAMES)
 
 
 def test_a_terminal_without_unicode_gets_escapes_and_plain_bars(tmp_path):

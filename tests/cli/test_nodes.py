@@ -130,3 +130,21 @@ def test_a_value_in_a_function_has_what_all_calls_agree_on():
     {FUNCTION} F (x) => (r) {{ r = Transpose (x) }}""")
     rows = run("nodes", "-", "--shapes", stdin=fastonnx.to_bytes(model)).rows()
     assert [row[7] for row in rows] == ["FLOAT[3, n]", "FLOAT[3, 2]", "FLOAT[3, ?]"]
+
+
+@pytest.mark.parametrize(
+    ("name", "listed"),
+    [
+        ("=1+1", r"\x3d1+1"),
+        ('"=A1"', r'\x22=A1"'),
+        ("-1+A1", r"\x2d1+A1"),
+        (" @A1", r"\x20@A1"),
+        ("-1.5", "-1.5"),
+        ("a=b", "a=b"),
+    ],
+)
+def test_a_piped_name_is_no_formula_in_a_spreadsheet(tmp_path, name, listed):
+    builder = fastonnx.GraphBuilder()
+    builder.output(builder.op("Relu", [builder.input("x", shape=[1])], name=name))
+    (path,) = fastonnx.save(builder.model(), tmp_path / "m.onnx")
+    assert run("nodes", path).rows()[0][2] == listed

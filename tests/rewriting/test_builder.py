@@ -210,9 +210,10 @@ def test_a_type_that_the_call_chooses_is_not_taken_for_the_default():
     assert run(builder)[0].min() >= 1
 
 
-def test_small_constants_are_stored_once_and_large_ones_are_not_copied():
+def test_small_constants_are_stored_once_and_read_only_arrays_are_not_copied():
     builder, x = with_x()
     large, small = np.ones((3, 100), np.float32), np.ones(3, np.float32)
+    large.flags.writeable = False
     for data in (1, 1.0, small, large):
         builder.op("Add", [x, data])
     small[:] = 0

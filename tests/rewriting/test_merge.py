@@ -253,3 +253,32 @@ def test_the_command_joins_files_whose_data_files_have_one_name(tmp_path):
         assert set(y) == {11}
     assert "OUT=IN" in run("merge", *paths, out, "--connect", "y", status=2).err
     assert 'no value "z"' in run("merge", *paths, out, "--connect", "z=x=1", status=1).err
+
+
+def _calling_f(function=""):
+    header = '<ir_version: 10, opset_import: ["": 21, "local": 1]>'
+    return parsed(f"g (float[2] x) => (float[2] y) {{ y = local.F(x) }} {function}", header)
+
+
+def test_a_function_never_takes_the_place_of_the_other_models_custom_operator():
+    custom, defined = _calling_f(), _calling_f(f"{FUNCTION} F (p) => (q) {{ q = Neg(p) }}")
+    model = merge(custom, defined)
+    assert [node.op_type for node in model.graph.nodes] == ["F", "F_1"]
+    assert [function.name for function in model.functions] == ["F_1"]
+    with raises_code("unsupported-feature", "local::F"):
+        merge(defined, custom)
+
+
+@pytest.mark.parametrize("join", ["merge", "include"])
+def test_a_symbol_of_an_output_is_not_taken_for_the_other_models(join):
+    first = unary("Relu", x="float[n] x", y="float[n] y")
+    second = unary("NonZero", x="float[m] u", y="int64[1, n] v")
+    if join == "merge":
+        model = merge(first, second)
+    else:
+        builder = GraphBuilder.from_model(first)
+        builder.output(builder.include(second, ["y"])["v"], name="v")
+        model = builder.model()
+    assert evaluate(model, {"x": X})["v"].shape == (1, 1)  # while n is 2
+    declared = [*model.graph.outputs, *model.graph.value_info]
+    assert [v.name for v in declared if v.dtype.name == "INT64" and "n" in v.shape] == []

@@ -113,3 +113,14 @@ def test_a_weight_above_2_gib_runs():
     builder.output(builder.op("Gather", [fastonnx.Tensor(table, "table"), rows]))
     (found,) = interop.inference_session(builder.model()).run(None, {"rows": np.array([-1])})
     np.testing.assert_array_equal(found, table[-1:])
+
+
+@pytest.mark.parametrize("max_file_bytes", [0, 1 << 31])
+@pytest.mark.parametrize("own_options", [False, True])
+def test_lazy_weights_may_all_be_computed_into_one_array(monkeypatch, max_file_bytes, own_options):
+    monkeypatch.setattr(sessions, "_MAX_FILE_BYTES", max_file_bytes)
+    builder, buffer = fastonnx.GraphBuilder(), np.zeros(9000, np.float32)
+    fills = [lambda value=value: buffer.fill(value) or buffer for value in (1, 2)]
+    builder.output(builder.op("Add", [fastonnx.Tensor.lazy(f, "float32", [9000]) for f in fills]))
+    options = onnxruntime.SessionOptions() if own_options else None
+    assert set(interop.inference_session(builder.model(), options).run(None, {})[0]) == {3}

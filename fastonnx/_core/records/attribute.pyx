@@ -18,6 +18,7 @@ import reprlib
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 
+from fastonnx._core.records.snapshots import snapshot
 from fastonnx._core.records.onnx_name_hints import missing
 from fastonnx._core.records.members import define
 from fastonnx._core.schema.attribute_types import VALUE_FIELDS, AttributeType
@@ -209,7 +210,7 @@ cdef set_value(dict edits, name, value, kind, bint is_reference):
 
 
 cdef object as_tensor(value):
-    return value if isinstance(value, Record) else Tensor(value)
+    return value if isinstance(value, Record) else Tensor(snapshot(value))
 
 
 cdef bint is_list(value) except -1:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-import warnings
 from enum import IntEnum
 from functools import cache
 from importlib import import_module
@@ -153,12 +151,9 @@ def as_data_type(dtype: int | DTypeLike) -> DataType:
 
 def _named(name: str) -> DataType:
     if name == "float":
-        warnings.warn(
-            '"float" is taken as numpy takes it, for float64, but ONNX\'s FLOAT is float32; '
-            'write "float32" or "float64"',
-            stacklevel=_caller_level(),
+        raise TypeError(
+            '"float" is float32 to ONNX, but float64 to numpy; write "float32" or "float64"'
         )
-        return DataType.DOUBLE
     if (known := BY_NAME.get(name.strip().lower())) is not None:
         return known
     import numpy as np
@@ -168,14 +163,6 @@ def _named(name: str) -> DataType:
     except (TypeError, ValueError, SyntaxError):
         raise TypeError(f"{name!r} is not a data type such as float32, int64 or BFLOAT16") from None
     return DataType.from_numpy(resolved)
-
-
-def _caller_level() -> int:
-    """Return the `stacklevel` at which a warning names the first line outside fastonnx."""
-    level, frame = 1, sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "fastonnx":
-        level, frame = level + 1, frame.f_back
-    return level
 
 
 @cache

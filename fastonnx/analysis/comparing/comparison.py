@@ -10,7 +10,7 @@ from fastonnx._text import quote
 from fastonnx.analysis.comparing.attributes import attribute_values
 from fastonnx.analysis.comparing.change_log import ChangeLog, aligned
 from fastonnx.analysis.comparing.changes import Diff
-from fastonnx.analysis.comparing.declarations import annotations_of, declaration_text, declared_type
+from fastonnx.analysis.comparing.declarations import declaration_text, declared_type
 from fastonnx.analysis.comparing.graph_comparison import GraphComparison
 from fastonnx.analysis.comparing.sides import IndexedModel
 from fastonnx.io.writing.origins import external_in
@@ -95,8 +95,7 @@ def _bodies(comparison: GraphComparison, a: Model, b: Model) -> None:
 def _named_graphs(comparison: GraphComparison, ours: Body, theirs: Body, scope: str) -> None:
     """Compare graphs whose callers know their inputs and outputs by name."""
     log, a, b = comparison.log, ours.record, theirs.record
-    notes = ({**graph.metadata, **annotations_of(graph)} for graph in (a, b))
-    log.mappings("metadata", f"{scope} graph".strip(), *notes)
+    log.mappings("metadata", f"{scope} graph".strip(), a.metadata, b.metadata)
     before, after = (
         [info for value, info in body.inputs.values() if info and model.weight(value) is None]
         for model, body in ((comparison.a, ours), (comparison.b, theirs))

@@ -1,5 +1,7 @@
 """What a graph declares, as a comparison reads and words it."""
 
+from collections.abc import Callable
+
 from fastonnx.analysis.comparing.distance import Weight
 from fastonnx.model.graph import Graph
 from fastonnx.model.sparse import SparseTensor
@@ -19,10 +21,14 @@ def declaration_text(value: ValueInfo) -> str:
     return f"{value.name}: {full_type_text(value.type)}"
 
 
-def annotations_of(graph: Graph) -> dict[str, object]:
+def annotations_of(graph: Graph, renamed: Callable[[str], str] = str) -> dict[str, object]:
     """Return a graph's quantization annotations, each under the name that a change gives it."""
-    annotations = graph.quantization_annotations
-    return {f"quantization of {each.tensor_name}": dict(each.parameters) for each in annotations}
+    annotations: dict[str, object] = {}
+    for each in graph.quantization_annotations:
+        key = f"quantization of {renamed(each.tensor_name)}"
+        key += f" ({len(annotations)})" if key in annotations else ""
+        annotations[key] = {role: renamed(name) for role, name in each.parameters.items()}
+    return annotations
 
 
 def tensor_text(tensor: Weight) -> str:

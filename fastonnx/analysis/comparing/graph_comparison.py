@@ -41,6 +41,7 @@ class GraphComparison:
         self.log, self.a, self.b = log, a, b
         self._values: dict[int, int] = {}
         self._compared: set[tuple[int, int]] = set()
+        self._weight_twins: dict[int, int] = {}
         self._scopes: dict[Body, str] = {}
         self._defaults, self._moved = cache(defaults_of), cache(self._moved_defaults)
 
@@ -69,6 +70,16 @@ class GraphComparison:
                     before, after = a.source(x), b.source(y)
                 self.log.note("output", b.index.name(y), scope, before, after)
         self._unpaired_weights(matching.a, matching.b, scope)
+        if isinstance(ours.record, Graph):
+            before_notes = annotations_of(ours.record, lambda name: self._renamed(ours, name))
+            place = scope if ours.parent is not None else f"{scope} graph".strip()
+            self.log.mappings("metadata", place, before_notes, annotations_of(theirs.record))
+
+    def _renamed(self, body: Body, name: str) -> str:
+        """Return what the second model calls a value of the first."""
+        value = self.a.index.find(body, name)
+        twin = self._values.get(value) or self._weight_twins.get(value)
+        return self.b.index.name(twin) if twin else name
 
     def _match(
         self, ours: Body, theirs: Body, inputs: Pairs, outputs: Pairs
@@ -132,7 +143,6 @@ class GraphComparison:
             for x, y in zip(xs, ys, strict=False):
                 if declared_type(x) != declared_type(y):
                     self.log.note(subject, y.name, scope, declaration_text(x), declaration_text(y))
-        self.log.mappings("metadata", scope, annotations_of(a), annotations_of(b))
 
     def attributes(
         self,
@@ -193,7 +203,7 @@ class GraphComparison:
         if ours.attributes or theirs.attributes or self._moved(*operators):
             held = _held(a, node), _held(b, twin)
             self.attributes(*self._in_force(node, twin), inside, held)
-        if ours.device_configurations != theirs.device_configurations:
+        if _devices(ours) != _devices(theirs):
             before, after = (str(list(each.device_configurations)) for each in (ours, theirs))
             self.log.note("metadata", "device_configurations", inside, before, after)
 
@@ -268,6 +278,8 @@ class GraphComparison:
             return False
         if (x, y) not in self._compared:
             self._compared.add((x, y))
+            if x not in self._weight_twins or self.a.index.name(x) == self.b.index.name(y):
+                self._weight_twins[x] = y
             self.a.compared.add(x)
             self.b.compared.add(y)
             if not self.log.distance(ours, theirs).close:
@@ -294,6 +306,23 @@ class GraphComparison:
 
 def _node_name(node: Node) -> str:
     return node.name or next(filter(None, node.outputs), "")
+
+
+def _devices(node: Node) -> list[object]:
+    """Return a node's device configurations, with each value's slot in place of its name."""
+    if not node.device_configurations:
+        return []
+    slots = {name: f"output {slot}" for slot, name in enumerate(node.outputs)}
+    slots |= {name: f"input {slot}" for slot, name in enumerate(node.inputs)}
+    return [
+        each.replace(
+            sharding_specs=[
+                spec.replace(tensor_name=slots.get(spec.tensor_name, spec.tensor_name))
+                for spec in each.sharding_specs
+            ]
+        )
+        for each in node.device_configurations
+    ]
 
 
 def _made(model: IndexedModel, node: int) -> list[bool]:

@@ -73,6 +73,12 @@ def declared_symbols(record: Record) -> dict[str, None]:
     return {size: None for size in sizes if isinstance(size, str) and size}
 
 
+def symbols_in(record: Record) -> set[str]:
+    """Return the symbols that a record declares, alone or inside formulas."""
+    texts = declared_symbols(record).keys() - NO_SYMBOLS
+    return {s for t in texts for s in (_WORD.findall(t) if IS_FORMULA.search(t) else [t])}
+
+
 def input_symbols(model: Model) -> dict[str, None]:
     """Return the symbols that the inputs declare, and those inside their formulas."""
     texts = [text for info in model.graph.inputs for text in declared_symbols(info)]

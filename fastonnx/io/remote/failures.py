@@ -117,13 +117,15 @@ def _answer(error: BaseException) -> tuple[int, Mapping[str, str]]:
 
 def _asked_pause(headers: Mapping[str, str]) -> float:
     """Read `Retry-After`, which is seconds or a date, or else the Hub's `RateLimit`."""
+    from datetime import UTC
     from email.utils import parsedate_to_datetime
 
     asked = headers.get("retry-after", "").strip()
     if re.fullmatch(r"[0-9]+(\.[0-9]*)?", asked):
         return float(asked)
     with suppress(ValueError, OverflowError):
-        return parsedate_to_datetime(asked).timestamp() - time.time()
+        date = parsedate_to_datetime(asked)  # the asctime form names no zone, and is in UTC too
+        return date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
     spent = re.search(r"\br=0;\s*t=([0-9]+)", headers.get("ratelimit", ""))
     return float(spent[1]) if spent else 0
 

@@ -111,6 +111,8 @@ class WebFile(HttpTransport):
 class HubFile(WebFile):
     """A file of `hf://`. Its download address tells the version, and spends no API quota."""
 
+    marks = ("etag",)  # a hash of the content, whereas the date is that of one server's copy
+
     def _address(self, place: Remote) -> tuple[Any, str, Mapping[str, str]]:
         from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 

@@ -57,12 +57,14 @@ def scan_many(
     if isinstance(sources, str | os.PathLike):
         sources = [sources]
     pending: deque[tuple[str, Future[ScanResult]]] = deque()
+    # Dask answers a call that it has seen before from memory, though the file may have changed.
+    run = os.urandom(16)
     with ExitStack() as stack:
         pool = executor or stack.enter_context(ThreadPoolExecutor())
         stack.callback(_cancel, pending)
         for source in sources:
             for name, error in _files(os.fsdecode(source)):
-                future = _failed(error) if error else pool.submit(_scan_one, name, limits)
+                future = _failed(error) if error else pool.submit(_scan_one, name, limits, run)
                 pending.append((name, future))
                 while pending and (len(pending) >= MAX_IN_FLIGHT or pending[0][1].done()):
                     yield _result(*pending.popleft())
@@ -70,7 +72,7 @@ def scan_many(
             yield _result(*pending.popleft())
 
 
-def _scan_one(name: str, limits: Limits) -> ScanResult:
+def _scan_one(name: str, limits: Limits, _run: bytes) -> ScanResult:
     try:
         return ScanResult(name, scan(name, limits=limits), None)
     except (OnnxError, OSError) as error:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from fastonnx._core.graph.index import Index
 from fastonnx._core.records.record import Record, plain_record
+from fastonnx._core.records.snapshots import snapshot
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.records.walk import replace_all
 from fastonnx._core.schema.dtypes import DataType
@@ -87,7 +88,7 @@ def attach_weights(model: Model, weights: Weights, *, strict: bool = True) -> Mo
         InvalidModelError: With `weight-mismatch`, listing every weight that does not fit.
     """
     require_model(model)
-    tensors = as_tensors(weights)
+    tensors = as_tensors(weights, lasting=True)
     slots, nested = _slots(model, tensors)
     if strict:
         _require_match(tensors, {**slots, **nested})
@@ -127,8 +128,8 @@ def leftovers(model: Model, tensors: Mapping[str, Tensor]) -> Leftovers:
     )
 
 
-def as_tensors(weights: Weights) -> dict[str, Tensor]:
-    """Return weights as tensors. An array is held, not copied, if it has the raw layout."""
+def as_tensors(weights: Weights, *, lasting: bool = False) -> dict[str, Tensor]:
+    """Return weights as tensors. If they are to be `lasting`, writable arrays are copied."""
     if not isinstance(weights, Mapping):
         raise TypeError(f"weights are a mapping from name to tensor, not {type(weights).__name__}")
     tensors = {}
@@ -136,7 +137,9 @@ def as_tensors(weights: Weights) -> dict[str, Tensor]:
         if not isinstance(name, str):
             raise TypeError(f"a weight's name is a str, not {name!r}")
         try:
-            tensors[name] = value if isinstance(value, Tensor) else Tensor(value, name)
+            if not isinstance(value, Tensor):
+                value = Tensor(snapshot(value) if lasting else value, name)
+            tensors[name] = value
         except TypeError as error:
             raise TypeError(f"the weight {quote(name)} is no tensor: {error}") from None
     return tensors

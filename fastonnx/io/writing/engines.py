@@ -126,7 +126,7 @@ def engines_beside(model: Model, target: str) -> list[str]:
 def engine_notes(model: Model, target: str | None, copied: Container[str] = ()) -> list[str]:
     """Name each compiled file that is not beside `target`, which is None for a stream."""
     present = engines_beside(model, target) if target else []
-    missing = {}
+    missing: dict[str, None] = {}
     for reference in _references(model):
         name, structure = reference.value, reference._structure or model._structure
         if name in copied:

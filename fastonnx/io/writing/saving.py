@@ -8,7 +8,7 @@ import os
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal, NamedTuple, cast
+from typing import Literal, NamedTuple
 
 from fastonnx._core.memory.buffers import Payload
 from fastonnx._core.records.encoder import encode
@@ -220,7 +220,7 @@ def _save_to_path(
 ) -> tuple[list[str], list[str]]:
     """Return the names of the data files, and the notes on what they lack."""
     chosen = options.external_data if options.external_data not in (True, False, "auto") else None
-    names = DataNames(staging.path, cast("str | None", chosen), origins)
+    names = DataNames(staging.path, chosen, origins)
     model, engines = bring_engines(model, staging.path, lambda name: not names.protected([name]))
 
     def saved(data: Iterable[str], notes: list[str]) -> tuple[list[str], list[str]]:

@@ -199,7 +199,7 @@ class Draft(NodeList):
         return names
 
     def _store_copy(self, tensor: Tensor | SparseTensor) -> str:
-        """Store a tensor made of data. A small one is copied, once for all that equal it."""
+        """Store a tensor made of data. A small one is stored once for all that equal it."""
         if isinstance(tensor, Tensor) and tensor.dtype.bitwidth and tensor.nbytes <= _SMALL_BYTES:
             content = tensor.tobytes(), tensor.dtype, tensor.shape
             return self.stored.get(content) or self._store(Tensor.from_bytes(*content), content)

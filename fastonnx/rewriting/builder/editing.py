@@ -12,7 +12,7 @@ from fastonnx.model.sparse import as_array
 from fastonnx.model.types import Type
 from fastonnx.rewriting.builder import edits
 from fastonnx.rewriting.builder.draft import Drafter
-from fastonnx.rewriting.builder.including import include
+from fastonnx.rewriting.builder.including import include, with_own_symbols
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -92,5 +92,6 @@ class Editing(Drafter):
             raise TypeError(f"inputs are a mapping or a list, not a {type(inputs).__name__}")
         draft = self._draft
         given = {name: draft.value(value) for name, value in inputs.items()}
-        made = draft.editor.names(include(draft, Index(other), given, "the included model"))
+        source = Index(with_own_symbols(other, draft, given))
+        made = draft.editor.names(include(draft, source, given, "the included model", other))
         return dict(zip((info.name for info in other.graph.outputs), made, strict=True))

@@ -2,15 +2,20 @@
 
 from collections.abc import Mapping
 from itertools import count
+from typing import TypeAlias
 
 from fastonnx._core.graph.index import Body, Index
 from fastonnx._faults import Fault
 from fastonnx._text import listed, printable, quote
+from fastonnx.analysis.shapes.sizes import symbols_in, with_dims
 from fastonnx.diagnostics import Code
+from fastonnx.model.model import Model
 from fastonnx.model.types import ShapedType, Type, WrapperType
 from fastonnx.ops.upgrades import keeps_meaning
 from fastonnx.rewriting.builder.draft import Draft
 from fastonnx.rewriting.splicing import copy_function, splice
+
+_Identity: TypeAlias = tuple[str, str, str]  # domain, name and overload
 
 _OTHER_MEANING = Fault(
     Code.OPSET_MISMATCH,
@@ -27,6 +32,11 @@ _UNFIT = Fault(
     "put a Cast or a Reshape between them with GraphBuilder, or connect other values",
 )
 _UNFIT_SHAPE = _UNFIT._replace(code=Code.SHAPE_MISMATCH)
+_CAPTURED = Fault(
+    Code.UNSUPPORTED_FEATURE,
+    "{which} leaves {operator} to the runtime, but the other has a function of that name",
+    "give that function another name, or add it to both models if they mean the same",
+)
 _TRAINING = Fault(
     Code.UNSUPPORTED_FEATURE,
     "{which} has training_info, which cannot be carried over",
@@ -37,10 +47,36 @@ _OTHER_DEVICES = Fault(
 )
 
 
-def include(draft: Draft, source: Index, inputs: Mapping[str, int], which: str) -> list[int]:
+def with_own_symbols(model: Model, draft: Draft, inputs: Mapping[str, int]) -> Model:
+    """Rename the symbols that a draft uses too, unless one of `inputs` makes them one size."""
+    work, editor = draft.work, draft.editor
+    if work.symbols is None:
+        work.symbols = symbols_in(editor.root)
+    used, own = work.symbols, symbols_in(model)
+    for body in editor.main, draft.body:
+        for info in (*(info for _, info in body.inputs.values()), *body.outputs.values()):
+            used.update(symbols_in(info) if info else ())
+    clashing = used & own
+    for info in model.graph.inputs:
+        actual = work.types.type(inputs[info.name]) if info.name in inputs else None
+        if isinstance(actual, ShapedType):
+            pairs = zip(info.shape or (), actual.shape or (), strict=False)
+            clashing.difference_update(axis for axis, size in pairs if axis == size)
+    used |= own
+    names = {}
+    for symbol in sorted(clashing):
+        names[symbol] = next(new for n in count(1) if (new := f"{symbol}_{n}") not in used)
+        used.add(names[symbol])
+    return with_dims(model, names) if names else model
+
+
+def include(
+    draft: Draft, source: Index, inputs: Mapping[str, int], which: str, origin: Model
+) -> list[int]:
     """Add an indexed model's graph, and return the values of its outputs.
 
-    If anything is refused, nothing has been added. `which` is what errors call the model.
+    If anything is refused, nothing has been added. `which` is what errors call the model,
+    and `origin` is the model as it was before `with_own_symbols`.
     """
     editor, work, model = draft.editor, draft.work, source.root
     if model.training_info:
@@ -50,6 +86,9 @@ def include(draft: Draft, source: Index, inputs: Mapping[str, int], which: str) 
     for body in source.bodies:
         source.order_on_demand(body)
     require_same_meaning(source, draft.body.opsets, editor.main.opsets, which)
+    foreign = _foreign_operators(source)
+    for domain, name, _ in sorted(foreign & editor.functions.keys()):
+        raise _CAPTURED.error(operator=printable(f"{domain}::{name}"), which=which)
     given = _given(draft, source, inputs, which)
     devices = {own.name: own for own in editor.root.configurations} | work.configurations
     for configuration in model.configurations:
@@ -63,7 +102,7 @@ def include(draft: Draft, source: Index, inputs: Mapping[str, int], which: str) 
     for body in source.main, *source.functions.values():
         for domain, version in body.opsets.items():
             editor.add_opset(domain, version)
-    functions = _add_functions(draft, source)
+    functions = _add_functions(draft, source, origin, foreign)
     results = splice(editor, draft.body, source, source.main, given, functions=functions)
     work.note_edit(())
     # The declarations of its outputs say what inference may not find.
@@ -144,16 +183,27 @@ def _misfit(actual: Type | None, declared: Type | None) -> Fault | None:
     return _UNFIT_SHAPE if differs else None
 
 
-def _add_functions(draft: Draft, source: Index) -> dict[Body, str]:
+def _foreign_operators(index: Index) -> set[_Identity]:
+    """Return the operators that a model uses and has no function for, which a runtime supplies."""
+    bodies = index.main, *index.functions.values()
+    operators = (operator for body in bodies for operator in index.operators_in(body))
+    return {(op.domain, op.op_type, op.overload) for op in operators} - index.functions.keys()
+
+
+def _add_functions(
+    draft: Draft, source: Index, origin: Model, foreign: set[_Identity]
+) -> dict[Body, str]:
     """Copy a model's functions, once however often it is included, and return their names."""
     editor, copies = draft.editor, draft.work.copies
-    keys = {body: (source.root, body.id) for body in source.functions.values()}
+    keys = {body: (origin, body.id) for body in source.functions.values()}
     new = {
         identity: body for identity, body in source.functions.items() if keys[body] not in copies
     }
-    taken = {*editor.functions, *source.functions}
+    # A function would take the place of an operator that has its name.
+    in_use = {*editor.functions, *(_foreign_operators(editor) if new else ())}
+    taken = {*in_use, *source.functions, *foreign}
     for (domain, name, overload), body in new.items():
-        if (domain, name, overload) in editor.functions:
+        if (domain, name, overload) in in_use:
             numbered = (f"{name}_{number}" for number in count(1))
             name = next(free for free in numbered if (domain, free, overload) not in taken)
             taken.add((domain, name, overload))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from fastonnx._core.records.snapshots import snapshot
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.model.sparse import SparseTensor
@@ -17,14 +18,14 @@ REAL_TYPES = (DataType.FLOAT, DataType.DOUBLE)
 
 
 def as_tensor(data: Any) -> Tensor | SparseTensor:
-    """Hold data in the type that it has."""
+    """Hold data as it is now, in the type that it has."""
     import numpy as np
 
     if isinstance(data, Tensor | SparseTensor):
         return data
     if hasattr(data, "tocoo"):
         return SparseTensor.from_scipy(data)
-    array = np.asarray(data)
+    array = snapshot(data)
     if array.dtype == object and not all(isinstance(entry, str | bytes) for entry in array.flat):
         raise TypeError(f"a constant cannot be made from this {type(data).__name__}")
     if array.dtype.kind in "SU" and not isinstance(data, np.ndarray):

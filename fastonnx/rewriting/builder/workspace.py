@@ -42,6 +42,7 @@ class Workspace:
         names: Names that values are to have in the model, in place of their own.
         freed: The names of the model's outputs that were removed, which new ones may take.
         copies: The name here of each function that was copied from another model.
+        symbols: Those that the models joined here declare, once one has been included.
     """
 
     def __init__(
@@ -60,6 +61,7 @@ class Workspace:
         self.names: dict[int, str] = {}
         self.freed: set[str] = set()
         self.copies: dict[tuple[Any, Any], str] = {}
+        self.symbols: set[str] | None = None
         self.configurations: dict[str, DeviceConfiguration] = {}
         self.types, self._rules = LiveTypes(self.editor, rules), rules
         self._source_bodies = len(self.editor.bodies)

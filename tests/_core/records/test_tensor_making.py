@@ -31,15 +31,15 @@ def test_a_data_type_may_be_named_as_onnx_or_numpy_names_it(dtype):
         assert fastonnx.TensorType(name).dtype is dtype
 
 
-def test_the_bare_word_float_is_float64_with_a_warning_at_the_callers_line():
-    with pytest.warns(UserWarning, match='write "float32" or "float64"') as caught:
-        made = [
-            Tensor.from_bytes(bytes(8), "float", [1]),
-            fastonnx.TensorType("float"),
-            fastonnx.MapType("INT64", fastonnx.TensorType("float")).value_type,
-        ]
-    assert [record.dtype for record in made] == [DataType.DOUBLE] * 3
-    assert [warning.filename for warning in caught] == [__file__] * 3
+def test_the_bare_word_float_is_an_error_that_names_both_meanings():
+    for make in (
+        lambda dtype: Tensor.from_bytes(bytes(8), dtype, [1]),
+        fastonnx.TensorType,
+        lambda dtype: fastonnx.GraphBuilder(real=dtype).initializer([1], dtype),
+    ):
+        with pytest.raises(TypeError, match="float32 to ONNX, but float64 to numpy"):
+            make("float")
+    assert fastonnx.TensorType(float).dtype is DataType.DOUBLE
     with pytest.raises(TypeError, match="'flaot' is not a data type such as float32"):
         fastonnx.TensorType("flaot")
 

@@ -239,7 +239,7 @@ def test_large_weights_are_compared_in_little_memory():
     computed = []
     lazy = Tensor.lazy(lambda: computed.append(1) or b, np.float32, b.shape)
     tracemalloc.start()
-    (change,) = diff(holding(a), holding(lazy)).changes
+    (change,) = diff(holding(Tensor.from_numpy(a)), holding(lazy)).changes
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (change.max_difference, len(computed)) == (3, 1)

@@ -217,3 +217,18 @@ def test_the_quantization_annotations_of_a_subgraph_are_compared():
     assert [change.name for change in diff(scanning(), annotated).changes] == [
         "quantization of row"
     ]
+
+
+def test_annotations_and_sharding_follow_their_values_through_a_renaming():
+    model = parsed(
+        "g (float x) => (float y) <float s = {2}> { t = Mul(x, s) u = Neg(t) y = Abs(u) }"
+    )
+    note = fastonnx.QuantizationAnnotation("t", {"SCALE_TENSOR": "s"})
+    devices = fastonnx.NodeDeviceConfiguration("two", sharding_specs=[fastonnx.ShardingSpec("t")])
+    first, *rest = model.graph.nodes
+    nodes = [first.replace(device_configurations=[devices]), *rest]
+    model = with_graph(model, nodes=nodes, quantization_annotations=[note])
+    assert lines(model, fastonnx.rename_values(model, {"t": "other", "s": "scale"})) == []
+    swapped = fastonnx.rename_values(model, {"t": "u", "u": "t"})
+    assert lines(model, swapped) == []
+    assert not diff(model, with_graph(swapped, quantization_annotations=[note])).equal

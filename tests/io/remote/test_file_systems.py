@@ -259,6 +259,22 @@ def test_the_hub_gets_the_token(store, server):
     assert fastonnx.to_bytes(fastonnx.load(f"{url}/m.onnx")) == DATA
 
 
+@pytest.mark.parametrize("store", ["hf"], indirect=True)
+def test_a_hub_file_is_one_version_whatever_date_each_server_gives_it(store, server):
+    url, upload = store
+    upload("m.onnx", DATA)
+    serve = server.hook
+
+    def dated(request):
+        if "/resolve/" not in request.path:
+            return serve(request)
+        date = request.date_time_string(next(_TIMES))
+        return request.answer_with(DATA, ETag='"same"', Last_Modified=date)
+
+    server.hook = dated
+    assert fastonnx.to_bytes(fastonnx.load(f"{url}/m.onnx")) == DATA
+
+
 @pytest.mark.parametrize("store", ["ftp"], indirect=True)
 def test_an_ftp_server_that_has_hung_up_is_called_again(store):
     url, upload = store

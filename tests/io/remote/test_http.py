@@ -142,14 +142,25 @@ def test_attempts_have_an_end(server, url, status, requests):
     assert len(server.requests) == requests
 
 
+@pytest.fixture
+def zone_behind_utc():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "EST5")
+        time.tzset()
+        yield
+    time.tzset()
+
+
 @pytest.mark.parametrize(
     "asked",
     [
         lambda: {"Retry_After": "30"},
         lambda: {"Retry_After": formatdate(time.time() + 30.5, usegmt=True)},
+        lambda: {"Retry_After": time.asctime(time.gmtime(time.time() + 30.5))},
         lambda: {"RateLimit": '"resolvers";r=0;t=30'},
     ],
 )
+@pytest.mark.usefixtures("zone_behind_utc")
 def test_the_pause_that_a_server_asks_for_is_kept(server, url, asked, monkeypatch):
     pauses = []
     monkeypatch.setattr(time, "sleep", pauses.append)

@@ -3,7 +3,8 @@ import itertools
 import multiprocessing
 import os
 import zipfile
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -102,6 +103,18 @@ def test_a_dask_cluster_gives_the_same_results(zoo):
 
     options = {"n_workers": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(**options) as cluster, Client(cluster) as client:
-        results = list(fastonnx.scan_many(zoo, executor=client.get_executor(pure=False)))
+        results = list(fastonnx.scan_many(zoo, executor=client.get_executor()))
     assert _brief(results) == EXPECTED
     assert results[0].summary == fastonnx.scan(zoo / "a.onnx")
+
+
+def test_an_executor_that_remembers_calls_gives_no_result_of_an_earlier_run(tmp_path):
+    class Remembering(Executor):
+        submit = staticmethod(cache(lambda *call: pool.submit(*call)))
+
+    path = tmp_path / "changing.onnx"
+    with ThreadPoolExecutor(1) as pool:
+        for length in 2, 3:
+            models.write(path, models.chain(length))
+            (result,) = fastonnx.scan_many(path, executor=Remembering())
+            assert result.summary == fastonnx.scan(path)
