@@ -11,7 +11,7 @@ from fastonnx._core.memory.buffers import Payload
 from fastonnx._core.records.attribute import Attribute
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.record import Record, plain_record
-from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.records.tensor import Computed, Tensor
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
 from fastonnx.model.sparse import SparseTensor
@@ -123,3 +123,8 @@ def pointing_at(tensor: Tensor, /, **keys: str | int) -> Tensor:
     """Return a tensor whose only data is external, at a `location`, `offset` and `length`."""
     entries = [plain_record("StringStringEntry", key=k, value=str(v)) for k, v in keys.items()]
     return tensor._with_payload(None)._edit({"external_data": (*entries,), "data_location": 1})
+
+
+def is_lazy(tensor: Tensor) -> bool:
+    """Tell whether a function computes a tensor's data at each read."""
+    return (raw := raw_data_of(tensor)) is not None and isinstance(raw.source, Computed)

@@ -16,7 +16,7 @@ from fastonnx._core.graph.index import Editor
 from fastonnx._core.memory.buffers import Memory, borrow
 from fastonnx._core.records.encoder import encode
 from fastonnx._core.records.node import Node
-from fastonnx._core.records.tensor import Computed, Tensor
+from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.records.walk import replace_all
 from fastonnx._core.schema.domains import canonical_domain
 from fastonnx._extras import require
@@ -27,7 +27,7 @@ from fastonnx.io.writing.saving import to_bytes
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.ranges import require_proportion, storage_key
-from fastonnx.model.stored import initializers_of, inlined, with_parts
+from fastonnx.model.stored import initializers_of, inlined, is_lazy, with_parts
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.rewriting.assembly import Assembly
@@ -100,11 +100,6 @@ def _without_twins(model: Model, graph: Graph) -> Graph:
     return with_parts(graph, nodes=(*constants, *copies, *others), initializers=kept)
 
 
-def _is_lazy(tensor: Tensor) -> bool:
-    """Tell whether a function gives the data. It may fill the same array for the next tensor."""
-    return isinstance(tensor._payload().source, Computed)
-
-
 def _lend(graph: Graph, inline: set[Tensor], files: dict[str, Memory], options: Any) -> Graph:
     """Move a graph's own weights into `files`, or if they are too large for that, `options`."""
 
@@ -112,17 +107,15 @@ def _lend(graph: Graph, inline: set[Tensor], files: dict[str, Memory], options: 
         if not is_weight(tensor) or tensor in inline:
             return tensor
         location = f"fastonnx-{next(_FILE_NUMBERS)}"
-        data = tensor._payload().open()
-        files[location] = borrow(bytes(data)) if _is_lazy(tensor) else data
+        data = tensor._payload().open()  # a lazy tensor's array may be filled again for the next
+        files[location] = borrow(bytes(data)) if is_lazy(tensor) else data
         return stand_in(tensor, location)
 
     def lend_initializer(tensor: Tensor) -> Tensor:
         if tensor.dtype.bitwidth < 8 or tensor.nbytes <= _MAX_FILE_BYTES:
             return lend(tensor)
         make = require("onnxruntime", "onnxruntime").OrtValue.ortvalue_from_numpy_with_onnx_type
-        values = [
-            make(tensor.numpy(aligned=True, copy=_is_lazy(tensor) or None), int(tensor.dtype))
-        ]
+        values = [make(tensor.numpy(aligned=True, copy=is_lazy(tensor) or None), int(tensor.dtype))]
         options.add_external_initializers([tensor.name], values)
         weakref.finalize(options, values.clear)  # the options point at the array, but hold nothing
         return stand_in(tensor, "lent")

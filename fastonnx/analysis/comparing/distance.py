@@ -12,7 +12,7 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx._faults import place
 from fastonnx.diagnostics import OnnxError
 from fastonnx.model.sparse import SparseTensor, spread
-from fastonnx.model.stored import stored_count
+from fastonnx.model.stored import is_lazy, stored_count
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -75,6 +75,8 @@ def _pieces(a: Weight, b: Weight) -> _Pieces:
     if isinstance(a, SparseTensor) and isinstance(b, SparseTensor):
         yield _on_common_positions(a, b)
     elif isinstance(a, Tensor) and isinstance(b, Tensor) and DataType.STRING is not a.dtype:
+        if is_lazy(a) and is_lazy(b):  # the second may be computed into the first one's array
+            a = Tensor.from_bytes(bytes(a._payload().open()), a.dtype, [stored_count(a)])
         for x, y in zip(_raw_pieces(a), _raw_pieces(b), strict=True):
             if x.dtype != y.dtype or x.tobytes() != y.tobytes():
                 yield x.numpy(), y.numpy()

@@ -272,3 +272,9 @@ def test_a_node_that_reads_other_values_by_the_same_names_says_where_they_come_f
 def test_a_diff_has_no_truth_value():
     with pytest.raises(TypeError, match=r"\.equal"):
         bool(diff(parsed(BASE), parsed(BASE)))
+
+
+def test_lazy_weights_that_are_computed_into_one_array_still_differ():
+    buffer = np.zeros((2, 2), np.float32)
+    a, b = (Tensor.lazy(lambda v=v: buffer.fill(v) or buffer, "float32", [2, 2]) for v in (1, 3))
+    assert [change.max_difference for change in diff(holding(a), holding(b)).changes] == [2]
