@@ -80,3 +80,13 @@ def test_verify_catches_a_pass_that_goes_wrong(files, monkeypatch):
     source, target = files()
     assert '"y"' in run("simplify", source, target, "--verify", status=1).err
     assert not target.exists()
+
+
+@pytest.mark.parametrize(("batch", "options"), [("n", ["--dim", "n=4"]), ("4", [])])
+def test_static_names_a_node_that_cannot_run(files, batch, options):
+    graph = "(float[a, b] y) <int64[2] s = {1, 10}> { y = Reshape(x, s) }"
+    source, target = files(text=f"g (float[{batch}, 10] x) => {graph}")
+    result = run("simplify", source, target, "--static", *options, status=1)
+    assert 'Reshape "y"' in result.err
+    assert "depends on the data" not in result.err
+    assert not target.exists()
