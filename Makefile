@@ -66,7 +66,7 @@ $(VENV)/build.stamp: pyproject.toml | $(BIN)/python
 		$(BIN)/python -m pip install --quiet --no-build-isolation --editable .
 	touch $@ $(VENV)/core.stamp
 
-$(VENV)/core.stamp: setup.py $(wildcard fastonnx/_core/schema/*.py fastonnx/analysis/checking/*.py) \
+$(VENV)/core.stamp: setup.py $(wildcard fastonnx/_core/schema/*.py) \
 		$(CYTHON_FILES) $(C_HEADERS)
 	$(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@

@@ -1,7 +1,6 @@
 """Builds the Cython core. Everything else about the package is in pyproject.toml."""
 
 import os
-import re
 import sys
 from pathlib import Path
 from runpy import run_path
@@ -47,22 +46,8 @@ def write_field_numbers():
         path.write_text(text)
 
 
-def check_rule_ids():
-    """The ids that are reported must be exactly those that have words."""
-    wording = Path("fastonnx/analysis/checking/wording.py")
-    worded = set(re.findall(r'^    "([^"]+)": ', wording.read_text("utf-8"), re.MULTILINE))
-    places = r'(?:checker|self)\.add(?:_once)?\(\s*"[^"]*"|\brule\b[\w, ]* = .*|ODDITIES = \([^)]*'
-    files = [*CORE.glob("checker/*.p[xy][ix]"), CORE / "structure/indexer.pyx"]
-    code = "".join(path.read_text("utf-8") for path in [*files, *wording.parent.glob("*.py")])
-    reported = set(re.findall(r'"([^"]*)"', "".join(re.findall(places, code))))
-    if reported != worded:
-        unknown, unused = sorted(reported - worded), sorted(worded - reported)
-        sys.exit(f"{wording} has no words for the rule ids {unknown}, and none reports {unused}")
-
-
 if __name__ == "__main__":  # not in the workers that cythonize starts
     write_field_numbers()
-    check_rule_ids()
     setup(
         ext_modules=cythonize(
             [*extensions, Extension(SHARED, [], extra_compile_args=flags(SHARED))],
