@@ -80,6 +80,9 @@ if sys.platform == "win32":
                     pass
             raise
 
+    def descriptor_limit() -> int:
+        return 8192  # the C runtime's
+
     def open_plain_file(path: str) -> int:
         return os.open(path, os.O_RDONLY | os.O_BINARY)
 
@@ -108,6 +111,11 @@ else:
     import fcntl
 
     naming_closed_pipe = nullcontext
+
+    def descriptor_limit() -> int:
+        """Return how many files the process may have open."""
+        limit = os.sysconf("SC_OPEN_MAX")
+        return limit if limit > 0 else sys.maxsize
 
     def open_plain_file(path: str) -> int:
         """Open to read, without following a link or waiting for a pipe in the file's place."""

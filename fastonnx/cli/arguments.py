@@ -143,7 +143,7 @@ def note_read(args: Namespace, name: str, model: Model | None = None) -> None:
     args.files_read.append(("/dev/stdin" if name == "-" else name, model))
 
 
-def open_model(args: Namespace, limits: Limits | None = None, *, mmap: bool = True) -> Model:
+def open_model(args: Namespace, limits: Limits | None = None, *, mmap: bool | None = None) -> Model:
     """Load the model that the arguments of `add_model` name."""
     with spinner("Reading"):
         model = load(
@@ -161,7 +161,7 @@ def open_any_format(args: Namespace) -> Model:
     from fastonnx.interop.text_formats import load_text, text_format
 
     format = text_format(args.model)
-    mmap = _system.REPLACES_OPEN_FILES or not _may_be_replaced(args)
+    mmap = None if _system.REPLACES_OPEN_FILES or not _may_be_replaced(args) else False
     if format is None:
         return open_model(args, mmap=mmap)
     if is_url(args.model):

@@ -42,7 +42,9 @@ def text_format(name: str) -> str | None:
     return TEXT_FORMATS.get(os.path.splitext(name)[1].lower())
 
 
-def load_text(path: str, format: str, *, limits: Limits, data_dir: str | None, mmap: bool) -> Model:
+def load_text(
+    path: str, format: str, *, limits: Limits, data_dir: str | None, mmap: bool | None
+) -> Model:
     """Read a model from a text file, in UTF-8 or with a byte order mark."""
     with open(path, "rb") as file:
         owner = ModelFile(absolute(path), stamp_of(os.fstat(file.fileno())))

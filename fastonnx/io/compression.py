@@ -24,8 +24,8 @@ _DAMAGED = Fault(
 
 def compression_suffix(name: str) -> str:
     """Return the suffix by which a file's name says that it is compressed, or an empty string."""
-    suffix = os.path.splitext(name)[1].lower()
-    return suffix if suffix in _FORMATS else ""
+    suffix = name[name.rfind(".") :].lower()
+    return suffix if suffix in _FORMATS and os.path.splitext(name)[1] else ""
 
 
 def is_compressed(name: str) -> bool:

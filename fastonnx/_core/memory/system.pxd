@@ -8,7 +8,7 @@ cdef extern from "memory/system.h" nogil:
         int64_t size
         int64_t modified_ns
 
-    int fo_stamp_file(int fd, const char* path, fo_stamp* stamp)
+    int fo_stamp_file(int fd, fo_stamp* stamp)
     const uint8_t* fo_map(int fd, int64_t size)
     void fo_unmap(const uint8_t* data, int64_t size)
     int64_t fo_read_at(int fd, uint8_t* out, int64_t size, int64_t offset)

@@ -30,28 +30,26 @@ cdef dict TYPE_CODES = {
 
 
 def export_dlpack(tensor, stream, max_version, dl_device, copy):
-    """Return the capsule of a tensor. The other arguments are those of `__dlpack__`."""
+    """Return a capsule with a copy. The other arguments are those of `__dlpack__`."""
     dtype = tensor.dtype
     if dl_device is not None and tuple(dl_device) != DLPACK_CPU:
         raise BufferError(f"a tensor is in the CPU's memory, and cannot go to device {dl_device}")
     if dtype in STORAGE and dtype.bitwidth < 8:
         raise BufferError(f"DLPack cannot carry {dtype} as numpy lays it out; cast the array")
-    # Before DLPack 1.0 there is no way to say that memory is read-only.
-    if max_version is None or max_version[0] < 1:
-        if copy is not None and not copy:
-            raise BufferError("a consumer older than DLPack 1.0 needs a copy of read-only memory")
-        copy = True
-    array = tensor.numpy(copy=copy or None, aligned=True)
-    cdef bint copied = array.base is None
-    if copied and copy is not None and not copy and array.size:
-        raise BufferError(f"{tensor!r} is not stored as an aligned array, so it needs a copy")
+    # PyTorch ignores DLPack's read-only mark. A copy-on-write mapping would spare the copy, but a
+    # write to it could be lost while the guard moves it away from a file that is rewritten.
+    if copy is not None and not copy:
+        raise BufferError(
+            f"{tensor!r} needs a copy, since its consumer may write to it; numpy() gives a view"
+        )
+    array = tensor.numpy(copy=True)
     # numpy exports the bits as unsigned integers, and the capsule is then given their true type.
     if dtype in TYPE_CODES:
         array = array.view(f"u{array.itemsize}")
     capsule = array.__dlpack__(stream=stream, max_version=max_version)
     if dtype in TYPE_CODES:
         tensor_in(capsule).type_code = TYPE_CODES[dtype]
-    if copied and PyCapsule_IsValid(capsule, "dltensor_versioned"):
+    if PyCapsule_IsValid(capsule, "dltensor_versioned"):
         versioned(capsule).flags |= IS_COPIED
     return capsule
 

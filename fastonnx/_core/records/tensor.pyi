@@ -28,6 +28,10 @@ class Tensor(Record):
         data: Buffer, dtype: int | DTypeLike, shape: Iterable[int], name: str = ""
     ) -> Tensor: ...
     @staticmethod
+    def _from_payload(
+        payload: Payload, dtype: DataType, shape: Iterable[int], name: str
+    ) -> Tensor: ...
+    @staticmethod
     def lazy(
         compute: Callable[[], ArrayLike | Tensor],
         dtype: int | DTypeLike,

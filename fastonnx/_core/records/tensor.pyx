@@ -63,8 +63,12 @@ cdef class Tensor(Record):
     @staticmethod
     def from_bytes(data, dtype, shape, name=""):
         """Hold data that already has the raw layout, without copying it."""
+        return Tensor._from_payload(Payload.of(data), dtype, shape, name)
+
+    @staticmethod
+    def _from_payload(Payload payload not None, dtype, shape, name):
+        """Do the same for a place, which is not read."""
         cdef Tensor tensor = described(dtype, shape, name)
-        payload = Payload.of(data)
         tensor.spec().require_bytes(payload.length, "the data")
         return tensor._with_payload(payload)
 

@@ -23,6 +23,7 @@ from fastonnx._core.wire.cursor cimport (
     read_varint, reader_over, skip_group,
 )
 
+from fastonnx._core.memory.disk_file import DiskFile
 from fastonnx._faults import Site
 
 include "values.pxi"
@@ -36,6 +37,7 @@ cdef extern from "Python.h":
 cdef enum:
     MAX_SHARED_TEXTS = 1024  # with their objects, they fit the fastest caches
 
+cdef object DISK_FILE = DiskFile
 cdef uint64_t MIXER = 0x9E3779B97F4A7C15ULL
 
 
@@ -44,8 +46,8 @@ cdef class Structure:
     """Holds what records read from. It refers to no record, so a model has no cycles.
 
     Attributes:
-        source: Gives the payloads in the holes. If it is `Memory` it gives the small ones too,
-            so that every view lies where the file has it.
+        source: Gives the payloads in the holes. `Memory` and a `DiskFile` give the small ones
+            too, so that every view lies where the file has it.
         data_files: Maps an external location to its source; None if there is no folder.
         oddities: For each kind of legal but odd wire data, its count and first positions.
     """
@@ -96,7 +98,8 @@ cdef class Structure:
     cdef Payload payload(self, int64_t start, int64_t end):
         """Return the place of a delimited value that is not a message."""
         cdef Span place
-        if isinstance(self.source, Memory) or self.is_hole(start, end):
+        cdef bint is_local = type(self.source) is DISK_FILE or isinstance(self.source, Memory)
+        if is_local or self.is_hole(start, end):
             place = self.extent(start, end)
             return payload_at(self.source, place.start, place.end - place.start)
         return payload_at(self.memory, start, end - start)

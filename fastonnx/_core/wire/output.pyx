@@ -9,6 +9,8 @@ from fastonnx._core.memory.buffers cimport Memory, payload_at
 from fastonnx._core.memory.system cimport fo_map_pages, fo_start_flush
 from fastonnx._core.wire.cursor cimport DELIMITED, varint_size, write_varint
 
+from fastonnx._core.memory.disk_file import DiskFile
+
 cdef enum:
     MIN_ADVISED = 16384  # for fewer bytes a system call costs more than it saves
     WIDEST_LENGTH = 5  # protobuf takes a length that is padded to this many bytes
@@ -115,7 +117,7 @@ def join(list pieces):
         memory = piece.open()
         with nogil:
             memcpy(out, memory.data, memory.size)
-        if isinstance(piece.source, Memory):  # a mapped file may have changed meanwhile
+        if isinstance(piece.source, DiskFile):  # if unguarded, it may have changed meanwhile
             piece.source.verify()
         out += memory.size
     return joined

@@ -43,7 +43,7 @@ def check(
     *,
     profile: str | os.PathLike[str] | Profile = "onnx",
     data_dir: DataDir = None,
-    mmap: bool = True,
+    mmap: bool | None = None,
     full: bool = False,
 ) -> Report:
     """Find what is wrong with a model. Whatever the file holds, the result is a report.
@@ -54,7 +54,7 @@ def check(
             a `Profile`. It carries the limits.
         data_dir: Where external data lies, as for `load`. For a model, the default is where its
             tensors would look.
-        mmap: False to read into private memory, which later changes to the file cannot reach.
+        mmap: As for `load`.
         full: Also infer every type and shape, and report those that cannot fit.
 
     Raises:

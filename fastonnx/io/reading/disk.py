@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-import errno
 import os
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, TypeAlias
 
 from fastonnx import _faults
-from fastonnx._core.memory.buffers import Source
-from fastonnx._core.memory.mapping import MappedFile
+from fastonnx._core.memory.buffers import Memory, Source, borrow
+from fastonnx._core.memory.disk_file import DiskFile, descriptors_in_use, map_file
+from fastonnx._system import descriptor_limit, open_plain_file
 from fastonnx._text import quote
+from fastonnx.diagnostics import Code, OnnxError
+
+_MAX_DESCRIPTORS = 512  # so that the program's own stay low enough for `select`
 
 
 class Stamp(NamedTuple):
@@ -46,32 +51,97 @@ class ModelFile(NamedTuple):
             raise _faults.unreachable(os.path.basename(self.path), error.errno or 0) from None
 
 
-class _UnmappedFile(Source):
-    """A file that is opened for each read, so that thousands of them hold no descriptor."""
+class ClosedFile(Source):
+    """A file that is opened for each read, so that thousands of them hold no descriptor.
 
-    def __init__(self, path: str, stamp: Stamp) -> None:
-        self.path, self._stamp = path, stamp
+    Only its path can show that it is unchanged, so it must stay there. With `always_view` it is
+    mapped instead, and is taken to be unchanged once it has gone.
+    """
 
-    def read(self, offset: int, length: int) -> bytes:
-        name = os.path.basename(self.path)
+    def __init__(self, fd: int, path: str, always_view: bool) -> None:
+        self.path, self._real_path = path, os.path.realpath(path)
+        self._stamp = stamp_of(os.fstat(fd))
+        self.size = self._stamp.size
+        self._viewed: Memory | None = map_file(fd, self.size) if always_view else None
+        self._held: Memory | None = None
+
+    def verify(self) -> None:
+        if self._is_at_path() is False:
+            raise self._changed()
+
+    def read(self, offset: int, length: int) -> Memory:
+        if self._viewed is not None:
+            self.verify()
+            return self._viewed.read(offset, length)
+        if self._held is not None and self._is_at_path() is None:
+            return self._held.read(offset, length)
+        with self._opened() as fd, open(fd, "rb", closefd=False) as file:
+            file.seek(offset)
+            return borrow(file.read(length))
+
+    def hold(self) -> None:
+        """Keep the bytes of a file that the caller is about to replace or delete."""
+        with self._opened() as fd, open(fd, "rb", closefd=False) as file:
+            # Nobody can open a file that has lost its only name, so a mapping of it stays true.
+            mapping = map_file(fd, self.size) if os.fstat(fd).st_nlink == 1 else None
+            held = mapping or borrow(file.read())
+        self._held = held
+
+    def _is_at_path(self) -> bool | None:
+        """Return True if the file is unchanged, False if it has changed, None if it has gone."""
         try:
-            with open(self.path, "rb") as file:
-                file.seek(offset)
-                data = file.read(length)
-                if stamp_of(os.fstat(file.fileno())) == self._stamp:
-                    return data
-        except FileNotFoundError:
-            pass
+            now = stamp_of(os.stat(self._real_path))
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return None
         except OSError as error:
-            raise _faults.unreachable(name, error.errno or 0) from None
-        raise _faults.SOURCE_CHANGED.error(file=quote(name))
+            raise _faults.unreachable(os.path.basename(self.path), error.errno or 0) from None
+        is_same_file = (now.device, now.inode) == (self._stamp.device, self._stamp.inode)
+        return now == self._stamp if is_same_file else None
+
+    @contextmanager
+    def _opened(self) -> Iterator[int]:
+        """Give a descriptor, and raise unless the file is unchanged both before and after."""
+        if not self._is_at_path():
+            raise self._changed()
+        try:
+            fd = open_plain_file(self._real_path)
+            try:
+                yield fd
+                now = stamp_of(os.fstat(fd))
+            finally:
+                os.close(fd)
+        except FileNotFoundError:
+            raise self._changed() from None
+        except OSError as error:
+            raise _faults.unreachable(os.path.basename(self.path), error.errno or 0) from None
+        if now != self._stamp:
+            raise self._changed()
+
+    def _changed(self) -> OnnxError:
+        return _faults.SOURCE_CHANGED.error(file=quote(os.path.basename(self.path)))
 
 
-def file_source(fd: int, path: str) -> Source:
-    """Map a file, or read it by ranges if the address space or the file system allows no map."""
-    try:
-        return MappedFile(fd, path)
-    except OSError as error:
-        if not path or error.errno not in (errno.ENOMEM, errno.ENODEV):
-            raise
-    return _UnmappedFile(path, stamp_of(os.fstat(fd)))
+LocalBytes: TypeAlias = Memory | DiskFile | ClosedFile
+"""A source that has a size, and gives any range without computing or downloading it."""
+
+
+def file_source(fd: int, path: str, mmap: bool | None, *, is_data: bool = False) -> LocalBytes:
+    """Return the bytes of an open, regular file, in the way that `load`'s `mmap` asks for.
+
+    Files stay open up to a quarter of the process's limit. Data files, of which one model may have
+    thousands, leave half of that to the others.
+    """
+    if mmap is not False:
+        allowed = min(descriptor_limit() // 4, _MAX_DESCRIPTORS) // (2 if is_data else 1)
+        if descriptors_in_use() < allowed:
+            try:
+                return DiskFile(fd, path, bool(mmap))
+            except OnnxError as error:
+                if error.code != Code.READ_FAILED:  # else there may be no descriptor left
+                    raise
+        if path:
+            return ClosedFile(fd, path, bool(mmap))
+    with open(fd, "rb", buffering=0, closefd=False) as file:
+        memory = borrow(file.readall())
+        file.seek(0)
+    return memory

@@ -19,7 +19,7 @@ from fastonnx._system import open_plain_file
 from fastonnx._text import printable, quote
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.io.identify import is_lfs_pointer
-from fastonnx.io.reading.disk import ModelFile, Stamp, file_source, stamp_of
+from fastonnx.io.reading.disk import ClosedFile, ModelFile, Stamp, file_source, stamp_of
 from fastonnx.io.reading.locations import confined, normalised, tidied
 from fastonnx.io.reading.sources import absolute
 from fastonnx.io.remote import Remote, RemoteFile, resolved
@@ -117,7 +117,7 @@ class Folder(DataFiles):
     """Data files on disk. Those named in `locations` must stay what they are now.
 
     Any other is taken as it is found, unless the `owner`, which names them, has been replaced.
-    Without `mmap`, a file is read whole into private memory on its first use.
+    If `mmap` is False, a file is read whole into private memory on its first use.
     """
 
     def __init__(
@@ -125,7 +125,7 @@ class Folder(DataFiles):
         path: str,
         locations: Iterable[str] = (),
         *,
-        mmap: bool = True,
+        mmap: bool | None = None,
         owner: ModelFile | None = None,
     ) -> None:
         super().__init__()
@@ -193,16 +193,16 @@ class Folder(DataFiles):
             stamp = self._require_same(fd, location)
             if stamp.inode and stamp in self._sources:  # some file systems number no inodes
                 return self._sources[stamp]
-            if self._mmap and stamp.size:
-                found = file_source(fd, path), stamp.size
-            else:
-                with open(fd, "rb", buffering=0, closefd=False) as file:
-                    memory = borrow(file.readall())
-                found = memory, memory.size
+            source = file_source(fd, path, self._mmap if stamp.size else False, is_data=True)
             if stamp_of(os.fstat(fd)) != stamp:
                 raise _changed(location)
-        self._sources[stamp] = found
-        return found
+        self._sources[stamp] = source, stamp.size
+        return source, stamp.size
+
+    def hold(self, location: str) -> None:
+        """Keep the bytes of a file that the caller is about to replace or delete."""
+        if isinstance(source := self.open(location)[0], ClosedFile):
+            source.hold()
 
 
 class RemoteFolder(DataFiles):
@@ -285,7 +285,7 @@ def data_files(
     folder: str | Remote | None,
     locations: Iterable[str],
     *,
-    mmap: bool = True,
+    mmap: bool | None = None,
     owner: ModelFile | RemoteFile | None = None,
 ) -> DataFiles | None:
     """Return the data files that `data_dir` names, or else those in the model's `folder`."""

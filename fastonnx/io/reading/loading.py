@@ -1,6 +1,5 @@
 """Loads a model or a lone tensor."""
 
-import os
 from collections.abc import Iterable
 from typing import cast
 
@@ -10,7 +9,7 @@ from fastonnx._faults import Fault, Site
 from fastonnx.diagnostics import Code
 from fastonnx.io.identify import explain
 from fastonnx.io.reading.external import DataDir, data_files
-from fastonnx.io.reading.sources import CHANGING, Indexed, ModelSource, index
+from fastonnx.io.reading.sources import CHANGING, PATHS, Indexed, ModelSource, index
 from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.model.model import Model
 from fastonnx.model.stored import is_set, location_of
@@ -34,7 +33,7 @@ def load(
     *,
     limits: Limits = DEFAULT_LIMITS,
     data_dir: DataDir = None,
-    mmap: bool = True,
+    mmap: bool | None = None,
 ) -> Model:
     """Open a model. Its structure is read and checked now, and its weights when asked for.
 
@@ -44,13 +43,15 @@ def load(
         limits: What to refuse.
         data_dir: Where external data lies: a folder, or a mapping from location to bytes. The
             default is the model's folder, and `{}` allows none.
-        mmap: False to read into private memory, which later changes to the file cannot reach.
+        mmap: By default an array is a view of its file where no writer can harm it, and is read
+            into memory elsewhere. True insists on views. False reads the whole file into memory,
+            so that the model outlasts a rewrite of it.
 
     Raises:
         ParseError: The bytes are not a model, or pass a limit.
     """
     # A file object cannot be opened anew.
-    for _ in range(_ATTEMPTS if isinstance(source, str | os.PathLike) else 1):
+    for _ in range(_ATTEMPTS if isinstance(source, PATHS) else 1):
         indexed = index(source, "Model", limits, mmap=mmap)
         model = _model_of(indexed)
         if data_dir is not None and not indexed.structure.has_external_data:
@@ -63,7 +64,7 @@ def load(
 
 
 def _attach_data(
-    indexed: Indexed, data_dir: DataDir, locations: Iterable[str], *, mmap: bool = True
+    indexed: Indexed, data_dir: DataDir, locations: Iterable[str], *, mmap: bool | None = None
 ) -> bool:
     """Give a structure its data files. False if a save has come between the two."""
     structure, _, folder, file = indexed

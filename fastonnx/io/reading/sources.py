@@ -31,9 +31,13 @@ from fastonnx.io.remote import Download, Remote, RemoteFile, is_url, public_name
 from fastonnx.limits import Limits
 
 if TYPE_CHECKING:
+    from io import FileIO
+
     from typing_extensions import Buffer
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | Buffer | Readable"
+
+PATHS = (str, os.PathLike)
 
 CHANGING = Fault(
     Code.SOURCE_CHANGED,
@@ -90,21 +94,20 @@ def opened(source: ModelSource | Remote) -> Iterator[Opened]:
     source = source if isinstance(source, Remote) else resolved(source)
     if isinstance(source, Remote):
         yield Opened(RemoteFile(source), source.name, source.parent(), is_compressed(source.name))
-    elif isinstance(source, str | os.PathLike):
+    elif isinstance(source, PATHS):
         with open(source, "rb", buffering=0) as file:
-            yield _opened_file(file, os.fsdecode(source))
+            yield _opened_file(file, file, os.fsdecode(source))
     else:
         try:
             found = Opened(borrow(source))  # type: ignore[arg-type]
         except TypeError:
-            found = _opened_file(readable(source), name_of(source))
+            found = _opened_file(readable(source), disk_file(source), name_of(source))
             if found.folder and not _is_at_its_name(found):
                 found = found._replace(folder=None)
         yield found
 
 
-def _opened_file(file: Readable, name: str) -> Opened:
-    disk = disk_file(file)
+def _opened_file(file: Readable, disk: FileIO | None, name: str) -> Opened:
     if disk is None:
         return Opened(file, name)
     status = os.fstat(disk.fileno())
@@ -141,7 +144,7 @@ def index(
     root: str,
     limits: Limits,
     *,
-    mmap: bool = True,
+    mmap: bool | None = None,
     weights: bool = True,
     strings: bool = True,
 ) -> Indexed:
@@ -152,8 +155,8 @@ def index(
     are the long strings of attributes and tensors.
     """
     with opened(source) as found:
-        unread = not (weights or strings) and found.status is not None  # spares the mapping
-        payloads = _lasting(found) if mmap and not unread else None
+        unread = not (weights or strings) and found.status is not None  # spares the guard
+        payloads = _lasting(found, mmap) if mmap is not False and not unread else None
         if payloads is None and weights:
             indexer = Indexer(root, limits, found.name, KEEP_PAYLOADS)
         else:
@@ -172,7 +175,7 @@ def index(
     return Indexed(structure, indexer.head, found.folder, file)
 
 
-def _lasting(found: Opened) -> Source | None:
+def _lasting(found: Opened, mmap: bool | None) -> Source | None:
     """Return what can give payloads later on, if the source allows it."""
     data: Any = found.data
     if isinstance(data, Memory):
@@ -180,7 +183,7 @@ def _lasting(found: Opened) -> Source | None:
     if isinstance(data, RemoteFile):
         return data if not found.compressed and data.has_ranges() else None
     if _is_whole_file(found):
-        return file_source(data.fileno(), absolute(found.name) if found.name else "")
+        return file_source(data.fileno(), absolute(found.name) if found.folder else "", mmap)
     return None
 
 
@@ -195,7 +198,7 @@ def _read(indexer: Indexer, found: Opened, lasting: bool, limits: Limits) -> Str
         return indexer.finish(found.data.size)
     if isinstance(found.data, RemoteFile) and lasting:
         return _read_ranges(indexer, found.data)
-    if found.status and _is_whole_file(found):
+    if found.status and (lasting or _is_whole_file(found)):
         return _read_regular(indexer, found.data, found.status, found.name)
     size = 0
     for chunk in found.chunks():

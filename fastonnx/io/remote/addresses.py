@@ -64,7 +64,9 @@ class Remote(NamedTuple):
 
 def is_url(source: object) -> bool:
     """Tell whether a source is an fsspec URL. A `Path` never is."""
-    return isinstance(source, str) and bool(re.match(r"(\w+::)*[A-Za-z][\w+.-]+://", source))
+    if not isinstance(source, str) or "://" not in source:
+        return False
+    return bool(re.match(r"(\w+::)*[A-Za-z][\w+.-]+://", source))
 
 
 def public_name(source: str) -> str:

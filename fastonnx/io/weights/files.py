@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import cast
 
-from fastonnx._core.memory.buffers import Memory, borrow
-from fastonnx._core.memory.mapping import MappedFile
+from fastonnx._core.memory.buffers import borrow
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._faults import LFS_PULL, Fault, Site
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.io.identify import is_lfs_pointer
+from fastonnx.io.reading.disk import LocalBytes, file_source
 from fastonnx.io.reading.sources import absolute, local
 from fastonnx.io.weights.formats import Cut, Format, Malformed, safetensors
 from fastonnx.io.weights.splitting import Weights, as_tensors
@@ -46,20 +46,21 @@ _UNFIT = Fault(
 
 
 def load_weights(
-    path: str | os.PathLike[str], *, format: str | None = None
+    path: str | os.PathLike[str], *, format: str | None = None, mmap: bool | None = None
 ) -> Mapping[str, Tensor]:
-    """Open a file of weights. It is mapped, so a tensor is read only when it is used.
+    """Open a file of weights. A tensor is read only when it is used.
 
     Args:
         format: "safetensors", "npz" or "records". The default is what the suffix names, and for
             any other suffix what the file's first bytes show.
+        mmap: As for `load`.
 
     Raises:
         ParseError: With `bad-weights-file`, if the file is cut, damaged or of another format.
     """
     name = local(os.fsdecode(path))
     chosen = format_for(name, format)
-    file = _mapped(name)
+    file = _opened(name, mmap)
     head = bytes(file.read(0, min(file.size, _HEAD_BYTES)))
     if is_lfs_pointer(head):
         raise _POINTER.error(Site(name))
@@ -147,11 +148,11 @@ def _module(format: str) -> Format:
     return cast(Format, import_module(f"fastonnx.io.weights.formats.{format}"))
 
 
-def _mapped(path: str) -> Memory:
+def _opened(path: str, mmap: bool | None) -> LocalBytes:
     with open(path, "rb", buffering=0) as file:
         if os.fstat(file.fileno()).st_size == 0:  # empty, or a pipe
             return borrow(file.readall())
-        return MappedFile(file.fileno(), absolute(path))
+        return file_source(file.fileno(), absolute(path), mmap)
 
 
 def _shown_by(head: bytes) -> str | None:

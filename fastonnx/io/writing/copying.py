@@ -11,6 +11,7 @@ from fastonnx._core.memory.buffers import Memory, Payload, Source, borrow
 from fastonnx._core.records.tensor import Computed, Tensor
 from fastonnx._core.wire.output import join, map_pages, start_flush
 from fastonnx._system import write_some
+from fastonnx.io.reading.disk import LocalBytes
 from fastonnx.io.remote.prefetch import has_remote, prefetched
 from fastonnx.model.stored import location_of, raw_data_of
 
@@ -102,9 +103,9 @@ class Copier:
         try:
             sink([_opened(piece) for piece in batch])
         finally:
-            # A mapped file that changed meanwhile is the cause of any error, or has left none.
+            # An unguarded file that changed meanwhile is the cause of any error, or has left none.
             for source in {piece.source for piece in batch}:
-                if isinstance(source, Memory):
+                if isinstance(source, LocalBytes):
                     source.verify()
         return self._advance(size_of(batch))
 

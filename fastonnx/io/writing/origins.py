@@ -194,7 +194,7 @@ class Origins:
         for path in paths:
             for files, location in self._users.get(entry_of(path), ()):
                 with suppress(OnnxError):  # it was unreadable before, and stays so
-                    files.open(location)
+                    files.hold(location)
 
 
 def _taken(path: str, cause: str) -> FileExistsError:

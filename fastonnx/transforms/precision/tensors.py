@@ -14,6 +14,7 @@ from fastonnx._core.wire.output import map_pages
 from fastonnx._faults import Fault
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code
+from fastonnx.io.reading.disk import LocalBytes
 from fastonnx.io.writing.layout import Piecewise
 from fastonnx.model.ranges import stored_range
 from fastonnx.model.sparse import SparseTensor
@@ -93,7 +94,7 @@ class _Converted(Piecewise):
             piece = Payload(stored.source, stored.offset + start * width, size).open()
             map_pages([piece])
             self._convert(piece, out)
-        if isinstance(stored.source, Memory):  # a mapped file may have changed meanwhile
+        if isinstance(stored.source, LocalBytes):  # a mapped file may have changed meanwhile
             stored.source.verify()
         return out.seal().read(skipped, length)
 

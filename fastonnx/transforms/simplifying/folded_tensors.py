@@ -7,10 +7,11 @@ from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, Any
 
-from fastonnx._core.memory.buffers import Memory, Payload, Source
+from fastonnx._core.memory.buffers import Payload, Source
 from fastonnx._core.records.tensor import Computed, Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.diagnostics import OnnxError
+from fastonnx.io.reading.disk import LocalBytes
 from fastonnx.io.writing.copying import raw_place
 from fastonnx.io.writing.layout import Piecewise
 from fastonnx.ops.definitions import definition_of, traits_of
@@ -111,7 +112,7 @@ def _huge(call: Computation, inputs: _Inputs, size: int) -> list[Tensor]:
         for start in range(0, 1 if is_sure else prod(call.shape), _PIECE):
             source.elements(start, min(start + _PIECE, prod(call.shape)))
         return [_tensor(source, dtype, shape)]
-    require(given and isinstance(raw_place(given[0]).source, Memory))
+    require(given and isinstance(raw_place(given[0]).source, LocalBytes))
     require(all(tensor.nbytes <= _WHOLE_BYTES for tensor in given[1:]))
     if call.operator == "Gather" and size <= _HELD_BYTES:
         return [Tensor(array) for array in _evaluate(call, inputs)]
@@ -145,7 +146,7 @@ def _result(call: Computation, inputs: _Inputs, at: int) -> NDArray[Any]:
 def _verify(inputs: _Inputs) -> None:
     """A mapped file may have changed while it was read."""
     for tensor in filter(None, inputs):
-        if isinstance(source := raw_place(tensor).source, Memory):
+        if isinstance(source := raw_place(tensor).source, LocalBytes):
             source.verify()
 
 

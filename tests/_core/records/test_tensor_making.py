@@ -118,12 +118,28 @@ def test_join_refuses_gaps_overlaps_and_strangers():
             Tensor.join(parts)
 
 
-def test_dlpack_shares_aligned_memory_as_read_only():
-    array = np.arange(6, dtype="f").reshape(2, 3)
-    shared = np.from_dlpack(Tensor.from_numpy(array))
-    assert np.shares_memory(shared, array)
-    assert not shared.flags.writeable
-    assert not np.shares_memory(np.from_dlpack(Tensor.from_numpy(array), copy=True), array)
+@pytest.mark.parametrize("size", [3, 3000])
+@pytest.mark.parametrize("kind", ["file", "data file", "bytes", "typed", "array", "lazy"])
+def test_a_write_through_dlpack_leaves_the_tensor_as_it_was(tmp_path, kind, size):
+    array = np.ones(size, "f")
+    tensor = {
+        "typed": fastonnx.interop.from_onnx(
+            TensorProto(data_type=1, dims=[size], float_data=array)
+        ),
+        "lazy": Tensor.lazy(lambda: array, DataType.FLOAT, [size]),
+    }.get(kind, Tensor.from_numpy(array, "w"))
+    if kind in ("file", "data file", "bytes"):
+        path = tmp_path / "m.onnx"
+        model = fastonnx.load(models.model_of().SerializeToString())
+        model = model.replace(graph=model.graph.replace(initializers=[tensor]))
+        options = {"external_data": True, "size_threshold": 0} if kind == "data file" else {}
+        fastonnx.save(model, path, **options or {"align": 64})
+        tensor = fastonnx.load(path.read_bytes() if kind == "bytes" else path).graph.initializers[
+            "w"
+        ]
+    taken = np.from_dlpack(tensor)
+    ctypes.memset(taken.ctypes.data, 0, taken.nbytes)  # as PyTorch would, whatever the flags say
+    assert (taken.sum(), tensor.numpy().sum(), array.sum()) == (0, size, size)
 
 
 def test_dlpack_copies_unaligned_memory():
@@ -146,13 +162,12 @@ def test_dlpack_flags_a_copy_or_refuses_to_make_one(dtype):
     aligned = Tensor.from_bytes(np.zeros(2, "u2"), dtype, [2])
     unaligned = Tensor.from_bytes(np.zeros(5, "u1")[1:], dtype, [2])
     typed = fastonnx.interop.from_onnx(TensorProto(data_type=dtype, dims=[1], int32_data=[1]))
-    assert [is_flagged_as_copied(aligned, copy) for copy in (None, False, True)] == [0, 0, 1]
-    for tensor in (unaligned, typed):
+    for tensor in (aligned, unaligned, typed):
         assert is_flagged_as_copied(tensor, None)
         assert is_flagged_as_copied(tensor, True)
         with pytest.raises(BufferError, match="needs a copy"):
             tensor.__dlpack__(max_version=(1, 0), copy=False)
-    with pytest.raises(BufferError, match="older than DLPack 1"):
+    with pytest.raises(BufferError, match="needs a copy"):
         aligned.__dlpack__(copy=False)
     with pytest.raises(BufferError, match="cannot go to device"):
         aligned.__dlpack__(max_version=(1, 0), dl_device=(2, 0))

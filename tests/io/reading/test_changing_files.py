@@ -25,14 +25,12 @@ PROTO = models.model_of(
 )
 
 
-@pytest.fixture(params=["watched by descriptor", "watched by path"])
+@pytest.fixture(params=["guarded", "unguarded"])
 def path(request, tmp_path):
     path = models.write(tmp_path / "model.onnx", PROTO)
     os.utime(path, (0, 0))  # so that any rewrite shows, however coarse the clock
-    # Enough other mappings use up the descriptors that fastonnx allows itself.
-    others = [fastonnx.load(path) for _ in range(40 if "path" in request.param else 0)]
-    yield path
-    others.clear()
+    with path.open("rb" if request.param == "guarded" else "r+b"):  # a writer rules a lease out
+        yield path
 
 
 def replace(path):
@@ -85,7 +83,7 @@ def external(tmp_path):
 
 
 @pytest.mark.parametrize("change", [replace, overwrite, truncate])
-@pytest.mark.parametrize("mmap", [True, False])
+@pytest.mark.parametrize("mmap", [None, True, False])
 def test_a_data_file_that_changes_before_its_first_use_raises(external, change, mmap):
     model = fastonnx.load(external[0], mmap=mmap)
     change(external[1])
@@ -93,7 +91,7 @@ def test_a_data_file_that_changes_before_its_first_use_raises(external, change, 
         model.graph.initializers["w"].numpy()
 
 
-@pytest.mark.parametrize(("change", "mmap"), [(replace, True), (truncate, False)])
+@pytest.mark.parametrize(("change", "mmap"), [(replace, None), (replace, True), (truncate, False)])
 def test_a_data_file_in_use_outlasts_what_cannot_reach_it(external, change, mmap):
     tensor = fastonnx.load(external[0], mmap=mmap).graph.initializers["w"]
     tensor.numpy()
@@ -101,7 +99,7 @@ def test_a_data_file_in_use_outlasts_what_cannot_reach_it(external, change, mmap
     np.testing.assert_array_equal(tensor.numpy(), WEIGHT)
 
 
-def test_a_mapped_data_file_that_is_cut_raises(external):
+def test_a_data_file_in_use_that_is_cut_raises(external):
     tensor = fastonnx.load(external[0]).graph.initializers["w"]
     tensor.numpy()
     truncate(external[1])
@@ -128,7 +126,7 @@ def overtaken(monkeypatch, path, seeds, **options):
 
 
 @pytest.mark.parametrize("options", [{}, {"max_shard_bytes": 5000}])
-@pytest.mark.parametrize("mmap", [True, False])
+@pytest.mark.parametrize("mmap", [None, True, False])
 def test_a_load_that_a_save_overtakes_gives_the_new_model(tmp_path, monkeypatch, options, mmap):
     overtaken(monkeypatch, tmp_path / "m.onnx", iter([1]), **options)
     model = fastonnx.load(tmp_path / "m.onnx", mmap=mmap)

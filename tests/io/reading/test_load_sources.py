@@ -77,6 +77,7 @@ def test_mmap_false_copies_a_buffer():
 def test_an_open_file_is_mapped_and_may_then_be_closed(path):
     with path.open("rb") as file:
         model = fastonnx.load(file)
+    model.graph.initializers["w"].numpy()
     assert _is_mapped(path)
     assert_same(model, PROTO)
 

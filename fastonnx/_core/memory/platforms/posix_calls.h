@@ -10,7 +10,7 @@
 #include <sys/syscall.h>
 #endif
 
-/* This runs for every tensor that is read, and glibc makes of it a slower call with a path. */
+/* This runs for every tensor of an unguarded file, and glibc's call, with a path, is slower. */
 static inline int fo_fstat(int fd, struct stat *status) {
 #if defined(__linux__) && (defined(__x86_64__) || defined(__aarch64__))
     return (int)syscall(SYS_fstat, fd, status);
@@ -19,10 +19,9 @@ static inline int fo_fstat(int fd, struct stat *status) {
 #endif
 }
 
-/* Stamps the open file, or with fd < 0 whatever is at `path`. */
-static inline int fo_stamp_file(int fd, const char *path, fo_stamp *stamp) {
+static inline int fo_stamp_file(int fd, fo_stamp *stamp) {
     struct stat status;
-    if ((fd < 0 ? stat(path, &status) : fo_fstat(fd, &status)) < 0) return -1;
+    if (fo_fstat(fd, &status) < 0) return -1;
 #ifdef __APPLE__
     struct timespec modified = status.st_mtimespec;
 #else

@@ -11,14 +11,8 @@ static inline int fo_fail(void) {
     return -1;
 }
 
-/* Windows lets nobody shorten or replace a mapped file, so a path alone is not watched. */
-static inline int fo_stamp_file(int fd, const char *path, fo_stamp *stamp) {
+static inline int fo_stamp_file(int fd, fo_stamp *stamp) {
     BY_HANDLE_FILE_INFORMATION info;
-    (void)path;
-    if (fd < 0) {
-        errno = ENOENT;
-        return -1;
-    }
     if (!GetFileInformationByHandle(fo_handle(fd), &info)) return fo_fail();
     FILETIME modified = info.ftLastWriteTime;
     stamp->device = info.dwVolumeSerialNumber;

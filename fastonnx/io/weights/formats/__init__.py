@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import BinaryIO, Protocol
 
-from fastonnx._core.memory.buffers import Memory, Payload
+from fastonnx._core.memory.buffers import Payload
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._text import quote
 from fastonnx.diagnostics import OnnxError
+from fastonnx.io.reading.disk import LocalBytes
 from fastonnx.io.writing.copying import Copier
 from fastonnx.limits import DEFAULT_LIMITS
 
@@ -17,7 +18,7 @@ ALIGNMENT = 64
 class Format(Protocol):
     """One kind of weight file."""
 
-    def read(self, file: Memory) -> Iterator[Tensor]:
+    def read(self, file: LocalBytes) -> Iterator[Tensor]:
         """Yield a file's tensors, as places in it where possible, or raise `Malformed`."""
 
     def refusal(self, name: str, tensor: Tensor) -> str | None:
@@ -48,6 +49,6 @@ def tensor_at(data: Payload, dtype: DataType, shape: Sequence[int], name: str) -
     if len(shape) > DEFAULT_LIMITS.max_rank or any(size >> 63 for size in shape):
         raise Malformed(f"{quote(name)} has an impossible shape", data.offset)
     try:
-        return Tensor.from_bytes(data.open(), dtype, shape, name)._with_payload(data)
+        return Tensor._from_payload(data, dtype, shape, name)
     except OnnxError as error:
         raise Malformed(f"in {quote(name)}, {error.diagnostic.message}", data.offset) from None

@@ -19,10 +19,11 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from fastonnx import _faults
-from fastonnx._core.memory.buffers import Memory, Payload, Source
+from fastonnx._core.memory.buffers import Payload, Source
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import STORAGE, DataType
 from fastonnx._text import printable, quote
+from fastonnx.io.reading.disk import LocalBytes
 from fastonnx.io.weights.formats import ALIGNMENT, Cut, Malformed, is_unicode, tensor_at
 from fastonnx.io.writing.copying import Copier, object_sink, raw_place
 from fastonnx.limits import DEFAULT_LIMITS
@@ -56,23 +57,23 @@ _DAMAGE = (
 )
 
 
-class _MemoryFile(io.RawIOBase):
-    """A file object over memory, which it does not copy as a whole."""
+class _Reader(io.RawIOBase):
+    """A file object over a source, which it does not copy as a whole."""
 
-    def __init__(self, memory: Memory) -> None:
-        self._memory, self._offset = memory, 0
+    def __init__(self, file: LocalBytes) -> None:
+        self._file, self._offset = file, 0
 
     def seekable(self) -> bool:
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
-        self._offset = max((0, self._offset, self._memory.size)[whence] + offset, 0)
+        self._offset = max((0, self._offset, self._file.size)[whence] + offset, 0)
         return self._offset
 
     def read(self, size: int = -1, /) -> bytes:
-        start = min(self._offset, self._memory.size)
-        self._offset = self._memory.size if size < 0 else min(start + size, self._memory.size)
-        return bytes(self._memory.read(start, self._offset - start))
+        start = min(self._offset, self._file.size)
+        self._offset = self._file.size if size < 0 else min(start + size, self._file.size)
+        return bytes(self._file.read(start, self._offset - start))
 
 
 class _Padded(Source):
@@ -92,9 +93,9 @@ class _Padded(Source):
         return "".join(parts).encode("utf-32-le", "surrogatepass")[offset % 4 :][:length]
 
 
-def read(file: Memory) -> Iterator[Tensor]:
+def read(file: LocalBytes) -> Iterator[Tensor]:
     try:
-        archive = zipfile.ZipFile(_MemoryFile(file))
+        archive = zipfile.ZipFile(_Reader(file))
     except _DAMAGE as error:
         raise Cut(f"it does not end as a zip archive does ({printable(str(error))})") from None
     room = DEFAULT_LIMITS.max_dense_bytes + file.size
@@ -109,7 +110,7 @@ def read(file: Memory) -> Iterator[Tensor]:
         yield tensor
 
 
-def _member(file: Memory, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Tensor:
+def _member(file: LocalBytes, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Tensor:
     name = info.filename.removesuffix(_SUFFIX)
     if info.comment.startswith(_NAME_MARK):
         name = info.comment.removeprefix(_NAME_MARK).decode()

@@ -5,17 +5,18 @@ from collections.abc import Iterator, Mapping
 from math import prod
 from typing import BinaryIO
 
-from fastonnx._core.memory.buffers import Memory, Payload
+from fastonnx._core.memory.buffers import Payload
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._text import quote
+from fastonnx.io.reading.disk import LocalBytes
 from fastonnx.io.weights.formats import Cut, Malformed, tensor_at
 from fastonnx.io.writing.copying import Copier, descriptor_sink, raw_place
 from fastonnx.limits import DEFAULT_LIMITS
 
 
 class _Cursor:
-    def __init__(self, file: Memory) -> None:
+    def __init__(self, file: LocalBytes) -> None:
         self.file, self.offset = file, 0
 
     def take(self, length: int, what: str) -> Payload:
@@ -29,7 +30,7 @@ class _Cursor:
         return struct.unpack(f"<{count}I", self.take(4 * count, what).open())
 
 
-def read(file: Memory) -> Iterator[Tensor]:
+def read(file: LocalBytes) -> Iterator[Tensor]:
     cursor = _Cursor(file)
     while cursor.offset < file.size:
         (length,) = cursor.numbers(1, "the length of a name")

@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
-from fastonnx._core.memory.buffers import Memory, Payload
+from fastonnx._core.memory.buffers import Payload
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._text import printable, quote
+from fastonnx.io.reading.disk import LocalBytes
 from fastonnx.io.weights.formats import ALIGNMENT, Cut, Malformed, is_unicode, tensor_at
 from fastonnx.io.writing.copying import Copier, descriptor_sink, raw_place
 
@@ -46,7 +47,7 @@ def starts(head: bytes) -> bool:
     return length <= _MAX_HEADER_BYTES and len(head) > 8 and head[8] in b"{ \t\r\n"
 
 
-def read(file: Memory) -> Iterator[Tensor]:
+def read(file: LocalBytes) -> Iterator[Tensor]:
     head = bytes(file.read(0, min(file.size, 9)))
     if not starts(head):
         raise Malformed("it does not start with a header", 0)
