@@ -461,7 +461,10 @@ def test_a_new_graph_that_reads_nothing_defined_or_its_own_result_is_refused_at_
 
 def test_a_dropped_builder_frees_its_model_without_the_collector():
     array = np.float32([1, 2])
-    model, alive = with_graph(parsed(BRANCHES), initializers={"w": array}), weakref.ref(array)
+    model, alive = (
+        with_graph(parsed(BRANCHES), initializers={"w": fastonnx.Tensor(array)}),
+        weakref.ref(array),
+    )
     gc.disable()
     try:
         b = GraphBuilder.from_model(model, rules={"Neg": lambda node, c: c.types[0]})
