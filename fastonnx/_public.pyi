@@ -76,6 +76,10 @@ from fastonnx.rewriting.merging import merge as merge
 from fastonnx.rewriting.renaming import rename_values as rename_values
 from fastonnx.rewriting.sorting import sort_nodes as sort_nodes
 from fastonnx.rewriting.substitution import substitute as substitute
+from fastonnx.running.diffing import diff_runs as diff_runs
+from fastonnx.running.results import Culprit as Culprit
+from fastonnx.running.results import OutputDiff as OutputDiff
+from fastonnx.running.results import RunDiff as RunDiff
 from fastonnx.transforms.cutting.assignments import assign_by_device as assign_by_device
 from fastonnx.transforms.cutting.assignments import assign_by_weight as assign_by_weight
 from fastonnx.transforms.cutting.extraction import add_outputs as add_outputs

@@ -3,42 +3,75 @@
 It compares interface, opsets, metadata, nodes, attributes and weights. How a
 tensor is stored is no difference, nor are the order of nodes and inner names.
 
-With --run it compares what they compute instead: both run in onnxruntime, and
-the largest difference of each output is printed.
+With --run it compares what they compute instead. Both run in onnxruntime, with
+halves rounded as real hardware does. --locate names the nodes of B that add the
+most error.
 """
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace
 from collections import Counter
+from typing import Any
 
 from fastonnx._text import plural
 from fastonnx.analysis.comparing.changes import Change, Diff
 from fastonnx.analysis.comparing.comparison import diff
 from fastonnx.cli.arguments import MODEL_HELP, add_json, add_limits, add_two_data_dirs, open_both
 from fastonnx.cli.failures import FAILED, FINE
+from fastonnx.cli.output import suffix_of
+from fastonnx.cli.samples import read_samples
+from fastonnx.io.weights.files import FORMATS
 from fastonnx.model.model import Model
-from fastonnx.render.terminal import Styled, on_terminal, print_json, print_line, print_lines
+from fastonnx.render.progress import progress_bar
+from fastonnx.render.runs import plain_lines, screen_lines, verdict_line
+from fastonnx.render.tables import terminal_width
+from fastonnx.render.terminal import (
+    Styled,
+    on_terminal,
+    print_json,
+    print_line,
+    print_lines,
+    print_note,
+)
 
 EXAMPLES = """
 fastonnx diff old.onnx new.onnx
 fastonnx diff old.onnx new.onnx --atol 1e-6 --json
 fastonnx diff model.onnx half.onnx --run --atol 0.01
-fastonnx diff model.onnx half.onnx --run inputs.npz
+fastonnx diff model.onnx half.onnx --run samples/*.npz --output logits
+fastonnx diff model.onnx broken.onnx --run inputs.npz --locate
 """
 
 _STYLES = {"added": "green", "removed": "red", "changed": "yellow"}
 
 
+class _Run(Action):
+    """Takes the sample files. In `--run A B`, argparse hands it the models as well."""
+
+    def __call__(self, parser: Any, args: Namespace, values: Any, option: Any = None) -> None:
+        args.run = [*(args.run or ()), *values]
+        args.run_is_first = args.a is None
+
+
 def configure(parser: ArgumentParser) -> None:
     """Add the arguments."""
-    parser.add_argument("a", metavar="A", help=MODEL_HELP)
-    second = parser.add_argument("b", metavar="B", help="the model to compare it with")
-    second.required = False  # in `--run A B`, argparse gives A to the option
+    parser.add_argument("a", metavar="A", help=MODEL_HELP).required = False
+    parser.add_argument("b", metavar="B", help="the model to compare it with").required = False
     parser.add_argument(
         "--run",
-        metavar="INPUTS.npz",
-        nargs="?",
-        const=True,
-        help="compare the outputs on these arrays, or on seeded ones",
+        metavar="A.npz",
+        nargs="*",
+        action=_Run,
+        help="compare the outputs on these samples, or on seeded ones",
+    )
+    parser.add_argument(
+        "--locate", action="store_true", help="run, and find the nodes of B that add the error"
+    )
+    parser.add_argument(
+        "--output",
+        metavar="NAME",
+        dest="outputs",
+        action="append",
+        help="run, and compare only this output; may be repeated",
     )
     for option, kind, usual in ("--atol", "absolute", "1e-5"), ("--rtol", "relative", "1e-4"):
         parser.add_argument(
@@ -55,12 +88,10 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     """Print a line for each change."""
     if args.b is None:
-        if not isinstance(args.run, str) or args.run.lower().endswith(".npz"):
-            args.parser.error("the following arguments are required: B")
-        args.a, args.b, args.run = args.run, args.a, True
+        _take_models_from_run(args)
     a, b = open_both(args)
     tolerances = {key: x for key in ("atol", "rtol") if (x := getattr(args, key)) is not None}
-    if args.run is not None:
+    if args.run is not None or args.locate or args.outputs:
         return _compare_outputs(a, b, args, tolerances)
     found = diff(a, b, **tolerances)
     if args.json:
@@ -72,21 +103,35 @@ def run(args: Namespace) -> int:
     return FINE if found.equal else FAILED
 
 
-def _compare_outputs(a: Model, b: Model, args: Namespace, tolerances: dict[str, float]) -> int:
-    from fastonnx.io.weights.files import load_weights
-    from fastonnx.running.runs import compare_runs
+def _take_models_from_run(args: Namespace) -> None:
+    taken = [name for name in args.run or () if suffix_of(name) not in FORMATS]
+    models = [args.a] if args.a is not None else []
+    models = taken + models if taken and args.run_is_first else models + taken
+    if len(models) < 2:
+        args.parser.error(f"the following arguments are required: {'B' if models else 'A, B'}")
+    args.a, args.b, *others = models
+    args.run = [name for name in args.run if name not in taken] + others
 
-    inputs = None
-    if args.run is not True:
-        inputs = {name: tensor.numpy(copy=True) for name, tensor in load_weights(args.run).items()}
-    found = compare_runs(a, b, inputs, **tolerances)
+
+def _compare_outputs(a: Model, b: Model, args: Namespace, tolerances: dict[str, float]) -> int:
+    from fastonnx.running.diffing import compare_runs
+
+    samples = read_samples(args.run or (), args)
+    options: dict[str, Any] = {"outputs": args.outputs, "locate": args.locate, **tolerances}
+    with progress_bar("Running", as_share=True) as advance:
+        result = compare_runs(a, b, samples, progress=advance, **options)
     if args.json:
-        outputs = [output._asdict() for output in found.outputs]
-        print_json({"equal": found.equal, "outputs": outputs, "runs": found.runs})
+        print_json(result.to_dict())
+    elif on_terminal():
+        print_lines(screen_lines(result, terminal_width()))
     else:
-        verdicts = {True: Styled("close", "green"), False: Styled("different", "red")}
-        print_lines([verdicts[output.close], f" {output}"] for output in found.outputs)
-    return FINE if found.equal else FAILED
+        print_lines(plain_lines(result))
+        print_note(*verdict_line(result))
+    if not args.json and result.showed_nothing:
+        print_note("  hint: give samples on which the outputs vary, with --run A.npz ...")
+    elif not (args.json or result.equal or args.locate) and on_terminal():
+        print_line(Styled("--locate finds the nodes that add the error", "dim"))
+    return FINE if result.equal else FAILED
 
 
 def _line(change: Change) -> list[Styled | str]:

@@ -35,6 +35,7 @@ _OPTIONS = {
     r"pass types=": "pass --type NAME=TYPE",
     r"pass connect=": "pass --connect OUT=IN",
     r"pass format=": "pass --format",
+    r"pass samples= with inputs of your own": "give .npz files of inputs, after --run or --samples",
     r'format="(\w+)"': r"--format \1",
     r"save it to a path with external_data=True": "write it to a file, and leave out --inline",
     r"with external_data=False": "with --inline",

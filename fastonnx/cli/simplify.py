@@ -7,16 +7,17 @@ duplicates. If --static or --verify fails, nothing is written.
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
-from fastonnx._text import listed, quote
+from fastonnx._text import quote
 from fastonnx.analysis.shapes.mapping import Shapes, unfixed_values
 from fastonnx.cli.arguments import add_dims, add_model, dims_of, open_any_format
 from fastonnx.cli.failures import FAILED, FINE
 from fastonnx.cli.output import origins_of
+from fastonnx.cli.samples import SampleFiles, add_samples, read_samples
 from fastonnx.cli.saving import add_layout, add_target, layout_of, require_free, write_model
 from fastonnx.cli.values import comma_list
 from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model
-from fastonnx.render.progress import spinner
+from fastonnx.render.progress import progress_bar, spinner
 from fastonnx.render.tables import Column, count_column, print_table
 from fastonnx.render.terminal import print_error, print_note
 from fastonnx.transforms.simplifying.pipeline import MAX_CONSTANT_BYTES, PASSES, Outcome, simplified
@@ -47,6 +48,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--verify", action="store_true", help="run both models in onnxruntime, and compare them"
     )
+    add_samples(parser, "verify on these samples, and not on seeded ones")
     add_layout(parser)
 
 
@@ -54,6 +56,7 @@ def run(args: Namespace) -> int:
     """Write the simplified model."""
     layout_of(args)
     source = open_any_format(args)
+    samples = read_samples(args.samples, args)
     require_free(args.output, origins_of(args))
     dims = dims_of(args, source) if args.dim or args.static else None
     with spinner("Simplifying"):
@@ -64,7 +67,7 @@ def run(args: Namespace) -> int:
     print_note(f"nodes: {outcome.nodes_before:,} -> {outcome.nodes_after:,}")
     if args.static and not _is_static(outcome.model):
         return FAILED
-    if args.verify and not _computes_the_same(source, outcome.model):
+    if (args.verify or samples) and not _computes_the_same(source, outcome.model, samples):
         return FAILED
     write_model(outcome.model, args)
     return FINE
@@ -92,19 +95,21 @@ def _is_static(model: Model) -> bool:
     return False
 
 
-def _computes_the_same(source: Model, result: Model) -> bool:
-    from fastonnx.running.runs import compare_runs
+def _computes_the_same(source: Model, result: Model, samples: SampleFiles | None) -> bool:
+    from fastonnx.running.diffing import compare_runs
 
-    with spinner("Running"):
-        outputs = compare_runs(source, result).outputs
-    for output in outputs:
-        print_note(str(output))
-    if wrong := [output.name for output in outputs if not (output.close or output.is_random)]:
-        print_error(
-            f"these outputs have changed, so nothing is written: {listed(wrong)}\n"
-            "  hint: find the pass that does it with --skip"
-        )
-    return not wrong
+    with progress_bar("Running", as_share=True) as advance:
+        comparison = compare_runs(source, result, samples, progress=advance)
+    verdict, *details = str(comparison).split("\n")
+    for line in details:
+        print_note(line)
+    if comparison.equal:
+        return True
+    hint = "find the pass that does it with --skip"
+    if comparison.showed_nothing:
+        hint = "give samples on which the outputs vary, with --samples A.npz ..."
+    print_error(f"{verdict}, so nothing is written\n  hint: {hint}")
+    return False
 
 
 def _passes(text: str) -> list[str]:

@@ -20,11 +20,11 @@ _PATIENCE_SECONDS = 0.3
 
 
 @contextmanager
-def progress_bar(label: str, *, in_bytes: bool = True) -> Iterator[Advance]:
+def progress_bar(label: str, *, in_bytes: bool = True, as_share: bool = False) -> Iterator[Advance]:
     """Yield `advance(done, total)`, where a total of None is unknown.
 
     The bar appears only on a terminal, after a moment, and leaves no trace. Print results after
-    the block.
+    the block. `as_share` shows a percentage, for work whose unit would mean nothing to a user.
     """
     start = time.monotonic()
     draw: Advance | None = None
@@ -33,7 +33,7 @@ def progress_bar(label: str, *, in_bytes: bool = True) -> Iterator[Advance]:
     def advance(done: int, total: int | None) -> None:
         nonlocal draw
         if draw is None and shows and time.monotonic() - start > _PATIENCE_SECONDS:
-            draw = stack.enter_context(_bar(label, in_bytes))
+            draw = stack.enter_context(_bar(label, in_bytes, as_share))
         if draw is not None:
             draw(done, total)
 
@@ -61,11 +61,12 @@ def _spinning(label: str) -> AbstractContextManager[Advance]:
     return _display(label, progress.SpinnerColumn("line"), progress.TimeElapsedColumn())
 
 
-def _bar(label: str, in_bytes: bool) -> AbstractContextManager[Advance]:
+def _bar(label: str, in_bytes: bool, as_share: bool) -> AbstractContextManager[Advance]:
     from rich import progress
 
     amount = progress.DownloadColumn() if in_bytes else progress.MofNCompleteColumn()
-    return _display(label, progress.BarColumn(), amount, progress.TimeRemainingColumn())
+    shown = progress.TaskProgressColumn() if as_share else amount
+    return _display(label, progress.BarColumn(), shown, progress.TimeRemainingColumn())
 
 
 @contextmanager

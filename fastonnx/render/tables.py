@@ -98,7 +98,7 @@ def shorten(text: str, width: int) -> str:
 
     if cell_len(text) <= width:
         return text
-    mark = _glyphs("…", "~")
+    mark = glyphs("…", "~")
     head = (width - 1) // 3
     return set_cell_size(text, head) + mark + set_cell_size(text[::-1], width - 1 - head)[::-1]
 
@@ -171,8 +171,9 @@ def _narrow(filled: list[_Filled], room: int) -> None:
 
 def _bar(share: float, width: int) -> str:
     whole, half = divmod(round(share * width * 2), 2)
-    return _glyphs("━", "#") * whole + _glyphs("╸", "") * half
+    return glyphs("━", "#") * whole + glyphs("╸", "") * half
 
 
-def _glyphs(unicode: str, plain: str) -> str:
+def glyphs(unicode: str, plain: str) -> str:
+    """Return the first text if standard output can show it, and else the second."""
     return unicode if sys.stdout.encoding.lower().startswith("utf") else plain

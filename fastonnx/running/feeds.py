@@ -1,15 +1,19 @@
 """Makes seeded inputs on which a model is likely to run.
 
 A model does not say which inputs are valid, so this goes by the names that exporters use, and
-offers several sets of sizes.
+tries several sets of sizes.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from enum import Enum, auto
 from math import prod
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from fastonnx._core.graph.index import Index
 from fastonnx._core.schema.dtypes import DataType
@@ -17,17 +21,22 @@ from fastonnx._faults import Fault
 from fastonnx._text import quote
 from fastonnx.analysis.shapes.facts import Facts
 from fastonnx.analysis.shapes.formula_text import NO_SYMBOLS, parsed
-from fastonnx.diagnostics import Code
+from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.model.model import Model
 from fastonnx.model.types import Dim, TensorType
 from fastonnx.model.value_info import ValueInfo
+from fastonnx.ops.definitions import traits_of
+from fastonnx.ops.traits import MOVES
+from fastonnx.running.measures import ErrorMeter
+from fastonnx.running.results import RunDiff
+from fastonnx.running.runner import SlicedRun
+from fastonnx.running.samples import Sample
+from fastonnx.running.spill import Held
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-Feeds: TypeAlias = "dict[str, NDArray[Any]]"
-
-GIVE_INPUTS = "give inputs of your own, as in `fastonnx diff A B --run INPUTS.npz`"
+GIVE_INPUTS = "pass samples= with inputs of your own"
+_NONE_RUNS = Fault(
+    Code.UNSUPPORTED_FEATURE, "no seeded input suits the model: {cause}", GIVE_INPUTS
+)
 _CANNOT_MAKE = Fault(
     Code.UNSUPPORTED_FEATURE, "no values can be made up for input {name}, of {type}", GIVE_INPUTS
 )
@@ -35,9 +44,11 @@ _TOO_LARGE = Fault(
     Code.UNSUPPORTED_FEATURE, "seeded inputs would have more than {limit:,} elements", GIVE_INPUTS
 )
 _MAX_ELEMENTS = 1 << 28
+_MOST_BLANK = 2  # samples on which the first model shows nothing; the second may yet differ
 _FEW = 4  # an input of this few floats is a setting, such as a speed, and must be positive
 _CACHE = re.compile("past|cache", re.IGNORECASE)
-_PASSING_IDS = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
+_STATE = re.compile(r".*state|[hc]_?\d*", re.IGNORECASE)
+_SAMPLE_RATE = re.compile("sr|sampl(e|ing)_?rate")
 
 
 class _SizePlan(NamedTuple):
@@ -55,16 +66,83 @@ _PLANS = (
     _SizePlan(1, 8, 0, 5, 96),
     _SizePlan(1, 1, 0, 4, 224),
     _SizePlan(1, 128, 0, 0, 32),
+    _SizePlan(2, 512, 0, 0, 48),  # a frame of sound
+    _SizePlan(1, 576, 0, 0, 128),  # and one with the end of the frame before it
     _SizePlan(1, 16000, 0, 0, 3),  # a second of sound
     _SizePlan(1, 1, 0, 0, 1),
 )
 
 
-def seeded_feeds(model: Model) -> Iterator[Feeds]:
-    """Yield sets of inputs of different sizes, the likeliest to be valid first."""
-    import numpy as np
+class _Style(Enum):
+    """How values are drawn."""
 
-    facts, inputs = Facts(Index(model)), model.graph.required_inputs
+    SIGNED = auto()
+    POSITIVE = auto()  # as pixels are, and as a logarithm needs; a batch also has padding
+    CAUTIOUS = auto()  # integers of unknown meaning are 0 or 1, which suits any index
+
+
+def seeded_samples(
+    model: Model, other: Model | None = None, label: str = "the model"
+) -> list[Sample]:
+    """Return a few samples on which a model runs, of up to two sizes.
+
+    They also have the inputs that only `other` takes, and the sizes that only it fixes.
+    """
+    inputs = _joint_inputs(model, other or model)
+    names, outputs = [info.name for info in inputs], [info.name for info in model.graph.outputs]
+    telling: list[Sample] = []
+    blank: list[Sample] = []
+    failures: list[OnnxError] = []
+
+    def runs(sample: Sample) -> bool:
+        try:
+            (held,) = SlicedRun(model, [sample], outputs, label=label, other_inputs=names).collect()
+        except OnnxError as error:
+            if error.source != sample.source:  # the model is at fault
+                raise
+            failures.append(error)
+            return False
+        (blank if _shows_nothing(held) else telling).append(sample)
+        return True
+
+    for *varied, cautious in seeded_feeds(model, inputs):
+        is_last = bool(telling)  # further sizes are unlikely to fit, and may be slow
+        if not [sample for sample in varied if runs(sample)]:
+            runs(cautious)
+        if is_last:
+            break
+    if not (telling or blank):
+        raise _NONE_RUNS.error(cause=failures[0].diagnostic.message)
+    return telling + blank[:_MOST_BLANK]
+
+
+def _shows_nothing(outputs: dict[str, Held]) -> bool:
+    results = []
+    for name, held in outputs.items():
+        meter, value = ErrorMeter(name, 0, 0), held.get()
+        meter.add(value, value)
+        results.append(meter.result())
+    return RunDiff(tuple(results), 1).showed_nothing
+
+
+def _joint_inputs(model: Model, other: Model) -> list[ValueInfo]:
+    inputs = {info.name: info for info in model.graph.required_inputs}
+    for theirs in other.graph.required_inputs:
+        ours = inputs.setdefault(theirs.name, theirs)
+        if ours.shape and theirs.shape and len(ours.shape) == len(theirs.shape):
+            pairs = zip(ours.shape, theirs.shape, strict=True)
+            shape = [y if _is_fixed(y) and not _is_fixed(x) else x for x, y in pairs]
+            inputs[ours.name] = ours.replace(shape=shape)
+    return list(inputs.values())
+
+
+def _is_fixed(dim: Dim) -> bool:
+    return isinstance(dim, int) and dim >= 0
+
+
+def seeded_feeds(model: Model, inputs: Sequence[ValueInfo]) -> Iterator[list[Sample]]:
+    """Yield a sample in each style for each set of sizes, the likeliest to be valid first."""
+    facts = Facts(Index(model))
     for info in inputs:
         if not isinstance(info.type, TensorType) or not info.dtype or info.shape is None:
             raise _CANNOT_MAKE.error(name=quote(info.name), type=info.type or "no type")
@@ -75,10 +153,16 @@ def seeded_feeds(model: Model) -> Iterator[Feeds]:
         if shapes not in seen and sum(map(prod, shapes)) <= _MAX_ELEMENTS:
             seen.append(shapes)
             random = np.random.default_rng(len(seen))
-            yield {
-                info.name: _values(facts.index, info, shape, sizes, random)
-                for info, shape in zip(inputs, shapes, strict=True)
-            }
+            yield [
+                Sample(
+                    {
+                        info.name: _values(facts.index, info, shape, sizes, style, random)
+                        for info, shape in zip(inputs, shapes, strict=True)
+                    },
+                    "a seeded sample",
+                )
+                for style in _Style
+            ]
     if not seen:
         raise _TOO_LARGE.error(limit=_MAX_ELEMENTS)
 
@@ -133,6 +217,8 @@ class _Sizes:
         plan, rank = self._plan, len(info.shape or ())
         if "batch" in symbol or (axis == 0 and not re.search("seq|len", symbol)):
             return plan.batch
+        if not symbol and _STATE.fullmatch(info.name) and (rank, axis) == (3, 1):
+            return plan.batch  # a recurrent layer's state is [layers, batch, width]
         if "total" in symbol:
             return plan.past + self.length
         if _CACHE.search(symbol) or (_CACHE.search(info.name) and "encoder" not in symbol):
@@ -160,29 +246,40 @@ def _head_size(facts: Facts, cache: str) -> int | None:
 
 
 def _values(
-    index: Index, info: ValueInfo, shape: tuple[int, ...], sizes: _Sizes, random: Any
+    index: Index, info: ValueInfo, shape: tuple[int, ...], sizes: _Sizes, style: _Style, random: Any
 ) -> NDArray[Any]:
-    import numpy as np
-
     name, dtype = info.name.lower(), info.dtype or DataType.FLOAT
+    is_setting = len(shape) < 2 and prod(shape) <= _FEW
     if "mask" in name:
-        found = np.ones(shape)
+        values = np.ones(shape)
+        if style is _Style.POSITIVE and len(shape) == 2 and shape[0] > 1 and not sizes.past:
+            values[-1, shape[1] - shape[1] // 3 :] = 0
     elif dtype is DataType.BOOL:
-        found = np.full(shape, sizes.past > 0) if "cache" in name else random.integers(0, 2, shape)
+        values = np.full(shape, sizes.past > 0) if "cache" in name else random.integers(0, 2, shape)
     elif dtype is DataType.STRING:
-        found = random.choice(["one", "two", "three"], shape)
+        values = random.choice(["one", "two", "three"], shape)
+    elif is_setting and _SAMPLE_RATE.fullmatch(name):
+        values = np.full(shape, 16_000)
     elif "INT" not in dtype.name:
-        is_setting = len(shape) < 2 and prod(shape) <= _FEW
-        found = random.uniform(0.5, 1.5, shape) if is_setting else random.standard_normal(shape)
+        if is_setting:
+            values = random.uniform(0.5, 1.5, shape)
+        else:
+            values = random.random(shape) if style is _Style.POSITIVE else random.normal(size=shape)
     elif "position" in name and shape:
-        found = np.broadcast_to(sizes.past + np.arange(shape[-1]), shape)
+        values = np.broadcast_to(sizes.past + np.arange(shape[-1]), shape)
     elif "len" in name and len(shape) < 2:
-        found = np.full(shape, sizes.past if "past" in name else sizes.length)
+        values = np.full(shape, sizes.past if "past" in name else sizes.length)
     elif rows := _table_rows(index, index.find(index.main, info.name)):
-        found = random.integers(0, rows, shape)
-    else:
-        found = random.integers(0, 128 if dtype.bitwidth == 8 else 2, shape)
-    return np.array(found).astype(dtype.numpy())
+        values = random.integers(0, rows, shape)
+    elif style is _Style.CAUTIOUS:
+        values = random.integers(0, 2, shape)
+    elif is_setting:  # it may be a count or a size
+        values = random.integers(2, 10, shape)
+    else:  # never 0, which may be a divisor
+        values = random.integers(1, 256 if dtype is DataType.UINT8 else 128, shape)
+        if style is _Style.SIGNED and not dtype.name.startswith("U"):
+            values *= random.choice([-1, 1], shape)
+    return np.array(values).astype(dtype.numpy())
 
 
 def _table_rows(index: Index, ids: int) -> int | None:
@@ -190,8 +287,8 @@ def _table_rows(index: Index, ids: int) -> int | None:
     rows, values = [], [ids]
     for value in values:
         for node, position in index.uses(value):
-            op_type = "" if index.is_output(node) else index.operator(node).op_type
-            if op_type in _PASSING_IDS and position == 0:
+            op_type = "" if index.is_output(node) else index.operator(node).id
+            if (op_type == "Cast" or traits_of(op_type) & MOVES) and position == 0:
                 values += [v for v in index.outputs(node) if v not in values]
             elif op_type == "Gather" and position == 1:
                 table = index.constant(index.inputs(node)[0])

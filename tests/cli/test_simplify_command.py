@@ -61,7 +61,9 @@ def test_static_names_a_size_that_depends_on_the_data(files):
     assert "depends on the data" in result.err
 
 
-@pytest.mark.parametrize(("last", "words"), [("Abs", "difference 0"), ("Bernoulli", "is random")])
+@pytest.mark.parametrize(
+    ("last", "words"), [("Abs", "difference 0"), ("Bernoulli", "difference 0")]
+)
 def test_verify_reports_each_output(files, last, words):
     text = MODEL.replace("Identity", "Sigmoid")
     source, target = files(last, text)

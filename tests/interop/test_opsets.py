@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 import fastonnx
-from fastonnx import SparseTensor, Tensor
+from fastonnx import SparseTensor, Tensor, diff_runs
 from fastonnx.interop import convert_opset
-from fastonnx.running.runs import compare_runs
 from tests.support.commands import run
 from tests.support.errors import raises_code
 from tests.support.exports import EXPORTS
@@ -18,7 +17,7 @@ def test_a_real_model_computes_the_same_at_a_later_opset(name):
     assert (converted.opsets[""], converted.ir_version) == (21, 10)
     assert converted.graph.outputs == model.graph.outputs
     assert fastonnx.check(converted, full=True).ok
-    assert compare_runs(model, converted).equal
+    assert diff_runs(model, converted).equal
 
 
 def test_weights_of_any_size_stay_unread_and_all_else_is_kept():
@@ -68,7 +67,7 @@ def test_a_node_that_becomes_several_gives_its_name_to_one():
     )
     converted = convert_opset(model, 13)
     assert [node.op_type for node in converted.graph.nodes if node.name == "soft"] == ["Softmax"]
-    assert compare_runs(model, converted).equal
+    assert diff_runs(model, converted).equal
 
 
 def resizing(scales, given=""):
@@ -81,7 +80,7 @@ def resizing(scales, given=""):
 
 @pytest.mark.parametrize("scales", ["1, 0.6", "0.7, 0.3", "1, 1.5"])
 def test_a_nearest_resize_of_opset_10_picks_the_same_elements(scales):
-    assert compare_runs(resizing(scales), convert_opset(resizing(scales), 13)).equal
+    assert diff_runs(resizing(scales), convert_opset(resizing(scales), 13)).equal
 
 
 def test_a_resize_whose_rounding_cannot_be_kept_is_named():
@@ -110,4 +109,4 @@ def test_a_softmax_on_the_last_axis_goes_below_opset_13():
         "g (float[2, 4, 3] x) => (float[2, 4, 3] y) { t = Softmax<axis = 2>(x) y = Softmax(t) }",
         '<ir_version: 9, opset_import: ["": 13]>',
     )
-    assert compare_runs(model, convert_opset(model, 12)).equal
+    assert diff_runs(model, convert_opset(model, 12)).equal

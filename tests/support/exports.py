@@ -188,6 +188,7 @@ _SMALL_ARCHITECTURES = {
 _FULL_ARCHITECTURES = {
     "distilgpt2": _decoder(6, 12, 64),
     "resnet50": _images((2, 224, 224), (1, 224, 224), (1, 1, 1), (1, 97, 130)),
+    "smollm2": _decoder(30, 3, 64),
     "t5-small-encoder": _text(),
 }
 
@@ -283,6 +284,8 @@ FULL_SIZE = [
     _from_runtime("minilm", "nbits"),
     _from_runtime("minilm", "fused", "bert", 12, 384),
 ]
+LANGUAGE_MODEL = _from_torch("smollm2", "torchscript", 17)
+"""SmolLM2-135M, of 540 MB, for the benchmarks of running and quantising."""
 
 
 def cases(names):

@@ -129,6 +129,7 @@ ARCHITECTURES = {
     "lstm": Tagger,
     "distilgpt2": lambda: _pretrained(hf.GPT2LMHeadModel, "distilbert/distilgpt2"),
     "resnet50": lambda: _pretrained(hf.ResNetForImageClassification, "microsoft/resnet-50"),
+    "smollm2": lambda: _pretrained(hf.LlamaForCausalLM, "HuggingFaceTB/SmolLM2-135M").float(),
     "t5-small-encoder": lambda: _pretrained(hf.T5EncoderModel, "google-t5/t5-small"),
 }
 

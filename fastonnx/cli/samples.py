@@ -1,0 +1,56 @@
+"""Sample files, for the commands that run a model. Each file holds one array for each input."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from fastonnx._text import quote
+from fastonnx.cli.failures import UsageError
+from fastonnx.cli.output import suffix_of
+from fastonnx.io.weights.files import load_weights
+
+if TYPE_CHECKING:
+    from fastonnx.running.samples import Sample
+
+
+def add_samples(parser: ArgumentParser, purpose: str) -> None:
+    """Add `--samples`, whose files `read_samples` takes."""
+    parser.add_argument(
+        "--samples",
+        metavar="A.npz",
+        nargs="+",
+        action="extend",
+        default=[],
+        help=f"{purpose}; each file has an array for each input",
+    )
+
+
+def read_samples(names: Sequence[str], args: Namespace) -> SampleFiles | None:
+    """Return the samples in some files, or None for no files. No output may replace them."""
+    for name in names:
+        if suffix_of(name) in ("npy", "onnx"):
+            raise UsageError(
+                f"a sample is an .npz file with an array for each input, unlike {quote(name)}\n"
+                "  hint: write one with numpy.savez(file, **feeds)"
+            )
+        load_weights(name)  # a bad file fails now, and not after the others have run
+        args.files_read.append((name, None))
+    return SampleFiles(names) if names else None
+
+
+class SampleFiles:
+    """Samples that are read one at a time, as often as they are iterated over."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __iter__(self) -> Iterator[Sample]:
+        from fastonnx.running.samples import Sample
+
+        for name in self._names:
+            yield Sample({key: t.numpy(copy=True) for key, t in load_weights(name).items()}, name)

@@ -1,0 +1,51 @@
+"""Loads a whole model as its users will: in a default session, where fusions run."""
+
+from __future__ import annotations
+
+from fastonnx._core.graph.index import Editor
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._extras import require
+from fastonnx.diagnostics import OnnxError
+from fastonnx.model.model import Model
+from fastonnx.model.types import TensorType
+from fastonnx.model.value_info import ValueInfo
+from fastonnx.rewriting.assembly import Assembly
+from fastonnx.running.program import runtime_message
+from fastonnx.running.sessions import inference_session
+
+_CONSTANT_BYTES = 48 << 20
+_SMALL_BYTES = 64 << 10
+
+
+def load_failure(model: Model) -> str | None:
+    """Return why a default session refuses a model. A kernel that the CPU lacks is no reason."""
+    options = require("onnxruntime", "onnxruntime").SessionOptions()
+    options.log_severity_level = 4
+    try:
+        inference_session(_with_few_weights(model), options, ["CPUExecutionProvider"])
+    except (OnnxError, OSError, MemoryError):
+        raise
+    except Exception as error:  # onnxruntime's classes have no other base in common
+        return None if type(error).__name__ == "NotImplemented" else runtime_message(error)
+    return None
+
+
+def _with_few_weights(model: Model) -> Model:
+    """Turn the later weights of a large model into inputs, since a session copies its constants.
+
+    Layers repeat, so the fusions that need constants still meet each pattern in the first layers.
+    """
+    editor, room = Editor(model), _CONSTANT_BYTES
+    reads = (value for node in editor.order(editor.main) for value in editor.reads(node))
+    for value in dict.fromkeys(reads):
+        tensor, producer = editor.weight(value) or editor.constant(value), editor.producer(value)
+        if not isinstance(tensor, Tensor) or tensor.nbytes <= _SMALL_BYTES:
+            continue
+        if tensor.nbytes <= room:
+            room -= tensor.nbytes
+            continue
+        name = editor.fresh(editor.name(value))
+        info = ValueInfo(name, TensorType(tensor.dtype, tensor.shape))
+        editor.replace_uses(value, editor.add_input(editor.main, name, info))
+        editor.remove_weight(value) if producer is None else editor.remove_node(producer)
+    return Assembly(editor).model() if editor.main.is_edited else model

@@ -1,0 +1,210 @@
+"""Finds the first model's counterpart of a value of the second, without the help of names.
+
+A sound node that is fed the first model's values gives one of them again, so its content tells.
+A faulty node gives something new, and then the structure must tell: what the node reads, its
+operator, and what reads its result. A value may have no counterpart, as inside a lowered operator.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from math import inf
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from fastonnx._core.schema.dtypes import DataType
+from fastonnx.ops.definitions import traits_of
+from fastonnx.ops.traits import READS_SHAPE
+from fastonnx.running.measures import inner_error
+from fastonnx.running.program import Program
+from fastonnx.running.reference import Content, Reference, data_inputs
+
+_ROUNDING = {DataType.FLOAT16: 2e-3, DataType.BFLOAT16: 1.6e-2}
+_FLOAT_ROUNDING = 1e-4
+_RELATED = 0.5  # arrays with less error than this are not alike by chance
+_UNRELATED = 0.9  # and beyond this, more error says nothing more
+_LONGEST_FOLD = 4  # nodes that may have been folded into the one before them
+_MOST_TRIED = 3
+
+_Role = tuple[str, int]  # a reader's operator, and the number of its data inputs
+
+
+class Match(NamedTuple):
+    """A counterpart.
+
+    Attributes:
+        twin: The first model's node that does the same job, if one node does.
+    """
+
+    content: Content
+    error: float
+    twin: int | None = None
+
+
+class _Candidate(NamedTuple):
+    content: Content
+    twin: int | None
+
+
+class Pairer:
+    """Pairs values of `program` with the contents of `reference`."""
+
+    def __init__(self, reference: Reference, program: Program) -> None:
+        self._reference, self._ours, self._theirs = reference, program, reference.program
+        self._their_operators = {self._theirs.index.operator(n).id for n in self._theirs.steps}
+        self._their_rounding = max(
+            (_ROUNDING.get(self._theirs.dtype(value), 0) for value in self._theirs.varying),
+            default=0,
+        )
+
+    def rounding(self, value: int) -> float:
+        """Return the relative error that rounding alone may give a value."""
+        if not self._ours.is_float(value):
+            return 0.0
+        return max(_ROUNDING.get(self._ours.dtype(value), _FLOAT_ROUNDING), self._their_rounding)
+
+    def match(
+        self, node: int, value: int, array: NDArray[Any], sources: Collection[Content], direct: bool
+    ) -> Match | None:
+        """Return the counterpart of a node's output.
+
+        Args:
+            sources: The counterparts of the nearest values upstream that have one.
+            direct: Whether those are the node's own inputs.
+        """
+        estimates = self._reference.estimates(array)
+        twins = list(self._twins(node, value, sources)) if direct else []
+        name = self._ours.index.name(value)
+        if value in self._ours.results and (output := self._reference.named(name)):
+            twin = next((twin for content, twin in twins if content is output), None)
+            return _measured([_Candidate(output, twin)], array)
+        near = [candidate for candidate in twins if candidate.content in estimates]
+        # A node that has become a no-op gives its input, but that is not its counterpart.
+        others = [_Candidate(c, None) for c in estimates if not (near and c in sources)]
+        ranked = sorted(near + others, key=lambda candidate: estimates[candidate.content])
+        tight = [c for c in ranked if estimates[c.content] <= self.rounding(value)]
+        if tight:
+            best = estimates[tight[0].content]
+            tied = [c for c in near if estimates[c.content] <= 2 * best] + tight
+            match = _measured([c for c in tied if estimates[c.content] <= 2 * best], array)
+            if match.error <= self.rounding(value) or any(c.content is match.content for c in near):
+                return match
+        roles = _roles(self._ours, value)
+        if near:
+            return _measured([min(near, key=lambda c: self._doubt(c, roles, estimates))], array)
+        for content, twin in twins:  # of another shape
+            if twin is not None and not content.is_claimed and roles & self._roles_of(content):
+                return Match(content, inf, twin)
+        if not sources or not self._ours.is_float(value):
+            return None
+        return self._by_readers(node, array, sources, direct, roles, estimates)
+
+    def twin_output(self, node: int, value: int, sources: Collection[Content]) -> Match | None:
+        """Return the counterpart of a value that could not be computed."""
+        twins = (c for c in self._twins(node, value, sources) if c.twin is not None)
+        chosen = min(twins, key=lambda candidate: candidate.content.is_claimed, default=None)
+        return chosen and Match(chosen.content, inf, chosen.twin)
+
+    def _doubt(
+        self, candidate: _Candidate, roles: set[_Role], estimates: dict[Content, float]
+    ) -> tuple[bool, bool, float, bool, int]:
+        content, theirs = candidate.content, self._roles_of(candidate.content)
+        error = min(estimates[content], _UNRELATED)
+        return not roles & theirs, content.is_claimed, error, roles != theirs, content.place
+
+    def _twins(self, node: int, value: int, sources: Collection[Content]) -> Iterator[_Candidate]:
+        """Yield what the same operator makes of the same data, and what may be folded into it."""
+        reference, index = self._reference, self._theirs.index
+        operator = self._ours.index.operator(node).id
+        position = self._ours.index.outputs(node).index(value)
+        for twin in reference.readers(max(sources, key=lambda c: c.place)) if sources else ():
+            outputs = index.outputs(twin)
+            if index.operator(twin).id != operator or position >= len(outputs):
+                continue
+            content = reference.contents.get(outputs[position])
+            if content and set(sources) <= set(map(reference.contents.get, index.reads(twin))):
+                yield _Candidate(content, twin)
+                yield from self._folded(outputs[position])
+
+    def _folded(self, value: int) -> Iterator[_Candidate]:
+        for _ in range(_LONGEST_FOLD):
+            readers = self._theirs.readers(value)
+            if len(readers) != 1 or data_inputs(self._theirs, readers[0]) != [value]:
+                return
+            value = self._theirs.made_by(readers[0])[0]
+            if content := self._reference.contents.get(value):
+                yield _Candidate(content, None)
+
+    def _by_readers(
+        self,
+        node: int,
+        array: NDArray[Any],
+        sources: Collection[Content],
+        direct: bool,
+        roles: set[_Role],
+        estimates: dict[Content, float],
+    ) -> Match | None:
+        """Pair a value whose node has no twin: it is fused, quantised, or of another operator."""
+        reference, index = self._reference, self._theirs.index
+        latest = max(content.place for content in sources)
+        next_steps = {node for content in sources for node in reference.readers(content)}
+        next_contents = {c: step for step in next_steps for c in reference.made_by(step)}
+        has_new_readers = any(operator not in self._their_operators for operator, _ in roles)
+        related = (c for c in estimates if estimates[c] < _RELATED and c.place >= latest)
+        for content in sorted(related, key=estimates.__getitem__)[:_MOST_TRIED]:
+            is_fused = content not in sources and content not in next_contents
+            if roles & self._roles_of(content) or (has_new_readers and is_fused):
+                twin = next_contents.get(content) if direct else None
+                return _measured([_Candidate(content, twin)], array)
+        operator = self._ours.index.operator(node).id
+        for other in reference.descendants(sources):
+            if direct or index.operator(other).id == operator:
+                for content in reference.made_by(other):
+                    is_free = content in estimates and not content.is_claimed
+                    if is_free and roles == self._roles_of(content):
+                        twin = other if direct and other in next_steps else None
+                        return _measured([_Candidate(content, twin)], array)
+        return None
+
+    def _roles_of(self, content: Content) -> set[_Role]:
+        return {r for value in content.values for r in _roles(self._theirs, value, content.values)}
+
+
+def _measured(candidates: list[_Candidate], array: NDArray[Any]) -> Match:
+    """Return the closest of the first few, by all of their elements."""
+    matches: dict[Content, Match] = {}
+    for content, twin in candidates:
+        if content not in matches:
+            matches[content] = Match(content, inner_error(content.held.get(), array), twin)
+            if matches[content].error == 0 or len(matches) == _MOST_TRIED:
+                break
+    return min(matches.values(), key=lambda match: match.error)
+
+
+def _roles(program: Program, value: int, copies: Collection[int] = ()) -> set[_Role]:
+    """Return how a value is read, past the nodes that only copy it or change its type."""
+    roles, values = set(), [value]
+    for value in values:
+        if value in program.results:
+            roles.add(("", 0))
+        for reader in program.readers(value):
+            made, inputs = program.made_by(reader), data_inputs(program, reader)
+            if made[0] in copies or (
+                program.is_float(value) and _reads_only_sizes(program, reader)
+            ):
+                continue
+            if inputs == [value] and _is_retyping(program, value, made[0]):
+                values.append(made[0])
+            else:
+                roles.add((program.index.operator(reader).id, len(inputs)))
+    return roles
+
+
+def _reads_only_sizes(program: Program, node: int) -> bool:
+    return bool(traits_of(program.index.operator(node).id) & READS_SHAPE)
+
+
+def _is_retyping(program: Program, source: int, result: int) -> bool:
+    shapes = program.facts.fact(source).shape, program.facts.fact(result).shape
+    return program.dtype(source) != program.dtype(result) and shapes[0] == shapes[1]
