@@ -6,6 +6,10 @@ COMPILED_ELSEWHERE = $(subst /,.,$(basename $(filter-out fastonnx/_core/%,$(filt
 C_HEADERS = $(shell find fastonnx -name '*.h')
 
 BENCH ?= bench
+ON_ALL_CORES ?= --numprocesses auto --dist worksteal --benchmark-disable
+# The tests that work the compiled code. The others reach it only in ways that these do too.
+SANITIZED_TESTS ?= $(addprefix tests/,_core analysis io model ops released rewriting \
+	transforms/cutting transforms/simplifying test_random_graphs.py) --ignore tests/io/remote
 FUZZ_FLAGS ?= -max_total_time=600
 
 .PHONY: build demo test sweep lint bench sanitized test-sanitized test-floors fuzz clean
@@ -18,10 +22,10 @@ demo: build $(if $(MODEL),,$(VENV)/demo.stamp)
 	$(BIN)/python examples/demo.py $(if $(MODEL),"$$MODEL")
 
 test: build $(VENV)/test.stamp
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest $(ON_ALL_CORES)
 
 sweep: build $(VENV)/test.stamp $(VENV)/torch.stamp
-	$(BIN)/python -m pytest -m sweep
+	$(BIN)/python -m pytest $(ON_ALL_CORES) -m sweep
 
 lint: build $(VENV)/lint.stamp $(VENV)/test.stamp
 	$(BIN)/ruff check .
@@ -41,7 +45,8 @@ sanitized: build $(VENV)/test.stamp $(VENV)/fuzz.stamp
 	fuzz/sanitized $(BIN)/python
 
 test-sanitized: sanitized
-	fuzz/sanitized $(BIN)/python -m pytest -m 'not unsanitized and not sweep'
+	fuzz/sanitized $(BIN)/python -m pytest $(ON_ALL_CORES) $(SANITIZED_TESTS) \
+		-m 'not unsanitized and not sweep$(if $(CI), and not slow)'
 
 # Left out are the tests that need S3, Dask or a browser, or the newest onnx as their oracle.
 NOT_AT_FLOORS = s3 or dask or segments_pass_the_checker or test_backend_

@@ -19,7 +19,7 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.unsanitized
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_the_examples_of_a_page_run(tmp_path, name):
     shutil.copyfile(real_model("minilm"), tmp_path / "model.onnx")
@@ -43,7 +43,7 @@ def test_the_readme_lists_every_page():
     assert [name for name in PAGES if f"docs/{name}" not in readme] == ["README.md"]
 
 
-@pytest.mark.unsanitized
+@pytest.mark.slow
 def test_the_commands_of_the_recipes_succeed(tmp_path, monkeypatch):
     page = PAGES["recipes.md"].read_text()
     monkeypatch.chdir(tmp_path)
@@ -59,7 +59,7 @@ def test_the_commands_of_the_recipes_succeed(tmp_path, monkeypatch):
     shutil.rmtree(tmp_path)
 
 
-@pytest.mark.unsanitized
+@pytest.mark.slow
 def test_the_demo_shows_each_step_with_its_time():
     printed = run_python((ROOT / "examples/demo.py").read_text(), real_model("minilm"))
     steps = re.findall(r"^(\w+) +[\d.]+ ms", printed, re.M)

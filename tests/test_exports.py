@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import exports, truth
 
-pytestmark = pytest.mark.unsanitized  # the work is onnxruntime's
+pytestmark = pytest.mark.slow  # the work is onnxruntime's
 
 
 @pytest.mark.parametrize("name", exports.cases(exports.EXPORTS))

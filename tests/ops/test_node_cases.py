@@ -10,7 +10,7 @@ from tests.support.corpus import node_cases
 from tests.support.truth import Seen, observe, wrong
 
 FORMS = ["as_is", "constants_and_symbols", "no_ranks"]
-FORMS += [pytest.param(form, marks=pytest.mark.unsanitized) for form in ("constants", "symbols")]
+FORMS += [pytest.param(form, marks=pytest.mark.slow) for form in ("constants", "symbols")]
 
 
 def _array(value):

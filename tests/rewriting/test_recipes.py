@@ -54,7 +54,7 @@ def test_every_layer_norm_of_bert_is_fused():
         assert_allclose(found[name], expected, atol=1e-5)
 
 
-@pytest.mark.unsanitized
+@pytest.mark.slow
 def test_mean_pooling_ignores_padding():
     model, inputs = fastonnx.load(real_model("minilm")), minilm_inputs()
     inputs["attention_mask"][0, 4:] = 0

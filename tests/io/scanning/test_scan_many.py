@@ -97,7 +97,7 @@ def test_a_pool_of_processes_gives_the_same_results(zoo):
         assert _brief(fastonnx.scan_many(zoo, executor=executor)) == EXPECTED
 
 
-@pytest.mark.unsanitized
+@pytest.mark.slow
 def test_a_dask_cluster_gives_the_same_results(zoo):
     from distributed import Client, LocalCluster
 

@@ -23,7 +23,7 @@ SIZES = [1, 7, 1 << 16]
 FULL = models.all_fields().SerializeToString()
 
 
-@pytest.mark.parametrize("size", [pytest.param(1, marks=pytest.mark.unsanitized), *SIZES[1:]])
+@pytest.mark.parametrize("size", [pytest.param(1, marks=pytest.mark.slow), *SIZES[1:]])
 def test_every_operator_test_streams_as_it_loads(size):
     for case in corpus.node_cases():
         data = case.model.SerializeToString()
@@ -32,7 +32,7 @@ def test_every_operator_test_streams_as_it_loads(size):
 
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("name", corpus.REAL_MODELS)
-@pytest.mark.unsanitized
+@pytest.mark.slow
 def test_real_models_stream_as_they_load(name, size):
     """To save time, the middle of each large weight is one chunk."""
     path = corpus.real_model(name)

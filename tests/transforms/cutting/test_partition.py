@@ -59,7 +59,7 @@ def test_the_parts_of_minilm_compute_its_outputs(assignment):
 
 @pytest.mark.parametrize("assignment", ASSIGNMENTS)
 @pytest.mark.parametrize("name", ["piper", "kokoro", "kokoro-quantized", "minilm-quantized"])
-@pytest.mark.unsanitized
+@pytest.mark.slow
 def test_onnxruntime_loads_the_parts_of_real_models(name, assignment):
     model = fastonnx.load(real_model(name))
     available = set(names(model.graph.inputs))

@@ -20,7 +20,7 @@ def errors(model):
 
 
 @pytest.mark.parametrize("name", cases(SMALL + DOWNLOADED + FULL_SIZE))
-@pytest.mark.unsanitized
+@pytest.mark.slow
 def test_a_real_model_stays_valid_and_accurate_in_float16(name):
     model, feeds = fastonnx.load(EXPORTS[name].path), EXPORTS[name].feeds()
     if "style" in feeds:  # a voice ten times too strong makes the true samples pass 65,504
