@@ -52,7 +52,7 @@ def run(args: Namespace) -> int:
     """Print the cost."""
     model = open_outline(args)
     cost = estimate_cost(model, dims=dims_of(args, model))
-    figures = cost.to_dict() | {"scopes": scope_costs(cost.nodes, args.depth)}
+    figures = cost.to_dict() | {"scopes": scope_costs(cost, args.depth)}
     if args.json:
         print_json(figures)
     elif on_terminal():
@@ -71,5 +71,8 @@ def _records(figures: dict[str, Any]) -> Iterator[tuple[object, ...]]:
     for key in ("input", "output"):
         yield from ((key, row["name"], row["type"], row["bytes"]) for row in figures[f"{key}s"])
     for key in ("operator", "scope", "node"):
-        yield from ((key, *row.values()) for row in figures[f"{key}s"])
+        for row in figures[f"{key}s"]:
+            name, *rest = (value for field, value in row.items() if field != "partial")
+            yield key, name, *rest
+            yield from (("partial", key, name, field) for field in row["partial"] if row[field])
     yield from (("unknown", *row.values()) for row in figures["unknown"])

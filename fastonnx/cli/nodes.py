@@ -18,7 +18,7 @@ from fastonnx.cli.listing import add_name, add_order, matcher, natural, ordered,
 from fastonnx.cli.values import comma_list
 from fastonnx.io.scanning.summary import type_dict
 from fastonnx.model.types import Type
-from fastonnx.render.attributes import attribute_json, attribute_text
+from fastonnx.render.attributes import attribute_json, attribute_texts
 from fastonnx.render.tables import Column, name_column, print_table, size_column
 from fastonnx.render.terminal import Line, Styled, on_terminal, print_json, print_lines
 from fastonnx.render.units import human_bytes
@@ -156,7 +156,7 @@ def _row(placed: PlacedNode, typed: _NodeTypes | None, long: bool) -> list[objec
     values = (", ".join(node.inputs), ", ".join(node.outputs))
     row: list[object] = [placed.path, operator_name(node), node.name, *values, placed.weight_bytes]
     if long:
-        row.append(", ".join(map(attribute_text, node.attributes.values())))
+        row.append(", ".join(attribute_texts(node)))
     # A shape has commas of its own.
     return row + ["; ".join(map(_type_text, values)) for values in typed or ()]
 
@@ -172,7 +172,7 @@ def _block(placed: PlacedNode, typed: _NodeTypes | None) -> Iterator[Line]:
     parts = {
         "in": [value or "(omitted)" for value in node.inputs],
         "out": [value or "(omitted)" for value in node.outputs],
-        "with": list(map(attribute_text, node.attributes.values())),
+        "with": attribute_texts(node),
         "weights": [human_bytes(placed.weight_bytes)] if placed.weight_bytes else [],
     }
     types = dict(zip(("in", "out"), typed or (), strict=False))

@@ -6,14 +6,18 @@ imported when the first one is asked for.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
+from fastonnx._core.graph.index import Operator
 from fastonnx._core.schema.domains import operator_id
+from fastonnx.ops.signatures import signature_of
 from fastonnx.ops.traits import HAS_MACS, HAS_SIZE_INPUTS, OPAQUE, with_implied
+from fastonnx.ops.versions import LATEST_OPSETS
 
 if TYPE_CHECKING:
     from fastonnx._core.shapes.inferrer import Context
@@ -110,6 +114,15 @@ def definition_of(operator: str) -> Definition:
 def traits_of(operator: str) -> int:
     """Return the traits for an operator id, as a bit mask."""
     return definition_of(operator).traits
+
+
+def size_positions(operator: Operator) -> list[int]:
+    """Return the positions of the inputs whose contents decide a shape or a branch."""
+    names = definition_of(operator.id).size_inputs
+    # An opset that is not imported, or is newer than we know, is taken for the latest.
+    opset = min(operator.opset or sys.maxsize, LATEST_OPSETS.get(operator.domain, 1))
+    signature = signature_of(operator.domain, operator.op_type, opset) if names else None
+    return [at for name, at in signature.positions.items() if name in names] if signature else []
 
 
 @cache

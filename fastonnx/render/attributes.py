@@ -1,16 +1,21 @@
-"""The value of an attribute, as JSON and as short text. Neither reads a weight."""
+"""The value of an attribute, as JSON and as short text. Neither reads a tensor's data."""
 
 import struct
 from typing import Any
 
+from fastonnx._core.graph.index import Operator
 from fastonnx._core.records.attribute import Attribute
+from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._text import plural, quote, shape_text
 from fastonnx.model.graph import Graph
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.types import Type
+from fastonnx.ops.enums import enum_member
+from fastonnx.render.settings import is_setting
 
 _LONGEST_LIST = 12
+_ENTRY_TYPES = {int: "INT64", float: "FLOAT", str: "STRING", bytes: "STRING"}
 
 
 def attribute_json(attribute: Attribute) -> object:
@@ -20,14 +25,27 @@ def attribute_json(attribute: Attribute) -> object:
     return _json(attribute.value)
 
 
-def attribute_text(attribute: Attribute) -> str:
-    """Return `name=value`, with long lists and strings cut short."""
-    return f"{attribute.name}={value_text(attribute)}"
+def attribute_texts(node: Node) -> list[str]:
+    """Return `name=value` for each attribute, with long lists and strings cut short."""
+    return [f"{name}={_value_text(node, a)}" for name, a in node.attributes.items()]
 
 
-def value_text(attribute: Attribute) -> str:
-    """Return the value alone, or `@name` for a reference."""
-    return f"@{attribute.ref_attr_name}" if attribute.ref_attr_name else _text(attribute.value)
+def setting_text(operator: Operator, attribute: Attribute) -> str:
+    """Return the value of a setting. What may be a weight gets only its type, as a tensor does."""
+    value = attribute.value
+    entries = value if isinstance(value, tuple) else (value,)
+    entry_type = _ENTRY_TYPES.get(type(entries[0])) if entries else None
+    if entry_type is None or attribute.ref_attr_name or is_setting(operator, attribute):
+        return _value_text(operator, attribute)
+    return f"{entry_type}[{len(value) if isinstance(value, tuple) else ''}]"
+
+
+def _value_text(owner: Node | Operator, attribute: Attribute) -> str:
+    if attribute.ref_attr_name:
+        return f"@{attribute.ref_attr_name}"
+    value = attribute.value
+    member = enum_member(owner.domain, owner.op_type, attribute.name, value)
+    return _text(value) if member is None else str(member)
 
 
 def _json(value: Any) -> object:

@@ -2,15 +2,15 @@
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from typing import Any, TypeAlias
 
 from fastonnx._text import plural, printable, shape_text
-from fastonnx.analysis.cost.estimate import NodeCost, summed
+from fastonnx.analysis.cost.estimate import Cost, NodeCost, partial_calls, partial_measures, summed
 from fastonnx.render.scopes import NameScope, node_scopes
 from fastonnx.render.screen import labelled, labelled_table, limited_table, more
-from fastonnx.render.tables import Column, count_column, name_column
+from fastonnx.render.tables import Column, count_column, glyphs, name_column
 from fastonnx.render.terminal import Line, Styled
 from fastonnx.render.units import family, human_bytes, human_macs
 
@@ -22,12 +22,16 @@ _LEAST_VALUES = 6  # rows of inputs, and of outputs
 _UNKNOWN = "?"
 
 
-def scope_costs(nodes: Sequence[NodeCost], depth: int | None) -> list[_Row]:
+class _LowerBound(int):
+    """A sum that leaves out what cannot be counted."""
+
+
+def scope_costs(cost: Cost, depth: int | None) -> list[_Row]:
     """Sum nodes by name scope, in file order.
 
     Without a depth, it goes deeper while most of the arithmetic is in the inner scopes of one.
     """
-    readers = defaultdict(list)
+    nodes, calls, readers = cost.nodes, partial_calls(cost), defaultdict(list)
     for each in nodes:
         for value in each.node.inputs:
             readers[value].append(each.node)
@@ -47,6 +51,7 @@ def scope_costs(nodes: Sequence[NodeCost], depth: int | None) -> list[_Row]:
     return [
         {"scope": "/".join(scope), "node_count": len(group)}
         | {key: summed([getattr(each, key) for each in group]) for key in _MEASURES}
+        | {"partial": partial_measures(group, calls)}
         for scope, group in groups.items()
     ]
 
@@ -81,7 +86,7 @@ def cost_lines(
 
 def _headline(figures: dict[str, Any]) -> dict[str, str]:
     bound, peak = "at least " * bool(figures["unknown"]), figures["peak_at"]
-    is_open = any(row["macs"] is None for row in figures["nodes"] + figures["operators"])
+    is_open = any("macs" in row["partial"] for row in figures["nodes"] + figures["operators"])
     place = f", at {peak['name'] or peak['path']}" if peak else ""
     symbols = ", ".join(figures["assumed"])
     return {
@@ -103,10 +108,9 @@ def _interface(figures: dict[str, Any], width: int, most: int | None) -> Iterato
             families[name, _type(value)].append(value)
         for i, ((pattern, type_), found) in enumerate(list(families.items())[:most]):
             name = f"{pattern} ({len(found):,})" if found[1:] else found[0]["name"]
-            size = summed([value["bytes"] for value in found])
-            rows.append(
-                ("" if i else label, name, type_, _UNKNOWN if size is None else human_bytes(size))
-            )
+            sizes = [value["bytes"] for value in found]
+            size = _amount_text(_amount(summed(sizes), None in sizes), human_bytes)
+            rows.append(("" if i else label, name, type_, size))
         if most is not None and len(families) > most:
             rows.append(("", more(len(families) - most), "", ""))
     columns = [
@@ -127,9 +131,8 @@ def _table(
     columns: dict[str, Column], rows: list[_Row], width: int, most: int | None, order: str
 ) -> Iterable[Line]:
     def measure(title: str, key: str, show: Any) -> Column:
-        # A cell that is None is empty, so False stands for a number that is not known.
         def cell(number: int) -> str:
-            return _UNKNOWN if number is False else show(number) if number else ""
+            return _amount_text(number, show) if number or isinstance(number, _LowerBound) else ""
 
         return Column(title, cell, right=True, bar=key == order, spare=key != order)
 
@@ -141,9 +144,21 @@ def _table(
     keys = [order, *_MEASURES]
     rows = sorted(rows, key=lambda row: [-(row[key] or 0) for key in keys])
     cells = [
-        [False if row[key] is None else row[key] for key in columns | measures] for row in rows
+        [row[key] for key in columns]
+        + [_amount(row[key], key in row["partial"]) for key in measures]
+        for row in rows
     ]
     return limited_table([*(columns | measures).values()], cells, width, most) if most != 0 else ()
+
+
+def _amount(number: int | None, is_partial: bool) -> int:
+    return _LowerBound(number or 0) if is_partial or number is None else number
+
+
+def _amount_text(amount: int, show: Callable[[int], str]) -> str:
+    if not isinstance(amount, _LowerBound):
+        return show(amount)
+    return f"{glyphs('≥', '>=')} {show(amount)}" if amount else _UNKNOWN
 
 
 def _unknown(gaps: list[_Row], width: int, most: int | None) -> Iterator[Line]:

@@ -2,11 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 from fastonnx._core.graph.constants import is_constant
-from fastonnx._core.graph.index import Body
+from fastonnx._core.graph.index import Body, Operator
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
@@ -16,11 +16,11 @@ from fastonnx.analysis.inventory import operator_name, stored_bytes
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.sparse import SparseTensor
-from fastonnx.model.types import TensorType, Type
-from fastonnx.render.attributes import attribute_text
+from fastonnx.model.types import Type
+from fastonnx.render.attributes import setting_text
 from fastonnx.render.scopes import Group, NameScope, node_scopes, own_name
 from fastonnx.render.units import family, human_bytes
-from fastonnx.render.value_types import ValueTypes
+from fastonnx.render.value_types import ValueTypes, brief_type
 
 Kind: TypeAlias = Literal["input", "output", "elsewhere", "node", "weighted", "focus", "folded"]
 
@@ -99,13 +99,22 @@ class DrawnBody:
                 self.nodes.append(node)
 
     def inferred(self, value: str) -> Type | None:
-        """Return a value's type, with no size where only a made-up symbol stands for it."""
+        """Return a value's type, without made-up symbols and long formulas."""
         found = self._types.type(self._types.index.find(self._drawn, value))
         if value in self.declared and (found is None or getattr(found, "shape", ()) is None):
             found = self.declared[value].type or found
-        if not isinstance(found, TensorType) or found.shape is None:
-            return found
-        return TensorType(found.dtype, [None if "unk__" in str(s) else s for s in found.shape])
+        return brief_type(found)
+
+    def settings(self, node: Node) -> list[str]:
+        """Return `name=value` for each attribute of a node, without the values of weights."""
+        attributes = node.attributes.items()
+        return [f"{name}={setting_text(self._operators[node], a)}" for name, a in attributes]
+
+    @cached_property
+    def _operators(self) -> dict[Node, Operator]:
+        index = self._types.index
+        operators = map(index.operator, index.nodes(self._drawn))
+        return dict(zip(self._drawn.record.nodes, operators, strict=True))
 
     def _reads(self, node: Node) -> list[str]:
         """Return the values that a node or its subgraphs read, once each."""
@@ -194,7 +203,7 @@ class _Drawing:
 
     def _node(self, node: Node) -> Box:
         weights = [type_ for type_, _ in self._weights([node]) if type_]
-        details = weights + list(map(attribute_text, node.attributes.values()))
+        details = weights + self._body.settings(node)
         if len(details) > _MOST_DETAILS:
             details[_MOST_DETAILS - 1 :] = [f"and {len(details) - _MOST_DETAILS + 1:,} more"]
         details = [name, *details] if (name := self._telling_name(node)) else details

@@ -1,11 +1,29 @@
 """The inferred type of each value, as listings and pictures show it."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.shapes.inferrer import Fact
 from fastonnx.analysis.shapes.facts import Facts
-from fastonnx.model.types import Type
+from fastonnx.model.types import TensorType, Type
+
+_LONGEST_FORMULA = 40
+
+
+def brief_sizes(sizes: Iterable[int | str | None]) -> list[int | str | None]:
+    """Return sizes for a picture: None if one rests on a made-up symbol, `…` if it is long."""
+    return [
+        None if "unk__" in str(size) else "…" if len(str(size)) > _LONGEST_FORMULA else size
+        for size in sizes
+    ]
+
+
+def brief_type(type_: Type | None) -> Type | None:
+    """Return a type with `brief_sizes`."""
+    if not isinstance(type_, TensorType) or type_.shape is None:
+        return type_
+    return TensorType(type_.dtype, brief_sizes(type_.shape))
 
 
 class ValueTypes:

@@ -1,10 +1,12 @@
+import json
+
 import pytest
 
 import fastonnx
 from tests.support.commands import run, run_on_terminal, without_styles
 from tests.support.corpus import real_model
 from tests.support.exports import EXPORTS
-from tests.support.graphs import parsed, with_graph
+from tests.support.graphs import parsed, partly_counted, with_graph
 
 LAYER = 128 * (4 * 384 * 384 + 2 * 384 * 1536 + 2 * 128 * 384)
 
@@ -65,6 +67,28 @@ def test_a_terminal_is_told_what_is_assumed_and_what_is_left_out(partly_unknown)
     assert "Taken as 1 n (--dim NAME=SIZE gives a size)" in lines
     assert "b/last Gemm ? ?" in lines
     assert r"a/pick\x1b[2J a size depends on the data" in lines
+
+
+def test_a_sum_that_leaves_nodes_out_is_marked_in_every_form(tmp_path):
+    fastonnx.save(partly_counted(), path := tmp_path / "m.onnx")
+    figures = json.loads(run("cost", path, "--json").out)
+    partial = {
+        table: [row[key] for row in figures[table] if "macs" in row["partial"]]
+        for table, key in [("scopes", "scope"), ("nodes", "name"), ("operators", "operator")]
+    }
+    assert partial == {
+        "scopes": ["mixed", "unknown", "call"],
+        "nodes": ["mixed/lost", "unknown/lost", "call/it"],
+        "operators": ["MatMul", "Gemm"],
+    }
+    assert [row[1:3] for row in run("cost", path).rows() if row[::3] == ["partial", "macs"]] == [
+        ["operator", "MatMul"],
+        ["scope", "mixed"],
+        ["scope", "call"],
+        ["node", "graph.node[4]"],
+    ]
+    rows = {line.replace("━", "").replace("  ", " ") for line in screen(path)}
+    assert {"exact 1 8 16 B", "mixed 2 ≥ 8 ≥ 16 B", "unknown 1 ? ?", "call 1 ≥ 8 16 B"} <= rows
 
 
 def test_a_kv_cache_reads_off_in_a_line():

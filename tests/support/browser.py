@@ -14,6 +14,10 @@ _FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
+IS_IN_SIGHT = """(item) => {
+    const { x, y, width, height } = item.getBoundingClientRect();
+    return item.contains(document.elementFromPoint(x + width / 2, y + height / 2));
+}"""
 PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
 
 
@@ -45,6 +49,11 @@ def opened(browser, path, fragment="", **options):
 def column(page, number):
     """Return the texts in a column of the table of tensors."""
     return page.locator(f"#tensors td:nth-child({number})").all_text_contents()
+
+
+def is_in_sight(locator):
+    """Tell whether an element's middle can be seen without scrolling."""
+    return locator.evaluate(IS_IN_SIGHT)
 
 
 def is_whole(locator):

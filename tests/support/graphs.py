@@ -24,6 +24,18 @@ def parsed(text, header=_HEADER):
     return loaded(onnx.parser.parse_model(f"{header}\n{text}"))
 
 
+def partly_counted():
+    """Return a model with the scopes `exact`, `mixed`, `unknown` and a partial `call`."""
+    return parsed(f"""g (float[2, 2] x, float[] odd) => (float[] a, float[] b, float[] e) {{
+        ["exact/product"] a = MatMul (x, x)
+        ["mixed/known"] b = MatMul (x, x)
+        ["mixed/lost"] c = MatMul (odd, odd)
+        ["unknown/lost"] d = Gemm (odd, odd)
+        ["call/it"] e = local.Both (x, odd)
+    }}
+    {FUNCTION} Both (p, q) => (r) {{ r = MatMul (p, p) s = MatMul (q, q) }}""")
+
+
 def self_contained(path):
     """Load a model with its external data inside it, so that it can run from bytes."""
     return fastonnx.rewrite(

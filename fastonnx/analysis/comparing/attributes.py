@@ -7,10 +7,12 @@ from fastonnx._core.graph.index import Operator
 from fastonnx._core.records.attribute import Attribute
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.attribute_types import AttributeType
+from fastonnx._core.schema.dtypes import DataType
 from fastonnx.analysis.comparing.declarations import full_type_text, tensor_text
 from fastonnx.model.graph import Graph
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.types import Type
+from fastonnx.ops.enums import enum_member
 from fastonnx.ops.schemas import Schema, find_any_schema
 
 
@@ -44,6 +46,15 @@ def attribute_values(attributes: Mapping[str, Attribute]) -> dict[str, Attribute
     return {
         name: AttributeValue(a.type, a.value, a.ref_attr_name) for name, a in attributes.items()
     }
+
+
+def with_dtypes(operator: Operator, values: dict[str, AttributeValue]) -> dict[str, AttributeValue]:
+    """Turn the numbers that stand for data types into `DataType`, which prints as a name."""
+    for name, attribute in values.items():
+        member = enum_member(operator.domain, operator.op_type, name, attribute.value)
+        if isinstance(member, DataType):
+            values[name] = attribute._replace(value=member)
+    return values
 
 
 def schema_of(operator: Operator) -> Schema | None:

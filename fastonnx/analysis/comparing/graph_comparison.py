@@ -14,6 +14,7 @@ from fastonnx.analysis.comparing.attributes import (
     attribute_values,
     defaults_of,
     schema_of,
+    with_dtypes,
 )
 from fastonnx.analysis.comparing.change_log import ChangeLog, aligned
 from fastonnx.analysis.comparing.declarations import (
@@ -238,7 +239,7 @@ class GraphComparison:
                     if verdict:
                         del stated[name]
                     break
-        return ours, theirs
+        return with_dtypes(operator, ours), with_dtypes(other_operator, theirs)
 
     def _is_default(
         self, model: IndexedModel, node: int, name: str, given: AttributeValue

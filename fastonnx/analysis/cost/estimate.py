@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -139,7 +139,7 @@ class Cost:
         self.unknown = tuple(map(Uncounted._make, state["unknown"]))
 
     def _to_dict(self) -> dict[str, Any]:
-        index, peak = self._index, self._meter.main.tally.peak_node
+        index, peak, calls = self._index, self._meter.main.tally.peak_node, partial_calls(self)
         return {
             "macs": self.macs,
             "weight_bytes": self.weight_bytes,
@@ -152,7 +152,9 @@ class Cost:
             "outputs": list(map(self._value, filter(None, index.results(index.main)))),
             "operators": self._operators(),
             "nodes": [
-                _named(each.node, each.path) | dict(zip(each._fields[2:], each[2:], strict=True))
+                _named(each.node, each.path)
+                | dict(zip(each._fields[2:], each[2:], strict=True))
+                | {"partial": partial_measures([each], calls)}
                 for each in self.nodes
             ],
             "unknown": [
@@ -246,6 +248,8 @@ class Cost:
                 "macs": macs[operator] or (None if operator in uncounted else 0),
                 "weight_bytes": sum(weights[operator]),
                 "output_bytes": summed(outputs[operator]),
+                "partial": ["macs"] * (operator in uncounted)
+                + ["output_bytes"] * (None in outputs[operator]),
             }
             for operator in sorted(weights, key=lambda o: (-macs[o], -sum(weights[o]), o))
         ]
@@ -292,6 +296,29 @@ def estimate_cost(model: Model, *, dims: Dims | None = None, rules: Rules = None
     require_model(model)
     index = Index(with_dims(model, dims) if dims else model)
     return Cost(inferred(index, rules=rules), _weight_bytes(model))
+
+
+def partial_calls(cost: Cost) -> frozenset[str]:
+    """Return the paths of the calls whose `macs` leave out some of their function's work."""
+    index, partial_runs, calls = cost._index, set[int](), set[int]()
+    for run in cost._meter.main.walk():
+        holders = {
+            node
+            for node, parts in run.inner.items()
+            for inner, passes in parts
+            if id(inner) in partial_runs or (passes is None and inner.tally.macs)
+        }
+        if holders or None in run.tally.macs.values():
+            partial_runs.add(id(run))
+        calls.update(node for node in holders if index.operator(node).callee is not None)
+    return frozenset(index.path(index.body(node), node) for node in calls)
+
+
+def partial_measures(nodes: Sequence[NodeCost], calls: frozenset[str]) -> list[str]:
+    """Return the measures whose sum over some nodes is a lower bound, given the `partial_calls`."""
+    lacks_macs = any(each.macs is None or each.path in calls for each in nodes)
+    lacks_bytes = any(each.output_bytes is None for each in nodes)
+    return ["macs"] * lacks_macs + ["output_bytes"] * lacks_bytes
 
 
 def summed(numbers: list[int | None]) -> int | None:

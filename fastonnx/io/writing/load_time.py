@@ -4,7 +4,6 @@ Names are followed without regard to the subgraph or call that they are in, so a
 may be found, but none too few.
 """
 
-import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -16,13 +15,11 @@ from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.model.model import Model
 from fastonnx.model.stored import tensor_of
-from fastonnx.ops.definitions import ML, definition_of, traits_of
-from fastonnx.ops.signatures import signature_of
+from fastonnx.ops.definitions import ML, size_positions, traits_of
 from fastonnx.ops.traits import (
     ELEMENTWISE,
     MOVES,
 )
-from fastonnx.ops.versions import LATEST_OPSETS
 
 # A value, an attribute of a function by its name, or a tensor.
 _Item: TypeAlias = int | tuple[Body | None, str] | Tensor
@@ -50,7 +47,7 @@ class _Trace:
         self._read: list[_Item] = []
         self._tables: set[Tensor] = set()
         self._ends = cache(lambda f: ([v for v, _ in f.inputs.values()], self._index.results(f)))
-        self._matters, self._size_inputs = cache(_matters), cache(_size_inputs)
+        self._matters, self._size_inputs = cache(_matters), cache(size_positions)
         # Any function's defaults may hold graphs, which come just after it.
         functions: dict[Body, Body | None] = {}
         last = None
@@ -127,19 +124,10 @@ class _Trace:
         return found
 
 
-def _size_inputs(operator: Operator) -> list[int]:
-    """Return the positions of the inputs whose contents decide a shape or a branch."""
-    names = definition_of(operator.id).size_inputs
-    # An opset that is not imported, or is newer than we know, is taken for the latest.
-    opset = min(operator.opset or sys.maxsize, LATEST_OPSETS.get(operator.domain, 1))
-    signature = signature_of(operator.domain, operator.op_type, opset) if names else None
-    return [at for name, at in signature.positions.items() if name in names] if signature else []
-
-
 def _matters(operator: Operator) -> bool:
     """Tell whether an operator reads contents, holds them, or takes them across graphs."""
     holds = operator.is_constant or operator.domain == ML
-    return holds or bool(_size_inputs(operator)) or operator.callee is not None
+    return holds or bool(size_positions(operator)) or operator.callee is not None
 
 
 def _given(function: Body | None, attribute: Attribute) -> Iterator[_Item]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from fastonnx._text import abridged, plural, printable
-from fastonnx.analysis.cost.estimate import Cost
+from fastonnx.analysis.cost.estimate import Cost, partial_calls
 from fastonnx.model.types import Dim
 from fastonnx.render.markup import Markup, tag
 from fastonnx.render.page.data import bounded
@@ -22,15 +22,26 @@ def sizes_text(cost: Cost, dims: Mapping[str | tuple[str, int], Dim]) -> str:
 
 
 def cost_table(cost: Cost, sizes: str, places: Places) -> dict[str, object]:
-    """Return each node's figures for the script. One that cannot be counted is None."""
+    """Return each node's figures for the script. One that cannot be counted is None.
+
+    `partial` lists the nodes whose arithmetic is not counted, or only in part.
+    """
+    calls, partial = partial_calls(cost), []
     macs: list[int | None] = [0] * len(places.nodes)
     output_bytes: list[int | None] = [0] * len(places.nodes)
     for each in cost.nodes:
         if place := places.at(each.path):
             macs[place.number] = each.macs and bounded(each.macs)
             output_bytes[place.number] = each.output_bytes and bounded(each.output_bytes)
-    total = sum(filter(None, macs))
-    return {"total": total, "macs": macs, "output_bytes": output_bytes, "sizes": printable(sizes)}
+            if each.macs is None or each.path in calls:
+                partial.append(place.number)
+    return {
+        "total": sum(filter(None, macs)),
+        "macs": macs,
+        "partial": partial,
+        "output_bytes": output_bytes,
+        "sizes": printable(sizes),
+    }
 
 
 def cost_section(cost: Cost, sizes: str, uncounted: int) -> Markup:
@@ -41,7 +52,7 @@ def cost_section(cost: Cost, sizes: str, uncounted: int) -> Markup:
         return Markup()
     choice = tag("div", *switches, id="measures", role="group", aria_label="Measure")
     trail = tag("nav", id="trail", class_="trail", aria_label="Place in the map")
-    missing = f"The count is incomplete at {plural(uncounted, 'node')}"
+    missing = f"Arithmetic or memory is not counted at {plural(uncounted, 'node')}"
     return tag(
         "section",
         tag("div", tag("h2", "Where the cost is"), choice, class_="toolbar"),
@@ -58,11 +69,13 @@ def cost_section(cost: Cost, sizes: str, uncounted: int) -> Markup:
 def _figures(cost: Cost, sizes: str) -> Markup:
     bound = "at least " if cost.unknown else ""
     advice = " A size that --dim does not give counts as 1." if cost.assumed else ""
+    arithmetic = [f"One run takes {bound}", tag("b", human_macs(cost.macs))]
+    arithmetic.append(f" multiply-accumulates, and {bound}")
+    if not cost.macs and any(each.macs is None for each in cost.nodes):
+        arithmetic = [f"The arithmetic cannot be counted. One run takes {bound}"]
     return tag(
         "p",
-        f"One run takes {bound}",
-        tag("b", human_macs(cost.macs)),
-        f" multiply-accumulates, and {bound}",
+        *arithmetic,
         tag("b", human_bytes(cost.peak_activation_bytes)),
         " of activations at its peak",
         f", with {sizes}." if sizes else ".",

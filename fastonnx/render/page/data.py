@@ -1,6 +1,6 @@
 """The model as the page's script reads it: tables of columns, in which each text stands once."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -12,10 +12,11 @@ from fastonnx._text import abridged, printable, shape_text
 from fastonnx.analysis.inventory import placed_tensors
 from fastonnx.model.model import Model
 from fastonnx.model.stored import location_of
-from fastonnx.render.attributes import value_text
+from fastonnx.render.attributes import setting_text
 from fastonnx.render.page.places import Places
 from fastonnx.render.scopes import scope_of_name
-from fastonnx.render.value_types import ValueTypes
+from fastonnx.render.settings import size_values
+from fastonnx.render.value_types import ValueTypes, brief_sizes, brief_type
 
 _LONGEST = 200  # of a derived text, such as a type, which could otherwise outgrow the model
 _LARGEST_NUMBER = 1 << 63  # a bad shape can multiply to more than JavaScript can hold
@@ -49,7 +50,7 @@ class PageData:
         # The first tables add to the later ones.
         return {
             "nodes": _columns("name operator body scope inputs outputs attributes", self._nodes()),
-            "values": _columns("name type contents body", self._values()),
+            "values": _columns("name type brief contents briefContents body", self._values()),
             "tensors": _columns(
                 "name dtype shape file elements bytes holder value scope", self._tensors()
             ),
@@ -70,18 +71,18 @@ class PageData:
 
     def _nodes(self) -> Iterator[tuple[object, ...]]:
         index, places, text = self._index, self._places, self._text
-        operator = cache(self._operator)
+        number_of = cache(self._operator)
         for node, scope in zip(places.nodes, places.node_scopes, strict=True):
-            record = index.record(node)
+            record, operator = index.record(node), index.operator(node)
             attributes = record.attributes.values()
             yield (
                 text(record.name),
-                operator(index.operator(node)),
+                number_of(operator),
                 places.bodies[index.body(node)],
                 scope,
                 index.inputs(node),
                 index.outputs(node),
-                [text(half) for a in attributes for half in (a.name, value_text(a))],
+                [text(half) for a in attributes for half in (a.name, setting_text(operator, a))],
             )
 
     def _operator(self, operator: Operator) -> int:
@@ -90,19 +91,25 @@ class PageData:
         return self._operators.setdefault(key, len(self._operators))
 
     def _values(self) -> Iterator[tuple[object, ...]]:
-        index, worded = self._index, cache(self._worded)
-        yield self._text(""), self._text(""), self._text(""), 0
+        index, fact, worded = self._index, self._types.fact, cache(self._worded)
+        sizes = size_values(index, self._places.nodes, lambda value: fact(value).has_contents)
+        yield *[self._text("")] * 5, 0
         for value in range(1, index.value_count):
             body = self._places.bodies[index.owner(value)]
-            yield self._text(index.name(value)), *worded(self._types.fact(value)), body
+            yield self._text(index.name(value)), *worded(fact(value), value in sizes), body
 
-    def _worded(self, fact: Fact) -> tuple[int, int]:
-        """Return a value's type, and its elements if it is a shape or a list of axes."""
+    def _worded(self, fact: Fact, holds_sizes: bool) -> list[int]:
+        """Return a value's type, and its elements if they are sizes: each whole, and in brief."""
+
+        def listed(elements: Sequence[int | str | None]) -> str:
+            return shape_text(elements)[1:-1] if fact.shape == () else shape_text(elements)
+
         facts = self._types.facts
-        contents = facts.contents_of(fact) if fact.dtype == DataType.INT64 else None
-        listed = "" if contents is None else shape_text(contents)
-        texts = str(facts.type_of(fact) or ""), listed[1:-1] if fact.shape == () else listed
-        return self._text(abridged(texts[0], _LONGEST)), self._text(abridged(texts[1], _LONGEST))
+        type_ = facts.type_of(fact)
+        contents = facts.contents_of(fact) if holds_sizes and fact.dtype == DataType.INT64 else None
+        texts = [str(type_ or ""), str(brief_type(type_) or "")]
+        texts += ("", "") if contents is None else (listed(contents), listed(brief_sizes(contents)))
+        return [self._text(abridged(text, _LONGEST)) for text in texts]
 
     def _tensors(self) -> Iterator[tuple[object, ...]]:
         for path, name, tensor in placed_tensors(self._model):

@@ -1,5 +1,6 @@
 """What `check` has found, as a part of the page."""
 
+import re
 from collections.abc import Callable
 
 from fastonnx._text import plural
@@ -8,6 +9,9 @@ from fastonnx.diagnostics import Diagnostic
 from fastonnx.render.markup import Markup, joined, tag
 from fastonnx.render.page.places import Place
 from fastonnx.render.page.tables import folding, node_list, section
+
+# The one finding that quotes an element of a weight.
+_STORED_ENTRY = re.compile(r"an entry is \S+, but")
 
 
 def verdict(report: Report) -> Markup:
@@ -42,9 +46,9 @@ def findings(
 def _item(finding: Diagnostic, place: Place | None, reword: Callable[[str], str]) -> Markup:
     offset = "" if finding.offset is None else f"byte {finding.offset:,}"
     where = tag("code", ", ".join(filter(None, [finding.path, offset])))
-    code = tag("span", finding.code, class_=f"badge {finding.severity}", title=finding.severity)
+    code = tag("span", f"{finding.severity}: {finding.code}", class_=f"badge {finding.severity}")
     parts = (
-        tag("p", finding.message, class_="clip"),
+        tag("p", _STORED_ENTRY.sub("an entry is out of range:", finding.message), class_="clip"),
         tag("a", where, href=place.href) if place else where,
         tag("p", f"Hint: {reword(finding.hint)}", class_="faint") if finding.hint else "",
     )

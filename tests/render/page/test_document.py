@@ -22,8 +22,9 @@ def test_the_page_says_what_the_model_is(minilm):
         assert page.get_by_role("row", name="last_hidden_state FLOAT[batch_size,").is_visible()
         rare = page.get_by_role("row", name="Erf 6")
         assert not rare.is_visible()
-        page.get_by_text("Show all 19").click()
+        page.locator("#operators summary").press("Enter")
         assert rare.is_visible()
+        assert page.locator("#operators tbody tr:nth-child(13):focus").count() == 1
 
 
 def test_names_stay_text(report):
@@ -71,7 +72,7 @@ def test_findings_and_missing_data_are_on_the_page(report):
     weight = external_tensor(np.ones(4), "w", "absent.bin")
     with report(model_of([helper.make_node("Relu", ["lost"], ["y"])], [], [], [weight])) as page:
         codes = page.locator("#findings .badge").all_text_contents()
-        assert {"external-missing", "undefined-value"} <= set(codes)
+        assert {"error: external-missing", "error: undefined-value"} <= set(codes)
         assert page.text_content("header .badge") == "2 errors"
         assert page.get_by_role("row", name="absent.bin 1 32 B missing").is_visible()
 
@@ -88,7 +89,8 @@ def test_a_finding_of_the_full_check_leads_to_its_node(report):
         assert page.text_content("#details h3") == "MatMul"
         assert "FLOAT[4, 5]" in page.text_content("#details .notice.warning")
         assert page.text_content("#crumbs") == "OverviewIfthen_branch"
-        assert page.locator(".box.centre.has-warning").count() == 1
+        assert page.text_content("#details .notice.warning").startswith("Warning: ")
+        assert page.get_attribute(".box.centre .mark", "aria-label") == "Warning"
 
 
 def test_every_finding_is_counted_with_its_severity(report, tmp_path):
@@ -129,7 +131,7 @@ def test_a_model_that_does_not_load_gets_a_page_with_the_reason(browser, tmp_pat
     (tmp_path / "cut.onnx").write_bytes(chain(3).SerializeToString()[:30])
     run("report", tmp_path / "cut.onnx", "-o", tmp_path / "page.html", status=1)
     with opened(browser, tmp_path / "page.html") as page:
-        assert page.locator(".badge").all_text_contents() == ["1 error", "truncated"]
+        assert page.locator(".badge").all_text_contents() == ["1 error", "error: truncated"]
 
 
 def test_a_model_without_tensors_has_no_map_or_table(report):
@@ -178,4 +180,8 @@ def test_a_wide_model_has_a_small_dom_and_all_can_be_reached(report):
         assert page.get_by_role("link", name="sv111 ").is_visible()
         page.click("#interface summary")
         page.click("#interface .more")
+        assert page.text_content(":focus") == "v200FLOAT[2]"
         assert page.get_by_role("row", name="v299 FLOAT[2]").is_visible()
+        page.get_by_role("link", name="Overview").click()
+        page.evaluate("location.hash = 'body=0'")
+        page.wait_for_selector("#caption:has-text('The first 5 of 3,001 nodes')")

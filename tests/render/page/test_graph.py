@@ -2,7 +2,9 @@ from itertools import combinations
 
 import pytest
 
-from tests.support.browser import PHONE, is_whole
+from tests.support.browser import PHONE, is_in_sight, is_whole, opened
+from tests.support.commands import run
+from tests.support.corpus import real_model
 from tests.support.graphs import FUNCTION, parsed, random_model
 from tests.support.models import chain
 from tests.support.programs import require
@@ -48,6 +50,30 @@ def test_without_graphviz_the_graph_opens_at_its_start(report, monkeypatch):
         assert page.text_content("#caption").startswith("The first 70 of 500 nodes")
         box(page, "n1").click()
         assert shown(page) == "n1"
+
+
+def test_kokoro_opens_at_an_input_and_its_arrows_are_brief(browser, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    run("report", real_model("kokoro"), "-o", tmp_path / "page.html")
+    with opened(browser, tmp_path / "page.html") as page:
+        assert is_in_sight(box(page, "input_ids"))
+        assert page.locator(".sheet").bounding_box()["width"] < 1500
+        visit(page, "find=/decoder/decoder/generator/resblocks.2/convs1.0/Conv")
+        labels = page.locator(".box.value").all_text_contents()
+        assert "[1, 256, ?]" in labels
+        assert max(map(len, labels)) == len("[1, 256, ?]")
+        page.locator("#details a", has_text="Conv_output_0").click()
+        assert "unk__" in page.text_content("#details dd")
+
+
+def test_a_link_to_a_node_opens_at_the_graph_whatever_else_it_holds(minilm):
+    with minilm(fragment="node=200&by=macs&q=query") as page:
+        assert is_in_sight(page.locator(".box.centre"))
+        page.click("#bar a[href='#tensors']")
+        visit(page, "node=300&sort=name")
+        assert is_in_sight(page.locator(".box.centre"))
+        visit(page, "overview=1&q=key")
+        assert is_in_sight(page.locator("#search"))
 
 
 def test_a_search_leads_to_a_node_with_its_attributes_and_shapes(minilm):

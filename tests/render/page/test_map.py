@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.browser import PHONE, column, is_whole
+from tests.support.graphs import partly_counted
 
 pytestmark = pytest.mark.unsanitized  # Chromium hangs under their runtime
 
@@ -14,7 +15,8 @@ def test_areas_in_the_map_follow_bytes_and_a_click_zooms_in(minilm):
         page.locator("#map .group", has_text="layer.3").click(position={"x": 9, "y": 9})
         trail = page.locator("#trail button")
         assert trail.all_text_contents() == ["Whole model", "encoder", "layer.3"]
-        trail.first.click()
+        trail.first.press("Enter")
+        assert page.text_content(":focus") == "Whole model"
         tile = page.locator("#map .tile", has_text="word_embeddings")
         tile.hover()
         assert "FLOAT[30522, 384], 46.9 MB, 51.9%" in page.text_content("#pointed")
@@ -40,6 +42,26 @@ def test_areas_follow_the_arithmetic_at_the_given_sizes(minilm):
         for _ in range(3):
             page.go_back()
         assert page.text_content("#trail") == "Whole model90.3 MB"
+
+
+def test_a_partial_count_reads_as_partial_and_has_no_share(report):
+    with report(partly_counted(), fragment="by=macs") as page:
+        labels = page.eval_on_selector_all("#map > a", "all => all.map((a) => a.ariaLabel)")
+        assert sorted(labels) == [
+            "call/it: local::Both, at least 8 MACs, 1 node not counted",
+            "exact/product: MatMul, 8 MACs",
+            "mixed/known: MatMul, at least 8 MACs, 1 node not counted",
+        ]
+        assert page.locator("#map .partial", has_text="≥ 8 MACs").count() == 2
+        assert page.text_content("#trail") == "Whole modelat least 24 MACs"
+        assert "leave out 3 nodes" in page.text_content("#pointed")
+        scopes = page.locator("#details a[href^='#scope'] .faint").all_text_contents()
+        assert scopes == [
+            "1 node, 8 MACs",
+            "2 nodes, at least 8 MACs",
+            "1 node, MACs not counted",
+            "1 node, at least 8 MACs",
+        ]
 
 
 def test_tiles_are_reached_by_keyboard(minilm):

@@ -17,8 +17,9 @@ def test_tensors_can_be_sorted_searched_and_paged(minilm):
     with minilm() as page:
         assert column(page, 1)[0] == "embeddings.word_embeddings.weight"
         page.click("#more")
-        page.click("#more")
+        page.press("#more", "Enter")
         assert len(column(page, 1)) == 248
+        assert page.text_content(":focus") == column(page, 1)[100]
         assert not page.is_visible("#more")
         page.get_by_role("button", name="Elements").click()
         page.get_by_role("button", name="Elements").click()
@@ -62,6 +63,22 @@ def test_a_search_matches_whole_types_shapes_operators_and_numbers(report):
         for query, names in expected.items():
             page.fill("#search", query)
             assert column(page, 1) == names, query
+
+
+def test_the_name_of_an_operator_or_a_type_also_matches_parts_of_names(report):
+    names = ["lstms.1.weight", "bilstm.bias", "double_conv.weight", "w_uint8", "w_int8", "plain"]
+    arrays = {name: np.ones(1, np.float32) for name in names}
+    nodes = [helper.make_node("LSTM", ["plain"], ["y"])]
+    expected = {
+        "lstm": ["lstms.1.weight", "bilstm.bias", "plain"],
+        "LSTM weight": ["lstms.1.weight"],
+        "double": ["double_conv.weight"],
+        "int8": ["w_int8"],
+    }
+    with report(model_of(nodes, [], [], stored(**arrays))) as page:
+        for query, matches in expected.items():
+            page.fill("#search", query)
+            assert column(page, 1) == matches, query
 
 
 def test_the_tile_of_a_tensor_named_1_finds_it_alone(report):
@@ -108,6 +125,7 @@ def test_many_tensors_come_in_pages(report):
             page.click("#later")
             seen += column(page, 1)
         assert seen == list(arrays)
+        assert page.text_content(":focus") == "Previous"
         assert page.text_content("#rows") == "501 to 600"
 
 

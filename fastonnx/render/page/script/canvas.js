@@ -20,9 +20,11 @@ function paintedBox(box) {
   if (box.isCentre) main.setAttribute("aria-current", "true");
   const links = [main, ...(box.doors ?? []).map((door) => link(door.href, "door", door.title))];
   for (const made of links) Object.assign(made, { tabIndex: -1, draggable: false });
-  const severity = findingsAt(box.href)[0]?.severity;
+  const severity = Object.keys(SEVERITIES).find((worst) => findingsAt(box.href).some((finding) => finding.severity === worst));
+  const { word, sign } = SEVERITIES[severity] ?? {};
+  const mark = severity && Object.assign(element("span", `mark ${severity}`, sign), { role: "img", ariaLabel: word, title: word });
   const flags = { centre: box.isCentre, "goes-up": box.goesUp, "goes-down": box.goesDown, [`has-${severity}`]: severity };
-  return positioned(element("div", `box ${box.look} ${classes(flags)}`, ...links), box);
+  return positioned(element("div", `box ${box.look} ${classes(flags)}`, ...links, mark), box);
 }
 
 function paintedArrow(arrow) {
@@ -74,6 +76,12 @@ function draggable(canvas) {
   canvas.addEventListener("click", ignoreAfterDrag, { capture: true });
 }
 
+// Where a drawing begins: its highest input, or else its highest value from outside, or any box.
+function entranceOf(boxes) {
+  const downwards = [...boxes].sort((a, b) => a.y - b.y);
+  return downwards.find((box) => box.look === "input") ?? downwards.find((box) => box.look === "elsewhere" || box.goesUp) ?? downwards[0];
+}
+
 // Returns the function that shows a drawing.
 function setUpCanvas() {
   const LEAST_READABLE = 0.85;
@@ -110,9 +118,10 @@ function setUpCanvas() {
     [sheet, size] = [paintedSheet(drawing), drawing];
     refill(() => canvas.replaceChildren(element("div", "extent", sheet)), "[aria-current]");
     const centre = drawing.boxes.find((box) => box.isCentre);
-    const top = drawing.boxes.filter((box) => box.y < 160);
-    const fitting = clamped(canvas.clientWidth / drawing.width, LEAST_READABLE, 1);
-    const x = sum(centre ? [centre] : top, (box) => box.x + box.width / 2) / (centre ? 1 : top.length);
-    view(chosenScale ?? fitting, x, centre ? centre.y + centre.height / 2 : 0);
+    const { x = 0, y = 0, width = 0, height = 0 } = centre ?? entranceOf(drawing.boxes) ?? {};
+    const next = chosenScale ?? clamped(canvas.clientWidth / drawing.width, LEAST_READABLE, 1);
+    // A drawing with no centre shows its top, if its entrance is in sight from there.
+    const showsTop = !centre && (y + height) * next < canvas.clientHeight;
+    view(next, x + width / 2, showsTop ? 0 : y + height / 2);
   };
 }

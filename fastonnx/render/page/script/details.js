@@ -11,11 +11,11 @@ const findingsAt = (() => {
 
 const mono = (name) => element("span", "name", ...breakable(name));
 const faint = (words) => words && element("span", "faint", words);
-const typeText = ({ type, contents }) => (contents ? `${type} = ${contents}` : type || "type unknown");
+const typeText = ({ brief, briefContents }) => (briefContents ? `${brief} = ${briefContents}` : brief || "type unknown");
+const SEVERITIES = { error: { word: "Error", sign: "×" }, warning: { word: "Warning", sign: "!" } };
 
 function nodeRow(node, note) {
-  const facts = macsOf(node) && humanMacs(macsOf(node));
-  const head = element("span", "head", element("b", "", node.operator.name), faint(facts));
+  const head = element("span", "head", element("b", "", node.operator.name), faint(macsOf(node) && macsText([node])));
   // A name such as `node_linear_7` does not say where the node is.
   const where = !node.name.includes(node.scope.name) && abridged(scopePath(node.scope), 120);
   return link(hrefOf(node), "row", head, mono(node.name || pathOf(node)), faint(note || where));
@@ -44,7 +44,7 @@ function opening(item, title, name, notes = []) {
   return [
     element("h3", "", abridged(title, 200)),
     name && element("p", "name clip", ...breakable(name, 2000)),
-    ...found.map(({ severity, message }) => element("p", `notice ${severity}`, message)),
+    ...found.map(({ severity, message }) => element("p", `notice ${severity}`, element("b", "", `${SEVERITIES[severity].word}: `), message)),
     ...notes.map((note) => element("p", "notice", note)),
   ];
 }
@@ -52,12 +52,13 @@ function opening(item, title, name, notes = []) {
 function costFacts(outer, written) {
   const members = withInner(outer);
   const [bytes, macs] = [weightBytes(members), sum(members, macsOf)];
-  const isOpen = members.some((node) => data.cost.macs[node.id] === null);
-  const share = percent(macs, data.cost.total) + (data.cost.macs.includes(null) ? " of those counted" : "");
-  const arithmetic = `${isOpen ? "at least " : ""}${humanMacs(macs)}${macs < data.cost.total ? `, ${share}` : ""}`;
+  const uncounted = members.filter((node) => partialNodes.has(node)).length;
+  // A share of a total that leaves nodes out would mislead.
+  const share = !partialNodes.size && macs < data.cost.total ? `, ${percent(macs, data.cost.total)}` : "";
   return {
     Weights: bytes && humanBytes(bytes),
-    Arithmetic: macs ? arithmetic : isOpen && "not counted",
+    Arithmetic: macs ? macsText(members) + share : uncounted && "not counted",
+    "Left out": members.length > 1 && uncounted && link("#uncounted", "", plural(uncounted, "node")),
     Writes: written && humanBytes(written),
     "Counted at": (macs || written) && faint(data.cost.sizes),
   };
@@ -88,6 +89,7 @@ function valueDetails(value) {
     factList({
       Type: value.type || "unknown",
       Holds: value.contents,
+      "unk__": `${value.type}${value.contents}`.includes("unk__") && faint("a size that has no name in the model's inputs"),
       Size: stored.length && humanBytes(sum(stored, (tensor) => tensor.bytes)),
       File: stored[0]?.file && abridged(stored[0].file, 300),
     }),
@@ -105,8 +107,8 @@ function divided(members, outer) {
 
 function scopeRow([scope, members]) {
   const all = withInner(members);
-  const [bytes, macs] = [weightBytes(all), sum(all, macsOf)];
-  const facts = [plural(members.length, "node"), bytes >= 1000 && humanBytes(bytes), macs && humanMacs(macs)];
+  const bytes = weightBytes(all);
+  const facts = [plural(members.length, "node"), bytes >= 1000 && humanBytes(bytes), macsText(all)];
   return link(hrefOf(scope), "row", mono(scope.name), faint(facts.filter(Boolean).join(", ")));
 }
 

@@ -51,6 +51,14 @@ function breakable(text, length = 300) {
   return parts.flatMap((part, i) => (i ? [element("wbr"), part] : [part]));
 }
 
+// Gives the keyboard to any element, so that it is not lost with a control that goes away.
+function focusOn(item, options) {
+  if (!item.matches("a, button, [tabindex]")) item.tabIndex = -1;
+  item.focus(options);
+}
+
+const focusRow = (row) => focusOn(row.querySelector("a") ?? row);
+
 // Puts the `first` items into `list`, and returns a button that adds more of them.
 function growing(list, items, make, first) {
   const STEP = 100;
@@ -63,7 +71,7 @@ function growing(list, items, make, first) {
     more.hidden = shown === items.length;
     return added[0];
   }
-  const more = button("", () => add(STEP).querySelector("a")?.focus(), "more");
+  const more = button("", () => focusRow(add(STEP)), "more");
   add(first);
   return more;
 }

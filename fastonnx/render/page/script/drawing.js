@@ -1,7 +1,7 @@
 // Decides what is drawn of a place: a few nodes, and the values between them.
 // As in `fastonnx draw`, a constant is a part of the nodes that read it.
 
-const MOST = { near: 36, inGroup: 70, branches: 6, values: 8, lines: 3, doors: 3, letters: 40, width: 270 };
+const MOST = { near: 36, inGroup: 70, abreast: 4, branches: 6, values: 8, lines: 3, doors: 3, letters: 40, width: 270 };
 
 const flowsInto = (node) => readsOf(node).filter((value) => !isConstant(value));
 const flowsOut = (node) => node.outputs.filter((value) => value.id);
@@ -24,6 +24,18 @@ function neighbours(centre, steps) {
   return [...chosen];
 }
 
+// The start of a group that is too large to draw: the nodes that lie farthest from its end, and
+// only a few at each distance. The first nodes of a file may all lie side by side.
+function firstNodes(members) {
+  const distances = new Map();
+  const farthest = (items, distance) => items.reduce((most, item) => Math.max(most, distance(item) ?? 0), 0);
+  const valueDistance = memoised((value) => farthest(consumersOf(value), (node) => distances.get(node)));
+  for (const node of [...members].reverse()) distances.set(node, farthest(flowsOut(node), valueDistance) + 1);
+  const rows = [];
+  for (const node of members) (rows[distances.get(node)] ??= []).push(node);
+  return rows.reverse().flatMap((row) => row.slice(0, MOST.abreast)).slice(0, MOST.inGroup);
+}
+
 const ruler = document.createElement("canvas").getContext("2d");
 
 function widthOf(line, font) {
@@ -44,9 +56,9 @@ function sized(box) {
 // Most values of a model have one data type, which would only lengthen their labels.
 const usualType = memoised(() => commonest(values.map(({ type }) => type.match(/^B?FLOAT\w*/)?.[0]).filter(Boolean)));
 
-function valueLabel({ type, contents }) {
-  if (contents) return `= ${contents}`;
-  return type.startsWith(`${usualType()}[`) ? type.slice(usualType().length) : type || "?";
+function valueLabel({ brief, briefContents }) {
+  if (briefContents) return `= ${briefContents}`;
+  return brief.startsWith(`${usualType()}[`) ? brief.slice(usualType().length) : brief || "?";
 }
 
 // A long type takes two lines, parted between two axes.
@@ -58,7 +70,7 @@ function wrapped(type) {
 function valueBox(value, centre, isOutside) {
   const port = isConstant(value) ? "weighted" : value.isInput ? "input" : value.isOutput ? "output" : "";
   const look = isOutside || !isDefined(value) ? "elsewhere" : port || (value === centre ? "node" : "value");
-  const [title, ...lines] = look === "value" ? wrapped(valueLabel(value)) : [port ? value.name : ownName(value), ...wrapped(value.type)];
+  const [title, ...lines] = look === "value" ? wrapped(valueLabel(value)) : [port ? value.name : ownName(value), ...wrapped(value.brief)];
   return sized({ item: value, isValue: true, look, title, lines: lines.filter(Boolean), note: `${value.name}\n${value.type}` });
 }
 
@@ -72,7 +84,7 @@ function nodeBox(node, hidden, usualScope) {
   // PyTorch names a node after its operator, and then its scope says more.
   const saysNothing = ownName(node).replace(/^node_|_?\d*$/g, "").toLowerCase() === node.operator.name.toLowerCase();
   const name = saysNothing ? node.scope !== usualScope && node.scope.name : ownName(node);
-  const lines = [name, ...details, macsOf(node) && humanMacs(macsOf(node)), hidden && `${plural(hidden, "value")} not drawn`].filter(Boolean);
+  const lines = [name, ...details, macsOf(node) && macsText([node]), hidden && `${plural(hidden, "value")} not drawn`].filter(Boolean);
   const doors = doorsOf(node).slice(0, MOST.doors).map((body) => ({ title: `${abridged(titleOf(body), 30)} ›`, href: hrefOf(body) }));
   return sized({ item: node, look: weights.length ? "weighted" : "node", title: node.operator.name, lines, doors, note: node.name });
 }

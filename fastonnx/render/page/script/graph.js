@@ -28,7 +28,7 @@ function placeOf(settings) {
 function groupDrawing({ members, body, isOverview }) {
   if (isOverview && data.overview) return [data.overview, "Click a box to open it, or search for a node."];
   const working = members.filter(isWorking);
-  const shown = working.slice(0, MOST.inGroup);
+  const shown = working.length > MOST.inGroup ? firstNodes(working) : working;
   const isWhole = shown.length === working.length;
   const ports = body && isWhole ? [...body.inputs.filter((value) => !value.tensors), ...body.outputs] : [];
   const drawing = drawingOf(shown, null, ports.filter((value) => value.id).slice(0, 2 * MOST.values));

@@ -4,7 +4,7 @@ const MEASURES = {
   bytes: {
     format: humanBytes,
     guide: "Each box is a tensor or a scope, coloured by the operator that reads it. A scope zooms in, and a tensor leads to its node.",
-    leaves: () => tensors.map((tensor) => ({ source: tensor, size: tensor.bytes, operator: tensor.operator })),
+    leaves: () => tensors.map((tensor) => ({ source: tensor, size: tensor.bytes, uncounted: 0, operator: tensor.operator })),
     describe: (tensor) => `${abridged(tensor.name, 200)}: ${tensor.dtype}${tensor.shape}`,
     // The table shows the tensor too, if its name is fit for an address.
     href: ({ name, target }) =>
@@ -13,7 +13,7 @@ const MEASURES = {
   macs: {
     format: humanMacs,
     guide: "Each box is a node or a scope, coloured by its operator. A scope zooms in, and a node opens in the graph.",
-    leaves: () => nodes.filter(macsOf).map((node) => ({ source: node, size: macsOf(node), operator: node.operator.name })),
+    leaves: () => nodes.map((node) => ({ source: node, size: macsOf(node), uncounted: Number(partialNodes.has(node)), operator: node.operator.name })),
     describe: (node) => `${abridged(node.name || pathOf(node), 200)}: ${node.operator.name}`,
     href: hrefOf,
   },
@@ -30,9 +30,11 @@ function coloursOf(leaves) {
 }
 
 const mapOf = memoised((by) => {
-  const leaves = MEASURES[by].leaves().filter((leaf) => leaf.size > 0);
+  const leaves = MEASURES[by].leaves().filter((leaf) => leaf.size > 0 || leaf.uncounted);
   for (const leaf of leaves) Object.assign(leaf, { name: ownName(leaf.source) || leaf.operator, scope: leaf.source.scope });
-  return { ...MEASURES[by], ...coloursOf(leaves), root: scopeTree("Whole model", leaves) };
+  const root = scopeTree("Whole model", leaves);
+  const warning = root.uncounted ? `The areas leave out ${plural(root.uncounted, "node")} that cannot be counted, so a striped box may be much larger. ` : "";
+  return { ...MEASURES[by], ...coloursOf(leaves.filter((leaf) => leaf.size)), root, guide: warning + MEASURES[by].guide };
 });
 
 function setUpMap() {
@@ -45,9 +47,13 @@ function setUpMap() {
   // A step is an item and its number in its group.
   const zoomOf = (steps) => steps.slice(1).map((step) => step.number).join(".");
 
+  const amountOf = (item, bound = "at least ") => (item.uncounted ? bound : "") + measure.format(item.size);
+
   function description(steps) {
     const { item } = steps.at(-1);
-    const share = `${measure.format(item.size)}, ${percent(item.size, measure.root.size)}`;
+    // A share of a total that leaves nodes out would mislead.
+    const remark = item.uncounted ? `${plural(item.uncounted, "node")} not counted` : !measure.root.uncounted && percent(item.size, measure.root.size);
+    const share = [amountOf(item), remark].filter(Boolean).join(", ");
     if (!item.children) return `${measure.describe(item.source)}, ${share}`;
     return `${abridged(steps.slice(1).map((step) => step.item.name).join("/"), 200)}: ${share}`;
   }
@@ -63,7 +69,10 @@ function setUpMap() {
     const framed = tiles.length > 0 && tiles.length * LEAST_MEAN_AREA <= width * height;
     const href = item.children ? `#zoom=${zoomOf(steps)}` : measure.href(item.source);
     const box = positioned(link(href, framed ? "group" : `tile ${measure.colours.get(item.operator) ?? ""}`), area);
-    const [name, size] = [abridged(item.name, framed ? 80 : Math.max(Math.floor((width - 10) / 6.6), 4)), measure.format(item.size)].map((words) => element("span", "", words));
+    box.classList.toggle("partial", item.uncounted > 0);
+    // A narrow tile shows only the start of a name, as two short ends would say nothing.
+    const letters = framed || width < 90 ? 80 : Math.floor((width - 10) / 7.2);
+    const [name, size] = [abridged(item.name, letters), amountOf(item, "≥ ")].map((words) => element("span", "", words));
     if (framed) box.append(element("div", "", name, size));
     else if (width >= 40 && height >= 22) box.append(name, ...(width >= 12 + 7 * size.textContent.length && height >= 38 ? [size] : []));
     box.tabIndex = -1;
@@ -94,7 +103,9 @@ function setUpMap() {
       if (item?.children) trail.push({ item, number });
     }
     const steps = trail.map(({ item }, i) => button(abridged(item.name, 60), () => change({ zoom: zoomOf(trail.slice(0, i + 1)) })));
-    byId("trail").replaceChildren(...steps, element("span", "faint", measure.format(trail.at(-1).item.size)));
+    const hadFocus = byId("trail").contains(document.activeElement);
+    byId("trail").replaceChildren(...steps, element("span", "faint", amountOf(trail.at(-1).item)));
+    if (hadFocus) steps.at(-1).focus({ preventScroll: true });
     byId("legend").replaceChildren(...measure.legend.map(([name, colour]) => element("li", colour, abridged(name, 40))));
     draw();
   });

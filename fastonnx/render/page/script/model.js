@@ -25,7 +25,7 @@ const scopePath = memoised((scope) => scope.trail.map((step) => step.name).join(
 const operators = records(data.operators, ["name"]);
 const bodies = records(data.bodies, ["name", "step", "role"], (body) => (body.kind = "body"));
 
-const values = records(data.values, ["name", "type", "contents"], (value) => {
+const values = records(data.values, ["name", "type", "brief", "contents", "briefContents"], (value) => {
   value.kind = "value";
   value.body = bodies[value.body];
   value.producer = null;
@@ -125,4 +125,13 @@ function weightBytes(members) {
 const isWorking = (node) => !node.operator.constant || !node.outputs[0]?.readers.length;
 const attributesOf = ({ attributes }) => range(0, attributes.length / 2).map((i) => attributes.slice(2 * i, 2 * i + 2).map(text));
 const macsOf = (node) => data.cost.macs[node.id] ?? 0;
+const partialNodes = new Set(data.cost.partial.map((id) => nodes[id]));
+
+// The arithmetic of some nodes in words, or "" if they have none. A partial count says so.
+function macsText(members) {
+  const macs = sum(members, macsOf);
+  if (!members.some((node) => partialNodes.has(node))) return macs ? humanMacs(macs) : "";
+  return macs ? `at least ${humanMacs(macs)}` : "MACs not counted";
+}
+
 const noteIn = (list, node) => text(data.lists[list][node.id]);

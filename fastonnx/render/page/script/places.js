@@ -3,6 +3,7 @@
 const GRAPH_KEYS = ["node", "value", "scope", "body", "run", "find", "overview"];
 const SECTION_OF = { by: "cost", zoom: "cost", q: "tensors", sort: "tensors" };
 const views = [];
+const VISITED = "visited"; // marks the entries of the history that the page has shown
 
 const state = () => new URLSearchParams(location.hash.slice(1));
 const hrefOf = (item) => `#${item.kind}=${item.id}`;
@@ -19,14 +20,14 @@ function follow(keys, show) {
 
 const showState = () => views.forEach((view) => view());
 
-// Changes some settings and keeps the others. The last one says which section the address is for.
+// Changes some settings and keeps the others.
 function change(settings, { replace = false } = {}) {
   const next = state();
   for (const [key, setting] of new URLSearchParams(settings)) {
     for (const old of GRAPH_KEYS.includes(key) ? GRAPH_KEYS : [key]) next.delete(old);
     if (setting) next.set(key, setting);
   }
-  if (`${next}` !== `${state()}`) history[replace ? "replaceState" : "pushState"](null, "", `#${next}`);
+  if (`${next}` !== `${state()}`) history[replace ? "replaceState" : "pushState"](VISITED, "", `#${next}`);
   showState();
 }
 
@@ -40,13 +41,20 @@ function revealSection(settings) {
   return section;
 }
 
+// Shows an address that was typed or pasted. A place in the graph counts before other settings.
+function arrive() {
+  history.replaceState(VISITED, "");
+  const namesPlace = GRAPH_KEYS.some((key) => key !== "overview" && state().has(key));
+  revealSection(namesPlace ? "graph" : state());
+}
+
 function go(href) {
   const settings = href.slice(1);
   if (settings.includes("=")) change(settings);
-  else history.pushState(null, "", location.href); // so that Back returns from the section
+  else history.pushState(VISITED, "", location.href); // so that Back returns from the section
   const section = revealSection(settings);
   if (section && !section.contains(document.activeElement)) {
-    (section.querySelector('a[tabindex="0"]') ?? section).focus({ preventScroll: true });
+    focusOn(section.querySelector('a[tabindex="0"]') ?? section, { preventScroll: true });
   }
 }
 
@@ -57,7 +65,11 @@ function setUpPlaces() {
     event.preventDefault();
     go(href);
   });
-  addEventListener("popstate", showState);
+  addEventListener("popstate", () => {
+    showState();
+    // Back and Forward return to where the page was scrolled to.
+    if (history.state !== VISITED) arrive();
+  });
   showState();
-  revealSection(state());
+  arrive();
 }

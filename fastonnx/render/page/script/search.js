@@ -38,15 +38,16 @@ function wordTest(word) {
     return (entry) => fits(folded(entry.shape)) && (!prefix || folded(entry.dtype) === dtypeNamed(prefix));
   }
   const dtype = dtypeNamed(lower);
-  if (dtype) return (entry) => folded(entry.dtype) === dtype;
-  // `layer.1` is not in `layer.10`, nor the operator `Mul` in `MatMul`.
-  const [before, after] = OPERATOR_NAMES.has(lower)
-    ? ["(?<![a-z])", "(?![a-z])"]
-    : [/^\d/.test(word) ? "(?<!\\d)" : "", /\d$/.test(word) ? "(?!\\d)" : ""];
+  // `layer.1` is not in `layer.10`, nor `int8` in `uint8`.
+  const before = dtype && lower.startsWith("int") ? "(?<!u)" : /^\d/.test(word) ? "(?<!\\d)" : "";
+  const after = /\d$/.test(word) ? "(?!\\d)" : "";
   const pattern = new RegExp(before + literal(word.slice(0, 1000)) + after, "i");
   const holds = memoised((part) => pattern.test(part));
-  return (entry) =>
-    pattern.test(entry.name) || holds(entry.operator) || holds(entry.shape) || holds(scopePath(entry.scope)) || holds(entry.file);
+  const isInName = (entry) => pattern.test(entry.name) || holds(scopePath(entry.scope));
+  if (dtype) return (entry) => folded(entry.dtype) === dtype || isInName(entry);
+  // The operator `Mul` is not the operator `MatMul`.
+  const isOperator = OPERATOR_NAMES.has(lower) ? (operator) => shortOperator(operator) === lower : holds;
+  return (entry) => isInName(entry) || isOperator(entry.operator) || holds(entry.shape) || holds(entry.file);
 }
 
 // Returns the entries that match. A whole name does, whatever it holds.

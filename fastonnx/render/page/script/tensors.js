@@ -37,6 +37,7 @@ function setUpTensors() {
   function turn(pages) {
     start += pages * pageSize;
     show();
+    if (byId(pages < 0 ? "earlier" : "later").disabled) byId(pages < 0 ? "later" : "earlier").focus({ preventScroll: true });
     byId("tensors").scrollIntoView();
   }
 
@@ -59,8 +60,10 @@ function setUpTensors() {
   }
   box.oninput = () => change({ q: box.value }, { replace: true });
   byId("more").onclick = () => {
+    const shownBefore = pageSize;
     pageSize = PAGE_SIZES[PAGE_SIZES.indexOf(pageSize) + 1];
     show();
+    focusRow(document.querySelector("#tensors tbody").rows[shownBefore]);
   };
   byId("earlier").onclick = () => turn(-1);
   byId("later").onclick = () => turn(1);

@@ -1,5 +1,6 @@
 // The tree that the map shows, and the areas of its tiles. An item has a `name`, a `size` and an
-// `operator`. A group has `children`, and the operator that counts most in it.
+// `operator`, and `uncounted` says how many nodes its size leaves out. A group has `children`, and
+// the operator that counts most in it.
 
 const totalSize = (items) => sum(items, (item) => item.size);
 const largestFirst = (a, b) => b.size - a.size;
@@ -29,16 +30,18 @@ function groupOf(name, children) {
     children.sort(largestFirst);
   }
   const sizes = sizesByOperator(children);
-  return { name, children, size: totalSize(children), sizes, operator: sizes[0]?.[0] };
+  return { name, children, size: totalSize(children), uncounted: sum(children, (child) => child.uncounted), sizes, operator: sizes[0]?.[0] };
 }
 
-// Groups leaves by their `scope`.
+// Groups leaves by their `scope`. Those with no size get no tile.
 function scopeTree(name, leaves, depth = 0) {
-  const [groups, children] = byScope(leaves, depth);
-  for (const [scope, inner] of groups) children.push(scopeTree(scope.name, inner, depth + 1));
-  if (!depth || children.length > 1) return groupOf(name, children);
+  const [groups, members] = byScope(leaves, depth);
+  for (const [scope, inner] of groups) members.push(scopeTree(scope.name, inner, depth + 1));
+  const children = members.filter((member) => member.size > 0);
+  const uncounted = sum(members, (member) => member.uncounted);
+  if (!depth || children.length !== 1) return { ...groupOf(name, children), uncounted };
   const only = children[0];
-  return { ...only, name: only.children || groups.size ? `${name}/${only.name}` : name };
+  return { ...only, uncounted, name: only.children || groups.size ? `${name}/${only.name}` : name };
 }
 
 // Yields each item's number and rectangle, as square as rows along the shorter side allow.
