@@ -5,7 +5,6 @@ from typing import TypeVar
 
 from fastonnx._core.graph.index import Index
 from fastonnx._core.schema.domains import canonical_domain, canonical_opsets
-from fastonnx._core.schema.dtypes import DataType
 from fastonnx._faults import Fault
 from fastonnx._text import listed, quote
 from fastonnx.diagnostics import Code
@@ -51,7 +50,7 @@ def merge(first: Model, second: Model, connect: Mapping[str, str] | None = None)
     connect = _by_default(first, second) if connect is None else connect
     if not isinstance(connect, Mapping):
         raise TypeError(f"connect maps outputs to inputs; it is not a {type(connect).__name__}")
-    work = Workspace(_at_later_opsets(first, second), DataType.FLOAT)
+    work = Workspace.editing(_at_later_opsets(first, second))
     editor = work.editor
     main, draft = editor.main, Draft(work, editor.main)
     inputs: dict[str, int] = {}
@@ -80,12 +79,13 @@ def merge(first: Model, second: Model, connect: Mapping[str, str] | None = None)
     for info in ins:
         interim = editor.fresh(info.name)
         inputs[info.name] = editor.add_input(main, interim, info.replace(name=interim))
-        work.names[inputs[info.name]] = names[info.name]
+        work.rewriter.names[inputs[info.name]] = names[info.name]
         if (weight := source.weight(source.find(source.main, info.name))) is not None:
             editor.add_weight(main, interim, weight)
     results = include(draft, source, inputs, "the second model", second)
     for value, info in zip(results, second.graph.outputs, strict=True):
-        editor.rewired.add(editor.add_output(main, value, info.replace(name=names[info.name])))
+        named = info.replace(name=names[info.name])
+        editor.rewired.add(work.rewriter.add_output(main, value, named))
     model = work.model()
     return _with_metadata(model, second).replace(graph=_with_metadata(model.graph, second.graph))
 
@@ -100,7 +100,7 @@ def _claim(work: Workspace, wanted: list[str]) -> dict[str, str]:
     names = {name: editor.fresh(name) if name in taken else name for name in dict.fromkeys(wanted)}
     for name in names.keys() - taken:
         if former := editor.find(main, name):
-            work.names[former] = editor.fresh(name)
+            work.rewriter.names[former] = editor.fresh(name)
     return names
 
 

@@ -1,35 +1,106 @@
-"""Finds the places where a graph has the nodes of a pattern."""
+"""Turns a pattern's function into the steps by which its nodes are looked for."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from inspect import Parameter, signature
 from itertools import permutations
-from struct import pack
 from typing import Any, NamedTuple
 
-from fastonnx._core.graph.index import Body, Editor
-from fastonnx._core.records.tensor import Tensor
-from fastonnx._core.schema.domains import canonical_domain
+from fastonnx._core.schema.domains import canonical_domain, operator_id
 from fastonnx._core.schema.dtypes import DataType
+from fastonnx._faults import Fault
+from fastonnx._text import listed, quote
+from fastonnx.diagnostics import Code
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
-from fastonnx.model.sparse import SparseTensor, as_array
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.ops.schemas import find_any_schema
+from fastonnx.ops.definitions import traits_of
+from fastonnx.ops.schemas import operators, runtime_operators
+from fastonnx.ops.traits import COMMUTES
 from fastonnx.ops.versions import LATEST_IR_VERSION
+from fastonnx.ops.view import Operands, operands_of
 from fastonnx.rewriting.builder.draft import Draft
 from fastonnx.rewriting.builder.graphs import GraphBuilder
-from fastonnx.rewriting.builder.literals import as_tensor, converted
 from fastonnx.rewriting.builder.workspace import Workspace
+from fastonnx.rewriting.literals import as_tensor
 
-_COMMUTATIVE = {
-    *("Add", "Equal", "Max", "Mean", "Min", "Mul", "Sum"),
-    *("And", "Or", "Xor", "BitwiseAnd", "BitwiseOr", "BitwiseXor"),
-}
 _MAX_PERMUTED = 5  # inputs of one node
+
+_UNKNOWN_OPERATOR = Fault(
+    Code.UNKNOWN_OP, "the pattern has an operator {name}, which no opset has", "{hint}"
+)
+
+
+@dataclass(frozen=True)
+class Variable:
+    """Stands in a pattern for whatever an attribute holds, or for all of a node's attributes.
+
+    Attributes:
+        is_value: It is a parameter for an input, which this opset keeps in an attribute.
+    """
+
+    name: str
+    is_value: bool = False
+
+
+class Parameters(NamedTuple):
+    """The names of a pattern's parameters, after the builder."""
+
+    values: list[str]
+    optional: list[str]
+    attributes: list[str]
+
+    @classmethod
+    def of(cls, pattern: Callable[..., Any]) -> "Parameters":
+        """Read a function's signature. A parameter with any default but None is not ours."""
+        if not callable(pattern):
+            raise TypeError(f"the pattern is a function, not a {type(pattern).__name__}")
+        every = signature(pattern).parameters.values()
+        kinds = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+        positional = [own for own in every if own.kind in kinds]
+        if not positional:
+            raise TypeError("the pattern takes a builder, and then a parameter for each value")
+        values = []
+        for own in positional[1:]:
+            if own.default is not own.empty and own.default is not None:
+                break
+            values.append(own)
+        keywords = (own for own in every if own.kind is own.KEYWORD_ONLY)
+        return cls(
+            [own.name for own in values],
+            [own.name for own in values if own.default is None],
+            [own.name for own in keywords if own.default is own.empty],
+        )
+
+
+class Step(NamedTuple):
+    """One node of a pattern, and how a match comes to it from the nodes before.
+
+    Attributes:
+        orders: Its inputs, in each order that means the same.
+        attributes: What each attribute or setting must be, with the defaults; or a `Variable`.
+        whole: The variable that takes all its attributes, if there is one.
+        via: The value that it shares with an earlier step, which it reads if `is_reader`.
+        position: Its place in the order in which the pattern made its nodes.
+        counts_outputs: The number of its outputs may change what each holds, as for a Split.
+    """
+
+    operator: str
+    places: Operands | None
+    orders: list[tuple[int, ...]]
+    outputs: list[int]
+    attributes: dict[str, Any]
+    whole: Variable | None
+    via: int
+    is_reader: bool
+    position: int
+    counts_outputs: bool
 
 
 class _PatternDraft(Draft):
-    """Keeps data as it is given, and takes operators of any domain."""
+    """Keeps data as it is given, takes operators of any domain, and sets variables aside."""
+
+    aside: dict[int, tuple[dict[str, Any], Variable | None]]
 
     def require_opset(self, domain: str, op_type: str) -> None:
         self.editor.add_opset(canonical_domain(domain), 1)
@@ -37,151 +108,103 @@ class _PatternDraft(Draft):
     def store_peers(self, peers: list[Any], allowed: Sequence[DataType]) -> list[str]:
         return [p if isinstance(p, str) else self.add_initializer(as_tensor(p)) for p in peers]
 
+    def add_node(
+        self,
+        op_type: str,
+        inputs: Sequence[Any],
+        attributes: Any,
+        outputs: Sequence[str],
+        domain: str = "",
+        name: str = "",
+    ) -> tuple[str, ...]:
+        if any(isinstance(given, Variable) for given in inputs):
+            raise TypeError("a keyword-only parameter stands for an attribute, not for an input")
+        places = self.operands(domain, op_type)
+        whole = attributes if isinstance(attributes, Variable) else None
+        plain, aside = {}, {}
+        for key, given in ({} if whole else attributes or {}).items():
+            operand = places.renamed.get(key, key) if places else key
+            if isinstance(given, Variable):
+                aside[operand] = given
+            elif places and operand in places.settings and given is not None:
+                aside[operand] = self.setting(places, operand, given)
+            else:
+                plain[key] = given
+        if places and places.settings:
+            inputs = self._without_settings(places, inputs, aside)
+        made = super().add_node(op_type, inputs, plain, outputs, domain, name)
+        self.aside[self.editor.node_count - 1] = aside, whole
+        return made
 
-class _PatternNode(NamedTuple):
-    """One node of a pattern, and how the match comes to it from the nodes before."""
-
-    operator: str
-    orders: list[tuple[int, ...]]
-    """Its inputs, in each order that means the same."""
-    outputs: list[int]
-    attributes: dict[str, Any]
-    defaults: dict[str, Any]
-    via: int
-    is_reader: bool
-    """It reads `via`, and does not make it."""
-    position: int
-    counts_outputs: bool
-    """The number of its outputs may change what each holds, as for a Split."""
-
-
-class Found(NamedTuple):
-    """A match, in the editor's numbers and the pattern's order."""
-
-    nodes: list[int]
-    inputs: list[int]
-    results: list[int]
+    def _without_settings(
+        self, places: Operands, inputs: Sequence[Any], aside: dict[str, Any]
+    ) -> Sequence[Any]:
+        """Set aside the inputs that this version of the operator does not take as inputs."""
+        count, editor = len(places.signature.inputs), self.editor
+        extra = [given for given in inputs[count:] if isinstance(given, str) and given]
+        if len(inputs) > len(places.newest_inputs) or any(
+            editor.producer(value) is not None and editor.constant(value) is None
+            for value in map(self.value, extra)
+        ):
+            return inputs  # no attribute is computed, so this matches nothing here
+        for operand, given in zip(places.newest_inputs[count:], inputs[count:], strict=False):
+            if isinstance(given, str) and given and editor.is_input(self.value(given)):
+                aside[operand] = Variable(given, is_value=True)
+            elif given is not None and not (isinstance(given, str) and not given):
+                aside[operand] = self.setting(places, operand, given)
+        return inputs[:count]
 
 
 class Pattern:
-    """What a pattern's function builds at the opsets of one body, ready to be looked for."""
+    """What a pattern's function builds at some opsets. Its values have numbers of their own.
 
-    def __init__(self, build: Callable[..., Any], editor: Editor, opsets: dict[str, int]) -> None:
+    Attributes:
+        inputs: The value of each parameter, by name.
+        optional: Those that may be left out.
+        constants: The tensor that each of some values must equal.
+    """
+
+    def __init__(self, build: Callable[..., Any], opsets: Mapping[str, int]) -> None:
+        self.parameters = parameters = Parameters.of(build)
         empty = Model(Graph(), ir_version=LATEST_IR_VERSION, opsets=opsets)
-        work = Workspace(empty, DataType.DOUBLE)
-        own, self._editor = work.editor, editor
-        draft, names = _PatternDraft(work, own.main), parameters(build, "pattern")
-        self._inputs = [work.add_input(own.main, ValueInfo(name)) for name in names]
-        made = results(build(GraphBuilder._over(draft), *names), "pattern")
-        self._results = [draft.value(name) for name in made]
+        work = Workspace.building(empty, DataType.DOUBLE, LATEST_IR_VERSION)
+        own = work.editor
+        draft = _PatternDraft(work, own.main)
+        draft.aside = {}
+        self.inputs = {n: work.add_input(own.main, ValueInfo(n)) for n in parameters.values}
+        self.optional = {self.inputs[name] for name in parameters.optional}
+        variables = {name: Variable(name) for name in parameters.attributes}
+        made = results(build(GraphBuilder._over(draft), *self.inputs, **variables), "pattern")
+        self.results = [draft.value(name) for name in made]
         stored = {value: own.constant(value) for value in own.defined(own.main)}
-        self._constants = {value: tensor for value, tensor in stored.items() if tensor is not None}
-        self._equal: dict[tuple[int, int], bool] = {}
+        self.constants = {value: tensor for value, tensor in stored.items() if tensor is not None}
         nodes = [node for node in own.nodes(own.main) if not own.operator(node).is_constant]
         if own.holders(nodes):
             raise ValueError("a pattern cannot hold a subgraph")
-        if len(set(made)) < len(made) or any(own.producer(v) not in nodes for v in self._results):
+        if len(set(made)) < len(made) or any(own.producer(v) not in nodes for v in self.results):
             raise ValueError("a pattern returns outputs of its own nodes, each once")
-        for name, value in zip(names, self._inputs, strict=True):
-            if not own.is_read(value):
+        self.steps = _plan(draft, nodes, self.results[0], {*self.constants, *self.optional})
+        wanted = (x for step in self.steps for x in (step.whole, *step.attributes.values()))
+        used = {variable.name for variable in wanted if isinstance(variable, Variable)}
+        used.update(name for name, value in self.inputs.items() if own.is_read(value))
+        for name in *self.inputs, *variables:
+            if name not in used:
                 raise ValueError(f"the pattern does not use its parameter {name!r}")
-        self._steps = _plan(own, nodes, self._results[0], self._constants.keys())
 
-    def roots(self, body: Body) -> list[int]:
-        """Return the nodes of a body at which a match may start."""
-        return self._editor.nodes_of_type(body, self._steps[0].operator)
-
-    def matches(self, root: int, body: Body, limit: int) -> Iterator[Found]:
-        """Yield each match from a root, among the nodes with numbers below `limit`.
-
-        None has a value, other than its results, that is read outside it.
-        """
-        editor, steps = self._editor, self._steps
-        pending: list[tuple[dict[int, int], list[int], int]] = [({0: 0}, [], root)]
-        while pending:
-            known, nodes, node = pending.pop()
-            if node >= limit or node in nodes or not self._is_like(steps[len(nodes)], node, body):
+    def require_known(self, is_used: Callable[[str], object]) -> None:
+        """Raise for an operator that is missing from a domain we know, unless the model uses it."""
+        for step in self.steps:
+            domain, _, op_type = step.operator.rpartition("::")
+            if step.places or is_used(step.operator):
                 continue
-            step, nodes = steps[len(nodes)], [*nodes, node]
-            inputs, outputs = _trimmed(editor.inputs(node)), editor.outputs(node)
-            following = []
-            for order in step.orders:
-                bound = dict(known)
-                if len(order) != len(inputs) or len(step.outputs) > len(outputs):
-                    break
-                if not (
-                    self._bind(bound, order, inputs) and self._bind(bound, step.outputs, outputs)
-                ):
-                    continue
-                if len(nodes) == len(steps):
-                    if found := self._closed(bound, nodes):
-                        yield found
-                    continue
-                via = bound[steps[len(nodes)].via]
-                if steps[len(nodes)].is_reader:
-                    following += [(bound, nodes, reader) for reader, _ in editor.uses(via)]
-                elif (producer := editor.producer(via)) is not None:
-                    following.append((bound, nodes, producer))
-            pending += reversed(following)
+            known = [name for own, name in (*operators(), *runtime_operators()) if own == domain]
+            if known and op_type not in known:
+                from difflib import get_close_matches
 
-    def _is_like(self, step: _PatternNode, node: int, body: Body) -> bool:
-        editor = self._editor
-        operator = editor.operator(node)
-        if operator.id != step.operator or operator.overload or editor.body(node) is not body:
-            return False
-        if editor.is_removed(node) or editor.has_references(node):
-            return False
-        if step.counts_outputs:
-            outputs = editor.outputs(node)  # a Split makes a part for an unnamed output too
-            if len(outputs if operator.id == "Split" else _trimmed(outputs)) > len(step.outputs):
-                return False
-        attributes = editor.attributes(node)
-        if not attributes and not step.attributes:
-            return True
-        given = step.defaults | {name: own.value for name, own in attributes.items()}
-        wanted = step.defaults | step.attributes
-        return given.keys() == wanted.keys() and all(_same(wanted[k], given[k]) for k in given)
-
-    def _bind(self, bound: dict[int, int], own: Sequence[int], values: list[int]) -> bool:
-        for wanted, value in zip(own, values, strict=False):
-            if wanted in self._constants:
-                if not self._is_constant(wanted, value):
-                    return False
-            elif bound.setdefault(wanted, value) != value or (wanted and not value):
-                return False
-        return True
-
-    def _is_constant(self, wanted: int, value: int) -> bool:
-        if (wanted, value) not in self._equal:
-            tensor = self._editor.constant(value) if value else None
-            self._equal[wanted, value] = _same(self._constants[wanted], tensor)
-        return self._equal[wanted, value]
-
-    def _closed(self, bound: dict[int, int], nodes: list[int]) -> Found | None:
-        editor = self._editor
-        inputs, made = [bound[v] for v in self._inputs], [bound[v] for v in self._results]
-        for node in nodes:
-            for value in editor.outputs(node):
-                if value in inputs:
-                    return None
-                if value and value not in made:
-                    for reader, _ in editor.uses(value):
-                        if reader not in nodes:
-                            return None
-        order = sorted(zip((step.position for step in self._steps), nodes, strict=True))
-        return Found([node for _, node in order], inputs, made)
-
-
-def parameters(function: Callable[..., Any], what: str) -> list[str]:
-    """Return the names of the parameters that stand for values: all required ones but the first."""
-    if not callable(function):
-        raise TypeError(f"the {what} is a function, not a {type(function).__name__}")
-    found = signature(function).parameters.values()
-    positional = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
-    names = [own.name for own in found if own.kind in positional and own.default is own.empty]
-    if not names:
-        raise TypeError(f"the {what} takes a builder, and then a parameter for each value")
-    return names[1:]
+                spelt = {name.lower(): operator_id(domain, name) for name in known}
+                close = [spelt[name] for name in get_close_matches(op_type.lower(), spelt)]
+                hint = f"similar names are {listed(close)}" if close else "give its domain"
+                raise _UNKNOWN_OPERATOR.error(name=quote(step.operator), hint=hint)
 
 
 def results(returned: Any, what: str) -> Sequence[str]:
@@ -193,9 +216,16 @@ def results(returned: Any, what: str) -> Sequence[str]:
     return returned
 
 
-def _plan(own: Editor, nodes: list[int], first: int, constants: Any) -> list[_PatternNode]:
-    """Order a pattern's nodes so that each shares a value with one before it."""
-    steps: list[_PatternNode] = []
+def trimmed(values: list[int]) -> list[int]:
+    """Drop the omitted values at the end of a list, and return it."""
+    while values and not values[-1]:
+        values.pop()
+    return values
+
+
+def _plan(draft: _PatternDraft, nodes: list[int], first: int, ends: set[int]) -> list[Step]:
+    """Order a pattern's nodes so that each shares a value, not in `ends`, with one before it."""
+    own, steps = draft.editor, list[Step]()
     left, values = set(nodes), [first]
     while left:
         # A value has one producer and may have many readers, so those are tried last.
@@ -206,44 +236,19 @@ def _plan(own: Editor, nodes: list[int], first: int, constants: Any) -> list[_Pa
             raise ValueError(f"the pattern is not connected: {own.record(min(left))!r} is apart")
         node, operator = way[0], own.operator(way[0])
         left.remove(node)
-        inputs, outputs = _trimmed(own.inputs(node)), own.outputs(node)
-        values += [value for value in inputs + outputs if value and value not in constants]
-        attributes = {name: given.value for name, given in own.attributes(node).items()}
-        commutes = operator.id in _COMMUTATIVE and not attributes and len(inputs) <= _MAX_PERMUTED
+        inputs, outputs = trimmed(own.inputs(node)), own.outputs(node)
+        values += [value for value in inputs + outputs if value and value not in ends]
+        aside, whole = draft.aside.get(node, ({}, None))
+        stated = {name: given.value for name, given in own.attributes(node).items()} | aside
+        commutes = traits_of(operator.id) & COMMUTES and not stated and len(inputs) <= _MAX_PERMUTED
         orders = list(dict.fromkeys(permutations(inputs))) if commutes else [tuple(inputs)]
-        schema = find_any_schema(operator.domain, operator.op_type, operator.opset)
-        rules = schema.attributes.items() if schema else ()
-        defaults = {name: rule.default for name, rule in rules if rule.default is not None}
+        places = operands_of(operator.domain, operator.op_type, operator.opset)
+        schema = places and places.signature.schema
         is_variadic = not schema or any(slot.option == "variadic" for slot in schema.outputs)
         # Before opset 14, further outputs put a BatchNormalization into training mode.
         counts = is_variadic or operator.id == "BatchNormalization"
+        wanted = (places.defaults if places and not whole else {}) | stated
         steps.append(
-            _PatternNode(operator.id, orders, outputs, attributes, defaults, *way[1:], node, counts)
+            Step(operator.id, places, orders, outputs, wanted, whole, *way[1:], node, counts)
         )
     return steps
-
-
-def _trimmed(values: list[int]) -> list[int]:
-    while values and not values[-1]:
-        values.pop()
-    return values
-
-
-def _same(wanted: Any, given: Any) -> bool:
-    """Compare what a pattern has with an attribute's value or a constant, as that stores it."""
-    if isinstance(wanted, Tensor | SparseTensor):
-        if not isinstance(given, Tensor | SparseTensor) or wanted.shape != given.shape:
-            return False
-        try:
-            a, b = as_array(converted(wanted, given.dtype)), as_array(given)
-        except (TypeError, ValueError):  # the constant's type cannot hold it
-            return False
-        if not ((a == b) | ((a != a) & (b != b))).all():
-            return False
-        # Zeros are equal whatever their sign.
-        return a.dtype == object or bool(a[a == 0].tobytes() == b[a == 0].tobytes())
-    if isinstance(wanted, tuple) and isinstance(given, tuple):
-        return len(wanted) == len(given) and all(map(_same, wanted, given))
-    if isinstance(wanted, float) and isinstance(given, float):
-        return pack("f", wanted) == pack("f", given)
-    return bool(wanted == given)

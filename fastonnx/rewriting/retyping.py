@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 from fastonnx._core.graph.index import Editor, Index, downstream
 from fastonnx._core.shapes.inferrer import Fact
-from fastonnx.analysis.shapes.facts import Facts, Rules
+from fastonnx.analysis.shapes.facts import Facts
 from fastonnx.model.types import Dim, ShapedType, Type, WrapperType
 from fastonnx.model.value_info import ValueInfo
 
@@ -52,8 +52,8 @@ class Retyping:
         outputs: The same, as `output_types`.
     """
 
-    def __init__(self, editor: Editor, rules: Rules) -> None:
-        self._editor, self._rules = editor, rules
+    def __init__(self, editor: Editor, make_facts: Callable[[Index], Facts]) -> None:
+        self._editor, self._make_facts = editor, make_facts
         self._types: dict[Fact, Type | None] = {}
         self.values: dict[int, Type | None] = {}
         self.outputs: dict[int, Type | None] = {}
@@ -101,7 +101,7 @@ class Retyping:
 
     def _without_suspects(self, index: Index) -> Facts:
         """Return an inference that takes no hint from a declaration that may be false."""
-        found = Facts(index, rules=self._rules)
+        found = self._make_facts(index)
         for body in index.bodies:
             hints = found.declarations(body)
             for value in [value for value in hints if self._suspect[value]]:

@@ -1,6 +1,7 @@
-"""Replaces each match of a pattern."""
+"""Rules that replace each match of a pattern, and `substitute`, which runs one."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from inspect import signature
@@ -9,11 +10,18 @@ from typing import Any
 from fastonnx._core.records.node import Node
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.model.model import Model, require_model
+from fastonnx.ops.versions import LATEST_OPSETS
 from fastonnx.rewriting.builder.draft import Draft
 from fastonnx.rewriting.builder.edits import records
 from fastonnx.rewriting.builder.graphs import GraphBuilder
 from fastonnx.rewriting.builder.workspace import Workspace
-from fastonnx.rewriting.patterns import Found, Pattern, parameters, results
+from fastonnx.rewriting.matching import Found, Matcher
+from fastonnx.rewriting.patterns import Parameters, Pattern, results
+from fastonnx.rewriting.rewriter import Rewriter
+from fastonnx.rewriting.rules import Rule, apply_rules
+from fastonnx.rewriting.values import Value
+
+_Function = Callable[..., Any]
 
 
 class Match:
@@ -21,12 +29,20 @@ class Match:
 
     Attributes:
         builder: That of the graph or function in which it lies.
-        inputs: The value of each of the pattern's parameters, in their order.
+        inputs: The value of each positional parameter, in their order; None for one left out.
+        attributes: What each keyword-only parameter stands for, by its name.
     """
 
-    def __init__(self, builder: GraphBuilder, found: Found) -> None:
+    def __init__(self, builder: GraphBuilder, found: Found, parameters: Parameters) -> None:
         self.builder, self._found = builder, found
-        self.inputs = tuple(builder._draft.editor.names(found.inputs))
+        inputs: list[Any] = [name or None for name in builder._draft.editor.names(found.inputs)]
+        self.attributes: dict[str, Any] = {}
+        for variable, (setting, node) in found.variables.items():
+            if not variable.is_value:
+                self.attributes[variable.name] = setting
+            elif setting is not None:
+                inputs[parameters.values.index(variable.name)] = self._as_input(setting, node)
+        self.inputs = tuple(inputs)
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
@@ -36,6 +52,125 @@ class Match:
     def __repr__(self) -> str:
         return f"Match({list(self.nodes)}, inputs={self.inputs})"
 
+    def _as_input(self, setting: Any, node: int) -> str:
+        """Store an attribute as the constant that later opsets take in its place."""
+        draft = self.builder._draft
+        if isinstance(setting, float):  # a bound or a fill, in the type of the node's data
+            dtype = draft.rewriter.types.dtype(draft.editor.inputs(node)[0])
+            return self.builder.initializer(setting, dtype)
+        is_count = draft.editor.operator(node).id == "TopK"
+        dtype = None if setting != () else DataType.INT64
+        return self.builder.initializer([setting] if is_count else setting, dtype)
+
+
+def input_values(match: Match) -> list[Value | None]:
+    """Return a match's inputs with their proved facts and unread tensors, for a built-in guard."""
+    draft = match.builder._draft
+    return [Value(draft.rewriter, draft.value(name)) if name else None for name in match.inputs]
+
+
+class _ReplacementDraft(Draft):
+    """Puts each setting where the opset keeps it, so that one replacement serves at any."""
+
+    def add_node(
+        self,
+        op_type: str,
+        inputs: Sequence[Any],
+        attributes: Mapping[str, Any] | None,
+        outputs: Sequence[str],
+        domain: str = "",
+        name: str = "",
+    ) -> tuple[str, ...]:
+        places = self.operands(domain, op_type)
+        if places and places.settings and isinstance(inputs, list | tuple):
+            given = [None if isinstance(entry, str) and not entry else entry for entry in inputs]
+            inputs, attributes = places.place(given, attributes or {})
+            for key, setting in attributes.items():
+                if (operand := places.renamed.get(key, key)) in places.settings:
+                    attributes[key] = self.setting(places, operand, setting)
+        elif isinstance(inputs, list | tuple) and inputs and inputs[-1] is None:
+            inputs = list(inputs)
+            while inputs and inputs[-1] is None:
+                inputs.pop()
+        return super().add_node(op_type, inputs, attributes, outputs, domain, name)
+
+
+class _PatternRule:
+    """A pattern, a guard and a replacement. The pattern is built once for each set of opsets."""
+
+    def __init__(
+        self,
+        pattern: _Function,
+        replacement: _Function,
+        where: Callable[[Match], Any] | None,
+        opsets: Mapping[str, int],
+    ) -> None:
+        _require_parameters(replacement, Parameters.of(pattern))
+        self._build, self.replacement, self.where = pattern, replacement, where
+        self._patterns: dict[frozenset[tuple[str, int]], Pattern] = {}
+        self.pattern = self.pattern_at(opsets)
+        self.roots = (self.pattern.steps[0].operator,)
+
+    def pattern_at(self, opsets: Mapping[str, int]) -> Pattern:
+        key = frozenset(opsets.items())
+        if key not in self._patterns:
+            self._patterns[key] = Pattern(self._build, dict(opsets))
+        return self._patterns[key]
+
+
+class _Substitution:
+    """One pass of a pattern's rule over a model. Call it with a node to try the rule there."""
+
+    def __init__(self, rule: _PatternRule, rewriter: Rewriter, *, is_exact: bool) -> None:
+        self._rule, self._rewriter, self._is_exact = rule, rewriter, is_exact
+        self.matcher = Matcher(rewriter, is_exact=is_exact)
+        self._main = GraphBuilder._over(
+            _ReplacementDraft(Workspace(rewriter), rewriter.editor.main)
+        )
+        self._bodies: dict[object, tuple[Pattern, GraphBuilder]] = {}
+
+    def __call__(self, root: int) -> bool:
+        rule, editor = self._rule, self._rewriter.editor
+        body = editor.body(root)
+        if body not in self._bodies:
+            self._bodies[body] = (
+                rule.pattern_at(body.opsets),
+                GraphBuilder._within(self._main, body),
+            )
+        pattern, builder = self._bodies[body]
+        for found in self.matcher.matches(pattern, root):
+            first_new = editor.value_count
+            match = Match(builder, found, pattern.parameters)
+            if rule.where is None or rule.where(match):
+                self._replace(match, first_new)
+                return True
+        return False
+
+    def _replace(self, match: Match, first_new: int) -> None:
+        draft, found = match.builder._draft, match._found
+        returned = self._rule.replacement(match.builder, *match.inputs, **match.attributes)
+        values = [draft.value(name) for name in results(returned, "replacement")]
+        if len(values) != len(found.results):
+            raise ValueError(
+                f"the pattern returns {len(found.results)} and the replacement {len(values)} values"
+            )
+        pairs = list(zip(found.results, values, strict=True))
+        standing = self._rewriter.replace_values(found.nodes, pairs, first_new)
+        draft.successors.update(
+            pair for pair in zip(values, standing, strict=True) if pair[0] != pair[1]
+        )
+        if not self._is_exact:
+            self._rewriter.note_edit(list(zip(found.results, standing, strict=True)))
+
+
+def pattern_rule(
+    pattern: _Function, replacement: _Function, *, where: Callable[[Match], Any] | None = None
+) -> Rule:
+    """Make an exact rule of the functions that `substitute` takes."""
+    parts = _PatternRule(pattern, replacement, where, LATEST_OPSETS)
+    parts.pattern.require_known(lambda _: False)
+    return Rule(parts.roots, lambda rewriter: _Substitution(parts, rewriter, is_exact=True))
+
 
 def substitute(
     model: Model,
@@ -44,69 +179,45 @@ def substitute(
     *,
     where: Callable[[Match], Any] | None = None,
 ) -> Model:
-    """Replace each match of a pattern, in every graph and function.
+    """Replace each match of a pattern, in every graph and function. Warn if there is none.
 
-    Both functions take a `GraphBuilder` and then the same values, and return a value or a tuple
-    of them. Commutative inputs match in any order, constants by value, and an attribute that the
-    pattern leaves out only at its default. A match is left alone if one of its inner values is
-    read elsewhere. What a replacement adds is not matched again.
+    Both functions take a `GraphBuilder` and then the same parameters, and return a value or a
+    tuple of them. A positional parameter stands for a value, which may be left out if it defaults
+    to None. A keyword-only one stands for an attribute, or for all the attributes of a node.
+
+    Commutative inputs match in any order, constants by value, and an attribute that the pattern
+    leaves out only at its default. An operand such as `axes` may be written as an attribute or as
+    an input, whatever the opset. A match is left alone if one of its inner values is read
+    elsewhere. What a replacement adds is not matched again.
 
     Args:
-        where: Given a match, with its `nodes`, `inputs` and `builder`, says whether to replace it.
+        where: Given a match, with its `nodes`, `inputs`, `attributes` and `builder`, says whether
+            to replace it.
+
+    Raises:
+        InvalidModelError: The pattern has an operator that does not exist.
     """
     require_model(model)
-    wanted = parameters(pattern, "pattern")
-    if not _takes(replacement, len(wanted)):
-        raise TypeError(f"the replacement must take a builder and the pattern's values {wanted}")
-    work = Workspace(model, DataType.FLOAT)
-    editor = work.editor
-    main, limit = GraphBuilder._over(Draft(work, editor.main)), editor.node_count
-    patterns: dict[int, Pattern] = {}
+    rewriter = Workspace.editing(model).rewriter
+    editor = rewriter.editor
     # Inner graphs go first, while each value that they read is still in view under its name.
-    for body in editor.bodies[::-1]:
-        if id(body.opsets) not in patterns:
-            patterns[id(body.opsets)] = Pattern(pattern, editor, dict(body.opsets))
-        compiled = patterns[id(body.opsets)]
-        roots = compiled.roots(body)
-        builder = GraphBuilder._within(main, body) if roots else main
-        for root in roots:
-            for found in compiled.matches(root, body, limit):
-                if _is_whole(builder._draft, found) and (not where or where(Match(builder, found))):
-                    _replace(builder, found, replacement)
-                    break
-    return work.model() if work.edits else copy(model)  # a copy outlives its closing
+    nodes = [node for body in reversed(editor.bodies) for node in editor.nodes(body)]
+    parts = _PatternRule(pattern, replacement, where, editor.main.opsets)
+    parts.pattern.require_known(lambda operator: rewriter.of_kinds(nodes, [operator]))
+    attempt = _Substitution(parts, rewriter, is_exact=False)
+    rule = Rule(parts.roots, lambda _: attempt, is_exact=False)
+    if apply_rules(rewriter, [rule], nodes, sweep=False):
+        return rewriter.model(sort=True)
+    if not attempt.matcher.has_matched:
+        reason = attempt.matcher.explanation(parts.pattern)
+        warnings.warn(f"the pattern matches nothing: {reason}", stacklevel=2)
+    return copy(model)  # a copy outlives its closing
 
 
-def _takes(replacement: Callable[..., Any], count: int) -> bool:
-    if not callable(replacement):
-        return False
+def _require_parameters(replacement: _Function, parameters: Parameters) -> None:
     try:
-        signature(replacement).bind(*range(count + 1))
+        signature(replacement).bind(0, *parameters.values, **dict.fromkeys(parameters.attributes))
     except TypeError:
-        return False
-    return True
-
-
-def _is_whole(draft: Draft, found: Found) -> bool:
-    """Tell that no input of a match comes from one of its own results."""
-    if len(found.results) == 1:
-        return True
-    ancestry = draft.work.ancestry(draft.body)
-    return not any(ancestry.needed(value, found.nodes) for value in found.inputs)
-
-
-def _replace(builder: GraphBuilder, found: Found, replacement: Callable[..., Any]) -> None:
-    draft = builder._draft
-    editor = draft.editor
-    made = results(replacement(builder, *editor.names(found.inputs)), "replacement")
-    if len(made) != len(found.results):
-        raise ValueError(
-            f"the pattern returns {len(found.results)} and the replacement {len(made)} values"
-        )
-    values = [draft.value(name) for name in made]
-    for node in found.nodes:
-        editor.remove_node(node)
-    swaps = list(zip(found.results, values, strict=True))
-    for old, new in swaps:
-        editor.replace_uses(old, new)
-    draft.work.note_edit(swaps)
+        names = [*parameters.values, *parameters.attributes]
+        message = f"the replacement must take a builder and the pattern's parameters {names}"
+        raise TypeError(message) from None

@@ -3,6 +3,7 @@
 import pytest
 
 import fastonnx
+from fastonnx.rewriting.rules import apply_rules, rule
 from fastonnx.transforms.simplifying import pipeline
 from tests.support.commands import run
 from tests.support.graphs import operators, parsed
@@ -72,11 +73,8 @@ def test_verify_reports_each_output(files, last, words):
 
 
 def test_verify_catches_a_pass_that_goes_wrong(files, monkeypatch):
-    def wrong(bench):
-        nodes = list(bench.nodes(["Abs"]))
-        for node in nodes:
-            bench.rewrite(node, "Neg", bench.editor.inputs(node), {})
-        return len(nodes)
+    def wrong(rewriter, state):
+        return apply_rules(rewriter, [rule("Abs")(lambda n: n.rewrite("Neg", n.X))])
 
     monkeypatch.setitem(pipeline.PASSES, "chains", wrong)
     source, target = files()

@@ -142,6 +142,28 @@ cdef class Editor(Index):
         self.touch(node)
         self.changed += self.outputs(node)
 
+    def move_definition(self, int32_t new, int32_t old):
+        """Have the node that makes `new` make `old` instead, an undefined value of its body.
+
+        The readers of `new` follow, and `new` is left undefined.
+        """
+        cdef int32_t i, node = self.value(new).producer
+        if node < 0 or self.value(old).producer != UNDEFINED:
+            raise ValueError(f"no node makes value {new}, or value {old} is still defined")
+        if self.values[old].body != self.values[new].body:
+            raise ValueError(f"values {new} and {old} lie in two bodies")
+        cdef Node record = self.record(node)
+        cdef Values outputs = outputs_of(self, node)
+        for i in range(outputs.count):
+            if outputs.at[i] == new:
+                (<int32_t*>outputs.at)[i] = old
+        self.values[new].producer, self.values[old].producer = UNDEFINED, node
+        node_records(self.body(node))[self.entries[node].position] = record._edit(
+            {"output": tuple(self.names(as_list(outputs)))}
+        )
+        self.changed += new, old
+        self.replace_uses(new, old)
+
     def replace_uses(self, int32_t old, int32_t new):
         """Have all that reads one value read another, in subgraphs and outputs too."""
         for node, position in self.uses(old):

@@ -1,10 +1,10 @@
-# What the passes of `simplify` ask of every node, to find the few that they can change.
+# The questions that a rewrite asks of every node, to find the few that it can change.
 
 cdef object UNCHECKED = object()
 
 
 cdef class NodeFilter:
-    """Tells the nodes that may be changed. A subclass supplies `checked_attributes(node)`.
+    """The compiled half of `Rewriter`, which supplies `checked_attributes(node)`.
 
     Its generators look at a node only when its turn comes, and so follow the caller's edits.
 
@@ -21,8 +21,8 @@ cdef class NodeFilter:
         self.editor, self.pinned = editor, set()
         self.checked, self.checked_forms, self.constants_of_nodes = [], {}, {}
 
-    cpdef bint is_plain(self, int32_t node) except -1:
-        """Tell a node that fits a standard operator, and that may be changed."""
+    cpdef bint is_rewritable(self, int32_t node) except -1:
+        """Return whether a node fits its operator's schema and makes no pinned value."""
         if self.editor.entry(node).flags & (REMOVED | IS_OUTPUT):
             return False
         if self.pinned and not self.pinned.isdisjoint(as_list(outputs_of(self.editor, node))):
@@ -30,7 +30,7 @@ cdef class NodeFilter:
         return self.attributes(node) is not None
 
     cpdef dict attributes(self, int32_t node):
-        """Return those of a node that `is_plain`, with defaults. Like nodes share one dict."""
+        """Return a rewritable node's attributes, with defaults. Like nodes share one dict."""
         self.editor.entry(node)
         if node >= len(self.checked):
             self.checked += [UNCHECKED] * (self.editor.node_count - len(self.checked))
@@ -43,15 +43,17 @@ cdef class NodeFilter:
         return self.checked[node]
 
     def kind(self, node):
-        """Return the operator of a node that `is_plain`, and else an empty string."""
-        return operator_of(self.editor, node).id if node is not None and self.is_plain(node) else ""
+        """Return the operator of a rewritable node, and else an empty string."""
+        if node is None or not self.is_rewritable(node):
+            return ""
+        return operator_of(self.editor, node).id
 
     cpdef Tensor constant(self, int32_t value):
         """Return the dense tensor that the model stores for a value, or None."""
         cdef int32_t node = self.editor.value(value).producer
         if node == WEIGHT and not self.editor.is_overridable(value):
             return if_whole(self.editor.weight(value))
-        if node < 0 or not operator_of(self.editor, node).is_constant or not self.is_plain(node):
+        if node < 0 or not operator_of(self.editor, node).is_constant or not self.is_rewritable(node):
             return None
         if node not in self.constants_of_nodes:
             attributes = self.attributes(node)

@@ -51,6 +51,7 @@ include "declared.pxi"
 include "context.pxi"
 include "tally.pxi"
 include "declaring.pxi"
+include "incremental.pxi"
 
 cdef enum:
     MAX_KEY_BYTES = 1024
@@ -103,6 +104,26 @@ cdef class ShapeInferrer:
         self.index.value(value)
         self.follow_edits()
         return self.demand(value) if value else self.unknown
+
+    def fact_despite_edits(self, int32_t value):
+        """Do as `fact`, but trust the facts found so far. Only what has none is inferred.
+
+        This is right while no edit since the last call of `fact` has changed what a value is.
+        """
+        if not has_current_fact(self, self.index.value(value) - self.index.values):
+            if self.edits_seen == len((<Editor?>self.index).changed):
+                return self.fact(value)
+            infer_missing(self, value)
+        return self.read(value, -1) if value else self.unknown
+
+    def found_fact(self, int32_t value):
+        """Return the fact that has been found of a value, or None. It infers nothing."""
+        self.index.value(value)
+        return self.facts[value] if has_current_fact(self, value) else None
+
+    def found_facts(self):
+        """Return, by value, what the last inference found; None where it found nothing."""
+        return list(self.facts)
 
     def facts_of(self, list values not None):
         """Return the facts of values whose outermost bodies have been inferred."""
@@ -313,19 +334,18 @@ cdef class ShapeInferrer:
         return old
 
     cdef int clear_inside(self, int32_t holder) except -1:
-        cdef list bodies = list(self.index.subgraphs(holder))
-        for body in bodies:
-            self.swap(self.index.defined(body))
-            for node in self.index.holders(self.index.nodes(body)):
-                bodies += self.index.subgraphs(node)
+        for subgraph in self.index.subgraphs(holder):
+            for body in self.index.bodies_in(subgraph):
+                self.swap(self.index.defined(body))
         return 0
 
     cdef int follow_edits(self) except -1:
         """Forget the facts that rest on what has been edited."""
         cdef Index index = self.index
-        cdef int32_t value, node
+        cdef int32_t value, node, i
         cdef Body body
         cdef Ints marks
+        cdef Values outputs
         cdef list pending = []
         if isinstance(index, Editor) and self.edits_seen < len((<Editor>index).changed):
             pending = (<Editor>index).changed[self.edits_seen:]
@@ -343,6 +363,11 @@ cdef class ShapeInferrer:
             if marks is not None and not index.entries[node].flags & IS_OUTPUT:
                 if index.entries[node].position < marks.count:
                     marks.at[index.entries[node].position] = 0
+            if not index.entries[node].flags & REMOVED:  # `fact_despite_edits` may have met it
+                outputs = outputs_of(index, node)
+                for i in range(outputs.count):
+                    if self.facts[outputs.at[i]] is not None:
+                        pending.append(outputs.at[i])
         self.nodes_seen = index.node_count
         for value in pending:
             if value == 0:

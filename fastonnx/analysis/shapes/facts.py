@@ -95,6 +95,12 @@ class Facts(Inference):
         except RuleError as error:
             raise error.__cause__ or error from None
 
+    def fact_despite_edits(self, value: int) -> Fact:
+        try:
+            return super().fact_despite_edits(value)
+        except RuleError as error:
+            raise error.__cause__ or error from None
+
     def instances(self) -> list[Instance]:
         """Return each instance of a function that the inferred calls lead to, outer ones first."""
         found: dict[int, Instance] = {}

@@ -111,15 +111,10 @@ class Instances:
 
     def _contents(self, function: Body) -> tuple[list[int], list[int]]:
         """Return the values and the nodes of a function and its subgraphs."""
-        if function not in self.contents:
-            index, bodies = self._index, [function]
-            values: list[int] = []
-            nodes: list[int] = []
-            self.contents[function] = values, nodes
-            for body in bodies:
-                values += index.defined(body)
-                nodes += (own := index.nodes(body))
-                bodies += [inner for node in index.holders(own) for inner in index.subgraphs(node)]
+        if function not in self.contents or function.is_edited:
+            index = self._index
+            values = [value for body in index.bodies_in(function) for value in index.defined(body)]
+            self.contents[function] = values, index.with_nested(index.nodes(function))
         return self.contents[function]
 
     def _parameters(self, function: Body) -> set[str]:

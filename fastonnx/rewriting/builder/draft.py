@@ -17,13 +17,14 @@ from fastonnx._faults import Fault
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code
 from fastonnx.io.writing.ir_versions import ir_version_for
-from fastonnx.model.sparse import SparseTensor
+from fastonnx.model.sparse import SparseTensor, as_array
 from fastonnx.ops.schemas import find_schema
+from fastonnx.ops.view import NotConstant, Operands, operands_of
 from fastonnx.rewriting.assembly import Assembly
-from fastonnx.rewriting.builder.literals import as_tensor, common_dtype, converted
 from fastonnx.rewriting.builder.signatures import OperatorTyping
 from fastonnx.rewriting.builder.workspace import Workspace
 from fastonnx.rewriting.constants import constant_attribute
+from fastonnx.rewriting.literals import as_tensor, common_dtype, converted
 
 _CAST_LIKE_OPSET = 15
 _SMALL_BYTES = 128  # equal constants up to this size are stored once in a graph
@@ -65,7 +66,7 @@ class Draft(NodeList):
     ) -> None:
         self._signatures = work.signatures(body)
         super().__init__(work.editor, body, self._signatures, main, outer)
-        self.work = work
+        self.work, self.rewriter = work, work.rewriter
         self.in_function: bool = outer.in_function if outer else body.is_function
         self.is_main = body is work.editor.main
         self.stored: dict[Hashable, str] = {}
@@ -84,7 +85,9 @@ class Draft(NodeList):
 
     def dtype(self, name: str) -> DataType | None:
         """Return the element type of a value, if that is known."""
-        return self.work.types.dtype(self.value(name), self.typed_like)
+        value, rewriter = self.value(name), self.rewriter
+        # While nodes are only added, a chain of values of one type needs no inference.
+        return rewriter.types.dtype(value if rewriter.edits else self.typed_like(value))
 
     def can_return(self, value: int) -> bool:
         """Whether runtimes take a value as the next output without an Identity node."""
@@ -119,6 +122,26 @@ class Draft(NodeList):
         self._signatures.setdefault(domain, {})[op_type] = signature
         return signature
 
+    def operands(self, domain: str, op_type: str) -> Operands | None:
+        """Return where an operator keeps its operands in this body, if it is a known one."""
+        canonical = domain and canonical_domain(domain)
+        return operands_of(canonical, op_type, self.body.opsets.get(canonical, 1))
+
+    def setting(self, places: Operands, name: str, given: Any) -> Any:
+        """Return a setting as an attribute holds it. It is given as that, data or a constant."""
+        data = given.value if isinstance(given, Attribute) else given
+        if isinstance(given, str):
+            data = self.editor.constant(self.value(given))
+        try:
+            if data is None:
+                raise NotConstant(name)
+            return places.as_setting(name, as_array(as_tensor(data)).ravel().tolist())
+        except NotConstant:
+            raise ValueError(
+                f"version {places.signature.version} of {places.op_type} keeps {name!r} in an "
+                f"attribute, which cannot hold {given!r}"
+            ) from None
+
     def attribute(self, name: str, value: Any, kind: AttributeType | None) -> Attribute:
         """Return an attribute for any value. `kind` is the type that it must have, if known."""
         if isinstance(value, Drafter):
@@ -131,7 +154,7 @@ class Draft(NodeList):
             attribute = Attribute(name, self.tensor(value, None), type=kind)
         else:
             attribute = Attribute(name, value, type=kind)
-        self.work.need(ir_version_for(attribute))
+        self.rewriter.need(ir_version_for(attribute))
         return attribute
 
     def tensor(self, data: Any, dtype: DataType | None) -> Tensor | SparseTensor:
@@ -151,7 +174,7 @@ class Draft(NodeList):
             return self.add_constant(tensor, name)
         (name,) = self.free_names([name])
         self.editor.add_weight(self.body, name, tensor)
-        self.work.need(ir_version_for(tensor))
+        self.rewriter.need(ir_version_for(tensor))
         self.work.need_weights()
         return name
 
@@ -202,12 +225,17 @@ class Draft(NodeList):
         """Store a tensor made of data. A small one is stored once for all that equal it."""
         if isinstance(tensor, Tensor) and tensor.dtype.bitwidth and tensor.nbytes <= _SMALL_BYTES:
             content = tensor.tobytes(), tensor.dtype, tensor.shape
-            return self.stored.get(content) or self._store(Tensor.from_bytes(*content), content)
+            return self._stored(content) or self._store(Tensor.from_bytes(*content), content)
         return self._store(tensor, tensor)
 
     def _store(self, tensor: Tensor | SparseTensor, key: Hashable) -> str:
-        if key not in self.stored:
+        if not self._stored(key):
             # Operators take dense values, and that is what a Constant makes of a sparse one.
             add = self.add_initializer if isinstance(tensor, Tensor) else self.add_constant
             self.stored[key] = add(tensor)
         return self.stored[key]
+
+    def _stored(self, key: Hashable) -> str:
+        """Return the name of a constant that was stored under a key, unless it has gone since."""
+        name = self.stored.get(key, "")
+        return name if name and self.editor.is_defined(self.editor.find(self.body, name)) else ""

@@ -42,7 +42,7 @@ class Editing(Drafter):
 
     def type(self, value: str) -> Type | None:
         """Return the inferred type of a value, or None if not even its kind is known."""
-        return self._draft.work.types.type(self._draft.value(value))
+        return self._draft.rewriter.types.type(self._draft.value(value))
 
     def array(self, value: str) -> NDArray[Any] | None:
         """Return what an initializer or a Constant holds; None for any other value.

@@ -81,12 +81,12 @@ def body_of(draft: Draft, record: Node, attribute: str | None) -> Body:
 
 def replace_uses(draft: Draft, old: int, new: int) -> None:
     """Have what reads `old` in a draft read `new`, but for the nodes that `new` depends on."""
-    editor, body, work = draft.editor, draft.body, draft.work
+    editor, body = draft.editor, draft.body
     if old == new:
         return
     is_own, owner = editor.owner(old) is body, editor.owner(new)
     uses = editor.uses(old) if is_own else _uses_inside(editor, body, old)
-    needed = work.ancestry(owner).needed(new, [node for node, _ in uses], old)
+    needed = draft.rewriter.ancestry(owner).needed(new, [node for node, _ in uses], old)
     if needed and owner is not body:
         raise _CYCLE.error(name=quote(editor.name(new)))
     if draft.is_main and editor.is_input(old):
@@ -98,12 +98,12 @@ def replace_uses(draft: Draft, old: int, new: int) -> None:
             editor.set_input(node, position, new)
     if is_own:
         draft.successors[old] = new
-    work.note_edit([(old, new)])
+    draft.rewriter.note_edit([(old, new)])
 
 
 def replace_node(draft: Draft, record: Node, new: Node) -> None:
     """Put a node in another's place. What it has in common with `record` stays as it is now."""
-    editor, work, node = draft.editor, draft.work, number_of(draft, record)
+    editor, node = draft.editor, number_of(draft, record)
     if not isinstance(new, Node):
         raise TypeError(f"the new node is a Node, not a {type(new).__name__}")
     draft.require_opset(new.domain, new.op_type)
@@ -114,7 +114,7 @@ def replace_node(draft: Draft, record: Node, new: Node) -> None:
         current = dict(zip(record.inputs, present, strict=True))
         inputs = [current.get(name) or draft.value(name) if name else 0 for name in new.inputs]
     for value in {*inputs, *_new_captures(draft, record, new)}.difference(present, [0]):
-        if work.ancestry(editor.owner(value)).needed(value, [node]):
+        if draft.rewriter.ancestry(editor.owner(value)).needed(value, [node]):
             raise _CYCLE.error(name=quote(editor.name(value)))
     if new.outputs != record.outputs:
         added = [name for name in new.outputs if name]
@@ -125,7 +125,7 @@ def replace_node(draft: Draft, record: Node, new: Node) -> None:
         draft.free_node_name(new.name)
     is_plain = all(attribute.type in _PLAIN for attribute in new.attributes.values())
     if not is_plain or new.overload or new.metadata or new.device_configurations:
-        work.need(ir_version_for(new))
+        draft.rewriter.need(ir_version_for(new))
     held = editor.subgraphs(node)
     kept = (
         dict(zip((id(graph) for _, graph in graphs_of(record)), held, strict=True))
@@ -135,8 +135,9 @@ def replace_node(draft: Draft, record: Node, new: Node) -> None:
     names = tuple(editor.names(inputs))
     stored = new if names == new.inputs else new.replace(inputs=names)
     _forget_constant(draft, node)
-    draft.handles[new] = editor.add_node(draft.body, stored, inputs, node, kept)
-    work.note_edit()
+    successor = draft.handles[new] = editor.add_node(draft.body, stored, inputs, node, kept)
+    swaps = [(value, value) for value in editor.outputs(successor) if value]
+    draft.rewriter.note_edit(swaps if editor.outputs(successor) == editor.outputs(node) else None)
 
 
 def _new_captures(draft: Draft, record: Node, new: Node) -> list[int]:
@@ -155,9 +156,8 @@ def remove(draft: Draft, record: Node) -> None:
     _forget_constant(draft, node)
     editor, outputs = draft.editor, draft.editor.outputs(node)
     editor.remove_node(node)
-    # A name that is defined anew may give its readers, or a chain of like types, another type.
-    may_retype = any(editor.is_read(v) or draft.work.types.is_new(v) for v in outputs)
-    draft.work.note_edit(None if may_retype else ())
+    # A name that is defined anew may give its readers another type.
+    draft.rewriter.note_edit(None if any(map(editor.is_read, outputs)) else ())
 
 
 def remove_input(draft: Draft, name: str) -> None:
@@ -168,7 +168,7 @@ def remove_input(draft: Draft, name: str) -> None:
         names = editor.names(value for value, _ in body.inputs.values())
         raise _NOT_LISTED.error(side="input", name=quote(name), names=listed(names))
     editor.remove_input(value)
-    draft.work.note_edit()
+    draft.rewriter.note_edit()
 
 
 def remove_output(draft: Draft, name: str) -> None:
@@ -180,7 +180,8 @@ def remove_output(draft: Draft, name: str) -> None:
         draft.editor.remove_node(node)
     if draft.is_main and not draft.editor.is_input(draft.editor.find(draft.body, name)):
         draft.work.freed.add(name)
-    draft.work.note_edit(())
+    draft.work.note_interface(draft.body)
+    draft.rewriter.note_edit(())
 
 
 def _name(given: object) -> str:

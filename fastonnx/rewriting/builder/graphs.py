@@ -33,8 +33,8 @@ from fastonnx.ops.versions import LATEST_IR_VERSION, LATEST_OPSETS
 from fastonnx.rewriting.builder.draft import Draft
 from fastonnx.rewriting.builder.editing import Editing
 from fastonnx.rewriting.builder.edits import body_of
-from fastonnx.rewriting.builder.literals import REAL_TYPES
 from fastonnx.rewriting.builder.workspace import Workspace
+from fastonnx.rewriting.literals import REAL_TYPES
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -73,7 +73,7 @@ class GraphBuilder(Editing):
             raise ValueError(f"real is float32 or float64, not {real}")
         opsets = _checked_opsets(opsets or {})
         empty = Model(Graph(name=name), ir_version=LATEST_IR_VERSION, opsets=opsets)
-        work = Workspace(empty, real, ir_version=ir_version_for_opsets(opsets))
+        work = Workspace.building(empty, real, ir_version_for_opsets(opsets))
         self._draft = Draft(work, work.editor.main)
         self._drafts = {work.editor.main: self._draft}
 
@@ -85,7 +85,7 @@ class GraphBuilder(Editing):
             rules: For the types of other operators' outputs, as `Shapes` takes them.
         """
         require_model(model)
-        work = Workspace(model, DataType.FLOAT, rules=rules)
+        work = Workspace.editing(model, rules)
         return GraphBuilder._over(Draft(work, work.editor.main))
 
     def input(self, name: str, dtype: TypeLike = None, shape: Iterable[Dim] | None = None) -> str:
@@ -121,7 +121,7 @@ class GraphBuilder(Editing):
         source = draft.editor.name(draft.value(source))
         type_ = _type(draft.dtype(source) if dtype is None else dtype, shape)
         if shape is None and not isinstance(dtype, Type) and not draft.body.is_function:
-            type_ = _completed(type_, draft.work.types.declarable(draft.value(source)))
+            type_ = _completed(type_, draft.rewriter.types.declarable(draft.value(source)))
         if type_ is None and draft.is_main:
             raise _UNTYPED.error(name=quote(name or source))
         is_freed = draft.is_main and name != source and name in draft.work.freed
@@ -200,7 +200,7 @@ class GraphBuilder(Editing):
         if (domain, name, "") in editor.functions:
             raise ValueError(f"function {quote(name)} exists already in domain {quote(domain)}")
         editor.add_opset(domain, 1)
-        work.need(WITH_FUNCTIONS)
+        work.rewriter.need(WITH_FUNCTIONS)
         body = work.add_function(Function(name, domain=domain, opsets={}))
         return FunctionBuilder._within(self, body)
 
@@ -244,7 +244,7 @@ class GraphBuilder(Editing):
 
     def _declared(self, name: str, type_: Type | None) -> ValueInfo:
         value = ValueInfo(name, type_)
-        self._draft.work.need(ir_version_for(value))
+        self._draft.rewriter.need(ir_version_for(value))
         return value
 
     @classmethod
@@ -283,10 +283,11 @@ class FunctionBuilder(GraphBuilder):
         if stored:
             defaults = [*function.attribute_defaults.values(), stored]
             function = function.replace(attribute_defaults=defaults)
-            draft.work.need(WITH_ATTRIBUTE_DEFAULTS)
+            draft.rewriter.need(WITH_ATTRIBUTE_DEFAULTS)
         else:
             function = function.replace(attribute_names=[*function.attribute_names, name])
         draft.editor.set_record(draft.body, function)
+        draft.work.note_interface(draft.body)
         draft.work.attribute_types[function.domain, function.name][name] = reference.type
         return reference
 

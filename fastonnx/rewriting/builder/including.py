@@ -58,7 +58,7 @@ def with_own_symbols(model: Model, draft: Draft, inputs: Mapping[str, int]) -> M
             used.update(symbols_in(info) if info else ())
     clashing = used & own
     for info in model.graph.inputs:
-        actual = work.types.type(inputs[info.name]) if info.name in inputs else None
+        actual = draft.rewriter.types.type(inputs[info.name]) if info.name in inputs else None
         if isinstance(actual, ShapedType):
             pairs = zip(info.shape or (), actual.shape or (), strict=False)
             clashing.difference_update(axis for axis, size in pairs if axis == size)
@@ -96,7 +96,7 @@ def include(
             raise _OTHER_DEVICES.error(name=quote(configuration.name))
 
     work.configurations |= {own.name: own for own in model.configurations}
-    work.need(model.ir_version)
+    draft.rewriter.need(model.ir_version)
     if any(body.weights for body in source.bodies):
         work.need_weights()
     for body in source.main, *source.functions.values():
@@ -104,7 +104,9 @@ def include(
             editor.add_opset(domain, version)
     functions = _add_functions(draft, source, origin, foreign)
     results = splice(editor, draft.body, source, source.main, given, functions=functions)
-    work.note_edit(())
+    draft.rewriter.note_edit(())
+    if functions:
+        draft.rewriter.types.note_interface()
     # The declarations of its outputs say what inference may not find.
     outputs = zip(source.results(source.main), source.main.outputs.values(), results, strict=True)
     for own, info, value in outputs if not draft.in_function else ():
@@ -147,7 +149,7 @@ def _given(draft: Draft, source: Index, inputs: Mapping[str, int], which: str) -
         if name not in listing:
             known = listed(list(listing))
             raise _NO_INPUT.error(which=which, name=quote(name), names=known)
-        info, actual = listing[name][1], draft.work.types.type(value)
+        info, actual = listing[name][1], draft.rewriter.types.type(value)
         if info and (fault := _misfit(actual, info.type)):
             raise fault.error(
                 value=quote(draft.editor.name(value)),

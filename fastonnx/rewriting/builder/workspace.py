@@ -1,123 +1,94 @@
-"""What all the builders of one model have in common."""
+"""What all the builders of one model have in common, beside the rewriter that holds the model."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from copy import copy
-from itertools import islice
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
-from fastonnx._core.graph.index import Ancestry, Body, Editor, orphans
+from fastonnx._core.graph.index import Body
 from fastonnx._core.schema.attribute_types import AttributeType
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx._faults import Fault
-from fastonnx._text import listed, quote
-from fastonnx.analysis.shapes.facts import Rules
-from fastonnx.diagnostics import Code
+from fastonnx.analysis.shapes.facts import Facts, Rules
 from fastonnx.io.writing.ir_versions import WITH_FREE_INITIALIZERS
 from fastonnx.model.devices import DeviceConfiguration
 from fastonnx.model.function import Function
 from fastonnx.model.model import Model
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.rewriting.assembly import Assembly
-from fastonnx.rewriting.builder.live_types import LiveTypes
 from fastonnx.rewriting.builder.signatures import OperatorTyping
-from fastonnx.rewriting.retyping import Retyping
-
-_DANGLING = Fault(
-    Code.UNDEFINED_VALUE,
-    "nothing defines {names}, but {readers}",
-    "give the readers another value with replace_uses, or remove them too",
-)
-_MAX_READERS = 5
+from fastonnx.rewriting.rewriter import Rewriter
 
 
 class Workspace:
-    """A model under construction.
+    """The builders' notes on a model under construction.
 
     Attributes:
-        ir_version: The lowest that fits so far, and no lower than that of an edited model.
+        real: The type of floating-point data that nothing else gives a type.
         attribute_types: Those of each function that was started here, by its domain and name.
-        edits: How often something was changed or removed, and not only added.
-        names: Names that values are to have in the model, in place of their own.
         freed: The names of the model's outputs that were removed, which new ones may take.
         copies: The name here of each function that was copied from another model.
         symbols: Those that the models joined here declare, once one has been included.
     """
 
-    def __init__(
-        self,
-        model: Model,
-        real: DataType,
-        *,
-        ir_version: int | None = None,
-        rules: Rules = None,
-    ) -> None:
-        """`ir_version` is given for a new model, whose own says nothing."""
-        self.editor, self.real = Editor(copy(model)), real  # a copy outlives its closing
-        self.ir_version, self._is_new = ir_version or model.ir_version, ir_version is not None
+    def __init__(self, rewriter: Rewriter, real: DataType = DataType.FLOAT) -> None:
+        self.rewriter, self.editor, self.real = rewriter, rewriter.editor, real
         self.attribute_types: dict[tuple[str, str], dict[str, AttributeType]] = {}
-        self.edits = 0
-        self.names: dict[int, str] = {}
         self.freed: set[str] = set()
         self.copies: dict[tuple[Any, Any], str] = {}
         self.symbols: set[str] | None = None
         self.configurations: dict[str, DeviceConfiguration] = {}
-        self.types, self._rules = LiveTypes(self.editor, rules), rules
-        self._source_bodies = len(self.editor.bodies)
-        self._undefined = set(self.editor.undefined())
+        self._is_new = False
         self._signatures: dict[int, dict[str, dict[str, OperatorTyping]]] = {}
-        self._ancestries: dict[Body, Ancestry] = {}
         self._outputs: dict[Body, dict[str, list[int]]] = {}
-        self._declared_at: dict[int, int] = {}  # by output, the number of edits before it
+
+    @classmethod
+    def editing(cls, model: Model, rules: Rules = None) -> Self:
+        """Start from a model. Its types keep the model's own symbols, since users see them."""
+        rewriter = Rewriter(model, partial(Facts, rules=rules))
+        if rules is not None:
+            rewriter.fact(0)  # so that wrong rules are refused at once
+        return cls(rewriter)
+
+    @classmethod
+    def building(cls, empty: Model, real: DataType, ir_version: int) -> Self:
+        """Start a new model, whose IR version rises from this one as needed."""
+        work = cls(Rewriter(empty, Facts), real)
+        work.rewriter.ir_version, work._is_new = ir_version, True
+        return work
 
     def signatures(self, body: Body) -> dict[str, dict[str, OperatorTyping]]:
         """Return the operators that have been looked up at a body's opsets, by domain."""
         return self._signatures.setdefault(id(body.opsets), {})
 
-    def ancestry(self, body: Body) -> Ancestry:
-        """Return what tells the nodes of a body that a value depends on."""
-        if body not in self._ancestries:
-            self._ancestries[body] = Ancestry(self.editor, body)
-        return self._ancestries[body]
-
-    def need(self, ir_version: int) -> None:
-        """Raise the IR version to this one, if it is lower."""
-        self.ir_version = max(self.ir_version, ir_version)
-
     def need_weights(self) -> None:
         """Let a new model have initializers that are no inputs. An older one lists them as such."""
         if self._is_new:
-            self.need(WITH_FREE_INITIALIZERS)
+            self.rewriter.need(WITH_FREE_INITIALIZERS)
 
     def outputs(self, body: Body) -> dict[str, list[int]]:
         """Return a body's outputs by the names that they were given."""
         if body not in self._outputs:
-            found = self._outputs[body] = {}
+            by_name = self._outputs[body] = {}
             names = [info.name for info in body.outputs.values() if info]
             if body.is_function:
                 names = body.record.outputs or self.editor.names(self.editor.results(body))
             for node, name in zip(body.outputs, names, strict=True):
-                found.setdefault(name, []).append(node)
+                by_name.setdefault(name, []).append(node)
         return self._outputs[body]
-
-    def note_edit(self, swaps: Iterable[tuple[int, int]] | None = None) -> None:
-        """Tell of a change or a removal. `swaps` is given if it only put values for others."""
-        self.edits += 1
-        self.types.note_edit(swaps)
 
     def add_input(self, body: Body, info: ValueInfo) -> int:
         """Add an input, and return its value. That of a function declares no type."""
         value = self.editor.add_input(body, info.name, None if body.is_function else info)
-        self.types.note_input(value, info)
+        self.rewriter.types.note_input(value, info)
+        self.note_interface(body)
         return value
 
     def add_output(self, body: Body, value: int, info: ValueInfo) -> None:
         """Add an output, whose declaration stands until something is edited."""
-        outputs = self.outputs(body)
-        node = self.editor.add_output(body, value, None if body.is_function else info)
+        outputs, rewriter = self.outputs(body), self.rewriter
+        node = rewriter.add_output(body, value, None if body.is_function else info)
         outputs.setdefault(info.name, []).append(node)
-        self._declared_at[node] = self.edits
+        rewriter.declared_at[node] = rewriter.edits
+        self.note_interface(body)
         if info.name != self.editor.name(value):
             self.editor.rewired.add(node)
 
@@ -126,57 +97,18 @@ class Workspace:
         self.attribute_types[function.domain, function.name] = {}
         for table in self._signatures.values():
             table.get(function.domain, {}).pop(function.name, None)
+        self.rewriter.types.note_interface()
         return self.editor.add_function(function)
+
+    def note_interface(self, body: Body) -> None:
+        """Tell that a body has other inputs or outputs, which matters to a node that runs it."""
+        if body.is_function or body.holder >= 0:
+            self.rewriter.types.note_interface()
 
     def model(self) -> Model:
         """Return the model as it stands."""
-        editor = self.editor
-        nodes, values = orphans(editor)
-        if editor.root.training_info:  # its bindings name weights that no node need read
-            values = {value for value in values if editor.weight(value) is None}
-        self._require_defined(nodes)
-        types = Retyping(editor, self._rules)
-        if self.edits:
-            types.find({node: edits == self.edits for node, edits in self._declared_at.items()})
-        model = Assembly(
-            editor,
-            self.names,
-            dropped=nodes,
-            dropped_values=values,
-            types=types.values | self._misdeclared(),
-            output_types=types.outputs,
-        ).model(editor.order_on_demand, ir_version=self.ir_version)
+        model = self.rewriter.model(sort=True)
         if self.configurations:
             known = {own.name: own for own in model.configurations}
             model = model.replace(configurations=(known | self.configurations).values())
-        return model.replace(ir_version=self.ir_version) if self._is_new else model
-
-    def _misdeclared(self) -> dict[int, None]:
-        """Return the new values that bear the name of a declaration left over in the source."""
-        editor = self.editor
-        bodies = (b for b in editor.bodies if b.is_edited and b.id < self._source_bodies)
-        values = (v for body in bodies for v in editor.described(body, body.record.value_info))
-        return dict.fromkeys(filter(self.types.is_new, values))
-
-    def _require_defined(self, dropped: set[int]) -> None:
-        editor = self.editor
-        readers = {
-            node: value
-            for value in editor.undefined()
-            if value not in self._undefined and not editor.owner(value).is_draft
-            for node, _ in editor.uses(value)
-            if node not in dropped
-        }
-        if readers:
-            shown = [self._reading(*pair) for pair in islice(readers.items(), _MAX_READERS)]
-            more = [f"{len(readers) - len(shown):,} more"] if len(readers) > len(shown) else []
-            names = listed(editor.names(dict.fromkeys(readers.values())))
-            raise _DANGLING.error(names=names, readers=", ".join(shown + more))
-
-    def _reading(self, node: int, value: int) -> str:
-        editor, name = self.editor, quote(self.editor.name(value))
-        if editor.is_output(node):
-            return f"{name} is an output of {editor.path(editor.body(node))}"
-        record = editor.record(node)
-        label = quote(record.name) if record.name else f"at {editor.path(editor.body(node), node)}"
-        return f"{quote(record.op_type)[1:-1]} {label} reads {name}"
+        return model.replace(ir_version=self.rewriter.ir_version) if self._is_new else model

@@ -5,6 +5,7 @@ from functools import cache
 from operator import index as as_index
 from typing import TypeVar
 
+from fastonnx._core.graph.calls import CallGraph
 from fastonnx._core.graph.index import Body, Index, needed_in, static_nodes
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor

@@ -1,12 +1,13 @@
 """Makes models of some of a model's nodes, with just the weights and functions that they use."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
-from functools import cache, cached_property
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
-from fastonnx._core.graph.index import Body, Index
+from fastonnx._core.graph.calls import CallGraph
+from fastonnx._core.graph.index import Index
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.record import Record
 from fastonnx._core.records.renaming import NAMING_FIELDS
@@ -52,23 +53,6 @@ class Piece(NamedTuple):
     nodes: list[int]
     sizes: Collection[int] = ()
     size_nodes: Sequence[Node] = ()
-
-
-class CallGraph:
-    """The functions that each function calls."""
-
-    def __init__(self, index: Index) -> None:
-        self._callees = cache(lambda function: index.callees(index.nodes(function)))
-
-    def reached(self, functions: Iterable[Body], known: Container[object] = ()) -> set[Body]:
-        """Return some functions and all that they call, without those known and their callees."""
-        found: set[Body] = set()
-        pending = list(functions)
-        while pending:
-            if (function := pending.pop()) not in found and function not in known:
-                found.add(function)
-                pending += self._callees(function)
-        return found
 
 
 class _Picker:

@@ -3,11 +3,17 @@
 from collections.abc import Sequence
 
 from fastonnx._core.schema.dtypes import DataType
+from fastonnx.ops.definitions import operators_with
 from fastonnx.ops.elements import RANGES
+from fastonnx.ops.traits import RESHAPES
+from fastonnx.ops.view import NotConstant
+from fastonnx.rewriting.rewriter import Rewriter
+from fastonnx.rewriting.rules import apply_rules, rule
+from fastonnx.rewriting.values import RuleNode, Value, integer_tensor
 from fastonnx.transforms.simplifying.shapes import reshape_target
-from fastonnx.transforms.simplifying.workbench import Workbench
+from fastonnx.transforms.simplifying.state import PassState
 
-_LAYOUTS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_LAYOUTS = operators_with(RESHAPES) - {"Identity"}
 # The bits of precision and of range that each has.
 _FLOATS: dict[int, tuple[int, int]] = {
     DataType.BFLOAT16: (8, 8),
@@ -18,106 +24,85 @@ _FLOATS: dict[int, tuple[int, int]] = {
 _MAX_JOINED = 64  # inputs of a Concat, so that a long chain is not copied over and over
 
 
-def run(bench: Workbench) -> int:
-    """Join each node with the one that feeds it."""
-    editor, changes = bench.editor, 0
-    for node in bench.nodes({*_RULES, "Concat"}):
-        kind, first = editor.operator(node).id, editor.producer(editor.inputs(node)[0])
-        if kind == "Concat":
-            is_joined = _concats(bench, node)
-        elif (bench.kind(first), kind) == ("Gather", "Unsqueeze"):
-            is_joined = _gather_with_axis(bench, first or 0, node)
-        else:
-            fits = first is not None and _RULES.get(bench.kind(first)) is _RULES[kind]
-            is_joined = fits and _RULES[kind](bench, first or 0, node)
-        if is_joined:
-            changes += 1
-            bench.sweep()
-    return changes
-
-
-def _perm(bench: Workbench, node: int) -> Sequence[int] | None:
-    perm, shape = bench.attributes(node).get("perm"), bench.shape(bench.editor.inputs(node)[0])
-    if perm is None:
-        return None if shape is None else range(len(shape))[::-1]
+def _perm(n: RuleNode) -> Sequence[int] | None:
+    if (perm := n.perm) is None:
+        return None if n.data.shape is None else range(len(n.data.shape))[::-1]
     return perm if perm and sorted(perm) == list(range(len(perm))) else None
 
 
-def _transposes(bench: Workbench, first: int, second: int) -> bool:
-    inner, outer = _perm(bench, first), _perm(bench, second)
+@rule("Transpose")
+def _transposes(n: RuleNode) -> bool:
+    first = n.input_at(0).made_by("Transpose")
+    if first is None:
+        return False
+    inner, outer = _perm(first), _perm(n)
     if not inner or not outer or len(inner) != len(outer):
         return False
-    perm, source = [inner[axis] for axis in outer], bench.editor.inputs(first)[0]
+    perm = [inner[axis] for axis in outer]
     if perm == sorted(perm):
-        return bench.forward(second, [source])
-    bench.rewrite(second, "Transpose", [source], {"perm": perm})
-    return True
+        return n.replace_with(first.data)
+    return n.rewrite("Transpose", first.data, perm=perm)
 
 
-def _layouts(bench: Workbench, first: int, second: int) -> bool:
-    editor = bench.editor
-    source, inputs, result = editor.inputs(first)[0], editor.inputs(second), editor.outputs(second)
-    shape = bench.shape(source)
-    if shape is not None and shape == bench.shape(result[0]):
-        return bench.forward(second, [source])
-    if bench.version(second) < 5 or not bench.has_one_reader(inputs[0]):
+@rule(*_LAYOUTS)
+def _layouts(n: RuleNode) -> bool:
+    first = n.input_at(0).made_by(*_LAYOUTS)
+    if first is None:
         return False
-    kinds = bench.kind(first), bench.kind(second)
-    if kinds == ("Unsqueeze", "Unsqueeze") and _unsqueezes(bench, first, second):
-        return True
-    if kinds[1] == "Reshape" and _copies_no_axis(bench, second):
-        editor.set_input(second, 0, source)
-        return True
-    target = reshape_target(bench, source, result[0])
-    if target is not None:
-        bench.rewrite(second, "Reshape", [source, bench.add_integers(second, "shape", target)], {})
-    return target is not None
+    source = first.input_at(0)
+    if source.shape is not None and source.shape == n.result.shape:
+        return n.replace_with(source)
+    if n.version < 5 or not first.result.has_one_reader:
+        return False
+    if first.operator == n.operator == "Unsqueeze" and (axes := _joined_axes(first, n)) is not None:
+        return n.rewrite("Unsqueeze", source, axes=axes)
+    if n.operator == "Reshape" and _copies_no_axis(n):
+        return n.update(data=source)
+    target = reshape_target(source, n.result)
+    return target is not None and n.rewrite("Reshape", source, shape=target)
 
 
-def _copies_no_axis(bench: Workbench, reshape: int) -> bool:
+def _copies_no_axis(reshape: RuleNode) -> bool:
     """A 0 in a shape stands for the input's size, also if it is computed."""
-    sizes = bench.fact(bench.editor.inputs(reshape)[1])
-    found = sizes.contents()
-    return bool(bench.attributes(reshape).get("allowzero")) or (
-        found is not None and all(x is not None and sizes.known.differ(x, 0) for x in found)
+    sizes = reshape.input_at(1).fact
+    entries = sizes.contents()
+    return bool(reshape.allowzero) or (
+        entries is not None and all(x is not None and sizes.known.differ(x, 0) for x in entries)
     )
 
 
-def _axes(bench: Workbench, node: int) -> list[int] | None:
-    inputs, shape = bench.editor.inputs(node), bench.shape(bench.editor.outputs(node)[0])
-    axes = bench.integers(inputs[1]) if len(inputs) > 1 else bench.attributes(node)["axes"]
-    return None if axes is None or not shape else [axis % len(shape) for axis in axes]
+def _new_axes(unsqueeze: RuleNode) -> list[int] | None:
+    """Return the axes that an Unsqueeze adds, counted from the front, if they are known."""
+    shape = unsqueeze.result.shape
+    try:
+        return [axis % len(shape) for axis in unsqueeze.axes] if shape else None
+    except NotConstant:
+        return None
 
 
-def _unsqueezes(bench: Workbench, first: int, second: int) -> bool:
-    inner, outer = _axes(bench, first), _axes(bench, second)
+def _joined_axes(first: RuleNode, second: RuleNode) -> list[int] | None:
+    inner, outer = _new_axes(first), _new_axes(second)
     if inner is None or outer is None:
-        return False
-    rank = len(bench.shape(bench.editor.outputs(second)[0]) or ())
-    kept = [axis for axis in range(rank) if axis not in outer]
-    axes, source = sorted(outer + [kept[axis] for axis in inner]), bench.editor.inputs(first)[0]
-    if bench.version(second) < 13:
-        bench.rewrite(second, "Unsqueeze", [source], {"axes": axes})
-    else:
-        bench.rewrite(second, "Unsqueeze", [source, bench.add_integers(second, "axes", axes)], {})
-    return True
+        return None
+    kept = [axis for axis in range(len(second.result.shape or ())) if axis not in outer]
+    return sorted(outer + [kept[axis] for axis in inner])
 
 
-def _gather_with_axis(bench: Workbench, gather: int, unsqueeze: int) -> bool:
-    """A list of one index keeps the axis that a scalar takes away, and the Unsqueeze puts back."""
-    editor = bench.editor
-    (source, index), axis = editor.inputs(gather), bench.attributes(gather)["axis"]
-    shape, entries = bench.shape(source), bench.integers(index)
-    fits = shape and bench.shape(index) == () and _axes(bench, unsqueeze) == [axis % len(shape)]
-    if not (fits and entries and bench.has_one_reader(editor.outputs(gather)[0])):
+@rule("Unsqueeze")
+def _gather_with_axis(n: RuleNode) -> bool:
+    """Gathering a scalar index drops an axis, and the Unsqueeze puts it back. A list keeps it."""
+    gather = n.input_at(0).made_by("Gather")
+    if gather is None or gather.indices.shape != () or not gather.result.has_one_reader:
         return False
-    indices = bench.add_integers(unsqueeze, "index", entries)
-    bench.rewrite(unsqueeze, "Gather", [source, indices], {"axis": axis})
-    return True
+    shape, index = gather.data.shape, gather.indices.integers
+    if not (shape and index and _new_axes(n) == [gather.axis % len(shape)]):
+        return False
+    indices = n.store(integer_tensor(index), "index")
+    return n.rewrite("Gather", gather.data, indices, axis=gather.axis)
 
 
 def _holds(wide: int, narrow: int) -> bool:
-    """Tell whether one type has every value of another."""
+    """Return whether one type has every value of another."""
     if narrow in RANGES:
         low, high = RANGES[narrow]
         if wide in RANGES:
@@ -128,37 +113,39 @@ def _holds(wide: int, narrow: int) -> bool:
     return all(a >= b for a, b in zip(_FLOATS[wide], _FLOATS[narrow], strict=True))
 
 
-def _casts(bench: Workbench, first: int, second: int) -> bool:
-    source = bench.editor.inputs(first)[0]
-    start, middle, end = bench.dtype(source), *(bench.attributes(n)["to"] for n in (first, second))
+@rule("Cast")
+def _casts(n: RuleNode) -> bool:
+    first = n.input_at(0).made_by("Cast")
+    if first is None:
+        return False
+    start, middle, end = first.input.dtype, first.to, n.to
     if not _holds(middle, start) or (end not in RANGES and end not in _FLOATS):
         return False
     # An integer that does not fit wraps around, and a float does not.
     may_wrap = start in RANGES and end in RANGES and end != DataType.BOOL and not _holds(end, start)
     if may_wrap and middle in _FLOATS:
         return False
-    if start == end:
-        return bench.forward(second, [source])
-    bench.editor.set_input(second, 0, source)
-    return True
+    return n.replace_with(first.input) if start == end else n.update(input=first.input)
 
 
-def _concats(bench: Workbench, node: int) -> bool:
-    editor, axis = bench.editor, bench.attributes(node).get("axis")
-    inputs, joined = editor.inputs(node), list[int]()
+@rule("Concat")
+def _concats(n: RuleNode) -> bool:
+    """Take in the inputs of inner Concats along the same axis, and drop empty inputs."""
+    inputs, axis, joined = n.inputs, n.axis, list[Value]()
     if axis is None or len(inputs) >= _MAX_JOINED:
         return False
     for value in inputs:
-        first, shape = editor.producer(value), bench.shape(value)
-        if bench.kind(first) == "Concat" and bench.attributes(first or 0).get("axis") == axis:
-            is_free = bench.has_one_reader(value) and inputs.count(value) == 1
-            joined += editor.inputs(first or 0) if is_free else [value]
-        elif not (shape and -len(shape) <= axis < len(shape) and shape[axis] == 0):
+        if (inner := value.made_by("Concat")) and inner.axis == axis:
+            joined += inner.inputs if value.has_one_reader and inputs.count(value) == 1 else [value]
+        elif not ((shape := value.shape) and -len(shape) <= axis < len(shape) and shape[axis] == 0):
             joined.append(value)
-    if not joined or joined == inputs or len(joined) > _MAX_JOINED:
-        return False
-    bench.rewrite(node, "Concat", joined, {"axis": axis})
-    return True
+    is_changed = 0 < len(joined) <= _MAX_JOINED and joined != inputs
+    return is_changed and n.rewrite("Concat", *joined, axis=axis)
 
 
-_RULES = {**dict.fromkeys(_LAYOUTS, _layouts), "Transpose": _transposes, "Cast": _casts}
+RULES = [_transposes, _gather_with_axis, _layouts, _casts, _concats]
+
+
+def run(rewriter: Rewriter, state: PassState) -> int:
+    """Join each node with the one that feeds it."""
+    return apply_rules(rewriter, RULES)

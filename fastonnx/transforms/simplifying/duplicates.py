@@ -13,41 +13,44 @@ from fastonnx.ops.definitions import traits_of
 from fastonnx.ops.traits import (
     PURE,
 )
+from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.transforms.simplifying.folded_tensors import is_computed
-from fastonnx.transforms.simplifying.workbench import Workbench
+from fastonnx.transforms.simplifying.state import PassState
 
 _FIRST_PIECE, _LARGEST_PIECE = 256, 4 << 20
 
 
-def run(bench: Workbench) -> int:
+def run(rewriter: Rewriter, state: PassState) -> int:
     """Merge weights first, since that makes their readers equal."""
-    bodies, nodes = bench.walk()
-    return _merge_weights(bench, bodies, nodes) + _merge_nodes(bench, nodes)
+    bodies, nodes = rewriter.walk()
+    return _merge_weights(rewriter, state, bodies, nodes) + _merge_nodes(rewriter, nodes)
 
 
-def _merge_weights(bench: Workbench, bodies: list[Body], nodes: list[int]) -> int:
-    editor, changes = bench.editor, 0
+def _merge_weights(
+    rewriter: Rewriter, state: PassState, bodies: list[Body], nodes: list[int]
+) -> int:
+    editor, changes = rewriter.editor, 0
     values = [value for body in bodies for value, _ in body.weights.values()]
-    constants = filter(bench.is_plain, bench.of_kinds(nodes, ("Constant",)))
+    constants = filter(rewriter.is_rewritable, rewriter.of_kinds(nodes, ("Constant",)))
     values += [editor.outputs(node)[0] for node in constants]
-    if bench.distinct.issuperset(values):
+    if state.distinct.issuperset(values):
         return 0
     alike: dict[Hashable, dict[int, Tensor]] = defaultdict(dict)
     for value in values:
-        if (tensor := bench.constant(value)) is not None and value not in bench.pinned:
+        if (tensor := rewriter.constant(value)) is not None and value not in rewriter.pinned:
             alike[tensor.dtype, tensor.shape][value] = tensor
-    compared, bench.distinct = bench.distinct, set(values)
+    compared, state.distinct = state.distinct, set(values)
     for tensors in alike.values():
-        for equal in () if compared.issuperset(tensors) else _equal_sets(bench, tensors):
+        for equal in () if compared.issuperset(tensors) else _equal_sets(state, tensors):
             equal.sort(key=lambda value: editor.owner(value).depth)
-            bench.distinct.difference_update(equal[1:])
-            changes += _read_outermost(bench, equal)
+            state.distinct.difference_update(equal[1:])
+            changes += _read_outermost(rewriter, equal)
     return changes
 
 
-def _read_outermost(bench: Workbench, equal: list[int]) -> int:
+def _read_outermost(rewriter: Rewriter, equal: list[int]) -> int:
     """Have the readers of equal weights, given outer ones first, read the first in their view."""
-    editor, changes = bench.editor, 0
+    editor, changes = rewriter.editor, 0
     kept: dict[Body | None, int] = {}
     for value in equal:
         body: Body | None = editor.owner(value)
@@ -56,11 +59,11 @@ def _read_outermost(bench: Workbench, equal: list[int]) -> int:
         if body is None:
             kept[editor.owner(value)] = value
         else:
-            changes += bench.replace_reads(value, kept[body])
+            changes += rewriter.replace_reads(value, kept[body])
     return changes
 
 
-def _equal_sets(bench: Workbench, tensors: dict[int, Tensor]) -> Iterator[list[int]]:
+def _equal_sets(state: PassState, tensors: dict[int, Tensor]) -> Iterator[list[int]]:
     """Tell tensors of one size apart by ever larger pieces, and so read few to their end."""
     first = next(iter(tensors.values()))
     if len(tensors) < 2 or not first.dtype.bitwidth:
@@ -75,9 +78,9 @@ def _equal_sets(bench: Workbench, tensors: dict[int, Tensor]) -> Iterator[list[i
         length = min(max(15 * start, _FIRST_PIECE), _LARGEST_PIECE, size - start)
         parts = defaultdict(list)
         for value in values:
-            if (value, start) not in bench.digests:
-                bench.digests[value, start] = _digest(tensors, places, value, start, length)
-            parts[bench.digests[value, start]].append(value)
+            if (value, start) not in state.digests:
+                state.digests[value, start] = _digest(tensors, places, value, start, length)
+            parts[state.digests[value, start]].append(value)
         parts.pop(None, None)
         pending += [(part, start + max(length, 1)) for part in parts.values() if len(part) > 1]
 
@@ -98,31 +101,37 @@ def _digest(
     return sha256(data).digest() if start else bytes(data)
 
 
-def _merge_nodes(bench: Workbench, nodes: list[int]) -> int:
-    editor, changes = bench.editor, 0
+def _merge_nodes(rewriter: Rewriter, nodes: list[int]) -> int:
+    editor, changes = rewriter.editor, 0
     by_attributes: dict[Hashable, int] = {}
     repeated: set[int] = set()
-    for first, node in bench.repeats(nodes):
+    for first, node in rewriter.repeats(nodes):
         operator = editor.operator(node)
-        if not traits_of(operator.id) & PURE or editor.subgraphs(node) or not bench.is_plain(node):
+        if (
+            not traits_of(operator.id) & PURE
+            or editor.subgraphs(node)
+            or not rewriter.is_rewritable(node)
+        ):
             continue
-        if first not in repeated and bench.is_plain(first) and not editor.subgraphs(first):
-            by_attributes[first, _signature(bench, first)] = first
+        if first not in repeated and rewriter.is_rewritable(first) and not editor.subgraphs(first):
+            by_attributes[first, _signature(rewriter, first)] = first
         repeated.add(first)
-        whole = first, _signature(bench, node)
+        whole = first, _signature(rewriter, node)
         twin = by_attributes.get(whole)
         outputs = [] if twin is None else editor.outputs(twin)
-        if any(outputs) and bench.is_visible(max(outputs), editor.body(node)):
+        if any(outputs) and rewriter.is_visible(max(outputs), editor.body(node)):
             # An Identity is left only where an output needs one of its own.
-            changes += operator.id != "Identity" and bench.forward(node, outputs)
+            changes += operator.id != "Identity" and rewriter.replace_node(node, outputs)
         else:
             by_attributes[whole] = node
     return changes
 
 
-def _signature(bench: Workbench, node: int) -> Hashable:
-    attributes = frozenset((name, _exact(value)) for name, value in bench.attributes(node).items())
-    return attributes, tuple(map(bool, bench.editor.outputs(node)))
+def _signature(rewriter: Rewriter, node: int) -> Hashable:
+    attributes = frozenset(
+        (name, _exact(value)) for name, value in rewriter.attributes(node).items()
+    )
+    return attributes, tuple(map(bool, rewriter.editor.outputs(node)))
 
 
 def _exact(value: Any) -> Hashable:

@@ -18,83 +18,86 @@ from fastonnx.ops.traits import (
     ROUNDED,
     SAMPLES,
 )
+from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.transforms.simplifying.folded_tensors import is_known, results, work
-from fastonnx.transforms.simplifying.workbench import Workbench
+from fastonnx.transforms.simplifying.state import PassState
 
 _WEIGHT_BYTES = 1024  # a constant of this size is a weight, of which no second copy is made
 
 
-def run(bench: Workbench) -> int:
+def run(rewriter: Rewriter, state: PassState) -> int:
     """Fold what can be, and turn the Constant nodes of graphs into initializers."""
-    editor, folder, changes = bench.editor, _ConstantFolder(bench), 0
-    for node in bench.of_constants(bench.walk()[1]):
+    editor, folder, changes = rewriter.editor, _ConstantFolder(rewriter, state), 0
+    for node in rewriter.of_constants(rewriter.walk()[1]):
         if editor.operator(node).is_constant:
-            changes += _to_weight(bench, node)
+            changes += _to_weight(rewriter, node)
         elif folder.has_kernel(node) and folder.fold(node):
             changes += 1
-            bench.sweep()
+            rewriter.sweep()
     return changes
 
 
-def _to_weight(bench: Workbench, node: int) -> bool:
+def _to_weight(rewriter: Rewriter, node: int) -> bool:
     """Up to IR 3 an initializer would be one more input."""
-    editor = bench.editor
-    if editor.body(node).is_function or editor.ir_version < 4 or not bench.is_plain(node):
+    editor = rewriter.editor
+    if editor.body(node).is_function or editor.ir_version < 4 or not rewriter.is_rewritable(node):
         return False
     (value,) = editor.outputs(node)
-    tensor = bench.constant(value)
-    if tensor is None or bench.is_returned(value) or not editor.is_read(value):
+    tensor = rewriter.constant(value)
+    if tensor is None or rewriter.is_returned(value) or not editor.is_read(value):
         return False
-    bench.fix(node, [tensor])
+    rewriter.replace_with_constants(node, [tensor])
     return True
 
 
 class _ConstantFolder:
-    def __init__(self, bench: Workbench) -> None:
-        self._bench, self._editor = bench, bench.editor
+    def __init__(self, rewriter: Rewriter, state: PassState) -> None:
+        self._rewriter, self._editor, self._state = rewriter, rewriter.editor, state
         self._shared_out: dict[int, bool] = {}
         self._decisive: dict[int, bool] = {}
 
     def has_kernel(self, node: int) -> bool:
-        return bool(self._editor.inputs(node)) and is_known(self._bench.kind(node))
+        return bool(self._editor.inputs(node)) and is_known(self._rewriter.kind(node))
 
     def fold(self, node: int) -> bool:
-        bench, editor = self._bench, self._editor
+        rewriter, editor = self._rewriter, self._editor
         operator, outputs = editor.operator(node), editor.outputs(node)
-        inputs = [bench.constant(value) for value in editor.inputs(node)]
-        types = [(DataType(bench.dtype(value)), self._static_shape(value)) for value in outputs]
+        inputs = [rewriter.constant(value) for value in editor.inputs(node)]
+        types = [(DataType(rewriter.dtype(value)), self._static_shape(value)) for value in outputs]
         size = self._result_bytes(node)
         growth = None if size is None else self._growth(node, size)
-        if growth is None or not bench.fold_budget.can_grow(growth):
+        if growth is None or not self._state.fold_budget.can_grow(growth):
             return False
         is_half = types[0][0] in (DataType.FLOAT16, DataType.BFLOAT16)
         is_rounded = types[0][0] not in RANGES and (traits_of(operator.id) & ROUNDED or is_half)
         if is_rounded and any(map(self._feeds_a_comparison, outputs)):
             return False
         signature = signature_of(operator.domain, operator.op_type, operator.opset) or Signature()
-        call = Computation(operator.id, signature, bench.attributes(node), types)
-        tensors = results(call, inputs) if bench.fold_budget.spend(work(call, inputs)) else None
+        call = Computation(operator.id, signature, rewriter.attributes(node), types)
+        tensors = (
+            results(call, inputs) if self._state.fold_budget.spend(work(call, inputs)) else None
+        )
         if tensors is None:
             return False
-        bench.fold_budget.grow(growth)
+        self._state.fold_budget.grow(growth)
         if not any(map(self._is_weight, editor.inputs(node))):
-            bench.generated.update(outputs)
-        bench.fix(node, tensors)
+            self._state.generated.update(outputs)
+        rewriter.replace_with_constants(node, tensors)
         return True
 
     def _is_weight(self, value: int) -> bool:
-        tensor = None if value in self._bench.generated else self._bench.constant(value)
+        tensor = None if value in self._state.generated else self._rewriter.constant(value)
         return tensor is not None and tensor.nbytes >= _WEIGHT_BYTES
 
     def _static_shape(self, value: int) -> tuple[int, ...] | None:
-        shape = self._bench.shape(value)
+        shape = self._rewriter.shape(value)
         return shape if shape is not None and all(type(size) is int for size in shape) else None
 
     def _result_bytes(self, node: int) -> int | None:
         """Inference gives no size where a node is at fault, or where runtimes disagree on it."""
         editor, total = self._editor, 0
         for value in editor.outputs(node):
-            shape, bits = self._static_shape(value), DataType(self._bench.dtype(value)).bitwidth
+            shape, bits = self._static_shape(value), DataType(self._rewriter.dtype(value)).bitwidth
             if shape is None and editor.operator(node).id == "NonZero":
                 source = self._static_shape(editor.inputs(node)[0])
                 shape = source and (len(source), *source)
@@ -105,13 +108,13 @@ class _ConstantFolder:
 
     def _growth(self, node: int, size: int) -> int | None:
         """Return the bytes that a fold adds, or None if it copies a weight or is too large."""
-        bench = self._bench
-        is_small = size < _WEIGHT_BYTES and size <= bench.max_constant_bytes
-        freed, is_summary = 0, traits_of(bench.kind(node)) & REDUCES
+        rewriter = self._rewriter
+        is_small = size < _WEIGHT_BYTES and size <= self._state.max_constant_bytes
+        freed, is_summary = 0, traits_of(rewriter.kind(node)) & REDUCES
         for value in set(self._editor.inputs(node)):
-            if (tensor := bench.constant(value)) is None:
+            if (tensor := rewriter.constant(value)) is None:
                 continue
-            if bench.has_one_reader(value):
+            if rewriter.has_one_reader(value):
                 freed += tensor.nbytes
             elif is_small or (is_summary and size < tensor.nbytes):
                 continue
@@ -119,14 +122,15 @@ class _ConstantFolder:
                 if not self._is_shared_out(value, tensor):
                     return None
                 freed += size
-        return size - freed if size <= max(bench.max_constant_bytes, freed) else None
+        return size - freed if size <= max(self._state.max_constant_bytes, freed) else None
 
     def _is_shared_out(self, value: int, tensor: Tensor) -> bool:
         """Tell a weight that all its readers cut pieces from, which together are no larger."""
         if value not in self._shared_out:
             readers = {node for node, _ in self._editor.uses(value)}
-            can_go = value not in self._bench.pinned and all(
-                self._bench.kind(node) in ("Slice", "Gather") and self._bench.reads_constants(node)
+            can_go = value not in self._rewriter.pinned and all(
+                self._rewriter.kind(node) in ("Slice", "Gather")
+                and self._rewriter.reads_constants(node)
                 for node in readers
             )
             sizes = list(map(self._result_bytes, readers)) if can_go else [None]
@@ -156,7 +160,7 @@ class _ConstantFolder:
 
         What crosses the border of a subgraph or a function is not followed, and so counts as one.
         """
-        bench, editor = self._bench, self._editor
+        rewriter, editor = self._rewriter, self._editor
         for node, position in editor.uses(value):
             if editor.is_output(node):
                 yield from [None] * (editor.body(node) is not editor.main)
@@ -170,5 +174,5 @@ class _ConstantFolder:
             # A runtime adds products up in any order, so no model can rely on their last bits.
             elif not traits & (HAS_MACS | READS_SHAPE):
                 for output in filter(None, outputs):
-                    dtype = bench.dtype(output)  # unknown behind an operator with no rule
+                    dtype = rewriter.dtype(output)  # unknown behind an operator with no rule
                     yield output if dtype and dtype not in RANGES else None

@@ -1,153 +1,119 @@
 """Bypasses the nodes whose output is one of their inputs, and omits inputs that do nothing."""
 
-from collections.abc import Callable
-from functools import partial
-from struct import pack
-
-from fastonnx._core.records.tensor import Tensor
-from fastonnx._core.schema.dtypes import DataType
-from fastonnx.diagnostics import OnnxError
+from fastonnx.ops.definitions import operators_with
 from fastonnx.ops.elements import RANGES
-from fastonnx.transforms.simplifying.workbench import Workbench
+from fastonnx.ops.traits import RESHAPES
+from fastonnx.rewriting.rewriter import Rewriter
+from fastonnx.rewriting.rules import apply_rules, rule
+from fastonnx.rewriting.values import RuleNode, Value, is_filled_with
+from fastonnx.transforms.simplifying.state import PassState
 
-_FLOAT_CODES = {DataType.FLOAT16: "<e", DataType.FLOAT: "<f", DataType.DOUBLE: "<d"}
-_MAX_NEUTRAL = 4096  # elements of a constant that is read to see whether it does nothing
-
-_Test = Callable[[Workbench, int, list[int]], int | None]
-"""Takes a node and its inputs, and returns the input that it passes on."""
-
-
-def run(bench: Workbench) -> int:
-    """Bypass each such node."""
-    editor, changes = bench.editor, 0
-    for node in bench.nodes(_TESTS):
-        same = _TESTS[editor.operator(node).id](bench, node, editor.inputs(node))
-        if same and not any(map(editor.is_read, editor.outputs(node)[1:])):
-            changes += bench.forward(node, [same])
-    return changes + sum(_omit_zero_states(bench, n) for n in bench.nodes(("RNN", "GRU", "LSTM")))
-
-
-def _keeps_shape(bench: Workbench, node: int, value: int) -> bool:
-    shape = bench.shape(value)
-    return shape is not None and shape == bench.shape(bench.editor.outputs(node)[0])
-
-
-def _only_input(bench: Workbench, node: int, inputs: list[int]) -> int | None:
-    return inputs[0] if len(inputs) == 1 else None
-
-
-def _same_shape(bench: Workbench, node: int, inputs: list[int]) -> int | None:
-    return inputs[0] if _keeps_shape(bench, node, inputs[0]) else None
-
-
-def _split(bench: Workbench, node: int, inputs: list[int]) -> int | None:
-    return inputs[0] if len(bench.editor.outputs(node)) == 1 else None
-
-
-def _cast(bench: Workbench, node: int, inputs: list[int]) -> int | None:
-    attributes, dtype = bench.attributes(node), bench.dtype(inputs[0])
-    to = bench.dtype(inputs[1]) if len(inputs) > 1 else attributes["to"]
-    return inputs[0] if dtype and dtype == to else None
-
-
-def _dropout(bench: Workbench, node: int, inputs: list[int]) -> int | None:
-    trains = len(inputs) > 2 and inputs[2] and bench.integers(inputs[2]) != (0,)
-    return None if trains or not bench.attributes(node).get("is_test", 1) else inputs[0]
-
-
-def _transpose(bench: Workbench, node: int, inputs: list[int]) -> int | None:
-    perm, shape = bench.attributes(node).get("perm"), bench.shape(inputs[0])
-    is_same = perm == tuple(range(len(perm))) if perm else shape is not None and len(shape) < 2
-    return inputs[0] if is_same else None
-
-
-def _slice(bench: Workbench, node: int, inputs: list[int]) -> int | None:
-    steps = bench.integers(inputs[4]) if len(inputs) > 4 and inputs[4] else ()
-    is_forward = steps is not None and all(step > 0 for step in steps)
-    return _same_shape(bench, node, inputs) if is_forward else None
-
-
-def _pad(bench: Workbench, node: int, inputs: list[int]) -> int | None:
-    pads = bench.integers(inputs[1]) if len(inputs) > 1 else bench.attributes(node).get("pads")
-    return inputs[0] if pads is not None and not any(pads) else None
-
-
-def _where(bench: Workbench, node: int, inputs: list[int]) -> int | None:
-    """A Where of floats stays, since onnxruntime's turns some -0.0 into 0.0."""
-    choices = set(bench.integers(inputs[0]) or ())
-    if len(choices) != 1 or bench.dtype(inputs[1]) not in RANGES:
-        return None
-    chosen = inputs[1 if choices.pop() else 2]
-    return chosen if _keeps_shape(bench, node, chosen) else None
-
-
-def _is_filled_with(bench: Workbench, tensor: Tensor | None, element: float) -> bool:
-    """Among floats the sign of a zero counts: adding 0.0 turns -0.0 into 0.0."""
-    if tensor is None or not 0 < tensor.size <= _MAX_NEUTRAL:
-        return False
-    if tensor not in bench.fills:
-        bench.fills[tensor] = _fill(tensor)
-    if (fill := bench.fills[tensor]) is None:
-        return False
-    if tensor.dtype in RANGES:
-        return int.from_bytes(fill, "little") == element
-    return fill == pack(_FLOAT_CODES[tensor.dtype], element)
-
-
-def _fill(tensor: Tensor) -> bytes | None:
-    """Return the bytes of each element, if they are the same number throughout."""
-    if tensor.dtype not in RANGES and tensor.dtype not in _FLOAT_CODES:
-        return None
-    try:
-        data = tensor.tobytes()
-    except OnnxError:
-        return None
-    first = data[: len(data) // tensor.size]
-    return first if data == first * tensor.size else None
-
-
-def _neutral(
-    element: float, places: tuple[int, ...], bench: Workbench, node: int, inputs: list[int]
-) -> int | None:
-    for place in places:
-        tensor, other = bench.constant(inputs[place]), inputs[1 - place]
-        if tensor is not None and _is_filled_with(bench, tensor, element):
-            return other if not tensor.shape or _keeps_shape(bench, node, other) else None
-    return None
-
-
-def _omit_zero_states(bench: Workbench, node: int) -> int:
-    """A recurrence starts from zeros anyway, and exporters spend several nodes on making them."""
-    editor, changes = bench.editor, 0
-    for position, value in list(enumerate(editor.inputs(node)))[5:7]:
-        if bench.kind(source := editor.producer(value)) in ("Slice", "Expand", "Split"):
-            value = editor.inputs(source or 0)[0]
-        if bench.kind(source := editor.producer(value)) == "ConstantOfShape":
-            fill = bench.attributes(source or 0).get("value")
-            is_zero = fill is None or _is_filled_with(bench, fill, 0.0)
-        else:
-            is_zero = _is_filled_with(bench, bench.constant(value), 0.0)
-        if is_zero:
-            editor.set_input(node, position, 0)
-            changes += 1
-    return changes
-
-
-_TESTS: dict[str, _Test] = {
-    **dict.fromkeys(["Identity", "Concat", "Sum", "Mean", "Min", "Max"], _only_input),
-    **dict.fromkeys(["Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Tile"], _same_shape),
-    "Cast": _cast,
-    "CastLike": _cast,
-    "Dropout": _dropout,
-    "Pad": _pad,
-    "Slice": _slice,
-    "Split": _split,
-    "Transpose": _transpose,
-    "Where": _where,
-    "Add": partial(_neutral, -0.0, (1, 0)),
-    "Sub": partial(_neutral, 0.0, (1,)),
-    "Mul": partial(_neutral, 1, (1, 0)),
-    "Div": partial(_neutral, 1, (1,)),
-    "And": partial(_neutral, 1, (1, 0)),
-    "Or": partial(_neutral, 0, (1, 0)),
+# The element that changes nothing, and the inputs where it may stand. Adding 0.0 would turn -0.0
+# into 0.0, so only -0.0 is neutral in a sum.
+_NEUTRAL = {
+    "Add": (-0.0, (1, 0)),
+    "Sub": (0.0, (1,)),
+    "Mul": (1, (1, 0)),
+    "Div": (1, (1,)),
+    "And": (1, (1, 0)),
+    "Or": (0, (1, 0)),
 }
+
+
+def _keeps_shape(n: RuleNode, value: Value) -> bool:
+    shape = value.shape
+    return shape is not None and shape == n.result.shape
+
+
+@rule("Identity", "Concat", "Sum", "Mean", "Min", "Max")
+def _only_input(n: RuleNode) -> bool:
+    return n.input_at(1) is None and n.replace_with(n.input_at(0))
+
+
+@rule(*operators_with(RESHAPES) - {"Identity"}, "Expand", "Tile")
+def _same_shape(n: RuleNode) -> bool:
+    source = n.input_at(0)
+    return _keeps_shape(n, source) and n.replace_with(source)
+
+
+@rule("Split")
+def _one_part(n: RuleNode) -> bool:
+    return len(n.results) == 1 and n.replace_with(n.input)
+
+
+@rule("Cast", "CastLike")
+def _same_type(n: RuleNode) -> bool:
+    source, to = n.input, n.to if n.operator == "Cast" else n.target_type.dtype
+    return bool(to) and source.dtype == to and n.replace_with(source)
+
+
+@rule("Dropout")
+def _not_training(n: RuleNode) -> bool:
+    trains = n.training_mode or n.is_test == 0
+    return not trains and not any(mask.is_read for mask in n.results[1:]) and n.replace_with(n.data)
+
+
+@rule("Transpose")
+def _same_order(n: RuleNode) -> bool:
+    if perm := n.perm:
+        return perm == tuple(range(len(perm))) and n.replace_with(n.data)
+    return n.data.shape is not None and len(n.data.shape) < 2 and n.replace_with(n.data)
+
+
+@rule("Slice")
+def _whole_slice(n: RuleNode) -> bool:
+    source = n.data
+    return _keeps_shape(n, source) and all(s > 0 for s in n.steps or ()) and n.replace_with(source)
+
+
+@rule("Pad")
+def _no_padding(n: RuleNode) -> bool:
+    return not any(n.pads) and n.replace_with(n.data)
+
+
+@rule("Where")
+def _one_choice(n: RuleNode) -> bool:
+    """A Where of floats stays, since onnxruntime's turns some -0.0 into 0.0."""
+    choices = set(n.condition.integers or ())
+    if len(choices) != 1 or n.X.dtype not in RANGES:
+        return False
+    chosen = n.X if choices.pop() else n.Y
+    return _keeps_shape(n, chosen) and n.replace_with(chosen)
+
+
+@rule(*_NEUTRAL)
+def _neutral_operand(n: RuleNode) -> bool:
+    element, positions = _NEUTRAL[n.operator]
+    for position in positions:
+        tensor = n.constant_at(position)
+        if tensor is not None and is_filled_with(n.rewriter, tensor, element):
+            other = n.input_at(1 - position)
+            return (not tensor.shape or _keeps_shape(n, other)) and n.replace_with(other)
+    return False
+
+
+def _is_zeros(value: Value) -> bool:
+    if mover := value.made_by("Slice", "Expand", "Split"):
+        value = mover.input_at(0)
+    if filler := value.made_by("ConstantOfShape"):
+        return filler.value is None or is_filled_with(value.rewriter, filler.value, 0.0)
+    return is_filled_with(value.rewriter, value.constant, 0.0)
+
+
+@rule("RNN", "GRU", "LSTM")
+def _zero_states(n: RuleNode) -> bool:
+    """A recurrence starts from zeros anyway, and exporters spend several nodes on making them."""
+    states = {name: n.input_named(name) for name in ("initial_h", "initial_c")}
+    zeros = [name for name, state in states.items() if state and _is_zeros(state)]
+    return bool(zeros) and n.update(**dict.fromkeys(zeros))
+
+
+RULES = [
+    *(_only_input, _same_shape, _one_part, _same_type, _not_training, _same_order),
+    *(_whole_slice, _no_padding, _one_choice, _neutral_operand, _zero_states),
+]
+
+
+def run(rewriter: Rewriter, state: PassState) -> int:
+    """Bypass each such node."""
+    return apply_rules(rewriter, RULES)

@@ -3,19 +3,21 @@
 from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from operator import index
 from typing import NamedTuple
 
-from fastonnx._core.schema.domains import canonical_domain
 from fastonnx._faults import Fault
 from fastonnx._text import listed, quote
 from fastonnx.analysis.shapes.facts import Rules
+from fastonnx.analysis.shapes.proved_facts import ProvedFacts
 from fastonnx.analysis.shapes.sizes import Dims
 from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.types import TensorType, Type
 from fastonnx.rewriting.dims import set_dims
 from fastonnx.rewriting.naming import GRADIENT
+from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.transforms.simplifying import (
     branches,
     chains,
@@ -26,9 +28,9 @@ from fastonnx.transforms.simplifying import (
     noops,
     shapes,
 )
-from fastonnx.transforms.simplifying.workbench import Workbench
+from fastonnx.transforms.simplifying.state import PassState
 
-PASSES: dict[str, Callable[[Workbench], int]] = {
+PASSES: dict[str, Callable[[Rewriter, PassState], int]] = {
     "inline": inline.run,
     "dead": dead.run,
     "noops": noops.run,
@@ -106,39 +108,42 @@ def simplified(
     if index(max_constant_bytes) < 0:
         raise ValueError(f"max_constant_bytes cannot be {max_constant_bytes}")
     model = set_dims(model, dims) if dims else model
-    bench = Workbench(model, dims, rules, max_constant_bytes)
-    editor = bench.editor
-    operators = (op for body in bench.roots() for op in editor.operators_in(body))
+    rewriter = Rewriter(model, partial(ProvedFacts, dims=dims, rules=rules))
+    editor = rewriter.editor
+    state = PassState(model, editor.node_count, max_constant_bytes)
+    operators = (op for body in rewriter.roots() for op in editor.operators_in(body))
     if model.training_info or any(operator.id == GRADIENT for operator in operators):
         raise _TRAINING.error()
     tallies = {name: PassCount() for name in PASSES if name not in skipped}
-    first = count = _node_count(bench)
+    first = count = _node_count(rewriter)
     for _ in range(_MAX_ROUNDS):
-        is_changed = is_surveyed = False
+        is_changed = is_inferred = False
         for name, tally in tallies.items():
-            if not is_surveyed and name not in ("inline", "dead"):
-                bench.survey()
-                is_surveyed = True
-            if changes := PASSES[name](bench):
-                bench.sweep()
-                before, count, is_changed = count, _node_count(bench), True
+            if not is_inferred and name not in ("inline", "dead"):
+                rewriter.refresh_shapes()
+                is_inferred = True
+            if changes := PASSES[name](rewriter, state):
+                rewriter.sweep()
+                before, count, is_changed = count, _node_count(rewriter), True
                 tally.changes += changes
                 tally.nodes += before - count
         if not is_changed:
             break
-    outputs = {} if dims is None else _fixed_outputs(bench)
+    outputs = {} if dims is None else _fixed_outputs(rewriter)
     if not outputs and not any(tally.changes for tally in tallies.values()):
         return Outcome(copy(model), tallies, first, count)
-    return Outcome(_without_retired(bench.model(outputs), bench), tallies, first, count)
+    wrong = (value for value in rewriter.facts.contradicted if not editor.is_input(value))
+    model = rewriter.model(types=dict.fromkeys(wrong), output_types=outputs)
+    return Outcome(model, tallies, first, count)
 
 
-def _fixed_outputs(bench: Workbench) -> dict[int, Type]:
+def _fixed_outputs(rewriter: Rewriter) -> dict[int, Type]:
     """Return the types of the outputs that have a number for an axis which they declare free."""
-    editor, found = bench.editor, dict[int, Type]()
-    bench.survey()
+    editor, found = rewriter.editor, dict[int, Type]()
+    rewriter.refresh_shapes()
     results = zip(editor.main.outputs.items(), editor.results(editor.main), strict=True)
     for (key, info), value in results:
-        shape = bench.shape(value)
+        shape = rewriter.shape(value)
         if info and isinstance(info.type, TensorType) and shape is not None:
             declared = (None,) * len(shape) if info.shape is None else info.shape
             pairs = zip(declared, shape, strict=False)
@@ -148,24 +153,8 @@ def _fixed_outputs(bench: Workbench) -> dict[int, Type]:
     return found
 
 
-def _node_count(bench: Workbench) -> int:
+def _node_count(rewriter: Rewriter) -> int:
     """Count the nodes of the model's graphs, and of the functions that it keeps."""
-    editor = bench.editor
-    bodies = {editor.main, *editor.functions.values()} - bench.retired
+    editor = rewriter.editor
+    bodies = {editor.main, *editor.functions.values()} - rewriter.unused_functions
     return sum(len(editor.with_nested(editor.nodes(body))) for body in bodies)
-
-
-def _without_retired(model: Model, bench: Workbench) -> Model:
-    """Leave out the functions that nothing calls, and the domains that only they were in."""
-    if not bench.retired:
-        return model
-    editor = bench.editor
-    gone = {key for key, body in editor.functions.items() if body in bench.retired}
-    kept = [
-        f for f in model.functions if (canonical_domain(f.domain), f.name, f.overload) not in gone
-    ]
-    bodies = {editor.main, *editor.functions.values()} - bench.retired
-    used = {operator.domain for body in bodies for operator in editor.operators_in(body)}
-    unused = {key[0] for key in gone} - used - {"", *(f.domain for f in kept)}
-    opsets = {domain: version for domain, version in model.opsets.items() if domain not in unused}
-    return model.replace(functions=kept, opsets=opsets or model.opsets)

@@ -1,6 +1,7 @@
 """Puts what inference has proved in the place of the arithmetic that works out sizes."""
 
 from collections.abc import Hashable
+from functools import partial
 from struct import pack
 from typing import Any
 
@@ -8,34 +9,21 @@ from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.formulas import product
 from fastonnx.ops.elements import MAX_ELEMENTS, RANGES
-from fastonnx.transforms.simplifying.workbench import Workbench
+from fastonnx.rewriting.rewriter import Rewriter
+from fastonnx.rewriting.rules import Rule, apply_rules, rule
+from fastonnx.rewriting.values import RuleNode, Value
+from fastonnx.transforms.simplifying.state import PassState
 
 _CODES = {8: "b", 16: "h", 32: "i", 64: "q"}
 
 
-def run(bench: Workbench) -> int:
-    """Go backwards first, so that no constant is made for a value that is about to be dropped."""
-    editor, changes = bench.editor, 0
-    nodes = bench.walk()[1]
-    wanted = bench.holders_of_sizes().difference(bench.of_kinds(nodes, ("Constant",)))
-    nodes = list(filter(wanted.union(bench.of_kinds(nodes, _RULES)).__contains__, nodes))
-    for node in reversed(nodes):
-        if editor.is_removed(node):
-            continue
-        rule = _RULES.get(editor.operator(node).id)
-        if _fix(bench, node) or (rule and bench.is_plain(node) and rule(bench, node)):
-            changes += 1
-            bench.sweep()
-    return changes + _merge_equal_sizes(bench, nodes)
-
-
-def reshape_target(bench: Workbench, source: int, result: int, free: int = -1) -> list[int] | None:
+def reshape_target(source: Value, result: Value, free: int = -1) -> list[int] | None:
     """Return a constant shape that makes `result` of `source`, without `allowzero`, or None.
 
     Args:
         free: An axis that is known to follow from the others, since it was given as -1.
     """
-    old, new = bench.shape(source), bench.shape(result)
+    old, new = source.shape, result.shape
     if new is None:
         return None
     target = []
@@ -52,93 +40,99 @@ def reshape_target(bench: Workbench, source: int, result: int, free: int = -1) -
         return None
     if at == free:
         return target
-    is_safe = all(bench.fact(result).known.at_least(size, 1) for size in others)
+    is_safe = all(result.fact.known.at_least(size, 1) for size in others)
     # If the quotient were another formula, the model would be harder to infer than it was.
     return target if is_safe and product(old) // product(others) == new[at] else None
 
 
-def _contents(bench: Workbench, node: int) -> tuple[Any, ...] | None:
-    """Return the elements of a node's one output, if that is a small tensor of sizes."""
-    outputs = bench.editor.outputs(node)
-    fact = bench.fact(outputs[0]) if len(outputs) == 1 else bench.facts.unknown
+def _sizes(rewriter: Rewriter, node: int) -> tuple[Any, ...] | None:
+    """Return the elements of a node's one output, if that is a small tensor of known sizes."""
+    outputs = rewriter.editor.outputs(node)
+    fact = rewriter.fact(outputs[0]) if len(outputs) == 1 else rewriter.facts.unknown
     if not fact.has_contents or fact.dtype not in RANGES or fact.kind != "tensor":
         return None
     if product(fact.shape or ()) > MAX_ELEMENTS:  # type: ignore[operator]
         return None
-    found = fact.contents()
-    return found if found is not None and None not in found and bench.is_plain(node) else None
+    sizes = fact.contents()
+    return sizes if sizes is not None and None not in sizes else None
 
 
-def _fix(bench: Workbench, node: int) -> bool:
-    """What follows from constants alone is left to `fold`."""
-    editor, found = bench.editor, _contents(bench, node)
-    if found is None or not all(type(element) is int for element in found):
+def _store_sizes(rewriter: Rewriter, node: int) -> bool:
+    """Store sizes that are the same in every run. `fold` takes what follows from constants."""
+    editor, sizes = rewriter.editor, _sizes(rewriter, node)
+    if sizes is None or not all(type(size) is int for size in sizes):
         return False
     if editor.operator(node).id != "Shape" and all(
-        bench.constant(value) is not None for value in editor.reads(node)
+        rewriter.constant(value) is not None for value in editor.reads(node)
     ):
         return False
-    fact = bench.fact(editor.outputs(node)[0])
+    fact = rewriter.fact(editor.outputs(node)[0])
     dtype = DataType(fact.dtype)
     code = _CODES[dtype.bitwidth] if RANGES[dtype][0] else _CODES[dtype.bitwidth].upper()
-    data = pack(f"<{len(found)}{code}", *found)
-    bench.fix(node, [Tensor.from_bytes(data, dtype, fact.shape or ())])
+    data = pack(f"<{len(sizes)}{code}", *sizes)
+    rewriter.replace_with_constants(node, [Tensor.from_bytes(data, dtype, fact.shape or ())])
     return True
 
 
-def _reshape(bench: Workbench, node: int) -> bool:
-    editor = bench.editor
-    if bench.version(node) < 5:
-        return False
-    (source, sizes), (result,) = editor.inputs(node), editor.outputs(node)
-    if bench.constant(sizes) is not None or bench.integers(sizes) is not None:
-        return False
-    given = bench.fact(sizes).contents() or ()
-    target = reshape_target(bench, source, result, given.index(-1) if -1 in given else -1)
-    if target is None:
-        return False
-    bench.rewrite(node, "Reshape", [source, bench.add_integers(node, "shape", target)], {})
-    return True
+def _is_computed(sizes: Value | None) -> bool:
+    return sizes is not None and sizes.constant is None and sizes.integers is None
 
 
-def _expand(bench: Workbench, node: int) -> bool:
+@rule("Reshape")
+def _constant_reshape(n: RuleNode) -> bool:
+    if not _is_computed(sizes := n.input_at(1)):
+        return False
+    given = sizes.fact.contents() or ()
+    target = reshape_target(n.data, n.result, given.index(-1) if -1 in given else -1)
+    return target is not None and n.rewrite("Reshape", n.data, shape=target)
+
+
+@rule("Expand")
+def _constant_expand(n: RuleNode) -> bool:
     """An axis that keeps its size needs only a 1."""
-    editor = bench.editor
-    (source, sizes), (result,) = editor.inputs(node), editor.outputs(node)
-    old, new = bench.shape(source), bench.shape(result)
-    if old is None or new is None or bench.integers(sizes) is not None:
+    old, new = n.input.shape, n.result.shape
+    if old is None or new is None or not _is_computed(n.shape):
         return False
     padded = (1,) * (len(new) - len(old)) + old
     target = [1 if before == after else after for before, after in zip(padded, new, strict=True)]
-    if bench.constant(sizes) is not None or not all(type(size) is int for size in target):
-        return False
-    editor.set_input(node, 1, bench.add_integers(node, "shape", target))
-    return True
+    return all(type(size) is int for size in target) and n.update(shape=target)
 
 
-def _cast_like(bench: Workbench, node: int) -> bool:
-    source, model = bench.editor.inputs(node)
-    if dtype := bench.dtype(model):
-        attributes = {**bench.editor.record(node).attributes, "to": dtype}
-        bench.rewrite(node, "Cast", [source], attributes)
-    return bool(dtype)
+@rule("CastLike")
+def _known_cast(n: RuleNode) -> bool:
+    operands = n.operands
+    dtype = operands.pop("target_type").dtype
+    return bool(dtype) and n.rewrite("Cast", **operands, to=dtype)
 
 
-_RULES = {"Reshape": _reshape, "Expand": _expand, "CastLike": _cast_like}
+_SHAPED = [_constant_reshape, _constant_expand, _known_cast]
+# This one is tried at thousands of nodes of any operator, so it goes without a view of each.
+RULES = [Rule(None, lambda rewriter: partial(_store_sizes, rewriter)), *_SHAPED]
 
 
-def _merge_equal_sizes(bench: Workbench, nodes: list[int]) -> int:
+def run(rewriter: Rewriter, state: PassState) -> int:
+    """Go backwards, so that no constant is made for a value that is about to be dropped."""
+    editor, nodes = rewriter.editor, rewriter.walk()[1]
+    facts = enumerate(rewriter.facts.found_facts())
+    wanted = {editor.producer(v) for v, f in facts if f and f.has_contents and f.dtype in RANGES}
+    wanted.difference_update(rewriter.of_kinds(nodes, ("Constant",)))
+    wanted.update(rewriter.of_kinds(nodes, [root for own in _SHAPED for root in own.roots or ()]))
+    nodes = list(filter(wanted.__contains__, nodes))
+    return apply_rules(rewriter, RULES, nodes[::-1]) + _merge_equal_sizes(rewriter, nodes)
+
+
+def _merge_equal_sizes(rewriter: Rewriter, nodes: list[int]) -> int:
     """Of the values that hold the same formulas, keep the first."""
-    editor, changes = bench.editor, 0
+    editor, changes = rewriter.editor, 0
     first: dict[Hashable, int] = {}
-    for node in nodes:
-        found = None if editor.is_removed(node) else _contents(bench, node)
-        if found is None or all(type(element) is int for element in found):
+    for node in filter(rewriter.is_rewritable, nodes):
+        sizes = _sizes(rewriter, node)
+        if sizes is None or all(type(size) is int for size in sizes):
             continue
         (value,) = editor.outputs(node)
-        key = bench.dtype(value), bench.shape(value), found
-        if key in first and bench.is_visible(first[key], editor.body(node)):
-            changes += bench.forward(node, [first[key]])
+        key = rewriter.dtype(value), rewriter.shape(value), sizes
+        if key in first and rewriter.is_visible(first[key], editor.body(node)):
+            changes += rewriter.replace_node(node, [first[key]])
         else:
             first[key] = value
     return changes

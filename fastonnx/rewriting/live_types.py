@@ -1,0 +1,133 @@
+"""The types of a model's values while it is edited."""
+
+from collections.abc import Callable, Iterable
+from enum import IntEnum
+from functools import cached_property
+from itertools import islice
+
+from fastonnx._core.graph.index import Editor, Index
+from fastonnx._core.schema.dtypes import DataType
+from fastonnx._core.shapes.inferrer import Fact
+from fastonnx.analysis.shapes.facts import Facts
+from fastonnx.model.types import Type
+from fastonnx.model.value_info import ValueInfo
+from fastonnx.rewriting.retyping import declarable, fresh_like
+
+
+class _Stale(IntEnum):
+    """Which of the facts found so far an edit may have made false."""
+
+    NOTHING = 0
+    SHAPES = 1
+    EVERYTHING = 2
+
+
+class LiveTypes:
+    """Infers a value when it is asked for, and infers again only after an edit changed a type.
+
+    To follow an edit, inference goes over the whole subgraph that holds it. So an edit counts as
+    keeping every value's type unless `note_edit` is told of it. Even then, if each new value turns
+    out to have the fact of the one that it replaces, only the new nodes are inferred.
+    """
+
+    def __init__(self, editor: Editor, make_facts: Callable[[Index], Facts]) -> None:
+        self._editor, self.make_facts = editor, make_facts
+        self._symbols = fresh_like(info for _, info in editor.main.inputs.values())
+        self._parameters: dict[int, DataType | None] = {}
+        self._hinted: tuple[object, int] = None, 0
+        self._swaps: list[tuple[Fact, int, int]] = []  # the old fact, the old and the new value
+        self._stale = self._always_stale = _Stale.NOTHING
+        self._changes_seen, self._is_edited = 0, False
+
+    @cached_property
+    def facts(self) -> Facts:
+        """The inference behind the answers."""
+        return self.make_facts(self._editor)
+
+    def note_input(self, value: int, info: ValueInfo) -> None:
+        """Learn of a new input. That of a function has a type only here."""
+        self._symbols |= fresh_like([info])
+        if self._editor.owner(value).is_function:
+            self._parameters[value] = info.dtype
+
+    def note_interface(self) -> None:
+        """Learn that a function is new, or that it or a subgraph has other inputs or outputs."""
+        self._stale = _Stale.EVERYTHING
+
+    def note_edit(self, swaps: Iterable[tuple[int, int]] | None) -> None:
+        """Learn of an edit that put values in the place of others; None for any other kind."""
+        editor, self._is_edited = self._editor, True
+        if swaps is None:  # a value may now be defined anew at any time, unannounced
+            self._stale = self._always_stale = _Stale.EVERYTHING
+        if "facts" in vars(self) and not self._always_stale:
+            for old, new in swaps or ():
+                if self._is_in_called_function(old):
+                    self._stale = _Stale.EVERYTHING
+                elif fact := self.facts.found_fact(old):
+                    self._swaps.append((fact, old, new))
+            for value in editor.changed[self._changes_seen :]:
+                if not editor.is_defined(value) and not editor.is_read(value):
+                    self.forget(value)
+        self._changes_seen = len(editor.changed)
+
+    def forget(self, value: int) -> None:
+        """Have one value inferred again when it is next asked for."""
+        if "facts" in vars(self) and self.facts.found_fact(value):
+            self.facts.swap([value])
+
+    def dtype(self, value: int) -> DataType | None:
+        """Return a tensor's element type, if that is known."""
+        if value in self._parameters:
+            return self._parameters[value]
+        fact = self.fact(value, _Stale.SHAPES)
+        return DataType(fact.dtype) if fact.dtype and fact.kind.endswith("tensor") else None
+
+    def type(self, value: int) -> Type | None:
+        """Return the inferred type of a value."""
+        return self.facts.type_of(self.fact(value))
+
+    def declarable(self, value: int) -> Type | None:
+        """Return that type without the symbols that mean nothing outside this inference."""
+        return declarable(self.type(value), self._symbols)
+
+    def fact(self, value: int, tolerated: _Stale = _Stale.NOTHING) -> Fact:
+        """Return what is known of a value now."""
+        if self._is_edited and self._editor.declared:
+            self._take_hints()
+        if self._swaps:
+            self._compare_swaps()
+        if self._stale <= tolerated:
+            return self.facts.fact_despite_edits(value)
+        self._stale = self._always_stale
+        return self.facts.fact(value)
+
+    def _compare_swaps(self) -> None:
+        swaps, self._swaps = self._swaps, []
+        for before, old, new in () if self._stale is _Stale.EVERYTHING else swaps:
+            if not self._editor.is_defined(new):
+                self._stale = _Stale.EVERYTHING
+                break
+            if old == new:
+                self.forget(old)
+            after = self.facts.fact_despite_edits(new)
+            if after is not before:
+                is_alike = before.dtype and (before.kind, before.dtype) == (after.kind, after.dtype)
+                self._stale = max(self._stale, _Stale.SHAPES if is_alike else _Stale.EVERYTHING)
+
+    def _is_in_called_function(self, value: int) -> bool:
+        body = self._editor.owner(value)
+        while body.parent is not None:
+            body = body.parent
+        return body.is_function and self.facts.is_called(body)
+
+    def _take_hints(self) -> None:
+        """What included models declare serves as hints, like the model's own declarations."""
+        facts, declared = self.facts, self._editor.declared
+        self._swaps, self._stale = [], self._always_stale
+        facts.fact(0)  # follows the edits, which may empty its tables
+        table = facts.declarations(self._editor.main)
+        told = self._hinted[1] if self._hinted[0] is table else 0
+        for new in islice(reversed(declared), len(declared) - told):
+            if (stated := facts.stated(declared[new])).kind:
+                facts.declarations(self._editor.owner(new))[new] = (stated,)
+        self._hinted = table, len(declared)
