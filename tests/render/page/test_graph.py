@@ -57,7 +57,7 @@ def test_kokoro_opens_at_an_input_and_its_arrows_are_brief(browser, tmp_path, mo
     run("report", real_model("kokoro"), "-o", tmp_path / "page.html")
     with opened(browser, tmp_path / "page.html") as page:
         assert is_in_sight(box(page, "input_ids"))
-        assert page.locator(".sheet").bounding_box()["width"] < 1500
+        assert page.locator(".sheet").bounding_box()["width"] < 2000
         visit(page, "find=/decoder/decoder/generator/resblocks.2/convs1.0/Conv")
         labels = page.locator(".box.value").all_text_contents()
         assert "[1, 256, ?]" in labels

@@ -53,12 +53,13 @@ function costFacts(outer, written) {
   const members = withInner(outer);
   const [bytes, macs] = [weightBytes(members), sum(members, macsOf)];
   const uncounted = members.filter((node) => partialNodes.has(node)).length;
+  const leftOut = plural(uncounted, "node");
   // A share of a total that leaves nodes out would mislead.
   const share = !partialNodes.size && macs < data.cost.total ? `, ${percent(macs, data.cost.total)}` : "";
   return {
     Weights: bytes && humanBytes(bytes),
     Arithmetic: macs ? macsText(members) + share : uncounted && "not counted",
-    "Left out": members.length > 1 && uncounted && link("#uncounted", "", plural(uncounted, "node")),
+    "Left out": members.length > 1 && uncounted && (byId("uncounted") ? link("#uncounted", "", leftOut) : leftOut),
     Writes: written && humanBytes(written),
     "Counted at": (macs || written) && faint(data.cost.sizes),
   };

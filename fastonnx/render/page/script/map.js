@@ -33,7 +33,7 @@ const mapOf = memoised((by) => {
   const leaves = MEASURES[by].leaves().filter((leaf) => leaf.size > 0 || leaf.uncounted);
   for (const leaf of leaves) Object.assign(leaf, { name: ownName(leaf.source) || leaf.operator, scope: leaf.source.scope });
   const root = scopeTree("Whole model", leaves);
-  const warning = root.uncounted ? `The areas leave out ${plural(root.uncounted, "node")} that cannot be counted, so a striped box may be much larger. ` : "";
+  const warning = root.uncounted ? `The areas leave out ${plural(root.uncounted, "node")} that cannot be counted, so a box with stripes or ≥ may be much larger. ` : "";
   return { ...MEASURES[by], ...coloursOf(leaves.filter((leaf) => leaf.size)), root, guide: warning + MEASURES[by].guide };
 });
 
