@@ -28,7 +28,7 @@ def megabytes(paths):
 
 
 def halve(model, target):
-    return save(set_precision(model, "float16", on_overflow="clamp"), target)
+    return save(set_precision(model, "float16"), target)
 
 
 def show(path):

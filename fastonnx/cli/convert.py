@@ -10,7 +10,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.cli.arguments import add_dims, add_model, dims_of, open_any_format
-from fastonnx.cli.failures import FINE
+from fastonnx.cli.failures import FINE, UsageError
 from fastonnx.cli.output import print_notes
 from fastonnx.cli.saving import add_layout, add_target, write_model
 from fastonnx.cli.values import count, data_type
@@ -51,6 +51,17 @@ def configure(parser: ArgumentParser) -> None:
         help="store and compute floats as float16, bfloat16 or float32",
     )
     edits.add_argument(
+        "--on-overflow",
+        type=lambda text: text.strip().lower(),
+        choices=("keep", "warn", "clamp", "error"),
+        help="for a constant too large for --precision; by default its nodes keep float32",
+    )
+    edits.add_argument(
+        "--no-keep-io",
+        action="store_true",
+        help="let --precision change the types of the inputs and outputs too",
+    )
+    edits.add_argument(
         "--opset", metavar="N", type=count, help="move the operators to this opset; needs onnx"
     )
     edits.add_argument(
@@ -62,6 +73,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
+    if args.precision is None and (args.on_overflow or args.no_keep_io):
+        raise UsageError("--on-overflow and --no-keep-io need --precision")
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         write_model(_edited(open_any_format(args), args), args)
     print_notes(dict.fromkeys(str(warning.message) for warning in caught or ()))
@@ -78,7 +91,12 @@ def _edited(model: Model, args: Namespace) -> Model:
     if args.precision is not None:
         from fastonnx.transforms.precision.conversion import set_precision
 
-        model = set_precision(model, args.precision)
+        model = set_precision(
+            model,
+            args.precision,
+            keep_io=not args.no_keep_io,
+            on_overflow=args.on_overflow or "keep",
+        )
     if args.ir_version is not None:
         model = model.replace(ir_version=args.ir_version)
     if args.dim:

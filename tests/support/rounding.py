@@ -24,38 +24,21 @@ def run(model, feeds):
 
 
 def run_rounded(model, feeds):
-    """Return the outputs of a model with no subgraphs, with every half really rounded."""
-    flat = onnx.inliner.inline_local_functions(interop.to_onnx(model))
-    types, graph = fastonnx.Shapes(interop.from_onnx(flat)), flat.graph
-    del graph.value_info[:]
-    for info in [*graph.input, *graph.output]:
-        if info.type.tensor_type.elem_type in _HALVES:
-            info.type.tensor_type.elem_type = TensorProto.FLOAT
+    """Return the outputs of a model, with every half really rounded."""
+    flat = interop.from_onnx(onnx.inliner.inline_local_functions(interop.to_onnx(model)))
+    proto = interop.to_onnx(fastonnx.infer_shapes(flat))
+    _round_halves(proto.graph)
     feeds = {k: v.astype(np.float32) if v.dtype == np.float16 else v for k, v in feeds.items()}
-    for tensor in graph.initializer:
-        _widen(tensor)
-    nodes = []
-    for node in graph.node:
-        for attribute in node.attribute:
-            assert not attribute.HasField("g"), "the halves of subgraphs are not rounded"
-            if attribute.HasField("t"):
-                _widen(attribute.t)
-            elif attribute.name in ("to", "dtype") and attribute.i in _HALVES:
-                attribute.i = TensorProto.FLOAT
-        nodes.append(node)
-        for position, name in enumerate(node.output):
-            if name and (dtype := getattr(types[name], "dtype", None)) in _HALVES:
-                node.output[position] = f"{name}/exact"
-                nodes += _rounding(name, int(dtype))
-    # The runtime would cancel a pair of Casts, unless the value between them is an output.
-    count, halves = len(graph.output), [n.output[0] for n in nodes if n.output[0].endswith("/half")]
-    graph.output.extend(onnx.ValueInfoProto(name=name) for name in halves)
-    names = [info.name for info in graph.output[:count]]
-    rounded = helper.make_graph(nodes, "rounded", graph.input, graph.output, graph.initializer)
-    graph.CopyFrom(rounded)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(flat.SerializeToString(), options).run(names, feeds)
+    return onnxruntime.InferenceSession(proto.SerializeToString(), options).run(None, feeds)
+
+
+def relative_error(result, expected):
+    """Return the length of the difference of two arrays, over the length of the second."""
+    assert result.shape == expected.shape
+    expected = expected.astype(np.float64).ravel()
+    return np.linalg.norm(result.ravel() - expected) / np.linalg.norm(expected)
 
 
 def cosine(a, b):
@@ -63,6 +46,33 @@ def cosine(a, b):
     a, b = a.astype(np.float64), b.astype(np.float64)
     with np.errstate(all="ignore"):
         return np.min((a * b).sum(-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1))
+
+
+def _round_halves(graph):
+    halves = {}
+    for info in [*graph.input, *graph.value_info, *graph.output]:
+        if (dtype := info.type.tensor_type.elem_type) in _HALVES:
+            halves[info.name] = dtype
+            info.type.tensor_type.elem_type = TensorProto.FLOAT
+    del graph.value_info[:]
+    for tensor in graph.initializer:
+        _widen(tensor)
+    nodes = []
+    for node in onnx.GraphProto(node=graph.node).node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _round_halves(attribute.g)
+            elif attribute.HasField("t"):
+                _widen(attribute.t)
+            elif attribute.name in ("to", "dtype") and attribute.i in _HALVES:
+                attribute.i = TensorProto.FLOAT
+        nodes.append(node)
+        for position, name in enumerate(node.output):
+            if name in halves:
+                node.output[position] = f"{name}/exact"
+                nodes += _rounding(name, halves[name])
+    del graph.node[:]
+    graph.node.extend(nodes)
 
 
 def _widen(tensor):
@@ -74,5 +84,7 @@ def _widen(tensor):
 def _rounding(name, dtype):
     return [
         helper.make_node("Cast", [f"{name}/exact"], [f"{name}/half"], to=dtype),
-        helper.make_node("Cast", [f"{name}/half"], [name], to=TensorProto.FLOAT),
+        # The runtime would cancel two Casts that follow each other.
+        helper.make_node("Identity", [f"{name}/half"], [f"{name}/rounded"]),
+        helper.make_node("Cast", [f"{name}/rounded"], [name], to=TensorProto.FLOAT),
     ]

@@ -1,85 +1,66 @@
 """Decides which steps stay in float32, because a half has too few digits or too small a range.
 
-The rules go by the structure and by scalar constants. No weight is read.
+The rules go by the structure and by the constants. Nothing is run.
 """
 
 from __future__ import annotations
 
 import re
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterable
 from itertools import compress, filterfalse
-from math import inf
-from struct import unpack
 
-from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx.diagnostics import OnnxError
-from fastonnx.transforms.precision.steps import LINK, FloatStep, FloatSteps
-from fastonnx.transforms.precision.tensors import LARGEST, SMALLEST_NORMAL
+from fastonnx.transforms.precision import operators as ops
+from fastonnx.transforms.precision.constants import UnfitConstants
+from fastonnx.transforms.precision.operators import LINK, MOVING
+from fastonnx.transforms.precision.steps import FloatStep, FloatSteps
 
-
-def _ops(names: str) -> frozenset[str]:
-    return frozenset(name.replace("ms:", "com.microsoft::") for name in names.split())
-
-
-MOVING = {LINK} | _ops("""
-    Compress Concat DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Pad Reshape
-    ScatterElements ScatterND Slice SpaceToDepth Split Squeeze Tile Transpose Trilu Unsqueeze Where
-""")
-_SHRINKING = _ops("Div Log Mod Pow Reciprocal Sqrt")
-_ARITHMETIC = _SHRINKING | _ops("""
-    Abs Add Clip Exp Max Mean Min Mul Neg ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Resize
-    Sub Sum
-""")
-_PASSING = MOVING | _ARITHMETIC
-_COMPARING = _ops("Equal Greater GreaterOrEqual Less LessOrEqual Mod")
-_COUNTING = _ops("AffineGrid Ceil CumSum Floor Range Round")
-_PERIODIC = _ops("Cos Sin Tan")
-# With the position of the first input that holds coordinates.
-_SAMPLING = {"GridSample": 1, "MaxRoiPool": 1, "NonMaxSuppression": 0, "OneHot": 0, "RoiAlign": 1}
-_PROJECTING = _ops("Conv Einsum Gemm MatMul ms:FusedMatMul ms:MatMulNBits")
-_SKIP_RMS = "com.microsoft::SkipSimplifiedLayerNormalization"
-_RMS = _ops("RMSNormalization SimplifiedLayerNormalization") | {_SKIP_RMS}
-_QUANTIZED = re.compile("Quantize(Linear|LSTM|MatMul)|Dequantize|Integer|(^|::)Q[A-Z]")
+_PASSING = MOVING | ops.ARITHMETIC
 _INTEGERS = {DataType[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (16, 32, 64)}
 # Their results may be more than data, even if they read nothing else.
-_ORIGINS = {LINK} | _COUNTING | _ops("Cast ConstantOfShape Mul Pow ReduceL2 ReduceSumSquare")
+_ORIGINS = ops.COUNTING | ops.SUMS_SQUARES | ops.OVERFLOWING
+_ORIGINS |= {LINK, "Cast", "ConstantOfShape", "Mul", "Pow"}
 
 # The kinds of values, in rising order.
 _DATA = 0
 _CONSTANT = 1  # computed from small constants alone, so it can be had in either type
 _POSITION = 2  # computed from integers, so it needs float32's digits
-_EXTREME = 3  # a sum of squares, or guarded by an epsilon, so it needs float32's range
+_SENSITIVE = 3  # a norm, or guarded by an epsilon, so it may be very near 0 or another pole
+_HUGE = 4  # a sum of squares, or made with a constant that is too large, so it may overflow
 
 
 class Accuracy:
-    """The rules, over the steps of one model.
+    """The rules, over the steps of one model."""
 
-    Attributes:
-        masks: The values that are filled with a number below the half's range.
-    """
-
-    def __init__(self, steps: FloatSteps) -> None:
-        self._steps = steps
-        self.producers: dict[int, FloatStep] = {}
-        self.readers: defaultdict[int, list[FloatStep]] = defaultdict(list)
-        for step in steps.all:
-            for value in step.inputs:
-                self.readers[value].append(step)
-            for value in step.outputs:
-                self.producers[value] = step
+    def __init__(self, steps: FloatSteps, unfit: UnfitConstants) -> None:
+        self._steps, self._unfit = steps, unfit
         self._kinds = bytearray(steps.index.value_count)
-        for value in steps.constants.keys() - steps.weights:
+        fills = [value for step in steps.of(("ConstantOfShape",)) for value in step.outputs]
+        for value in *(steps.constants.keys() - steps.weights), *fills:
             self._kinds[value] = _CONSTANT
-        self.masks: set[int] = set()
-        self._tiny: set[int] = set()
+        # Each of these three holds constants, and the copies that nodes make of them.
+        self._clamped = set(unfit.clamped)
+        self._too_large, self._too_small = set(unfit.too_large), set(unfit.too_small)
+        for step in steps.of(MOVING):
+            if not self._clamped.isdisjoint(step.inputs):
+                self._clamped.update(step.outputs)
+            for values in self._too_large, self._too_small:
+                if step.inputs and values.issuperset(step.inputs):
+                    values.update(step.outputs)
+        self._unfit_steps = unfit.guards | unfit.amplifiers | unfit.open_bounds
+        for value in self._too_large | self._too_small | unfit.unstorable:
+            self._unfit_steps.update(steps.readers[value])
+            if value in steps.producers:
+                self._unfit_steps.add(steps.producers[value])
+        self._summed_squares = self._find_summed_squares()
         self._counts: set[int] = set()  # positions that may be as large as their integers
 
     def apply(self) -> None:
         """Mark the steps that stay."""
-        self._find_scalars()
         self._keep_quantized()
+        self._keep_unfit()
+        self._keep_spectra()
         self._follow_kinds()
         self._keep_coordinates()
         normalized = self._keep_normalizations()
@@ -88,31 +69,47 @@ class Accuracy:
         read = [value for step in self._steps.all if step.keeps_dtype for value in step.inputs]
         self._keep_sources([value for value in read if self._kinds[value] == _CONSTANT])
 
-    def has_mask(self, step: FloatStep) -> bool:
-        """Tell whether a step reads or makes a value of `masks`."""
-        return not (self.masks.isdisjoint(step.inputs) and self.masks.isdisjoint(step.outputs))
+    def has_clamped(self, step: FloatStep) -> bool:
+        """Return whether a step reads or makes a constant that is clamped, or a copy of one."""
+        clamped = self._clamped
+        return not (clamped.isdisjoint(step.inputs) and clamped.isdisjoint(step.outputs))
 
-    def _op_of(self, value: int) -> str:
-        return self.producers[value].op if value in self.producers else ""
+    def is_unfit(self, step: FloatStep) -> bool:
+        """Return whether a step stays for a constant or attribute that a half cannot hold."""
+        return step in self._unfit_steps
 
-    def _find_scalars(self) -> None:
-        steps = self._steps
-        tensors = dict(steps.constants)
-        for step in steps.of(("ConstantOfShape",)):
-            if step.outputs:
-                self._kinds[step.outputs[0]] = _CONSTANT
-                if fill := steps.index.attributes(step.node).get("value"):
-                    tensors[step.outputs[0]] = fill.value
-        for value, tensor in tensors.items():
-            number = _scalar(tensor)
-            if -inf < number < -LARGEST[steps.target]:
-                self.masks.add(value)
-            elif 0 < abs(number) < SMALLEST_NORMAL[steps.target]:
-                self._tiny.add(value)
-        for step in steps.of(MOVING):
-            for found in self.masks, self._tiny:
-                if not found.isdisjoint(step.inputs):
-                    found.update(step.outputs)
+    def _find_summed_squares(self) -> set[FloatStep]:
+        """Return the steps whose squares are added up, as in a norm or in `re * re + im * im`."""
+        steps, squares = self._steps, set[int]()
+        for step in steps.of(MOVING | {"Mul", "Pow"}):
+            if step.is_square() or (step.op in MOVING and squares.intersection(step.inputs)):
+                squares.update(step.outputs)
+        summed = squares & self._unfit.near_poles
+        for step in reversed(steps.of(MOVING | ops.SUMMING | ops.ADDING)) if squares else ():
+            if (
+                step.op in ops.SUMMING
+                or (step.op in ops.ADDING and squares.issuperset(step.inputs))
+                or (step.op in MOVING and summed.intersection(step.outputs))
+            ):
+                summed.update(squares.intersection(step.inputs))
+        return set(filter(FloatStep.is_square, map(steps.producers.__getitem__, summed)))
+
+    def _keep_unfit(self) -> None:
+        """Keep the steps of unfit constants, and the layer before each that rescales.
+
+        Data that is divided by a million, or has a variance of that size, is itself that large.
+        """
+        rescaled: list[int] = []
+        for step in self._unfit_steps:
+            # An input whose default does not fit stays too, whatever `keep_io` says.
+            step.keeps_dtype |= step.op == "input" or not step.is_forced
+            is_scaling = step.op in ops.SCALING or step.op in ops.PROJECTING
+            if step.op not in MOVING and (
+                self._too_large.intersection(step.inputs)
+                or (is_scaling and self._too_small.intersection(step.inputs[:2]))
+            ):
+                rescaled += step.inputs
+        self._keep_sources(rescaled, ops.PROJECTING)
 
     def _keep_quantized(self) -> None:
         """Keep the operators that have scales, and all that leads to them.
@@ -121,7 +118,9 @@ class Accuracy:
         fuses the nodes between DQ and Q only if no Cast lies between.
         """
         steps = self._steps
-        quantized = {op for op in {step.op for step in steps.all} if _QUANTIZED.search(op)}
+        quantized = {
+            op for op in {step.op for step in steps.all} if re.search(ops.QUANTIZED_PATTERN, op)
+        }
         pending = steps.of(quantized)
         seen = set(pending)
         for step in pending:
@@ -130,7 +129,7 @@ class Accuracy:
             elif not (step.op in MOVING and steps.reads_weight(step)):
                 _keep(step)
             for value in *step.inputs, *step.fixed:
-                if (producer := self.producers.get(value)) and producer not in seen:
+                if (producer := self._steps.producers.get(value)) and producer not in seen:
                     seen.add(producer)
                     pending.append(producer)
 
@@ -138,17 +137,20 @@ class Accuracy:
         """Pass kinds from each step to its readers. They only rise, so loops come to rest."""
         kinds, pending = self._kinds, deque(self._steps.all)
         waiting = set(pending)
-        special = {*compress(range(len(kinds)), kinds), *self.masks, *self._tiny}
+        special = {*compress(range(len(kinds)), kinds), *self._clamped}
         while pending:
             waiting.remove(step := pending.popleft())
-            if step.op not in _ORIGINS and special.isdisjoint(step.inputs):
+            is_origin = step.op in _ORIGINS or step in self._unfit_steps
+            if not is_origin and special.isdisjoint(step.inputs):
                 continue
             kind = self._kind_after(step)
+            if step.keeps_dtype and step.op not in ops.BOUNDED and self.has_clamped(step):
+                kind = _HUGE  # it reads the constant unclamped, and a Cast would make that infinite
             for value in step.outputs:
                 if kind > kinds[value]:
                     kinds[value] = kind
                     special.add(value)
-                    for reader in filterfalse(waiting.__contains__, self.readers[value]):
+                    for reader in filterfalse(waiting.__contains__, self._steps.readers[value]):
                         pending.append(reader)
                         waiting.add(reader)
 
@@ -156,74 +158,124 @@ class Accuracy:
         """Return the kind of a step's outputs, and keep the step if its inputs call for that."""
         op, kinds = step.op, bytes(map(self._kinds.__getitem__, step.inputs))
         has_data = _DATA in kinds
-        if self._squared(step) or op in ("ReduceL2", "ReduceSumSquare"):
-            return _keep(step, _EXTREME)
-        if op in _ARITHMETIC and not self._tiny.isdisjoint(step.inputs):
-            return _keep(step, _EXTREME)
-        if _EXTREME in kinds:
-            if op in ("Mul", "Div") and has_data:
-                return _keep(step, _DATA)
-            if op in _PASSING:
-                return _keep(step, _EXTREME)
-            if op in _COMPARING or op.endswith("Softmax"):
-                return _keep(step, _DATA)
-        if self.masks and self.has_mask(step):
-            # A constant is clamped, but a Cast would make a mask infinite.
-            return _EXTREME if step.keeps_dtype and op != "input" else _DATA
-        if op in _COUNTING or step in self._steps.counters or self._casts_integers(step):
+        if op in ops.OVERFLOWING and has_data:
+            return _keep(step, _HUGE)
+        unfit_kind = self._kind_of_unfit(step) if step in self._unfit_steps else _DATA
+        if unfit_kind or step in self._summed_squares or max(kinds, default=_DATA) >= _SENSITIVE:
+            return _keep(step, max(unfit_kind, self._kind_of_extreme(step, kinds)))
+        if op in ops.SUMS_SQUARES:
+            return _keep(step, _SENSITIVE if op in ops.COMPRESSING else _HUGE)
+        if self._clamped and self.has_clamped(step):
+            return _DATA
+        if op in ops.COUNTING or step in self._steps.counters or self._casts_integers(step):
             self._counts.update(step.outputs)
             return _keep(step, _POSITION)
         if _POSITION in kinds:
             has_count = not self._counts.isdisjoint(step.inputs)
             if op == LINK or (not has_data and (op in _PASSING or op in ("MatMul", "Einsum"))):
-                self._counts.update(step.outputs if has_count and op not in _SHRINKING else ())
+                self._counts.update(step.outputs if has_count and op not in ops.SHRINKING else ())
                 return _keep(step, _POSITION)
-            if op in _COMPARING or op in _PERIODIC or (op in ("Mul", "Div") and has_count):
+            if op in ops.COMPARING or op in ops.PERIODIC or (op in ops.SCALING and has_count):
                 return _keep(step, _DATA)
         is_constant = op in _PASSING and op != "Gather" and set(kinds) == {_CONSTANT}
         return _CONSTANT if is_constant else _DATA
 
-    def _casts_integers(self, step: FloatStep) -> bool:
-        steps = self._steps
-        is_cast = step.op == "Cast" and bool(step.outputs)
-        return is_cast and steps.dtypes[steps.index.inputs(step.node)[0]] in _INTEGERS
+    def _kind_of_unfit(self, step: FloatStep) -> int:
+        """Return the kind that an unfit constant or attribute gives to a step's outputs."""
+        op, inputs, unfit = step.op, step.inputs, self._unfit
+        if op in ops.BOUNDED:
+            return _DATA
+        if op == "Div" and inputs[-1] in self._too_large:
+            return _SENSITIVE
+        if step in unfit.amplifiers or self._too_large.intersection([*inputs, *step.outputs]):
+            is_copy = self._too_large.issuperset(step.outputs)
+            return _DATA if is_copy else _SENSITIVE if op in ops.COMPRESSING else _HUGE
+        if op in ("Div", "Reciprocal") and inputs[-1] in self._too_small:
+            return _HUGE
+        if step in unfit.guards:
+            return _SENSITIVE
+        if self._too_small.isdisjoint(inputs) or self._too_small.issuperset(step.outputs):
+            return _DATA
+        readers = [reader for value in step.outputs for reader in self._steps.readers[value]]
+        is_bias = (
+            op in ops.ADDING
+            and unfit.near_poles.isdisjoint(step.outputs)
+            and not any(reader.op in ops.COMPARING for reader in readers)
+        )
+        return _DATA if is_bias else _SENSITIVE
 
-    def _squared(self, step: FloatStep) -> int:
-        """Return the value whose squares a step makes for a sum or a mean, or 0."""
-        is_square = step.op == "Pow" or (step.op == "Mul" and len(set(step.inputs)) == 1)
-        for value in step.outputs if is_square and step.inputs else ():
-            if any(reader.op in ("ReduceMean", "ReduceSum") for reader in self.readers[value]):
-                return step.inputs[0]
-        return 0
+    def _kind_of_extreme(self, step: FloatStep, kinds: bytes) -> int:
+        """Return the kind of a step that squares, or that reads a sensitive or huge value."""
+        op = step.op
+        if step in self._summed_squares or op in ops.SUMS_SQUARES - ops.COMPRESSING:
+            return _HUGE
+        if op in ops.BOUNDED or max(kinds, default=_DATA) < _SENSITIVE:
+            return _DATA
+        is_divided_away = op == "Div" and kinds[-1] == _HUGE
+        if _HUGE in kinds and not is_divided_away and op not in ops.COMPRESSING:
+            return _HUGE
+        if op in ops.SCALING and _DATA in kinds:
+            return _DATA  # this is the division that the norm or the epsilon was for
+        return _SENSITIVE if op in _PASSING or op in ops.COMPRESSING else _DATA
+
+    def _casts_integers(self, step: FloatStep) -> bool:
+        is_cast = step.op == "Cast" and bool(step.outputs)
+        return is_cast and self._steps.cast_source(step) in _INTEGERS
+
+    def _keep_spectra(self) -> None:
+        """Keep the linear filters between the model's inputs and a sum of squares.
+
+        Such a spectrum has the scale of the raw signal, which may be 16-bit samples, times the
+        length of the filter. And its logarithm magnifies the rounding errors in the quiet bands.
+        """
+        steps = self._steps
+        linear = self._computed_by(ops.LINEAR) if self._summed_squares else set()
+        filtered = [
+            step.inputs[0]
+            for step in self._summed_squares
+            if step.inputs[0] in linear and not self._is_averaged(step)
+        ]
+        for value in filtered:
+            if value in linear and (step := steps.producers.get(value)):
+                linear.remove(value)
+                if not (step.op in MOVING and steps.reads_weight(step)):
+                    _keep(step)
+                    filtered += step.inputs
+
+    def _is_averaged(self, square: FloatStep) -> bool:
+        """Return whether a square is the start of a variance, rather than of a spectrum."""
+        return any(r.op == "ReduceMean" for r in self._steps.readers[square.outputs[0]])
 
     def _keep_coordinates(self) -> None:
         """Keep the arithmetic whose results become sizes, indices, coordinates or angles."""
         steps, needed = self._steps, list[int]()
-        for step in steps.of(_SAMPLING):
+        for step in steps.of(ops.FIRST_COORDINATE_INPUT):
             _keep(step)
-            needed += step.inputs[_SAMPLING[step.op] :]
-        for step in steps.of(_COUNTING):
+            needed += step.inputs[ops.FIRST_COORDINATE_INPUT[step.op] :]
+        for step in steps.of(ops.COUNTING):
             needed += step.inputs
-        for step in steps.of(("Resize", "Upsample")):
+        for step in steps.of(ops.RESIZING):
             needed += step.fixed
         for step in steps.of(("Cast",)):
             if step.fixed and steps.dtypes[steps.index.outputs(step.node)[0]] in _INTEGERS:
                 needed += step.fixed
-        periodic = steps.of(_PERIODIC)
-        direct = self._direct_values() if periodic else ()
+        periodic = steps.of(ops.PERIODIC)
+        direct = self._computed_by(_PASSING) if periodic else ()
         for step in periodic:
-            if any(value in direct and self._op_of(value) in _PASSING for value in step.inputs):
+            if any(
+                value in direct and self._steps.op_of(value) in _PASSING for value in step.inputs
+            ):
                 _keep(step)
                 needed += step.inputs
         self._keep_sources(needed)
 
-    def _direct_values(self) -> set[int]:
-        """Return what is computed from the model's inputs and constants with no layer between."""
-        found = set(self._steps.constants)
+    def _computed_by(self, operator_ids: frozenset[str]) -> set[int]:
+        """Return what some operators alone compute from the model's inputs and constants."""
+        values = set(self._steps.constants)
         for step in self._steps.all:
-            if step.op == "input" or (step.op in _PASSING and found.issuperset(step.inputs)):
-                found.update(step.outputs)
-        return found
+            if step.op == "input" or (step.op in operator_ids and values.issuperset(step.inputs)):
+                values.update(step.outputs)
+        return values
 
     def _keep_normalizations(self) -> list[int]:
         """Keep the mean, the gain and the bias too. Return what RMS normalisations read."""
@@ -231,22 +283,27 @@ class Accuracy:
         for step in self._steps.of(("Mul", "Div", "Pow")):
             if step.op != "Pow" and step.keeps_dtype and self._ends_normalization(step):
                 for op in "Mul", "Add":
-                    readers = self.readers[step.outputs[0]]
+                    readers = self._steps.readers[step.outputs[0]]
                     kinds = [self._kinds[value] for r in readers for value in r.inputs]
                     if [r.op for r in readers] == [op] and _CONSTANT in kinds:
                         _keep(step := readers[0])
-            elif value := self._squared(step):
-                mean = self.producers[value].inputs[-1:] if self._op_of(value) == "Sub" else []
-                if mean and self._op_of(mean[0]) == "ReduceMean":
-                    for own in self.producers[mean[0]], *self.readers[mean[0]]:
+            elif step in self._summed_squares:
+                value = step.inputs[0]
+                mean = (
+                    self._steps.producers[value].inputs[-1:]
+                    if self._steps.op_of(value) == "Sub"
+                    else []
+                )
+                if mean and self._steps.op_of(mean[0]) == "ReduceMean":
+                    for own in self._steps.producers[mean[0]], *self._steps.readers[mean[0]]:
                         _keep(own)
-                elif any(r.op == "ReduceMean" for r in self.readers[step.outputs[0]]):
+                elif self._is_averaged(step):
                     uncentered.append(value)
         return uncentered
 
     def _ends_normalization(self, step: FloatStep) -> bool:
         kinds = {self._kinds[value] for value in step.inputs}
-        return bool(step.outputs) and kinds == {_EXTREME, _DATA}
+        return bool(step.outputs) and kinds in ({_SENSITIVE, _DATA}, {_HUGE, _DATA})
 
     def _keep_streams(self, normalized: list[int]) -> None:
         """Keep each residual sum that an RMS normalisation reads, and the layers that add to it.
@@ -254,32 +311,35 @@ class Accuracy:
         The normalisation hides the sum's scale from the rest of the model, so training puts no
         bound on it. Such models are mostly trained in bfloat16, which has float32's range.
         """
-        stream = list(filter(self._is_sum, normalized))
-        for step in self._steps.of(_RMS):
-            read = step.inputs[: 2 if step.op == _SKIP_RMS else 1]
-            if step.op == _SKIP_RMS or any(map(self._is_sum, read)):
+        steps = self._steps
+        sums = [v for step in steps.of({"Add", *ops.SKIP_RMS_NORMALIZING}) for v in step.outputs]
+        is_sum, passed = set(sums), set()
+        for value in sums:
+            for reader in steps.readers[value]:
+                if reader.op in ops.ON_RESIDUAL_PATH and reader not in passed:
+                    passed.add(reader)
+                    is_sum.update(reader.outputs)
+                    sums += reader.outputs
+        stream = [value for value in normalized if value in is_sum]
+        for step in steps.of(ops.RMS_NORMALIZING):
+            has_skip = step.op in ops.SKIP_RMS_NORMALIZING
+            read = step.inputs[: 2 if has_skip else 1]
+            if has_skip or is_sum.intersection(read):
                 _keep(step)
                 stream += read
-        self._keep_sources(stream, _PROJECTING)
-
-    def _is_sum(self, value: int) -> bool:
-        values = [value]
-        for value in values:
-            if self._op_of(value) in (LINK, "Clip", "Identity", "Reshape", "Transpose"):
-                values += [v for v in self.producers[value].inputs if v not in values]
-        return any(self._op_of(value) in ("Add", _SKIP_RMS) for value in values)
+        self._keep_sources(stream, ops.PROJECTING)
 
     def _keep_sources(self, values: Iterable[int], last: frozenset[str] = frozenset()) -> None:
         """Keep the arithmetic that leads to some values, back to and including the `last` ops."""
         pending, seen = list(values), set()
         for value in pending:
-            step = self.producers.get(value)
-            if step is None or step in seen or self.has_mask(step):
+            step = self._steps.producers.get(value)
+            if step is None or step in seen or self.has_clamped(step):
                 continue
             seen.add(step)
             if step.op in last or step.op == "ConstantOfShape":
                 _keep(step)
-            elif step.op in _ARITHMETIC or self._moves_no_weight(step):
+            elif step.op in ops.ARITHMETIC or self._moves_no_weight(step):
                 _keep(step)
                 pending += step.inputs
 
@@ -290,13 +350,3 @@ class Accuracy:
 def _keep(step: FloatStep, kind: int = _DATA) -> int:
     step.keeps_dtype |= not step.is_forced
     return kind
-
-
-def _scalar(tensor: object) -> float:
-    """Return the number in a tensor of one float32, and 0 for any other."""
-    if not isinstance(tensor, Tensor) or tensor.size != 1 or tensor.dtype is not DataType.FLOAT:
-        return 0.0
-    try:
-        return float(unpack("<f", tensor.tobytes())[0])
-    except OnnxError:  # reported when the model is saved
-        return 0.0

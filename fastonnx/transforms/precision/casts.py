@@ -1,20 +1,32 @@
 """Saves Casts, by choosing the type of the steps that compute nothing."""
 
-from fastonnx.transforms.precision.accuracy import MOVING, Accuracy
+from fastonnx.transforms.precision.accuracy import Accuracy
+from fastonnx.transforms.precision.operators import GATHERING, MOVING
 from fastonnx.transforms.precision.steps import FloatStep, FloatSteps
 
 
 def spare_casts(steps: FloatSteps, rules: Accuracy) -> None:
     """Keep each connected group of such steps in float32, if that takes fewer Casts."""
-    producers, readers = rules.producers, rules.readers
+    producers, readers = steps.producers, steps.readers
     fixed = {v for step in steps.all if step.fixed and step.op != "Cast" for v in step.fixed}
+    forced = (step for step in steps.all if step.is_forced and step.keeps_dtype)
+    float32_tables = {
+        value
+        for step in forced
+        for value in (*step.outputs, *steps.weights.intersection(step.inputs))
+    }
     for step in steps.of(("Cast",)):
-        if not step.is_forced:  # it can give a half at once
+        if not step.is_forced and not rules.is_unfit(step):  # it can give a half at once
             step.keeps_dtype = any(r.keeps_dtype for value in step.outputs for r in readers[value])
+
+    for step in steps.of(GATHERING):
+        # A table that is in float32 anyway is not narrowed whole, only the rows picked from it.
+        if step.inputs and not step.is_forced and not rules.has_clamped(step):
+            step.keeps_dtype |= step.inputs[0] in float32_tables
 
     def is_free(step: FloatStep) -> bool:
         is_bound = step.keeps_dtype or step.is_forced
-        return not (is_bound or rules.has_mask(step) or steps.reads_weight(step))
+        return not (is_bound or rules.has_clamped(step) or steps.reads_weight(step))
 
     def casts(values: set[int]) -> int:
         count = 0

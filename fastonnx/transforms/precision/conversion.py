@@ -24,9 +24,13 @@ from fastonnx.rewriting.assembly import Assembly
 from fastonnx.rewriting.constants import add_constant, constant_attribute
 from fastonnx.transforms.precision.accuracy import Accuracy
 from fastonnx.transforms.precision.casts import spare_casts
+from fastonnx.transforms.precision.constants import UnfitConstants
 from fastonnx.transforms.precision.element_types import ElementTypes
-from fastonnx.transforms.precision.runtime_faults import avoid_runtime_faults
-from fastonnx.transforms.precision.steps import FloatStep, FloatSteps, Read, setting
+from fastonnx.transforms.precision.runtime_faults import (
+    avoid_mixed_layer_norms,
+    avoid_runtime_faults,
+)
+from fastonnx.transforms.precision.steps import SMALL, FloatStep, FloatSteps, Read, setting
 from fastonnx.transforms.precision.tensors import Converter, OnOverflow
 
 if TYPE_CHECKING:
@@ -56,25 +60,26 @@ def set_precision(
     *,
     keep_io: bool = True,
     keep: Callable[[Node], object] | None = None,
-    on_overflow: OnOverflow = "warn",
+    on_overflow: OnOverflow = "keep",
 ) -> Model:
     """Return a model that stores and computes its floats as float16, bfloat16 or float32.
 
-    What a half would spoil stays in float32, with Casts around it. A weight is converted only
-    when it is read, a piece at a time.
+    What a half would spoil stays in float32, with Casts around it. Each weight is read here, to
+    see whether it fits. It is converted only when it is read again. Both go a piece at a time.
 
     Args:
         keep_io: The model's inputs and outputs keep their types.
         keep: A node for which it returns true is left in float32; or as it is, on the way back.
-        on_overflow: For a finite value that does not fit: "warn" clamps it and names the tensor,
-            "clamp" is silent, and "error" raises. It acts when the weight is read.
+        on_overflow: For a constant with a finite value that does not fit: "keep" leaves it and its
+            nodes in float32. "clamp" clamps the value, "warn" also names the tensor, and "error"
+            raises; these three act when the converted weight is read.
     """
     require_model(model)
     target = as_data_type(dtype)
     if target not in PRECISIONS:
         raise ValueError(f"the precision is float16, bfloat16 or float32, not {target}")
     if on_overflow not in get_args(OnOverflow):
-        raise ValueError(f'on_overflow is "warn", "error" or "clamp", not {on_overflow!r}')
+        raise ValueError(f'on_overflow is "keep", "warn", "clamp" or "error", not {on_overflow!r}')
     if keep is not None and not callable(keep):
         raise TypeError(f"keep is a function of a node, not a {type(keep).__name__}")
     _require_support(model, target)
@@ -90,11 +95,10 @@ def set_precision(
                 steps = FloatSteps(
                     editor, types, source, to, keep_io, keep if to is target else None
                 )
-            if to is not DataType.FLOAT:
-                avoid_runtime_faults(steps)
-                (rules := Accuracy(steps)).apply()
-                spare_casts(steps, rules)
-            model = _Conversion(editor, steps, Converter(to, on_overflow)).model()
+            unfit = None if to is DataType.FLOAT else _decide(steps, on_overflow)
+            if unfit and keep_io:
+                _warn_of_listed_weights(steps)
+            model = _Conversion(editor, steps, unfit, Converter(to, on_overflow)).model()
             untyped = len(steps.untyped)
             if source is not DataType.FLOAT:
                 editor, types = Editor(model), None
@@ -105,6 +109,28 @@ def set_precision(
             stacklevel=2,
         )
     return copy(model)
+
+
+def _decide(steps: FloatSteps, on_overflow: OnOverflow) -> UnfitConstants:
+    """Mark the steps that stay in float32."""
+    unfit = UnfitConstants(steps, on_overflow)
+    avoid_runtime_faults(steps)
+    (rules := Accuracy(steps, unfit)).apply()
+    spare_casts(steps, rules)
+    avoid_mixed_layer_norms(steps)
+    return unfit
+
+
+def _warn_of_listed_weights(steps: FloatSteps) -> None:
+    defaults = [steps.index.weight(step.outputs[0]) for step in steps.of(("input",))]
+    sizes = [tensor.size for tensor in defaults if isinstance(tensor, Tensor)]
+    if sum(sizes) >= SMALL:
+        warnings.warn(
+            f"{len(sizes):,} of the initializers stay in float32, since they are also inputs that "
+            "a caller may feed; remove them from the graph's inputs, or change the types of all "
+            "inputs and outputs with keep_io=False or --no-keep-io",
+            stacklevel=3,
+        )
 
 
 def _require_support(model: Model, target: DataType) -> None:
@@ -122,13 +148,17 @@ def _require_support(model: Model, target: DataType) -> None:
 class _Conversion:
     """Carries out the steps. A value gets at most one Cast, which all its readers share."""
 
-    def __init__(self, editor: Editor, steps: FloatSteps, convert: Converter) -> None:
-        self._editor, self._steps, self._convert = editor, steps, convert
+    def __init__(
+        self, editor: Editor, steps: FloatSteps, unfit: UnfitConstants | None, converter: Converter
+    ) -> None:
+        self._editor, self._steps, self._converter = editor, steps, converter
+        self._masks = unfit.masks if unfit else set()
+        self._unstorable = unfit.unstorable if unfit else set()
         self._moving = [step for step in steps.all if not step.keeps_dtype]
         self._changed = {value for step in self._moving for value in step.outputs}
-        # These need float32's range for their results, and no more digits in their weights.
-        lenient = (step for step in filter(steps.reads_weight, steps.all) if not step.is_forced)
-        self._lenient = {read for step in lenient for read in step.reads}
+        # A step that stays for the sake of its results can still have its weights stored as halves.
+        unforced = (step for step in filter(steps.reads_weight, steps.all) if not step.is_forced)
+        self._takes_widened = {read for step in unforced for read in step.reads}
 
     def model(self) -> Model:
         editor, steps = self._editor, self._steps
@@ -152,8 +182,8 @@ class _Conversion:
                 self._retype_weight(value, tensor)
         assembly = Assembly(editor, types=self._declarations(), output_types=output_types)
         # bfloat16 came with the same IR version.
-        is_brain = steps.target is DataType.BFLOAT16
-        return assembly.model(ir_version=WITH_FREE_INITIALIZERS if is_brain else 0)
+        is_bfloat16 = steps.target is DataType.BFLOAT16
+        return assembly.model(ir_version=WITH_FREE_INITIALIZERS if is_bfloat16 else 0)
 
     def _reads(self) -> dict[int, dict[Read, int | None]]:
         """Return the type that each read of a value needs; None for any.
@@ -164,22 +194,27 @@ class _Conversion:
         counts = Counter(chain.from_iterable([step.inputs for step in self._moving]))
         uncast = self._changed.difference(steps.roots.values())
         inner = {value for value in uncast if counts[value] == len(uses(value))}
-        found: dict[int, dict[Read, int | None]] = defaultdict(dict)
+        needs: dict[int, dict[Read, int | None]] = defaultdict(dict)
         for value in sorted({*(self._changed - inner), *steps.constants, *steps.roots}):
-            own = found[steps.roots.get(value, value)]
+            own = needs[steps.roots.get(value, value)]
             for read in uses(value):
                 own[read] = None if read in steps.indifferent else steps.dtypes[value]
         for step in self._moving:
             if not inner.issuperset(step.inputs):
                 for read, value in zip(step.reads, step.inputs, strict=True):
                     if value not in inner:
-                        found[value][read] = steps.target
-        return found
+                        needs[value][read] = steps.target
+        return needs
 
     def _is_stored_anew(self, value: int, reads: dict[Read, int | None]) -> bool:
         steps = self._steps
         staying = [read for read, dtype in reads.items() if dtype == steps.source]
-        return not staying or (value in steps.weights and self._lenient.issuperset(staying))
+        if value in self._unstorable:
+            return False
+        return not staying or (value in steps.weights and self._takes_widened.issuperset(staying))
+
+    def _convert(self, tensor: Any, value: int) -> Any:
+        return self._converter(tensor, self._editor.name(value), is_mask=value in self._masks)
 
     def _supply(self, value: int, reads: dict[Read, int | None]) -> None:
         own = self._steps.target if value in self._changed else self._steps.dtypes[value]
@@ -197,8 +232,9 @@ class _Conversion:
         editor.add_opset("", _FIRST_OPSETS[DataType.BFLOAT16])
         body.opsets.setdefault("", editor.main.opsets[""])
         tensor = steps.constants.get(value)
-        if isinstance(tensor, Tensor) and value not in steps.weights:
-            return add_constant(editor, body, name, self._convert(tensor, old).replace(name=name))
+        is_copied = value not in steps.weights and value not in self._unstorable
+        if isinstance(tensor, Tensor) and is_copied:
+            return add_constant(editor, body, name, self._convert(tensor, value).replace(name=name))
         node = editor.add_node(body, Node("Cast", [old], [name], {"to": int(dtype)}), [value])
         return editor.outputs(node)[0]
 
@@ -210,7 +246,7 @@ class _Conversion:
         if step.attribute == "value":
             zero = Tensor.from_bytes(bytes(4), DataType.FLOAT, (1,))
             fill = setting(editor, step.node, "value", zero)
-            record = _with(record, "value", self._convert(fill, record.outputs[0]))
+            record = _with(record, "value", self._convert(fill, step.outputs[0]))
         else:
             record = _with(
                 record, step.attribute, int(steps.source if step.keeps_dtype else steps.target)
@@ -220,7 +256,7 @@ class _Conversion:
     def _retype_weight(self, value: int, tensor: Any) -> None:
         editor = self._editor
         body, name, node = editor.owner(value), editor.name(value), editor.producer(value)
-        tensor = self._convert(tensor, name)
+        tensor = self._convert(tensor, value)
         if node is None:
             editor.add_weight(body, name, tensor)
             return
@@ -231,14 +267,14 @@ class _Conversion:
 
     def _declarations(self) -> dict[int, Type]:
         editor = self._editor
-        found: dict[int, Type] = {}
+        types: dict[int, Type] = {}
         for body in editor.bodies:
             infos = body.record.value_info
             declared = zip(editor.described(body, infos), infos, strict=True)
             for value, info in *body.inputs.values(), *declared:
-                if value in self._changed and value not in found and (new := self._retyped(info)):
-                    found[value] = new
-        return found
+                if value in self._changed and value not in types and (new := self._retyped(info)):
+                    types[value] = new
+        return types
 
     def _output_types(self) -> dict[int, Type]:
         changed = {read for step in self._moving for read in step.ends}

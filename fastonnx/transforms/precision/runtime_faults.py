@@ -1,7 +1,8 @@
-"""Keeps in float32 the valid patterns on which onnxruntime 1.32 fails as it loads a half model."""
+"""Keeps in float32 the valid patterns on which onnxruntime 1.32 fails in a half model."""
 
 from fastonnx._core.graph.index import Index
-from fastonnx.transforms.precision.steps import FloatSteps, setting
+from fastonnx.transforms.precision import operators as ops
+from fastonnx.transforms.precision.steps import FloatStep, FloatSteps, setting
 
 
 def avoid_runtime_faults(steps: FloatSteps) -> None:
@@ -15,8 +16,56 @@ def avoid_runtime_faults(steps: FloatSteps) -> None:
             terms = [index.producer(value) for node in sums for value in index.inputs(node)]
             kept.update(n for n in terms if n is not None and index.operator(n).id == "Mul")
             kept.add(step.node)
+    for step in steps.of(ops.FAILS_WITH_REDUCTION):
+        if "reduction" in (attributes := index.attributes(step.node)):
+            step.keeps_dtype |= attributes["reduction"].value not in ("none", b"none")
     for step in steps.all if kept else ():
         step.keeps_dtype |= step.node in kept
+
+
+def avoid_mixed_layer_norms(steps: FloatSteps) -> None:
+    """See that no Cast directly feeds a layer normalisation that is written out in float32.
+
+    From opset 17, onnxruntime fuses the Cast and the nodes into a LayerNormalization with a half
+    input and a float32 gain, and then refuses that node. Call this when all else is decided.
+    """
+    origins: dict[int, FloatStep] = {}  # by value, the last step that the runtime cannot drop
+    passes_half: set[int] = set()  # the values that are halves there, or on the way from there
+    for step in steps.all:
+        passed = _passed_on(steps, step)
+        origins.update(dict.fromkeys(step.outputs, origins.get(passed, step)))
+        if not step.keeps_dtype or passed in passes_half:
+            passes_half.update(step.outputs)
+    for mean in steps.of(("ReduceMean",)):
+        if not (mean.keeps_dtype and passes_half.intersection(mean.inputs)):
+            continue
+        if not _centers(steps, mean):
+            continue
+        origin = origins[value := mean.inputs[0]]
+        if mean.is_forced or origin.keeps_dtype or origin.op in ops.ARITHMETIC:
+            while value in passes_half:
+                passes_half.remove(value)
+                steps.producers[value].keeps_dtype = True
+                value = _passed_on(steps, steps.producers[value])
+        else:
+            mean.keeps_dtype = False  # the nodes are then not fused, and a mean of halves fits one
+
+
+def _centers(steps: FloatSteps, mean: FloatStep) -> bool:
+    readers = (reader for value in mean.outputs for reader in steps.readers[value])
+    return any(r.op == "Sub" and r.keeps_dtype and mean.inputs[0] in r.inputs for r in readers)
+
+
+def _passed_on(steps: FloatSteps, step: FloatStep) -> int:
+    """Return the input that remains if the runtime drops a step, as it drops `x + 0`; or 0."""
+    if step.op not in ops.MAY_BE_DROPPED:
+        return 0
+    operands = [
+        value
+        for value in step.inputs
+        if value not in steps.constants or set(steps.constants[value].shape) - {1}
+    ]
+    return operands[0] if len(operands) == 1 else 0
 
 
 def _moves_batch_into_matrix(index: Index, node: int) -> bool:

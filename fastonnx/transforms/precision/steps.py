@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
@@ -9,10 +10,14 @@ from typing import TypeAlias, TypeVar
 from fastonnx._core.graph.index import Body, Index, Operator
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.schema.attribute_types import AttributeType
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.ops.schemas import Schema, find_any_schema, slot_at
+from fastonnx.transforms.precision import operators as ops
 from fastonnx.transforms.precision.element_types import NO_TENSOR, UNKNOWN, ElementTypes
+from fastonnx.transforms.precision.magnitudes import extent_of, float_attributes
+from fastonnx.transforms.precision.operators import LINK
 
 Read: TypeAlias = tuple[int, int]
 """A node, or one of `Body.outputs`, and the position of an input."""
@@ -20,13 +25,8 @@ Keep: TypeAlias = Callable[[Node], object] | None
 
 _T = TypeVar("_T")
 
-LINK = "link"
-"""The step that passes a value into or out of a subgraph or function."""
 SMALL = 1 << 14
 """A constant of more elements is a weight: it is stored once, and halved wherever it can be."""
-
-_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "value")
-_BOUND_TO_TYPE = ("BitCast", "ai.onnx.ml::TreeEnsemble")  # by their bits, or their thresholds
 
 
 @dataclass(eq=False, slots=True)
@@ -40,7 +40,7 @@ class FloatStep:
         fixed: Values that it reads in the source type in any case.
         attribute: The one that names the type of `outputs`, if no input gives it.
         keeps_dtype: It keeps the source type.
-        is_forced: That is not for the rules of accuracy to decide.
+        is_forced: The rules of accuracy may not change `keeps_dtype`.
     """
 
     op: str
@@ -59,13 +59,20 @@ class FloatStep:
         """The reads that change type with it."""
         return self.ends or [(self.node, at) for at in self.positions]
 
+    def is_square(self) -> bool:
+        """Return whether it raises a value to a power, or multiplies it by itself."""
+        is_self_product = self.op == "Mul" and len(self.inputs) == 2 and len(set(self.inputs)) == 1
+        return is_self_product or (self.op == "Pow" and 0 in self.positions)
+
 
 class FloatSteps:
     """The steps from one float type to another, in running order. What is in none stays.
 
     Attributes:
         constants: Those of the source type, by value.
-        weights: The large ones among them.
+        weights: The large ones among them, and the rearranged copies that nodes make of those.
+        producers: By value, the step that makes it.
+        readers: By value, the steps that have it among their `inputs`.
         roots: For the result of each Cast between the two types, the value before all such Casts.
         indifferent: The reads that take any type.
         counters: The links that carry a scalar around a loop.
@@ -91,7 +98,7 @@ class FloatSteps:
         self.counters: set[FloatStep] = set()
         self.untyped: list[int] = []
         self._schemas: dict[Operator, Schema | None] = {}
-        self._plain: dict[tuple[object, ...], Sequence[int]] = {}
+        self._known_positions: dict[tuple[object, ...], Sequence[int]] = {}
         self._links: list[FloatStep] = []
         self._done = self._closed_functions()
         self._closed = set(self._done)
@@ -113,13 +120,41 @@ class FloatSteps:
             for value, tensor in self.constants.items()
             if isinstance(tensor, SparseTensor) or tensor.size > SMALL
         }
+        self.producers: dict[int, FloatStep] = {}
+        self.readers: defaultdict[int, list[FloatStep]] = defaultdict(list)
+        for step in self.all:
+            for value in step.inputs:
+                self.readers[value].append(step)
+            for value in step.outputs:
+                self.producers[value] = step
+        for step in self.of(ops.MOVING - ops.GATHERING):
+            if step.inputs and self.weights.issuperset(step.inputs):
+                self.weights.update(step.outputs)
 
-    def of(self, ops: Collection[str]) -> list[FloatStep]:
+    def of(self, operator_ids: Collection[str]) -> list[FloatStep]:
         """Return the steps of some operators."""
-        return [step for step in self.all if step.op in ops]
+        return [step for step in self.all if step.op in operator_ids]
+
+    def op_of(self, value: int) -> str:
+        """Return the operator of the step that makes a value, or "" if none does."""
+        return self.producers[value].op if value in self.producers else ""
+
+    def cast_source(self, step: FloatStep) -> int:
+        """Return the type that a Cast reads."""
+        return self.dtypes[self.index.inputs(step.node)[0]]
+
+    def with_float_attributes(self) -> list[FloatStep]:
+        """Return the steps whose nodes may have a float among their attributes."""
+        floats = AttributeType.FLOAT, AttributeType.FLOATS
+        operator_ids = {
+            operator.id
+            for operator, schema in self._schemas.items()
+            if schema is None or any(rule.type in floats for rule in schema.attributes.values())
+        }
+        return self.of(operator_ids)
 
     def reads_weight(self, step: FloatStep) -> bool:
-        """Tell whether a large constant is among a step's inputs."""
+        """Return whether a large constant is among a step's inputs."""
         return not self.weights.isdisjoint(step.inputs)
 
     def _root(self, value: int) -> int:
@@ -133,7 +168,9 @@ class FloatSteps:
         index, types = self.index, self._types
         pending = list(types.generic)
         for function, nodes in types.callers.items():
-            if any(index.subgraphs(node) or self._is_kept(node) for node in nodes):
+            if any(index.subgraphs(node) or self._is_kept(node) for node in nodes) or (
+                self._has_omitted_input(function) or self._has_unfit_attribute(function)
+            ):
                 pending.append(function)
         closed = set()
         for function in pending:
@@ -141,6 +178,28 @@ class FloatSteps:
                 closed.add(function)
                 pending += index.callees(index.nodes(function))
         return closed
+
+    def _has_omitted_input(self, function: Body) -> bool:
+        """Return whether a call omits an input that could get a Cast, which needs a value."""
+        index = self.index
+        calls = [index.inputs(node) for node in self._types.callers[function]]
+        return any(
+            not all(any(arguments[at : at + 1]) for arguments in calls)
+            for at, (value, _) in enumerate(function.inputs.values())
+            if self.dtypes[value] in (self.source, UNKNOWN) and index.is_read(value)
+        )
+
+    def _has_unfit_attribute(self, function: Body) -> bool:
+        """Return whether a call, or a default, gives a function a float that no half can hold."""
+        if self.target is DataType.FLOAT:
+            return False
+        given = map(self.index.attributes, self._types.callers[function])
+        extents = (
+            extent_of(tensor)
+            for attributes in (function.record.attribute_defaults, *given)
+            for _, tensor in float_attributes(attributes)
+        )
+        return any(e.is_too_large(self.target) or e.is_too_small(self.target) for e in extents)
 
     def _add_body(self, body: Body) -> None:
         index = self.index
@@ -153,8 +212,8 @@ class FloatSteps:
             operator = index.operator(node)
             if operator.callee is not None and operator.callee not in self._closed:
                 self._add_function(operator.callee)
-            elif held := index.subgraphs(node):
-                self._add_holder(node, operator, held)
+            elif subgraphs := index.subgraphs(node):
+                self._add_control_flow_node(node, operator, subgraphs)
             else:
                 self._add_node(node, operator)
 
@@ -169,19 +228,21 @@ class FloatSteps:
         for at, result in enumerate(function.outputs):
             self._link([(result, 0)], [v for n in callers for v in index.outputs(n)[at : at + 1]])
 
-    def _add_holder(self, node: int, operator: Operator, held: tuple[Body, ...]) -> None:
+    def _add_control_flow_node(
+        self, node: int, operator: Operator, subgraphs: tuple[Body, ...]
+    ) -> None:
         """Link the values that enter and leave an If, a Loop or a Scan."""
         index, schema = self.index, self._schema(operator)
         count, outputs = len(index.inputs(node)), index.outputs(node)
-        inner = [value for value, _ in held[0].inputs.values()]
-        results = [[(result, 0) for result in body.outputs] for body in held]
+        inner = [value for value, _ in subgraphs[0].inputs.values()]
+        results = [[(result, 0) for result in body.outputs] for body in subgraphs]
         first = carried = 0
         if operator.id == "Loop":
             first, carried, results = 2, max(count - 2, 0), [results[0][1:]]
         elif operator.id == "Scan":
             carried = count - setting(index, node, "num_scan_inputs", count + 1)
         is_linked = (
-            operator.id in ("If", "Loop", "Scan")
+            operator.id in ops.CONTROL_FLOW
             and schema is not None
             and self._target_name in schema.allowed("V")
             and (operator.id == "If" or len(inner) == max(count, first))
@@ -189,7 +250,7 @@ class FloatSteps:
             and not self._is_kept(node)
         )
         if not is_linked:
-            self._add_settled(node, operator)
+            self._add_forced(node, operator)
         for at in range(first, len(inner)) if is_linked else ():
             if at - first >= carried:
                 self._link([(node, at)], [inner[at]])
@@ -199,14 +260,14 @@ class FloatSteps:
                 scalars = self._types.scalars
                 if inner[at] in scalars or index.inputs(node)[at] in scalars:
                     self.counters.add(step)
-        for body in held:
+        for body in subgraphs:
             self._add_body(body)
         for at in range(carried, len(outputs)) if is_linked else ():
             self._link([own[at] for own in results], [outputs[at]])
 
     def _link(self, reads: Iterable[Read], outputs: list[int]) -> FloatStep | None:
         given = {(node, at): self.index.inputs(node)[at : at + 1] for node, at in reads}
-        values = {read: found[0] for read, found in given.items() if any(found)}
+        values = {read: operands[0] for read, operands in given.items() if any(operands)}
         outputs = list(filter(None, outputs))
         if {self.dtypes[value] for value in (*values.values(), *outputs)} != {self.source}:
             return None
@@ -220,10 +281,10 @@ class FloatSteps:
         types = [dtypes[value] for value in inputs + outputs]
         # Most nodes change all their floats, and so does the next of that operator and types.
         key = operator, len(inputs), *types
-        if key in self._plain:
+        if key in self._known_positions:
             if self._is_kept(node):
-                return self._add_settled(node, operator)
-            positions = self._plain[key]
+                return self._add_forced(node, operator)
+            positions = self._known_positions[key]
             read = inputs if len(positions) == len(inputs) else [inputs[at] for at in positions]
             made = [value for value in outputs if dtypes[value] == source]
             roots = tuple(map(self.roots.get, read, read))
@@ -233,13 +294,13 @@ class FloatSteps:
                 self._note_untyped(node, operator, inputs)
             return None
         schema = self._schema(operator)
-        if schema is None or operator.id in _BOUND_TO_TYPE or self._is_kept(node):
-            return self._add_settled(node, operator)
+        if schema is None or operator.id in ops.BOUND_TO_TYPE or self._is_kept(node):
+            return self._add_forced(node, operator)
         if operator.is_constant:
             if (tensor := index.constant(outputs[0])) is None:
-                return self._add_settled(node, operator)
+                return self._add_forced(node, operator)
             self.constants[outputs[0]] = tensor
-        elif operator.id in ("Shape", "Size"):
+        elif operator.id in ops.READS_ONLY_SHAPE:
             self.indifferent.add((node, 0))
         elif operator.id in ("Cast", "CastLike") and inputs and len(outputs) == 1:
             self._add_cast(node, operator, inputs[0], outputs[0])
@@ -247,9 +308,9 @@ class FloatSteps:
             self.all.append(step)
             is_whole = len(step.inputs) + len(step.outputs) == types.count(source)
             if is_whole and not step.attribute and UNKNOWN not in types:
-                self._plain[key] = step.positions
+                self._known_positions[key] = step.positions
         else:
-            self._add_settled(node, operator)
+            self._add_forced(node, operator)
         return None
 
     def _note_untyped(self, node: int, operator: Operator, inputs: list[int]) -> None:
@@ -259,7 +320,7 @@ class FloatSteps:
     def _add_cast(self, node: int, operator: Operator, old: int, new: int) -> None:
         dtypes, root = self.dtypes, self._root(old)
         if self.index.has_references(node):
-            return self._add_settled(node, operator)
+            return self._add_forced(node, operator)
         if {dtypes[old], dtypes[new]} <= {self.source, self.target}:
             self.roots[new] = root
         elif dtypes[new] == self.source:
@@ -286,6 +347,8 @@ class FloatSteps:
             if dtypes[value] in (UNKNOWN, NO_TENSOR):
                 self._note_untyped(node, operator, inputs)
                 return None
+        if self.target is not DataType.FLOAT and operator.id not in ops.WORKS_IN_HALF:
+            return None
         positions, fixed, made, attribute = [], [], list[int](), ""
         for at, value, slot in slots:
             if dtypes[value] != source:
@@ -305,7 +368,7 @@ class FloatSteps:
                     return None
                 continue
             if slot.type not in bound:
-                attribute = next((a for a in _TYPE_ATTRIBUTES if a in schema.attributes), "")
+                attribute = next((a for a in ops.TYPE_ATTRIBUTES if a in schema.attributes), "")
                 if not attribute or made or index.has_references(node):
                     return None
             made.append(value)
@@ -316,7 +379,7 @@ class FloatSteps:
         read = [self._root(inputs[at]) for at in positions]
         return FloatStep(operator.id, node, positions, read, made, fixed=fixed, attribute=attribute)
 
-    def _add_settled(self, node: int, operator: Operator) -> None:
+    def _add_forced(self, node: int, operator: Operator) -> None:
         """Add a node that stays, and so gets the source type through Casts."""
         dtypes, source, inputs = self.dtypes, self.source, self.index.inputs(node)
         positions = [at for at, value in enumerate(inputs) if dtypes[value] == source]

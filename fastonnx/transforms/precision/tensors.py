@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Literal, TypeAlias, TypeVar
 
 from fastonnx._core.memory.buffers import Block, Memory, Payload, Source
@@ -20,17 +20,19 @@ from fastonnx.model.ranges import stored_range
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.stored import field_of, location_of, raw_data_of
 
-OnOverflow: TypeAlias = Literal["warn", "error", "clamp"]
+OnOverflow: TypeAlias = Literal["keep", "warn", "clamp", "error"]
 _Weight = TypeVar("_Weight", Tensor, SparseTensor)
 
 LARGEST = {DataType.FLOAT16: 65504.0, DataType.BFLOAT16: (2 - 2**-7) * 2**127}
 SMALLEST_NORMAL = {DataType.FLOAT16: 2.0**-14, DataType.BFLOAT16: 2.0**-126}
+MASK_FILL = {DataType.FLOAT16: -(2.0**14), DataType.BFLOAT16: -(2.0**126)}
+"""What masks are clamped to: a quarter of the range, so that masks and scores can be added."""
 
 _PIECE = 1 << 22  # elements
 _OVERFLOW = Fault(
     Code.VALUE_OUT_OF_RANGE,
     "tensor {name} has finite values beyond {largest:.5g}, the largest of {dtype}",
-    'keep the nodes that read it in float32, or pass on_overflow="clamp"',
+    'on_overflow="keep" leaves the nodes that read it in float32, and "clamp" clamps it',
 )
 
 
@@ -41,34 +43,56 @@ class Converter:
         self._target, self._on_overflow = target, on_overflow
         self._sources: dict[Hashable, Source] = {}
 
-    def __call__(self, tensor: _Weight, name: str) -> _Weight:
+    def __call__(self, tensor: _Weight, name: str, *, is_mask: bool = False) -> _Weight:
         """Return a tensor of the target type, without reading it. `name` is for reports."""
         if isinstance(tensor, SparseTensor):
-            return tensor.replace(values=tensor.values and self(tensor.values, name))
+            return tensor.replace(
+                values=tensor.values and self(tensor.values, name, is_mask=is_mask)
+            )
         new = tensor.replace(dtype=self._target)
+
+        def make_source(stored: Payload) -> Source:
+            if self._target is DataType.FLOAT:
+                return _Widened(stored, tensor.dtype)
+            narrowed = _ClampedMask if is_mask else _Narrowed
+            return narrowed(stored, self._target, name, self._on_overflow)
+
         stored = _raw_layout(tensor)
         if stored is None:
 
             def compute() -> Tensor:
                 whole = Payload.of(tensor._payload().open())
-                return new._with_payload(Payload(self._source(tensor, whole, name), 0, new.nbytes))
+                return new._with_payload(Payload(make_source(whole), 0, new.nbytes))
 
             source: Source = Computed(compute, self._target, tensor.shape, name)
         else:
-            key = stored.source, stored.offset, stored.length
-            source = self._sources.setdefault(key, self._source(tensor, stored, name))
+            key = stored.source, stored.offset, stored.length, is_mask
+            source = self._sources.setdefault(key, make_source(stored))
         return new._with_payload(Payload(source, 0, new.nbytes))
 
-    def _source(self, tensor: Tensor, stored: Payload, name: str) -> Source:
-        if self._target is DataType.FLOAT:
-            return _Widened(stored, tensor.dtype)
-        return _Narrowed(stored, self._target, name, self._on_overflow)
+
+def raw_pieces(tensor: Tensor) -> Iterator[Memory]:
+    """Yield a tensor's elements in their raw layout, a few megabytes at a time if possible."""
+    stored = _raw_layout(tensor)
+    if stored is None:
+        yield tensor._payload().open()
+    else:
+        yield from _pieces(stored, 0, stored.length, 4 * _PIECE)
+
+
+def _pieces(stored: Payload, start: int, end: int, step: int) -> Iterator[Memory]:
+    for offset in range(start, end, step):
+        piece = Payload(stored.source, stored.offset + offset, min(step, end - offset)).open()
+        map_pages([piece])
+        yield piece
+    if isinstance(stored.source, LocalBytes):  # a mapped file may have changed meanwhile
+        stored.source.verify()
 
 
 def _raw_layout(tensor: Tensor) -> Payload | None:
     """Return where the elements lie, if a part of them can be read without the rest."""
-    if (found := stored_range(tensor)) is not None:
-        return None if isinstance(found.source, Computed) else Payload(*found)
+    if (stored := stored_range(tensor)) is not None:
+        return None if isinstance(stored.source, Computed) else Payload(*stored)
     if location_of(tensor) is None and raw_data_of(tensor) is None:
         runs: tuple[Payload, ...] = field_of(tensor, "float_data")
         if tensor.dtype is DataType.FLOAT and [run.length for run in runs] == [tensor.nbytes]:
@@ -89,13 +113,8 @@ class _Converted(Piecewise):
         stored, width, out = self._stored, self.old_width, Block()
         first, skipped = divmod(offset, self.new_width)
         end = -(-(offset + length) // self.new_width)
-        for start in range(first, end, _PIECE):
-            size = min(_PIECE, end - start) * width
-            piece = Payload(stored.source, stored.offset + start * width, size).open()
-            map_pages([piece])
+        for piece in _pieces(stored, first * width, end * width, _PIECE * width):
             self._convert(piece, out)
-        if isinstance(stored.source, LocalBytes):  # a mapped file may have changed meanwhile
-            stored.source.verify()
         return out.seal().read(skipped, length)
 
     def _convert(self, piece: Memory, out: Block) -> None:
@@ -129,6 +148,15 @@ class _Narrowed(_Converted):
         if to_halves(piece, out, self._half is DataType.BFLOAT16) and self._on_overflow != "clamp":
             half = self._half
             error = _OVERFLOW.error(name=quote(self._name), largest=LARGEST[half], dtype=half)
-            if self._on_overflow == "error":
+            if self._on_overflow != "warn":
                 raise error
             warnings.warn(f"{error.diagnostic.message}; they are clamped", stacklevel=1)
+
+
+class _ClampedMask(_Narrowed):
+    def _convert(self, piece: Memory, out: Block) -> None:
+        import numpy as np
+
+        floats = np.frombuffer(memoryview(piece), "<f4").copy()
+        floats[(floats < MASK_FILL[self._half]) & np.isfinite(floats)] = MASK_FILL[self._half]
+        super()._convert(Payload.of(floats.tobytes()).open(), out)

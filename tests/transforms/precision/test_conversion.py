@@ -1,3 +1,5 @@
+import cProfile
+
 import numpy as np
 import pytest
 
@@ -5,41 +7,8 @@ import fastonnx
 from fastonnx import Code, DataType, Shapes, SparseTensor, Tensor, set_precision
 from tests.support.errors import raises_code
 from tests.support.graphs import FUNCTION, parsed, with_graph
+from tests.support.halving import HALF, IO, LARGE, SINGLE, X, dtypes, halved, header, ops
 from tests.support.rounding import run, run_rounded
-
-HALF, SINGLE = DataType.FLOAT16, DataType.FLOAT
-X = np.float32([[0.5, -1.25, 2, 3], [1, 0.25, -2, 1.5]])
-LARGE = Tensor(np.random.default_rng(0).standard_normal((4, 5000)).astype(np.float32), "w")
-IO = "g (float[2, 4] x) => (float[?, ?] y)"
-
-pytestmark = pytest.mark.filterwarnings("ignore:tensor .* clamped")
-
-
-def halved(model, feeds=None, *, runner=run, **options):
-    """Convert a model or a text, and assert that it stays valid and computes the same."""
-    model = parsed(model) if isinstance(model, str) else model
-    converted, feeds = set_precision(model, "float16", **options), feeds or {"x": X}
-    assert not fastonnx.check(converted, full=True).errors
-    assert (converted.graph.inputs, converted.graph.outputs) == (
-        model.graph.inputs,
-        model.graph.outputs,
-    )
-    for found, expected in zip(runner(converted, feeds), run(model, feeds), strict=True):
-        np.testing.assert_allclose(found, expected, rtol=0.01, atol=0.01)
-    return converted
-
-
-def dtypes(model, names):
-    shapes = Shapes(model)
-    return {shapes[name].dtype for name in names.split()}
-
-
-def ops(graph):
-    return [node.op_type for node in graph.nodes]
-
-
-def header(opset, ir_version=10):
-    return f'<ir_version: {ir_version}, opset_import: ["": {opset}, "local": 1]>'
 
 
 def test_the_interface_keeps_its_names_and_by_default_its_types():
@@ -71,7 +40,6 @@ def test_casts_cancel_on_the_way_back_and_between_the_halves():
         "Constant<value = float[1] {3}>()",
         "ConstantOfShape(s)",
         "ConstantOfShape<value = float[1] {2}>(s)",
-        "RandomNormalLike<dtype = 1, scale = 0.0001>(x)",
         "EyeLike<dtype = 1>(x)",
         "Cast<to = 1>(b)",
         "CastLike(b, x)",
@@ -273,14 +241,98 @@ def test_a_residual_stream_may_pass_the_range_of_float16(norm):
     assert (dtypes(converted, "o a s"), dtypes(converted, "h w")) == ({SINGLE}, {HALF})
 
 
-@pytest.mark.parametrize("keep", [None, lambda node: node.op_type == "Mul"])
-def test_a_mask_at_the_least_float_stays_finite(keep):
-    text = """g (float[2, 4] x, int64[2, 4] mask) => (float[2, 4] y)
-        <float one = {1}, float least = {-3.4028234e38}> {
-        f = Cast<to = 1>(mask) n = Sub(one, f) m = Mul(n, least) s = Add(x, m) y = Softmax(s) }"""
-    feeds = {"x": X, "mask": np.int64([[1, 1, 0, 0], [0, 0, 0, 0]])}
-    converted = halved(text, feeds, runner=run_rounded, keep=keep)
-    assert dtypes(converted, "s") == {SINGLE if keep else HALF}
+@pytest.mark.parametrize("keep_io", [True, False])
+@pytest.mark.parametrize(
+    "before",
+    [
+        "h = Identity(x)",
+        "h = MatMul(x, square)",
+        "a = MatMul(x, square) h = Add(a, bias)",
+        "a = MatMul(x, square) h = Add(a, zero)",
+        "a = MatMul(x, square) b = Tanh(x) h = Add(a, b)",
+        "a = Tanh(x) b = Identity(a) h = Dropout(b)",
+        "a = Transpose(x) b = Tanh(a) h = Transpose(b)",
+    ],
+)
+@pytest.mark.parametrize("keep", [None, lambda node: node.op_type in ("ReduceMean", "Dropout")])
+def test_a_written_out_layer_norm_loads_where_the_runtime_fuses_it(before, keep, keep_io):
+    text = f"""{IO} <float two = {{2}}, float zero = {{0}}, float eps = {{1e-5}},
+        float[4] gain = {{1, 2, 3, 4}}, float[4] bias = {{0, 1, 0, 2}},
+        float[4, 4] square = {{1, 0, 0, 0, 0, 2, 0, 0, 0, 0, 1, 1, 1, 0, 0, 1}}> {{ {before}
+        m = ReduceMean<axes = [-1]>(h) d = Sub(h, m) p = Pow(d, two) v = ReduceMean<axes = [-1]>(p)
+        e = Add(v, eps) r = Sqrt(e) n = Div(d, r) g = Mul(n, gain) o = Add(g, bias)
+        y = Tanh(o) }}"""
+    model = parsed(text, header(17))
+    half = set_precision(model, "float16", keep=keep, keep_io=keep_io)
+    (result,) = run(half, {"x": X.astype(np.float16) if dtypes(half, "x") == {HALF} else X})
+    np.testing.assert_allclose(result, run(model, {"x": X})[0], atol=0.02)
+    assert dtypes(half, "p v e r") == {SINGLE}
+
+
+@pytest.mark.parametrize(
+    "power",
+    [
+        "a = Mul(re, re) b = Mul(im, im) p = Add(a, b)",
+        "a = Pow(re, two) b = Pow(im, two) s = Sum(a, b) p = MatMul(s, bands)",
+        "a = Mul(re, re) t = Transpose(a) s = ReduceSum(t) p = Relu(s)",
+    ],
+)
+def test_the_spectrum_of_a_loud_signal_stays(power):
+    text = f"""{IO} <float two = {{2}}, float[4, 1] cos = {{9, 1, 7, 2}},
+        float[4, 1] sin = {{1, 8, 0, 3}}, float[1, 2] bands = {{1, 2}}> {{
+        re = MatMul(x, cos) im = MatMul(x, sin) {power} l = Log(p) n = Softsign(l) y = Tanh(n) }}"""
+    converted = halved(text, {"x": X * 10_000}, runner=run_rounded)
+    assert dtypes(converted, "re p") == {SINGLE}
+    assert "Cast" in ops(converted.graph)
+
+
+@pytest.mark.parametrize("moves", ["t = Transpose(w)", "u = Transpose(w) t = Identity(u)"])
+def test_a_table_is_gathered_from_and_then_widened(moves):
+    text = f"""{IO} <int64[2] ids = {{7, 4000}}, float[1] gain = {{1}}> {{
+        {moves} e = Gather(t, ids) s = Add(e, x) y = RMSNormalization(s, gain) }}"""
+    model = parsed(text, header(23, 11))
+    converted = halved(with_graph(model, initializers=[*model.graph.initializers.values(), LARGE]))
+    assert (dtypes(converted, "w t e"), dtypes(converted, "s")) == ({HALF}, {SINGLE})
+
+
+def test_a_table_that_stays_is_gathered_from_and_then_narrowed():
+    text = """g (int64[2] ids) => (float[4, 2] y, float[4, 5000] z) {
+        e = Gather<axis = 1>(w, ids) y = Tanh(e) z = Relu(w) }"""
+    model, feeds = with_graph(parsed(text), initializers=[LARGE]), {"ids": np.int64([7, 4000])}
+    converted = halved(model, feeds, keep=lambda node: node.op_type == "Relu")
+    assert dtypes(converted, "w e") == {SINGLE}
+
+
+@pytest.mark.parametrize(
+    "calls", ["y = local.F(x, t)", 'u = local.F(x, t, k) y = local.F(u, u, "")']
+)
+def test_a_call_may_omit_an_input(calls):
+    function = f"{FUNCTION} F (a, b, c) => (r) {{ r = Gemm<transB = 1>(a, b, c) }}"
+    converted = halved(f"{IO} <float k = {{2}}> {{ t = Tanh(x) {calls} }} {function}")
+    assert ops(converted.functions[0]) == ["Gemm"]
+
+
+def test_the_work_grows_in_proportion_to_a_chain_of_norms():
+    def calls(length):
+        body = " ".join(
+            f"v{i + 1} = Transpose(v{i}) q{i} = Mul(v{i}, v{i}) m{i} = ReduceMean(q{i})"
+            for i in range(length)
+        )
+        model = parsed(f"g (float[4, 4] v0) => (float[4, 4] v{length}) {{ {body} }}")
+        with cProfile.Profile() as profile:
+            set_precision(model, "float16")
+        return sum(entry.callcount for entry in profile.getstats())
+
+    calls(1)  # loads the operator tables
+    assert calls(400) < 5 * calls(100)
+
+
+def test_the_tests_round_halves_inside_subgraphs():
+    text = f"""{IO} <bool c = {{1}}, float k = {{2048}}> {{ y = If(c) <
+        then_branch = a () => (float[2, 4] p) {{ s = Add(x, k) p = Sub(s, k) }},
+        else_branch = b () => (float[2, 4] q) {{ q = Neg(x) }}> }}"""
+    (result,) = run_rounded(set_precision(parsed(text), "float16"), {"x": X})
+    np.testing.assert_equal(result, (X + 2048).astype(np.float16) - 2048)
 
 
 def test_a_bit_cast_reads_the_bits_that_it_did():

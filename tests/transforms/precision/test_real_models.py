@@ -1,4 +1,5 @@
 import numpy as np
+import onnxruntime
 import pytest
 
 import fastonnx
@@ -7,10 +8,9 @@ from fastonnx.transforms.precision.accuracy import Accuracy
 from tests.support.corpus import node_cases
 from tests.support.exports import DOWNLOADED, EXPORTS, FULL_SIZE, SMALL, cases
 from tests.support.random_graphs import random_graph
-from tests.support.rounding import cosine, run, run_rounded
+from tests.support.rounding import cosine, relative_error, run, run_rounded
 from tests.support.truth import Observer
-
-pytestmark = pytest.mark.filterwarnings("ignore:tensor .* clamped")
+from tests.support.wheel_models import SIZES, WHEEL_MODELS
 
 SPEECH = ("kokoro", "kokoro-quantized", "piper")  # a rounded duration shifts all later samples
 
@@ -27,12 +27,34 @@ def test_a_real_model_stays_valid_and_accurate_in_float16(name):
         feeds["style"] *= 0.1
     half = set_precision(model, "float16")
     assert errors(half) <= errors(model)
-    found = [run(half, feeds)[0], run_rounded(half, feeds)[0]]
-    found += [run(set_precision(half, "float32"), feeds)[0]]
+    results = [run(half, feeds)[0], run_rounded(half, feeds)[0]]
+    results += [run(set_precision(half, "float32"), feeds)[0]]
     expected = run(model, feeds)[0]
-    for result in found:
+    for result in results:
         assert np.isfinite(result).all()
         assert name in SPEECH or cosine(result, expected) > 0.999
+
+
+@pytest.mark.parametrize("name", [*WHEEL_MODELS, "minilm"])
+@pytest.mark.unsanitized
+def test_a_published_model_is_within_five_percent_at_its_own_opset_and_at_17(name):
+    if name in WHEEL_MODELS:
+        path, samples = WHEEL_MODELS[name].path, [WHEEL_MODELS[name].feeds(size) for size in SIZES]
+    else:
+        path, samples = EXPORTS[name].path, [EXPORTS[name].feeds()]
+    model = fastonnx.load(path)
+    versions = [model]
+    if name != "silero_op18":  # its Split with `num_outputs` cannot be converted to opset 17
+        versions.append(fastonnx.interop.convert_opset(model, 17))
+    halves = [set_precision(version, "float16") for version in versions]
+    sessions = [onnxruntime.InferenceSession(bytes(fastonnx.to_bytes(half))) for half in halves]
+    for feeds in samples:
+        expected = run(model, feeds)
+        runs = [(session.run(None, feeds), 0.05) for session in sessions]
+        # With true halves, the steep edges of the text detector's map come to 5% alone.
+        for results, limit in *runs, (run_rounded(halves[0], feeds), 0.1):
+            assert all(np.isfinite(result).all() for result in results)
+            assert max(map(relative_error, results, expected)) < limit
 
 
 @pytest.mark.parametrize("name", cases(SMALL + DOWNLOADED))

@@ -78,11 +78,11 @@ def test_any_range_of_bytes_can_be_read():
         lambda model, _: fastonnx.interop.inference_session(model),
     ],
 )
-def test_a_weight_is_read_only_by_a_job_and_in_pieces(tmp_path, job):
+def test_a_weight_is_measured_and_converted_in_pieces(tmp_path, job):
     source, count = Zeros(), 10_000_000
     tensor = Tensor.lazy(list, "float32", [count])._with_payload(Payload(source, 0, 4 * count))
     converted = set_precision(adding(tensor), "float16")
-    assert not source.lengths
+    assert sum(source.lengths) == 4 * count
     job(converted, tmp_path)
     assert 0 < max(source.lengths) <= 16 << 20
 
@@ -106,10 +106,14 @@ def test_what_does_not_fit_is_clamped_and_reported_when_it_is_read():
         fastonnx.to_bytes(raises)
 
 
-def test_the_command_names_a_clamped_tensor_once(tmp_path):
+def test_the_command_clamps_only_if_asked_and_names_the_tensor_once(tmp_path):
     source, target = tmp_path / "in.onnx", tmp_path / "out.onnx"
     fastonnx.save(adding(Tensor(np.full(5_000_000, 1e6, np.float32))), source)
-    assert run("convert", source, target, "--precision", "FP16").err.count('"w"') == 1
+    command = "convert", source, target, "--precision", "FP16"
+    assert not run(*command).err
+    assert weight_of(fastonnx.load(target)).dtype is DataType.FLOAT
+    assert "--precision" in run(*command[:3], "--on-overflow", "warn", status=2).err
+    assert run(*command, "--on-overflow", "warn").err.count('"w"') == 1
     assert weight_of(fastonnx.load(target)).dtype is DataType.FLOAT16
     assert "bfloat16" in run("convert", source, target, "--precision", "int8", status=2).err
 
@@ -119,3 +123,20 @@ def test_the_command_names_a_clamped_tensor_once(tmp_path):
 def test_a_scalar_that_is_not_zero_does_not_become_zero(half, number, bits):
     found = Converter(half, "error")(Tensor(np.float32(number)), "eps")
     assert int.from_bytes(found.tobytes(), "little") == bits
+
+
+def test_a_weight_that_fitted_when_it_was_measured_is_not_clamped_later():
+    results = iter([VALUES, VALUES * 1e6])
+    half = set_precision(adding(Tensor.lazy(results.__next__, np.float32, VALUES.shape)), "float16")
+    with raises_code(Code.VALUE_OUT_OF_RANGE, '"w"'):
+        weight_of(half).numpy()
+
+
+def test_weights_that_are_also_inputs_are_reported_or_halved(tmp_path):
+    source, target = tmp_path / "in.onnx", tmp_path / "out.onnx"
+    model = parsed("g (float[n] x, float[n] w) => (float[n] y) { y = Add(x, w) }")
+    fastonnx.save(with_graph(model, initializers=[Tensor(VALUES, "w")]), source)
+    command = "convert", source, target, "--precision", "float16"
+    assert "1 of the initializers stay in float32" in run(*command).err
+    assert not run(*command, "--no-keep-io").err
+    assert weight_of(fastonnx.load(target)).dtype is DataType.FLOAT16
