@@ -12,7 +12,6 @@ from fastonnx._core.records.tensor import Tensor
 from fastonnx._text import quote
 from fastonnx.analysis.shape_nodes import shape_nodes
 from fastonnx.model.model import Model, require_model
-from fastonnx.transforms.cutting.cutter import CallGraph
 from fastonnx.transforms.cutting.holdings import held_for
 
 _Label = TypeVar("_Label")
