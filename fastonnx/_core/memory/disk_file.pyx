@@ -41,6 +41,7 @@ cdef extern from "memory/guard.h" nogil:
 
     int64_t fo_max_viewed
     int64_t fo_max_copied_to_memory
+    int fo_max_disk_seconds
 
     bint fo_is_immutable(int fd)
     int fo_guard_start(fo_guard* guard, int fd)
@@ -64,11 +65,12 @@ def descriptors_in_use():
     return descriptor_count
 
 
-def set_guard_limits(int64_t viewed, int64_t copied_to_memory):
-    """Change the two limits of guard.h, and return what they were. Tests lower them."""
-    global fo_max_viewed, fo_max_copied_to_memory
-    before = fo_max_viewed, fo_max_copied_to_memory
+def set_guard_limits(int64_t viewed, int64_t copied_to_memory, int disk_seconds):
+    """Change the limits of guard.h, and return what they were. Tests lower them."""
+    global fo_max_viewed, fo_max_copied_to_memory, fo_max_disk_seconds
+    before = fo_max_viewed, fo_max_copied_to_memory, fo_max_disk_seconds
     fo_max_viewed, fo_max_copied_to_memory = viewed, copied_to_memory
+    fo_max_disk_seconds = disk_seconds
     return before
 
 

@@ -31,6 +31,8 @@ typedef enum { FO_VIEWED, FO_NO_VIEW, FO_TOO_MUCH_VIEWED } fo_view_result;
 static int64_t fo_max_viewed = (int64_t)8 << 30;
 /* The views of a file are copied to memory up to this size, and to disk beyond it. */
 static int64_t fo_max_copied_to_memory = (int64_t)256 << 20;
+/* A disk that has not finished by then is given up for memory, which is several times faster. */
+static int fo_max_disk_seconds = 25;
 
 #ifdef __linux__
 #include "platforms/linux_guard.h"

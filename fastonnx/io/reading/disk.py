@@ -131,7 +131,7 @@ def file_source(fd: int, path: str, mmap: bool | None, *, is_data: bool = False)
     Files stay open up to a quarter of the process's limit. Data files, of which one model may have
     thousands, leave half of that to the others.
     """
-    if mmap is not False:
+    if mmap is None or mmap:
         allowed = min(descriptor_limit() // 4, _MAX_DESCRIPTORS) // (2 if is_data else 1)
         if descriptors_in_use() < allowed:
             try:

@@ -156,7 +156,7 @@ def index(
     """
     with opened(source) as found:
         unread = not (weights or strings) and found.status is not None  # spares the guard
-        payloads = _lasting(found, mmap) if mmap is not False and not unread else None
+        payloads = _lasting(found, mmap) if (mmap is None or mmap) and not unread else None
         if payloads is None and weights:
             indexer = Indexer(root, limits, found.name, KEEP_PAYLOADS)
         else:

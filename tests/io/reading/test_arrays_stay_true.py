@@ -39,7 +39,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def guard_limits():
-    before = disk_file.set_guard_limits(0, 0)
+    before = disk_file.set_guard_limits(0, 0, 0)
     yield disk_file.set_guard_limits
     disk_file.set_guard_limits(*before)
 
@@ -213,16 +213,19 @@ def test_a_session_starts_anew_with_the_old_weights(tmp_path):
     np.testing.assert_array_equal(session.run(None, feeds), before)
 
 
-def test_large_views_move_to_a_file_without_a_name(path, guard_limits):
-    guard_limits(1 << 40, 1000)
+@pytest.mark.parametrize("disk_seconds", [25, 0])
+def test_large_views_move_to_disk_unless_that_is_too_slow(path, guard_limits, disk_seconds):
+    guard_limits(1 << 40, 1000, disk_seconds)
     arrays = arrays_of(path)
     os.truncate(path, 0)
     assert_true(arrays)
-    assert file_behind(arrays["w0"]).endswith("(deleted)")
+    assert file_behind(arrays["w0"]).endswith("(deleted)") == bool(disk_seconds)
     assert names_in(path.parent) == ["m.onnx"]
 
 
-def test_only_what_is_viewed_is_copied(tmp_path):
+@pytest.mark.parametrize("in_memory", [0, 1 << 40])
+def test_only_what_is_viewed_is_copied(tmp_path, guard_limits, in_memory):
+    guard_limits(1 << 40, in_memory, 25)
     tensors = fastonnx.load(hollow(tmp_path, 1 << 10, 1 << 26)).graph.initializers  # 64 GiB
     array = tensors["w1000"].numpy()
     os.truncate(tmp_path / "hollow.bin", 0)
@@ -230,7 +233,7 @@ def test_only_what_is_viewed_is_copied(tmp_path):
 
 
 def test_what_could_not_be_copied_in_time_is_copied_at_once(path, guard_limits):
-    guard_limits(1000, 160_000)
+    guard_limits(1000, 160_000, 25)
     arrays = arrays_of(path)
     assert file_behind(arrays["w1"]) == str(path)
     assert file_behind(arrays["w0"]).endswith("(deleted)")

@@ -6,6 +6,8 @@
 #include <string.h>
 #include <sys/sendfile.h>
 
+#define FO_MAX_SENT ((off_t)64 << 20) /* between two looks at the clock */
+
 typedef struct {
     int64_t start, end;
 } fo_range;
@@ -35,7 +37,7 @@ static fo_range *fo_viewed_ranges(const fo_guard *guard, size_t *count) {
 }
 
 /* Copies a range, and leaves the holes of a sparse file as holes. */
-static int fo_send_range(int target, int source, fo_range range, int64_t shift) {
+static int fo_send_range(int target, int source, fo_range range, int64_t shift, int64_t deadline) {
     off_t offset = (off_t)range.start;
     while (offset < range.end) {
         if ((offset = lseek(source, offset, SEEK_DATA)) < 0) return errno == ENXIO ? 0 : -1;
@@ -43,7 +45,9 @@ static int fo_send_range(int target, int source, fo_range range, int64_t shift) 
         if (end < 0 || lseek(target, (off_t)(offset - shift), SEEK_SET) < 0) return -1;
         if (end > range.end) end = (off_t)range.end;
         while (offset < end) {
-            ssize_t count = sendfile(target, source, &offset, (size_t)(end - offset));
+            if (fo_nanoseconds() >= deadline) return -1;
+            off_t step = end - offset < FO_MAX_SENT ? end - offset : FO_MAX_SENT;
+            ssize_t count = sendfile(target, source, &offset, (size_t)step);
             if (count == 0 || (count < 0 && errno != EINTR)) return -1;
         }
     }
@@ -53,7 +57,7 @@ static int fo_send_range(int target, int source, fo_range range, int64_t shift) 
 /* Returns a file without a name, of `size` bytes, that has each range `shift` bytes earlier than
  * the guarded file has it. It is made in the first folder that has room. */
 static int fo_spill(const fo_guard *guard, const fo_range *ranges, size_t count, int64_t shift,
-                    int64_t size) {
+                    int64_t size, int64_t deadline) {
     char beside[PATH_MAX];
     const char *slash = strrchr(guard->path, '/');
     snprintf(beside, sizeof beside, "%.*s", slash ? (int)(slash - guard->path) : 0, guard->path);
@@ -63,7 +67,7 @@ static int fo_spill(const fo_guard *guard, const fo_range *ranges, size_t count,
         if (copy < 0) continue;
         int status = ftruncate(copy, (off_t)size);
         for (size_t i = 0; i < count && status == 0; i++)
-            status = fo_send_range(copy, guard->fd, ranges[i], shift);
+            status = fo_send_range(copy, guard->fd, ranges[i], shift, deadline);
         if (status == 0) return copy;
         close(copy);
     }
@@ -73,7 +77,7 @@ static int fo_spill(const fo_guard *guard, const fo_range *ranges, size_t count,
 /* Maps a copy of one range, for `fo_unmap` to end. */
 static const uint8_t *fo_copy_to_disk(const fo_guard *guard, int64_t offset, int64_t length) {
     fo_range range = {offset, offset + length};
-    int copy = fo_spill(guard, &range, 1, offset, length);
+    int copy = fo_spill(guard, &range, 1, offset, length, INT64_MAX);
     if (copy < 0) return NULL;
     const uint8_t *data = fo_map(copy, length);
     close(copy);
@@ -87,8 +91,9 @@ static int fo_remap(const fo_guard *guard, int fd) {
     return data == MAP_FAILED ? -1 : 0;
 }
 
-static int fo_move_to_disk(const fo_guard *guard, const fo_range *ranges, size_t count) {
-    int copy = fo_spill(guard, ranges, count, 0, guard->stamp.size);
+static int fo_move_to_disk(const fo_guard *guard, const fo_range *ranges, size_t count,
+                           int64_t deadline) {
+    int copy = fo_spill(guard, ranges, count, 0, guard->stamp.size, deadline);
     if (copy < 0) return -1;
     int status = fo_remap(guard, copy);
     close(copy);
@@ -117,17 +122,19 @@ static int fo_move_to_memory(const fo_guard *guard, const fo_range *ranges, size
     return -1;
 }
 
-/* Makes the views, of which there is at least one, independent of the file. */
-static int fo_move_views(const fo_guard *guard, int has_descriptor) {
+/* Makes the views, of which there is at least one, independent of the file. A writer may have
+ * been waiting since the time `started`. */
+static int fo_move_views(const fo_guard *guard, int has_descriptor, int64_t started) {
     size_t count = 1;
     fo_range whole = {0, guard->stamp.size}, *merged = fo_viewed_ranges(guard, &count);
     const fo_range *ranges = merged ? merged : &whole;
     int64_t covered = 0;
     for (size_t i = 0; i < count; i++) covered += ranges[i].end - ranges[i].start;
     int disk_first = has_descriptor && covered > fo_max_copied_to_memory;
-    int status = disk_first ? fo_move_to_disk(guard, ranges, count) : -1;
+    int64_t deadline = started + (int64_t)fo_max_disk_seconds * 1000000000;
+    int status = disk_first ? fo_move_to_disk(guard, ranges, count, deadline) : -1;
     if (status < 0) status = fo_move_to_memory(guard, ranges, count, has_descriptor);
-    if (status < 0 && has_descriptor && !disk_first) status = fo_move_to_disk(guard, ranges, count);
+    if (status < 0 && has_descriptor) status = fo_move_to_disk(guard, ranges, count, INT64_MAX);
     free(merged);
     return status;
 }

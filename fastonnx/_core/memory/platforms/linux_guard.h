@@ -136,12 +136,12 @@ static int fo_has_descriptor(const fo_guard *guard, fo_stamp *now) {
 }
 
 /* Moves the views to a copy, and lets writers in. */
-static void fo_end_lease(fo_guard *guard) {
+static void fo_end_lease(fo_guard *guard, int64_t started) {
     fo_stamp now = guard->stamp;
     int has_descriptor = fo_has_descriptor(guard, &now);
     fo_forget(guard);
     if (!guard->views) fo_unmap_guard(guard);
-    int is_lost = guard->views && fo_move_views(guard, has_descriptor) < 0;
+    int is_lost = guard->views && fo_move_views(guard, has_descriptor, started) < 0;
     if (has_descriptor) {
         fo_note_change_time(guard);
         fo_stamp_file(guard->fd, &now);
@@ -168,10 +168,11 @@ static void *fo_watch(void *started) {
     fo_watcher = (pid_t)syscall(SYS_gettid);
     sem_post(started);
     for (;;) { /* one signal may stand for many, so every lease is asked */
+        int64_t woken = fo_nanoseconds();
         pthread_mutex_lock(&fo_lock);
         for (fo_guard *guard = fo_guards, *next; guard; guard = next) {
             next = guard->next;
-            if (fo_is_wanted_by_writer(guard)) fo_end_lease(guard);
+            if (fo_is_wanted_by_writer(guard)) fo_end_lease(guard, woken);
         }
         pthread_mutex_unlock(&fo_lock);
         sigwaitinfo(&awaited, NULL);
@@ -202,7 +203,7 @@ static void fo_before_fork(void) {
     for (fo_guard *guard = fo_guards, *next; guard; guard = next) {
         next = guard->next;
         guard->child_fd = fo_is_wanted_by_writer(guard) ? -1 : fo_lease(guard->fd);
-        if (guard->child_fd < 0) fo_end_lease(guard);
+        if (guard->child_fd < 0) fo_end_lease(guard, fo_nanoseconds());
     }
 }
 
@@ -222,7 +223,8 @@ static void fo_after_fork_in_child(void) {
         dup3(guard->child_fd, guard->fd, O_CLOEXEC);
         close(guard->child_fd);
         int is_own = !guard->data || fo_remap(guard, guard->fd) == 0;
-        if (!is_own || !is_watched || fo_signal_watcher(guard->fd) < 0) fo_end_lease(guard);
+        if (!is_own || !is_watched || fo_signal_watcher(guard->fd) < 0)
+            fo_end_lease(guard, fo_nanoseconds());
     }
     pthread_mutex_unlock(&fo_lock);
 }
