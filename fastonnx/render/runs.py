@@ -51,8 +51,6 @@ def _error_column(title: str) -> Column:
 def _outputs(result: RunDiff, width: int) -> Iterator[Line]:
     outputs = result.worst_first
     shown = outputs if len(outputs) <= _MOST_OUTPUTS + 1 else outputs[:_MOST_OUTPUTS]
-    # A language model's logits matter most, though its caches may have more error.
-    shown = [o for o in outputs if o in shown or o.kl_divergence is not None][: 2 * _MOST_OUTPUTS]
     columns = [
         name_column("Output", "cyan"),
         _error_column("Relative error"),

@@ -93,12 +93,31 @@ class Pairer:
         roles = _roles(self._ours, value)
         if near:
             return _measured([min(near, key=lambda c: self._doubt(c, roles, estimates))], array)
-        for content, twin in twins:  # of another shape
-            if twin is not None and not content.is_claimed and roles & self._roles_of(content):
+        for content, twin in twins:
+            is_misshapen = twin is not None and content.shape != array.shape
+            if is_misshapen and not content.is_claimed and roles & self._roles_of(content):
                 return Match(content, inf, twin)
         if not sources or not self._ours.is_float(value):
             return None
         return self._by_readers(node, array, sources, direct, roles, estimates)
+
+    def is_new(self, node: int) -> bool:
+        """Tell whether the first model lacks a node's operator, as it does a fused one."""
+        return self._ours.index.operator(node).id not in self._their_operators
+
+    def guesses(self, array: NDArray[Any], sources: Collection[Content]) -> list[Content]:
+        """Return all that a fused node may have been meant to give, the closest first."""
+        estimates, reference = self._reference.estimates(array), self._reference
+        contents = {c: None for n in reference.descendants(sources) for c in reference.made_by(n)}
+        return sorted((c for c in contents if c in estimates), key=estimates.__getitem__)
+
+    def confirms(self, guess: Content, value: int, array: NDArray[Any]) -> bool:
+        """Tell whether a node that was fed a guess has given something that follows from it."""
+        estimates = self._reference.estimates(array).items()
+        return any(
+            error <= self.rounding(value) and content.place > guess.place and not content.is_claimed
+            for content, error in estimates
+        )
 
     def twin_output(self, node: int, value: int, sources: Collection[Content]) -> Match | None:
         """Return the counterpart of a value that could not be computed."""

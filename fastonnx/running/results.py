@@ -13,6 +13,7 @@ _BLANKS = {
     "constant": "all its elements are the same",
     "not finite": "it is all NaN or infinite",
 }
+_UNLIKE = 0.5  # a cosine
 _SHOWN = 5  # outputs or culprits, in a summary
 
 
@@ -124,11 +125,12 @@ class RunDiff:
 
     @property
     def worst_first(self) -> list[OutputDiff]:
-        """The outputs: those that fail, and then by their relative error."""
+        """The outputs: those that fail, logits before caches, and then by their relative error."""
 
-        def badness(output: OutputDiff) -> tuple[bool, bool, bool, float]:
-            has_nothing = output.blank == "not finite"
-            return not output.close, bool(output.problem), has_nothing, output.relative_error or 0
+        def badness(output: OutputDiff) -> tuple[float, ...]:
+            is_wrong = bool(output.problem or output.not_finite or output.blank == "not finite")
+            has_classes = output.kl_divergence is not None
+            return is_wrong, not output.close, has_classes, output.relative_error or 0
 
         return sorted(self.outputs, key=badness, reverse=True)
 
@@ -144,6 +146,11 @@ class RunDiff:
             return f"close: {plural(count, 'output')} within the tolerances {on}"
         if broken := sum(output.not_finite > 0 for output in self.outputs):
             return f"broken: NaN or infinity in {broken:,} of {plural(count, 'output')} {on}"
+        cosines = [output.cosine for output in self.outputs if output.cosine is not None]
+        if unlike := sum(cosine < _UNLIKE for cosine in cosines):
+            return (
+                f"broken: little or no resemblance in {unlike:,} of {plural(count, 'output')} {on}"
+            )
         different = sum(not output.close for output in self.outputs)
         return f"different: {different:,} of {plural(count, 'output')} {on}"
 
@@ -161,5 +168,5 @@ class RunDiff:
     def __str__(self) -> str:
         lines = [self.verdict, *map(str, self.worst_first[:_SHOWN])]
         if len(self.outputs) > _SHOWN:
-            lines.append(f"and {plural(len(self.outputs) - _SHOWN, 'output')} with less error")
+            lines.append(f"and {len(self.outputs) - _SHOWN:,} more outputs")
         return "\n".join([*lines, *map(str, self.culprits[:_SHOWN])])

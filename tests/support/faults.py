@@ -44,17 +44,15 @@ def disguised(model):
 
 
 @cache
-def _subject(name):
+def _subject(name, transform):
     source = WHEEL_MODELS.get(name) or EXPORTS[name]
     model = fastonnx.load(source.path)
-    return model, disguised(fastonnx.simplify(model)), source.feeds()
+    return model, disguised(transform(model)), source.feeds()
 
 
 def _own_weights(model, node):
     weights = (model.graph.initializers.get(name) for name in node.inputs)
-    return [
-        w for w in weights if w is not None and w.dtype == fastonnx.DataType.FLOAT and w.size > 8
-    ]
+    return [w for w in weights if w is not None and "FLOAT" in w.dtype.name and w.size > 8]
 
 
 def _with_weight(model, node, change):
@@ -67,7 +65,7 @@ def _with_weight(model, node, change):
 def damaged_weight(model, node, random):
     def damage(array):
         hit = random.random(array.shape) < random.choice([0.02, 0.2, 1])
-        return np.float32(array + hit * random.normal(0, array.std() + 1e-3, array.shape))
+        return (array + hit * random.normal(0, array.std() + 1e-3, array.shape)).astype(array.dtype)
 
     return _with_weight(model, node, damage)
 
@@ -100,9 +98,9 @@ def other_operator(model, node, random):
 KINDS = [damaged_weight, changed_attribute, swapped_inputs, overflow, other_operator]
 
 
-def located_fault(name, kind, seed):
+def located_fault(name, kind, seed, transform=fastonnx.simplify, atol=1e-5):
     """Change one node such that an output changes, and locate it. None if no node suits."""
-    original, model, feeds = _subject(name)
+    original, model, feeds = _subject(name, transform)
     random, nodes = np.random.default_rng(seed), list(model.graph.nodes)
     changes = ((i, kind(model, nodes[i], random)) for i in random.permutation(len(nodes)))
     for _, (position, (node, weights)) in zip(
@@ -113,7 +111,7 @@ def located_fault(name, kind, seed):
             nodes=[*nodes[:position], node, *nodes[position + 1 :]],
             initializers=[*model.graph.initializers.values(), *weights],
         )
-        result = fastonnx.diff_runs(original, faulty, [feeds], locate=True)
+        result = fastonnx.diff_runs(original, faulty, [feeds], atol=atol, locate=True)
         if not result.equal:
             return Faulty(result, node.name)
     return None

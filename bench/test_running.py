@@ -1,0 +1,74 @@
+"""Comparing what two models compute.
+
+SmolLM2-135M is compared with its float16 copy, on samples of 256 tokens. Each job has a process of
+its own, and runs once. The plain job loads each model in a default session of onnxruntime, and
+runs it on the same samples without looking at the results.
+"""
+
+import pytest
+
+import fastonnx
+from tests.support.exports import EXPORTS, LANGUAGE_MODEL
+from tests.support.programs import run_python
+
+MANY, FEW = 32, 4
+
+JOB = """
+    import sys, threading, time
+    import onnxruntime
+    import fastonnx
+    from tests.support.exports import EXPORTS, LANGUAGE_MODEL
+    from tests.support.memory import anonymous_bytes
+
+    job, count, *paths = sys.argv[1:]
+    export, peak = EXPORTS[LANGUAGE_MODEL], 0
+
+    def samples():
+        return (export.feeds(seed=i, batch=1, seq=256, past=0) for i in range(int(count)))
+
+    def watch():
+        global peak
+        while True:
+            peak = max(peak, anonymous_bytes())
+            time.sleep(0.005)
+
+    threading.Thread(target=watch, daemon=True).start()
+    start = time.perf_counter()
+    if job == "plain":
+        for path in paths:
+            session = onnxruntime.InferenceSession(path)
+            for feeds in samples():
+                session.run(None, feeds)
+            del session
+    else:
+        result = fastonnx.diff_runs(*map(fastonnx.load, paths), samples(), locate=job == "locate")
+        assert (result.samples, len(result.outputs), result.problem) == (int(count), 61, None)
+        assert result.outputs[0].top1_agreement > 0.9
+        assert bool(result.culprits) == (job == "locate")
+    print(time.perf_counter() - start, peak)
+"""
+
+
+@pytest.fixture
+def measure(tmp_path):
+    """Return a function that gives the seconds and the peak anonymous bytes of a job."""
+    source, half = EXPORTS[LANGUAGE_MODEL].path, tmp_path / "half.onnx"
+    fastonnx.save(fastonnx.set_precision(fastonnx.load(source), "float16"), half)
+    yield lambda *job: map(float, run_python(JOB, *job, source, half, timeout=1800).split())
+    half.unlink()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_language_model_against_its_float16_copy(table, measure):
+    plain_seconds, plain_peak = measure("plain", MANY)
+    for work, job, count, target in [
+        ("diff_runs", "diff", FEW, "under 700 MB"),
+        ("diff_runs", "diff", MANY, f"under 700 MB, and no more than with {FEW} samples"),
+        ("diff_runs with locate", "locate", MANY, "at most 5x the plain time"),
+    ]:
+        seconds, peak = measure(job, count)
+        cells = {"fastonnx": f"{seconds:,.1f} s", "peak anonymous memory": f"{peak / 1e6:,.0f} MB"}
+        if count == MANY:
+            cells["plain runs"] = f"{plain_seconds:,.1f} s, {plain_peak / 1e6:,.0f} MB"
+            cells["time over plain"] = f"{seconds / plain_seconds:.1f}x"
+        table.add(work, f"SmolLM2-135M, {count} samples", **cells, target=target)
