@@ -29,6 +29,9 @@ def avoid_mixed_layer_norms(steps: FloatSteps) -> None:
     From opset 17, onnxruntime fuses the Cast and the nodes into a LayerNormalization with a half
     input and a float32 gain, and then refuses that node. Call this when all else is decided.
     """
+    means = [s for s in steps.of(("ReduceMean",)) if s.keeps_dtype and _centers(steps, s)]
+    if not means:
+        return
     origins: dict[int, FloatStep] = {}  # by value, the last step that the runtime cannot drop
     passes_half: set[int] = set()  # the values that are halves there, or on the way from there
     for step in steps.all:
@@ -36,10 +39,8 @@ def avoid_mixed_layer_norms(steps: FloatSteps) -> None:
         origins.update(dict.fromkeys(step.outputs, origins.get(passed, step)))
         if not step.keeps_dtype or passed in passes_half:
             passes_half.update(step.outputs)
-    for mean in steps.of(("ReduceMean",)):
-        if not (mean.keeps_dtype and passes_half.intersection(mean.inputs)):
-            continue
-        if not _centers(steps, mean):
+    for mean in means:
+        if passes_half.isdisjoint(mean.inputs):
             continue
         origin = origins[value := mean.inputs[0]]
         if mean.is_forced or origin.keeps_dtype or origin.op in ops.ARITHMETIC:

@@ -14,6 +14,7 @@ import fastonnx
 from fastonnx import DataType, interop, set_precision
 from fastonnx._core.schema.domains import operator_id
 from fastonnx.ops.schemas import operators
+from fastonnx.transforms.precision.accuracy import Accuracy
 from fastonnx.transforms.precision.operators import WORKS_IN_HALF
 from tests.support.corpus import node_cases
 from tests.support.single_nodes import Single
@@ -36,7 +37,7 @@ def runtime(op_type, inputs, outputs=1, **attributes):
 
 
 EMBEDDINGS = "int32[2,3] int32[2,3] [9,8] [9,8] [2,8] [8] [8] int32[2,3]"
-LENGTHS = "int32[1]=2 int32[]=3"
+PAST = "[1,2,4,8] [1,2,4,8] int32[1]=6 int32[]=7"
 # For the operators that onnx's cases lack, or do not run on float32.
 MORE_CASES = [
     Single("ConstantOfShape", "int64[2]=3", ["float"]),
@@ -53,7 +54,7 @@ MORE_CASES = [
     runtime("FusedGemm", "[3,8] [8,4] [4]", activation="Relu"),
     runtime("FusedMatMul", "[2,8,3] [4,8]", transA=1, transB=1),
     runtime("GatherBlockQuantized", "uint8[9,16] int64[2,3] [9,2]", block_size=16),
-    runtime("GroupQueryAttention", f"[1,3,64] - - - - {LENGTHS}", 3, num_heads=4, kv_num_heads=2),
+    runtime("GroupQueryAttention", f"[1,3,64] - - {PAST}", 3, num_heads=4, kv_num_heads=2),
     runtime("MatMulNBits", "[2,3,32] uint8[6,2,8] [6,2]", K=32, N=6, block_size=16),
     runtime("MoE", "[3,8] [3,3] [3,32,8] - [3,8,16]", activation_type="swiglu", swiglu_fusion=1),
     runtime("MultiHeadAttention", "[2,3,16] [2,5,16] [2,5,16]", num_heads=2),
@@ -201,7 +202,9 @@ def test_an_operator_gives_the_same_results_after_halving(operator):
 
 
 @pytest.mark.sweep
-def test_every_operator_does_and_each_that_is_listed_has_run_in_float16():
+def test_every_operator_does_and_each_that_is_listed_has_run_in_float16(monkeypatch):
+    # This rule is about range. It would keep SkipSimplifiedLayerNormalization from being tried.
+    monkeypatch.setattr(Accuracy, "_keep_streams", lambda *_: None)
     random_operators = {"Bernoulli", "RandomUniformLike"}
     cases = cases_by_operator()
     outcomes = {operator: sweep(cases[operator]) for operator in cases.keys() - random_operators}
