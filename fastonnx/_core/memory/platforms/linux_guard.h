@@ -229,7 +229,7 @@ static void fo_after_fork_in_child(void) {
     pthread_mutex_unlock(&fo_lock);
 }
 
-/* Leases an open file, which its first view will map. If that succeeds, the caller owns `guard->fd`. */
+/* Leases an open file, which its first view maps. On success the caller owns `guard->fd`. */
 static int fo_guard_start(fo_guard *guard, int fd) {
     if (!fo_sees_every_writer(fd)) return -1;
     pthread_mutex_lock(&fo_lock);
