@@ -1,0 +1,111 @@
+"""A way to lower an operator, and the draft that it writes for one node."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+from fastonnx.ops.view import NotConstant
+from fastonnx.rewriting.values import RuleNode
+from fastonnx.transforms.lowering.writer import Declined, Source, Writer
+
+Formula = Callable[[Source, Writer], Any]
+"""Writes nodes for a node, and returns its output, or a tuple with None for one that it lacks."""
+
+WAYS: dict[str, tuple[Way, ...]] = {}
+
+
+class Draft:
+    """The nodes that would replace one. Nothing of the model reads them until `commit`."""
+
+    def __init__(self, node: RuleNode, formula: Formula) -> None:
+        self._rewriter, self._node = rewriter, _ = node.rewriter, node.id
+        editor, ir_version = rewriter.editor, rewriter.ir_version
+        self._first_node, self._first_value = editor.node_count, editor.value_count
+        try:
+            self._pairs = self._write(Source(rewriter, node.id), formula)
+        except Declined:
+            self._drop(editor.value_count)
+            raise
+        finally:
+            self._ir_version, rewriter.ir_version = rewriter.ir_version, ir_version
+        self._end_value = editor.value_count
+
+    def _write(self, source: Source, formula: Formula) -> list[tuple[int, int]]:
+        try:
+            results = formula(source, source.writer)
+        except NotConstant as error:
+            raise Declined(f"its {error} is not a constant") from None
+        results = results if isinstance(results, tuple) else (results,)
+        pairs: dict[int, int] = {}
+        for position, (old, new) in enumerate(zip_longest(source.results, results)):
+            if old is None or not old.id:
+                continue
+            if new is None and old.is_read:
+                raise Declined(f"its output {position} is read, and has no simpler form")
+            if new is not None:
+                # Each output keeps its number, so that a draft around this one stays true.
+                is_own = new.id >= self._first_value and new.id not in pairs.values()
+                pairs[old.id] = (new if is_own else source.writer.Identity(new)).id
+        return list(pairs.items())
+
+    @property
+    def nodes(self) -> list[int]:
+        """The new nodes on which the outputs depend now, in the order in which they were added."""
+        editor, nodes = self._rewriter.editor, set[int]()
+        values = [new for _, new in self._pairs]
+        for value in values:
+            node = editor.producer(value) if value >= self._first_value else None
+            if node is not None and node not in nodes:
+                nodes.add(node)
+                values += editor.inputs(node)
+        return sorted(nodes)
+
+    @property
+    def operators(self) -> Counter[str]:
+        """How many of those nodes each operator has."""
+        return Counter(self._rewriter.editor.operator(node).id for node in self.nodes)
+
+    def commit(self) -> bool:
+        """Put the new nodes in the place of the old one, and return True."""
+        rewriter, results = self._rewriter, {new for _, new in self._pairs}
+        rewriter.need(self._ir_version)
+        rewriter.replace_values([self._node], self._pairs, self._first_value)
+        written = range(self._first_value, self._end_value)
+        rewriter.editor.released.extend(value for value in written if value not in results)
+        return True
+
+    def discard(self) -> None:
+        """Remove the new nodes."""
+        self._drop(self._end_value)
+
+    def _drop(self, end_value: int) -> None:
+        self._rewriter.editor.released.extend(range(self._first_value, end_value))
+        self._rewriter.sweep()
+
+
+class Way(NamedTuple):
+    """One way to lower an operator. The package's docstring says how to drive it."""
+
+    formula: Formula
+
+    def __call__(self, node: RuleNode) -> bool:
+        """Replace a node, or raise `Declined`."""
+        return self.draft(node).commit()
+
+    def draft(self, node: RuleNode) -> Draft:
+        """Write what would replace a node, or raise `Declined`."""
+        return Draft(node, self.formula)
+
+
+def lowers(*operators: str) -> Callable[[Formula], Formula]:
+    """Register a way for some operators, after those that they have."""
+
+    def register(formula: Formula) -> Formula:
+        for operator in operators:
+            WAYS[operator] = (*WAYS.get(operator, ()), Way(formula))
+        return formula
+
+    return register
