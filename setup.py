@@ -22,8 +22,9 @@ def flags(module):
 
     There is no -march: vector code is compiled per function and chosen at run time.
     """
-    level = "-O3" if module == "kernels" else "-O2"
-    return [] if sys.platform == "win32" else [level, *FLAGS]
+    # A fused multiply-add rounds differently, and every CPU must give the same bytes.
+    level = ["-O3", "-ffp-contract=off"] if module == "kernels" else ["-O2"]
+    return [] if sys.platform == "win32" else [*level, *FLAGS]
 
 
 extensions = [

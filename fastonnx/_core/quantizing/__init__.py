@@ -1,0 +1,1 @@
+"""The kernels that round a weight to integer codes, in blocks."""

@@ -1,0 +1,105 @@
+"""Runs the fastest block quantiser that this CPU has. The contracts are in blocks.h."""
+
+from libc.stdint cimport uint8_t
+
+from fastonnx._core.memory.buffers cimport Block, Memory
+
+from fastonnx._core.memory.threads import spread
+from fastonnx._core.schema.dtypes import DataType
+
+
+cdef extern from "quantizing/blocks.h" nogil:
+    enum:
+        FO_MAX_KERNEL_SETS, FO_MAX_BLOCK, FO_FLOAT32, FO_FLOAT16, FO_BFLOAT16
+
+    ctypedef struct fo_matrix:
+        const uint8_t* weights
+        size_t channels, depth
+        int is_channel_major, weight_type
+        const float* importance
+        int bits, block_size, scale_type
+
+    ctypedef struct fo_rows:
+        uint8_t* codes
+        uint8_t* scales
+        uint8_t* zero_points
+
+    ctypedef struct fo_quantizer:
+        const char* name
+        int (*quantize)(const fo_matrix*, size_t, size_t, fo_rows) noexcept nogil
+
+    int fo_find_quantizers(fo_quantizer* sets)
+
+
+cdef fo_quantizer sets[FO_MAX_KERNEL_SETS]
+cdef int set_count = fo_find_quantizers(sets)
+cdef fo_quantizer* active = &sets[set_count - 1]
+cdef dict TYPES = {
+    DataType.FLOAT: FO_FLOAT32, DataType.FLOAT16: FO_FLOAT16, DataType.BFLOAT16: FO_BFLOAT16
+}
+
+cdef enum:
+    SHARE_WEIGHTS = 1 << 17  # a thread takes at least this many at a time,
+    SHARE_CHANNELS = 64  # and a multiple of this many channels
+
+
+def available():
+    """Return the names of the kernels that run here. The last is the default."""
+    return [sets[i].name.decode() for i in range(set_count)]
+
+
+def select(name):
+    """Use another kernel from now on, to test or time it."""
+    global active
+    active = &sets[<int>available().index(name)]
+
+
+def quantize_blocks(
+    Memory weights not None,
+    weight_type,
+    Memory importance not None,
+    channels,
+    *,
+    bint is_channel_major,
+    int bits,
+    int block_size,
+    scale_type,
+):
+    """Return the codes, scales and zero points of a range of a matrix's channels.
+
+    `importance` has a float32 for each weight of a channel. The result is None if a weight is NaN
+    or too large.
+    """
+    cdef fo_matrix matrix
+    cdef size_t depth = importance.size // 4, first = channels.start, count = len(channels)
+    if bits not in (4, 8) or not 0 < block_size <= FO_MAX_BLOCK or block_size % 4 or not depth:
+        raise ValueError(f"no kernel has {bits} bits, blocks of {block_size} and a depth of {depth}")
+    matrix.weights, matrix.weight_type = weights.data, TYPES[weight_type]
+    matrix.channels, matrix.depth = weights.size * 8 // weight_type.bitwidth // depth, depth
+    matrix.is_channel_major, matrix.importance = is_channel_major, <const float*>importance.data
+    matrix.bits, matrix.block_size, matrix.scale_type = bits, block_size, TYPES[scale_type]
+    if first + count > matrix.channels:
+        raise ValueError(f"the matrix has {matrix.channels} channels, and not {channels}")
+
+    cdef size_t blocks = (depth + block_size - 1) // block_size
+    cdef size_t code_bytes = blocks * block_size * bits // 8, zero_bytes = (blocks * bits + 7) // 8
+    cdef size_t scale_bytes = blocks * scale_type.bitwidth // 8
+    cdef Block codes = Block(), scales = Block(), zero_points = Block()
+    codes.extend(count * code_bytes)
+    scales.extend(count * scale_bytes)
+    zero_points.extend(count * zero_bytes)
+    cdef size_t share = (SHARE_WEIGHTS // depth // SHARE_CHANNELS + 1) * SHARE_CHANNELS
+    cdef bint has_failed = False
+
+    def quantize_share(size_t row):
+        nonlocal has_failed
+        cdef fo_rows out
+        cdef bint is_done
+        out.codes, out.scales = codes.data + row * code_bytes, scales.data + row * scale_bytes
+        out.zero_points = zero_points.data + row * zero_bytes
+        with nogil:
+            is_done = active.quantize(&matrix, first + row, first + min(row + share, count), out)
+        has_failed |= not is_done
+
+    spread(quantize_share, range(0, count, share))
+    return None if has_failed else (codes.seal(), scales.seal(), zero_points.seal())
