@@ -26,6 +26,7 @@ COMMANDS = {
     "diff": "compare two models by meaning",
     "convert": "set metadata, precision, versions, dimensions, layout or format",
     "simplify": "compute the same with fewer nodes, or with every shape fixed",
+    "quantize": "store the weights in 4 or 8 bits",
     "weights": "move weights between a model and a weights file",
     "extract": "cut out the part of a model between some values",
     "partition": "split a model into parts that run in order",

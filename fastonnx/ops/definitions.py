@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from fastonnx.ops.counting import Counter, PackedWeight
     from fastonnx.ops.defaults import IsDefault
     from fastonnx.ops.evaluation import ExtraWork, Kernel
+    from fastonnx.ops.weights import WeightInputs
 
 ShapeRule: TypeAlias = "Callable[[Context], Any]"
 _Rule = TypeVar("_Rule", bound="ShapeRule | None")
@@ -47,6 +48,8 @@ class Definition(NamedTuple):
         later_attributes: Those that later versions added, and whose absence changes nothing.
         prose_defaults: Tell the defaults that the specification gives only in words.
         packed_weights: The inputs that hold several parameters in each element.
+        weights: Gives the inputs that may be weights, which `quantize` can store in fewer bits.
+        gain_input: For a normalisation, the input that scales the last axis of its first output.
     """
 
     traits: int
@@ -58,6 +61,8 @@ class Definition(NamedTuple):
     later_attributes: frozenset[str]
     prose_defaults: Mapping[str, IsDefault]
     packed_weights: Sequence[PackedWeight]
+    weights: WeightInputs | None = None
+    gain_input: int | None = None
 
 
 _DEFINITIONS: dict[str, Definition] = {}
@@ -76,6 +81,8 @@ def op(
     later_attributes: str = "",
     prose_defaults: Mapping[str, IsDefault] | None = None,
     packed_weights: Sequence[PackedWeight] = (),
+    weights: WeightInputs | None = None,
+    gain_input: int | None = None,
 ) -> Callable[[_Rule], _Rule]:
     """Define operators, with the decorated function as their shape rule.
 
@@ -88,7 +95,7 @@ def op(
         defaults = prose_defaults or {}
         definition = Definition(
             traits, infer, sizes, macs, evaluate, extra_work, later, defaults, packed_weights
-        )
+        )._replace(weights=weights, gain_input=gain_input)
         for op_type in op_types.split():
             if _DEFINITIONS.setdefault(operator_id(domain, op_type), definition) is not definition:
                 raise ValueError(f"{op_type} is defined twice")

@@ -7,7 +7,6 @@ def quantize_blocks(
     weights: Memory,
     weight_type: DataType,
     importance: Memory,
-    channels: range,
     *,
     is_channel_major: bool,
     bits: int,

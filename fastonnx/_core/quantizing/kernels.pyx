@@ -58,30 +58,27 @@ def quantize_blocks(
     Memory weights not None,
     weight_type,
     Memory importance not None,
-    channels,
     *,
     bint is_channel_major,
     int bits,
     int block_size,
     scale_type,
 ):
-    """Return the codes, scales and zero points of a range of a matrix's channels.
+    """Return the codes, scales and zero points of a matrix.
 
     `importance` has a float32 for each weight of a channel. The result is None if a weight is NaN
     or too large.
     """
     cdef fo_matrix matrix
-    cdef size_t depth = importance.size // 4, first = channels.start, count = len(channels)
+    cdef size_t depth = importance.size // 4
     if bits not in (4, 8) or not 0 < block_size <= FO_MAX_BLOCK or block_size % 4 or not depth:
         raise ValueError(f"no kernel has {bits} bits, blocks of {block_size} and a depth of {depth}")
     matrix.weights, matrix.weight_type = weights.data, TYPES[weight_type]
     matrix.channels, matrix.depth = weights.size * 8 // weight_type.bitwidth // depth, depth
     matrix.is_channel_major, matrix.importance = is_channel_major, <const float*>importance.data
     matrix.bits, matrix.block_size, matrix.scale_type = bits, block_size, TYPES[scale_type]
-    if first + count > matrix.channels:
-        raise ValueError(f"the matrix has {matrix.channels} channels, and not {channels}")
 
-    cdef size_t blocks = (depth + block_size - 1) // block_size
+    cdef size_t count = matrix.channels, blocks = (depth + block_size - 1) // block_size
     cdef size_t code_bytes = blocks * block_size * bits // 8, zero_bytes = (blocks * bits + 7) // 8
     cdef size_t scale_bytes = blocks * scale_type.bitwidth // 8
     cdef Block codes = Block(), scales = Block(), zero_points = Block()
@@ -98,7 +95,7 @@ def quantize_blocks(
         out.codes, out.scales = codes.data + row * code_bytes, scales.data + row * scale_bytes
         out.zero_points = zero_points.data + row * zero_bytes
         with nogil:
-            is_done = active.quantize(&matrix, first + row, first + min(row + share, count), out)
+            is_done = active.quantize(&matrix, row, min(row + share, count), out)
         has_failed |= not is_done
 
     spread(quantize_share, range(0, count, share))

@@ -33,6 +33,7 @@ from fastonnx.ops.traits import (
     ROUNDED,
     SIZE_ARITHMETIC,
 )
+from fastonnx.ops.weights import gather_weights
 
 
 def _with(shape: Sequence[Dim], axis: int, size: Dim | None) -> tuple[Any, ...]:
@@ -44,7 +45,12 @@ def _evaluate_gather(call: Computation, x: Any, indices: Any) -> Any:
     return x[(slice(None),) * axis + (indices,)]
 
 
-op("Gather", MOVES | NO_SIZE_INPUTS | SIZE_ARITHMETIC, evaluate=_evaluate_gather)(gather_shape)
+op(
+    "Gather",
+    MOVES | NO_SIZE_INPUTS | SIZE_ARITHMETIC,
+    evaluate=_evaluate_gather,
+    weights=gather_weights,
+)(gather_shape)
 
 
 def _indexed_elements(c: Context) -> tuple[tuple[Dim, ...], tuple[Dim, ...]]:

@@ -53,7 +53,7 @@ def _group(c: Context) -> tuple[Dim, ...]:
     return shape
 
 
-@op("LayerNormalization RMSNormalization", PLAIN)
+@op("LayerNormalization RMSNormalization", PLAIN, gain_input=1)
 def layer_norm_shapes(c: Context) -> list[tuple[Dim, ...]]:
     """Return the shapes of the result and of two statistics, for a scale and a bias after X."""
     for index in range(1, c.output_count):

@@ -22,6 +22,7 @@ from fastonnx.ops.traits import (
     PROJECTS,
     ROUNDED,
 )
+from fastonnx.ops.weights import gemm_weights, matmul_weights
 
 
 def multiplied(
@@ -67,6 +68,7 @@ def _evaluate_matmul(call: Computation, a: Any, b: Any) -> Any:
     "MatMul",
     PROJECTS | ROUNDED,
     macs=matmul_macs,
+    weights=matmul_weights,
     evaluate=_evaluate_matmul,
     extra_work=lambda first, result: prod(result) * prod(first[-1:]),
 )
@@ -84,7 +86,7 @@ def gemm_shape(c: Context, left: int = 0, right: int = 1, bias: int = 2) -> tupl
     return stretched_to(c, multiplied(c, a, b, left, right), bias)
 
 
-@op("Gemm", PROJECTS, macs=gemm_macs)
+@op("Gemm", PROJECTS, macs=gemm_macs, weights=gemm_weights)
 def _gemm(c: Context) -> tuple[Dim, ...]:
     if c.version < 29:
         return gemm_shape(c)

@@ -15,6 +15,7 @@ from fastonnx.ops.operands import (
     positive,
 )
 from fastonnx.ops.traits import NO_SIZE_INPUTS, PURE
+from fastonnx.ops.weights import weights_at
 
 
 def recurrent_shapes(gates: int, c: Context, *, transposed: bool = False) -> list[tuple[Dim, ...]]:
@@ -60,6 +61,7 @@ def _recurrent(op_type: str, gates: int, *activations: str) -> None:
         op_type,
         PURE | NO_SIZE_INPUTS,
         macs=recurrent_macs,
+        weights=weights_at(1, 2, channel_axis=1),
         later_attributes="layout",
         prose_defaults=defaults,
     )(partial(recurrent_shapes, gates))

@@ -14,6 +14,7 @@ from fastonnx.ops.families.products import multiplied
 from fastonnx.ops.families.windows import conv_macs
 from fastonnx.ops.operands import shaped_like
 from fastonnx.ops.traits import NO_MACS, NO_SIZE_INPUTS, PLAIN, PROJECTS, PURE
+from fastonnx.ops.weights import weights_at
 
 
 class Heads(NamedTuple):
@@ -80,6 +81,7 @@ op(
     PURE | NO_SIZE_INPUTS,
     domain=MICROSOFT,
     macs=_projected_macs,
+    weights=weights_at(1, channel_axis=1),
 )(partial(_attention, 4))
 op("QAttention", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, macs=partial(_projected_macs, past=8))(
     partial(_attention, 8)

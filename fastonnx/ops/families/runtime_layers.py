@@ -14,16 +14,19 @@ from fastonnx.ops.families.control import may_not_run
 from fastonnx.ops.families.recurrent import recurrent_macs
 from fastonnx.ops.operands import shaped_like
 from fastonnx.ops.traits import NO_MACS, NO_SIZE_INPUTS, PLAIN, PURE, RANDOM
+from fastonnx.ops.weights import weights_at
 
 
-@op("SimplifiedLayerNormalization", PLAIN)
+@op("SimplifiedLayerNormalization", PLAIN, gain_input=1)
 def _rms_normalization(c: Context) -> list[Any]:
     shape = c.shape(0)
     axis = c.axis(c.attr("axis"), len(shape))
     return [shape, Fact(c.attr("stash_type"), shape[:axis] + (1,) * (len(shape) - axis))]
 
 
-@op("SkipLayerNormalization SkipSimplifiedLayerNormalization", PLAIN, domain=MICROSOFT)
+@op(
+    "SkipLayerNormalization SkipSimplifiedLayerNormalization", PLAIN, domain=MICROSOFT, gain_input=2
+)
 def _skip_normalization(c: Context) -> list[Any]:
     *lead, hidden = c.shape(0)
     for index in range(2, len(c)):
@@ -48,7 +51,12 @@ op(
 op("NGramRepeatBlock", PLAIN, domain=MICROSOFT)(shaped_like(1))
 
 
-@op("EmbedLayerNormalization QEmbedLayerNormalization", PLAIN, domain=MICROSOFT)
+@op(
+    "EmbedLayerNormalization QEmbedLayerNormalization",
+    PLAIN,
+    domain=MICROSOFT,
+    weights=weights_at(2, 3, channel_axis=0),
+)
 def _embedding_normalization(c: Context) -> list[Any]:
     batch, length = c.shape(0, 2)
     shape = batch, length, c.shape(2, 2)[1]

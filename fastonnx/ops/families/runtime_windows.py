@@ -16,10 +16,13 @@ from fastonnx.ops.families.windows import (
     pool_shape,
 )
 from fastonnx.ops.traits import PLAIN, PROJECTS
+from fastonnx.ops.weights import weights_at
 
 _BLOCKS = 8, 16  # the channels in a block of the NCHWc layout, on one processor or another
 
-op("FusedConv", PROJECTS, domain=MICROSOFT, macs=conv_macs)(conv_shape)
+op("FusedConv", PROJECTS, domain=MICROSOFT, macs=conv_macs, weights=weights_at(1, channel_axis=0))(
+    conv_shape
+)
 op("NhwcConv", PROJECTS, domain=MICROSOFT, macs=conv_macs)(
     partial(conv_shape, channels_last=True, weight_channels_last=True)
 )

@@ -31,6 +31,7 @@ from fastonnx.ops.operands import (
     ranked,
 )
 from fastonnx.ops.traits import NO_MACS, PLAIN, PROJECTS, PURE
+from fastonnx.ops.weights import conv_weights, weights_at
 
 _SHORT_WINDOWS_DROPPED = 22  # the version from which ceil_mode is specified as onnxruntime has it
 
@@ -47,7 +48,9 @@ def conv_transpose_macs(n: Sized) -> int:
 
 _KERNEL_OF_WEIGHT = {"kernel_shape": last_sizes_of(1)}
 
-op("Conv", PROJECTS, macs=conv_macs, prose_defaults=_KERNEL_OF_WEIGHT)(conv_shape)
+op("Conv", PROJECTS, macs=conv_macs, weights=conv_weights, prose_defaults=_KERNEL_OF_WEIGHT)(
+    conv_shape
+)
 
 
 @op("ConvInteger", PROJECTS, macs=conv_macs, prose_defaults=_KERNEL_OF_WEIGHT)
@@ -65,7 +68,13 @@ def _quantized_conv(c: Context) -> tuple[Dim, ...]:
     return conv_shape(c, 0, 3, 8)
 
 
-@op("DeformConv", PROJECTS, macs=conv_macs, prose_defaults=_KERNEL_OF_WEIGHT)
+@op(
+    "DeformConv",
+    PROJECTS,
+    macs=conv_macs,
+    weights=weights_at(1, channel_axis=0),
+    prose_defaults=_KERNEL_OF_WEIGHT,
+)
 def _deformed_conv(c: Context) -> tuple[Dim, ...]:
     batch, _, *sizes = shape = conv_shape(c, bias=3)
     points = positive(c, "offset_group") * product(c.shape(1, len(shape))[2:])
@@ -74,7 +83,13 @@ def _deformed_conv(c: Context) -> tuple[Dim, ...]:
     return shape
 
 
-@op("ConvTranspose", PROJECTS, macs=conv_transpose_macs, prose_defaults=_KERNEL_OF_WEIGHT)
+@op(
+    "ConvTranspose",
+    PROJECTS,
+    macs=conv_transpose_macs,
+    weights=weights_at(1, channel_axis=1),
+    prose_defaults=_KERNEL_OF_WEIGHT,
+)
 def conv_transpose_shape(c: Context, x: int = 0, w: int = 1, bias: int = 2) -> tuple[Dim, ...]:
     """Return the shape of a transposed convolution with its operands at these inputs."""
     (batch, channels, *sizes), (depth, filters, *kernel) = conv_operands(c, x, w)

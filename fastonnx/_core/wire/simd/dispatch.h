@@ -44,7 +44,7 @@ typedef struct {
 #define FO_MAX_KERNEL_SETS 3
 
 /* Fills `sets`, the fastest last, and returns how many there are. */
-static int fo_find_kernels(fo_kernels *sets) {
+static inline int fo_find_kernels(fo_kernels *sets) {
     int count = 0;
     sets[count++] = (fo_kernels){"portable", fo_count_portable, fo_decode_portable, fo_unpack_portable,
                                  fo_to_halves_portable, fo_from_halves_portable};

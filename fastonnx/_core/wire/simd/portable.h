@@ -87,7 +87,7 @@ static void fo_unpack_portable(const uint8_t *in, uint8_t *out, size_t count, in
 }
 
 /* Eight elements make `bits` whole bytes, so they are packed in one 64-bit word. */
-static void fo_pack(const uint8_t *in, uint8_t *out, size_t count, int bits) {
+static inline void fo_pack(const uint8_t *in, uint8_t *out, size_t count, int bits) {
     const uint64_t lanes = ((1u << bits) - 1) * 0x0101010101010101u;
     for (size_t i = 0; i < count; i += 8, out += bits) {
         size_t taken = count - i < 8 ? count - i : 8;

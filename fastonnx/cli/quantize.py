@@ -1,0 +1,103 @@
+"""Write a model whose weights take 4 or 8 bits, and say what became of them.
+
+int4 suits language models. int8 suits any model, and changes its outputs much less. With
+--samples, each layer is rounded for the inputs that it gets from them, which is truer.
+"""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections import defaultdict
+
+from fastonnx._text import listed
+from fastonnx.cli.arguments import add_model, open_any_format
+from fastonnx.cli.failures import FINE
+from fastonnx.cli.output import origins_of
+from fastonnx.cli.samples import add_samples, read_samples
+from fastonnx.cli.saving import add_layout, add_target, layout_of, require_free, write_model
+from fastonnx.model.model import Model
+from fastonnx.render.progress import progress_bar
+from fastonnx.render.tables import Column, count_column, print_table
+from fastonnx.render.terminal import print_note
+from fastonnx.render.units import human_bytes
+from fastonnx.transforms.quantizing.choices import BLOCK_SIZES
+from fastonnx.transforms.quantizing.layers import Layer, Skipped
+from fastonnx.transforms.quantizing.pipeline import SCHEMES, planned
+from fastonnx.transforms.quantizing.plan import Plan
+
+EXAMPLES = """
+fastonnx quantize model.onnx small.onnx --scheme int8
+fastonnx quantize model.onnx small.onnx --scheme int4 --block-size 128 --keep Gather
+fastonnx quantize model.onnx small.onnx --scheme int4 --samples a.npz b.npz
+"""
+
+
+def configure(parser: ArgumentParser) -> None:
+    """Add the arguments."""
+    add_model(parser, "IN")
+    add_target(parser)
+    parser.add_argument(
+        "--scheme",
+        required=True,
+        type=lambda text: text.strip().lower(),
+        choices=list(SCHEMES),
+        help="how to store the weights",
+    )
+    parser.add_argument(
+        "--block-size",
+        metavar="N",
+        type=int,
+        choices=BLOCK_SIZES,
+        default=32,
+        help="how many weights share a scale: a power of two from 16 to 256 (default: 32)",
+    )
+    add_samples(parser, "calibrate on these samples")
+    add_layout(parser)
+
+
+def run(args: Namespace) -> int:
+    """Write the quantised model."""
+    layout_of(args)
+    source = open_any_format(args)
+    samples = read_samples(args.samples, args)
+    require_free(args.output, origins_of(args))
+    with progress_bar("Calibrating", as_share=True) as advance:
+        plan = planned(source, args.scheme, args.block_size, None, samples, advance)
+    result = plan.model()
+    if args.output != "-":
+        _print_layers(plan)
+        sys.stdout.flush()
+    _print_skipped(plan.skipped)
+    before, after = _weight_bytes(source), _weight_bytes(result)
+    print_note(f"weights: {human_bytes(before)} -> {human_bytes(after)}")
+    write_model(result, args)
+    return FINE
+
+
+def _print_layers(plan: Plan) -> None:
+    forms: defaultdict[tuple[int, bool], list[Layer]] = defaultdict(list)
+    for layer in plan.layers:
+        if layer.bits:
+            forms[layer.bits, not layer.block_size].append(layer)
+    columns = [Column("Stored as", style="cyan"), count_column("Layers"), count_column("Weights")]
+    rows = [
+        (
+            f"{bits} bits, " + ("computed in float" if in_float else "in blocks"),
+            len(layers),
+            sum(layer.tensor.size for layer in layers),
+        )
+        for (bits, in_float), layers in sorted(forms.items())
+    ]
+    print_table(columns, rows)
+
+
+def _print_skipped(skipped: list[Skipped]) -> None:
+    by_reason = defaultdict(list)
+    for weight in sorted(skipped, key=lambda weight: -weight.nbytes):
+        by_reason[weight.reason].append(weight)
+    for reason, weights in by_reason.items():
+        size = human_bytes(sum(weight.nbytes for weight in weights))
+        print_note(f"left alone, {reason}: {listed([w.name for w in weights])} ({size})")
+
+
+def _weight_bytes(model: Model) -> int:
+    return sum(tensor.nbytes for tensor in model.all_tensors())

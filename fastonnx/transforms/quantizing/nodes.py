@@ -1,0 +1,126 @@
+"""Stores a layer's codes in the model, and rewrites the nodes that use its weight."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastonnx._core.records.node import Node
+from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.schema.dtypes import DataType
+from fastonnx.ops.definitions import MICROSOFT
+from fastonnx.ops.weights import Role
+from fastonnx.rewriting.rewriter import Rewriter
+from fastonnx.rewriting.values import RuleNode, Value, integer_tensor
+from fastonnx.transforms.quantizing.layers import Layer
+
+_INT8_ARITHMETIC = 4  # at other accuracy levels, onnxruntime is slower than with floats
+
+
+def write_blocks(rewriter: Rewriter, layer: Layer, tensors: Sequence[Tensor], bits: int) -> None:
+    """Have each use read the same codes, as a MatMulNBits or a GatherBlockQuantized."""
+    editor, (codes, scales, zero_points) = rewriter.editor, tensors
+    editor.add_opset(MICROSOFT, 1)
+    editor.owner(layer.value).opsets.setdefault(MICROSOFT, 1)
+    flat_shape = layer.channels, codes.size // layer.channels
+    is_multiplied = Role.PRODUCT in layer.roles
+    stored = _store(
+        rewriter, layer, "codes", codes if is_multiplied else codes.replace(shape=flat_shape)
+    )
+    helpers = (
+        _store(rewriter, layer, "scales", scales),
+        _store(rewriter, layer, "zero_points", zero_points),
+    )
+    rows = stored
+    if is_multiplied and Role.TABLE in layer.roles:
+        shape = _store(rewriter, layer, "shape", integer_tensor(flat_shape))
+        rows = _add(rewriter, layer, "Reshape", [stored, shape], editor.fresh(f"{layer.name}_rows"))
+    form = {"bits": bits, "block_size": layer.block_size}
+    for use in layer.uses:
+        node = RuleNode(rewriter, use.node)
+        if use.role is Role.TABLE:
+            _look_up(node, layer, [rows, node.indices, *helpers], form)
+        else:
+            _multiply(node, layer, [stored, *helpers], form)
+
+
+def _look_up(node: RuleNode, layer: Layer, inputs: list[Value], form: dict[str, Any]) -> None:
+    operator = f"{MICROSOFT}::GatherBlockQuantized"
+    attributes = form | {"gather_axis": 0, "quantize_axis": 1}
+    if layer.depth % form["block_size"]:  # the rows come out with their last block filled up
+        padded = node.add(operator, *inputs, **attributes)
+        node.rewrite("Slice", padded, starts=[0], ends=[layer.depth], axes=[-1])
+    else:
+        node.rewrite(operator, *inputs, **attributes)
+
+
+def _multiply(node: RuleNode, layer: Layer, weight: list[Value], form: dict[str, Any]) -> None:
+    """A Gemm's bias becomes an Add, since not every provider takes it as an input."""
+    attributes = form | {"K": layer.depth, "N": layer.channels, "accuracy_level": _INT8_ARITHMETIC}
+    steps: list[tuple[str, list[Any], dict[str, Any]]]
+    steps = [(f"{MICROSOFT}::MatMulNBits", weight, attributes)]
+    dtype = layer.uses[0].dtype
+    if dtype is DataType.FLOAT16:
+        # Between nodes that have no float16 kernel, onnxruntime's CPU casts all inputs to float32.
+        # Below its top optimisation level the scales are then no constants, and the product is
+        # silently 0. These two neighbours have such a kernel, and copy nothing.
+        steps = [("Unsqueeze", [], {"axes": [0]}), *steps, ("Squeeze", [], {"axes": [0]})]
+    alpha, beta = (node.attributes.get(name, 1) for name in ("alpha", "beta"))
+    if alpha != 1:
+        steps.append(("Mul", [Tensor(np.array(alpha, dtype.numpy()))], {}))
+    if beta and (bias := node.input_at(2)):
+        if beta != 1:
+            bias = node.add("Mul", bias, Tensor(np.array(beta, dtype.numpy())))
+        steps.append(("Add", [bias], {}))
+    value = node.A
+    for operator, others, settings in steps[:-1]:
+        value = node.add(operator, value, *others, **settings)
+    operator, others, settings = steps[-1]
+    node.rewrite(operator, value, *others, **settings)
+
+
+def write_channels(rewriter: Rewriter, layer: Layer, tensors: Sequence[Tensor]) -> None:
+    """Have nodes compute the weight, under its name, from codes and scales.
+
+    A runtime folds these when it loads the model. It would run a DequantizeLinear each time, and
+    lose its fast convolutions.
+    """
+    editor, dtype = rewriter.editor, layer.tensor.dtype
+    codes, scales = (
+        _store(rewriter, layer, "codes", tensors[0]),
+        _store(rewriter, layer, "scales", tensors[1]),
+    )
+    if (constant := editor.producer(layer.value)) is None:
+        editor.remove_weight(layer.value)
+    else:
+        editor.remove_node(constant)
+    name = editor.fresh(f"{layer.name}_unscaled")
+    unscaled = _add(rewriter, layer, "Cast", [codes], name, to=int(DataType.FLOAT))
+    name = layer.name if dtype is DataType.FLOAT else editor.fresh(f"{layer.name}_float32")
+    scaled = _add(rewriter, layer, "Mul", [unscaled, scales], name)
+    if dtype is not DataType.FLOAT:
+        _add(rewriter, layer, "Cast", [scaled], layer.name, to=int(dtype))
+
+
+def _store(rewriter: Rewriter, layer: Layer, role: str, tensor: Tensor) -> Value:
+    editor = rewriter.editor
+    name = f"{layer.name}_{role}"
+    name = editor.fresh(name) if editor.is_used(name) else name
+    return Value(rewriter, rewriter.add_constant(editor.owner(layer.value), name, tensor))
+
+
+def _add(
+    rewriter: Rewriter,
+    layer: Layer,
+    op_type: str,
+    inputs: list[Value],
+    name: str,
+    **attributes: Any,
+) -> Value:
+    """Add a node beside the weight, where all its uses can see it."""
+    editor, values = rewriter.editor, [value.id for value in inputs]
+    record = Node(op_type, editor.names(values), [name], attributes)
+    node = editor.add_node(editor.owner(layer.value), record, values)
+    return Value(rewriter, editor.outputs(node)[0])

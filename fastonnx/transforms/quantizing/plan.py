@@ -1,0 +1,98 @@
+"""A model's layers with the widths chosen for them, from which the quantised model is made."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from fastonnx._faults import Fault
+from fastonnx.diagnostics import Code, OnnxError
+from fastonnx.model.model import Model
+from fastonnx.rewriting.rewriter import Rewriter
+from fastonnx.transforms.quantizing.bands import BandCache
+from fastonnx.transforms.quantizing.choices import choose
+from fastonnx.transforms.quantizing.encoding import encoded
+from fastonnx.transforms.quantizing.layers import (
+    FLOATS,
+    MIN_WEIGHTS,
+    Keep,
+    Layer,
+    Skipped,
+    find_layers,
+    stored_weights,
+)
+from fastonnx.transforms.quantizing.nodes import write_blocks, write_channels
+from fastonnx.transforms.simplifying.pipeline import PASSES, simplify
+
+_ALREADY = Fault(
+    Code.UNSUPPORTED_FEATURE,
+    "the model is quantised already, and has no other weight to quantise{reasons}",
+    "start from the float model",
+)
+_NOTHING = Fault(
+    Code.UNSUPPORTED_FEATURE,
+    "the model has no weight to quantise{reasons}",
+    f"that takes a float constant of {MIN_WEIGHTS:,} elements or more, in a product, a convolution "
+    "or a lookup; if nodes compute the weights, simplify the model first",
+)
+
+
+class Plan:
+    """What becomes of each weight. Change a layer's `bits` at will, and ask for `model` again.
+
+    Attributes:
+        source: The float model, whose index numbers the layers' nodes and values.
+        layers: The weights that can be quantised.
+    """
+
+    def __init__(self, model: Model, bits: int, block_size: int, keep: Keep | None) -> None:
+        rewriter = Rewriter(model, runtime_operators=True)
+        if _passes_weights_to_functions(rewriter):
+            model = simplify(model, skip=PASSES.keys() - {"inline"})
+            rewriter = Rewriter(model, runtime_operators=True)
+        self.source = model
+        layers, self._unfit = find_layers(rewriter, keep)
+        choose(rewriter, layers, bits, block_size)
+        self.layers = [layer for layer in layers if layer.bits]
+        self._unfit += _left_alone(layers, "too small to gain")
+        if not self.layers:
+            raise self._nothing_to_do(rewriter)
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        """The large float tensors that stay as they are."""
+        return self._unfit + _left_alone(self.layers, "too sensitive")
+
+    def model(self) -> Model:
+        """Return the model with each layer at its present width. No weight is read."""
+        rewriter, cache = Rewriter(self.source, runtime_operators=True), BandCache()
+        for layer in self.layers:
+            if layer.bits and layer.block_size:
+                tensors = encoded(layer, layer.bits, cache)
+                write_blocks(rewriter, layer, tensors, layer.bits)
+            elif layer.bits:
+                for own in layer, *layer.copies:
+                    write_channels(rewriter, own, encoded(own, layer.bits, cache))
+        return rewriter.model()
+
+    def _nothing_to_do(self, rewriter: Rewriter) -> OnnxError:
+        counts = Counter(skipped.reason for skipped in self.skipped).most_common(3)
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts)
+        dtypes = {tensor.dtype for _, tensor in stored_weights(rewriter)}.difference(FLOATS)
+        is_quantized = any(
+            dtype.bitwidth in (2, 4, 8, 16) and dtype.name != "BOOL" for dtype in dtypes
+        )
+        fault = _ALREADY if is_quantized else _NOTHING
+        return fault.error(reasons=reasons and f" (left alone: {reasons})")
+
+
+def _left_alone(layers: list[Layer], reason: str) -> list[Skipped]:
+    floats = (own for layer in layers if not layer.bits for own in (layer, *layer.copies))
+    return [Skipped(layer.name, layer.tensor.nbytes, reason) for layer in floats]
+
+
+def _passes_weights_to_functions(rewriter: Rewriter) -> bool:
+    """A function's nodes serve all its calls, so they cannot take one weight's form."""
+    editor = rewriter.editor
+    weights = stored_weights(rewriter) if editor.functions else ()
+    readers = (node for value, _ in weights for node, _ in editor.uses(value))
+    return any(not editor.is_output(node) and editor.operator(node).callee for node in readers)
