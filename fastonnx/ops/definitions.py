@@ -39,6 +39,7 @@ class Definition(NamedTuple):
 
     Attributes:
         traits: See `traits.py`.
+        half: Its behaviour in half precision. See `numerics.py`.
         infer: Gives the shapes of the outputs. `Context` says what it may ask and return.
         size_inputs: The names of the inputs whose elements decide a shape or a branch.
         macs: Counts the multiply-accumulates.
@@ -53,6 +54,7 @@ class Definition(NamedTuple):
     """
 
     traits: int
+    half: int
     infer: ShapeRule | None
     size_inputs: frozenset[str]
     macs: Counter | None
@@ -66,7 +68,7 @@ class Definition(NamedTuple):
 
 
 _DEFINITIONS: dict[str, Definition] = {}
-_UNKNOWN = Definition(OPAQUE, None, frozenset(), None, None, None, frozenset(), {}, ())
+_UNKNOWN = Definition(OPAQUE, 0, None, frozenset(), None, None, None, frozenset(), {}, ())
 
 
 def op(
@@ -74,6 +76,7 @@ def op(
     traits: int,
     *,
     domain: str = "",
+    half: int = 0,
     size_inputs: str = "",
     macs: Counter | None = None,
     evaluate: Kernel | None = None,
@@ -94,7 +97,7 @@ def op(
         sizes, later = frozenset(size_inputs.split()), frozenset(later_attributes.split())
         defaults = prose_defaults or {}
         definition = Definition(
-            traits, infer, sizes, macs, evaluate, extra_work, later, defaults, packed_weights
+            traits, half, infer, sizes, macs, evaluate, extra_work, later, defaults, packed_weights
         )._replace(weights=weights, gain_input=gain_input)
         for op_type in op_types.split():
             if _DEFINITIONS.setdefault(operator_id(domain, op_type), definition) is not definition:

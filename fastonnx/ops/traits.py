@@ -1,12 +1,15 @@
 """What may be true of an operator. A set of traits is a bit mask, which compiled code reads too.
 
 A definition must answer each of `QUESTIONS`, by itself or through a kind that implies the answer.
+It must also give its behaviour in half precision, from `numerics.py`, which no kind implies.
 """
 
 from functools import reduce
 from itertools import count
 from operator import or_
 from typing import NamedTuple
+
+from fastonnx.ops.numerics import VERDICTS
 
 _bit = (1 << position for position in count()).__next__
 
@@ -105,6 +108,9 @@ def with_implied(traits: int) -> int:
     return traits
 
 
-def unanswered(traits: int) -> list[str]:
-    """Return the questions that some traits leave open, or answer twice."""
-    return [q.wording for q in QUESTIONS if (traits & q.answers).bit_count() != 1]
+def unanswered(traits: int, half: int) -> list[str]:
+    """Return the questions that a definition leaves open, or answers twice."""
+    questions = [q.wording for q in QUESTIONS if (traits & q.answers).bit_count() != 1]
+    if not traits & OPAQUE and (half & VERDICTS).bit_count() != 1:
+        questions.append("its behaviour in half precision: half=WORKS, or half=FLOAT32")
+    return questions

@@ -12,6 +12,11 @@ from fastonnx._core.shapes.formulas import Dim
 from fastonnx._core.shapes.inferrer import Context, Fact
 from fastonnx.ops.counting import Sized
 from fastonnx.ops.definitions import op
+from fastonnx.ops.numerics import (
+    FLOAT32,
+    OVERFLOWS,
+    WORKS,
+)
 from fastonnx.ops.operands import agreed, ranked
 from fastonnx.ops.traits import PLAIN, PROJECTS
 
@@ -47,7 +52,7 @@ def _einsum_macs(n: Sized) -> int:
     return total
 
 
-@op("Einsum", PROJECTS, macs=_einsum_macs)
+@op("Einsum", PROJECTS, half=WORKS, macs=_einsum_macs)
 def _einsum(c: Context) -> tuple[Dim, ...]:
     left, arrow, right = c.attr("equation").replace(" ", "").partition("->")
     terms = left.split(",")
@@ -84,7 +89,7 @@ def _einsum(c: Context) -> tuple[Dim, ...]:
     return (*(sizes[x] for x in before), *(stretched if dots else ()), *(sizes[x] for x in after))
 
 
-@op("Det", PLAIN)
+@op("Det", PLAIN, half=FLOAT32 | OVERFLOWS)
 def _determinant(c: Context) -> tuple[Dim, ...]:
     *batch, rows, columns = ranked(c, 0, 2)
     c.equal(rows, columns, "the matrices of {0} must be square")
@@ -103,10 +108,10 @@ def _optimizer(states: int, c: Context) -> list[Any]:
     return [_like(c, i) for i in range(2, len(c)) if not count <= i - 2 < 2 * count]
 
 
-op("Adagrad Momentum", PLAIN, domain=_TRAINING)(partial(_optimizer, 1))
-op("Adam", PLAIN, domain=_TRAINING)(partial(_optimizer, 2))
+op("Adagrad Momentum", PLAIN, domain=_TRAINING, half=FLOAT32)(partial(_optimizer, 1))
+op("Adam", PLAIN, domain=_TRAINING, half=FLOAT32)(partial(_optimizer, 2))
 
 
-@op("Gradient", PLAIN, domain=_TRAINING)
+@op("Gradient", PLAIN, domain=_TRAINING, half=FLOAT32)
 def _gradient(c: Context) -> list[Fact]:
     return [_like(c, index) for index in range(c.output_count)]

@@ -27,6 +27,23 @@ from fastonnx.ops.evaluation import (
     widened,
 )
 from fastonnx.ops.following import Compute, arithmetic, computed, following, linear, plainly
+from fastonnx.ops.numerics import (
+    ADDS,
+    ARITHMETIC,
+    BOUNDED,
+    BOUNDS,
+    COMPARES,
+    COMPRESSES,
+    COUNTS,
+    FLOAT32,
+    KEEPS_OFF_ZERO,
+    LINEAR,
+    POLE_IN_FIRST,
+    POLE_IN_SECOND,
+    SCALES,
+    SHRINKS,
+    WORKS,
+)
 from fastonnx.ops.operands import broadcast_shape
 from fastonnx.ops.traits import (
     COMMUTES,
@@ -80,11 +97,11 @@ def _evaluate_sum(call: Computation, *arrays: Any, is_mean: bool = False) -> Any
     return (total / len(arrays) if is_mean else total).astype(call.dtype)
 
 
-op("Add", _BASIC | COMMUTES, evaluate=exactly("add"))(following(_ADD))
-op("Sub", _BASIC, evaluate=exactly("subtract"))(
+op("Add", _BASIC | COMMUTES, half=WORKS | ADDS, evaluate=exactly("add"))(following(_ADD))
+op("Sub", _BASIC, half=WORKS | ADDS, evaluate=exactly("subtract"))(
     following(linear(plainly(operator.sub), operator.sub))
 )
-op("Mul", _BASIC | COMMUTES, evaluate=exactly("multiply"))(
+op("Mul", _BASIC | COMMUTES, half=WORKS | SCALES, evaluate=exactly("multiply"))(
     following(
         arithmetic(
             plainly(operator.mul),
@@ -93,18 +110,21 @@ op("Mul", _BASIC | COMMUTES, evaluate=exactly("multiply"))(
         )
     )
 )
-op("Div", _BASIC, evaluate=exactly(_evaluate_div))(
+op("Div", _BASIC, half=WORKS | SCALES | SHRINKS | POLE_IN_SECOND, evaluate=exactly(_evaluate_div))(
     following(arithmetic(elements.truncated, operator.truediv, _ratio_quotient))
 )
-op("Neg", _BASIC, evaluate=exactly("negative"))(
+op("Neg", _BASIC, half=WORKS | ARITHMETIC | LINEAR | KEEPS_OFF_ZERO, evaluate=exactly("negative"))(
     following(
         arithmetic(plainly(operator.neg), operator.neg, lambda _, a: Ratio(-a.above, a.below))
     )
 )
-op("Sum", _SIZES | COMMUTES | ROUNDED, evaluate=_evaluate_sum)(following(_sum))
-op("Mean", ELEMENTWISE | COMMUTES | ROUNDED, evaluate=partial(_evaluate_sum, is_mean=True))(
-    broadcast_shape
-)
+op("Sum", _SIZES | COMMUTES | ROUNDED, half=WORKS | ADDS, evaluate=_evaluate_sum)(following(_sum))
+op(
+    "Mean",
+    ELEMENTWISE | COMMUTES | ROUNDED,
+    half=WORKS | ARITHMETIC,
+    evaluate=partial(_evaluate_sum, is_mean=True),
+)(broadcast_shape)
 
 
 def _evaluate_mod(call: Computation, a: Any, b: Any) -> Any:
@@ -119,7 +139,12 @@ def _evaluate_mod(call: Computation, a: Any, b: Any) -> Any:
     return np.fmod(a, b) if like_c else np.mod(a, b)
 
 
-@op("Mod", _SIZES | DISCONTINUOUS, evaluate=_evaluate_mod)
+@op(
+    "Mod",
+    _SIZES | DISCONTINUOUS,
+    half=WORKS | SHRINKS | COMPARES | POLE_IN_SECOND,
+    evaluate=_evaluate_mod,
+)
 def _modulo(c: Context) -> Any:
     like_c = c.attr("fmod")
 
@@ -166,13 +191,24 @@ def _evaluate_pow(call: Computation, base: Any, exponent: Any) -> Any:
     return found.astype(base.dtype)
 
 
-op("Pow", _SIZES | ROUNDED, evaluate=_evaluate_pow)(following(_any_power))
-op("Sqrt", _SIZES | ROUNDED, evaluate=in_double("sqrt"))(
-    following(arithmetic(lambda *_: None, math.sqrt))
-)
-op("Reciprocal", _SIZES | ROUNDED, evaluate=in_double("reciprocal"))(
-    following(arithmetic(lambda *_: None, lambda x: 1 / x))
-)
+op(
+    "Pow",
+    _SIZES | ROUNDED,
+    half=WORKS | SHRINKS | POLE_IN_FIRST | COMPRESSES,
+    evaluate=_evaluate_pow,
+)(following(_any_power))
+op(
+    "Sqrt",
+    _SIZES | ROUNDED,
+    half=WORKS | SHRINKS | POLE_IN_FIRST | KEEPS_OFF_ZERO | COMPRESSES,
+    evaluate=in_double("sqrt"),
+)(following(arithmetic(lambda *_: None, math.sqrt)))
+op(
+    "Reciprocal",
+    _SIZES | ROUNDED,
+    half=WORKS | SHRINKS | POLE_IN_FIRST | COMPRESSES,
+    evaluate=in_double("reciprocal"),
+)(following(arithmetic(lambda *_: None, lambda x: 1 / x)))
 
 # Extremes and signs.
 
@@ -184,17 +220,27 @@ def _extreme(function: str, *arrays: Any) -> Any:
     return reduce(getattr(np, function), arrays)
 
 
-op("Min", _SIZES | COMMUTES, evaluate=exactly(partial(_extreme, "minimum")))(following(_MIN))
-op("Max", _SIZES | COMMUTES, evaluate=exactly(partial(_extreme, "maximum")))(following(_MAX))
-op("Abs", _SIZES, evaluate=exactly("abs"))(
+op("Min", _SIZES | COMMUTES, half=WORKS | BOUNDS, evaluate=exactly(partial(_extreme, "minimum")))(
+    following(_MIN)
+)
+op("Max", _SIZES | COMMUTES, half=WORKS | BOUNDS, evaluate=exactly(partial(_extreme, "maximum")))(
+    following(_MAX)
+)
+op("Abs", _SIZES, half=WORKS | ARITHMETIC | KEEPS_OFF_ZERO, evaluate=exactly("abs"))(
     following(arithmetic(lambda known, x: known.maximum(x, -x), abs))
 )
-op("Relu", ELEMENTWISE, evaluate=exactly(lambda x: _extreme("maximum", x, np.zeros((), x.dtype))))(
-    following(arithmetic(lambda known, x: known.maximum(x, 0), lambda x: max(x, 0.0)))
-)
-op("Sign", _SIZES | DISCONTINUOUS, evaluate=exactly(lambda x: np.sign(_extreme("maximum", x))))(
-    following(arithmetic(lambda k, x: k.minimum(k.maximum(x, -1), 1), lambda x: (x > 0) - (x < 0)))
-)
+op(
+    "Relu",
+    ELEMENTWISE,
+    half=WORKS,
+    evaluate=exactly(lambda x: _extreme("maximum", x, np.zeros((), x.dtype))),
+)(following(arithmetic(lambda known, x: known.maximum(x, 0), lambda x: max(x, 0.0))))
+op(
+    "Sign",
+    _SIZES | DISCONTINUOUS,
+    half=WORKS | BOUNDED,
+    evaluate=exactly(lambda x: np.sign(_extreme("maximum", x))),
+)(following(arithmetic(lambda k, x: k.minimum(k.maximum(x, -1), 1), lambda x: (x > 0) - (x < 0))))
 
 
 def _evaluate_clip(call: Computation, x: Any, *_: Any) -> Any:
@@ -208,7 +254,7 @@ def _evaluate_clip(call: Computation, x: Any, *_: Any) -> Any:
     return np.minimum(np.maximum(x, low), high)
 
 
-@op("Clip", _SIZES, evaluate=_evaluate_clip)
+@op("Clip", _SIZES, half=WORKS | BOUNDS, evaluate=_evaluate_clip)
 def _clip(c: Context) -> Any:
     shape = c.shape(0)
     if c.version < 11 or not c.all_have_contents() or (found := c.contents(0)) is None:
@@ -231,8 +277,12 @@ def _rounding(sign: int) -> Compute:
     return compute
 
 
-op("Floor", _SIZES | DISCONTINUOUS, evaluate=exactly("floor"))(following(_rounding(1)))
-op("Ceil", _SIZES | DISCONTINUOUS, evaluate=exactly("ceil"))(following(_rounding(-1)))
-op("Round", _SIZES | DISCONTINUOUS, evaluate=exactly("rint"))(
+op("Floor", _SIZES | DISCONTINUOUS, half=FLOAT32 | COUNTS, evaluate=exactly("floor"))(
+    following(_rounding(1))
+)
+op("Ceil", _SIZES | DISCONTINUOUS, half=FLOAT32 | COUNTS, evaluate=exactly("ceil"))(
+    following(_rounding(-1))
+)
+op("Round", _SIZES | DISCONTINUOUS, half=FLOAT32 | COUNTS, evaluate=exactly("rint"))(
     following(arithmetic(lambda *_: None, round, lambda _, a: a if a.below == 1 else None))
 )

@@ -9,6 +9,11 @@ from fastonnx.ops.counting import Sized
 from fastonnx.ops.definitions import op
 from fastonnx.ops.families.control import subgraph
 from fastonnx.ops.families.products import last_axis_macs
+from fastonnx.ops.numerics import (
+    FLOAT32,
+    TAKES_MASK,
+    WORKS,
+)
 from fastonnx.ops.operands import (
     chosen,
     divided,
@@ -66,7 +71,7 @@ def _attended(c: Context, rank: int) -> tuple[Dim, ...]:
     return batch, heads, length, key[1], key[2], size, value[3]
 
 
-@op("Attention", PURE | NO_SIZE_INPUTS, macs=_attention_macs)
+@op("Attention", PURE | NO_SIZE_INPUTS, half=WORKS | TAKES_MASK, macs=_attention_macs)
 def _attention(c: Context) -> list[tuple[Dim, ...]]:
     rank = len(ranked(c, next((i for i in range(3) if c[i].shape is not None), 0), 3, 4))
     batch, heads, length, key_heads, total, size, value_size = _attended(c, rank)
@@ -89,7 +94,13 @@ def _attention(c: Context) -> list[tuple[Dim, ...]]:
     ]
 
 
-@op("FlexAttention", PURE | NO_SIZE_INPUTS, domain="ai.onnx.preview", macs=_attention_macs)
+@op(
+    "FlexAttention",
+    PURE | NO_SIZE_INPUTS,
+    domain="ai.onnx.preview",
+    half=FLOAT32,
+    macs=_attention_macs,
+)
 def _flexible_attention(c: Context) -> tuple[Dim, ...]:
     batch, heads, length, _, total, _, value_size = _attended(c, 4)
     usual = c[0].dtype if c[0].dtype in (0, DataType.DOUBLE) else DataType.FLOAT
@@ -103,7 +114,7 @@ def _flexible_attention(c: Context) -> tuple[Dim, ...]:
     return batch, heads, length, value_size
 
 
-@op("LinearAttention", PURE | NO_SIZE_INPUTS, macs=linear_attention_macs)
+@op("LinearAttention", PURE | NO_SIZE_INPUTS, half=WORKS, macs=linear_attention_macs)
 def _linear_attention(c: Context) -> list[tuple[Dim, ...]]:
     if not c.has(3):
         c.dtypes[1:] = [c[0].dtype] * (c.output_count - 1)
@@ -121,7 +132,7 @@ def _linear_attention(c: Context) -> list[tuple[Dim, ...]]:
     return [(batch, length, width), (batch, *state), (batch, length, *state)]
 
 
-@op("RotaryEmbedding", PLAIN)
+@op("RotaryEmbedding", PLAIN, half=WORKS)
 def _rotary(c: Context) -> tuple[Dim, ...]:
     shape = ranked(c, 0, 3, 4)
     size = _by_head(c, 0, len(shape), "num_heads")[3]
@@ -133,14 +144,14 @@ def _rotary(c: Context) -> tuple[Dim, ...]:
     return shape
 
 
-@op("GeGLU SwiGLU", PLAIN)
+@op("GeGLU SwiGLU", PLAIN, half=FLOAT32)
 def _gated(c: Context) -> tuple[Dim, ...]:
     shape = c.shape(1 if c[0].shape is None else 0)
     expect(c, 1, shape, "of the same shape")
     return shape
 
 
-@op("GroupedMatMul", PROJECTS, macs=last_axis_macs)
+@op("GroupedMatMul", PROJECTS, half=FLOAT32, macs=last_axis_macs)
 def _grouped_product(c: Context) -> tuple[Dim, ...]:
     (rows, inner), (groups, *matrix) = c.shape(0, 2), c.shape(1, 3)
     depth, columns = matrix[:: -1 if c.attr("transB") else 1]

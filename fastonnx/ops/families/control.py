@@ -13,6 +13,9 @@ from fastonnx._core.shapes.formulas import FRESH, Dim, Formula, product
 from fastonnx._core.shapes.inferrer import Context, Fact
 from fastonnx.diagnostics import Code
 from fastonnx.ops.definitions import op
+from fastonnx.ops.numerics import (
+    FOLLOWS,
+)
 from fastonnx.ops.relations import inherit_marks, joined, mapped, plain
 from fastonnx.ops.traits import CONTROL_FLOW, NO_SIZE_INPUTS
 
@@ -70,7 +73,7 @@ def _can_run(c: Context, branch: Body, noted: int) -> bool:
     ) and all(branches is None or branches.live for branches in inner)
 
 
-@op("If", CONTROL_FLOW, size_inputs="cond")
+@op("If", CONTROL_FLOW, half=FOLLOWS, size_inputs="cond")
 def _if(c: Context) -> list[Fact]:
     if (shape := c[0].shape) is not None and c.known.differ(product(shape), 1):
         raise c.fail("its condition {0} must have one element")
@@ -220,7 +223,7 @@ def _as_declared(c: Context, fact: Fact, info: Any) -> Fact:
     )
 
 
-@op("Loop", CONTROL_FLOW | NO_SIZE_INPUTS)
+@op("Loop", CONTROL_FLOW | NO_SIZE_INPUTS, half=FOLLOWS)
 def _loop(c: Context) -> list[Fact]:
     inferrer, body, carried = c.inferrer, subgraph(c, "body"), max(len(c) - 2, 0)
     _require_count(c, body, "inputs", carried + 2)
@@ -257,7 +260,7 @@ def _has_unknown(facts: Sequence[Fact]) -> bool:
     return any(None in (fact.shape or ()) for fact in facts)
 
 
-@op("Scan", CONTROL_FLOW | NO_SIZE_INPUTS)
+@op("Scan", CONTROL_FLOW | NO_SIZE_INPUTS, half=FOLLOWS)
 def _scan(c: Context) -> list[Fact]:
     inferrer, body, scanned = c.inferrer, subgraph(c, "body"), c.attr("num_scan_inputs")
     batched = c.version < 9  # each value had a batch axis, and an input of lengths came first

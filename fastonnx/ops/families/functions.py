@@ -15,6 +15,18 @@ from fastonnx.ops.evaluation import (
     np,
     require,
 )
+from fastonnx.ops.numerics import (
+    ARITHMETIC,
+    BOUNDED,
+    COMPRESSES,
+    FLOAT32,
+    PERIODIC,
+    POLE_IN_FIRST,
+    SHRINKS,
+    TAKES_MASK,
+    TURNS_AT_ONE,
+    WORKS,
+)
 from fastonnx.ops.operands import same_shape
 from fastonnx.ops.traits import (
     CHEAP,
@@ -25,30 +37,32 @@ from fastonnx.ops.traits import (
 )
 
 
-def _rounded(op_type: str, function: Kernel | str, traits: int = 0) -> None:
-    op(op_type, ELEMENTWISE | ROUNDED | traits, evaluate=in_double(function))(same_shape)
+def _rounded(op_type: str, function: Kernel | str, traits: int = 0, *, half: int) -> None:
+    op(op_type, ELEMENTWISE | ROUNDED | traits, half=half, evaluate=in_double(function))(same_shape)
 
 
-_rounded("Exp", "exp", CHEAP)
-_rounded("Log", "log", CHEAP)
-_rounded("Sin", "sin", CHEAP)
-_rounded("Cos", "cos", CHEAP)
-_rounded("Tan", "tan")
-_rounded("Asin", "arcsin")
-_rounded("Acos", "arccos")
-_rounded("Atan", "arctan")
-_rounded("Sinh", "sinh")
-_rounded("Cosh", "cosh")
-_rounded("Tanh", "tanh")
-_rounded("Sigmoid", lambda x: 1 / (1 + np.exp(-x)))
-_rounded("Softplus", lambda x: np.logaddexp(0, x))
-op("Acosh Asinh Atanh Expm1 Log1p", ELEMENTWISE)(same_shape)
-op("Celu Elu Gelu HardSigmoid HardSwish LeakyRelu Mish Selu Softsign Swish", ELEMENTWISE)(
-    same_shape
-)
-op("Shrink ThresholdedRelu", ELEMENTWISE | DISCONTINUOUS)(same_shape)
-op("Affine ImageScaler ParametricSoftplus Scale ScaledTanh", PLAIN)(same_shape)
-op("BiasGelu FastGelu Gelu QuickGelu ScaledSiLU", PLAIN, domain=MICROSOFT)(same_shape)
+_rounded("Exp", "exp", CHEAP, half=WORKS | ARITHMETIC)
+_rounded("Log", "log", CHEAP, half=WORKS | SHRINKS | POLE_IN_FIRST | TURNS_AT_ONE | COMPRESSES)
+_rounded("Sin", "sin", CHEAP, half=WORKS | PERIODIC)
+_rounded("Cos", "cos", CHEAP, half=WORKS | PERIODIC)
+_rounded("Tan", "tan", half=WORKS | PERIODIC)
+_rounded("Asin", "arcsin", half=WORKS | POLE_IN_FIRST | TURNS_AT_ONE)
+_rounded("Acos", "arccos", half=WORKS | POLE_IN_FIRST | TURNS_AT_ONE)
+_rounded("Atan", "arctan", half=WORKS | BOUNDED)
+_rounded("Sinh", "sinh", half=WORKS)
+_rounded("Cosh", "cosh", half=WORKS)
+_rounded("Tanh", "tanh", half=WORKS | BOUNDED)
+_rounded("Sigmoid", lambda x: 1 / (1 + np.exp(-x)), half=WORKS | BOUNDED)
+_rounded("Softplus", lambda x: np.logaddexp(0, x), half=WORKS)
+op("Acosh Atanh", ELEMENTWISE, half=WORKS | POLE_IN_FIRST | TURNS_AT_ONE)(same_shape)
+op("Asinh", ELEMENTWISE, half=WORKS)(same_shape)
+op("Expm1 Log1p", ELEMENTWISE, half=FLOAT32)(same_shape)
+op("Celu Elu Gelu HardSwish LeakyRelu Mish Selu Swish", ELEMENTWISE, half=WORKS)(same_shape)
+op("HardSigmoid Softsign", ELEMENTWISE, half=WORKS | BOUNDED)(same_shape)
+op("Shrink ThresholdedRelu", ELEMENTWISE | DISCONTINUOUS, half=WORKS)(same_shape)
+op("Affine ImageScaler ParametricSoftplus Scale ScaledTanh", PLAIN, half=FLOAT32)(same_shape)
+op("BiasGelu FastGelu Gelu QuickGelu", PLAIN, domain=MICROSOFT, half=WORKS)(same_shape)
+op("ScaledSiLU", PLAIN, domain=MICROSOFT, half=FLOAT32)(same_shape)
 
 _MAX_ERF = 1 << 16  # elements, since Python computes each
 
@@ -61,19 +75,21 @@ def _erf(x: Any) -> Any:
 op(
     "Erf",
     ELEMENTWISE | ROUNDED,
+    half=WORKS | BOUNDED,
     evaluate=in_double(_erf),
     extra_work=lambda shape, _: 256 * prod(shape),
 )(same_shape)
 
 
-@op("PRelu", ELEMENTWISE)
+@op("PRelu", ELEMENTWISE, half=WORKS)
 def _prelu(c: Context) -> tuple[Dim, ...]:
     # onnxruntime broadcasts both ways, so a slope that stretches the input is no error.
     return c.shape(0) if c.version < 7 else c.broadcast_inputs()
 
 
-@op("Softmax LogSoftmax", PLAIN)
-@op("Hardmax", PLAIN | DISCONTINUOUS)
+@op("Softmax", PLAIN, half=WORKS | TAKES_MASK)
+@op("LogSoftmax", PLAIN, half=WORKS)
+@op("Hardmax", PLAIN | DISCONTINUOUS, half=WORKS | BOUNDED)
 def _along_axis(c: Context) -> tuple[Dim, ...]:
     if c.version >= 11:
         c.axis(c.attr("axis"), len(c.shape(0)))

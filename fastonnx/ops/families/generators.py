@@ -13,6 +13,10 @@ from fastonnx.ops.evaluation import (
     Computation,
     np,
 )
+from fastonnx.ops.numerics import (
+    FLOAT32,
+    WORKS,
+)
 from fastonnx.ops.operands import named_dtype, positive
 from fastonnx.ops.traits import (
     DISCONTINUOUS,
@@ -32,7 +36,7 @@ def _draws(c: Context, allowed: tuple[int, ...], default: int = 0) -> None:
         raise c.fail(f"it cannot draw numbers of type {DataType(dtype)}", Code.TYPE_MISMATCH)
 
 
-@op("RandomNormal RandomUniform", _DRAWS)
+@op("RandomNormal RandomUniform", _DRAWS, half=FLOAT32)
 def _random(c: Context) -> tuple[Dim, ...]:
     _draws(c, _REALS)
     shape = tuple(c.attr("shape"))
@@ -41,19 +45,19 @@ def _random(c: Context) -> tuple[Dim, ...]:
     return shape
 
 
-@op("RandomNormalLike RandomUniformLike", _DRAWS)
+@op("RandomNormalLike RandomUniformLike", _DRAWS, half=FLOAT32)
 def _random_like(c: Context) -> tuple[Dim, ...]:
     _draws(c, _REALS, c[0].dtype)
     return c.shape(0)
 
 
-@op("Bernoulli", _DRAWS | DISCONTINUOUS)
+@op("Bernoulli", _DRAWS | DISCONTINUOUS, half=FLOAT32)
 def _coins(c: Context) -> tuple[Dim, ...]:
     c.dtypes[0] = named_dtype(c, "dtype", c[0].dtype)
     return c.shape(0)
 
 
-@op("Multinomial", _DRAWS)
+@op("Multinomial", _DRAWS, half=FLOAT32)
 def _samples(c: Context) -> tuple[Dim, ...]:
     _draws(c, (DataType.INT32, DataType.INT64))
     return c.shape(0, 2)[0], positive(c, "sample_size")
@@ -63,7 +67,7 @@ def _evaluate_eye(call: Computation, x: Any) -> Any:
     return np.eye(x.shape[0], x.shape[1], call.attributes["k"], call.dtype)
 
 
-@op("EyeLike", PLAIN, evaluate=_evaluate_eye)
+@op("EyeLike", PLAIN, half=WORKS, evaluate=_evaluate_eye)
 def _identity_matrix(c: Context) -> tuple[Dim, ...]:
     c.dtypes[0] = named_dtype(c, "dtype", c[0].dtype)
     return c.shape(0, 2)

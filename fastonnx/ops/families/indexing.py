@@ -13,6 +13,14 @@ from fastonnx.ops.definitions import op
 from fastonnx.ops.elements import converted
 from fastonnx.ops.evaluation import Computation, np, require, require_native, widened
 from fastonnx.ops.families.native import gather_shape
+from fastonnx.ops.numerics import (
+    COORDINATES,
+    COUNTS,
+    FLOAT32,
+    GATHERS,
+    NOT_WITH_REDUCTION,
+    WORKS,
+)
 from fastonnx.ops.operands import (
     agreed,
     chosen,
@@ -48,6 +56,7 @@ def _evaluate_gather(call: Computation, x: Any, indices: Any) -> Any:
 op(
     "Gather",
     MOVES | NO_SIZE_INPUTS | SIZE_ARITHMETIC,
+    half=WORKS | GATHERS,
     evaluate=_evaluate_gather,
     weights=gather_weights,
 )(gather_shape)
@@ -75,13 +84,23 @@ def _evaluate_gather_elements(call: Computation, x: Any, indices: Any) -> Any:
     return x[tuple(where)]
 
 
-@op("GatherElements", MOVES | NO_SIZE_INPUTS | CHEAP, evaluate=_evaluate_gather_elements)
+@op(
+    "GatherElements",
+    MOVES | NO_SIZE_INPUTS | CHEAP,
+    half=WORKS | GATHERS,
+    evaluate=_evaluate_gather_elements,
+)
 def _gather_elements(c: Context) -> tuple[Dim, ...]:
     return _indexed_elements(c)[1]
 
 
-@op("Scatter", MOVES | NO_SIZE_INPUTS)
-@op("ScatterElements", MOVES | NO_SIZE_INPUTS | CHEAP, later_attributes="reduction")
+@op("Scatter", MOVES | NO_SIZE_INPUTS, half=WORKS)
+@op(
+    "ScatterElements",
+    MOVES | NO_SIZE_INPUTS | CHEAP,
+    half=WORKS | NOT_WITH_REDUCTION,
+    later_attributes="reduction",
+)
 def _scatter_elements(c: Context) -> tuple[Dim, ...]:
     data, indices = _indexed_elements(c)
     expect(c, 2, indices, "of the same shape", 1)
@@ -96,6 +115,7 @@ def _evaluate_gather_nd(call: Computation, x: Any, indices: Any) -> Any:
 @op(
     "GatherND",
     MOVES | NO_SIZE_INPUTS | CHEAP,
+    half=WORKS | GATHERS,
     evaluate=_evaluate_gather_nd,
     later_attributes="batch_dims",
 )
@@ -125,6 +145,7 @@ def _evaluate_scatter_nd(call: Computation, x: Any, indices: Any, updates: Any) 
 @op(
     "ScatterND",
     MOVES | NO_SIZE_INPUTS | CHEAP,
+    half=WORKS | NOT_WITH_REDUCTION,
     evaluate=_evaluate_scatter_nd,
     later_attributes="reduction",
 )
@@ -134,7 +155,7 @@ def _scatter_slices(c: Context) -> tuple[Dim, ...]:
     return c.shape(0)
 
 
-@op("TensorScatter", MOVES | NO_SIZE_INPUTS)
+@op("TensorScatter", MOVES | NO_SIZE_INPUTS, half=WORKS)
 def _scatter_into_cache(c: Context) -> tuple[Dim, ...]:
     shape = ranked(c, 0, 2)
     chosen(c, "mode", "linear circular")
@@ -147,7 +168,13 @@ def _scatter_into_cache(c: Context) -> tuple[Dim, ...]:
     return shape
 
 
-@op("TopK", PURE | NO_MACS | DISCONTINUOUS, size_inputs="K", later_attributes="largest sorted")
+@op(
+    "TopK",
+    PURE | NO_MACS | DISCONTINUOUS,
+    half=WORKS,
+    size_inputs="K",
+    later_attributes="largest sorted",
+)
 def _top(c: Context) -> list[tuple[Dim, ...]]:
     expect(c, 1, (1,), "[1]")
     shape, (count,) = c.shape(0), c.operand("K") or (None,)
@@ -162,7 +189,7 @@ def _evaluate_nonzero(call: Computation, x: Any) -> Any:
     return np.array(np.nonzero(x), np.int64)
 
 
-@op("NonZero", PLAIN, evaluate=_evaluate_nonzero)
+@op("NonZero", PLAIN, half=FLOAT32, evaluate=_evaluate_nonzero)
 def _nonzero(c: Context) -> tuple[Any, ...]:
     rank = None if c[0].shape is None else len(c.shape(0))
     found = c.ints(0)
@@ -170,7 +197,7 @@ def _nonzero(c: Context) -> tuple[Any, ...]:
     return (agreed(c, 0, 1, "the indices of a scalar") if rank == 0 else rank, count)
 
 
-@op("Unique", PLAIN | DISCONTINUOUS)
+@op("Unique", PLAIN | DISCONTINUOUS, half=WORKS)
 def _unique(c: Context) -> list[Any]:
     count, shape, axis = c.fresh(), c[0].shape, c.attr("axis")
     if shape is None:
@@ -181,7 +208,7 @@ def _unique(c: Context) -> list[Any]:
     return [_with(shape, axis, count), (count,), (shape[axis],), (count,)]
 
 
-@op("Compress", MOVES | NO_SIZE_INPUTS)
+@op("Compress", MOVES | NO_SIZE_INPUTS, half=WORKS)
 def _compress(c: Context) -> tuple[Any, ...]:
     if (axis := c.attr("axis")) is None and c[0].shape is None:
         return (None,)
@@ -193,7 +220,12 @@ def _compress(c: Context) -> tuple[Any, ...]:
 
 
 # In its first version, onnx's shape inference reads the indices too.
-@op("OneHot", PURE | NO_MACS | DISCONTINUOUS, size_inputs="indices depth")
+@op(
+    "OneHot",
+    PURE | NO_MACS | DISCONTINUOUS,
+    half=FLOAT32 | COORDINATES,
+    size_inputs="indices depth",
+)
 def _one_hot(c: Context) -> tuple[Any, ...]:
     expect_single(c, 1)
     if c[2].shape is not None:
@@ -210,7 +242,7 @@ def _evaluate_trilu(call: Computation, x: Any, k: Any = None) -> Any:
     return np.triu(x, offset) if call.attributes["upper"] else np.tril(x, offset)
 
 
-@op("Trilu", MOVES | NO_SIZE_INPUTS | CHEAP, evaluate=_evaluate_trilu)
+@op("Trilu", MOVES | NO_SIZE_INPUTS | CHEAP, half=WORKS, evaluate=_evaluate_trilu)
 def _triangle(c: Context) -> tuple[Dim, ...]:
     expect_single(c, 1)
     return ranked(c, 0, 2)
@@ -227,8 +259,8 @@ def _evaluate_cumulative_sum(call: Computation, x: Any, axis: Any) -> Any:
     return np.moveaxis(found[::step], 0, along)
 
 
-@op("CumSum", PLAIN | CHEAP | ROUNDED, evaluate=_evaluate_cumulative_sum)
-@op("CumProd LogCumSumExp", PLAIN)
+@op("CumSum", PLAIN | CHEAP | ROUNDED, half=FLOAT32 | COUNTS, evaluate=_evaluate_cumulative_sum)
+@op("CumProd LogCumSumExp", PLAIN, half=FLOAT32)
 def _running(c: Context) -> tuple[Dim, ...]:
     expect_single(c, 1)
     shape = ranked(c, 0, 1)
@@ -238,7 +270,7 @@ def _running(c: Context) -> tuple[Dim, ...]:
     return shape
 
 
-@op("ReverseSequence", MOVES | NO_SIZE_INPUTS)
+@op("ReverseSequence", MOVES | NO_SIZE_INPUTS, half=WORKS)
 def _reverse(c: Context) -> tuple[Dim, ...]:
     shape, batch = ranked(c, 0, 2), c.attr("batch_axis")
     if batch == (time := c.attr("time_axis")) or max(batch, time) > 1:
@@ -247,7 +279,7 @@ def _reverse(c: Context) -> tuple[Dim, ...]:
     return shape
 
 
-@op("DepthToSpace", MOVES | NO_SIZE_INPUTS, later_attributes="mode")
+@op("DepthToSpace", MOVES | NO_SIZE_INPUTS, half=WORKS, later_attributes="mode")
 def _depth_to_space(c: Context) -> tuple[Dim, ...]:
     (batch, depth, height, width), block = c.shape(0, 4), positive(c, "blocksize")
     chosen(c, "mode", "DCR CRD")
@@ -255,7 +287,7 @@ def _depth_to_space(c: Context) -> tuple[Dim, ...]:
     return (batch, divided(c, depth, block * block, message), height * block, width * block)
 
 
-@op("SpaceToDepth", MOVES | NO_SIZE_INPUTS)
+@op("SpaceToDepth", MOVES | NO_SIZE_INPUTS, half=WORKS)
 def _space_to_depth(c: Context) -> tuple[Dim, ...]:
     (batch, depth, *sizes), block = c.shape(0, 4), positive(c, "blocksize")
     chosen(c, "mode", "DCR CRD")

@@ -19,6 +19,12 @@ from fastonnx.ops.evaluation import (
     require_native,
 )
 from fastonnx.ops.following import Compute, following
+from fastonnx.ops.numerics import (
+    COMPARES,
+    FLOAT32,
+    FOLLOWS,
+    WORKS,
+)
 from fastonnx.ops.operands import broadcast_shape, named_dtype, same_shape
 from fastonnx.ops.traits import (
     CHEAP,
@@ -31,31 +37,33 @@ from fastonnx.ops.traits import (
 
 _SIZES = ELEMENTWISE | SIZE_ARITHMETIC
 
-op("Equal", _SIZES | COMMUTES, evaluate=exactly("equal"))(following(elements.equal))
-op("Less", _SIZES, evaluate=exactly("less"))(following(elements.less))
-op("LessOrEqual", _SIZES, evaluate=exactly("less_equal"))(
+op("Equal", _SIZES | COMMUTES, half=WORKS | COMPARES, evaluate=exactly("equal"))(
+    following(elements.equal)
+)
+op("Less", _SIZES, half=WORKS | COMPARES, evaluate=exactly("less"))(following(elements.less))
+op("LessOrEqual", _SIZES, half=WORKS | COMPARES, evaluate=exactly("less_equal"))(
     following(partial(elements.less, or_equal=True))
 )
-op("Greater", _SIZES, evaluate=exactly("greater"))(
+op("Greater", _SIZES, half=WORKS | COMPARES, evaluate=exactly("greater"))(
     following(lambda known, a, b: elements.less(known, b, a))
 )
-op("GreaterOrEqual", _SIZES, evaluate=exactly("greater_equal"))(
+op("GreaterOrEqual", _SIZES, half=WORKS | COMPARES, evaluate=exactly("greater_equal"))(
     following(lambda known, a, b: elements.less(known, b, a, or_equal=True))
 )
-op("IsNaN", ELEMENTWISE | CHEAP, evaluate=exactly("isnan"))(same_shape)
-op("IsInf", ELEMENTWISE | CHEAP)(same_shape)
+op("IsNaN", ELEMENTWISE | CHEAP, half=WORKS, evaluate=exactly("isnan"))(same_shape)
+op("IsInf", ELEMENTWISE | CHEAP, half=WORKS)(same_shape)
 
 
 def _either(winner: int) -> Compute:
     return lambda _, a, b: winner if winner in (a, b) else b if a == 1 - winner else None
 
 
-op("And", _SIZES | COMMUTES, evaluate=exactly("logical_and"))(following(_either(0)))
-op("Or", _SIZES | COMMUTES, evaluate=exactly("logical_or"))(following(_either(1)))
-op("Xor", _SIZES | COMMUTES, evaluate=exactly("logical_xor"))(
+op("And", _SIZES | COMMUTES, half=FLOAT32, evaluate=exactly("logical_and"))(following(_either(0)))
+op("Or", _SIZES | COMMUTES, half=FLOAT32, evaluate=exactly("logical_or"))(following(_either(1)))
+op("Xor", _SIZES | COMMUTES, half=FLOAT32, evaluate=exactly("logical_xor"))(
     following(lambda _, a, b: None if None in (a, b) else (a + b) % 2)
 )
-op("Not", _SIZES, evaluate=exactly("logical_not"))(
+op("Not", _SIZES, half=FLOAT32, evaluate=exactly("logical_not"))(
     following(lambda _, a: None if a is None else 1 - a)
 )
 
@@ -70,7 +78,7 @@ def _evaluate_where(call: Computation, condition: Any, x: Any, y: Any) -> Any:
     return found
 
 
-op("Where", _SIZES | MOVES, evaluate=_evaluate_where)(following(_choice))
+op("Where", _SIZES | MOVES, half=WORKS, evaluate=_evaluate_where)(following(_choice))
 
 
 def _evaluate_bit_shift(call: Computation, x: Any, count: Any) -> Any:
@@ -78,11 +86,17 @@ def _evaluate_bit_shift(call: Computation, x: Any, count: Any) -> Any:
     return {"LEFT": np.left_shift, "RIGHT": np.right_shift}[call.attributes["direction"]](x, count)
 
 
-op("BitShift", ELEMENTWISE, evaluate=_evaluate_bit_shift)(broadcast_shape)
-op("BitwiseAnd", ELEMENTWISE | COMMUTES, evaluate=exactly("bitwise_and"))(broadcast_shape)
-op("BitwiseOr", ELEMENTWISE | COMMUTES, evaluate=exactly("bitwise_or"))(broadcast_shape)
-op("BitwiseXor", ELEMENTWISE | COMMUTES, evaluate=exactly("bitwise_xor"))(broadcast_shape)
-op("BitwiseNot", ELEMENTWISE, evaluate=exactly("invert"))(same_shape)
+op("BitShift", ELEMENTWISE, half=FLOAT32, evaluate=_evaluate_bit_shift)(broadcast_shape)
+op("BitwiseAnd", ELEMENTWISE | COMMUTES, half=FLOAT32, evaluate=exactly("bitwise_and"))(
+    broadcast_shape
+)
+op("BitwiseOr", ELEMENTWISE | COMMUTES, half=FLOAT32, evaluate=exactly("bitwise_or"))(
+    broadcast_shape
+)
+op("BitwiseXor", ELEMENTWISE | COMMUTES, half=FLOAT32, evaluate=exactly("bitwise_xor"))(
+    broadcast_shape
+)
+op("BitwiseNot", ELEMENTWISE, half=FLOAT32, evaluate=exactly("invert"))(same_shape)
 
 
 def _evaluate_cast(call: Computation, x: Any, *_: Any) -> Any:
@@ -104,10 +118,17 @@ def _evaluate_cast(call: Computation, x: Any, *_: Any) -> Any:
 @op(
     "Cast",
     _SIZES | FOLDS_IN_PIECES,
+    half=FOLLOWS,
     evaluate=_evaluate_cast,
     later_attributes="round_mode saturate",
 )
-@op("CastLike", _SIZES, evaluate=_evaluate_cast, later_attributes="round_mode saturate")
+@op(
+    "CastLike",
+    _SIZES,
+    half=FOLLOWS,
+    evaluate=_evaluate_cast,
+    later_attributes="round_mode saturate",
+)
 def _cast(c: Context) -> Any:
     dtype = c.dtypes[0] = c[1].dtype if c.has(1) else named_dtype(c, "to")
     shape = c.shape(0)

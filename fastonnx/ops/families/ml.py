@@ -11,6 +11,10 @@ from fastonnx._core.shapes.inferrer import Context, Fact
 from fastonnx.diagnostics import Code
 from fastonnx.ops.counting import Sized
 from fastonnx.ops.definitions import ML, op
+from fastonnx.ops.numerics import (
+    BOUND_TO_TYPE,
+    FLOAT32,
+)
 from fastonnx.ops.operands import (
     agreed,
     chosen,
@@ -27,7 +31,7 @@ _LISTS = {
     "floats": DataType.FLOAT,
 }
 
-op("Binarizer Imputer Normalizer Scaler", PLAIN, domain=ML)(same_shape)
+op("Binarizer Imputer Normalizer Scaler", PLAIN, domain=ML, half=FLOAT32)(same_shape)
 
 
 def _listed(c: Context, prefix: str) -> tuple[int, int]:
@@ -46,14 +50,14 @@ def _rows(c: Context, index: int = 0) -> Dim:
     return c.fresh() if shape is None else shape[0] if len(shape) > 1 else 1
 
 
-@op("ArrayFeatureExtractor", PLAIN, domain=ML)
+@op("ArrayFeatureExtractor", PLAIN, domain=ML, half=FLOAT32)
 def _extract(c: Context) -> tuple[Any, ...]:
     if len(shape := ranked(c, 0, 1)) == 1:
         raise Unknown("the specification and onnxruntime differ on the rank for a vector")
     return (*shape[:-1], None if c[1].shape is None else product(c.shape(1)))
 
 
-@op("CastMap", PLAIN, domain=ML)
+@op("CastMap", PLAIN, domain=ML, half=FLOAT32)
 def _cast_map(c: Context) -> tuple[Any, ...]:
     c.dtypes[0] = DataType[chosen(c, "cast_to", "TO_FLOAT TO_INT64 TO_STRING").removeprefix("TO_")]
     return (
@@ -62,14 +66,14 @@ def _cast_map(c: Context) -> tuple[Any, ...]:
     )
 
 
-@op("CategoryMapper", PLAIN, domain=ML)
+@op("CategoryMapper", PLAIN, domain=ML, half=FLOAT32)
 def _map_categories(c: Context) -> tuple[Dim, ...]:
     if c[0].dtype:
         c.dtypes[0] = DataType.INT64 if c[0].dtype == DataType.STRING else DataType.STRING
     return c.shape(0)
 
 
-@op("LabelEncoder", PLAIN, domain=ML)
+@op("LabelEncoder", PLAIN, domain=ML, half=FLOAT32)
 def _encode_labels(c: Context) -> tuple[Dim, ...]:
     if c.version < 2:
         return _map_categories(c)
@@ -82,13 +86,13 @@ def _encode_labels(c: Context) -> tuple[Dim, ...]:
     return c.shape(0)
 
 
-@op("DictVectorizer", PLAIN, domain=ML)
+@op("DictVectorizer", PLAIN, domain=ML, half=FLOAT32)
 def _vectorize_map(c: Context) -> tuple[Dim, ...]:
     c.dtypes[0] = item.dtype if (item := c[0].item) else 0
     return (1, len(c.attr("string_vocabulary") or c.attr("int64_vocabulary", ())))
 
 
-@op("FeatureVectorizer", PLAIN, domain=ML)
+@op("FeatureVectorizer", PLAIN, domain=ML, half=FLOAT32)
 def _vectorize_features(c: Context) -> tuple[Dim, ...]:
     widths = c.attr("inputdimensions", ())
     if len(widths) != len(c):
@@ -96,7 +100,7 @@ def _vectorize_features(c: Context) -> tuple[Dim, ...]:
     return (_rows(c), sum(widths))
 
 
-@op("OneHotEncoder", PLAIN, domain=ML)
+@op("OneHotEncoder", PLAIN, domain=ML, half=FLOAT32)
 def _encode_one_hot(c: Context) -> tuple[Dim, ...]:
     return (*c.shape(0), _listed(c, "cats")[1])
 
@@ -118,7 +122,7 @@ def _require_coefficients(c: Context, rows: int) -> None:
         c.require(count, rows * shape[-1], message)
 
 
-@op("LinearClassifier", PURE | NO_SIZE_INPUTS, domain=ML, macs=_linear_macs)
+@op("LinearClassifier", PURE | NO_SIZE_INPUTS, domain=ML, half=FLOAT32, macs=_linear_macs)
 def _classify_linearly(c: Context) -> list[tuple[Dim, ...]]:
     rows, classes = _classified(c)
     scores = len(c.attr("intercepts", ()))
@@ -128,7 +132,7 @@ def _classify_linearly(c: Context) -> list[tuple[Dim, ...]]:
     return [(rows,), (rows, classes)]
 
 
-@op("SVMClassifier", PURE | NO_SIZE_INPUTS, domain=ML, macs=_linear_macs)
+@op("SVMClassifier", PURE | NO_SIZE_INPUTS, domain=ML, half=FLOAT32, macs=_linear_macs)
 def _classify_by_vectors(c: Context) -> list[tuple[Dim, ...]]:
     rows, classes = _classified(c)
     if classes > 2 and any(c.attr("vectors_per_class", ())) and not c.attr("prob_a"):
@@ -136,29 +140,30 @@ def _classify_by_vectors(c: Context) -> list[tuple[Dim, ...]]:
     return [(rows,), (rows, classes)]
 
 
-@op("TreeEnsembleClassifier", PLAIN, domain=ML)
+@op("TreeEnsembleClassifier", PLAIN, domain=ML, half=FLOAT32)
 def _classify_by_trees(c: Context) -> list[tuple[Dim, ...]]:
     rows, classes = _classified(c)
     return [(rows,), (rows, classes)]
 
 
-@op("LinearRegressor", PURE | NO_SIZE_INPUTS, domain=ML, macs=_linear_macs)
+@op("LinearRegressor", PURE | NO_SIZE_INPUTS, domain=ML, half=FLOAT32, macs=_linear_macs)
 def _regress_linearly(c: Context) -> tuple[Dim, ...]:
     _require_coefficients(c, positive(c, "targets"))
     return (_rows(c), c.attr("targets"))
 
 
-@op("SVMRegressor", PURE | NO_SIZE_INPUTS, domain=ML, macs=_linear_macs)
+@op("SVMRegressor", PURE | NO_SIZE_INPUTS, domain=ML, half=FLOAT32, macs=_linear_macs)
 def _regress_by_vectors(c: Context) -> tuple[Dim, ...]:
     return (_rows(c), 1)
 
 
-@op("TreeEnsemble TreeEnsembleRegressor", PLAIN, domain=ML)
+@op("TreeEnsemble", PLAIN, domain=ML, half=BOUND_TO_TYPE)
+@op("TreeEnsembleRegressor", PLAIN, domain=ML, half=FLOAT32)
 def _regress_by_trees(c: Context) -> tuple[Any, ...]:
     return (_rows(c), c.attr("n_targets"))
 
 
-@op("ZipMap", PLAIN, domain=ML)
+@op("ZipMap", PLAIN, domain=ML, half=FLOAT32)
 def _zip(c: Context) -> Fact:
     dtype, classes = _listed(c, "classlabels")
     if c[0].shape is not None:

@@ -8,6 +8,13 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.formulas import Dim, product
 from fastonnx._core.shapes.inferrer import Context
 from fastonnx.ops.definitions import op
+from fastonnx.ops.numerics import (
+    BOUNDED,
+    FLOAT32,
+    RMS_NORM,
+    STORED_VARIANCE,
+    WORKS,
+)
 from fastonnx.ops.operands import (
     chosen,
     divided,
@@ -21,7 +28,12 @@ from fastonnx.ops.operands import (
 from fastonnx.ops.traits import ELEMENTWISE, PLAIN, RANDOM
 
 
-@op("BatchNormalization", PLAIN, later_attributes="training_mode")
+@op(
+    "BatchNormalization",
+    PLAIN,
+    half=WORKS | BOUNDED | STORED_VARIANCE,
+    later_attributes="training_mode",
+)
 def _batch(c: Context) -> list[Any]:
     if c.version >= 14 and c.output_count != (count := 3 if c.attr("training_mode") else 1):
         raise c.fail(f"it has {c.output_count} outputs, and its training_mode gives {count}")
@@ -35,7 +47,7 @@ def _batch(c: Context) -> list[Any]:
     return [shape] + [statistics] * 4
 
 
-@op("InstanceNormalization", PLAIN)
+@op("InstanceNormalization", PLAIN, half=WORKS | BOUNDED)
 def _instance(c: Context) -> tuple[Dim, ...]:
     shape = ranked(c, 0, 2)
     for index in 1, 2:
@@ -43,7 +55,7 @@ def _instance(c: Context) -> tuple[Dim, ...]:
     return shape
 
 
-@op("GroupNormalization", PLAIN)
+@op("GroupNormalization", PLAIN, half=WORKS | BOUNDED)
 def _group(c: Context) -> tuple[Dim, ...]:
     shape, groups = ranked(c, 0, 2), positive(c, "num_groups")
     divided(c, shape[1], groups, f"the channels of {{0}} do not divide into {groups} groups")
@@ -53,7 +65,8 @@ def _group(c: Context) -> tuple[Dim, ...]:
     return shape
 
 
-@op("LayerNormalization RMSNormalization", PLAIN, gain_input=1)
+@op("LayerNormalization", PLAIN, half=WORKS | BOUNDED, gain_input=1)
+@op("RMSNormalization", PLAIN, half=WORKS | RMS_NORM, gain_input=1)
 def layer_norm_shapes(c: Context) -> list[tuple[Dim, ...]]:
     """Return the shapes of the result and of two statistics, for a scale and a bias after X."""
     for index in range(1, c.output_count):
@@ -71,7 +84,7 @@ def layer_norm_shapes(c: Context) -> list[tuple[Dim, ...]]:
     return [shape, statistics, statistics]
 
 
-@op("LpNormalization", PLAIN)
+@op("LpNormalization", PLAIN, half=WORKS | BOUNDED)
 def _by_norm(c: Context) -> tuple[Dim, ...]:
     if c.attr("p") not in (1, 2):
         raise c.fail(f"its attribute p is {c.attr('p')}, and must be 1 or 2")
@@ -79,26 +92,26 @@ def _by_norm(c: Context) -> tuple[Dim, ...]:
     return c.shape(0)
 
 
-@op("MeanVarianceNormalization", PLAIN)
+@op("MeanVarianceNormalization", PLAIN, half=FLOAT32 | BOUNDED)
 def _by_variance(c: Context) -> tuple[Dim, ...]:
     for axis in c.attr("axes") if "axes" in c.attributes else ():
         c.axis(axis, len(c.shape(0)))
     return c.shape(0)
 
 
-@op("LRN", PLAIN)
+@op("LRN", PLAIN, half=WORKS)
 def _local(c: Context) -> tuple[Dim, ...]:
     positive(c, "size")
     return ranked(c, 0, 2)
 
 
-@op("Dropout", ELEMENTWISE | RANDOM)
+@op("Dropout", ELEMENTWISE | RANDOM, half=WORKS)
 def _dropout(c: Context) -> list[tuple[Dim, ...]]:
     expect_single(c, 1, 2)
     return [c.shape(0)] * 2
 
 
-@op("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", PLAIN)
+@op("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", PLAIN, half=WORKS)
 def _loss(c: Context) -> list[Any]:
     is_reduced = chosen(c, "reduction", "mean sum none") != "none"
     if c[0].shape is None:

@@ -17,6 +17,9 @@ from fastonnx.ops.evaluation import (
     require,
     require_native,
 )
+from fastonnx.ops.numerics import (
+    WORKS,
+)
 from fastonnx.ops.operands import stretched_to
 from fastonnx.ops.traits import (
     PROJECTS,
@@ -67,6 +70,7 @@ def _evaluate_matmul(call: Computation, a: Any, b: Any) -> Any:
 @op(
     "MatMul",
     PROJECTS | ROUNDED,
+    half=WORKS,
     macs=matmul_macs,
     weights=matmul_weights,
     evaluate=_evaluate_matmul,
@@ -86,7 +90,7 @@ def gemm_shape(c: Context, left: int = 0, right: int = 1, bias: int = 2) -> tupl
     return stretched_to(c, multiplied(c, a, b, left, right), bias)
 
 
-@op("Gemm", PROJECTS, macs=gemm_macs, weights=gemm_weights)
+@op("Gemm", PROJECTS, half=WORKS, macs=gemm_macs, weights=gemm_weights)
 def _gemm(c: Context) -> tuple[Dim, ...]:
     if c.version < 29:
         return gemm_shape(c)

@@ -11,6 +11,11 @@ from fastonnx._core.shapes.inferrer import Context
 from fastonnx.diagnostics import Code
 from fastonnx.ops.definitions import op
 from fastonnx.ops.families.products import matmul_macs, multiplied
+from fastonnx.ops.numerics import (
+    BOUND_TO_TYPE,
+    FLOAT32,
+    QUANTIZED,
+)
 from fastonnx.ops.operands import (
     expect,
     expect_count,
@@ -50,6 +55,7 @@ def _output_dtype(c: Context) -> int:
 @op(
     "QuantizeLinear",
     PLAIN | CHEAP,
+    half=FLOAT32 | QUANTIZED,
     later_attributes="axis block_size output_dtype precision saturate",
 )
 def _quantize(c: Context) -> tuple[Dim, ...]:
@@ -61,28 +67,33 @@ def _quantize(c: Context) -> tuple[Dim, ...]:
     return quantized_shape(c)
 
 
-@op("DequantizeLinear", PLAIN | CHEAP, later_attributes="axis block_size output_dtype")
+@op(
+    "DequantizeLinear",
+    PLAIN | CHEAP,
+    half=FLOAT32 | QUANTIZED,
+    later_attributes="axis block_size output_dtype",
+)
 def _dequantize(c: Context) -> tuple[Dim, ...]:
     c.dtypes[0] = c.dtypes[0] or _output_dtype(c) or c[1].dtype
     return quantized_shape(c)
 
 
-@op("DynamicQuantizeLinear", PLAIN)
+@op("DynamicQuantizeLinear", PLAIN, half=FLOAT32 | QUANTIZED)
 def _quantize_dynamically(c: Context) -> list[Any]:
     return [c[0].shape, (), ()]
 
 
-@op("MatMulInteger", PROJECTS, macs=matmul_macs)
+@op("MatMulInteger", PROJECTS, half=FLOAT32 | QUANTIZED, macs=matmul_macs)
 def _integer_product(c: Context) -> tuple[Dim, ...]:
     return multiplied(c, c.shape(0), c.shape(1))
 
 
-@op("QLinearMatMul", PROJECTS, macs=partial(matmul_macs, right=3))
+@op("QLinearMatMul", PROJECTS, half=FLOAT32 | QUANTIZED, macs=partial(matmul_macs, right=3))
 def _quantized_product(c: Context) -> tuple[Dim, ...]:
     return multiplied(c, c.shape(0), c.shape(3), 0, 3)
 
 
-@op("BitCast", PLAIN)
+@op("BitCast", PLAIN, half=BOUND_TO_TYPE)
 def _reinterpret(c: Context) -> tuple[Dim, ...]:
     to = c.dtypes[0] = named_dtype(c, "to")
     if to and c[0].dtype and DataType(to).bitwidth != DataType(c[0].dtype).bitwidth:
@@ -91,7 +102,7 @@ def _reinterpret(c: Context) -> tuple[Dim, ...]:
     return c.shape(0)
 
 
-@op("DequantizePacked", PLAIN)
+@op("DequantizePacked", PLAIN, half=FLOAT32 | QUANTIZED)
 def _dequantize_packed(c: Context) -> tuple[Dim, ...]:
     c.dtypes[0] = named_dtype(c, "output_dtype")
     c.shape(0, 1)
@@ -111,7 +122,7 @@ def _words(c: Context, codes: Dim, dtype: int) -> Dim:
     return (bits - 1) // (32 if dtype == DataType.UINT32 else 8) + 1
 
 
-@op("Pack", PLAIN)
+@op("Pack", PLAIN, half=FLOAT32)
 def _pack(c: Context) -> tuple[Dim, ...]:
     dtype = c.dtypes[0] = named_dtype(c, "output_type")
     shape = c.shape(0)
@@ -119,7 +130,7 @@ def _pack(c: Context) -> tuple[Dim, ...]:
     return (*shape[:axis], _words(c, shape[axis], dtype), *shape[axis + 1 :])
 
 
-@op("Unpack", PURE | NO_MACS, size_inputs="count")
+@op("Unpack", PURE | NO_MACS, half=FLOAT32, size_inputs="count")
 def _unpack(c: Context) -> tuple[Any, ...]:
     expect_single(c, 1)
     shape, count = c.shape(0), c.scalar(1)

@@ -9,6 +9,10 @@ from fastonnx._core.shapes.inferrer import Context
 from fastonnx.ops.counting import Sized
 from fastonnx.ops.defaults import last_sizes_of, one_of
 from fastonnx.ops.definitions import op
+from fastonnx.ops.numerics import (
+    BOUNDED,
+    WORKS,
+)
 from fastonnx.ops.operands import (
     chosen,
     expect,
@@ -60,6 +64,7 @@ def _recurrent(op_type: str, gates: int, *activations: str) -> None:
     op(
         op_type,
         PURE | NO_SIZE_INPUTS,
+        half=WORKS | BOUNDED,
         macs=recurrent_macs,
         weights=weights_at(1, 2, channel_axis=1),
         later_attributes="layout",

@@ -22,6 +22,16 @@ from fastonnx.ops.evaluation import (
     require_ordered,
 )
 from fastonnx.ops.families.native import counted_axes
+from fastonnx.ops.numerics import (
+    ADDS_UP,
+    ARITHMETIC,
+    COMPRESSES,
+    FLOAT32,
+    OVERFLOWS,
+    POLE_IN_FIRST,
+    SUMS_SQUARES,
+    WORKS,
+)
 from fastonnx.ops.traits import (
     DISCONTINUOUS,
     PLAIN,
@@ -105,25 +115,46 @@ def _sum_of_squares(x: Any, axes: Any) -> Any:
     return np.square(x).sum(axes)
 
 
-def _reduction(op_type: str, traits: int, kernel: Kernel | None, fold: Any = None) -> None:
+def _reduction(
+    op_type: str, traits: int, kernel: Kernel | None, fold: Any = None, *, half: int
+) -> None:
     """`fold` joins two elements, for the reductions that exporters apply to sizes."""
     traits |= REDUCES | SIZE_ARITHMETIC * bool(fold)
     infer = partial(_with_contents, fold) if fold else _reduce
-    op(op_type, traits, size_inputs="axes", evaluate=kernel)(infer)
+    op(op_type, traits, half=half, size_inputs="axes", evaluate=kernel)(infer)
 
 
-_reduction("ReduceSum", ROUNDED, _summing(_sum), lambda _, a, b: a + b)
-_reduction("ReduceProd", ROUNDED, _summing(lambda x, axes: x.prod(axes)), lambda _, a, b: a * b)
-_reduction("ReduceMin", 0, _extreme("min"), Constraints.minimum)
-_reduction("ReduceMax", 0, _extreme("max"), Constraints.maximum)
-_reduction("ReduceMean", ROUNDED, _summing(_sum, lambda total, count: total / count))
-_reduction("ReduceL1", ROUNDED, _summing(lambda x, axes: np.abs(x).sum(axes)))
-_reduction("ReduceL2", ROUNDED, _summing(_sum_of_squares, lambda total, _: np.sqrt(total)))
-_reduction("ReduceSumSquare", ROUNDED, _summing(_sum_of_squares))
-_reduction("ReduceLogSum ReduceLogSumExp", 0, None)
+_reduction(
+    "ReduceSum", ROUNDED, _summing(_sum), lambda _, a, b: a + b, half=WORKS | ARITHMETIC | ADDS_UP
+)
+_reduction(
+    "ReduceProd",
+    ROUNDED,
+    _summing(lambda x, axes: x.prod(axes)),
+    lambda _, a, b: a * b,
+    half=FLOAT32 | ARITHMETIC | OVERFLOWS,
+)
+_reduction("ReduceMin", 0, _extreme("min"), Constraints.minimum, half=WORKS | ARITHMETIC)
+_reduction("ReduceMax", 0, _extreme("max"), Constraints.maximum, half=WORKS | ARITHMETIC)
+_reduction(
+    "ReduceMean",
+    ROUNDED,
+    _summing(_sum, lambda total, count: total / count),
+    half=WORKS | ARITHMETIC | ADDS_UP,
+)
+_reduction("ReduceL1", ROUNDED, _summing(lambda x, axes: np.abs(x).sum(axes)), half=WORKS)
+_reduction(
+    "ReduceL2",
+    ROUNDED,
+    _summing(_sum_of_squares, lambda total, _: np.sqrt(total)),
+    half=FLOAT32 | SUMS_SQUARES | COMPRESSES,
+)
+_reduction("ReduceSumSquare", ROUNDED, _summing(_sum_of_squares), half=FLOAT32 | SUMS_SQUARES)
+_reduction("ReduceLogSum", 0, None, half=WORKS | POLE_IN_FIRST | COMPRESSES)
+_reduction("ReduceLogSumExp", 0, None, half=WORKS)
 
 
-@op("ArgMax ArgMin", PLAIN | DISCONTINUOUS, later_attributes="select_last_index")
+@op("ArgMax ArgMin", PLAIN | DISCONTINUOUS, half=WORKS, later_attributes="select_last_index")
 def _position(c: Context) -> tuple[Dim, ...]:
     shape = c.shape(0)
     return reduced(shape, [c.axis(c.attr("axis"), len(shape))], c.attr("keepdims") == 1)

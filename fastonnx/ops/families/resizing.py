@@ -13,6 +13,14 @@ from fastonnx._core.shapes.inferrer import Context
 from fastonnx.ops.definitions import op
 from fastonnx.ops.elements import as_ratio, fitted
 from fastonnx.ops.families.native import listed
+from fastonnx.ops.numerics import (
+    ARITHMETIC,
+    COORDINATES,
+    COORDINATES_AFTER_FIRST,
+    COUNTS,
+    FLOAT32,
+    WORKS,
+)
 from fastonnx.ops.operands import (
     agreed,
     chosen,
@@ -83,6 +91,7 @@ def _is_empty(c: Context, index: int) -> bool:
 @op(
     "Resize",
     PURE | NO_MACS | SAMPLES,
+    half=WORKS | ARITHMETIC,
     size_inputs="roi scales sizes",
     later_attributes="antialias axes keep_aspect_ratio_policy",
 )
@@ -117,7 +126,7 @@ def _resize(c: Context) -> tuple[Any, ...]:
     return _replaced(shape, axes, new)
 
 
-@op("Upsample", PURE | NO_MACS | SAMPLES, size_inputs="scales")
+@op("Upsample", PURE | NO_MACS | SAMPLES, half=WORKS, size_inputs="scales")
 def _upsample(c: Context) -> tuple[Any, ...]:
     if c.version >= 9:
         shape = c.shape(0, len(listed(c, 1) or ()) if c[0].shape is None else None)
@@ -128,7 +137,7 @@ def _upsample(c: Context) -> tuple[Any, ...]:
     return tuple(scaled(c, size, scale) for size, scale in zip(shape, scales, strict=True))
 
 
-@op("CenterCropPad", PURE | NO_MACS, size_inputs="shape")
+@op("CenterCropPad", PURE | NO_MACS, half=WORKS, size_inputs="shape")
 def _crop_or_pad(c: Context) -> tuple[Any, ...]:
     shape = c.shape(0)
     axes = _named_axes(c, len(shape))
@@ -136,7 +145,7 @@ def _crop_or_pad(c: Context) -> tuple[Any, ...]:
     return _replaced(shape, axes, [None] * len(axes) if is_spread else _for_axes(c, 1, len(axes)))
 
 
-@op("GridSample", PLAIN | SAMPLES)
+@op("GridSample", PLAIN | SAMPLES, half=FLOAT32 | COORDINATES_AFTER_FIRST)
 def grid_sample_shape(c: Context) -> tuple[Dim, ...]:
     """Return the shape of an image that is sampled at the points of a grid."""
     first = 1 if c[0].shape is None else 0
@@ -146,7 +155,7 @@ def grid_sample_shape(c: Context) -> tuple[Dim, ...]:
     return (batch, channels, *grid[1:-1])
 
 
-@op("AffineGrid", PURE | NO_MACS, size_inputs="size")
+@op("AffineGrid", PURE | NO_MACS, half=FLOAT32 | COUNTS, size_inputs="size")
 def _affine_grid(c: Context) -> tuple[Any, ...]:
     count = c.shape(0, 3)[1] if c[1].shape is None else None
     size = [None] * (count + 2) if count in (2, 3) else listed(c, 1) or ()
@@ -157,7 +166,7 @@ def _affine_grid(c: Context) -> tuple[Any, ...]:
     return (c.shape(0, 3)[0] if batch is None else batch, *sizes, len(sizes))
 
 
-@op("RoiAlign", PLAIN | SAMPLES)
+@op("RoiAlign", PLAIN | SAMPLES, half=FLOAT32 | COORDINATES_AFTER_FIRST)
 def _aligned_regions(c: Context) -> tuple[Dim, ...]:
     chosen(c, "mode", "avg max")
     count, corners = c.shape(1, 2)
@@ -166,7 +175,7 @@ def _aligned_regions(c: Context) -> tuple[Dim, ...]:
     return (count, c.shape(0, 4)[1], positive(c, "output_height"), positive(c, "output_width"))
 
 
-@op("MaxRoiPool", PLAIN | SAMPLES)
+@op("MaxRoiPool", PLAIN | SAMPLES, half=FLOAT32 | COORDINATES_AFTER_FIRST)
 def _pooled_regions(c: Context) -> tuple[Dim, ...]:
     (count, entries), sizes = c.shape(1, 2), c.attr("pooled_shape", ())
     c.equal(entries, 5, "the regions {1} must have an index and 4 coordinates each")
@@ -175,7 +184,7 @@ def _pooled_regions(c: Context) -> tuple[Dim, ...]:
     return (count, c.shape(0, 4)[1], *sizes)
 
 
-@op("NonMaxSuppression", PLAIN)
+@op("NonMaxSuppression", PLAIN, half=FLOAT32 | COORDINATES)
 def _suppression(c: Context) -> tuple[Any, ...]:
     batch, boxes, corners = c.shape(0, 3)
     c.equal(corners, 4, "the boxes {0} must have 4 coordinates each")
@@ -183,7 +192,7 @@ def _suppression(c: Context) -> tuple[Any, ...]:
     return (None, 3)
 
 
-@op("ImageDecoder", PLAIN)
+@op("ImageDecoder", PLAIN, half=FLOAT32)
 def _decoded_image(c: Context) -> tuple[Any, ...]:
     c.shape(0, 1)
     return (None, None, 1 if chosen(c, "pixel_format", "RGB BGR Grayscale") == "Grayscale" else 3)

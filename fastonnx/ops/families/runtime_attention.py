@@ -12,6 +12,12 @@ from fastonnx.ops.definitions import MICROSOFT, op
 from fastonnx.ops.families.attention import linear_attention_macs, state_macs
 from fastonnx.ops.families.products import multiplied
 from fastonnx.ops.families.windows import conv_macs
+from fastonnx.ops.numerics import (
+    FLOAT32,
+    QUANTIZED,
+    TAKES_MASK,
+    WORKS,
+)
 from fastonnx.ops.operands import shaped_like
 from fastonnx.ops.traits import NO_MACS, NO_SIZE_INPUTS, PLAIN, PROJECTS, PURE
 from fastonnx.ops.weights import weights_at
@@ -77,18 +83,31 @@ def _attention(past: int, c: Context) -> list[Any]:
 
 
 op(
-    "Attention DecoderMaskedSelfAttention",
+    "Attention",
     PURE | NO_SIZE_INPUTS,
     domain=MICROSOFT,
+    half=WORKS | TAKES_MASK,
     macs=_projected_macs,
     weights=weights_at(1, channel_axis=1),
 )(partial(_attention, 4))
-op("QAttention", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, macs=partial(_projected_macs, past=8))(
-    partial(_attention, 8)
-)
+op(
+    "DecoderMaskedSelfAttention",
+    PURE | NO_SIZE_INPUTS,
+    domain=MICROSOFT,
+    half=FLOAT32,
+    macs=_projected_macs,
+    weights=weights_at(1, channel_axis=1),
+)(partial(_attention, 4))
+op(
+    "QAttention",
+    PURE | NO_SIZE_INPUTS,
+    domain=MICROSOFT,
+    half=FLOAT32 | QUANTIZED,
+    macs=partial(_projected_macs, past=8),
+)(partial(_attention, 8))
 
 
-@op("PackedAttention", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, macs=uncountable)
+@op("PackedAttention", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, half=FLOAT32, macs=uncountable)
 def _packed_attention(c: Context) -> tuple[Dim, ...]:
     shape = c.shape(0, 2)
     return shape[0], _projected_sizes(c, shape)[1]
@@ -128,7 +147,13 @@ def _multi_head_macs(n: Sized) -> int:
     return _attended_macs(n, multiple_heads(n.c), 6, 8, n.c.has(8))
 
 
-@op("MultiHeadAttention", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, macs=_multi_head_macs)
+@op(
+    "MultiHeadAttention",
+    PURE | NO_SIZE_INPUTS,
+    domain=MICROSOFT,
+    half=WORKS | TAKES_MASK,
+    macs=_multi_head_macs,
+)
 def _multi_head_attention(c: Context) -> list[Any]:
     return _multi_head(c, 6, c.has(6) and c.has(8))
 
@@ -141,13 +166,20 @@ def _decoder_masked_macs(n: Sized) -> int:
     "DecoderMaskedMultiHeadAttention",
     PURE | NO_SIZE_INPUTS,
     domain=MICROSOFT,
+    half=FLOAT32,
     macs=_decoder_masked_macs,
 )
 def _decoder_masked_attention(c: Context) -> list[Any]:
     return _multi_head(c, 5, c.has(5) and bool(c.attr("past_present_share_buffer")))
 
 
-@op("PackedMultiHeadAttention", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, macs=uncountable)
+@op(
+    "PackedMultiHeadAttention",
+    PURE | NO_SIZE_INPUTS,
+    domain=MICROSOFT,
+    half=FLOAT32,
+    macs=uncountable,
+)
 def _packed_multi_head_attention(c: Context) -> tuple[Dim, ...]:
     if c.has(2):
         return c.shape(0, 2)[0], c.shape(2, 2)[1]
@@ -175,6 +207,7 @@ def _group_query_macs(n: Sized) -> int:
     "GroupQueryAttention",
     PURE,
     domain=MICROSOFT,
+    half=WORKS | TAKES_MASK,
     size_inputs="total_sequence_length",
     macs=_group_query_macs,
 )
@@ -200,12 +233,12 @@ def _group_query_attention(c: Context) -> list[Any]:
     return [*found, (batch, c.attr("num_heads"), queries, total)]
 
 
-@op("SparseAttention", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, macs=uncountable)
+@op("SparseAttention", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, half=FLOAT32, macs=uncountable)
 def _sparse_attention(c: Context) -> list[Any]:
     return [_grouped_output(c, 3), Fact(0, c[3].shape), Fact(0, c[4].shape)]
 
 
-@op("PagedAttention", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, macs=uncountable)
+@op("PagedAttention", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, half=FLOAT32, macs=uncountable)
 def _paged_attention(c: Context) -> list[Any]:
     tokens, hidden = _grouped_output(c, 2)
     if c.attr("kv_cache_layout") == "LATENT":  # there are no values, but the keys stand apart
@@ -213,34 +246,51 @@ def _paged_attention(c: Context) -> list[Any]:
     return [(tokens, hidden), Fact(0, c[3].shape), Fact(0, c[4].shape)]
 
 
+op("LongformerAttention", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, half=FLOAT32, macs=uncountable)(
+    shaped_like(0)
+)
 op(
-    "LongformerAttention QOrderedLongformerAttention",
+    "QOrderedLongformerAttention",
     PURE | NO_SIZE_INPUTS,
     domain=MICROSOFT,
+    half=FLOAT32 | QUANTIZED,
     macs=uncountable,
 )(shaped_like(0))
-op("MRotaryEmbedding RotaryEmbedding", PLAIN, domain=MICROSOFT)(shaped_like(0))
-op("GemmaRotaryEmbedding", PLAIN, domain=MICROSOFT)(shaped_like(1, 3))
-op("LinearAttentionGate", PLAIN, domain=MICROSOFT)(shaped_like(0, 3))
+op("MRotaryEmbedding", PLAIN, domain=MICROSOFT, half=FLOAT32)(shaped_like(0))
+op("RotaryEmbedding", PLAIN, domain=MICROSOFT, half=WORKS)(shaped_like(0))
+op("GemmaRotaryEmbedding", PLAIN, domain=MICROSOFT, half=FLOAT32)(shaped_like(1, 3))
+op("LinearAttentionGate", PLAIN, domain=MICROSOFT, half=FLOAT32)(shaped_like(0, 3))
 
 
-@op("RemovePadding", PLAIN, domain=MICROSOFT)
+@op("RemovePadding", PLAIN, domain=MICROSOFT, half=FLOAT32)
 def _remove_padding(c: Context) -> list[Any]:
     batch, length, hidden = c.shape(0, 3)
     return [(None, hidden), (batch, length), (batch + 1,), (1,)]
 
 
-@op("RestorePadding", PLAIN, domain=MICROSOFT)
+@op("RestorePadding", PLAIN, domain=MICROSOFT, half=FLOAT32)
 def _restore_padding(c: Context) -> tuple[Dim, ...]:
     return *c.shape(1, 2), c.shape(0, 2)[1]
 
 
-@op("RelativePositionBias", PURE | NO_MACS, domain=MICROSOFT, size_inputs="query_length key_length")
+@op(
+    "RelativePositionBias",
+    PURE | NO_MACS,
+    domain=MICROSOFT,
+    half=FLOAT32,
+    size_inputs="query_length key_length",
+)
 def _position_bias(c: Context) -> tuple[Any, ...]:
     return 1, c.shape(0, 2)[1], c.scalar(1), c.scalar(2)
 
 
-@op("GatedRelativePositionBias", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, macs=uncountable)
+@op(
+    "GatedRelativePositionBias",
+    PURE | NO_SIZE_INPUTS,
+    domain=MICROSOFT,
+    half=FLOAT32,
+    macs=uncountable,
+)
 def _gated_position_bias(c: Context) -> tuple[Dim, ...]:
     batch, length = c.shape(6, 2) if c.has(6) else c.shape(0, 3)[:2]
     return batch, c.attr("num_heads"), length, length
@@ -250,7 +300,13 @@ def _windowed(c: Context, state: tuple[Dim, ...]) -> tuple[Dim, ...]:
     return (c.attr("state_window"), *state) if c.attr("state_window") else state
 
 
-@op("LinearAttention", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, macs=linear_attention_macs)
+@op(
+    "LinearAttention",
+    PURE | NO_SIZE_INPUTS,
+    domain=MICROSOFT,
+    half=FLOAT32,
+    macs=linear_attention_macs,
+)
 def _linear_attention(c: Context) -> list[Any]:
     batch, length, hidden = c.shape(0, 3)
     queries, count = c.attr("q_num_heads"), c.attr("kv_num_heads")
@@ -266,7 +322,7 @@ def _gated_delta_macs(n: Sized) -> int:
     return state_macs(n, n.results(), n.shape(0 if n.c.has(1) else 6)[-1])
 
 
-@op("GatedDeltaNet", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, macs=_gated_delta_macs)
+@op("GatedDeltaNet", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, half=FLOAT32, macs=_gated_delta_macs)
 def _gated_delta_net(c: Context) -> list[Any]:
     state = c[6].shape
     if c.has(2):
@@ -283,7 +339,7 @@ def _gated_delta_net(c: Context) -> list[Any]:
     return [output, state, (state[0], None if c.attr("state_update_capacity") else 0)]
 
 
-@op("CausalConvWithState", PROJECTS, domain=MICROSOFT, macs=conv_macs)
+@op("CausalConvWithState", PROJECTS, domain=MICROSOFT, half=FLOAT32, macs=conv_macs)
 def _causal_conv(c: Context) -> list[Any]:
     shape = c.shape(0)
     channels, *_, kernel = c.shape(1)
@@ -303,7 +359,7 @@ def _causal_conv(c: Context) -> list[Any]:
     return [output, state, (shape[0], c.attr("state_update_capacity", 0), channels)]
 
 
-@op("VarlenCausalConvWithState", PROJECTS, domain=MICROSOFT, macs=conv_macs)
+@op("VarlenCausalConvWithState", PROJECTS, domain=MICROSOFT, half=FLOAT32, macs=conv_macs)
 def _packed_causal_conv(c: Context) -> list[Any]:
     batch, channels, _ = state = c.shape(4, 3)
     return [c.shape(0, 2), state, (batch, c.attr("state_update_capacity", 0), channels)]

@@ -12,20 +12,33 @@ from fastonnx.ops.counting import Sized, uncountable
 from fastonnx.ops.definitions import MICROSOFT, op
 from fastonnx.ops.families.control import may_not_run
 from fastonnx.ops.families.recurrent import recurrent_macs
+from fastonnx.ops.numerics import (
+    ADDS_SKIP,
+    BOUNDED,
+    FLOAT32,
+    QUANTIZED,
+    RMS_NORM,
+    WORKS,
+)
 from fastonnx.ops.operands import shaped_like
 from fastonnx.ops.traits import NO_MACS, NO_SIZE_INPUTS, PLAIN, PURE, RANDOM
 from fastonnx.ops.weights import weights_at
 
 
-@op("SimplifiedLayerNormalization", PLAIN, gain_input=1)
+@op("SimplifiedLayerNormalization", PLAIN, half=WORKS | RMS_NORM, gain_input=1)
 def _rms_normalization(c: Context) -> list[Any]:
     shape = c.shape(0)
     axis = c.axis(c.attr("axis"), len(shape))
     return [shape, Fact(c.attr("stash_type"), shape[:axis] + (1,) * (len(shape) - axis))]
 
 
+@op("SkipLayerNormalization", PLAIN, domain=MICROSOFT, half=WORKS | BOUNDED, gain_input=2)
 @op(
-    "SkipLayerNormalization SkipSimplifiedLayerNormalization", PLAIN, domain=MICROSOFT, gain_input=2
+    "SkipSimplifiedLayerNormalization",
+    PLAIN,
+    domain=MICROSOFT,
+    half=WORKS | RMS_NORM | ADDS_SKIP,
+    gain_input=2,
 )
 def _skip_normalization(c: Context) -> list[Any]:
     *lead, hidden = c.shape(0)
@@ -37,24 +50,39 @@ def _skip_normalization(c: Context) -> list[Any]:
     return [shape, statistics, statistics, shape]
 
 
-op("BranchwiseRMSNorm GatedRMSNorm GroupNorm", PLAIN, domain=MICROSOFT)(shaped_like(0))
-op("QOrderedGelu QOrderedLayerNormalization", PLAIN, domain=MICROSOFT)(shaped_like(0))
-op("SkipGroupNorm", PLAIN, domain=MICROSOFT)(shaped_like(0, 0))
-op("BiasAdd BiasSoftmax", PLAIN, domain=MICROSOFT)(shaped_like(0))
-op("BiasDropout", RANDOM | NO_MACS | NO_SIZE_INPUTS, domain=MICROSOFT)(shaped_like(0, 0))
+op("BranchwiseRMSNorm GatedRMSNorm GroupNorm", PLAIN, domain=MICROSOFT, half=FLOAT32)(
+    shaped_like(0)
+)
+op("QOrderedGelu QOrderedLayerNormalization", PLAIN, domain=MICROSOFT, half=FLOAT32 | QUANTIZED)(
+    shaped_like(0)
+)
+op("SkipGroupNorm", PLAIN, domain=MICROSOFT, half=FLOAT32)(shaped_like(0, 0))
+op("BiasAdd BiasSoftmax", PLAIN, domain=MICROSOFT, half=FLOAT32)(shaped_like(0))
+op("BiasDropout", RANDOM | NO_MACS | NO_SIZE_INPUTS, domain=MICROSOFT, half=FLOAT32)(
+    shaped_like(0, 0)
+)
 op(
     "GatedAdd",
     PURE | NO_SIZE_INPUTS,
     domain=MICROSOFT,
+    half=FLOAT32,
     macs=lambda n: n.count(2) if n.c.has(3) else 0,
 )(shaped_like(0))
-op("NGramRepeatBlock", PLAIN, domain=MICROSOFT)(shaped_like(1))
+op("NGramRepeatBlock", PLAIN, domain=MICROSOFT, half=FLOAT32)(shaped_like(1))
 
 
 @op(
-    "EmbedLayerNormalization QEmbedLayerNormalization",
+    "EmbedLayerNormalization",
     PLAIN,
     domain=MICROSOFT,
+    half=WORKS,
+    weights=weights_at(2, 3, channel_axis=0),
+)
+@op(
+    "QEmbedLayerNormalization",
+    PLAIN,
+    domain=MICROSOFT,
+    half=FLOAT32 | QUANTIZED,
     weights=weights_at(2, 3, channel_axis=0),
 )
 def _embedding_normalization(c: Context) -> list[Any]:
@@ -63,7 +91,7 @@ def _embedding_normalization(c: Context) -> list[Any]:
     return [shape, (batch,), shape]
 
 
-@op("TorchEmbedding", PLAIN, domain=MICROSOFT)
+@op("TorchEmbedding", PLAIN, domain=MICROSOFT, half=FLOAT32)
 def _embedding(c: Context) -> tuple[Dim, ...]:
     return *c.shape(1), c.shape(0, 2)[1]
 
@@ -73,24 +101,32 @@ def _word_conv_macs(n: Sized) -> int:
     return words * (letters - n.shape(1)[2] + 1) * n.count(1)
 
 
-@op("WordConvEmbedding", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, macs=_word_conv_macs)
+@op(
+    "WordConvEmbedding", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, half=FLOAT32, macs=_word_conv_macs
+)
 def _word_embedding(c: Context) -> tuple[Dim, ...]:
     return c.shape(0, 2)[0], c.shape(1, 4)[0]
 
 
-@op("BiasSplitGelu", PLAIN, domain=MICROSOFT)
+@op("BiasSplitGelu", PLAIN, domain=MICROSOFT, half=FLOAT32)
 def _halved(c: Context) -> tuple[Dim, ...]:
     *lead, hidden = c.shape(0)
     return *lead, hidden // 2
 
 
-@op("SwiGLU", PLAIN, domain=MICROSOFT)
+@op("SwiGLU", PLAIN, domain=MICROSOFT, half=FLOAT32)
 def _swiglu(c: Context) -> tuple[Dim, ...]:
     return c.shape(0) if c.has(1) else _halved(c)
 
 
-@op("DynamicQuantizeLSTM", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, macs=recurrent_macs)
-@op("AttnLSTM", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, macs=uncountable)
+@op(
+    "DynamicQuantizeLSTM",
+    PURE | NO_SIZE_INPUTS,
+    domain=MICROSOFT,
+    half=FLOAT32 | QUANTIZED,
+    macs=recurrent_macs,
+)
+@op("AttnLSTM", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, half=FLOAT32, macs=uncountable)
 def _lstm(c: Context) -> list[Any]:
     length, batch, _ = c.shape(0, 3)
     state = 1 + (c.attr("direction") == "bidirectional"), batch, c.attr("hidden_size")
@@ -106,8 +142,8 @@ def _infer_decoders(c: Context) -> None:
             inferrer.run(body, [unknown] * len(body.inputs))
 
 
-@op("GreedySearch", PURE | NO_MACS, domain=MICROSOFT, size_inputs="max_length")
-@op("Sampling", RANDOM | NO_MACS, domain=MICROSOFT, size_inputs="max_length")
+@op("GreedySearch", PURE | NO_MACS, domain=MICROSOFT, half=FLOAT32, size_inputs="max_length")
+@op("Sampling", RANDOM | NO_MACS, domain=MICROSOFT, half=FLOAT32, size_inputs="max_length")
 def _greedy_search(c: Context) -> list[Any]:
     _infer_decoders(c)
     batch = c.shape(0, 2)[0]
@@ -124,9 +160,9 @@ def _beam_search(rank: int, c: Context) -> list[Any]:
 
 
 _BEAM_SIZES = "max_length num_beams num_return_sequences"
-op("BeamSearch", PURE | NO_MACS, domain=MICROSOFT, size_inputs=_BEAM_SIZES)(
+op("BeamSearch", PURE | NO_MACS, domain=MICROSOFT, half=FLOAT32, size_inputs=_BEAM_SIZES)(
     partial(_beam_search, 2)
 )
-op("WhisperBeamSearch", PURE | NO_MACS, domain=MICROSOFT, size_inputs=_BEAM_SIZES)(
+op("WhisperBeamSearch", PURE | NO_MACS, domain=MICROSOFT, half=FLOAT32, size_inputs=_BEAM_SIZES)(
     partial(_beam_search, 3)
 )

@@ -18,23 +18,30 @@ from fastonnx.ops.families.products import (
     matmul_macs,
     multiplied,
 )
+from fastonnx.ops.numerics import (
+    FLOAT32,
+    QUANTIZED,
+    WORKS,
+)
 from fastonnx.ops.operands import named_dtype, shaped_like
 from fastonnx.ops.traits import NO_SIZE_INPUTS, PLAIN, PROJECTS, PURE
 
-op("FusedGemm", PROJECTS, domain=MICROSOFT, macs=gemm_macs)(gemm_shape)
+op("FusedGemm", PROJECTS, domain=MICROSOFT, half=WORKS, macs=gemm_macs)(gemm_shape)
 
 
 @op(
-    "DynamicQuantizeMatMul MatMulIntegerToFloat GemmFastGelu",
+    "DynamicQuantizeMatMul MatMulIntegerToFloat",
     PROJECTS,
     domain=MICROSOFT,
+    half=FLOAT32 | QUANTIZED,
     macs=matmul_macs,
 )
+@op("GemmFastGelu", PROJECTS, domain=MICROSOFT, half=FLOAT32, macs=matmul_macs)
 def _matmul(c: Context) -> tuple[Dim, ...]:
     return multiplied(c, c.shape(0), c.shape(1))
 
 
-@op("MatMulInteger16", PROJECTS, domain=MICROSOFT, macs=matmul_macs)
+@op("MatMulInteger16", PROJECTS, domain=MICROSOFT, half=FLOAT32 | QUANTIZED, macs=matmul_macs)
 def _matmul_16(c: Context) -> tuple[Dim, ...]:
     if DataType.INT16 in (c[0].dtype, c[1].dtype):
         c.dtypes[0] = DataType.INT32
@@ -55,23 +62,25 @@ def _fused_macs(n: Sized) -> int:
     return n.results() * n.either(fused_operand(n.c, 1)[-2:][0], fused_operand(n.c, 0)[-1])
 
 
+@op("FusedMatMul", PROJECTS, domain=MICROSOFT, half=WORKS, macs=_fused_macs)
 @op(
-    "FusedMatMul FusedMatMulActivation TransposeMatMul",
+    "FusedMatMulActivation TransposeMatMul",
     PROJECTS,
     domain=MICROSOFT,
+    half=FLOAT32,
     macs=_fused_macs,
 )
 def _fused_matmul(c: Context) -> tuple[Dim, ...]:
     return multiplied(c, fused_operand(c, 0), fused_operand(c, 1))
 
 
-@op("QGemm", PROJECTS, domain=MICROSOFT, macs=partial(gemm_macs, right=3))
+@op("QGemm", PROJECTS, domain=MICROSOFT, half=FLOAT32 | QUANTIZED, macs=partial(gemm_macs, right=3))
 def _quantized_gemm(c: Context) -> tuple[Dim, ...]:
     c.dtypes[0] = c[8].dtype if c.has(8) else DataType.FLOAT
     return gemm_shape(c, 0, 3, 6)
 
 
-@op("GemmFloat8", PROJECTS, domain=MICROSOFT, macs=gemm_macs)
+@op("GemmFloat8", PROJECTS, domain=MICROSOFT, half=FLOAT32, macs=gemm_macs)
 def _float8_gemm(c: Context) -> tuple[Dim, ...]:
     c.dtypes[0] = named_dtype(c, "dtype")
     return gemm_shape(c)
@@ -94,6 +103,7 @@ def _adapted_macs(n: Sized) -> int:
     "MatMulNBits",
     PROJECTS,
     domain=MICROSOFT,
+    half=WORKS,
     macs=_packed_macs,
     packed_weights=[packed_matrix(1, 2, 3, 4)],
 )
@@ -101,10 +111,11 @@ def _adapted_macs(n: Sized) -> int:
     "MatMulPacked",
     PROJECTS,
     domain=MICROSOFT,
+    half=FLOAT32,
     macs=_packed_macs,
     packed_weights=[packed_matrix(1, 2)],
 )
-@op("MatMulNBitsQLoRA", PROJECTS, domain=MICROSOFT, macs=_adapted_macs)
+@op("MatMulNBitsQLoRA", PROJECTS, domain=MICROSOFT, half=FLOAT32, macs=_adapted_macs)
 def _packed_matmul(c: Context) -> tuple[Dim, ...]:
     return _projected(c, c.attr("K"), c.attr("N"))
 
@@ -113,6 +124,7 @@ def _packed_matmul(c: Context) -> tuple[Dim, ...]:
     "MatMulBnb4",
     PROJECTS,
     domain=MICROSOFT,
+    half=FLOAT32,
     macs=_packed_macs,
     packed_weights=[packed_matrix(1, 2)],
 )
@@ -124,6 +136,7 @@ def _bnb4_matmul(c: Context) -> tuple[Dim, ...]:
     "MatMulNBitsMlp",
     PROJECTS,
     domain=MICROSOFT,
+    half=FLOAT32,
     macs=lambda n: 2 * _packed_macs(n),
     packed_weights=[packed_matrix(3, 4), packed_matrix(6, 7)],
 )
@@ -135,6 +148,7 @@ def _packed_mlp(c: Context) -> list[tuple[Dim, ...]]:
     "MatMulNBitsQkv",
     PROJECTS,
     domain=MICROSOFT,
+    half=FLOAT32,
     macs=lambda n: n.rows() * n.attr("K") * (n.attr("Nq") + 2 * n.attr("Nkv")),
     packed_weights=[packed_matrix(i, i + 1, columns="Nq" if i == 3 else "Nkv") for i in (3, 6, 9)],
 )
@@ -152,22 +166,30 @@ op(
     "MatMulBlockQuantizedFp4Weight",
     PROJECTS,
     domain=MICROSOFT,
+    half=FLOAT32,
     macs=last_axis_macs,
     packed_weights=[packed_bits(1, 2, 3, 4)],
 )(partial(_block_matmul, 2))
-op("MatMulBlockQuantizedFp8Weight", PROJECTS, domain=MICROSOFT, macs=last_axis_macs)(
+op("MatMulBlockQuantizedFp8Weight", PROJECTS, domain=MICROSOFT, half=FLOAT32, macs=last_axis_macs)(
     partial(_block_matmul, 1)
 )
 
 
-@op("MatMulFpQ4", PROJECTS, domain=MICROSOFT, macs=last_axis_macs, size_inputs="B_shape")
+@op(
+    "MatMulFpQ4",
+    PROJECTS,
+    domain=MICROSOFT,
+    half=FLOAT32,
+    macs=last_axis_macs,
+    size_inputs="B_shape",
+)
 def _q4_matmul(c: Context) -> tuple[Dim, ...]:
     if (weight := c.ints(2)) is None:
         raise Unknown("the shape of its packed weight is not known")
     return multiplied(c, c.shape(0), weight)
 
 
-@op("CDist", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, macs=last_axis_macs)
+@op("CDist", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, half=FLOAT32, macs=last_axis_macs)
 def _distances(c: Context) -> tuple[Dim, ...]:
     return multiplied(c, c.shape(0, 2), c.shape(1, 2)[::-1])
 
@@ -190,23 +212,31 @@ def _expert(number: int, *inputs: int) -> PackedWeight:
     return packed_bits(*inputs, widths=f"fc{number}_expert_weight_bits expert_weight_bits")
 
 
-op("MoE", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, macs=partial(_experts_macs, (2, 4, 6)))(
-    shaped_like(0)
-)
+op(
+    "MoE",
+    PURE | NO_SIZE_INPUTS,
+    domain=MICROSOFT,
+    half=WORKS,
+    macs=partial(_experts_macs, (2, 4, 6)),
+)(shaped_like(0))
 op(
     "QMoE",
     PURE | NO_SIZE_INPUTS,
     domain=MICROSOFT,
+    half=FLOAT32 | QUANTIZED,
     macs=partial(_experts_macs, (2, 5, 8)),
     packed_weights=[_expert(1, 2, 3, 11, 15), _expert(2, 5, 6, 12, 16), _expert(3, 8, 9, 13)],
 )(shaped_like(0))
-op("MoEPacked", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, macs=uncountable)(shaped_like(0))
+op("MoEPacked", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, half=FLOAT32, macs=uncountable)(
+    shaped_like(0)
+)
 
 
 @op(
     "GatherBlockQuantized",
     PLAIN,
     domain=MICROSOFT,
+    half=WORKS,
     packed_weights=[packed_bits(0, 2, 3, widths="bits")],
 )
 def _gather_blocks(c: Context) -> Fact:

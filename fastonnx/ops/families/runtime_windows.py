@@ -15,38 +15,54 @@ from fastonnx.ops.families.windows import (
     global_pool_shape,
     pool_shape,
 )
+from fastonnx.ops.numerics import (
+    FLOAT32,
+    QUANTIZED,
+    WORKS,
+)
 from fastonnx.ops.traits import PLAIN, PROJECTS
 from fastonnx.ops.weights import weights_at
 
 _BLOCKS = 8, 16  # the channels in a block of the NCHWc layout, on one processor or another
 
-op("FusedConv", PROJECTS, domain=MICROSOFT, macs=conv_macs, weights=weights_at(1, channel_axis=0))(
-    conv_shape
-)
-op("NhwcConv", PROJECTS, domain=MICROSOFT, macs=conv_macs)(
+op(
+    "FusedConv",
+    PROJECTS,
+    domain=MICROSOFT,
+    half=WORKS,
+    macs=conv_macs,
+    weights=weights_at(1, channel_axis=0),
+)(conv_shape)
+op("NhwcConv", PROJECTS, domain=MICROSOFT, half=FLOAT32, macs=conv_macs)(
     partial(conv_shape, channels_last=True, weight_channels_last=True)
 )
-op("NhwcFusedConv", PROJECTS, domain=MICROSOFT, macs=conv_macs)(
+op("NhwcFusedConv", PROJECTS, domain=MICROSOFT, half=FLOAT32, macs=conv_macs)(
     partial(conv_shape, channels_last=True)
 )
-op("NhwcMaxPool", PLAIN, domain=MICROSOFT)(partial(pool_shape, channels_last=True))
-op("MaxpoolWithMask", PLAIN, domain=MICROSOFT)(pool_shape)
-op("Conv", PROJECTS, domain=NCHWC, macs=conv_macs)(conv_shape)
-op("AveragePool MaxPool", PLAIN, domain=NCHWC)(pool_shape)
-op("GlobalAveragePool GlobalMaxPool", PLAIN, domain=NCHWC)(global_pool_shape)
+op("NhwcMaxPool", PLAIN, domain=MICROSOFT, half=FLOAT32)(partial(pool_shape, channels_last=True))
+op("MaxpoolWithMask", PLAIN, domain=MICROSOFT, half=FLOAT32)(pool_shape)
+op("Conv", PROJECTS, domain=NCHWC, half=FLOAT32, macs=conv_macs)(conv_shape)
+op("AveragePool MaxPool", PLAIN, domain=NCHWC, half=FLOAT32)(pool_shape)
+op("GlobalAveragePool GlobalMaxPool", PLAIN, domain=NCHWC, half=FLOAT32)(global_pool_shape)
 
 
-@op("QLinearConv", PROJECTS, domain=MICROSOFT, macs=partial(conv_macs, weight=3))
+@op(
+    "QLinearConv",
+    PROJECTS,
+    domain=MICROSOFT,
+    half=FLOAT32 | QUANTIZED,
+    macs=partial(conv_macs, weight=3),
+)
 def _quantized_conv(c: Context) -> tuple[Dim, ...]:
     return conv_shape(c, 0, 3, 8, channels_last=bool(c.attr("channels_last")))
 
 
-@op("QLinearAveragePool", PLAIN, domain=MICROSOFT)
+@op("QLinearAveragePool", PLAIN, domain=MICROSOFT, half=FLOAT32 | QUANTIZED)
 def _quantized_pool(c: Context) -> tuple[Dim, ...]:
     return pool_shape(c, channels_last=bool(c.attr("channels_last")))
 
 
-@op("QLinearGlobalAveragePool", PLAIN, domain=MICROSOFT)
+@op("QLinearGlobalAveragePool", PLAIN, domain=MICROSOFT, half=FLOAT32 | QUANTIZED)
 def _quantized_global_pool(c: Context) -> tuple[Dim, ...]:
     return global_pool_shape(c, channels_last=bool(c.attr("channels_last")))
 
@@ -55,6 +71,7 @@ def _quantized_global_pool(c: Context) -> tuple[Dim, ...]:
     "ConvTransposeWithDynamicPads",
     PROJECTS,
     domain=MICROSOFT,
+    half=FLOAT32,
     macs=conv_transpose_macs,
     size_inputs="Pads",
 )
@@ -67,7 +84,7 @@ def _padded_conv_transpose(c: Context) -> tuple[Dim | None, ...]:
     return batch, channels, *(size - before - after for size, before, after in rows)
 
 
-@op("ReorderInput", PLAIN, domain=NCHWC)
+@op("ReorderInput", PLAIN, domain=NCHWC, half=FLOAT32)
 def _to_blocks(c: Context) -> tuple[Dim, ...]:
     batch, *sizes = c.shape(0)
     channels = sizes.pop(-1 if c.attr("channels_last") else 0)
@@ -77,12 +94,12 @@ def _to_blocks(c: Context) -> tuple[Dim, ...]:
     return batch, padded, *sizes
 
 
-@op("ReorderOutput", PLAIN, domain=NCHWC)
+@op("ReorderOutput", PLAIN, domain=NCHWC, half=FLOAT32)
 def _from_blocks(c: Context) -> tuple[Dim, ...]:
     (batch, _, *sizes), channels = c.shape(0), c.attr("channels")
     return (batch, *sizes, channels) if c.attr("channels_last") else (batch, channels, *sizes)
 
 
-@op("Upsample", PLAIN, domain=NCHWC)
+@op("Upsample", PLAIN, domain=NCHWC, half=FLOAT32)
 def _upsample(c: Context) -> tuple[Dim, ...]:
     return tuple(size * scale for size, scale in zip(c.shape(0, 4), c.attr("scales"), strict=True))

@@ -15,6 +15,9 @@ from fastonnx.ops.definitions import op
 from fastonnx.ops.elements import MAX_ELEMENTS
 from fastonnx.ops.families.control import may_not_run, subgraph, without_local_symbols
 from fastonnx.ops.joining import joined_sizes
+from fastonnx.ops.numerics import (
+    FLOAT32,
+)
 from fastonnx.ops.operands import (
     expect_single,
     named_dtype,
@@ -63,17 +66,17 @@ def _position(c: Context, index: int, default: int | None, *, past_end: bool = F
     return position
 
 
-@op("SequenceEmpty", PLAIN, prose_defaults={"dtype": one_of((DataType.FLOAT,))})
+@op("SequenceEmpty", PLAIN, half=FLOAT32, prose_defaults={"dtype": one_of((DataType.FLOAT,))})
 def _empty(c: Context) -> Fact:
     return _listing([], named_dtype(c, "dtype", DataType.FLOAT))
 
 
-@op("SequenceConstruct", PLAIN)
+@op("SequenceConstruct", PLAIN, half=FLOAT32)
 def _construct(c: Context) -> Fact:
     return _listing([_tensor(c[i]) for i in range(len(c))], 0)
 
 
-@op("SequenceInsert", PLAIN)
+@op("SequenceInsert", PLAIN, half=FLOAT32)
 def _insert(c: Context) -> Fact:
     item, new, length, entries = _item(c), _tensor(c[1]), _length(c), _entries(c)
     if item.dtype and new.dtype and item.dtype != new.dtype:
@@ -87,7 +90,7 @@ def _insert(c: Context) -> Fact:
     )
 
 
-@op("SequenceErase", PLAIN)
+@op("SequenceErase", PLAIN, half=FLOAT32)
 def _erase(c: Context) -> Fact:
     position, length, entries = _position(c, 1, -1), _length(c), _entries(c)
     if entries is not None and position is not None:
@@ -96,7 +99,7 @@ def _erase(c: Context) -> Fact:
     return _sequence(_item(c), None if length is None else length - 1)
 
 
-@op("SequenceAt", PLAIN)
+@op("SequenceAt", PLAIN, half=FLOAT32)
 def _at(c: Context) -> Fact:
     position, entries = _position(c, 1, None), _entries(c)
     found = _item(c) if entries is None or position is None else entries[position]
@@ -105,13 +108,13 @@ def _at(c: Context) -> Fact:
     return found
 
 
-@op("SequenceLength", PLAIN)
+@op("SequenceLength", PLAIN, half=FLOAT32)
 def _count(c: Context) -> Fact:
     length = _length(c)
     return Fact(0, (), None if length is None else [length])
 
 
-@op("SplitToSequence", PURE | NO_MACS, size_inputs="split")
+@op("SplitToSequence", PURE | NO_MACS, half=FLOAT32, size_inputs="split")
 def _split(c: Context) -> Fact:
     dtype, shape = c[0].dtype, c[0].shape
     if shape is None:
@@ -144,7 +147,7 @@ def _split(c: Context) -> Fact:
     return _sequence(piece(step if size % step == 0 else None), count)
 
 
-@op("ConcatFromSequence", PLAIN)
+@op("ConcatFromSequence", PLAIN, half=FLOAT32)
 def _concatenate(c: Context) -> Any:
     item, length, stacks = _item(c), _length(c), c.attr("new_axis")
     c.dtypes[0] = item.dtype
@@ -173,7 +176,7 @@ def _concatenate(c: Context) -> Any:
     return tuple(found)
 
 
-@op("SequenceMap", CONTROL_FLOW | NO_SIZE_INPUTS)
+@op("SequenceMap", CONTROL_FLOW | NO_SIZE_INPUTS, half=FLOAT32)
 def _map(c: Context) -> list[Fact]:
     inferrer, body, length = c.inferrer, subgraph(c, "body"), _length(c)
     if (len(body.inputs), len(body.outputs)) != (len(c), c.output_count):
@@ -203,7 +206,7 @@ def _without_sizes(fact: Fact) -> Fact:
     return Fact(fact.dtype, shape, kind=fact.kind, item=fact.item and _without_sizes(fact.item))
 
 
-@op("Optional", PLAIN)
+@op("Optional", PLAIN, half=FLOAT32)
 def _optional(c: Context) -> Fact:
     if not c.has(0) and c.attr("type") is None:
         raise c.fail("it needs either an input or the attribute type")
@@ -213,11 +216,11 @@ def _optional(c: Context) -> Fact:
     return Fact(kind="optional", item=item if item.kind else None)
 
 
-@op("OptionalGetElement", PLAIN)
+@op("OptionalGetElement", PLAIN, half=FLOAT32)
 def _element(c: Context) -> Fact | None:
     return c[0].item if c[0].kind == "optional" else c[0]
 
 
-@op("OptionalHasElement", PLAIN)
+@op("OptionalHasElement", PLAIN, half=FLOAT32)
 def _has_element(c: Context) -> tuple[()]:
     return ()

@@ -29,6 +29,12 @@ from fastonnx.ops.families.native import (
     transpose_shape,
     unsqueeze_shape,
 )
+from fastonnx.ops.numerics import (
+    COUNTS,
+    FLOAT32,
+    FOLLOWS,
+    WORKS,
+)
 from fastonnx.ops.traits import (
     CHEAP,
     DISCONTINUOUS,
@@ -47,7 +53,7 @@ from fastonnx.ops.traits import (
 _CONSTANT_FORMS = "value_float value_floats value_int value_ints value_string value_strings"
 
 
-@op("Constant", PLAIN | CHEAP, later_attributes=f"sparse_value {_CONSTANT_FORMS}")
+@op("Constant", PLAIN | CHEAP, half=FOLLOWS, later_attributes=f"sparse_value {_CONSTANT_FORMS}")
 def _constant(c: Context) -> Fact:
     if (tensor := constant_tensor(c.attributes)) is None:
         raise Unknown("the Constant does not hold one value")
@@ -70,6 +76,7 @@ def _is_float_zero(tensors: tuple[Any, ...], _: object) -> bool:
 @op(
     "ConstantOfShape",
     PURE | NO_MACS | CHEAP,
+    half=WORKS,
     size_inputs="input",
     evaluate=_evaluate_fill,
     prose_defaults={"value": _is_float_zero},
@@ -102,10 +109,11 @@ def _evaluate_range(call: Computation, start: Any, limit: Any, step: Any) -> Any
 @op(
     "Range",
     PURE | NO_MACS | CHEAP | DISCONTINUOUS,
+    half=FLOAT32 | COUNTS,
     size_inputs="start limit delta",
     evaluate=_evaluate_range,
 )
-@op("Range", PURE | NO_MACS, domain=MICROSOFT, size_inputs="start limit delta")
+@op("Range", PURE | NO_MACS, domain=MICROSOFT, half=FLOAT32, size_inputs="start limit delta")
 def _range(c: Context) -> Any:
     """The rule of Range. An omitted step is 1."""
     for i in range(len(c)):
@@ -148,7 +156,7 @@ def _evaluate_shape(call: Computation, x: Any) -> Any:
     return np.array(x.shape[call.attributes.get("start") : call.attributes.get("end")], np.int64)
 
 
-@op("Shape", READS_SHAPE, evaluate=_evaluate_shape, later_attributes="start end")
+@op("Shape", READS_SHAPE, half=FOLLOWS, evaluate=_evaluate_shape, later_attributes="start end")
 def _shape(c: Context) -> Any:
     if c[0].shape is None:
         return (None,)
@@ -156,29 +164,32 @@ def _shape(c: Context) -> Any:
     return Fact(0, (len(sizes),), sizes)
 
 
-@op("Size", READS_SHAPE, evaluate=lambda _, x: np.int64(x.size))
+@op("Size", READS_SHAPE, half=FOLLOWS, evaluate=lambda _, x: np.int64(x.size))
 def _size(c: Context) -> Fact:
     count = None if c[0].shape is None else fitted(product(c.shape(0)), DataType.INT64)
     return Fact(0, (), None if count is None else (count,))
 
 
-op("Reshape", RESHAPES, size_inputs="shape", later_attributes="allowzero")(reshape_shape)
-op("Unsqueeze", RESHAPES, size_inputs="axes")(unsqueeze_shape)
+op("Reshape", RESHAPES, half=WORKS, size_inputs="shape", later_attributes="allowzero")(
+    reshape_shape
+)
+op("Unsqueeze", RESHAPES, half=WORKS, size_inputs="axes")(unsqueeze_shape)
 op(
     "Transpose",
     MOVES | NO_SIZE_INPUTS | SIZE_ARITHMETIC | NEVER_DECLINES | FOLDS_IN_PIECES,
+    half=WORKS,
     evaluate=lambda call, x: x.transpose(call.attributes.get("perm")),
     prose_defaults={"perm": lambda perm, _: perm == tuple(reversed(range(len(perm))))},
 )(transpose_shape)
 
 
-@op("Identity", RESHAPES | NO_SIZE_INPUTS)
-@op("MemcpyFromHost MemcpyToHost", PLAIN)
+@op("Identity", RESHAPES | NO_SIZE_INPUTS, half=WORKS)
+@op("MemcpyFromHost MemcpyToHost", PLAIN, half=FLOAT32)
 def _identity(c: Context) -> Fact:
     return c[0]
 
 
-@op("Flatten", RESHAPES | NO_SIZE_INPUTS)
+@op("Flatten", RESHAPES | NO_SIZE_INPUTS, half=WORKS)
 def _flatten(c: Context) -> Any:
     if c[0].shape is None:
         return (1 if c.attr("axis") == 0 else None, None)
@@ -187,7 +198,7 @@ def _flatten(c: Context) -> Any:
     return reshaped(c, (product(shape[:axis]), product(shape[axis:])))
 
 
-@op("Squeeze", RESHAPES, size_inputs="axes")
+@op("Squeeze", RESHAPES, half=WORKS, size_inputs="axes")
 def _squeeze(c: Context) -> Any:
     shape, given = c.shape(0), listed(c, "axes")
     if not given:
@@ -211,7 +222,13 @@ def _evaluate_expand(call: Computation, x: Any, shape: Any) -> Any:
     return np.broadcast_to(x, call.shape)
 
 
-@op("Expand", MOVES | CHEAP | NEVER_DECLINES, size_inputs="shape", evaluate=_evaluate_expand)
+@op(
+    "Expand",
+    MOVES | CHEAP | NEVER_DECLINES,
+    half=WORKS,
+    size_inputs="shape",
+    evaluate=_evaluate_expand,
+)
 def _expand(c: Context) -> Any:
     require_vector(c, 1)
     old, given = c.shape(0), listed(c, 1) or ()
@@ -230,6 +247,7 @@ def _expand(c: Context) -> Any:
 @op(
     "Tile",
     MOVES | CHEAP | NEVER_DECLINES,
+    half=WORKS,
     size_inputs="repeats tiles axis",
     evaluate=lambda _, x, repeats: np.tile(x, repeats),
 )

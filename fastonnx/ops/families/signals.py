@@ -6,6 +6,11 @@ from typing import Any
 
 from fastonnx._core.shapes.inferrer import Context
 from fastonnx.ops.definitions import op
+from fastonnx.ops.numerics import (
+    FLOAT32,
+    LINEAR,
+    OVERFLOWS,
+)
 from fastonnx.ops.operands import (
     expect_single,
     named_dtype,
@@ -23,21 +28,26 @@ def _require_real_or_complex(c: Context, size: Any) -> None:
         raise c.fail("the last axis of {0} must be 1 for real numbers, or 2 for complex ones")
 
 
-@op("BlackmanWindow HammingWindow HannWindow", PURE | NO_MACS, size_inputs="size")
+@op("BlackmanWindow HammingWindow HannWindow", PURE | NO_MACS, half=FLOAT32, size_inputs="size")
 def _window(c: Context) -> tuple[Any, ...]:
     c.dtypes[0] = named_dtype(c, "output_datatype")
     expect_single(c, 0)
     return (c.scalar(0),)
 
 
-@op("MelWeightMatrix", PURE | NO_MACS | DISCONTINUOUS, size_inputs="num_mel_bins dft_length")
+@op(
+    "MelWeightMatrix",
+    PURE | NO_MACS | DISCONTINUOUS,
+    half=FLOAT32,
+    size_inputs="num_mel_bins dft_length",
+)
 def _mel_weights(c: Context) -> tuple[Any, ...]:
     c.dtypes[0] = named_dtype(c, "output_datatype")
     expect_single(c, *range(5))
     return (_bins(c.scalar(1), True), c.scalar(0))
 
 
-@op("DFT", PURE | NO_MACS, size_inputs="dft_length axis")
+@op("DFT", PURE | NO_MACS, half=FLOAT32 | LINEAR | OVERFLOWS, size_inputs="dft_length axis")
 def _transform(c: Context) -> tuple[Any, ...]:
     expect_single(c, 1, 2)
     shape: list[Any] = list(ranked(c, 0, 2))
@@ -55,7 +65,9 @@ def _transform(c: Context) -> tuple[Any, ...]:
     return tuple(shape)
 
 
-@op("STFT", PURE | NO_MACS, size_inputs="frame_step frame_length")
+@op(
+    "STFT", PURE | NO_MACS, half=FLOAT32 | LINEAR | OVERFLOWS, size_inputs="frame_step frame_length"
+)
 def _short_time_transform(c: Context) -> tuple[Any, ...]:
     expect_single(c, 1, 3)
     # onnxruntime takes a real signal without its last axis.

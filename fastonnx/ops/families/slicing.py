@@ -9,6 +9,10 @@ from fastonnx.ops.defaults import one_of
 from fastonnx.ops.definitions import op
 from fastonnx.ops.evaluation import Computation, np, require
 from fastonnx.ops.families.native import concat_shape, counted_axes, picked, slice_shape
+from fastonnx.ops.numerics import (
+    FLOAT32,
+    WORKS,
+)
 from fastonnx.ops.traits import (
     CHEAP,
     FOLDS_IN_PIECES,
@@ -37,14 +41,16 @@ def _evaluate_slice(call: Computation, x: Any, *_: Any) -> Any:
 op(
     "Slice",
     MOVES | SIZE_ARITHMETIC | FOLDS_IN_PIECES,
+    half=WORKS,
     size_inputs="starts ends axes steps",
     evaluate=_evaluate_slice,
     prose_defaults={"axes": lambda axes, _: axes == tuple(range(len(axes)))},
 )(slice_shape)
-op("DynamicSlice", MOVES, size_inputs="starts ends axes")(slice_shape)
+op("DynamicSlice", MOVES, half=FLOAT32, size_inputs="starts ends axes")(slice_shape)
 op(
     "Concat",
     MOVES | NO_SIZE_INPUTS | SIZE_ARITHMETIC | NEVER_DECLINES,
+    half=WORKS,
     evaluate=lambda call, *parts: np.concatenate(parts, call.attributes.get("axis", 1)),
     prose_defaults={"axis": one_of((1,))},
 )(concat_shape)
@@ -58,6 +64,7 @@ def _evaluate_split(call: Computation, x: Any, *_: Any) -> Any:
 @op(
     "Split",
     MOVES | SIZE_ARITHMETIC | NEVER_DECLINES | FOLDS_IN_PIECES,
+    half=WORKS,
     size_inputs="split",
     evaluate=_evaluate_split,
 )
@@ -110,7 +117,7 @@ def _evaluate_pad(call: Computation, x: Any, *_: Any) -> Any:
     return found
 
 
-@op("Pad", MOVES | CHEAP, size_inputs="pads axes", evaluate=_evaluate_pad)
+@op("Pad", MOVES | CHEAP, half=WORKS, size_inputs="pads axes", evaluate=_evaluate_pad)
 def _pad(c: Context) -> Any:
     shape: list[Any] = list(c.shape(0))
     pads = c.operand("pads")

@@ -7,6 +7,9 @@ from typing import Any
 from fastonnx._core.shapes.inferrer import Context
 from fastonnx.ops.defaults import one_of
 from fastonnx.ops.definitions import op
+from fastonnx.ops.numerics import (
+    FLOAT32,
+)
 from fastonnx.ops.operands import (
     broadcast_shape,
     chosen,
@@ -15,16 +18,16 @@ from fastonnx.ops.operands import (
 )
 from fastonnx.ops.traits import PLAIN
 
-op("RegexFullMatch", PLAIN)(same_shape)
-op("StringConcat", PLAIN)(broadcast_shape)
+op("RegexFullMatch", PLAIN, half=FLOAT32)(same_shape)
+op("StringConcat", PLAIN, half=FLOAT32)(broadcast_shape)
 
 
-@op("StringSplit", PLAIN)
+@op("StringSplit", PLAIN, half=FLOAT32)
 def _split(c: Context) -> list[tuple[Any, ...]]:
     return [(*c.shape(0), None), c.shape(0)]
 
 
-@op("StringNormalizer", PLAIN, prose_defaults={"stopwords": one_of(())})
+@op("StringNormalizer", PLAIN, half=FLOAT32, prose_defaults={"stopwords": one_of(())})
 def _normalize(c: Context) -> tuple[Any, ...]:
     chosen(c, "case_change_action", "NONE LOWER UPPER")
     *rows, count = ranked(c, 0, 1, 2)
@@ -32,7 +35,7 @@ def _normalize(c: Context) -> tuple[Any, ...]:
     return (*rows, None if c.attr("stopwords") else count)
 
 
-@op("TfIdfVectorizer", PLAIN)
+@op("TfIdfVectorizer", PLAIN, half=FLOAT32)
 def _count_ngrams(c: Context) -> tuple[Any, ...]:
     chosen(c, "mode", "TF IDF TFIDF")
     positions = c.attr("ngram_indexes")

@@ -21,6 +21,12 @@ from fastonnx.ops.families.native import (
     split_image,
     windows,
 )
+from fastonnx.ops.numerics import (
+    ADDS_UP,
+    FLOAT32,
+    QUANTIZED,
+    WORKS,
+)
 from fastonnx.ops.operands import (
     agreed,
     chosen,
@@ -48,12 +54,23 @@ def conv_transpose_macs(n: Sized) -> int:
 
 _KERNEL_OF_WEIGHT = {"kernel_shape": last_sizes_of(1)}
 
-op("Conv", PROJECTS, macs=conv_macs, weights=conv_weights, prose_defaults=_KERNEL_OF_WEIGHT)(
-    conv_shape
+op(
+    "Conv",
+    PROJECTS,
+    half=WORKS,
+    macs=conv_macs,
+    weights=conv_weights,
+    prose_defaults=_KERNEL_OF_WEIGHT,
+)(conv_shape)
+
+
+@op(
+    "ConvInteger",
+    PROJECTS,
+    half=FLOAT32 | QUANTIZED,
+    macs=conv_macs,
+    prose_defaults=_KERNEL_OF_WEIGHT,
 )
-
-
-@op("ConvInteger", PROJECTS, macs=conv_macs, prose_defaults=_KERNEL_OF_WEIGHT)
 def _conv_integer(c: Context) -> tuple[Dim, ...]:
     return conv_shape(c, bias=-1)
 
@@ -61,6 +78,7 @@ def _conv_integer(c: Context) -> tuple[Dim, ...]:
 @op(
     "QLinearConv",
     PROJECTS,
+    half=FLOAT32 | QUANTIZED,
     macs=partial(conv_macs, weight=3),
     prose_defaults={"kernel_shape": last_sizes_of(3)},
 )
@@ -71,6 +89,7 @@ def _quantized_conv(c: Context) -> tuple[Dim, ...]:
 @op(
     "DeformConv",
     PROJECTS,
+    half=WORKS,
     macs=conv_macs,
     weights=weights_at(1, channel_axis=0),
     prose_defaults=_KERNEL_OF_WEIGHT,
@@ -86,6 +105,7 @@ def _deformed_conv(c: Context) -> tuple[Dim, ...]:
 @op(
     "ConvTranspose",
     PROJECTS,
+    half=WORKS,
     macs=conv_transpose_macs,
     weights=weights_at(1, channel_axis=1),
     prose_defaults=_KERNEL_OF_WEIGHT,
@@ -166,9 +186,14 @@ def pool_shape(c: Context, x: int = 0, *, channels_last: bool = False) -> tuple[
     return joined_image(batch, channels, found, channels_last)
 
 
-@op("AveragePool", PLAIN, later_attributes="ceil_mode count_include_pad dilations")
-@op("LpPool", PLAIN, later_attributes="ceil_mode dilations")
-@op("MaxPool", PLAIN, later_attributes="ceil_mode dilations storage_order")
+@op(
+    "AveragePool",
+    PLAIN,
+    half=WORKS | ADDS_UP,
+    later_attributes="ceil_mode count_include_pad dilations",
+)
+@op("LpPool", PLAIN, half=WORKS, later_attributes="ceil_mode dilations")
+@op("MaxPool", PLAIN, half=WORKS, later_attributes="ceil_mode dilations storage_order")
 def _pool(c: Context) -> list[tuple[Dim, ...]]:
     return [pool_shape(c)] * 2
 
@@ -179,10 +204,11 @@ def global_pool_shape(c: Context, x: int = 0, *, channels_last: bool = False) ->
     return joined_image(batch, channels, [1] * len(sizes), channels_last)
 
 
-op("GlobalAveragePool GlobalLpPool GlobalMaxPool", PLAIN)(global_pool_shape)
+op("GlobalAveragePool", PLAIN, half=WORKS | ADDS_UP)(global_pool_shape)
+op("GlobalLpPool GlobalMaxPool", PLAIN, half=WORKS)(global_pool_shape)
 
 
-@op("MaxUnpool", PURE | NO_MACS, size_inputs="output_shape")
+@op("MaxUnpool", PURE | NO_MACS, half=WORKS, size_inputs="output_shape")
 def _unpool(c: Context) -> Any:
     image, moves = _pool_kernel(c, 0)
     expect(c, 1, image, "of the same shape")
@@ -193,7 +219,7 @@ def _unpool(c: Context) -> Any:
     return (*image[:2], *((n - 1) * w.stride + w.span - w.before - w.after for n, w in pairs))
 
 
-@op("Col2Im", PURE | NO_MACS, size_inputs="image_shape block_shape")
+@op("Col2Im", PURE | NO_MACS, half=WORKS, size_inputs="image_shape block_shape")
 def _columns_to_image(c: Context) -> Any:
     batch, rows, columns = c.shape(0, 3)
     count = len(listed(c, 2 if c[1].shape is None else 1) or ())
@@ -210,7 +236,7 @@ def _columns_to_image(c: Context) -> Any:
     return (batch, divided(c, rows, product(block), "{0} does not hold whole blocks {2}"), *image)
 
 
-@op("CausalConvWithState", PROJECTS, macs=conv_macs)
+@op("CausalConvWithState", PROJECTS, half=WORKS, macs=conv_macs)
 def _causal_conv(c: Context) -> list[tuple[Dim, ...]]:
     (batch, channels, length), (filters, _, kernel) = c.shape(0, 3), c.shape(1, 3)
     chosen(c, "activation", "none silu swish")

@@ -5,7 +5,6 @@ The rules go by the structure and by the constants. Nothing is run.
 
 from __future__ import annotations
 
-import re
 from collections import deque
 from collections.abc import Iterable
 from itertools import compress, filterfalse
@@ -118,10 +117,7 @@ class Accuracy:
         fuses the nodes between DQ and Q only if no Cast lies between.
         """
         steps = self._steps
-        quantized = {
-            op for op in {step.op for step in steps.all} if re.search(ops.QUANTIZED_PATTERN, op)
-        }
-        pending = steps.of(quantized)
+        pending = steps.of(ops.QUANTIZED)
         seen = set(pending)
         for step in pending:
             if step.op in quantized:
