@@ -22,9 +22,9 @@ an operator that the node itself came from, unless the target takes that operato
 
 from collections.abc import Sequence
 
+from fastonnx.rewriting.writer import Declined
 from fastonnx.transforms.lowering import elementwise
 from fastonnx.transforms.lowering.ways import WAYS, Draft, Way
-from fastonnx.transforms.lowering.writer import Declined
 
 __all__ = ["Declined", "Draft", "Way", "lowerings"]
 

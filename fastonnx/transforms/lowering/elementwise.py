@@ -2,8 +2,8 @@
 
 from math import sqrt
 
+from fastonnx.rewriting.writer import Source, Term, Writer, require
 from fastonnx.transforms.lowering.ways import lowers
-from fastonnx.transforms.lowering.writer import Source, Term, Writer, require
 
 
 @lowers("CastLike")

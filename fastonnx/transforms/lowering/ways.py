@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from fastonnx.ops.view import NotConstant
 from fastonnx.rewriting.values import RuleNode
-from fastonnx.transforms.lowering.writer import Declined, Source, Writer
+from fastonnx.rewriting.writer import Declined, Source, Writer
 
 Formula = Callable[[Source, Writer], Any]
 """Writes nodes for a node, and returns its output, or a tuple with None for one that it lacks."""

@@ -1,4 +1,4 @@
-"""What a lowering is written with: `op.Sqrt(x * x + 1)` adds three nodes and a constant."""
+"""Writes formulas as nodes: `op.Sqrt(x * x + 1)` adds three nodes and a constant."""
 
 from __future__ import annotations
 
