@@ -120,7 +120,7 @@ class Accuracy:
         pending = steps.of(ops.QUANTIZED)
         seen = set(pending)
         for step in pending:
-            if step.op in quantized:
+            if step.op in ops.QUANTIZED:
                 step.keeps_dtype = step.is_forced = True
             elif not (step.op in MOVING and steps.reads_weight(step)):
                 _keep(step)
