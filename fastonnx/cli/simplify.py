@@ -1,7 +1,7 @@
 """Write a model that computes the same with fewer nodes, and say what each pass did.
 
-The passes are inline, dead, noops, branches, shapes, fold, chains and
-duplicates. If --static or --verify fails, nothing is written.
+The passes are inline, dead, noops, branches, shapes, fold, chains, layers
+and duplicates. If --static or --verify fails, nothing is written.
 """
 
 import sys

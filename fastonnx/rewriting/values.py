@@ -245,6 +245,21 @@ class RuleNode(NodeView[Value]):
         """
         return self.rewriter.replace_node(self.id, [value.id for value in values], self._first_new)
 
+    def merge_into(self, producer: RuleNode) -> bool:
+        """Remove this node, after the one that feeds only it was changed to give its result.
+
+        That node keeps its name, and its output takes the name of this one's.
+        """
+        made = producer.result.id
+        self.rewriter.replace_values([self.id], [(self.result.id, made)], first_new=made)
+        return True
+
+    def sole_source(self, value: Value | None, *operators: str) -> RuleNode | None:
+        """Return the node that makes an input for this node alone, and in the same body."""
+        source = value.made_by(*operators) if value else None
+        is_own = source and value and source._body is self._body and value.has_one_reader
+        return source if is_own else None
+
     @property
     def _body(self) -> Body:
         return self.rewriter.editor.body(self.id)

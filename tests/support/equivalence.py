@@ -9,10 +9,11 @@ import onnxruntime
 import fastonnx
 
 
-def runner(model):
-    """Return a function that runs a model as it is written, with no rewrite of the runtime's."""
+def runner(model, optimized=False):
+    """Return a function that runs a model, by default with no rewrite of the runtime's."""
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.enable_mem_pattern = options.enable_mem_reuse = False
     fastonnx.save(model, file := io.BytesIO(), external_data=False)

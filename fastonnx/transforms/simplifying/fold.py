@@ -1,25 +1,20 @@
 """Computes the nodes whose inputs are all constants."""
 
-from collections.abc import Iterator
 from math import prod
 
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx.ops.definitions import ML, traits_of
+from fastonnx.ops.definitions import traits_of
 from fastonnx.ops.elements import RANGES
 from fastonnx.ops.evaluation import Computation
 from fastonnx.ops.signatures import Signature, signature_of
 from fastonnx.ops.traits import (
-    DISCONTINUOUS,
-    HAS_MACS,
-    RANDOM,
-    READS_SHAPE,
     REDUCES,
     ROUNDED,
-    SAMPLES,
 )
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.transforms.simplifying.folded_tensors import is_known, results, work
+from fastonnx.transforms.simplifying.last_bits import LastBits
 from fastonnx.transforms.simplifying.state import PassState
 
 _WEIGHT_BYTES = 1024  # a constant of this size is a weight, of which no second copy is made
@@ -54,7 +49,7 @@ class _ConstantFolder:
     def __init__(self, rewriter: Rewriter, state: PassState) -> None:
         self._rewriter, self._editor, self._state = rewriter, rewriter.editor, state
         self._shared_out: dict[int, bool] = {}
-        self._decisive: dict[int, bool] = {}
+        self._last_bits = LastBits(rewriter)
 
     def has_kernel(self, node: int) -> bool:
         return bool(self._editor.inputs(node)) and is_known(self._rewriter.kind(node))
@@ -70,7 +65,7 @@ class _ConstantFolder:
             return False
         is_half = types[0][0] in (DataType.FLOAT16, DataType.BFLOAT16)
         is_rounded = types[0][0] not in RANGES and (traits_of(operator.id) & ROUNDED or is_half)
-        if is_rounded and any(map(self._feeds_a_comparison, outputs)):
+        if is_rounded and any(map(self._last_bits.feeds_a_comparison, outputs)):
             return False
         signature = signature_of(operator.domain, operator.op_type, operator.opset) or Signature()
         call = Computation(operator.id, signature, rewriter.attributes(node), types)
@@ -138,41 +133,3 @@ class _ConstantFolder:
                 None not in sizes and sum(filter(None, sizes)) <= tensor.nbytes
             )
         return self._shared_out[value]
-
-    def _feeds_a_comparison(self, value: int) -> bool:
-        """Tell a float whose last bit may decide an integer, a size or a comparison."""
-        known, path = self._decisive, list[tuple[int, Iterator[int | None]]]()
-        following: int | None = value
-        while following is not None and not known.get(following):
-            if not following:
-                path.pop()
-            elif following not in known:
-                known[following] = False
-                path.append((following, self._onward(following)))
-            if not path:
-                return False
-            following = next(path[-1][1], 0)
-        known.update((earlier, True) for earlier, _ in path)
-        return True
-
-    def _onward(self, value: int) -> Iterator[int | None]:
-        """Yield the floats that follow from a float, up to the next sum, and None for a decision.
-
-        What crosses the border of a subgraph or a function is not followed, and so counts as one.
-        """
-        rewriter, editor = self._rewriter, self._editor
-        for node, position in editor.uses(value):
-            if editor.is_output(node):
-                yield from [None] * (editor.body(node) is not editor.main)
-                continue
-            operator, outputs = editor.operator(node), editor.outputs(node)
-            traits = traits_of(operator.id)
-            jumps = DISCONTINUOUS | (SAMPLES | RANDOM if position else 0)
-            is_step = traits & jumps or operator.domain == ML
-            if is_step or operator.callee or editor.subgraphs(node):
-                yield None
-            # A runtime adds products up in any order, so no model can rely on their last bits.
-            elif not traits & (HAS_MACS | READS_SHAPE):
-                for output in filter(None, outputs):
-                    dtype = rewriter.dtype(output)  # unknown behind an operator with no rule
-                    yield output if dtype and dtype not in RANGES else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ from fastonnx.io.writing.copying import raw_place
 from fastonnx.io.writing.layout import Piecewise
 from fastonnx.ops.definitions import definition_of, traits_of
 from fastonnx.ops.evaluation import Computation, Declined, require
+from fastonnx.ops.signatures import Signature
 from fastonnx.ops.traits import (
     ELEMENTWISE,
     FOLDS_IN_PIECES,
@@ -67,6 +68,30 @@ def work(call: Computation, inputs: _Inputs) -> int:
         total += reads * tensor.nbytes
     extra_work = definition_of(call.operator).extra_work
     return total + (extra_work(given[0].shape, call.shape) if extra_work else 0)
+
+
+def scaled(weight: Tensor, factors: NDArray[Any]) -> Tensor | None:
+    """Return a weight of floats times factors, or None if its type cannot hold the products.
+
+    Args:
+        factors: A matrix that broadcasts to the weight's first two axes.
+    """
+    import numpy as np
+
+    try:
+        with np.errstate(all="ignore"):
+            return _scaled(weight, factors)
+    except _UNFIT:
+        return None
+
+
+def row_blocks(weight: Tensor) -> Iterator[tuple[slice, NDArray[Any]]]:
+    """Yield a few rows of a weight at a time, with all axes after the second joined in one."""
+    count = weight.shape[0]
+    step = count if _is_whole(weight) else max(1, _PIECE * count // weight.size)
+    for first in range(0, count, step):
+        rows = slice(first, min(first + step, count))
+        yield rows, _rows(weight, rows)
 
 
 def is_computed(place: Payload) -> bool:
@@ -122,6 +147,48 @@ def _huge(call: Computation, inputs: _Inputs, size: int) -> list[Tensor]:
         _tensor(_OfView(call, inputs, at), dtype, shape)
         for at, (dtype, shape) in enumerate(call.results)
     ]
+
+
+def _scaled(weight: Tensor, factors: NDArray[Any]) -> Tensor:
+    import numpy as np
+
+    dtype, cost = weight.dtype.numpy(), 1 + _cost(weight)
+    factors = factors.astype(np.promote_types(dtype, np.float32))[..., None]
+    limits, largest = np.finfo(dtype), float(abs(factors).max())
+    require(np.isfinite(largest) and cost <= _MAX_COST)
+    require(weight.nbytes <= _WHOLE_BYTES * weight.shape[0])
+    source = _Scaled(weight, factors)
+    if weight.dtype == DataType.FLOAT16:
+        for rows, block in row_blocks(weight):
+            before = abs(block.astype(np.float32))
+            after = before * abs(source.factors[rows])
+            require(after.max() <= limits.max)
+            # A channel that sinks among the subnormal numbers loses most of its digits.
+            for others in (0, 2), (1, 2):
+                peaks, least = after.max(others), np.minimum(before.max(others), limits.tiny)
+                require(((peaks >= least) | (peaks == 0)).all())
+    elif largest > 1:
+        for _, block in row_blocks(weight):
+            require(float(max(block.max(), -block.min())) * largest <= float(limits.max))
+    if weight.nbytes <= _HELD_BYTES:
+        return Tensor(source.whole())
+    if _is_whole(weight):
+        whole = _Whole(source.whole, weight.dtype, weight.shape, cost)
+        return _tensor(whole, weight.dtype, weight.shape)
+    return _tensor(source, weight.dtype, weight.shape)
+
+
+def _rows(weight: Tensor, rows: slice) -> NDArray[Any]:
+    count, row = rows.stop - rows.start, weight.size // weight.shape[0]
+    run = _piece(weight, rows.start * row, rows.stop * row)
+    return run.numpy().reshape(count, weight.shape[1], -1)
+
+
+def _piece(tensor: Tensor, start: int, stop: int) -> Tensor:
+    """Return a run of a tensor's elements, and read no others."""
+    place, width = raw_place(tensor), tensor.dtype.bitwidth // 8
+    data = Payload(place.source, place.offset + start * width, (stop - start) * width)
+    return Tensor.from_bytes(data.open(), tensor.dtype, (stop - start,))
 
 
 def _evaluate(call: Computation, inputs: _Inputs) -> list[NDArray[Any]]:
@@ -209,11 +276,7 @@ class _Piecewise(Piecewise):
 class _ByElement(_Piecewise):
     def elements(self, start: int, stop: int) -> NDArray[Any]:
         def piece(tensor: Tensor) -> Tensor:
-            if tensor.size == 1:
-                return tensor.replace(shape=())
-            place, width = raw_place(tensor), tensor.dtype.bitwidth // 8
-            data = Payload(place.source, place.offset + start * width, (stop - start) * width)
-            return Tensor.from_bytes(data.open(), tensor.dtype, (stop - start,))
+            return tensor.replace(shape=()) if tensor.size == 1 else _piece(tensor, start, stop)
 
         call = self.call._replace(results=[(self.call.results[0][0], (stop - start,))])
         return _evaluate(call, [tensor and piece(tensor) for tensor in self.inputs])[0]
@@ -226,6 +289,27 @@ class _OfView(_Piecewise):
 
     def elements(self, start: int, stop: int) -> NDArray[Any]:
         return _run_of(_evaluate(self.call, self.inputs)[self._at], start, stop)
+
+
+class _Scaled(_Piecewise):
+    def __init__(self, weight: Tensor, factors: NDArray[Any]) -> None:
+        import numpy as np
+
+        super().__init__(Computation("Mul", Signature(), {}, [(weight.dtype, None)]), [weight])
+        self._weight = weight
+        self.factors = np.broadcast_to(factors, (weight.shape[0], *factors.shape[1:]))
+
+    def elements(self, start: int, stop: int) -> NDArray[Any]:
+        row = prod(self._weight.shape[1:])
+        rows = slice(start // row, -(-stop // row))
+        products: NDArray[Any] = _rows(self._weight, rows) * self.factors[rows]
+        run = products.reshape(-1)[start - rows.start * row : stop - rows.start * row]
+        return run.astype(self.call.dtype, copy=False)
+
+    def whole(self) -> NDArray[Any]:
+        products = self.elements(0, self._weight.size).reshape(self._weight.shape)
+        _verify(self.inputs)
+        return products
 
 
 def _run_of(view: NDArray[Any], start: int, stop: int) -> NDArray[Any]:

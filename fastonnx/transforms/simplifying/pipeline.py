@@ -25,6 +25,7 @@ from fastonnx.transforms.simplifying import (
     duplicates,
     fold,
     inline,
+    layers,
     noops,
     shapes,
 )
@@ -38,6 +39,7 @@ PASSES: dict[str, Callable[[Rewriter, PassState], int]] = {
     "shapes": shapes.run,
     "fold": fold.run,
     "chains": chains.run,
+    "layers": layers.run,
     "duplicates": duplicates.run,
 }
 """Each returns how many changes it has made."""
@@ -84,7 +86,7 @@ def simplify(
             Axes that it gives a symbol, as `{"batch": "batch"}` does, count as equal. Others that
             share a symbol do not.
         skip: Passes to leave out: `inline`, `dead`, `noops`, `branches`, `shapes`, `fold`,
-            `chains` or `duplicates`.
+            `chains`, `layers` or `duplicates`.
         max_constant_bytes: A folded result above this may be no larger than what it replaces.
             All results together may grow the model by four times this, plus 1 KiB for each node.
         rules: Shape rules for custom operators, as for `Shapes`.
