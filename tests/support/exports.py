@@ -206,6 +206,21 @@ def _from_torch(architecture, exporter, opset, suffix=""):
     return _add(name, interface, "torch_exports", exporter, architecture, opset)
 
 
+def _with_fixed_batch(architecture, exporter, batch=1, free=""):
+    """Add an export in which every size is fixed, except for the symbols in `free`."""
+    inputs, (sizes, *_) = _SMALL_ARCHITECTURES[architecture]
+    sizes = sizes | {"batch": batch}
+
+    def fixed(axis):
+        is_kept = isinstance(axis, int) or axis in free.split()
+        return axis if is_kept else sum(sizes[symbol] for symbol in axis.split(" + "))
+
+    inputs = {name: Input(tuple(map(fixed, axes)), fill) for name, (axes, fill) in inputs.items()}
+    name = "-".join([architecture, exporter, f"batch{batch}", *free.split()])
+    opset = 20 if exporter == "dynamo" else 17
+    return _add(name, (inputs, [sizes]), "torch_exports", exporter, architecture, opset)
+
+
 def _from_runtime(source, tool, *arguments):
     name = f"{source}-{tool}"
     recipe = ("runtime_exports", tool.replace("-", "_"), EXPORTS[source], *arguments)
@@ -276,6 +291,21 @@ QUICK = [
     "bert-torchscript-nbits",
     "resnet-torchscript-qoperator",
 ]
+FIXED_BATCH = [
+    *(
+        _with_fixed_batch(architecture, exporter)
+        for exporter in ("torchscript", "dynamo")
+        for architecture in ("bert", "vit", "gpt2", "lstm", "llama", "unet", "whisper-encoder")
+    ),
+    _with_fixed_batch("unet", "functions"),
+    _with_fixed_batch("resnet", "torchscript"),
+    _with_fixed_batch("bert", "torchscript", free="seq"),
+    _with_fixed_batch("bert", "dynamo", free="seq"),
+    _with_fixed_batch("vit", "torchscript", 2),
+    _with_fixed_batch("bert", "dynamo", 4),
+    _with_fixed_batch("t5-encoder", "torchscript", 4),
+]
+"""Exports whose inputs have a fixed batch, on their first axis."""
 FULL_SIZE = [
     _from_torch("distilgpt2", "torchscript", 17),
     _from_torch("distilgpt2", "dynamo", 20),

@@ -160,7 +160,9 @@ def _export(export, path, architecture, **options):
     }
     presents = [n.replace("past_key_values", "present") for n in free if n.startswith("past_")]
     outputs = ["logits", *presents] if presents else ["output"]
-    if options["dynamo"]:
+    if not any(free.values()):
+        pass  # every size is fixed
+    elif options["dynamo"]:
         axes = tuple(free.values())
         options["dynamic_shapes"] = (axes,) if isinstance(module, Flat) else axes
     else:
