@@ -14,6 +14,7 @@ from fastonnx.model.stored import field_of
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+CAST_LIKE_OPSET = 15
 REAL_TYPES = (DataType.FLOAT, DataType.DOUBLE)
 
 

@@ -18,7 +18,7 @@ from fastonnx.model.sparse import SparseTensor
 from fastonnx.ops.elements import RANGES
 from fastonnx.ops.versions import DATA_TYPE_IR_VERSIONS
 from fastonnx.ops.view import NodeView, NotConstant, Operands, operands_of
-from fastonnx.rewriting.literals import as_tensor, converted
+from fastonnx.rewriting.literals import CAST_LIKE_OPSET, as_tensor, converted
 from fastonnx.rewriting.rewriter import Rewriter
 
 _FLOAT_CODES = {DataType.FLOAT16: "<e", DataType.FLOAT: "<f", DataType.DOUBLE: "<d"}
@@ -295,15 +295,18 @@ class RuleNode(NodeView[Value]):
         parameter, allowed, role = slots[min(position, len(slots) - 1)]
         if not isinstance(operand, Tensor | SparseTensor):
             tied = [
-                peer.dtype
+                peer
                 for at, peer in enumerate(peers)
                 if isinstance(peer, Value | Tensor)
                 and parameter
                 and slots[min(at, len(slots) - 1)][0] == parameter
             ]
-            if tied and not any(tied):
-                raise NotConstant(role)  # the type in which to store it is unknown
-            operand = _tensor(operand, max(tied, default=0), allowed or ())
+            dtype = max((peer.dtype for peer in tied), default=0)
+            if tied and not dtype:  # as in a function, so the data takes its type at run time
+                if self._body.opsets.get("", 0) < CAST_LIKE_OPSET:
+                    raise NotConstant(role)
+                return self.add("CastLike", as_tensor(operand), tied[0]).id
+            operand = _tensor(operand, dtype, allowed or ())
         return self.store(operand, role).id
 
 

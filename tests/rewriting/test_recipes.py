@@ -70,3 +70,34 @@ def test_the_argmax_is_that_of_the_last_token():
     edited = follow("Add a last-token argmax to a language model", fastonnx.load(export.path))
     found = checked_run(edited, **export.feeds())
     assert_array_equal(found["next_token"], found["logits"][:, -1].argmax(-1))
+
+
+def conv_norm_stack(count, opset):
+    """Return Conv and BatchNormalization pairs that vary as those of a ResNet do."""
+    rng, b = np.random.default_rng(0), fastonnx.GraphBuilder(opsets={"": opset})
+    y = b.input("x", shape=["n", 4, 9, 9])
+    for i in range(count):
+        size, group = (1, 3)[i % 2], (1, 1, 2)[i % 3]
+        weight = rng.normal(0, 0.4 / size, (4, 4 // group, size, size))
+        settings = {"pads": [size // 2] * 4, "group": group, "strides": [1 + (i == 7)] * 2}
+        y = b.op("Conv", [y, weight, rng.normal(size=4) if i % 5 == 0 else None], settings)
+        settings = {"epsilon": 1e-3, "momentum": 0.99} if i % 4 else {}
+        y = b.op("BatchNormalization", [y, *rng.uniform(0.5, 1.5, (4, 4))], settings)
+        y = b.op("Tanh", [y])
+    b.output(y)
+    return b.model()
+
+
+@pytest.mark.parametrize("opset", [11, 21])
+def test_each_of_53_batch_norms_is_folded_into_its_conv(opset):
+    page = (ROOT / "docs/editing.md").read_text()
+    (code,) = [c for c in re.findall(r"^```py\n(.*?)^```", page, re.M | re.S) if "conv_norm" in c]
+    model = conv_norm_stack(53, opset)
+    exec(code, scope := {"fastonnx": fastonnx, "model": model})
+    graph = scope["edited"].graph
+    assert operators(graph.nodes) == ["Conv", "Tanh"] * 53
+    assert len(graph.initializers) == 2 * 53
+    assert [n.outputs for n in graph.nodes[::2]] == [n.outputs for n in model.graph.nodes[1::3]]
+    x = np.random.default_rng(1).normal(size=(2, 4, 9, 9)).astype(np.float32)
+    ((name, expected),) = evaluate(model, {"x": x}).items()
+    assert_allclose(checked_run(scope["edited"], x=x)[name], expected, atol=1e-4)

@@ -13,6 +13,9 @@ from tests.support.graphs import (
     random_model,
 )
 
+# Many tests here show that a pattern does not match.
+pytestmark = pytest.mark.filterwarnings("ignore:the pattern matches nothing")
+
 X = np.float32([-4, 2])
 
 

@@ -24,9 +24,8 @@ from fastonnx.rewriting.assembly import Assembly
 from fastonnx.rewriting.builder.signatures import OperatorTyping
 from fastonnx.rewriting.builder.workspace import Workspace
 from fastonnx.rewriting.constants import constant_attribute
-from fastonnx.rewriting.literals import as_tensor, common_dtype, converted
+from fastonnx.rewriting.literals import CAST_LIKE_OPSET, as_tensor, common_dtype, converted
 
-_CAST_LIKE_OPSET = 15
 _SMALL_BYTES = 128  # equal constants up to this size are stored once in a graph
 
 _NO_OPSET = Fault(
@@ -209,7 +208,7 @@ class Draft(NodeList):
         }
         dtype = allowed[0] if len(allowed) == 1 else next(filter(None, known), None)
         # Only at run time can data take the type of a value that is not known now.
-        cast = dtype is None and bool(values) and self.body.opsets.get("", 0) >= _CAST_LIKE_OPSET
+        cast = dtype is None and bool(values) and self.body.opsets.get("", 0) >= CAST_LIKE_OPSET
         if loose and dtype is None:
             own = [] if values and not cast else [tensor.dtype for tensor in loose.values()]
             dtype = common_dtype(own, allowed, self.work.real)

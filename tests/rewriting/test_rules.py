@@ -1,0 +1,208 @@
+"""The rewriter and its driver, as a built-in rule uses them."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fastonnx import DataType, GraphBuilder, Tensor, TensorType
+from fastonnx.rewriting.rewriter import Rewriter
+from fastonnx.rewriting.rules import apply_rules, rule
+from fastonnx.rewriting.substitution import input_values, pattern_rule
+from tests.support.graphs import FUNCTION, checked_run, evaluate, operators, parsed
+from tests.support.programs import ROOT
+
+X = np.float32([[-4, 2, 7], [1, 0, -3]])
+EVERYWHERE = f"""g (float[2, 3] x, bool c) => (float[2, 3] y) {{
+    ["first"] a = Softsign(x)
+    y = If(c) <then_branch = t () => (float[2, 3] r) {{ r = Softsign(a) }},
+               else_branch = e () => (float[2, 3] q) {{ q = local.F(a) }}>
+}} {FUNCTION} F (p) => (s) {{ s = Softsign(p) }}"""
+
+
+def rewritten(model, *rules, **options):
+    rewriter = Rewriter(model)
+    apply_rules(rewriter, rules, **options)
+    return rewriter.model()
+
+
+def assert_same(edited, model, **inputs):
+    for name, expected in evaluate(model, inputs).items():
+        assert_allclose(checked_run(edited, **inputs)[name], expected, rtol=1e-6)
+
+
+@rule("Softsign")
+def lower_softsign(n):
+    divisor = n.add("Add", n.add("Abs", n.input), 1)
+    return n.replace_with(n.add("Div", n.input, divisor))
+
+
+def test_a_node_becomes_several_in_graphs_branches_and_functions():
+    model = parsed(EVERYWHERE)
+    edited = rewritten(model, lower_softsign)
+    assert "Softsign" not in operators(edited.all_nodes())
+    assert [(n.name, n.outputs[0]) for n in edited.graph.nodes[2:]] == [
+        ("first_Div", "a"),
+        ("", "y"),
+    ]
+    for flag in True, False:
+        assert_same(edited, model, x=X, c=np.array(flag))
+
+
+@pytest.mark.parametrize("revisit", [0, 1])
+def test_later_rules_of_the_pass_know_the_new_values(revisit):
+    seen = []
+    watch = rule("Div")(lambda n: seen.append((n.B.shape, n.B.dtype)))
+    rewritten(parsed(EVERYWHERE), lower_softsign, watch, revisit=revisit)
+    known = [((2, 3), DataType.FLOAT)] * 2 + [(None, 0)]  # a function takes any type
+    assert seen == known * revisit
+
+
+def test_revisiting_ends_also_if_a_rule_takes_its_own_result():
+    model = parsed("g (float[2, 3] x) => (float[2, 3] y) { y = Abs(x) }")
+    again = rule("Abs")(lambda n: n.replace_with(n.add("Abs", n.add("Neg", n.X))))
+    assert operators(rewritten(model, again, revisit=2).graph.nodes) == ["Neg"] * 3 + ["Abs"]
+
+
+def test_what_a_rule_adds_before_it_declines_is_dropped():
+    model = parsed("""g (float[2, 3] x, int64[1] k) => (float[?, ?] y) { y = ReduceSum(x, k) }""")
+    declines = rule("ReduceSum")(lambda n: n.add("Mul", n.data, 2) and n.axes and pytest.fail())
+    graph = rewritten(model, declines).graph
+    assert (operators(graph.nodes), len(graph.initializers)) == (["ReduceSum"], 0)
+
+
+def test_a_lazy_weight_is_stored_and_inferred_without_being_read():
+    reads = []
+    weight = Tensor.lazy(lambda: reads.append(1) or np.ones((3, 500), "f"), "float32", (3, 500))
+    model = parsed("g (float[2, 3] x) => (float[2, 1] y) { y = ReduceSum <keepdims = 1> (x) }")
+
+    @rule("ReduceSum")
+    def widen(n):
+        product = n.add("MatMul", n.data, weight)
+        assert product.shape == (2, 500)
+        return n.rewrite("ReduceMax", product, axes=[1])
+
+    edited = rewritten(model, widen)
+    assert not reads
+    assert_array_equal(evaluate(edited, {"x": X})["y"], X.sum(1, keepdims=True))
+
+
+FORMS = {
+    9: """a = Pad <pads = [0, 1, 0, 1], value = 2.5> (x) b = Clip <max = 6.0> (a)
+        c = Slice <starts = [1], ends = [5], axes = [1]> (b) d, i = TopK <k = 2> (c)
+        e = Unsqueeze <axes = [0]> (d) y = ReduceSum <axes = [0], keepdims = 0> (e)""",
+    18: """a = Pad(x, pads, fill) b = Clip(a, "", six) c = Slice(b, one, five, one)
+        d, i = TopK(c, two) e = Unsqueeze(d, zero) y = ReduceSum <keepdims = 0> (e, zero)""",
+}
+WEIGHTS = """<int64[4] pads = {0, 1, 0, 1}, float fill = {2.5}, float six = {6},
+    int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] five = {5}>"""
+
+
+def at(opset):
+    text = f"g (float[2, 3] x) => (float[2, 2] y) {WEIGHTS * (opset > 9)} {{ {FORMS[opset]} }}"
+    return parsed(text, f'<ir_version: 8, opset_import: ["": {opset}]>')
+
+
+@pytest.mark.parametrize("opset", FORMS)
+def test_operands_read_alike_at_every_opset(opset):
+    wanted = {
+        "Pad": {"pads": (0, 1, 0, 1), "constant_value": 2.5, "mode": "constant", "axes": None},
+        "Clip": {"max": 6.0},
+        "Slice": {"starts": (1,), "ends": (5,), "axes": (1,), "steps": None},
+        "TopK": {"K": 2, "axis": -1},
+        "Unsqueeze": {"axes": (0,)},
+        "ReduceSum": {"axes": (0,), "keepdims": 0},
+    }
+    seen = {}
+
+    @rule(*wanted)
+    def read(n):
+        seen[n.operator] = {name: getattr(n, name) for name in wanted[n.operator]}
+        with pytest.raises(AttributeError, match="no version of"):
+            _ = n.axess
+
+    rewritten(at(opset), read)
+    assert seen == wanted
+
+
+@pytest.mark.parametrize(("old", "new"), [(9, 18), (18, 9)])
+def test_operands_are_written_where_another_opset_keeps_them(old, new):
+    rewriter = Rewriter(at(old))
+    rewriter.set_opset("", new)
+    assert apply_rules(rewriter, [rule()(lambda n: n.rewrite(n.operator, **n.operands))]) == 6
+    edited = rewriter.model()
+    assert (edited.opsets, bool(edited.graph.initializers)) == ({"": new}, new > old)
+    assert_same(edited, at(old), x=X)
+
+
+def test_an_operand_that_the_opset_has_no_place_for_is_refused():
+    with pytest.raises(ValueError, match="version 1 of Slice has no place for 'steps'"):
+        rewritten(at(9), rule("Slice")(lambda n: n.update(steps=[2])))
+
+
+def test_a_rewritten_node_keeps_the_edits_in_its_subgraphs():
+    model = parsed(EVERYWHERE)
+    edited = rewritten(model, lower_softsign, rule("If")(lambda n: n.rewrite("If", **n.operands)))
+    assert "Softsign" not in operators(edited.all_nodes())
+    assert_same(edited, model, x=X, c=np.array(True))
+
+
+def test_pattern_rules_and_node_rules_run_in_one_pass():
+    def softsign(b, x):
+        return b.op("Div", [x, b.op("Add", [b.op("Abs", [x]), 1])])
+
+    def has_two_axes(match):
+        return len(input_values(match)[0].shape or ()) == 2
+
+    back = pattern_rule(softsign, lambda b, x: b.op("Softsign", [x]), where=has_two_axes)
+    model = parsed(EVERYWHERE)
+    edited = rewritten(model, lower_softsign, back, revisit=1)
+    assert (operators(edited.graph.nodes), len(edited.graph.initializers)) == (
+        ["Softsign", "If"],
+        0,
+    )
+    assert "Div" in operators(edited.functions[0].nodes)
+    assert_same(edited, model, x=X, c=np.array(True))
+
+
+def test_the_rule_in_the_architecture_is_the_real_one():
+    page = (ROOT / "docs/architecture.md").read_text().split("## Editing")[1]
+    shown = page.split("```py\n")[1].split("```")[0]
+    assert shown in (ROOT / "fastonnx/transforms/simplifying/chains.py").read_text()
+
+
+def chain_in_branch(count):
+    nodes = " ".join(f"w{i} = Own(v{i}) v{i + 1} = Neg(w{i})" for i in range(count))
+    return parsed(f"""g (float[2, 3] v0, bool c) => (float[2, 3] y) {{
+        y = If(c) <then_branch = t () => (float[2, 3] v{count}) {{ {nodes} }},
+                   else_branch = e () => (float[2, 3] q) {{ q = Abs(v0) }}>
+    }}""")
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+def test_asking_types_between_edits_does_not_infer_a_subgraph_again(in_place):
+    calls = []
+    rules = {"Own": lambda node, context: calls.append(node) or context.types[0]}
+    b = GraphBuilder.from_model(chain_in_branch(50), rules=rules)
+    branch = b.body(b.nodes("If")[0], "then_branch")
+    for node in branch.nodes("Neg"):
+        assert branch.type(node.inputs[0]) == TensorType("float32", [2, 3])
+        if in_place:
+            branch.replace_node(node, node.replace(op_type="Abs"))
+        else:
+            branch.replace_uses(node.outputs[0], branch.op("Mul", [node.inputs[0], -1]))
+            branch.remove(node)
+    assert len(calls) == 50
+
+
+def test_types_in_a_subgraph_follow_an_edit_that_changes_them():
+    rules = {"Own": lambda node, context: context.types[0]}
+    b = GraphBuilder.from_model(chain_in_branch(3), rules=rules)
+    branch = b.body(b.nodes("If")[0], "then_branch")
+    assert branch.type("v3").shape == (2, 3)
+    added = branch.op("Abs", ["w2"])
+    assert branch.type(added).shape == (2, 3)
+    branch.replace_uses("v1", branch.op("Transpose", ["v1"]))
+    assert (branch.type(added).shape, branch.type("v3").shape) == ((3, 2), (3, 2))
+    node = branch.producer("v2")
+    branch.replace_node(node, node.replace(op_type="IsNaN"))
+    assert branch.type("w2").dtype == DataType.BOOL
