@@ -8,13 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any, Generic, TypeVar
+from typing import Any, Protocol
 
 from fastonnx._core.schema.attribute_types import AttributeType
 from fastonnx.ops.schemas import operators
 from fastonnx.ops.signatures import Signature, signature_of
-
-_Value = TypeVar("_Value")
 
 # These inputs came after the settings beside them had left the attributes, and read like those.
 _LATER_SETTINGS = {
@@ -28,6 +26,21 @@ class NotConstant(Exception):
     """A setting was read whose elements are not known until the model runs."""
 
 
+class Viewed(Protocol):
+    """What `Operands.read` needs of a node. `NodeView`, which rules get, is one."""
+
+    @property
+    def attributes(self) -> Mapping[str, Any]:
+        """The values of its attributes, with the schema's defaults."""
+
+    @property
+    def inputs(self) -> Sequence[Any]:
+        """Its inputs in their order, with None for one that is left out."""
+
+    def elements(self, value: Any) -> Sequence[Any] | None:
+        """Return the elements of an input, if they are the same in every run."""
+
+
 class Operands:
     """Where one version of an operator keeps the operands that any of its versions has.
 
@@ -36,8 +49,9 @@ class Operands:
         attribute_names: For each operand that it keeps in an attribute, that attribute's name.
         settings: The attribute type of each setting that some version takes as an input.
         newest_inputs: The names of the inputs of the operator's newest version.
-        names: Of all operands of all versions.
         defaults: Of its attributes, under the names that the operands have now.
+        locations: By name, a position if it is a plain input, an attribute's name if it is
+            no input, and else None.
         variadic: The position of the input that takes any number of values, or None.
     """
 
@@ -50,10 +64,10 @@ class Operands:
         versions = versions or [signature]
         self.newest_inputs = list(versions[-1].positions)
         self.variadic = len(signature.inputs) - 1 if signature.is_variadic else None
-        self.positions, self.names = dict(signature.positions), set[str]()
+        self.positions, names = dict(signature.positions), set[str]()
         self.settings = {} if domain else dict(_LATER_SETTINGS.get(self.op_type, {}))
         for other in versions:
-            self.names.update(other.positions, other.attributes)
+            names.update(other.positions, other.attributes)
             if len(other.positions) == len(signature.positions):
                 for name, own in zip(other.positions, signature.positions, strict=True):
                     if own not in other.positions:  # the input was only renamed
@@ -61,7 +75,7 @@ class Operands:
             for name in self.newest_inputs:
                 if name not in other.positions and (attribute := other.attribute_name(name)):
                     self.settings[name] = other.attributes[attribute].type
-        attributes = ((name, signature.attribute_name(name)) for name in self.names)
+        attributes = ((name, signature.attribute_name(name)) for name in names)
         self.attribute_names = {name: attribute for name, attribute in attributes if attribute}
         # From a setting's former name as an attribute, such as Pad's `value`, to its name now.
         self.renamed = {
@@ -71,6 +85,29 @@ class Operands:
             if (former := other.attribute_name(name)) and former != name
         }
         self.defaults = {self.renamed.get(k, k): value for k, value in signature.defaults.items()}
+        self.locations = {name: self._location(name) for name in names}
+
+    def _location(self, name: str) -> int | str | None:
+        if (position := self.positions.get(name)) is None:
+            return self.attribute_names.get(name, name)
+        return None if name in self.settings or position == self.variadic else position
+
+    def read(self, node: Viewed, name: str) -> Any:
+        """Return an operand. One that the node or this version lacks is its default, or None.
+
+        Raises:
+            NotConstant: It is a setting that is computed as the model runs.
+        """
+        position, inputs = self.positions.get(name), node.inputs
+        if position is not None and position == self.variadic:
+            return inputs[position:]
+        if position is None or position >= len(inputs) or inputs[position] is None:
+            return node.attributes.get(self.attribute_names.get(name, name))
+        if name not in self.settings:
+            return inputs[position]
+        if (elements := node.elements(inputs[position])) is None:
+            raise NotConstant(name)
+        return self.as_setting(name, elements)
 
     def as_setting(self, name: str, elements: Sequence[Any]) -> Any:
         """Return the elements of a constant input as an attribute would hold them."""
@@ -127,55 +164,3 @@ def operands_of(domain: str, op_type: str, opset: int) -> Operands | None:
     """Return where an operator keeps its operands at an opset, or None if it is unknown there."""
     signature = signature_of(domain, op_type, opset)
     return Operands(signature) if signature else None
-
-
-class NodeView(Generic[_Value]):
-    """A node whose operands are Python attributes: `n.data`, `n.axes`, `n.keepdims`.
-
-    An operand that is left out reads as its default, or as None. So does one that only other
-    versions of the operator have. A subclass says what an input is, and reads its elements.
-
-    Attributes:
-        attributes: The values of the node's attributes, with the schema's defaults.
-    """
-
-    __slots__ = ("attributes", "places")
-
-    attributes: Mapping[str, Any]
-    places: Operands
-
-    @property
-    def inputs(self) -> Sequence[_Value | None]:
-        """All inputs in their order, with None for one that is left out."""
-        raise NotImplementedError
-
-    def input_at(self, position: int) -> _Value | None:
-        """Return one input, or None if it is left out."""
-        raise NotImplementedError
-
-    def elements(self, value: _Value) -> Sequence[Any] | None:
-        """Return the elements of an input, if they are the same in every run."""
-        raise NotImplementedError
-
-    def input_named(self, name: str) -> _Value | None:
-        """Return an input as a value, also if it is a setting. None if the node has none such."""
-        position = self.places.positions.get(name)
-        return None if position is None else self.input_at(position)
-
-    def __getattr__(self, name: str) -> Any:
-        """Return an operand. A setting that is no constant raises NotConstant."""
-        places = self.places
-        position = places.positions.get(name)
-        if position is not None:
-            if position == places.variadic:
-                return self.inputs[position:]
-            value = self.input_at(position)
-            if value is not None and name in places.settings:
-                if (elements := self.elements(value)) is None:
-                    raise NotConstant(name)
-                return places.as_setting(name, elements)
-            if value is not None:
-                return value
-        if name not in places.names:
-            raise AttributeError(f"no version of {places.op_type} has an operand {name!r}")
-        return self.attributes.get(places.attribute_names.get(name, name))

@@ -162,6 +162,7 @@ class Pattern:
         inputs: The value of each parameter, by name.
         optional: Those that may be left out.
         constants: The tensor that each of some values must equal.
+        order: The steps, by number, in the order in which the function made their nodes.
     """
 
     def __init__(self, build: Callable[..., Any], opsets: Mapping[str, int]) -> None:
@@ -184,6 +185,7 @@ class Pattern:
         if len(set(made)) < len(made) or any(own.producer(v) not in nodes for v in self.results):
             raise ValueError("a pattern returns outputs of its own nodes, each once")
         self.steps = _plan(draft, nodes, self.results[0], {*self.constants, *self.optional})
+        self.order = sorted(range(len(nodes)), key=lambda at: self.steps[at].position)
         wanted = (x for step in self.steps for x in (step.whole, *step.attributes.values()))
         used = {variable.name for variable in wanted if isinstance(variable, Variable)}
         used.update(name for name, value in self.inputs.items() if own.is_read(value))
@@ -216,7 +218,7 @@ def results(returned: Any, what: str) -> Sequence[str]:
     return returned
 
 
-def trimmed(values: list[int]) -> list[int]:
+def _trimmed(values: list[int]) -> list[int]:
     """Drop the omitted values at the end of a list, and return it."""
     while values and not values[-1]:
         values.pop()
@@ -236,7 +238,7 @@ def _plan(draft: _PatternDraft, nodes: list[int], first: int, ends: set[int]) ->
             raise ValueError(f"the pattern is not connected: {own.record(min(left))!r} is apart")
         node, operator = way[0], own.operator(way[0])
         left.remove(node)
-        inputs, outputs = trimmed(own.inputs(node)), own.outputs(node)
+        inputs, outputs = _trimmed(own.inputs(node)), own.outputs(node)
         values += [value for value in inputs + outputs if value and value not in ends]
         aside, whole = draft.aside.get(node, ({}, None))
         stated = {name: given.value for name, given in own.attributes(node).items()} | aside

@@ -35,6 +35,7 @@ from fastonnx.rewriting.assembly import Assembly
 from fastonnx.rewriting.constants import add_constant
 from fastonnx.rewriting.live_types import LiveTypes
 from fastonnx.rewriting.naming import identity_takes
+from fastonnx.rewriting.node_view import Value
 from fastonnx.rewriting.retyping import Retyping
 from fastonnx.rewriting.splicing import splice
 
@@ -59,6 +60,7 @@ class Rewriter(NodeFilter):
         names: Names that values are to have in the model, in place of their own.
         declared_at: For each output that the caller declared, how many such edits came before.
         unused_functions: Those that nothing calls, which the model leaves out.
+        known_operands: What `operands` has returned.
         fills: For each small tensor that `Value.fill` has read, the element that it repeats.
     """
 
@@ -82,7 +84,7 @@ class Rewriter(NodeFilter):
         self._undeclared: dict[int, None] = {}
         self._hints: dict[Body, dict[int, ValueInfo]] = {}
         self._ancestries: dict[Body, Ancestry] = {}
-        self._operands: dict[Operator, Operands | None] = {}
+        self.known_operands: dict[Operator, Operands | None] = {}
         self._opsets: dict[str, int] = {}
         self._swept, self._takes_runtime_operators = 0, runtime_operators
         self.find_pinned()
@@ -106,12 +108,12 @@ class Rewriter(NodeFilter):
 
     def operands(self, operator: Operator) -> Operands | None:
         """Return where an operator keeps its operands. None if no schema says what it means."""
-        if operator not in self._operands:
+        if operator not in self.known_operands:
             is_own = operator.callee is not None or operator.id in self.facts.custom
             known = operands_of(operator.domain, operator.op_type, operator.opset)
             is_wanted = known and (known.signature.is_standard or self._takes_runtime_operators)
-            self._operands[operator] = known if is_wanted and not is_own else None
-        return self._operands[operator]
+            self.known_operands[operator] = known if is_wanted and not is_own else None
+        return self.known_operands[operator]
 
     def checked_attributes(self, node: int) -> dict[str, Any] | None:
         """Return a node's attributes with the defaults, or None if it does not fit its schema."""
@@ -147,13 +149,11 @@ class Rewriter(NodeFilter):
 
     def shape(self, value: int) -> tuple[Any, ...] | None:
         """Return the sizes of a tensor, if its rank is proved."""
-        fact = self.fact(value)
-        return fact.shape if fact.kind == "tensor" else None
+        return Value(self, value).shape
 
     def dtype(self, value: int) -> int:
         """Return the element type of a tensor, or 0 if that is not proved."""
-        fact = self.fact(value)
-        return fact.dtype if fact.kind == "tensor" else 0
+        return Value(self, value).dtype
 
     def is_returned(self, value: int) -> bool:
         """Return whether a value is an output of a graph or function."""
@@ -232,12 +232,12 @@ class Rewriter(NodeFilter):
         is that Identity, the node stays for that output alone.
         """
         editor = self.editor
-        pairs = [(old, new) for old, new in zip(editor.outputs(node), values, strict=False) if old]
-        copied = not self._returned.isdisjoint(dict(pairs)) and [
-            old
-            for old, new in pairs
-            if (first_new is None or new < first_new) and self._needs_copy(old, new)
-        ]
+        pairs, copied = [], []
+        for old, new in zip(editor.outputs(node), values, strict=False):
+            if old:
+                pairs.append((old, new))
+            if old in self._returned and (first_new is None or new < first_new):
+                copied += [old] * self._needs_copy(old, new)
         if copied:
             is_copy = self.kind(node) == "Identity" and editor.inputs(node)[0] == values[0]
             if is_copy or not all(map(self.can_copy, copied)):
@@ -257,8 +257,8 @@ class Rewriter(NodeFilter):
         Returns:
             The value that now stands for each first one.
         """
-        editor, moved, standing = self.editor, dict[int, int](), []
-        copyable = [old for old, _ in pairs if old in self._returned and self.can_copy(old)]
+        editor, standing = self.editor, []
+        moved: dict[int, int] = {}
         for node in nodes:
             editor.remove_node(node)
         for old, given in pairs:
@@ -267,11 +267,11 @@ class Rewriter(NodeFilter):
             if is_new and editor.owner(new) is body:
                 self._take_over(old, new)
                 new = moved[new] = old
-            elif old in copyable and self._needs_copy(old, new):
+            elif old in self._returned and self._needs_copy(old, new) and self.can_copy(old):
                 self.replace_reads(old, new)
                 editor.add_node(body, Node("Identity", [""], [editor.name(old)]), [new])
             else:
-                self._pass_hint_on(old, new)
+                self._pass_hint_on(body, old, new)
                 editor.replace_uses(old, new)
                 if old in self._returned:
                     self._returned.add(new)
@@ -337,9 +337,9 @@ class Rewriter(NodeFilter):
             or editor.owner(new) is not editor.owner(old)
         )
 
-    def _pass_hint_on(self, old: int, new: int) -> None:
+    def _pass_hint_on(self, body: Body, old: int, new: int) -> None:
         """Behind an unknown operator, a declaration may be all that says what a value is."""
-        editor, body = self.editor, self.editor.owner(old)
+        editor = self.editor
         if not body.record.value_info or editor.owner(new) is not body:
             return
         if editor.producer(new) is None or not self.facts.found_fact(new):
@@ -357,16 +357,18 @@ class Rewriter(NodeFilter):
         """Tell of an edit that need not be exact. Give `swaps` if it only put values for others."""
         self.edits += 1
         self.types.note_edit(swaps)
-        self._returned.update([new for old, new in swaps or () if old in self._returned])
+        for old, new in swaps or ():
+            if old in self._returned:
+                self._returned.add(new)
 
     # Finishing.
 
     def sweep(self) -> None:
         """Remove the nodes and weights that edits have left without a reader."""
-        released = self.editor.released
-        while self._swept < len(released):
-            start, self._swept = self._swept, len(released)
-            drop_unread(self.editor, released[start:], self.pinned)
+        editor = self.editor
+        while released := editor.released[self._swept :]:
+            self._swept += len(released)
+            drop_unread(editor, released, self.pinned)
 
     def model(
         self,

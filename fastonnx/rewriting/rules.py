@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
-from fastonnx.ops.view import NotConstant
+from fastonnx.rewriting.node_view import ViewingAttempt, offer_until_taken
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.rewriting.values import RuleNode
 
@@ -27,18 +28,18 @@ class Rule(NamedTuple):
     is_exact: bool = True
 
 
-def rule(*roots: str) -> Callable[[Callable[[RuleNode], Any]], Rule]:
+def rule(*roots: str, needs_constant: bool = False) -> Callable[[Callable[[RuleNode], Any]], Rule]:
     """Make an exact rule of a function over a node of these operators; of any, if none is given.
 
     The function returns something false to leave the node alone, or else what the method returns
     with which it has changed the node. To read a setting that is no constant leaves it alone too.
+
+    Args:
+        needs_constant: Skip a node that reads no initializer or Constant, which saves the call.
     """
 
     def make(function: Callable[[RuleNode], Any]) -> Rule:
-        def start(rewriter: Rewriter) -> Attempt:
-            return lambda node: function(RuleNode(rewriter, node))
-
-        return Rule(roots or None, start)
+        return Rule(roots or None, partial(ViewingAttempt, function, needs_constant))
 
     return make
 
@@ -58,34 +59,28 @@ def apply_rules(
         revisit: The nodes that a rule adds or rewrites are visited next, this many levels deep.
         sweep: Drop at once what a change leaves unread, so that later rules do not see it.
     """
-    editor, changes = rewriter.editor, 0
+    editor, changes, roots = rewriter.editor, 0, _all_roots(rules)
     started = [(rule, rule.start(rewriter)) for rule in rules]
-    by_operator: dict[str, list[tuple[Attempt, bool]]] = {}
-    roots = _all_roots(rules)
 
-    def candidates(among: list[int]) -> list[int]:
-        return among if roots is None else rewriter.of_kinds(among, roots)
+    @cache
+    def attempts(operator: str) -> list[tuple[Attempt, bool]]:
+        fitting = (pair for pair in started if pair[0].roots is None or operator in pair[0].roots)
+        return [(attempt, rule.is_exact) for rule, attempt in fitting]
 
-    levels = [iter(candidates(rewriter.walk()[1] if nodes is None else nodes))]
+    def candidates(among: list[int]) -> Iterator[int]:
+        return iter(among if roots is None else rewriter.of_kinds(among, roots))
+
+    levels = [candidates(rewriter.walk()[1] if nodes is None else nodes)]
     while levels:
-        for node in levels[-1]:
-            operator = editor.operator(node).id
-            if operator not in by_operator:
-                by_operator[operator] = [
-                    (attempt, rule.is_exact)
-                    for rule, attempt in started
-                    if rule.roots is None or operator in rule.roots
-                ]
-            first_node = editor.node_count
-            if _offer(rewriter, node, by_operator[operator]):
-                changes += 1
-                if sweep:
-                    rewriter.sweep()
-                if len(levels) <= revisit:
-                    levels.append(iter(candidates([*range(first_node, editor.node_count)])))
-                    break
-        else:
+        first_added = offer_until_taken(rewriter, levels[-1], attempts)
+        if first_added is None:
             levels.pop()
+            continue
+        changes += 1
+        if sweep:
+            rewriter.sweep()
+        if len(levels) <= revisit:
+            levels.append(candidates([*range(first_added, editor.node_count)]))
     if sweep:
         rewriter.sweep()
     return changes
@@ -98,21 +93,3 @@ def _all_roots(rules: Iterable[Rule]) -> set[str] | None:
             return None
         roots.update(rule.roots)
     return roots
-
-
-def _offer(rewriter: Rewriter, node: int, attempts: list[tuple[Attempt, bool]]) -> bool:
-    editor = rewriter.editor
-    is_rewritable = None
-    for attempt, is_exact in attempts:
-        if is_exact and not (is_rewritable := is_rewritable or rewriter.is_rewritable(node)):
-            continue
-        first_new = editor.value_count
-        try:
-            is_changed = attempt(node)
-        except NotConstant:
-            is_changed = False
-        if editor.value_count > first_new:  # so that what it has added and not used is dropped
-            editor.released.extend(range(first_new, editor.value_count))
-        if is_changed:
-            return True
-    return False

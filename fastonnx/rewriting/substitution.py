@@ -156,9 +156,9 @@ class _Substitution:
             )
         pairs = list(zip(found.results, values, strict=True))
         standing = self._rewriter.replace_values(found.nodes, pairs, first_new)
-        draft.successors.update(
-            pair for pair in zip(values, standing, strict=True) if pair[0] != pair[1]
-        )
+        for made, now in zip(values, standing, strict=True):
+            if made != now:  # the replacement may have kept its name for a later match
+                draft.successors[made] = now
         if not self._is_exact:
             self._rewriter.note_edit(list(zip(found.results, standing, strict=True)))
 

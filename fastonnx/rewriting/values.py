@@ -1,4 +1,4 @@
-"""Values and nodes as a rule sees them."""
+"""Values and nodes as a rule sees them. The half that only reads is in `node_view.pyx`."""
 
 from __future__ import annotations
 
@@ -11,81 +11,21 @@ from fastonnx._core.records.attribute import Attribute
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx._core.shapes.inferrer import Fact
 from fastonnx.diagnostics import OnnxError
 from fastonnx.io.writing.ir_versions import ir_version_for
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.ops.elements import RANGES
 from fastonnx.ops.versions import DATA_TYPE_IR_VERSIONS
-from fastonnx.ops.view import NodeView, NotConstant, Operands, operands_of
+from fastonnx.ops.view import NotConstant, Operands, operands_of
 from fastonnx.rewriting.literals import CAST_LIKE_OPSET, as_tensor, converted
+from fastonnx.rewriting.node_view import NodeView, Value, make_views_with
 from fastonnx.rewriting.rewriter import Rewriter
+
+__all__ = ["RuleNode", "Value", "integer_tensor", "is_filled_with"]
 
 _FLOAT_CODES = {DataType.FLOAT16: "<e", DataType.FLOAT: "<f", DataType.DOUBLE: "<d"}
 _MAX_READ = 4096  # elements of a constant that a question reads
 _INTEGERS = "tensor(int64)"
-
-
-class Value:
-    """A value of the model. What it tells is proved for every valid run."""
-
-    __slots__ = ("id", "rewriter")
-
-    def __init__(self, rewriter: Rewriter, number: int) -> None:
-        self.rewriter, self.id = rewriter, number
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Value) and other.id == self.id
-
-    def __hash__(self) -> int:
-        return self.id
-
-    def __repr__(self) -> str:
-        return f"Value({self.rewriter.editor.name(self.id)!r})"
-
-    @property
-    def fact(self) -> Fact:
-        """All that inference has proved of it."""
-        return self.rewriter.fact(self.id)
-
-    @property
-    def shape(self) -> tuple[Any, ...] | None:
-        """Its sizes, as integers or formulas. None if its rank is unknown."""
-        return self.rewriter.shape(self.id)
-
-    @property
-    def dtype(self) -> int:
-        """Its element type, or 0 if that is unknown."""
-        return self.rewriter.dtype(self.id)
-
-    @property
-    def constant(self) -> Tensor | None:
-        """The dense tensor that the model stores for it, unread."""
-        return self.rewriter.constant(self.id)
-
-    @property
-    def integers(self) -> tuple[int, ...] | None:
-        """The elements of a small tensor, if they are the same integers in every run."""
-        fact = self.rewriter.fact(self.id)
-        elements = fact.contents() if fact.kind == "tensor" and fact.dtype else None
-        return elements if elements is not None and all(type(x) is int for x in elements) else None
-
-    @property
-    def is_read(self) -> bool:
-        """Whether a node reads it, or it is an output."""
-        return self.rewriter.editor.is_read(self.id)
-
-    @property
-    def has_one_reader(self) -> bool:
-        """Whether only one node reads it, so that it would go with that node."""
-        return self.rewriter.has_one_reader(self.id)
-
-    def made_by(self, *operators: str) -> RuleNode | None:
-        """Return the node that makes it, if that is a rewritable one of these operators."""
-        node = self.rewriter.editor.producer(self.id)
-        if node is None or self.rewriter.kind(node) not in operators:
-            return None
-        return RuleNode(self.rewriter, node)
 
 
 def is_filled_with(rewriter: Rewriter, tensor: Tensor | None, element: float) -> bool:
@@ -113,41 +53,18 @@ def _fill(tensor: Tensor) -> bytes | None:
     return first if data == first * tensor.size else None
 
 
-class RuleNode(NodeView[Value]):
+class RuleNode(NodeView):
     """A rewritable node: its operands by name, and the ways to replace it.
 
     Where a method takes operands, each is a `Value`, a `Tensor`, or numbers. Each goes where the
     opset keeps it. Numbers for an input are stored in the type that the operator needs there.
     Each method that changes the node returns whether it did, so that a rule can return that.
-
-    Attributes:
-        id: Its number in the rewriter's editor.
-        operator: `Op` in the default domain, and `domain::Op` in any other.
     """
 
-    __slots__ = ("_first_new", "_inputs", "id", "operator", "rewriter")
-
-    def __init__(self, rewriter: Rewriter, node: int) -> None:
-        editor = rewriter.editor
-        operator = editor.operator(node)
-        self.rewriter, self.id, self.operator = rewriter, node, operator.id
-        self.places = rewriter.operands(operator)  # type: ignore[assignment]
-        self.attributes = rewriter.attributes(node)
-        self._inputs, self._first_new = editor.inputs(node), editor.value_count
-
-    @property
-    def inputs(self) -> list[Any]:
-        return [Value(self.rewriter, value) if value else None for value in self._inputs]
-
-    def input_at(self, position: int) -> Any:
-        value = self._inputs[position] if position < len(self._inputs) else 0
-        return Value(self.rewriter, value) if value else None
-
-    def constant_at(self, position: int) -> Tensor | None:
-        """Return the tensor that the model stores for an input that is given, or None."""
-        return self.rewriter.constant(self._inputs[position])
+    __slots__ = ()
 
     def elements(self, value: Value) -> Sequence[Any] | None:
+        """Return the elements of a small value, if they are the same in every run."""
         elements = value.fact.contents()
         if elements is not None and all(type(x) is int or type(x) is float for x in elements):
             return elements
@@ -158,21 +75,6 @@ class RuleNode(NodeView[Value]):
             return list(tensor.numpy().ravel().tolist())
         except OnnxError:
             return None
-
-    @property
-    def result(self) -> Value:
-        """Its first output."""
-        return Value(self.rewriter, self.rewriter.editor.outputs(self.id)[0])
-
-    @property
-    def results(self) -> list[Value]:
-        """All its outputs. One that is left out has the number 0, and is not read."""
-        return [Value(self.rewriter, value) for value in self.rewriter.editor.outputs(self.id)]
-
-    @property
-    def version(self) -> int:
-        """The opset at which the node was written."""
-        return self.rewriter.editor.operator(self.id).opset
 
     @property
     def operands(self) -> dict[str, Any]:
@@ -229,13 +131,13 @@ class RuleNode(NodeView[Value]):
 
     def update(self, **operands: Any) -> bool:
         """Change some operands, and keep the others. None leaves an operand out."""
-        places, inputs = self.places, self._inputs
+        places, inputs = self.places, self.inputs
         positions = {name: places.positions.get(name, len(inputs)) for name in operands}
         if any(at >= len(inputs) or at == places.variadic for at in positions.values()):
             return self.rewrite(self.operator, **self.operands | operands)
         for name, position in positions.items():
-            inputs[position] = self._value(places, position, operands[name], self.inputs)
-            self.rewriter.editor.set_input(self.id, position, inputs[position])
+            value = self._value(places, position, operands[name], inputs)
+            self.rewriter.editor.set_input(self.id, position, value)
         return True
 
     def replace_with(self, *values: Value) -> bool:
@@ -243,7 +145,7 @@ class RuleNode(NodeView[Value]):
 
         Outputs beyond these must have no readers.
         """
-        return self.rewriter.replace_node(self.id, [value.id for value in values], self._first_new)
+        return self.rewriter.replace_node(self.id, [value.id for value in values], self.first_new)
 
     def merge_into(self, producer: RuleNode) -> bool:
         """Remove this node, after the one that feeds only it was changed to give its result.
@@ -308,6 +210,9 @@ class RuleNode(NodeView[Value]):
                 return self.add("CastLike", as_tensor(operand), tied[0]).id
             operand = _tensor(operand, dtype, allowed or ())
         return self.store(operand, role).id
+
+
+make_views_with(RuleNode)
 
 
 def integer_tensor(entries: Sequence[int]) -> Tensor:

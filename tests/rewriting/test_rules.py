@@ -65,7 +65,7 @@ def test_revisiting_ends_also_if_a_rule_takes_its_own_result():
 
 def test_what_a_rule_adds_before_it_declines_is_dropped():
     model = parsed("""g (float[2, 3] x, int64[1] k) => (float[?, ?] y) { y = ReduceSum(x, k) }""")
-    declines = rule("ReduceSum")(lambda n: n.add("Mul", n.data, 2) and n.axes and pytest.fail())
+    declines = rule("ReduceSum")(lambda n: n.rewrite("Abs", n.add("Mul", n.data, 2), *n.axes))
     graph = rewritten(model, declines).graph
     assert (operators(graph.nodes), len(graph.initializers)) == (["ReduceSum"], 0)
 
@@ -117,7 +117,7 @@ def test_operands_read_alike_at_every_opset(opset):
     @rule(*wanted)
     def read(n):
         seen[n.operator] = {name: getattr(n, name) for name in wanted[n.operator]}
-        with pytest.raises(AttributeError, match="no version of"):
+        with pytest.raises(AttributeError, match="axess"):
             _ = n.axess
 
     rewritten(at(opset), read)

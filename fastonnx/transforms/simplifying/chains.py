@@ -13,7 +13,7 @@ from fastonnx.rewriting.values import RuleNode, Value, integer_tensor
 from fastonnx.transforms.simplifying.shapes import reshape_target
 from fastonnx.transforms.simplifying.state import PassState
 
-_LAYOUTS = operators_with(RESHAPES) - {"Identity"}
+_LAYOUTS = tuple(operators_with(RESHAPES) - {"Identity"})
 # The bits of precision and of range that each has.
 _FLOATS: dict[int, tuple[int, int]] = {
     DataType.BFLOAT16: (8, 8),
@@ -26,7 +26,7 @@ _MAX_JOINED = 64  # inputs of a Concat, so that a long chain is not copied over 
 
 def _perm(n: RuleNode) -> Sequence[int] | None:
     if (perm := n.perm) is None:
-        return None if n.data.shape is None else range(len(n.data.shape))[::-1]
+        return None if (shape := n.data.shape) is None else range(len(shape))[::-1]
     return perm if perm and sorted(perm) == list(range(len(perm))) else None
 
 

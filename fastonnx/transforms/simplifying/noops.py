@@ -57,7 +57,8 @@ def _not_training(n: RuleNode) -> bool:
 def _same_order(n: RuleNode) -> bool:
     if perm := n.perm:
         return perm == tuple(range(len(perm))) and n.replace_with(n.data)
-    return n.data.shape is not None and len(n.data.shape) < 2 and n.replace_with(n.data)
+    shape = n.data.shape
+    return shape is not None and len(shape) < 2 and n.replace_with(n.data)
 
 
 @rule("Slice")
@@ -81,7 +82,7 @@ def _one_choice(n: RuleNode) -> bool:
     return _keeps_shape(n, chosen) and n.replace_with(chosen)
 
 
-@rule(*_NEUTRAL)
+@rule(*_NEUTRAL, needs_constant=True)
 def _neutral_operand(n: RuleNode) -> bool:
     element, positions = _NEUTRAL[n.operator]
     for position in positions:
@@ -116,4 +117,4 @@ RULES = [
 
 def run(rewriter: Rewriter, state: PassState) -> int:
     """Bypass each such node."""
-    return apply_rules(rewriter, RULES)
+    return apply_rules(rewriter, RULES, sweep=False)

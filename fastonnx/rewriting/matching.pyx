@@ -1,17 +1,20 @@
 """Finds the places where a graph has the nodes of a pattern, and says why it has none."""
 
+from libc.stdint cimport int32_t
+
+from fastonnx._core.graph.index cimport (
+    HAS_REFERENCES, HOLDS_GRAPHS, IS_OUTPUT, REMOVED, Editor, NodeEntry, Operator,
+)
+
 from array import array
-from collections.abc import Iterator, Sequence
-from itertools import zip_longest
-from typing import Any, NamedTuple
+from collections import namedtuple
 
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._text import abridged, printable, quote
 from fastonnx.model.sparse import SparseTensor, as_array
 from fastonnx.ops.view import NotConstant
 from fastonnx.rewriting.literals import converted
-from fastonnx.rewriting.patterns import Pattern, Step, Variable, trimmed
-from fastonnx.rewriting.rewriter import Rewriter
+from fastonnx.rewriting.patterns import Variable
 
 # The checks of a node, in their order.
 _FORM, _ATTRIBUTES, _ATTRIBUTE_VALUES, _WIRING, _NEIGHBOR, _WHOLE = range(6)
@@ -20,18 +23,9 @@ _MAX_SETTING = 4096  # elements
 _MAX_SHOWN = 60  # characters of an attribute
 
 
-class Found(NamedTuple):
-    """A match, in the editor's numbers and the pattern's order.
-
-    Attributes:
-        inputs: 0 for one that is left out, or that the model keeps in an attribute.
-        variables: What each `Variable` stands for, and the node that has it.
-    """
-
-    nodes: list[int]
-    inputs: list[int]
-    results: list[int]
-    variables: dict[Variable, tuple[Any, int]]
+# A match, in the numbers of the editor and the order of the pattern. An input is 0 if it is left out
+# or lies in an attribute. `variables` has what each stands for, and the node that has it.
+Found = namedtuple("Found", "nodes inputs results variables")
 
 
 class _Miss(Exception):
@@ -41,7 +35,7 @@ class _Miss(Exception):
     """
 
 
-class Matcher:
+cdef class Matcher:
     """Looks for patterns in one model, and remembers the attempt that came furthest.
 
     Args:
@@ -51,18 +45,21 @@ class Matcher:
         has_matched: Whether it has found any match.
     """
 
-    def __init__(self, rewriter: Rewriter, *, is_exact: bool) -> None:
-        self._rewriter, self._editor, self._is_exact = rewriter, rewriter.editor, is_exact
-        self._first_added = rewriter.editor.node_count
-        self._equal: dict[tuple[Tensor | SparseTensor, int], bool] = {}
-        self._furthest = 0, 0
-        self._nearest: tuple[int, int, tuple[Any, ...]] | None = None
-        self.has_matched = False
+    cdef readonly bint has_matched
+    cdef object _rewriter
+    cdef Editor _editor
+    cdef bint _is_exact
+    cdef int32_t _first_added
+    cdef dict _equal  # by a pattern's constant and a value
+    cdef tuple _furthest, _nearest
 
-    def matches(self, pattern: Pattern, root: int) -> Iterator[Found]:
+    def __init__(self, rewriter, *, bint is_exact):
+        self._rewriter, self._editor, self._is_exact = rewriter, rewriter.editor, is_exact
+        self._first_added, self._equal, self._furthest = self._editor.node_count, {}, (0, 0)
+
+    def matches(self, pattern, root):
         """Yield each match from a root. None has an inner value that is read outside it."""
-        steps = pattern.steps
-        pending: list[tuple[dict[Any, Any], list[int]]] = [({0: 0}, [root])]
+        cdef list nodes, steps = pattern.steps, pending = [({0: 0}, [root])]
         while pending:
             known, nodes = pending.pop()
             step, following = steps[len(nodes) - 1], []
@@ -89,7 +86,7 @@ class Matcher:
                     yield match
             pending += reversed(following)
 
-    def explanation(self, pattern: Pattern) -> str:
+    def explanation(self, pattern):
         """Say which node came nearest to a match, and why it failed."""
         if self._nearest is None:
             return f"the model has no {printable(pattern.steps[0].operator)} node"
@@ -101,7 +98,7 @@ class Matcher:
         culprit = "it" if node == root else self._describe(node)
         return f"{self._describe(root)} came nearest, but {culprit} {reason.format(*shown)}"
 
-    def _describe(self, node: int) -> str:
+    def _describe(self, node):
         editor = self._editor
         name = editor.record(node).name
         place = editor.path(editor.body(node), node)
@@ -109,32 +106,38 @@ class Matcher:
             filter(None, [printable(editor.operator(node).id), name and quote(name), "at", place])
         )
 
-    def _note(self, nodes: list[int], miss: _Miss) -> None:
+    cdef _note(self, list nodes, miss):
         if (progress := (len(nodes), miss.args[0])) > self._furthest:
             self._furthest, self._nearest = progress, (nodes[0], nodes[-1], miss.args)
 
-    def _ways(self, step: Step, bound: dict[Any, Any], taken: list[int]) -> list[int]:
+    cdef list _ways(self, step, dict bound, list taken):
         """Return the nodes that may be a step's."""
-        editor, via = self._editor, bound[step.via]
-        if step.is_reader:
-            nodes = [node for node, _ in editor.uses(via) if not editor.is_output(node)]
-        else:
-            nodes = [] if (producer := editor.producer(via)) is None else [producer]
-        if ways := [n for n in nodes if editor.operator(n).id == step.operator and n not in taken]:
+        cdef Editor editor = self._editor
+        cdef const NodeEntry* entry
+        via, ways = bound[step.via], []
+        for node, _ in editor.uses(via) if step.is_reader else [(editor.value(via).producer, 0)]:
+            if node >= 0 and node not in taken:
+                entry = editor.entry(node)
+                operator = <Operator>editor.operators[entry.operator]
+                if not entry.flags & IS_OUTPUT and operator.id == step.operator:
+                    ways.append(node)
+        if ways:
             return ways
         verb = "reads" if step.is_reader else "makes"
         raise _Miss(_NEIGHBOR, "has {}, and no {} {} that", [via], step.operator, verb)
 
-    def _fitting_inputs(self, step: Step, nodes: list[int], bound: dict[Any, Any]) -> list[int]:
+    cdef list _fitting_inputs(self, step, list nodes, dict bound):
         """Check all of a node but its wiring. Return its inputs, without those read as settings."""
-        editor, node = self._editor, nodes[-1]
-        if editor.is_removed(node) or (node >= self._first_added and not self._is_exact):
+        cdef Editor editor = self._editor
+        cdef int32_t node = nodes[-1]
+        cdef NodeEntry entry = editor.entry(node)[0]
+        if entry.flags & REMOVED or (node >= self._first_added and not self._is_exact):
             raise _Miss(_FORM, "has been replaced")
-        if editor.body(node) is not editor.body(nodes[0]):
+        if entry.body != editor.entry(nodes[0]).body:
             raise _Miss(_FORM, "lies in another graph")
-        if editor.has_references(node):
+        if entry.flags & HAS_REFERENCES:
             raise _Miss(_FORM, "takes an attribute from its function's caller")
-        if editor.operator(node).overload or editor.subgraphs(node):
+        if (<Operator>editor.operators[entry.operator]).overload or entry.flags & HOLDS_GRAPHS:
             raise _Miss(_FORM, "has an overload or a subgraph")
         if self._is_exact and not self._rewriter.is_rewritable(node):
             raise _Miss(_FORM, "is not rewritable")
@@ -163,9 +166,7 @@ class Matcher:
         self._bind_attributes(step, node, bound, given)
         return trimmed(inputs)
 
-    def _bind_attributes(
-        self, step: Step, node: int, bound: dict[Any, Any], given: dict[str, Any]
-    ) -> None:
+    cdef _bind_attributes(self, step, node, dict bound, dict given):
         pairs = [(name, wanted, given.pop(name, None)) for name, wanted in step.attributes.items()]
         if step.whole:
             pairs.append(("attributes", step.whole, given))
@@ -183,17 +184,14 @@ class Matcher:
                     _ATTRIBUTE_VALUES, "has {}={}, and not {}", *_shown(name, actual, wanted)
                 )
 
-    def _bind(
-        self,
-        pattern: Pattern,
-        bound: dict[Any, Any],
-        own: Sequence[int],
-        values: Sequence[int],
-        side: str,
-    ) -> None:
-        for position, (wanted, value) in enumerate(zip_longest(own, values, fillvalue=0)):
-            if wanted in pattern.constants:
-                if self._equals(pattern.constants[wanted], value):
+    cdef _bind(self, pattern, dict bound, own, list values, str side):
+        cdef dict constants = pattern.constants
+        cdef Py_ssize_t position
+        for position in range(max(len(own), len(values))):
+            wanted = own[position] if position < len(own) else 0
+            value = values[position] if position < len(values) else 0
+            if wanted in constants:
+                if self._equals(constants[wanted], value):
                     continue
                 reason = "has {0} {1} other than the pattern's constant"
             elif wanted and not value and wanted not in pattern.optional:
@@ -206,13 +204,13 @@ class Matcher:
                 reason = "has {2} as {0} {1}, where the pattern has none"
             raise _Miss(_WIRING, reason, side, position, [value])
 
-    def _equals(self, wanted: Tensor | SparseTensor, value: int) -> bool:
+    cdef bint _equals(self, wanted, value) except -1:
         if (wanted, value) not in self._equal:
             tensor = self._editor.constant(value) if value else None
             self._equal[wanted, value] = _same(wanted, tensor)
         return self._equal[wanted, value]
 
-    def _closed(self, pattern: Pattern, bound: dict[Any, Any], nodes: list[int]) -> Found:
+    cdef _closed(self, pattern, dict bound, list nodes):
         editor = self._editor
         inputs = [bound.get(value, 0) for value in pattern.inputs.values()]
         made = [bound[value] for value in pattern.results]
@@ -237,24 +235,29 @@ class Matcher:
                 raise _Miss(_WHOLE, "reads {}, which another value hides", [value])
             if len(made) > 1 and self._rewriter.ancestry(body).needed(value, nodes):
                 raise _Miss(_WHOLE, "is in a match that feeds its own input {}", [value])
-        order = sorted(zip((step.position for step in pattern.steps), nodes, strict=True))
-        return Found([node for _, node in order], inputs, made, variables)
+        return Found([nodes[at] for at in pattern.order], inputs, made, variables)
 
 
-def _shown(name: str, *values: Any) -> list[str]:
+cdef list trimmed(list values):
+    while values and not values[-1]:
+        values.pop()
+    return values
+
+
+def _shown(name, *values):
     return [printable(name), *(printable(abridged(_text(value), _MAX_SHOWN)) for value in values)]
 
 
-def _text(value: Any) -> str:
+def _text(value):
     if isinstance(value, float):
         return f"{value:.7g}"
     return repr(list(value) if isinstance(value, tuple) else value)
 
 
-def _same(wanted: Any, given: Any) -> bool:
+def _same(wanted, given):
     """Compare what a pattern has with an attribute's value or a constant, as that stores it."""
-    if isinstance(wanted, Tensor | SparseTensor):
-        if not isinstance(given, Tensor | SparseTensor) or wanted.shape != given.shape:
+    if isinstance(wanted, (Tensor, SparseTensor)):
+        if not isinstance(given, (Tensor, SparseTensor)) or wanted.shape != given.shape:
             return False
         try:
             a, b = as_array(converted(wanted, given.dtype)), as_array(given)
@@ -271,5 +274,5 @@ def _same(wanted: Any, given: Any) -> bool:
     return bool(wanted == given)
 
 
-def _as_float32(number: float) -> str:
+def _as_float32(number):
     return float(array("f", [number])[0]).hex()
