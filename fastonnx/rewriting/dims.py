@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from fastonnx._core.graph.index import Body, Editor, Index
+from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.records.walk import find_all
 from fastonnx._core.shapes.constraints import is_exact
 from fastonnx._faults import Fault, Site
@@ -15,9 +15,8 @@ from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.types import Dim, TensorType
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.rewriting.assembly import Assembly
 from fastonnx.rewriting.redeclaration import Redeclaration
-from fastonnx.rewriting.splicing import splice
+from fastonnx.rewriting.rewriter import Rewriter
 
 _BREAKS_NODE = Fault(
     Code.SHAPE_MISMATCH,
@@ -82,17 +81,12 @@ def _guards(facts: Facts) -> list[int]:
 
 def _without_guards(model: Model, facts: Facts, guards: list[int]) -> Model:
     """Put each If's branch in its place. The model's nodes are numbered as those of `facts`."""
-    editor = Editor(model)
+    rewriter = Rewriter(model)
     for node in guards:  # inner ones come first, as inference is done with them first
-        body, outputs = editor.body(node), editor.outputs(node)
         (taken,) = facts.branches[node, id(None)].live
-        branch = editor.subgraphs(node)[facts.index.subgraphs(node).index(taken)]
-        results = splice(editor, body, editor, branch, {})
-        editor.remove_node(node)
-        for old, new in zip(outputs, results, strict=True):
-            if old:
-                editor.replace_uses(old, new)
-    return Assembly(editor).model()
+        branch = rewriter.editor.subgraphs(node)[facts.index.subgraphs(node).index(taken)]
+        rewriter.splice(node, branch, {})
+    return rewriter.model()
 
 
 def _redeclared(model: Model, sized: Model, dims: Dims, facts: Facts) -> Model:

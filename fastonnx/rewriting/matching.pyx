@@ -23,8 +23,8 @@ _MAX_SETTING = 4096  # elements
 _MAX_SHOWN = 60  # characters of an attribute
 
 
-# A match, in the numbers of the editor and the order of the pattern. An input is 0 if it is left out
-# or lies in an attribute. `variables` has what each stands for, and the node that has it.
+# A match, in the editor's numbers and the pattern's order. An input is 0 if it is left out or lies
+# in an attribute. `variables` has what each stands for, and the node that has it.
 Found = namedtuple("Found", "nodes inputs results variables")
 
 

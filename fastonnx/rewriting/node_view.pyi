@@ -7,7 +7,6 @@ from fastonnx.ops.view import Operands
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.rewriting.values import RuleNode
 
-@final
 class Value:
     rewriter: Rewriter
     id: int

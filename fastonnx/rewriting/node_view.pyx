@@ -13,7 +13,6 @@ cdef frozenset OWN_NAMES = frozenset(["inputs", "update"])
 cdef object view_class = NodeView
 
 
-@cython.final
 @cython.freelist(16)
 cdef class Value:
     """A value of a rewriter's model. What it tells is proved for every valid run."""

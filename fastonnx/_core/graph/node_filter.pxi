@@ -53,7 +53,9 @@ cdef class NodeFilter:
         cdef int32_t node = self.editor.value(value).producer
         if node == WEIGHT and not self.editor.is_overridable(value):
             return if_whole(self.editor.weight(value))
-        if node < 0 or not operator_of(self.editor, node).is_constant or not self.is_rewritable(node):
+        if node < 0 or not operator_of(self.editor, node).is_constant:
+            return None
+        if not self.is_rewritable(node):
             return None
         if node not in self.constants_of_nodes:
             attributes = self.attributes(node)

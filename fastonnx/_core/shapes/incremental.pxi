@@ -11,9 +11,9 @@ cdef inline int32_t uninferred_holder(ShapeInferrer inferrer, int32_t value) exc
         return -1
     node = inferrer.outermost(node)
     cdef const NodeEntry* entry = inferrer.index.entries + node
-    if entry.flags & REMOVED or inferrer.marks_of(inferrer.index.bodies[entry.body]).at[entry.position]:
+    if entry.flags & REMOVED:
         return -1
-    return node
+    return -1 if inferrer.marks_of(inferrer.index.bodies[entry.body]).at[entry.position] else node
 
 
 cdef inline bint has_current_fact(ShapeInferrer inferrer, int32_t value) except -1:

@@ -9,19 +9,17 @@ from copy import copy
 from itertools import chain
 from typing import TYPE_CHECKING, Any, get_args
 
-from fastonnx._core.graph.index import Editor
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.domains import canonical_opsets
 from fastonnx._core.schema.dtypes import DataType, as_data_type
 from fastonnx._faults import Fault, bounded_depth
 from fastonnx.diagnostics import Code
-from fastonnx.io.writing.ir_versions import WITH_FREE_INITIALIZERS
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.types import ShapedType, Type
-from fastonnx.ops.versions import LATEST_OPSETS
-from fastonnx.rewriting.assembly import Assembly
+from fastonnx.ops.versions import DATA_TYPE_IR_VERSIONS, LATEST_OPSETS
 from fastonnx.rewriting.constants import add_constant, constant_attribute
+from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.transforms.precision.accuracy import Accuracy
 from fastonnx.transforms.precision.casts import spare_casts
 from fastonnx.transforms.precision.constants import UnfitConstants
@@ -85,23 +83,23 @@ def set_precision(
     _require_support(model, target)
     # One half type becomes the other by way of float32.
     changes = [(source, DataType.FLOAT) for source in PRECISIONS if source.bitwidth == 16]
-    editor, types, untyped = Editor(model), None, 0
+    rewriter, types, untyped = Rewriter(model), None, 0
     for source, to in *changes, (DataType.FLOAT, target):
         if source is target:
             continue
-        types = types or ElementTypes(editor)
+        types = types or ElementTypes(rewriter.editor)
         if source in types.dtypes:
             with bounded_depth():
                 steps = FloatSteps(
-                    editor, types, source, to, keep_io, keep if to is target else None
+                    rewriter.editor, types, source, to, keep_io, keep if to is target else None
                 )
             unfit = None if to is DataType.FLOAT else _decide(steps, on_overflow)
             if unfit and keep_io:
                 _warn_of_listed_weights(steps)
-            model = _Conversion(editor, steps, unfit, Converter(to, on_overflow)).model()
+            model = _Conversion(rewriter, steps, unfit, Converter(to, on_overflow)).model()
             untyped = len(steps.untyped)
             if source is not DataType.FLOAT:
-                editor, types = Editor(model), None
+                rewriter, types = Rewriter(model), None
     if untyped:
         warnings.warn(
             f"{untyped:,} of the nodes keep their precision, since the types that they read are "
@@ -149,9 +147,14 @@ class _Conversion:
     """Carries out the steps. A value gets at most one Cast, which all its readers share."""
 
     def __init__(
-        self, editor: Editor, steps: FloatSteps, unfit: UnfitConstants | None, converter: Converter
+        self,
+        rewriter: Rewriter,
+        steps: FloatSteps,
+        unfit: UnfitConstants | None,
+        converter: Converter,
     ) -> None:
-        self._editor, self._steps, self._converter = editor, steps, converter
+        self._rewriter, self._editor = rewriter, rewriter.editor
+        self._steps, self._converter = steps, converter
         self._masks = unfit.masks if unfit else set()
         self._unstorable = unfit.unstorable if unfit else set()
         self._moving = [step for step in steps.all if not step.keeps_dtype]
@@ -180,10 +183,10 @@ class _Conversion:
         for value in sorted(self._changed):
             if tensor := steps.constants.get(value) or editor.weight(value):
                 self._retype_weight(value, tensor)
-        assembly = Assembly(editor, types=self._declarations(), output_types=output_types)
-        # bfloat16 came with the same IR version.
-        is_bfloat16 = steps.target is DataType.BFLOAT16
-        return assembly.model(ir_version=WITH_FREE_INITIALIZERS if is_bfloat16 else 0)
+        if steps.target is DataType.BFLOAT16:
+            self._rewriter.need(DATA_TYPE_IR_VERSIONS[DataType.BFLOAT16])
+        # Every changed type is stated here, so the rewriter need not infer any.
+        return self._rewriter.model(types=self._declarations(), output_types=output_types)
 
     def _reads(self) -> dict[int, dict[Read, int | None]]:
         """Return the type that each read of a value needs; None for any.
@@ -241,17 +244,18 @@ class _Conversion:
     def _retype_node(self, step: FloatStep) -> None:
         editor, steps = self._editor, self._steps
         record, inputs = editor.record(step.node), editor.inputs(step.node)
-        if record.op_type == "CastLike":
-            record, inputs = record.replace(op_type="Cast", inputs=record.inputs[:1]), inputs[:1]
+        op_type = record.op_type
+        if op_type == "CastLike":
+            op_type, inputs = "Cast", inputs[:1]
         if step.attribute == "value":
             zero = Tensor.from_bytes(bytes(4), DataType.FLOAT, (1,))
             fill = setting(editor, step.node, "value", zero)
-            record = _with(record, "value", self._convert(fill, step.outputs[0]))
+            attributes = _with(record, "value", self._convert(fill, step.outputs[0]))
         else:
-            record = _with(
+            attributes = _with(
                 record, step.attribute, int(steps.source if step.keeps_dtype else steps.target)
             )
-        editor.add_node(editor.body(step.node), record, inputs, replacing=step.node)
+        self._rewriter.rewrite(step.node, inputs, op_type=op_type, attributes=attributes)
 
     def _retype_weight(self, value: int, tensor: Any) -> None:
         editor = self._editor
@@ -261,9 +265,9 @@ class _Conversion:
             editor.add_weight(body, name, tensor)
             return
         record, key = editor.record(node), constant_attribute(tensor)
-        if key not in record.attributes:  # it held plain floats
-            record = record.replace(attributes=())
-        editor.add_node(body, _with(record, key, tensor), replacing=node)
+        is_tensor = key in record.attributes  # else it held plain floats
+        attributes = _with(record, key, tensor) if is_tensor else {key: tensor}
+        self._rewriter.rewrite(node, [], attributes=attributes)
 
     def _declarations(self) -> dict[int, Type]:
         editor = self._editor
@@ -290,7 +294,8 @@ class _Conversion:
         return old.replace(dtype=self._steps.target) if isinstance(old, ShapedType) else None
 
 
-def _with(node: Node, name: str, value: object) -> Node:
+def _with(node: Node, name: str, value: object) -> dict[str, Any]:
+    """Return a node's attributes with another value for one."""
     old = node.attributes.get(name)
     new = value if old is None else old.replace(value=value)
-    return node.replace(attributes={**node.attributes, name: new})
+    return {**node.attributes, name: new}

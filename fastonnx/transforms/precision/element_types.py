@@ -3,6 +3,7 @@
 from collections import defaultdict
 from itertools import compress
 
+from fastonnx._core.graph.calls import CallGraph
 from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.shapes.inferrer import Fact
 from fastonnx.analysis.shapes.facts import Facts
@@ -51,10 +52,7 @@ class ElementTypes:
                     if _is_scalar(fact):
                         self.scalars.add(value)
         self._note(list(first), list(first.values()))
-        for body in index.bodies:
-            for node in index.nodes(body):
-                if callee := index.operator(node).callee:
-                    self.callers[callee].append(node)
+        self.callers.update(CallGraph(index).callers())
         typed = set(facts.calls).union(*(instance.calls for instance in instances))
         for function, nodes in self.callers.items():
             values = (value for body in index.bodies_in(function) for value in index.defined(body))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
+from fastonnx._core.graph.calls import CallGraph
 from fastonnx._core.graph.index import Body, Index, Operator
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
@@ -172,12 +173,7 @@ class FloatSteps:
                 self._has_omitted_input(function) or self._has_unfit_attribute(function)
             ):
                 pending.append(function)
-        closed = set()
-        for function in pending:
-            if function not in closed:
-                closed.add(function)
-                pending += index.callees(index.nodes(function))
-        return closed
+        return CallGraph(index).reached(pending)
 
     def _has_omitted_input(self, function: Body) -> bool:
         """Return whether a call omits an input that could get a Cast, which needs a value."""
