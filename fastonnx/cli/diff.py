@@ -48,8 +48,9 @@ class _Run(Action):
     """Takes the sample files. In `--run A B`, argparse hands it the models as well."""
 
     def __call__(self, parser: Any, args: Namespace, values: Any, option: Any = None) -> None:
-        args.run = [*(args.run or ()), *values]
-        args.run_is_first = args.a is None
+        if args.run is None:
+            args.run, args.run_is_first = [], args.a is None
+        args.run += values
 
 
 def configure(parser: ArgumentParser) -> None:

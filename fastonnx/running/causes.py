@@ -8,12 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastonnx._core.graph.index import Operator
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._text import abridged, printable, quote, shape_text
-from fastonnx.analysis.comparing.attributes import AttributeValue, attribute_values, defaults_of
-from fastonnx.running.emulation import HALVES
-from fastonnx.running.measures import inner_error, without_masks
+from fastonnx.analysis.comparing.attributes import (
+    AttributeValue,
+    attribute_values,
+    defaults_of,
+    schema_of,
+)
+from fastonnx.ops.defaults import is_implied
+from fastonnx.running.emulation import HALVES, widened
+from fastonnx.running.measures import ROUNDING, inner_error, without_masks
 from fastonnx.running.program import Program
 from fastonnx.running.reference import Content, Reference
 
@@ -49,7 +56,6 @@ def structural_causes(
     program: Program,
     node: int,
     counterparts: Mapping[int, Content],
-    error: float,
 ) -> Iterator[str]:
     """Yield how a node differs from its twin: in its operator, attributes, wiring or weights."""
     first = reference.program
@@ -57,12 +63,7 @@ def structural_causes(
     if old.id != new.id:
         yield f"the first model has {printable(old.op_type)} here"
         return
-    before, after = _attributes(first, twin), _attributes(program, node)
-    # Between opsets, an attribute may have become an input.
-    for name in sorted(before.keys() | after if old.opset == new.opset else before.keys() & after):
-        x, y = (_shown(side.get(name)) for side in (before, after))
-        if x != y:
-            yield f"attribute {quote(name)} is {y}, not {x}"
+    yield from _attribute_causes(first, twin, program, node)
     theirs, ours = first.index.inputs(twin), program.index.inputs(node)
     their_data = [reference.contents.get(value) for value in theirs]
     our_data = [counterparts.get(value) for value in ours]
@@ -70,44 +71,65 @@ def structural_causes(
         yield "its inputs are in another order"
         return
     for x, y in zip(theirs, ours, strict=False):
-        is_static = x and y and x not in first.varying and y not in program.varying
-        if is_static and (cause := _weight_cause(first, x, program, y, error)):
-            yield cause
+        old_weight, new_weight = _static_array(first, x), _static_array(program, y)
+        if old_weight is not None and new_weight is not None:
+            label = f"weight {quote(program.index.name(y))}"
+            yield from _array_causes(label, old_weight, new_weight, dtype=program.dtype(y))
 
 
-def _attributes(program: Program, node: int) -> dict[str, AttributeValue]:
-    index = program.index
-    values = defaults_of(index.operator(node)) | attribute_values(index.attributes(node))
-    has_graphs = bool(index.subgraphs(node))
-    return {} if has_graphs else values
+def _attribute_causes(first: Program, twin: int, second: Program, node: int) -> Iterator[str]:
+    if first.index.subgraphs(twin) or second.index.subgraphs(node):
+        return
+    old, new = first.index.operator(twin), second.index.operator(node)
+    before = defaults_of(old) | attribute_values(first.index.attributes(twin))
+    after = defaults_of(new) | attribute_values(second.index.attributes(node))
+    # Between opsets, an attribute may have become an input.
+    names = before.keys() | after if old.opset == new.opset else before.keys() & after
+    for name in sorted(names):
+        was, now = before.get(name), after.get(name)
+        label = f"attribute {quote(name)}"
+        if was and now and isinstance(was.value, Tensor) and isinstance(now.value, Tensor):
+            arrays = (widened(side.value).numpy() for side in (was, now))
+            yield from _array_causes(label, *arrays, dtype=now.value.dtype)
+        elif _shown(was) != _shown(now) and not _is_left_implied(new, name, was, now):
+            yield f"{label} is {_abridged(now)}, not {_abridged(was)}"
+
+
+def _is_left_implied(
+    operator: Operator, name: str, was: AttributeValue | None, now: AttributeValue | None
+) -> bool:
+    """Tell whether one side leaves out what the other merely spells out."""
+    schema, given = schema_of(operator), was or now
+    if (was and now) or not (schema and given):
+        return False
+    return is_implied(schema, name, given.entries, lambda _: None)
 
 
 def _shown(attribute: AttributeValue | None) -> str:
-    if attribute is None:
-        return "absent"
-    value = attribute.shown()
-    text = str(np.float32(value)) if isinstance(value, float) else str(value)
-    return printable(abridged(text, _LONGEST_VALUE))
+    value = attribute.shown() if attribute else "absent"
+    return str(np.float32(value)) if isinstance(value, float) else str(value)
 
 
-def _weight_cause(first: Program, x: int, second: Program, y: int, error: float) -> str | None:
-    old, new = _static_array(first, x), _static_array(second, y)
-    if old is None or new is None:
-        return None
-    name = f"weight {quote(second.index.name(y))}"
-    if old.shape != new.shape and old.size != new.size:
-        return f"{name} has the shape {shape_text(new.shape)}, not {shape_text(old.shape)}"
-    difference = inner_error(old.reshape(-1), new.reshape(-1))
-    if (second.dtype(y) in HALVES and difference < min(error / 10, 2.0**-8)) or not difference:
-        return None  # rounding, which is too small to be the cause
-    if second.dtype(y) in HALVES and np.array_equal(old.astype(second.dtype(y).numpy()), new):
-        if difference < 2.0**-8:
-            return None
-        name += f", as {second.dtype(y)},"
+def _abridged(attribute: AttributeValue | None) -> str:
+    return printable(abridged(_shown(attribute), _LONGEST_VALUE))
+
+
+def _array_causes(
+    label: str, old: NDArray[Any], new: NDArray[Any], *, dtype: DataType
+) -> Iterator[str]:
+    """Yield how a constant differs, unless by rounding alone. `dtype` is the new one's."""
+    if old.size != new.size:
+        yield f"{label} has the shape {shape_text(new.shape)}, not {shape_text(old.shape)}"
+        return
+    old, new = old.reshape(-1), new.reshape(-1)
+    difference = inner_error(old, new)
+    if difference <= ROUNDING.get(dtype, 0) / 4:
+        return
     if new.size <= _FEW:
-        return f"{name} is {_elements(new)}, not {_elements(old)}"
-    changed = int((old.reshape(-1) != new.reshape(-1)).sum())
-    return f"{name} differs by {difference:.3g}, in {changed:,} of {new.size:,} elements"
+        yield f"{label} is {_elements(new)}, not {_elements(old)}"
+    else:
+        changed = int((old != new).sum())
+        yield f"{label} differs by {difference:.3g}, in {changed:,} of {new.size:,} elements"
 
 
 def _elements(array: NDArray[Any]) -> str:
@@ -116,7 +138,7 @@ def _elements(array: NDArray[Any]) -> str:
 
 
 def _static_array(program: Program, value: int) -> NDArray[Any] | None:
-    if not program.is_portable(value):
+    if not value or value in program.varying or not program.is_portable(value):
         return None
     if isinstance(tensor := program.stored(value), Tensor) and tensor.dtype not in HALVES:
         return tensor.numpy()

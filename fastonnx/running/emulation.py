@@ -182,7 +182,8 @@ class Emulator:
     def _call(self, record: Node, function: Body, instance: Instance | None) -> Node:
         if function in self._callers:  # onnxruntime will refuse the recursion
             return record
-        types = _Types(instance.facts.get, instance.calls) if instance else _Types({}.get, {})
+        facts: Mapping[int, Fact | None] = instance.facts if instance else {}
+        types = _Types(facts.get, instance.calls if instance else {})
         self._callers.append(function)
         nodes = self._body_nodes(function, types)
         self._callers.pop()

@@ -15,6 +15,9 @@ from fastonnx._text import shape_text
 from fastonnx.analysis.comparing.distance import distance
 from fastonnx.running.results import OutputDiff
 
+ROUNDING = {DataType.FLOAT16: 2.0**-9, DataType.BFLOAT16: 2.0**-6}
+"""The relative error that four roundings may add up to."""
+
 _PIECE = 1 << 15  # elements; in float64 they stay in the processor's cache
 _SUM_TOLERANCE = 0.02  # of probabilities that were rounded to bfloat16
 _LEAST_PROBABILITY = 1e-12  # so that one which has vanished costs much, but not infinity
@@ -103,19 +106,24 @@ class ErrorMeter:
         if self._problem or not self._has_numbers:
             blank = None if self._problem or self._has_text else "empty"
             return OutputDiff(self._name, self._close, problem=self._problem or None, blank=blank)
-        norms = sqrt(self._x_squares) * sqrt(self._y_squares)
         has_rows = self._is_distribution and self._rows > 0
         return OutputDiff(
             self._name,
             self._close,
             self._largest,
             _ratio(self._gap_squares, self._x_squares),
-            max(-1, min(self._dot / norms, 1)) if 0 < norms < inf and not self._broken else None,
+            self._cosine(),
             max(self._divergence / self._rows, 0.0) if has_rows else None,
             self._agreements / self._rows if has_rows else None,
             self._broken,
             blank=self._blank(),
         )
+
+    def _cosine(self) -> float | None:
+        if self._broken or not (0 < self._x_squares < inf and self._y_squares < inf):
+            return None
+        norms = sqrt(self._x_squares) * sqrt(self._y_squares)
+        return max(-1.0, min(self._dot / norms, 1.0)) if norms else 0.0
 
     def _blank(self) -> str | None:
         if not self._finite:

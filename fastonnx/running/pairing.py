@@ -13,14 +13,12 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from fastonnx._core.schema.dtypes import DataType
 from fastonnx.ops.definitions import traits_of
 from fastonnx.ops.traits import READS_SHAPE
-from fastonnx.running.measures import inner_error
+from fastonnx.running.measures import ROUNDING, inner_error
 from fastonnx.running.program import Program
 from fastonnx.running.reference import Content, Reference, data_inputs
 
-_ROUNDING = {DataType.FLOAT16: 2e-3, DataType.BFLOAT16: 1.6e-2}
 _FLOAT_ROUNDING = 1e-4
 _RELATED = 0.5  # arrays with less error than this are not alike by chance
 _UNRELATED = 0.9  # and beyond this, more error says nothing more
@@ -53,8 +51,9 @@ class Pairer:
     def __init__(self, reference: Reference, program: Program) -> None:
         self._reference, self._ours, self._theirs = reference, program, reference.program
         self._their_operators = {self._theirs.index.operator(n).id for n in self._theirs.steps}
+        self._known_twins: dict[tuple[str, int, frozenset[Content]], list[_Candidate]] = {}
         self._their_rounding = max(
-            (_ROUNDING.get(self._theirs.dtype(value), 0) for value in self._theirs.varying),
+            (ROUNDING.get(self._theirs.dtype(value), 0) for value in self._theirs.varying),
             default=0,
         )
 
@@ -62,7 +61,7 @@ class Pairer:
         """Return the relative error that rounding alone may give a value."""
         if not self._ours.is_float(value):
             return 0.0
-        return max(_ROUNDING.get(self._ours.dtype(value), _FLOAT_ROUNDING), self._their_rounding)
+        return max(ROUNDING.get(self._ours.dtype(value), _FLOAT_ROUNDING), self._their_rounding)
 
     def match(
         self, node: int, value: int, array: NDArray[Any], sources: Collection[Content], direct: bool
@@ -74,28 +73,30 @@ class Pairer:
             direct: Whether those are the node's own inputs.
         """
         estimates = self._reference.estimates(array)
-        twins = list(self._twins(node, value, sources)) if direct else []
+        twins = self._twins(node, value, sources) if direct else []
         name = self._ours.index.name(value)
         if value in self._ours.results and (output := self._reference.named(name)):
             twin = next((twin for content, twin in twins if content is output), None)
             return _measured([_Candidate(output, twin)], array)
         near = [candidate for candidate in twins if candidate.content in estimates]
+        misshapen = [c for c in twins if c.twin is not None and c.content.shape != array.shape]
+        rounding = self.rounding(value)
         # A node that has become a no-op gives its input, but that is not its counterpart.
-        others = [_Candidate(c, None) for c in estimates if not (near and c in sources)]
-        ranked = sorted(near + others, key=lambda candidate: estimates[candidate.content])
-        tight = [c for c in ranked if estimates[c.content] <= self.rounding(value)]
-        if tight:
-            best = estimates[tight[0].content]
-            tied = [c for c in near if estimates[c.content] <= 2 * best] + tight
-            match = _measured([c for c in tied if estimates[c.content] <= 2 * best], array)
-            if match.error <= self.rounding(value) or any(c.content is match.content for c in near):
+        excluded = sources if near or misshapen else ()
+        others = (c for c in estimates if estimates[c] <= rounding and c not in excluded)
+        candidates = near + [_Candidate(content, None) for content in others]
+        best = min((estimates[c.content] for c in candidates), default=inf)
+        if best <= rounding:
+            tied = [c for c in candidates if estimates[c.content] <= 2 * best]
+            tied.sort(key=lambda c: (c not in near, estimates[c.content]))
+            match = _measured(tied, array)
+            if match.error <= rounding or any(c.content is match.content for c in near):
                 return match
         roles = _roles(self._ours, value)
         if near:
             return _measured([min(near, key=lambda c: self._doubt(c, roles, estimates))], array)
-        for content, twin in twins:
-            is_misshapen = twin is not None and content.shape != array.shape
-            if is_misshapen and not content.is_claimed and roles & self._roles_of(content):
+        for content, twin in misshapen:
+            if not content.is_claimed and roles & self._roles_of(content):
                 return Match(content, inf, twin)
         if not sources or not self._ours.is_float(value):
             return None
@@ -132,17 +133,27 @@ class Pairer:
         error = min(estimates[content], _UNRELATED)
         return not roles & theirs, content.is_claimed, error, roles != theirs, content.place
 
-    def _twins(self, node: int, value: int, sources: Collection[Content]) -> Iterator[_Candidate]:
-        """Yield what the same operator makes of the same data, and what may be folded into it."""
+    def _twins(self, node: int, value: int, sources: Collection[Content]) -> list[_Candidate]:
+        """Return what the same operator makes of the same data, and what may be folded into it."""
+        index = self._ours.index
+        key = index.operator(node).id, index.outputs(node).index(value), frozenset(sources)
+        if key not in self._known_twins:  # every layer asks the same of the same sizes
+            distinct: dict[tuple[Content, bool], _Candidate] = {}
+            for candidate in self._find_twins(*key) if sources else ():
+                distinct.setdefault((candidate.content, candidate.twin is None), candidate)
+            self._known_twins[key] = list(distinct.values())
+        return self._known_twins[key]
+
+    def _find_twins(
+        self, operator: str, position: int, sources: frozenset[Content]
+    ) -> Iterator[_Candidate]:
         reference, index = self._reference, self._theirs.index
-        operator = self._ours.index.operator(node).id
-        position = self._ours.index.outputs(node).index(value)
-        for twin in reference.readers(max(sources, key=lambda c: c.place)) if sources else ():
+        for twin in reference.readers(max(sources, key=lambda content: content.place)):
             outputs = index.outputs(twin)
             if index.operator(twin).id != operator or position >= len(outputs):
                 continue
             content = reference.contents.get(outputs[position])
-            if content and set(sources) <= set(map(reference.contents.get, index.reads(twin))):
+            if content and sources <= set(map(reference.contents.get, index.reads(twin))):
                 yield _Candidate(content, twin)
                 yield from self._folded(outputs[position])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -36,6 +37,11 @@ _NO_RUN = Fault(
 )
 _UNDEFINED = Fault(Code.UNDEFINED_VALUE, "{model} needs {name}, which nothing defines", _CHECK)
 
+_STATUS = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ")
+_FAILED_NODE = re.compile(
+    r"Non-zero status code returned while running (\S+) node\. Name:'(.*?)' Status Message: "
+)
+
 # The element types that pass between numpy and onnxruntime, halves as float32.
 _PORTABLE = frozenset({*range(DataType.FLOAT, DataType.COMPLEX64), *HALVES})
 _FLOATS = (DataType.FLOAT, DataType.DOUBLE, *HALVES)
@@ -67,6 +73,7 @@ class Program:
         self.model, self.label = model, label
         self.index = index = Index(model)
         self.facts = inferred(index)
+        self._dtypes: dict[int, DataType] = {}
         self.inputs = {
             value: info
             for value, info in index.main.inputs.values()
@@ -96,8 +103,10 @@ class Program:
 
     def dtype(self, value: int) -> DataType:
         """Return the element type that the model gives a tensor; UNDEFINED for other values."""
-        fact = self.facts.fact(value)
-        return DataType(fact.dtype if fact.kind == "tensor" else 0)
+        if value not in self._dtypes:
+            fact = self.facts.fact(value)
+            self._dtypes[value] = DataType(fact.dtype if fact.kind == "tensor" else 0)
+        return self._dtypes[value]
 
     def is_float(self, value: int) -> bool:
         """Tell whether a value is a tensor of floats with 16 bits or more."""
@@ -250,8 +259,9 @@ class Session:
 
 
 def runtime_message(error: Exception) -> str:
-    """Return what onnxruntime says, on one line."""
-    return printable(" ".join(str(error).split()))
+    """Return what onnxruntime says, on one line and without its boilerplate."""
+    text = _STATUS.sub("", " ".join(str(error).split()))
+    return printable(_FAILED_NODE.sub(lambda match: f"{match[1]} {quote(match[2])}: ", text))
 
 
 @contextmanager

@@ -115,7 +115,7 @@ class Replay:
         causes = [finding.symptom] if finding.symptom else []
         if match and match.twin is not None:
             causes += structural_causes(
-                self._reference, match.twin, program, finding.node, self._counterparts, match.error
+                self._reference, match.twin, program, finding.node, self._counterparts
             )
         dtype = program.dtype(finding.value)
         if not causes and dtype in HALVES and finding.error <= self._pairer.rounding(finding.value):

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 
@@ -5,7 +7,7 @@ import fastonnx
 from fastonnx import diff_runs
 from fastonnx.running import loading
 from fastonnx.running.feeds import seeded_samples
-from tests.support.commands import run
+from tests.support.commands import run, run_on_terminal, without_styles
 from tests.support.errors import raises_code
 from tests.support.exports import DOWNLOADED, EXPORTS, SMALL, cases
 from tests.support.graphs import FUNCTION, parsed
@@ -231,3 +233,60 @@ def test_a_model_that_the_runtime_refuses_is_named():
     broken = parsed("g (float[n] x) => (float[n] y) { y = Nope(x) }")
     with pytest.raises(fastonnx.UnsupportedError, match=r"cannot load the second model.*Nope"):
         diff_runs(scaled(2), broken)
+
+
+def test_a_failure_at_run_time_names_the_sample_and_the_node():
+    model = parsed(
+        "g (int64[n] i) => (float[n] y) <float[2] t = {1, 2}> { [pick] y = Gather(t, i) }"
+    )
+    with raises_code(
+        "shape-mismatch", r'samples\[1\]: .*first model on this sample: Gather "pick": '
+    ):
+        diff_runs(model, model, [{"i": [0]}, {"i": [2]}])
+
+
+def test_many_outputs_are_summed_up_with_the_logits_first(tmp_path):
+    names = [*(f"cache{i}" for i in range(60)), "logits"]
+    for file, cache, logits in ("a", "Abs", "Relu"), ("b", "Relu", "Elu"):
+        nodes = " ".join(f"{name} = {logits if name == 'logits' else cache}(x)" for name in names)
+        outputs = ", ".join(f"float[3, 9] {name}" for name in names)
+        fastonnx.save(
+            parsed(f"g (float[3, 9] x) => ({outputs}) {{ {nodes} }}"), tmp_path / f"{file}.onnx"
+        )
+    paths = tmp_path / "a.onnx", tmp_path / "b.onnx"
+    screen = without_styles(run_on_terminal("diff", *paths, "--run", status=1))
+    lines = screen[screen.index("Output") :].splitlines()
+    assert len(lines) < 12
+    assert lines[1].startswith("logits")
+    assert "and 55 more" in screen
+    assert "different: 61 of 61 outputs" in screen
+    chosen = run("diff", *paths, "--output", "cache7", "--json", status=1).json()
+    assert [output["name"] for output in chosen["outputs"]] == ["cache7"]
+
+
+@pytest.mark.parametrize(
+    "order",
+    ["A B --run S", "--run S A B", "--run A B S", "A --run S B", "--run A --json B --run S"],
+)
+def test_the_models_keep_their_order_around_run(paths, tmp_path, order):
+    np.savez(sample := tmp_path / "s.npz", x=[1.0])
+    words = {"A": paths[0], "B": paths[1], "S": sample}
+    report = run("diff", *(words.get(w, w) for w in order.split()), "--json", status=1).json()
+    assert (report["samples"], report["outputs"][0]["relative_error"]) == (1, 0.5)
+
+
+def test_verify_needs_samples_that_show_something(tmp_path):
+    text = "g (float[4] x) => (float[4] y) <float k = {99}> { s = Sub(x, k) y = Relu(s) }"
+    fastonnx.save(parsed(text), source := tmp_path / "in.onnx")
+    target = tmp_path / "out.onnx"
+    assert "--samples" in run("simplify", source, target, "--verify", status=1).err
+    assert not target.exists()
+    np.savez(sample := tmp_path / "s.npz", x=[0, 100, 200, 300])
+    run("simplify", source, target, "--samples", sample)
+    assert target.exists()
+
+
+def test_without_onnxruntime_the_error_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.raises(ImportError, match="`onnxruntime` extra"):
+        diff_runs(scaled(2), scaled(2))

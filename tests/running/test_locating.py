@@ -48,7 +48,7 @@ def is_first(fault):
         ("<alpha = 0.5>", "", 1, 'attribute "alpha" is 0.01, not 0.5'),
         ("Sub(b, z)", "Sub(z, b)", 2, None),  # the Abs hides it
         ("Sub(b, z)", "Add(b, z)", 2, "the first model has Sub here"),
-        ("Sqrt(d)", "Sqrt(c)", 3, "it gives NaN in"),
+        ("Sqrt(d)", "Sqrt(c)", 4, "it gives NaN in"),
         ("MatMul(f, x)", "MatMul(x, f)", 6, "its shape is [4, 4], not [6, 6]; its inputs are in"),
         ("[1, 0]", "[0, 1]", 5, 'its shape is [4, 6], not [6, 4]; attribute "perm" is [0, 1]'),
     ],
