@@ -21,6 +21,7 @@ from fastonnx.ops.versions import LATEST_OPSETS
 
 if TYPE_CHECKING:
     from fastonnx._core.shapes.inferrer import Context
+    from fastonnx.ops.axes import AxisRule
     from fastonnx.ops.counting import Counter, PackedWeight
     from fastonnx.ops.defaults import IsDefault
     from fastonnx.ops.evaluation import ExtraWork, Kernel
@@ -51,6 +52,8 @@ class Definition(NamedTuple):
         packed_weights: The inputs that hold several parameters in each element.
         weights: Gives the inputs that may be weights, which `quantize` can store in fewer bits.
         gain_input: For a normalisation, the input that scales the last axis of its first output.
+        axes: Tells how it carries axes, as `axes.py` describes. ELEMENTWISE implies a rule.
+            Without one, no batch is followed through it.
     """
 
     traits: int
@@ -65,6 +68,7 @@ class Definition(NamedTuple):
     packed_weights: Sequence[PackedWeight]
     weights: WeightInputs | None = None
     gain_input: int | None = None
+    axes: AxisRule | None = None
 
 
 _DEFINITIONS: dict[str, Definition] = {}
@@ -86,6 +90,7 @@ def op(
     packed_weights: Sequence[PackedWeight] = (),
     weights: WeightInputs | None = None,
     gain_input: int | None = None,
+    axes: AxisRule | None = None,
 ) -> Callable[[_Rule], _Rule]:
     """Define operators, with the decorated function as their shape rule.
 
@@ -98,7 +103,7 @@ def op(
         defaults = prose_defaults or {}
         definition = Definition(
             traits, half, infer, sizes, macs, evaluate, extra_work, later, defaults, packed_weights
-        )._replace(weights=weights, gain_input=gain_input)
+        )._replace(weights=weights, gain_input=gain_input, axes=axes)
         for op_type in op_types.split():
             if _DEFINITIONS.setdefault(operator_id(domain, op_type), definition) is not definition:
                 raise ValueError(f"{op_type} is defined twice")

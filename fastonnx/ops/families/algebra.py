@@ -8,8 +8,10 @@ from functools import partial
 from math import prod
 from typing import Any
 
+from fastonnx._core.shapes.findings import Unknown
 from fastonnx._core.shapes.formulas import Dim
 from fastonnx._core.shapes.inferrer import Context, Fact
+from fastonnx.ops.axes import AxisMap, rank
 from fastonnx.ops.counting import Sized
 from fastonnx.ops.definitions import op
 from fastonnx.ops.numerics import (
@@ -52,7 +54,27 @@ def _einsum_macs(n: Sized) -> int:
     return total
 
 
-@op("Einsum", PROJECTS, half=WORKS, macs=_einsum_macs)
+def _einsum_axes(n: Any) -> AxisMap:
+    """A letter that is summed over has no label, nor has one that picks a diagonal."""
+    left, arrow, right = n.equation.replace(" ", "").partition("->")
+
+    def letters(term: str, value: Any) -> list[Any]:
+        before, _, after = term.partition("...")
+        return [*before, *range(len(before + after) - rank(value), 0), *after]
+
+    if not arrow:
+        once = sorted(x for x in left if x.isalpha() and left.count(x) == 1)
+        if once != sorted(once, key=str.swapcase):
+            raise Unknown("the specification and onnxruntime differ on the order of its result")
+        right = "..." + "".join(once)
+    terms = [letters(*pair) for pair in zip(left.split(","), n.inputs, strict=False)]
+    repeated = {x for term in terms for x in term if term.count(x) > 1}
+    result = [None if x in repeated else x for x in letters(right, n.result)]
+    inputs = [[x if x in result else None for x in term] for term in terms]
+    return AxisMap(inputs, [result], broadcasts=range(len(inputs)))
+
+
+@op("Einsum", PROJECTS, half=WORKS, macs=_einsum_macs, axes=_einsum_axes)
 def _einsum(c: Context) -> tuple[Dim, ...]:
     left, arrow, right = c.attr("equation").replace(" ", "").partition("->")
     terms = left.split(",")

@@ -11,6 +11,7 @@ from fastonnx._core.shapes.constraints import Constraints
 from fastonnx._core.shapes.formulas import Dim, Formula
 from fastonnx._core.shapes.inferrer import Context, Fact
 from fastonnx.ops import elements
+from fastonnx.ops.axes import across
 from fastonnx.ops.definitions import op
 from fastonnx.ops.elements import Ratio
 from fastonnx.ops.evaluation import (
@@ -254,7 +255,7 @@ def _evaluate_clip(call: Computation, x: Any, *_: Any) -> Any:
     return np.minimum(np.maximum(x, low), high)
 
 
-@op("Clip", _SIZES, half=WORKS | BOUNDS, evaluate=_evaluate_clip)
+@op("Clip", _SIZES, half=WORKS | BOUNDS, evaluate=_evaluate_clip, axes=across)
 def _clip(c: Context) -> Any:
     shape = c.shape(0)
     if c.version < 11 or not c.all_have_contents() or (found := c.contents(0)) is None:

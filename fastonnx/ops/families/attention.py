@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.formulas import Dim
 from fastonnx._core.shapes.inferrer import Context, Fact
+from fastonnx.ops.axes import AxisMap, aligned
 from fastonnx.ops.counting import Sized
 from fastonnx.ops.definitions import op
 from fastonnx.ops.families.control import subgraph
@@ -71,7 +74,18 @@ def _attended(c: Context, rank: int) -> tuple[Dim, ...]:
     return batch, heads, length, key[1], key[2], size, value[3]
 
 
-@op("Attention", PURE | NO_SIZE_INPUTS, half=WORKS | TAKES_MASK, macs=_attention_macs)
+def _attention_axes(n: Any) -> AxisMap:
+    mask = aligned(n.input_at(3), [0, None, None, None])
+    return AxisMap([[0], [0], [0], mask, [0], [0], [0]], [[0]] * 4, broadcasts=[3])
+
+
+@op(
+    "Attention",
+    PURE | NO_SIZE_INPUTS,
+    half=WORKS | TAKES_MASK,
+    macs=_attention_macs,
+    axes=_attention_axes,
+)
 def _attention(c: Context) -> list[tuple[Dim, ...]]:
     rank = len(ranked(c, next((i for i in range(3) if c[i].shape is not None), 0), 3, 4))
     batch, heads, length, key_heads, total, size, value_size = _attended(c, rank)
@@ -132,7 +146,12 @@ def _linear_attention(c: Context) -> list[tuple[Dim, ...]]:
     return [(batch, length, width), (batch, *state), (batch, length, *state)]
 
 
-@op("RotaryEmbedding", PLAIN, half=WORKS)
+def _rotary_axes(n: Any) -> AxisMap:
+    """Without positions, the caches hold a row for each token of each sample."""
+    return AxisMap([[0], [], [], [0]] if n.input_at(3) else [[0]] * 3, [[0]])
+
+
+@op("RotaryEmbedding", PLAIN, half=WORKS, axes=_rotary_axes)
 def _rotary(c: Context) -> tuple[Dim, ...]:
     shape = ranked(c, 0, 3, 4)
     size = _by_head(c, 0, len(shape), "num_heads")[3]

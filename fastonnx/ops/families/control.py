@@ -12,6 +12,7 @@ from fastonnx._core.shapes.findings import Branches, Unknown
 from fastonnx._core.shapes.formulas import FRESH, Dim, Formula, product
 from fastonnx._core.shapes.inferrer import Context, Fact
 from fastonnx.diagnostics import Code
+from fastonnx.ops.axes import Port, Ports
 from fastonnx.ops.definitions import op
 from fastonnx.ops.numerics import (
     FOLLOWS,
@@ -73,7 +74,11 @@ def _can_run(c: Context, branch: Body, noted: int) -> bool:
     ) and all(branches is None or branches.live for branches in inner)
 
 
-@op("If", CONTROL_FLOW, half=FOLLOWS, size_inputs="cond")
+def _if_ports(n: Any) -> Ports:
+    return Ports([], [Port(at, at) for at in range(len(n.results))])
+
+
+@op("If", CONTROL_FLOW, half=FOLLOWS, size_inputs="cond", axes=_if_ports)
 def _if(c: Context) -> list[Fact]:
     if (shape := c[0].shape) is not None and c.known.differ(product(shape), 1):
         raise c.fail("its condition {0} must have one element")
@@ -223,7 +228,14 @@ def _as_declared(c: Context, fact: Fact, info: Any) -> Fact:
     )
 
 
-@op("Loop", CONTROL_FLOW | NO_SIZE_INPUTS, half=FOLLOWS)
+def _loop_ports(n: Any) -> Ports:
+    carried = max(len(n.inputs) - 2, 0)
+    states = [Port(at, at + 1, fed_back=at + 2) for at in range(carried)]
+    stacks = [Port(at, at + 1, stacked=0) for at in range(carried, len(n.results))]
+    return Ports([Port(at + 2, at + 2) for at in range(carried)], states + stacks)
+
+
+@op("Loop", CONTROL_FLOW | NO_SIZE_INPUTS, half=FOLLOWS, axes=_loop_ports)
 def _loop(c: Context) -> list[Fact]:
     inferrer, body, carried = c.inferrer, subgraph(c, "body"), max(len(c) - 2, 0)
     _require_count(c, body, "inputs", carried + 2)
@@ -260,7 +272,23 @@ def _has_unknown(facts: Sequence[Fact]) -> bool:
     return any(None in (fact.shape or ()) for fact in facts)
 
 
-@op("Scan", CONTROL_FLOW | NO_SIZE_INPUTS, half=FOLLOWS)
+def _scan_ports(n: Any) -> Ports:
+    if n.version < 9:
+        raise Unknown("before opset 9, it has a batch of its own")
+    carried = len(n.inputs) - n.num_scan_inputs
+
+    def stacks(axes: Sequence[int] | None, count: int) -> list[Port]:
+        return [Port(at, at, axis) for at, axis in enumerate(axes or [0] * count, carried)]
+
+    inputs = [Port(at, at) for at in range(carried)]
+    outputs = [Port(at, at, fed_back=at) for at in range(carried)]
+    return Ports(
+        inputs + stacks(n.scan_input_axes, n.num_scan_inputs),
+        outputs + stacks(n.scan_output_axes, len(n.results) - carried),
+    )
+
+
+@op("Scan", CONTROL_FLOW | NO_SIZE_INPUTS, half=FOLLOWS, axes=_scan_ports)
 def _scan(c: Context) -> list[Fact]:
     inferrer, body, scanned = c.inferrer, subgraph(c, "body"), c.attr("num_scan_inputs")
     batched = c.version < 9  # each value had a batch axis, and an input of lengths came first

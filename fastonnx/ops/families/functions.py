@@ -8,6 +8,7 @@ from typing import Any
 
 from fastonnx._core.shapes.formulas import Dim
 from fastonnx._core.shapes.inferrer import Context
+from fastonnx.ops.axes import AxisMap, across, rank
 from fastonnx.ops.definitions import MICROSOFT, op
 from fastonnx.ops.evaluation import (
     Kernel,
@@ -61,7 +62,13 @@ op("Celu Elu Gelu HardSwish LeakyRelu Mish Selu Swish", ELEMENTWISE, half=WORKS)
 op("HardSigmoid Softsign", ELEMENTWISE, half=WORKS | BOUNDED)(same_shape)
 op("Shrink ThresholdedRelu", ELEMENTWISE | DISCONTINUOUS, half=WORKS)(same_shape)
 op("Affine ImageScaler ParametricSoftplus Scale ScaledTanh", PLAIN, half=FLOAT32)(same_shape)
-op("BiasGelu FastGelu Gelu QuickGelu", PLAIN, domain=MICROSOFT, half=WORKS)(same_shape)
+op(
+    "BiasGelu FastGelu Gelu QuickGelu",
+    PLAIN,
+    domain=MICROSOFT,
+    half=WORKS,
+    axes=lambda n: across(n, [-1]),
+)(same_shape)
 op("ScaledSiLU", PLAIN, domain=MICROSOFT, half=FLOAT32)(same_shape)
 
 _MAX_ERF = 1 << 16  # elements, since Python computes each
@@ -87,9 +94,15 @@ def _prelu(c: Context) -> tuple[Dim, ...]:
     return c.shape(0) if c.version < 7 else c.broadcast_inputs()
 
 
-@op("Softmax", PLAIN, half=WORKS | TAKES_MASK)
-@op("LogSoftmax", PLAIN, half=WORKS)
-@op("Hardmax", PLAIN | DISCONTINUOUS, half=WORKS | BOUNDED)
+def _softmax_axes(n: Any) -> AxisMap:
+    """Before opset 13, it works across all axes from `axis` on."""
+    count = rank(n.inputs[0])
+    return across(n, [n.axis] if n.version >= 13 else range(count)[n.axis :])
+
+
+@op("Softmax", PLAIN, half=WORKS | TAKES_MASK, axes=_softmax_axes)
+@op("LogSoftmax", PLAIN, half=WORKS, axes=_softmax_axes)
+@op("Hardmax", PLAIN | DISCONTINUOUS, half=WORKS | BOUNDED, axes=_softmax_axes)
 def _along_axis(c: Context) -> tuple[Dim, ...]:
     if c.version >= 11:
         c.axis(c.attr("axis"), len(c.shape(0)))

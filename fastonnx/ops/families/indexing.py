@@ -9,6 +9,7 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.findings import Unknown
 from fastonnx._core.shapes.formulas import Dim, product
 from fastonnx._core.shapes.inferrer import Context
+from fastonnx.ops.axes import AxisMap, across, across_all, across_axis, all_but, by_sample, rank
 from fastonnx.ops.definitions import op
 from fastonnx.ops.elements import converted
 from fastonnx.ops.evaluation import Computation, np, require, require_native, widened
@@ -53,12 +54,19 @@ def _evaluate_gather(call: Computation, x: Any, indices: Any) -> Any:
     return x[(slice(None),) * axis + (indices,)]
 
 
+def _gather_axes(n: Any) -> AxisMap:
+    data = all_but(rank(n.data), [n.axis])
+    axis, indices = data.index(None), [("index", at) for at in range(rank(n.indices))]
+    return AxisMap([data, indices], [[*data[:axis], *indices, *data[axis + 1 :]]], indexed=[axis])
+
+
 op(
     "Gather",
     MOVES | NO_SIZE_INPUTS | SIZE_ARITHMETIC,
     half=WORKS | GATHERS,
     evaluate=_evaluate_gather,
     weights=gather_weights,
+    axes=_gather_axes,
 )(gather_shape)
 
 
@@ -89,6 +97,7 @@ def _evaluate_gather_elements(call: Computation, x: Any, indices: Any) -> Any:
     MOVES | NO_SIZE_INPUTS | CHEAP,
     half=WORKS | GATHERS,
     evaluate=_evaluate_gather_elements,
+    axes=lambda n: across(n, [n.axis], inputs=2),
 )
 def _gather_elements(c: Context) -> tuple[Dim, ...]:
     return _indexed_elements(c)[1]
@@ -100,6 +109,7 @@ def _gather_elements(c: Context) -> tuple[Dim, ...]:
     MOVES | NO_SIZE_INPUTS | CHEAP,
     half=WORKS | NOT_WITH_REDUCTION,
     later_attributes="reduction",
+    axes=lambda n: across(n, [n.axis], inputs=3),
 )
 def _scatter_elements(c: Context) -> tuple[Dim, ...]:
     data, indices = _indexed_elements(c)
@@ -112,12 +122,26 @@ def _evaluate_gather_nd(call: Computation, x: Any, indices: Any) -> Any:
     return x[tuple(np.moveaxis(indices, -1, 0))]
 
 
+def _gather_nd_axes(n: Any) -> AxisMap:
+    first, count = n.batch_dims or 0, rank(n.indices) - 1
+    if type(depth := n.indices.shape[-1]) is not int:
+        raise Unknown("the length of an index is not known")
+    indexed = range(first, first + depth)
+    data = all_but(rank(n.data), indexed)
+    indices = [*range(first), *(("index", at) for at in range(first, count))]
+    result = [*indices, *data[first + depth :]]
+    return AxisMap(
+        [data, indices], [result], indexed=() if first else indexed, has_coordinates=True
+    )
+
+
 @op(
     "GatherND",
     MOVES | NO_SIZE_INPUTS | CHEAP,
     half=WORKS | GATHERS,
     evaluate=_evaluate_gather_nd,
     later_attributes="batch_dims",
+    axes=_gather_nd_axes,
 )
 def gather_nd_shape(c: Context) -> tuple[Dim, ...]:
     """Return the shape of the slices of the first input that the second one names."""
@@ -174,6 +198,7 @@ def _scatter_into_cache(c: Context) -> tuple[Dim, ...]:
     half=WORKS,
     size_inputs="K",
     later_attributes="largest sorted",
+    axes=across_axis,
 )
 def _top(c: Context) -> list[tuple[Dim, ...]]:
     expect(c, 1, (1,), "[1]")
@@ -189,7 +214,7 @@ def _evaluate_nonzero(call: Computation, x: Any) -> Any:
     return np.array(np.nonzero(x), np.int64)
 
 
-@op("NonZero", PLAIN, half=FLOAT32, evaluate=_evaluate_nonzero)
+@op("NonZero", PLAIN, half=FLOAT32, evaluate=_evaluate_nonzero, axes=across_all)
 def _nonzero(c: Context) -> tuple[Any, ...]:
     rank = None if c[0].shape is None else len(c.shape(0))
     found = c.ints(0)
@@ -197,7 +222,7 @@ def _nonzero(c: Context) -> tuple[Any, ...]:
     return (agreed(c, 0, 1, "the indices of a scalar") if rank == 0 else rank, count)
 
 
-@op("Unique", PLAIN | DISCONTINUOUS, half=WORKS)
+@op("Unique", PLAIN | DISCONTINUOUS, half=WORKS, axes=across_all)
 def _unique(c: Context) -> list[Any]:
     count, shape, axis = c.fresh(), c[0].shape, c.attr("axis")
     if shape is None:
@@ -219,12 +244,18 @@ def _compress(c: Context) -> tuple[Any, ...]:
     return _with(shape, axis, sum(kept or ()) if is_counted else None)
 
 
+def _one_hot_axes(n: Any) -> AxisMap:
+    result = all_but(rank(n.result), [n.axis])
+    return AxisMap([[label for label in result if label is not None]], [result])
+
+
 # In its first version, onnx's shape inference reads the indices too.
 @op(
     "OneHot",
     PURE | NO_MACS | DISCONTINUOUS,
     half=FLOAT32 | COORDINATES,
     size_inputs="indices depth",
+    axes=_one_hot_axes,
 )
 def _one_hot(c: Context) -> tuple[Any, ...]:
     expect_single(c, 1)
@@ -242,7 +273,13 @@ def _evaluate_trilu(call: Computation, x: Any, k: Any = None) -> Any:
     return np.triu(x, offset) if call.attributes["upper"] else np.tril(x, offset)
 
 
-@op("Trilu", MOVES | NO_SIZE_INPUTS | CHEAP, half=WORKS, evaluate=_evaluate_trilu)
+@op(
+    "Trilu",
+    MOVES | NO_SIZE_INPUTS | CHEAP,
+    half=WORKS,
+    evaluate=_evaluate_trilu,
+    axes=lambda n: across(n, [-2, -1]),
+)
 def _triangle(c: Context) -> tuple[Dim, ...]:
     expect_single(c, 1)
     return ranked(c, 0, 2)
@@ -259,7 +296,13 @@ def _evaluate_cumulative_sum(call: Computation, x: Any, axis: Any) -> Any:
     return np.moveaxis(found[::step], 0, along)
 
 
-@op("CumSum", PLAIN | CHEAP | ROUNDED, half=FLOAT32 | COUNTS, evaluate=_evaluate_cumulative_sum)
+@op(
+    "CumSum",
+    PLAIN | CHEAP | ROUNDED,
+    half=FLOAT32 | COUNTS,
+    evaluate=_evaluate_cumulative_sum,
+    axes=across_axis,
+)
 @op("CumProd LogCumSumExp", PLAIN, half=FLOAT32)
 def _running(c: Context) -> tuple[Dim, ...]:
     expect_single(c, 1)
@@ -279,7 +322,7 @@ def _reverse(c: Context) -> tuple[Dim, ...]:
     return shape
 
 
-@op("DepthToSpace", MOVES | NO_SIZE_INPUTS, half=WORKS, later_attributes="mode")
+@op("DepthToSpace", MOVES | NO_SIZE_INPUTS, half=WORKS, later_attributes="mode", axes=by_sample(0))
 def _depth_to_space(c: Context) -> tuple[Dim, ...]:
     (batch, depth, height, width), block = c.shape(0, 4), positive(c, "blocksize")
     chosen(c, "mode", "DCR CRD")
@@ -287,7 +330,7 @@ def _depth_to_space(c: Context) -> tuple[Dim, ...]:
     return (batch, divided(c, depth, block * block, message), height * block, width * block)
 
 
-@op("SpaceToDepth", MOVES | NO_SIZE_INPUTS, half=WORKS)
+@op("SpaceToDepth", MOVES | NO_SIZE_INPUTS, half=WORKS, axes=by_sample(0))
 def _space_to_depth(c: Context) -> tuple[Dim, ...]:
     (batch, depth, *sizes), block = c.shape(0, 4), positive(c, "blocksize")
     chosen(c, "mode", "DCR CRD")

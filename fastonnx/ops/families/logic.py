@@ -8,6 +8,7 @@ from typing import Any
 from fastonnx._core.shapes.constraints import Constraints
 from fastonnx._core.shapes.inferrer import Context, Fact
 from fastonnx.ops import elements
+from fastonnx.ops.axes import across
 from fastonnx.ops.definitions import op
 from fastonnx.ops.elements import RANGES, REALS, is_small
 from fastonnx.ops.evaluation import (
@@ -128,6 +129,7 @@ def _evaluate_cast(call: Computation, x: Any, *_: Any) -> Any:
     half=FOLLOWS,
     evaluate=_evaluate_cast,
     later_attributes="round_mode saturate",
+    axes=lambda n: across(n)._replace(ignored=[1]),
 )
 def _cast(c: Context) -> Any:
     dtype = c.dtypes[0] = c[1].dtype if c.has(1) else named_dtype(c, "to")

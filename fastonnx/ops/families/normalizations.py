@@ -7,6 +7,7 @@ from typing import Any
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.formulas import Dim, product
 from fastonnx._core.shapes.inferrer import Context
+from fastonnx.ops.axes import AxisMap, across, across_axis, broadcast, by_sample, rank
 from fastonnx.ops.definitions import op
 from fastonnx.ops.numerics import (
     BOUNDED,
@@ -28,11 +29,17 @@ from fastonnx.ops.operands import (
 from fastonnx.ops.traits import ELEMENTWISE, PLAIN, RANDOM
 
 
+def _batch_axes(n: Any) -> AxisMap:
+    """In training, it takes its statistics from the whole batch."""
+    return AxisMap() if len(n.results) > 1 or n.training_mode else AxisMap([[0]], [[0]])
+
+
 @op(
     "BatchNormalization",
     PLAIN,
     half=WORKS | BOUNDED | STORED_VARIANCE,
     later_attributes="training_mode",
+    axes=_batch_axes,
 )
 def _batch(c: Context) -> list[Any]:
     if c.version >= 14 and c.output_count != (count := 3 if c.attr("training_mode") else 1):
@@ -47,7 +54,7 @@ def _batch(c: Context) -> list[Any]:
     return [shape] + [statistics] * 4
 
 
-@op("InstanceNormalization", PLAIN, half=WORKS | BOUNDED)
+@op("InstanceNormalization", PLAIN, half=WORKS | BOUNDED, axes=by_sample(0))
 def _instance(c: Context) -> tuple[Dim, ...]:
     shape = ranked(c, 0, 2)
     for index in 1, 2:
@@ -55,7 +62,7 @@ def _instance(c: Context) -> tuple[Dim, ...]:
     return shape
 
 
-@op("GroupNormalization", PLAIN, half=WORKS | BOUNDED)
+@op("GroupNormalization", PLAIN, half=WORKS | BOUNDED, axes=by_sample(0))
 def _group(c: Context) -> tuple[Dim, ...]:
     shape, groups = ranked(c, 0, 2), positive(c, "num_groups")
     divided(c, shape[1], groups, f"the channels of {{0}} do not divide into {groups} groups")
@@ -65,8 +72,14 @@ def _group(c: Context) -> tuple[Dim, ...]:
     return shape
 
 
-@op("LayerNormalization", PLAIN, half=WORKS | BOUNDED, gain_input=1)
-@op("RMSNormalization", PLAIN, half=WORKS | RMS_NORM, gain_input=1)
+def layer_norm_axes(n: Any) -> AxisMap:
+    """Map a normalisation across the axes from `axis` on."""
+    crossed = range(rank(n.result))[n.axis :]
+    return broadcast(n, crossed)._replace(broadcasts=[1, 2])
+
+
+@op("LayerNormalization", PLAIN, half=WORKS | BOUNDED, gain_input=1, axes=layer_norm_axes)
+@op("RMSNormalization", PLAIN, half=WORKS | RMS_NORM, gain_input=1, axes=layer_norm_axes)
 def layer_norm_shapes(c: Context) -> list[tuple[Dim, ...]]:
     """Return the shapes of the result and of two statistics, for a scale and a bias after X."""
     for index in range(1, c.output_count):
@@ -84,7 +97,7 @@ def layer_norm_shapes(c: Context) -> list[tuple[Dim, ...]]:
     return [shape, statistics, statistics]
 
 
-@op("LpNormalization", PLAIN, half=WORKS | BOUNDED)
+@op("LpNormalization", PLAIN, half=WORKS | BOUNDED, axes=across_axis)
 def _by_norm(c: Context) -> tuple[Dim, ...]:
     if c.attr("p") not in (1, 2):
         raise c.fail(f"its attribute p is {c.attr('p')}, and must be 1 or 2")
@@ -92,20 +105,25 @@ def _by_norm(c: Context) -> tuple[Dim, ...]:
     return c.shape(0)
 
 
-@op("MeanVarianceNormalization", PLAIN, half=FLOAT32 | BOUNDED)
+@op(
+    "MeanVarianceNormalization",
+    PLAIN,
+    half=FLOAT32 | BOUNDED,
+    axes=lambda n: across(n, n.axes or range(rank(n.X))),
+)
 def _by_variance(c: Context) -> tuple[Dim, ...]:
     for axis in c.attr("axes") if "axes" in c.attributes else ():
         c.axis(axis, len(c.shape(0)))
     return c.shape(0)
 
 
-@op("LRN", PLAIN, half=WORKS)
+@op("LRN", PLAIN, half=WORKS, axes=by_sample(0))
 def _local(c: Context) -> tuple[Dim, ...]:
     positive(c, "size")
     return ranked(c, 0, 2)
 
 
-@op("Dropout", ELEMENTWISE | RANDOM, half=WORKS)
+@op("Dropout", ELEMENTWISE | RANDOM, half=WORKS, axes=lambda n: across(n, outputs=2))
 def _dropout(c: Context) -> list[tuple[Dim, ...]]:
     expect_single(c, 1, 2)
     return [c.shape(0)] * 2

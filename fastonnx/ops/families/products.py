@@ -6,8 +6,10 @@ import math
 from math import prod
 from typing import Any
 
+from fastonnx._core.shapes.findings import Unknown
 from fastonnx._core.shapes.formulas import Dim
 from fastonnx._core.shapes.inferrer import Context
+from fastonnx.ops.axes import AxisMap, aligned, rank
 from fastonnx.ops.counting import Sized
 from fastonnx.ops.definitions import op
 from fastonnx.ops.evaluation import (
@@ -67,6 +69,16 @@ def _evaluate_matmul(call: Computation, a: Any, b: Any) -> Any:
     return found.astype(a.dtype)
 
 
+def matmul_axes(n: Any, right: int = 1) -> AxisMap:
+    """Map a product of the first input and the input `right`."""
+    a, b = rank(n.inputs[0]), rank(n.inputs[right])
+    rows, columns = ["rows"] * (a > 1), ["columns"] * (b > 1)
+    inputs: list[list[Any]] = [[] for _ in n.inputs]
+    inputs[0] = [*range(2 - a, 0), *rows, None]
+    inputs[right] = [*range(2 - b, 0), None, *columns]
+    return AxisMap(inputs, [[*range(2 - max(a, b), 0), *rows, *columns]], broadcasts=[0, right])
+
+
 @op(
     "MatMul",
     PROJECTS | ROUNDED,
@@ -75,6 +87,7 @@ def _evaluate_matmul(call: Computation, a: Any, b: Any) -> Any:
     weights=matmul_weights,
     evaluate=_evaluate_matmul,
     extra_work=lambda first, result: prod(result) * prod(first[-1:]),
+    axes=matmul_axes,
 )
 def _matmul(c: Context) -> tuple[Dim, ...]:
     return multiplied(c, c.shape(0), c.shape(1))
@@ -90,7 +103,14 @@ def gemm_shape(c: Context, left: int = 0, right: int = 1, bias: int = 2) -> tupl
     return stretched_to(c, multiplied(c, a, b, left, right), bias)
 
 
-@op("Gemm", PROJECTS, half=WORKS, macs=gemm_macs, weights=gemm_weights)
+def _gemm_axes(n: Any) -> AxisMap:
+    if rank(n.A) != 2:
+        raise Unknown("its first input is no matrix")
+    a, b = [0, None][:: -1 if n.transA else 1], [None, 1][:: -1 if n.transB else 1]
+    return AxisMap([a, b, aligned(n.C, [0, 1])], [[0, 1]], broadcasts=[2])
+
+
+@op("Gemm", PROJECTS, half=WORKS, macs=gemm_macs, weights=gemm_weights, axes=_gemm_axes)
 def _gemm(c: Context) -> tuple[Dim, ...]:
     if c.version < 29:
         return gemm_shape(c)

@@ -6,11 +6,13 @@ from functools import partial
 from typing import Any
 
 from fastonnx._core.schema.dtypes import DataType
+from fastonnx._core.shapes.findings import Unknown
 from fastonnx._core.shapes.formulas import Dim, product
 from fastonnx._core.shapes.inferrer import Context
 from fastonnx.diagnostics import Code
+from fastonnx.ops.axes import AxisMap, across, across_all, rank
 from fastonnx.ops.definitions import op
-from fastonnx.ops.families.products import matmul_macs, multiplied
+from fastonnx.ops.families.products import matmul_axes, matmul_macs, multiplied
 from fastonnx.ops.numerics import (
     BOUND_TO_TYPE,
     FLOAT32,
@@ -52,11 +54,19 @@ def _output_dtype(c: Context) -> int:
     return named_dtype(c, "output_dtype") if c.attr("output_dtype") else 0
 
 
+def _quantized_axes(n: Any) -> AxisMap:
+    scale = n.inputs[1]
+    if rank(scale) > 1:  # in blocks
+        return across(n, [n.axis or 0], inputs=3) if n.block_size else AxisMap()
+    return across(n, [] if scale.shape in ((), (1,)) else [1 if n.axis is None else n.axis])
+
+
 @op(
     "QuantizeLinear",
     PLAIN | CHEAP,
     half=FLOAT32 | QUANTIZED,
     later_attributes="axis block_size output_dtype precision saturate",
+    axes=_quantized_axes,
 )
 def _quantize(c: Context) -> tuple[Dim, ...]:
     named = _output_dtype(c)
@@ -72,23 +82,47 @@ def _quantize(c: Context) -> tuple[Dim, ...]:
     PLAIN | CHEAP,
     half=FLOAT32 | QUANTIZED,
     later_attributes="axis block_size output_dtype",
+    axes=_quantized_axes,
 )
 def _dequantize(c: Context) -> tuple[Dim, ...]:
     c.dtypes[0] = c.dtypes[0] or _output_dtype(c) or c[1].dtype
     return quantized_shape(c)
 
 
-@op("DynamicQuantizeLinear", PLAIN, half=FLOAT32 | QUANTIZED)
+@op("DynamicQuantizeLinear", PLAIN, half=FLOAT32 | QUANTIZED, axes=across_all)
 def _quantize_dynamically(c: Context) -> list[Any]:
     return [c[0].shape, (), ()]
 
 
-@op("MatMulInteger", PROJECTS, half=FLOAT32 | QUANTIZED, macs=matmul_macs)
+def _product_axes(right: int, n: Any) -> AxisMap:
+    """Only the second factor may have a scale or a zero point for each column."""
+    own = (3,) if right == 1 else (4, 5)
+    for at, value in enumerate(n.inputs):
+        is_single = value is None or value.shape in ((), (1,))
+        if at not in (0, right) and not is_single and not (at in own and rank(value) == 1):
+            raise Unknown("it has a scale or a zero point for each row")
+    axes = matmul_axes(n, right)
+    return axes._replace(outputs=[[None if x == "columns" else x for x in axes.outputs[0]]])
+
+
+@op(
+    "MatMulInteger",
+    PROJECTS,
+    half=FLOAT32 | QUANTIZED,
+    macs=matmul_macs,
+    axes=partial(_product_axes, 1),
+)
 def _integer_product(c: Context) -> tuple[Dim, ...]:
     return multiplied(c, c.shape(0), c.shape(1))
 
 
-@op("QLinearMatMul", PROJECTS, half=FLOAT32 | QUANTIZED, macs=partial(matmul_macs, right=3))
+@op(
+    "QLinearMatMul",
+    PROJECTS,
+    half=FLOAT32 | QUANTIZED,
+    macs=partial(matmul_macs, right=3),
+    axes=partial(_product_axes, 3),
+)
 def _quantized_product(c: Context) -> tuple[Dim, ...]:
     return multiplied(c, c.shape(0), c.shape(3), 0, 3)
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 from fastonnx._core.shapes.formulas import Dim
 from fastonnx._core.shapes.inferrer import Context
+from fastonnx.ops.axes import AxisMap
 from fastonnx.ops.counting import Sized
 from fastonnx.ops.defaults import last_sizes_of, one_of
 from fastonnx.ops.definitions import op
@@ -56,6 +58,12 @@ def recurrent_macs(n: Sized) -> int:
     return n.rows() * (n.count(1) + n.count(2))
 
 
+def _recurrent_axes(n: Any) -> AxisMap:
+    state = [0] if n.layout else [None, 0]
+    steps = [0] if n.layout else [None, None, 0]
+    return AxisMap([state, [], [], [], [0], state, state], [steps, state, state])
+
+
 def _recurrent(op_type: str, gates: int, *activations: str) -> None:
     defaults = {
         "hidden_size": last_sizes_of(2),
@@ -69,6 +77,7 @@ def _recurrent(op_type: str, gates: int, *activations: str) -> None:
         weights=weights_at(1, 2, channel_axis=1),
         later_attributes="layout",
         prose_defaults=defaults,
+        axes=_recurrent_axes,
     )(partial(recurrent_shapes, gates))
 
 

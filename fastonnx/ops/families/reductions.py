@@ -10,6 +10,7 @@ from fastonnx._core.shapes.constraints import Constraints
 from fastonnx._core.shapes.findings import Unknown
 from fastonnx._core.shapes.formulas import Dim, product
 from fastonnx._core.shapes.inferrer import Context, Fact
+from fastonnx.ops.axes import AxisMap, rank, reducing
 from fastonnx.ops.definitions import op
 from fastonnx.ops.elements import RANGES, fitted
 from fastonnx.ops.evaluation import (
@@ -115,13 +116,17 @@ def _sum_of_squares(x: Any, axes: Any) -> Any:
     return np.square(x).sum(axes)
 
 
+def _reduction_axes(n: Any) -> AxisMap:
+    return reducing(n, n.axes or (() if n.noop_with_empty_axes else range(rank(n.data))))
+
+
 def _reduction(
     op_type: str, traits: int, kernel: Kernel | None, fold: Any = None, *, half: int
 ) -> None:
     """`fold` joins two elements, for the reductions that exporters apply to sizes."""
     traits |= REDUCES | SIZE_ARITHMETIC * bool(fold)
     infer = partial(_with_contents, fold) if fold else _reduce
-    op(op_type, traits, half=half, size_inputs="axes", evaluate=kernel)(infer)
+    op(op_type, traits, half=half, size_inputs="axes", evaluate=kernel, axes=_reduction_axes)(infer)
 
 
 _reduction(
@@ -154,7 +159,13 @@ _reduction("ReduceLogSum", 0, None, half=WORKS | POLE_IN_FIRST | COMPRESSES)
 _reduction("ReduceLogSumExp", 0, None, half=WORKS)
 
 
-@op("ArgMax ArgMin", PLAIN | DISCONTINUOUS, half=WORKS, later_attributes="select_last_index")
+@op(
+    "ArgMax ArgMin",
+    PLAIN | DISCONTINUOUS,
+    half=WORKS,
+    later_attributes="select_last_index",
+    axes=lambda n: reducing(n, [n.axis]),
+)
 def _position(c: Context) -> tuple[Dim, ...]:
     shape = c.shape(0)
     return reduced(shape, [c.axis(c.attr("axis"), len(shape))], c.attr("keepdims") == 1)

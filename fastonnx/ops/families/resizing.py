@@ -10,6 +10,7 @@ from typing import Any
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.formulas import MAX_INT, Dim, product
 from fastonnx._core.shapes.inferrer import Context
+from fastonnx.ops.axes import AxisMap, across, by_sample, entries, rank
 from fastonnx.ops.definitions import op
 from fastonnx.ops.elements import as_ratio, fitted
 from fastonnx.ops.families.native import listed
@@ -88,12 +89,30 @@ def _is_empty(c: Context, index: int) -> bool:
     return not c.has(index) or 0 in (c[index].shape or ())
 
 
+def _resize_axes(n: Any) -> AxisMap:
+    """An axis that keeps its size keeps its elements, unless the coordinates are shifted."""
+    count, mode = rank(n.X), n.coordinate_transformation_mode
+    axes = [axis % count for axis in n.axes or range(count)]
+    rounds_down = n.mode == "nearest" and n.nearest_mode in ("floor", "round_prefer_floor")
+    if mode == "tf_crop_and_resize" or (mode == "tf_half_pixel_for_nn" and not rounds_down):
+        return across(n, axes)
+    if n.sizes is None or n.sizes.shape == (0,):
+        scales = zip(axes, entries(n, "scales") or [None] * len(axes), strict=True)
+        return across(n, [axis for axis, scale in scales if scale != 1])
+    if n.keep_aspect_ratio_policy not in (None, "stretch") or rank(n.result) != count:
+        return across(n, axes)
+    old, new = n.X.shape, n.result.shape
+    changed = [axis for axis in axes if old[axis] is None or old[axis] != new[axis]]
+    return across(n, changed)._replace(sizes=("sizes", axes))
+
+
 @op(
     "Resize",
     PURE | NO_MACS | SAMPLES,
     half=WORKS | ARITHMETIC,
     size_inputs="roi scales sizes",
     later_attributes="antialias axes keep_aspect_ratio_policy",
+    axes=_resize_axes,
 )
 def _resize(c: Context) -> tuple[Any, ...]:
     chosen(c, "mode", "nearest linear cubic")
@@ -126,7 +145,11 @@ def _resize(c: Context) -> tuple[Any, ...]:
     return _replaced(shape, axes, new)
 
 
-@op("Upsample", PURE | NO_MACS | SAMPLES, half=WORKS, size_inputs="scales")
+def _upsample_axes(n: Any) -> AxisMap:
+    return across(n, [at for at, scale in enumerate(entries(n, "scales") or ()) if scale != 1])
+
+
+@op("Upsample", PURE | NO_MACS | SAMPLES, half=WORKS, size_inputs="scales", axes=_upsample_axes)
 def _upsample(c: Context) -> tuple[Any, ...]:
     if c.version >= 9:
         shape = c.shape(0, len(listed(c, 1) or ()) if c[0].shape is None else None)
@@ -145,7 +168,7 @@ def _crop_or_pad(c: Context) -> tuple[Any, ...]:
     return _replaced(shape, axes, [None] * len(axes) if is_spread else _for_axes(c, 1, len(axes)))
 
 
-@op("GridSample", PLAIN | SAMPLES, half=FLOAT32 | COORDINATES_AFTER_FIRST)
+@op("GridSample", PLAIN | SAMPLES, half=FLOAT32 | COORDINATES_AFTER_FIRST, axes=by_sample(0, 1))
 def grid_sample_shape(c: Context) -> tuple[Dim, ...]:
     """Return the shape of an image that is sampled at the points of a grid."""
     first = 1 if c[0].shape is None else 0

@@ -9,6 +9,7 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.findings import Unknown
 from fastonnx._core.shapes.formulas import Dim
 from fastonnx._core.shapes.inferrer import Context, Fact
+from fastonnx.ops.axes import across
 from fastonnx.ops.counting import PackedWeight, Sized, packed_bits, packed_matrix, uncountable
 from fastonnx.ops.definitions import MICROSOFT, op
 from fastonnx.ops.families.products import (
@@ -106,6 +107,7 @@ def _adapted_macs(n: Sized) -> int:
     half=WORKS,
     macs=_packed_macs,
     packed_weights=[packed_matrix(1, 2, 3, 4)],
+    axes=lambda n: across(n, [-1]),
 )
 @op(
     "MatMulPacked",

@@ -6,6 +6,7 @@ from functools import partial
 
 from fastonnx._core.shapes.formulas import Dim
 from fastonnx._core.shapes.inferrer import Context
+from fastonnx.ops.axes import by_sample
 from fastonnx.ops.definitions import MICROSOFT, NCHWC, op
 from fastonnx.ops.families.native import conv_shape
 from fastonnx.ops.families.windows import (
@@ -32,6 +33,7 @@ op(
     half=WORKS,
     macs=conv_macs,
     weights=weights_at(1, channel_axis=0),
+    axes=by_sample(0, 3),
 )(conv_shape)
 op("NhwcConv", PROJECTS, domain=MICROSOFT, half=FLOAT32, macs=conv_macs)(
     partial(conv_shape, channels_last=True, weight_channels_last=True)

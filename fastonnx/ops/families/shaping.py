@@ -10,6 +10,7 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.findings import Unknown
 from fastonnx._core.shapes.formulas import Dim, Formula, product
 from fastonnx._core.shapes.inferrer import Context, Fact
+from fastonnx.ops.axes import AxisMap, across, aligned, all_but, entries, rank
 from fastonnx.ops.definitions import MICROSOFT, op
 from fastonnx.ops.elements import (
     MAX_ELEMENTS,
@@ -80,6 +81,7 @@ def _is_float_zero(tensors: tuple[Any, ...], _: object) -> bool:
     size_inputs="input",
     evaluate=_evaluate_fill,
     prose_defaults={"value": _is_float_zero},
+    axes=lambda n: AxisMap([], [range(rank(n.result))]),
 )
 def _constant_of_shape(c: Context) -> Any:
     value = c.attr("value")
@@ -156,7 +158,20 @@ def _evaluate_shape(call: Computation, x: Any) -> Any:
     return np.array(x.shape[call.attributes.get("start") : call.attributes.get("end")], np.int64)
 
 
-@op("Shape", READS_SHAPE, half=FOLLOWS, evaluate=_evaluate_shape, later_attributes="start end")
+def _shape_axes(n: Any) -> AxisMap:
+    """It reads no element. `sizes` tells whose sizes it gives, or multiplies."""
+    axes = range(rank(n.data))[n.attributes.get("start") : n.attributes.get("end")]
+    return AxisMap(sizes=("data", axes))
+
+
+@op(
+    "Shape",
+    READS_SHAPE,
+    half=FOLLOWS,
+    evaluate=_evaluate_shape,
+    later_attributes="start end",
+    axes=_shape_axes,
+)
 def _shape(c: Context) -> Any:
     if c[0].shape is None:
         return (None,)
@@ -164,32 +179,57 @@ def _shape(c: Context) -> Any:
     return Fact(0, (len(sizes),), sizes)
 
 
-@op("Size", READS_SHAPE, half=FOLLOWS, evaluate=lambda _, x: np.int64(x.size))
+@op("Size", READS_SHAPE, half=FOLLOWS, evaluate=lambda _, x: np.int64(x.size), axes=_shape_axes)
 def _size(c: Context) -> Fact:
     count = None if c[0].shape is None else fitted(product(c.shape(0)), DataType.INT64)
     return Fact(0, (), None if count is None else (count,))
 
 
-op("Reshape", RESHAPES, half=WORKS, size_inputs="shape", later_attributes="allowzero")(
-    reshape_shape
-)
-op("Unsqueeze", RESHAPES, half=WORKS, size_inputs="axes")(unsqueeze_shape)
+def _reshape_axes(n: Any) -> AxisMap:
+    return AxisMap(sizes=("shape", range(rank(n.result))), regroups=True)
+
+
+def _unsqueeze_axes(n: Any) -> AxisMap:
+    result = all_but(rank(n.result), n.axes)
+    return AxisMap([[label for label in result if label is not None]], [result])
+
+
+def _transpose_axes(n: Any) -> AxisMap:
+    axes = range(rank(n.data))
+    return AxisMap([axes], [n.perm or axes[::-1]])
+
+
+op(
+    "Reshape",
+    RESHAPES,
+    half=WORKS,
+    size_inputs="shape",
+    later_attributes="allowzero",
+    axes=_reshape_axes,
+)(reshape_shape)
+op("Unsqueeze", RESHAPES, half=WORKS, size_inputs="axes", axes=_unsqueeze_axes)(unsqueeze_shape)
 op(
     "Transpose",
     MOVES | NO_SIZE_INPUTS | SIZE_ARITHMETIC | NEVER_DECLINES | FOLDS_IN_PIECES,
     half=WORKS,
     evaluate=lambda call, x: x.transpose(call.attributes.get("perm")),
     prose_defaults={"perm": lambda perm, _: perm == tuple(reversed(range(len(perm))))},
+    axes=_transpose_axes,
 )(transpose_shape)
 
 
-@op("Identity", RESHAPES | NO_SIZE_INPUTS, half=WORKS)
+@op("Identity", RESHAPES | NO_SIZE_INPUTS, half=WORKS, axes=across)
 @op("MemcpyFromHost MemcpyToHost", PLAIN, half=FLOAT32)
 def _identity(c: Context) -> Fact:
     return c[0]
 
 
-@op("Flatten", RESHAPES | NO_SIZE_INPUTS, half=WORKS)
+def _flatten_axes(n: Any) -> AxisMap:
+    rows = range(rank(n.input))[: n.axis]
+    return AxisMap([[int(at not in rows) for at in range(rank(n.input))]], [[0, 1]], regroups=True)
+
+
+@op("Flatten", RESHAPES | NO_SIZE_INPUTS, half=WORKS, axes=_flatten_axes)
 def _flatten(c: Context) -> Any:
     if c[0].shape is None:
         return (1 if c.attr("axis") == 0 else None, None)
@@ -198,7 +238,18 @@ def _flatten(c: Context) -> Any:
     return reshaped(c, (product(shape[:axis]), product(shape[axis:])))
 
 
-@op("Squeeze", RESHAPES, half=WORKS, size_inputs="axes")
+def _squeeze_axes(n: Any) -> AxisMap:
+    """Without axes, it would also remove any other axis that came to have size 1."""
+    count = rank(n.data)
+    axes = n.axes or [axis for axis, size in enumerate(n.data.shape) if size == 1]
+    if not axes or rank(n.result) != count - len(axes):
+        raise Unknown("it names no axes, so it removes whichever have size 1")
+    labels = all_but(count, axes)
+    restated: dict[Any, Any] = {} if n.axes else {label: {"axes": axes} for label in labels}
+    return AxisMap([labels], [[x for x in labels if x is not None]], restated=restated)
+
+
+@op("Squeeze", RESHAPES, half=WORKS, size_inputs="axes", axes=_squeeze_axes)
 def _squeeze(c: Context) -> Any:
     shape, given = c.shape(0), listed(c, "axes")
     if not given:
@@ -222,12 +273,19 @@ def _evaluate_expand(call: Computation, x: Any, shape: Any) -> Any:
     return np.broadcast_to(x, call.shape)
 
 
+def _expand_axes(n: Any) -> AxisMap:
+    labels = range(rank(n.result))
+    listed = labels[len(labels) - n.inputs[1].shape[0] :]
+    return AxisMap([aligned(n.input, labels)], [labels], broadcasts=[0], sizes=("shape", listed))
+
+
 @op(
     "Expand",
     MOVES | CHEAP | NEVER_DECLINES,
     half=WORKS,
     size_inputs="shape",
     evaluate=_evaluate_expand,
+    axes=_expand_axes,
 )
 def _expand(c: Context) -> Any:
     require_vector(c, 1)
@@ -244,12 +302,21 @@ def _expand(c: Context) -> Any:
     return Fact(0, shape, contents and expanded(contents, old, shape))
 
 
+def _tile_axes(n: Any) -> AxisMap:
+    """To repeat an axis of size 1 is to broadcast it."""
+    if n.version < 6 or len(repeats := entries(n, "repeats") or ()) != rank(n.input):
+        raise Unknown("its repeats are not known")
+    pairs = enumerate(zip(repeats, n.input.shape, strict=True))
+    return across(n, [axis for axis, pair in pairs if 1 not in pair])._replace(broadcasts=[0])
+
+
 @op(
     "Tile",
     MOVES | CHEAP | NEVER_DECLINES,
     half=WORKS,
     size_inputs="repeats tiles axis",
     evaluate=lambda _, x, repeats: np.tile(x, repeats),
+    axes=_tile_axes,
 )
 def _tile(c: Context) -> Any:
     repeats: list[Any]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from fastonnx._core.shapes.inferrer import Context
+from fastonnx.ops.axes import across, by_sample, fixed_entries
 from fastonnx.ops.definitions import op
 from fastonnx.ops.numerics import (
     FLOAT32,
@@ -47,7 +48,13 @@ def _mel_weights(c: Context) -> tuple[Any, ...]:
     return (_bins(c.scalar(1), True), c.scalar(0))
 
 
-@op("DFT", PURE | NO_MACS, half=FLOAT32 | LINEAR | OVERFLOWS, size_inputs="dft_length axis")
+@op(
+    "DFT",
+    PURE | NO_MACS,
+    half=FLOAT32 | LINEAR | OVERFLOWS,
+    size_inputs="dft_length axis",
+    axes=lambda n: across(n, [*(fixed_entries(n, "axis") or [-2]), -1]),
+)
 def _transform(c: Context) -> tuple[Any, ...]:
     expect_single(c, 1, 2)
     shape: list[Any] = list(ranked(c, 0, 2))
@@ -66,7 +73,11 @@ def _transform(c: Context) -> tuple[Any, ...]:
 
 
 @op(
-    "STFT", PURE | NO_MACS, half=FLOAT32 | LINEAR | OVERFLOWS, size_inputs="frame_step frame_length"
+    "STFT",
+    PURE | NO_MACS,
+    half=FLOAT32 | LINEAR | OVERFLOWS,
+    size_inputs="frame_step frame_length",
+    axes=by_sample(0),
 )
 def _short_time_transform(c: Context) -> tuple[Any, ...]:
     expect_single(c, 1, 3)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from fastonnx._core.shapes.inferrer import Context
+from fastonnx.ops.axes import AxisMap, across, across_axis, entries, fixed_entries, rank
 from fastonnx.ops.defaults import one_of
 from fastonnx.ops.definitions import op
 from fastonnx.ops.evaluation import Computation, np, require
@@ -21,6 +22,7 @@ from fastonnx.ops.traits import (
     NO_SIZE_INPUTS,
     SIZE_ARITHMETIC,
 )
+from fastonnx.ops.view import NotConstant
 
 _BACKWARD_LIMITS = ((1 << 31) - 1, (1 << 63) - 1)
 
@@ -38,6 +40,25 @@ def _evaluate_slice(call: Computation, x: Any, *_: Any) -> Any:
     return x[tuple(index)]
 
 
+def _slice_axes(n: Any) -> AxisMap:
+    """An axis that is taken whole keeps its label, and is then taken to its end at any size."""
+    count = rank(n.data)
+    axes = fixed_entries(n, "axes") or range(len(entries(n, "starts") or ()))
+    try:
+        starts, ends = n.starts, n.ends
+        bounds = zip(axes, starts, ends, n.steps or [1] * len(axes), strict=True)
+    except NotConstant:
+        return across(n, axes)
+    crossed, restated = [], dict[Any, Any]()
+    for at, (axis, start, end, step) in enumerate(bounds):
+        size = n.data.shape[axis]
+        if (start, step) == (0, 1) and end >= (size if type(size) is int else _BACKWARD_LIMITS[0]):
+            restated[axis % count] = {"ends": [*ends[:at], _BACKWARD_LIMITS[0], *ends[at + 1 :]]}
+        else:
+            crossed.append(axis)
+    return across(n, crossed)._replace(restated=restated)
+
+
 op(
     "Slice",
     MOVES | SIZE_ARITHMETIC | FOLDS_IN_PIECES,
@@ -45,6 +66,7 @@ op(
     size_inputs="starts ends axes steps",
     evaluate=_evaluate_slice,
     prose_defaults={"axes": lambda axes, _: axes == tuple(range(len(axes)))},
+    axes=_slice_axes,
 )(slice_shape)
 op("DynamicSlice", MOVES, half=FLOAT32, size_inputs="starts ends axes")(slice_shape)
 op(
@@ -53,6 +75,7 @@ op(
     half=WORKS,
     evaluate=lambda call, *parts: np.concatenate(parts, call.attributes.get("axis", 1)),
     prose_defaults={"axis": one_of((1,))},
+    axes=lambda n: across(n, [n.axis], inputs=len(n.inputs)),
 )(concat_shape)
 
 
@@ -67,6 +90,7 @@ def _evaluate_split(call: Computation, x: Any, *_: Any) -> Any:
     half=WORKS,
     size_inputs="split",
     evaluate=_evaluate_split,
+    axes=across_axis,
 )
 def _split(c: Context) -> Any:
     old, count = c.shape(0), c.output_count
@@ -117,7 +141,19 @@ def _evaluate_pad(call: Computation, x: Any, *_: Any) -> Any:
     return found
 
 
-@op("Pad", MOVES | CHEAP, half=WORKS, size_inputs="pads axes", evaluate=_evaluate_pad)
+def _pad_axes(n: Any) -> AxisMap:
+    axes, pads = fixed_entries(n, "axes") or range(rank(n.data)), entries(n, "pads") or ()
+    return across(n, [axis for at, axis in enumerate(axes) if [*pads[at :: len(axes)]] != [0, 0]])
+
+
+@op(
+    "Pad",
+    MOVES | CHEAP,
+    half=WORKS,
+    size_inputs="pads axes",
+    evaluate=_evaluate_pad,
+    axes=_pad_axes,
+)
 def _pad(c: Context) -> Any:
     shape: list[Any] = list(c.shape(0))
     pads = c.operand("pads")

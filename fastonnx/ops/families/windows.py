@@ -7,6 +7,7 @@ from typing import Any
 
 from fastonnx._core.shapes.formulas import Dim, product
 from fastonnx._core.shapes.inferrer import Context
+from fastonnx.ops.axes import by_sample
 from fastonnx.ops.counting import Sized
 from fastonnx.ops.defaults import last_sizes_of
 from fastonnx.ops.definitions import op
@@ -61,6 +62,7 @@ op(
     macs=conv_macs,
     weights=conv_weights,
     prose_defaults=_KERNEL_OF_WEIGHT,
+    axes=by_sample(0),
 )(conv_shape)
 
 
@@ -70,6 +72,7 @@ op(
     half=FLOAT32 | QUANTIZED,
     macs=conv_macs,
     prose_defaults=_KERNEL_OF_WEIGHT,
+    axes=by_sample(0),
 )
 def _conv_integer(c: Context) -> tuple[Dim, ...]:
     return conv_shape(c, bias=-1)
@@ -81,6 +84,7 @@ def _conv_integer(c: Context) -> tuple[Dim, ...]:
     half=FLOAT32 | QUANTIZED,
     macs=partial(conv_macs, weight=3),
     prose_defaults={"kernel_shape": last_sizes_of(3)},
+    axes=by_sample(0),
 )
 def _quantized_conv(c: Context) -> tuple[Dim, ...]:
     return conv_shape(c, 0, 3, 8)
@@ -93,6 +97,7 @@ def _quantized_conv(c: Context) -> tuple[Dim, ...]:
     macs=conv_macs,
     weights=weights_at(1, channel_axis=0),
     prose_defaults=_KERNEL_OF_WEIGHT,
+    axes=by_sample(0, 2, 4),
 )
 def _deformed_conv(c: Context) -> tuple[Dim, ...]:
     batch, _, *sizes = shape = conv_shape(c, bias=3)
@@ -109,6 +114,7 @@ def _deformed_conv(c: Context) -> tuple[Dim, ...]:
     macs=conv_transpose_macs,
     weights=weights_at(1, channel_axis=1),
     prose_defaults=_KERNEL_OF_WEIGHT,
+    axes=by_sample(0),
 )
 def conv_transpose_shape(c: Context, x: int = 0, w: int = 1, bias: int = 2) -> tuple[Dim, ...]:
     """Return the shape of a transposed convolution with its operands at these inputs."""
@@ -191,9 +197,16 @@ def pool_shape(c: Context, x: int = 0, *, channels_last: bool = False) -> tuple[
     PLAIN,
     half=WORKS | ADDS_UP,
     later_attributes="ceil_mode count_include_pad dilations",
+    axes=by_sample(0),
 )
-@op("LpPool", PLAIN, half=WORKS, later_attributes="ceil_mode dilations")
-@op("MaxPool", PLAIN, half=WORKS, later_attributes="ceil_mode dilations storage_order")
+@op("LpPool", PLAIN, half=WORKS, later_attributes="ceil_mode dilations", axes=by_sample(0))
+@op(
+    "MaxPool",
+    PLAIN,
+    half=WORKS,
+    later_attributes="ceil_mode dilations storage_order",
+    axes=by_sample(0),
+)
 def _pool(c: Context) -> list[tuple[Dim, ...]]:
     return [pool_shape(c)] * 2
 
@@ -204,8 +217,8 @@ def global_pool_shape(c: Context, x: int = 0, *, channels_last: bool = False) ->
     return joined_image(batch, channels, [1] * len(sizes), channels_last)
 
 
-op("GlobalAveragePool", PLAIN, half=WORKS | ADDS_UP)(global_pool_shape)
-op("GlobalLpPool GlobalMaxPool", PLAIN, half=WORKS)(global_pool_shape)
+op("GlobalAveragePool", PLAIN, half=WORKS | ADDS_UP, axes=by_sample(0))(global_pool_shape)
+op("GlobalLpPool GlobalMaxPool", PLAIN, half=WORKS, axes=by_sample(0))(global_pool_shape)
 
 
 @op("MaxUnpool", PURE | NO_MACS, half=WORKS, size_inputs="output_shape")
