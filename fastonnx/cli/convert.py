@@ -8,12 +8,12 @@ model is whole.
 import warnings
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
-from fastonnx._core.schema.dtypes import DataType
 from fastonnx.cli.arguments import add_dims, add_model, dims_of, open_any_format
-from fastonnx.cli.failures import FINE, UsageError
+from fastonnx.cli.failures import FINE
 from fastonnx.cli.output import print_notes
+from fastonnx.cli.precision import add_precision, require_precision, with_precision
 from fastonnx.cli.saving import add_layout, add_target, write_model
-from fastonnx.cli.values import count, data_type
+from fastonnx.cli.values import count
 from fastonnx.model.model import Model
 from fastonnx.rewriting.declaring import infer_shapes
 from fastonnx.rewriting.dims import set_dims
@@ -45,23 +45,6 @@ def configure(parser: ArgumentParser) -> None:
         help="set an entry of the model's metadata",
     )
     edits.add_argument(
-        "--precision",
-        metavar="TYPE",
-        type=_precision,
-        help="store and compute floats as float16, bfloat16 or float32",
-    )
-    edits.add_argument(
-        "--on-overflow",
-        type=lambda text: text.strip().lower(),
-        choices=("keep", "warn", "clamp", "error"),
-        help="for a constant too large for --precision; by default its nodes keep float32",
-    )
-    edits.add_argument(
-        "--no-keep-io",
-        action="store_true",
-        help="let --precision change the types of the inputs and outputs too",
-    )
-    edits.add_argument(
         "--opset", metavar="N", type=count, help="move the operators to this opset; needs onnx"
     )
     edits.add_argument(
@@ -70,11 +53,11 @@ def configure(parser: ArgumentParser) -> None:
     add_dims(edits, "fix or rename a symbolic dimension")
     edits.add_argument("--shapes", action="store_true", help="declare the type of every value")
     edits.add_argument("--sort", action="store_true", help="put nodes in topological order")
+    add_precision(parser)
 
 
 def run(args: Namespace) -> int:
-    if args.precision is None and (args.on_overflow or args.no_keep_io):
-        raise UsageError("--on-overflow and --no-keep-io need --precision")
+    require_precision(args)
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         write_model(_edited(open_any_format(args), args), args)
     print_notes(dict.fromkeys(str(warning.message) for warning in caught or ()))
@@ -89,14 +72,7 @@ def _edited(model: Model, args: Namespace) -> Model:
 
         model = convert_opset(sort_nodes(model) if args.sort else model, args.opset)
     if args.precision is not None:
-        from fastonnx.transforms.precision.conversion import set_precision
-
-        model = set_precision(
-            model,
-            args.precision,
-            keep_io=not args.no_keep_io,
-            on_overflow=args.on_overflow or "keep",
-        )
+        model = with_precision(model, args)
     if args.ir_version is not None:
         model = model.replace(ir_version=args.ir_version)
     if args.dim:
@@ -111,14 +87,6 @@ def _entry(text: str) -> tuple[str, str]:
     if not equals or not key.strip():
         raise ArgumentTypeError(f"{text!r} is not KEY=VALUE")
     return key.strip(), value
-
-
-def _precision(text: str) -> DataType:
-    short = {"fp16": "float16", "half": "float16", "bf16": "bfloat16", "fp32": "float32"}
-    dtype = data_type(short.get(text.strip().lower(), text))
-    if dtype not in (DataType.FLOAT16, DataType.BFLOAT16, DataType.FLOAT):
-        raise ArgumentTypeError(f"{text!r} is not float16, bfloat16 or float32")
-    return dtype
 
 
 def _ir_version(text: str) -> int:

@@ -11,9 +11,11 @@ from collections import defaultdict
 from fastonnx._text import listed
 from fastonnx.cli.arguments import add_model, open_any_format
 from fastonnx.cli.failures import FINE
+from fastonnx.cli.keeping import add_keep, keep_of
 from fastonnx.cli.output import origins_of
 from fastonnx.cli.samples import add_samples, read_samples
 from fastonnx.cli.saving import add_layout, add_target, layout_of, require_free, write_model
+from fastonnx.cli.verifying import add_no_verify, verify
 from fastonnx.model.model import Model
 from fastonnx.render.progress import progress_bar
 from fastonnx.render.tables import Column, count_column, print_table
@@ -50,7 +52,9 @@ def configure(parser: ArgumentParser) -> None:
         default=32,
         help="how many weights share a scale: a power of two from 16 to 256 (default: 32)",
     )
-    add_samples(parser, "calibrate on these samples")
+    add_keep(parser, "leave the weights of these nodes as they are")
+    add_samples(parser, "calibrate and check on these samples")
+    add_no_verify(parser)
     add_layout(parser)
 
 
@@ -59,9 +63,10 @@ def run(args: Namespace) -> int:
     layout_of(args)
     source = open_any_format(args)
     samples = read_samples(args.samples, args)
+    keep = keep_of(args.keep, source)
     require_free(args.output, origins_of(args))
     with progress_bar("Calibrating", as_share=True) as advance:
-        plan = planned(source, args.scheme, args.block_size, None, samples, advance)
+        plan = planned(source, args.scheme, args.block_size, keep, samples, advance)
     result = plan.model()
     if args.output != "-":
         _print_layers(plan)
@@ -69,6 +74,7 @@ def run(args: Namespace) -> int:
     _print_skipped(plan.skipped)
     before, after = _weight_bytes(source), _weight_bytes(result)
     print_note(f"weights: {human_bytes(before)} -> {human_bytes(after)}")
+    verify(source, result, samples, args)
     write_model(result, args)
     return FINE
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace, _ActionsContainer
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from fastonnx.running.samples import Sample
 
 
-def add_samples(parser: ArgumentParser, purpose: str) -> None:
+def add_samples(parser: _ActionsContainer, purpose: str) -> None:
     """Add `--samples`, whose files `read_samples` takes."""
     parser.add_argument(
         "--samples",
@@ -44,13 +44,13 @@ class SampleFiles:
     """Samples that are read one at a time, as often as they are iterated over."""
 
     def __init__(self, names: Sequence[str]) -> None:
-        self._names = names
+        self.names = names
 
     def __len__(self) -> int:
-        return len(self._names)
+        return len(self.names)
 
     def __iter__(self) -> Iterator[Sample]:
         from fastonnx.running.samples import Sample
 
-        for name in self._names:
+        for name in self.names:
             yield Sample({key: t.numpy(copy=True) for key, t in load_weights(name).items()}, name)

@@ -26,8 +26,13 @@ def load_failure(model: Model) -> str | None:
     except (OnnxError, OSError, MemoryError):
         raise
     except Exception as error:  # onnxruntime's classes have no other base in common
-        return None if type(error).__name__ == "NotImplemented" else runtime_message(error)
+        return None if lacks_kernel(error) else runtime_message(error)
     return None
+
+
+def lacks_kernel(error: BaseException | None) -> bool:
+    """Tell whether an error of onnxruntime only means that its CPU cannot run a valid node."""
+    return type(error).__name__ == "NotImplemented"
 
 
 def _with_few_weights(model: Model) -> Model:

@@ -110,7 +110,7 @@ def test_the_command_clamps_only_if_asked_and_names_the_tensor_once(tmp_path):
     source, target = tmp_path / "in.onnx", tmp_path / "out.onnx"
     fastonnx.save(adding(Tensor(np.full(5_000_000, 1e6, np.float32))), source)
     command = "convert", source, target, "--precision", "FP16"
-    assert not run(*command).err
+    assert run(*command).err.startswith("checked on")
     assert weight_of(fastonnx.load(target)).dtype is DataType.FLOAT
     assert "--precision" in run(*command[:3], "--on-overflow", "warn", status=2).err
     assert run(*command, "--on-overflow", "warn").err.count('"w"') == 1
@@ -138,5 +138,5 @@ def test_weights_that_are_also_inputs_are_reported_or_halved(tmp_path):
     fastonnx.save(with_graph(model, initializers=[Tensor(VALUES, "w")]), source)
     command = "convert", source, target, "--precision", "float16"
     assert "1 of the initializers stay in float32" in run(*command).err
-    assert not run(*command, "--no-keep-io").err
+    assert "initializers" not in run(*command, "--no-keep-io").err
     assert weight_of(fastonnx.load(target)).dtype is DataType.FLOAT16

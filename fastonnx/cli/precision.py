@@ -1,0 +1,76 @@
+"""`convert --precision`, and the options that go with it."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+
+from fastonnx._core.schema.dtypes import DataType
+from fastonnx.cli.failures import UsageError
+from fastonnx.cli.keeping import add_keep, keep_of
+from fastonnx.cli.output import origins_of
+from fastonnx.cli.samples import add_samples, read_samples
+from fastonnx.cli.saving import layout_of, require_free
+from fastonnx.cli.values import data_type
+from fastonnx.cli.verifying import add_no_verify, verify
+from fastonnx.model.model import Model
+
+_DEPENDENT_OPTIONS = ("on_overflow", "no_keep_io", "keep", "samples")
+
+
+def add_precision(parser: ArgumentParser) -> None:
+    """Add the options that `with_precision` reads."""
+    group = parser.add_argument_group(
+        "precision", "A model in halves is compared with its source before it is written."
+    )
+    group.add_argument(
+        "--precision",
+        metavar="TYPE",
+        type=_precision,
+        help="store and compute floats as float16, bfloat16 or float32",
+    )
+    group.add_argument(
+        "--on-overflow",
+        type=lambda text: text.strip().lower(),
+        choices=("keep", "warn", "clamp", "error"),
+        help="for a constant too large for --precision; by default its nodes keep float32",
+    )
+    group.add_argument(
+        "--no-keep-io",
+        action="store_true",
+        help="let --precision change the types of the inputs and outputs too",
+    )
+    add_keep(group, "leave these nodes in float32")
+    add_samples(group, "check the result on these samples")
+    add_no_verify(group)
+
+
+def require_precision(args: Namespace) -> None:
+    """Raise if an option is given that means nothing without --precision."""
+    given = [name for name in _DEPENDENT_OPTIONS if getattr(args, name)]
+    if given and args.precision is None:
+        raise UsageError(f"--{given[0].replace('_', '-')} needs --precision")
+
+
+def with_precision(model: Model, args: Namespace) -> Model:
+    """Return the model in the precision that the options ask for, once it has been checked."""
+    from fastonnx.transforms.precision.conversion import set_precision
+
+    samples, keep = read_samples(args.samples, args), keep_of(args.keep, model)
+    layout_of(args)  # a wrong OUT fails now, and not after the runs
+    require_free(args.output, origins_of(args))
+    result = set_precision(
+        model,
+        args.precision,
+        keep_io=not args.no_keep_io,
+        keep=keep,
+        on_overflow=args.on_overflow or "keep",
+    )
+    if samples or args.precision is not DataType.FLOAT:  # widening loses nothing
+        verify(model, result, samples, args)
+    return result
+
+
+def _precision(text: str) -> DataType:
+    short = {"fp16": "float16", "half": "float16", "bf16": "bfloat16", "fp32": "float32"}
+    dtype = data_type(short.get(text.strip().lower(), text))
+    if dtype not in (DataType.FLOAT16, DataType.BFLOAT16, DataType.FLOAT):
+        raise ArgumentTypeError(f"{text!r} is not float16, bfloat16 or float32")
+    return dtype

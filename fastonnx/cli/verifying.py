@@ -1,0 +1,146 @@
+"""Compares the result of a lossy command with its source, before the result is written."""
+
+from __future__ import annotations
+
+from argparse import Namespace, _ActionsContainer
+from collections import deque
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from fastonnx._faults import Fault
+from fastonnx._text import plural, quote
+from fastonnx.cli.samples import SampleFiles
+from fastonnx.diagnostics import Code, OnnxError
+from fastonnx.model.model import Model
+from fastonnx.render.progress import progress_bar
+from fastonnx.render.terminal import Styled, print_note
+from fastonnx.render.units import human_bytes
+
+if TYPE_CHECKING:
+    from fastonnx.running.results import RunDiff
+
+# Below both, the dozen runs on seeded samples take seconds.
+_MOST_WEIGHT_BYTES = 10**9
+_MOST_MACS = 2 * 10**10
+
+_UNCHECKED = "--no-verify writes it all the same"
+_UNUSABLE = Fault(
+    Code.UNSUPPORTED_FEATURE,
+    "nothing is written, since {problem}",
+    f"leave the node that is named as it is, with --keep; {_UNCHECKED}",
+)
+_NOT_FINITE = Fault(
+    Code.VALUE_OUT_OF_RANGE,
+    "nothing is written, since output {name} is {remark} on {samples}, unlike the source's",
+    f"{{remedy}}; {_UNCHECKED}",
+)
+
+
+def add_no_verify(parser: _ActionsContainer) -> None:
+    """Add the option that `verify` reads."""
+    parser.add_argument(
+        "--no-verify",
+        action="store_true",
+        help="write the result without comparing it with the source in onnxruntime",
+    )
+
+
+def verify(source: Model, result: Model, samples: SampleFiles | None, args: Namespace) -> None:
+    """Print one line, with the result's error or with the reason why it was not measured.
+
+    Raises:
+        OnnxError: Unlike the source, the result is invalid, fails in onnxruntime, or is not finite.
+    """
+    if args.no_verify:
+        return _print_unchecked("--no-verify was given")
+    _require_valid(source, result)
+    if not find_spec("onnxruntime"):
+        return _print_unchecked("onnxruntime is not installed; the `onnxruntime` extra brings it")
+    if samples is None and (size := _excess(source)):
+        return _print_unchecked(f"{size} would take long; with --samples it is checked anyway")
+    comparison = _compare(source, result, samples)
+    if isinstance(comparison, str):
+        return _print_unchecked(comparison)
+    on = plural(comparison.samples, "sample" if samples else "seeded sample")
+    if broken := next((output for output in comparison.outputs if output.not_finite), None):
+        remedy = "--max-error E keeps precise the nodes that cause it"
+        remedy += "" if samples else ", best with real inputs after --samples"
+        raise _NOT_FINITE.error(
+            name=quote(broken.name), remark=broken.remark, samples=on, remedy=remedy
+        )
+    if comparison.showed_nothing:
+        return _print_unchecked(f"the outputs show nothing on {on}; give others with --samples")
+    return _print_measures(comparison, on)
+
+
+def _require_valid(source: Model, result: Model) -> None:
+    from fastonnx.analysis.checking.checking import check
+
+    if errors := check(result, full=True).errors:
+        inherited = {error.code for error in check(source, full=True).errors}
+        if new := next((error for error in errors if error.code not in inherited), None):
+            raise _UNUSABLE.error(problem=f"the result is invalid at {new.path}: {new.message}")
+
+
+def _excess(model: Model) -> str | None:
+    """Say what makes a model too large to check unasked."""
+    from fastonnx.analysis.cost.estimate import estimate_cost
+
+    estimate = estimate_cost(model)
+    if estimate.weight_bytes > _MOST_WEIGHT_BYTES:
+        return f"{human_bytes(estimate.weight_bytes)} of weights"
+    if estimate.macs > _MOST_MACS:
+        return f"{estimate.macs / 1e9:,.0f} billion multiply-accumulates"
+    return None
+
+
+def _compare(source: Model, result: Model, samples: SampleFiles | None) -> RunDiff | str:
+    """Return the comparison, or why there is none although the result is not at fault."""
+    from fastonnx.running.diffing import compare_runs
+    from fastonnx.running.loading import lacks_kernel, load_failure
+    from fastonnx.running.program import SECOND
+
+    try:
+        with progress_bar("Checking", as_share=True) as advance:
+            comparison = compare_runs(source, result, samples, progress=advance)
+        problem = comparison.problem
+    except OnnxError as error:
+        if error.code is Code.VALUE_OUT_OF_RANGE:  # a weight that was converted as it was read
+            raise
+        problem = error.diagnostic.message
+        if reason := _source_failure(source, samples):
+            if not (cause := load_failure(result)) or load_failure(source):
+                return reason
+            problem = f"onnxruntime cannot load {SECOND} in a default session: {cause}"
+        elif lacks_kernel(error.__context__):
+            return problem.replace(SECOND, "the result")
+    if problem:
+        raise _UNUSABLE.error(problem=problem.replace(SECOND, "the result"))
+    return comparison
+
+
+def _source_failure(source: Model, samples: SampleFiles | None) -> str | None:
+    """Return why the source does not run. Raise if a sample of the user's is to blame."""
+    from fastonnx.running.feeds import GIVE_INPUTS, seeded_samples
+    from fastonnx.running.runner import run_outputs
+
+    try:
+        deque(run_outputs(source, samples or seeded_samples(source)), maxlen=0)
+    except OnnxError as error:
+        if samples and error.source in samples.names:
+            raise
+        advice = "; give inputs with --samples" if error.diagnostic.hint == GIVE_INPUTS else ""
+        return error.diagnostic.message + advice
+    return None
+
+
+def _print_unchecked(reason: str) -> None:
+    print_note(Styled("not checked", "yellow"), f": {reason}")
+
+
+def _print_measures(comparison: RunDiff, on: str) -> None:
+    outputs = comparison.worst_first
+    worst = f"; the worst of {len(outputs):,} outputs" if len(outputs) > 1 else ""
+    if comparison.verdict.startswith("broken"):
+        worst += "; it bears little resemblance to the source's, see --max-error"
+    print_note(Styled("checked", "green"), f" on {on}: {outputs[0]}{worst}")
