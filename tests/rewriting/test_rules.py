@@ -1,5 +1,7 @@
 """The rewriter and its driver, as a built-in rule uses them."""
 
+import random
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -206,3 +208,42 @@ def test_types_in_a_subgraph_follow_an_edit_that_changes_them():
     node = branch.producer("v2")
     branch.replace_node(node, node.replace(op_type="IsNaN"))
     assert branch.type("w2").dtype == DataType.BOOL
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_types_between_random_edits_are_those_of_the_finished_model(seed):
+    rng = random.Random(seed)
+    chain = " ".join(f"{{0}}{i + 1} = Neg({{0}}{i})" for i in range(6))
+    b = GraphBuilder.from_model(
+        parsed(f"""g (float[2, 3] v0, bool c) => (float[?, ?] y) {{
+        {chain.format("v")}
+        y = If(c) <then_branch = t () => (w6) {{ w0 = local.F(v6) {chain.format("w")} }},
+                   else_branch = e () => (q) {{ q = local.F(v6) }}>
+    }} {FUNCTION} F (f0) => (f6) {{ {chain.format("f")} }}""")
+    )
+    branch = b.body(b.nodes("If")[0], "then_branch")
+    function = branch.body(branch.nodes("F")[0])
+    for _ in range(12):
+        part = rng.choice([b, branch, function])
+        node = rng.choice([n for n in part.nodes() if n.op_type not in ("If", "F")])
+        kind = rng.choice(["Abs", "Abs", "Transpose"])
+        if rng.random() < 0.5:
+            part.replace_node(node, node.replace(op_type=kind))
+        else:
+            part.replace_uses(node.outputs[0], part.op(kind, node.inputs))
+            part.remove(node)
+        if rng.random() < 0.7:
+            asked = rng.choice([b, branch])
+            at = rng.randrange(len(asked.nodes()))
+            value = asked.nodes()[at].outputs[0]
+            if asked.nodes()[at].op_type != "If":
+                assert asked.type(value).shape == shape_by_hand(asked, function, value)
+
+
+def shape_by_hand(builder, function, value):
+    """Follow a chain back to the input, of shape (2, 3), and count the transposes."""
+    flips = 0
+    while node := builder.producer(value):
+        flips += len(function.nodes("Transpose")) if node.op_type == "F" else 0
+        flips, value = flips + (node.op_type == "Transpose"), node.inputs[0]
+    return (3, 2) if flips % 2 else (2, 3)
