@@ -289,7 +289,7 @@ class Assembly:
         return holder >= 0 and (self._index.is_removed(holder) or holder in self._dropped)
 
     def _prunes(self, body: Body) -> bool:
-        """Tell whether a body loses its notes on the values that are no more."""
+        """Return whether a body's declarations and annotations of removed values must go."""
         return bool(body.is_edited or self._dropped_values or self._types)
 
     def _stays(self, value: int) -> bool:

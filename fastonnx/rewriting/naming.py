@@ -106,7 +106,7 @@ class Naming:
         return found.union(self._index.named([info.name for info in outputs]))
 
     def _may_shadow(self, inner: int, outer: int) -> bool:
-        """Tell an input whose graph does not read an outer value."""
+        """Return whether `inner` is an input of a graph that never reads `outer`."""
         index = self._index
         if not index.is_input(inner):
             return False

@@ -205,7 +205,7 @@ def _proves(inferred: Type | None, declared: Type | None) -> bool:
 
 
 def _differ(a: Type | None, b: Type | None) -> bool:
-    """Tell two types that disagree in what both know."""
+    """Return whether two types disagree on something that both state."""
     if a is None or b is None or a is b:
         return False
     if type(a) is not type(b) or not (isinstance(a, ShapedType) and isinstance(b, ShapedType)):

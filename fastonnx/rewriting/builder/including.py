@@ -135,7 +135,7 @@ def require_same_meaning(
 
 
 def can_feed(source: Index, value: int) -> bool:
-    """Tell a real input from a weight that is only listed as one, as up to IR 3."""
+    """Return whether a caller can feed an input. Up to IR 3, weights are listed as inputs too."""
     return source.weight(value) is None or source.is_overridable(value)
 
 

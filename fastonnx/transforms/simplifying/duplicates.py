@@ -49,7 +49,7 @@ def _merge_weights(
 
 
 def _read_outermost(rewriter: Rewriter, equal: list[int]) -> int:
-    """Have the readers of equal weights, given outer ones first, read the first in their view."""
+    """Have each reader of equal weights read the outermost one that it sees. Those come first."""
     editor, changes = rewriter.editor, 0
     kept: dict[Body | None, int] = {}
     for value in equal:
@@ -64,7 +64,7 @@ def _read_outermost(rewriter: Rewriter, equal: list[int]) -> int:
 
 
 def _equal_sets(state: PassState, tensors: dict[int, Tensor]) -> Iterator[list[int]]:
-    """Tell tensors of one size apart by ever larger pieces, and so read few to their end."""
+    """Yield each set of equal tensors. Comparing ever larger pieces reads few to their end."""
     first = next(iter(tensors.values()))
     if len(tensors) < 2 or not first.dtype.bitwidth:
         return

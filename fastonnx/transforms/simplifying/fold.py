@@ -120,7 +120,7 @@ class _ConstantFolder:
         return size - freed if size <= max(self._state.max_constant_bytes, freed) else None
 
     def _is_shared_out(self, value: int, tensor: Tensor) -> bool:
-        """Tell a weight that all its readers cut pieces from, which together are no larger."""
+        """Return whether a weight is only cut into pieces that together are no larger than it."""
         if value not in self._shared_out:
             readers = {node for node, _ in self._editor.uses(value)}
             can_go = value not in self._rewriter.pinned and all(

@@ -40,7 +40,7 @@ def _expanded_sizes(rewriter: Rewriter, budget: int) -> dict[Body, int]:
 
 
 def _can_inline(rewriter: Rewriter, function: Body) -> bool:
-    """A runtime may have its own kernel for a function, and a caller's rule says the same."""
+    """A function named like a known operator stays, since a runtime may have a kernel for it."""
     record, editor = function.record, rewriter.editor
     identity = record.domain, record.name, editor.main.opsets.get(record.domain, 1)
     if find_any_schema(*identity) or has_graph_defaults(function):
