@@ -1,7 +1,7 @@
 """Write a model that computes the same with fewer nodes, and say what each pass did.
 
-The passes are inline, dead, noops, branches, shapes, fold, chains, layers
-and duplicates. If --static or --verify fails, nothing is written.
+The passes are inline, dead, noops, branches, shapes, fold, chains, layers,
+duplicates and tied. If --static or --verify fails, nothing is written.
 """
 
 import sys
@@ -25,7 +25,7 @@ from fastonnx.transforms.simplifying.pipeline import MAX_CONSTANT_BYTES, PASSES,
 EXAMPLES = """
 fastonnx simplify model.onnx small.onnx
 fastonnx simplify model.onnx static.onnx --dim batch=1 --dim seq=128 --static
-fastonnx simplify model.onnx small.onnx --skip inline --verify
+fastonnx simplify model.onnx small.onnx --fuse --skip inline --verify
 """
 
 _SHOWN = 8  # values that are not static
@@ -37,6 +37,11 @@ def configure(parser: ArgumentParser) -> None:
     add_target(parser)
     add_dims(parser, "fix a symbolic dimension first")
     parser.add_argument("--static", action="store_true", help="fail unless every shape is fixed")
+    parser.add_argument(
+        "--fuse",
+        action="store_true",
+        help="also form Gemm, LayerNormalization, RMSNormalization, Gelu and HardSwish",
+    )
     parser.add_argument(
         "--skip",
         metavar="PASS",
@@ -60,7 +65,7 @@ def run(args: Namespace) -> int:
     require_free(args.output, origins_of(args))
     dims = dims_of(args, source) if args.dim or args.static else None
     with spinner("Simplifying"):
-        outcome = simplified(source, dims, args.skip, MAX_CONSTANT_BYTES, None)
+        outcome = simplified(source, dims, args.skip, MAX_CONSTANT_BYTES, None, args.fuse)
     if args.output != "-":
         _print_passes(outcome)
         sys.stdout.flush()

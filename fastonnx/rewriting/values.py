@@ -96,6 +96,11 @@ class RuleNode(NodeView):
         rewriter.need(DATA_TYPE_IR_VERSIONS[tensor.dtype] if is_dense else ir_version_for(tensor))
         return Value(rewriter, rewriter.add_constant(self._body, self._fresh(role), tensor))
 
+    def can_add(self, op_type: str) -> bool:
+        """Return whether the opset of this node's body has a standard operator."""
+        places = operands_of("", op_type, self._body.opsets.get("", 0))
+        return places is not None and places.signature.is_standard
+
     def add(self, operator: str, /, *inputs: Any, **operands: Any) -> Value:
         """Add a node with one output to this node's body, and return that output."""
         return self.add_multi_out(1, operator, *inputs, **operands)[0]

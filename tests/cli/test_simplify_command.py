@@ -7,6 +7,7 @@ from fastonnx.rewriting.rules import apply_rules, rule
 from fastonnx.transforms.simplifying import pipeline
 from tests.support.commands import run
 from tests.support.graphs import operators, parsed
+from tests.support.layers import weighted
 
 MODEL = """g (float[n, 6] x) => (float[a, b, c] y) <int64[2] tail = {2, 3}> {
     s = Shape <end = 1> (x) t = Concat <axis = 0> (s, tail) r = Reshape(x, t)
@@ -27,10 +28,17 @@ def test_it_says_what_each_pass_did(files):
     source, target = files()
     result = run("simplify", source, target)
     rows = {name: rest for name, *rest in result.rows()[:-1]}
-    assert list(rows) == list(pipeline.PASSES)
+    assert list(rows) == [name for name in pipeline.PASSES if name != "fuse"]
     assert (rows["dead"], rows["noops"], rows["shapes"]) == (["1", "1"], ["1", "1"], ["1", "2"])
     assert "nodes: 6 -> 2" in result.err
     assert operators(fastonnx.load(target).graph.nodes) == ["Reshape", "Abs"]
+
+
+def test_fuse_forms_operators(tmp_path):
+    source, target = tmp_path / "in.onnx", tmp_path / "out.onnx"
+    fastonnx.save(weighted("m = MatMul(x, w) y = Add(m, b)", (2, 3), w=(3, 4), b=(4,)), source)
+    assert ["fuse", "1", "1"] in run("simplify", source, target, "--fuse", "--verify").rows()
+    assert operators(fastonnx.load(target).graph.nodes) == ["Gemm"]
 
 
 def test_standard_output_gets_the_model_alone(files):

@@ -11,7 +11,7 @@ _TYPE_NAMES = {"f": "float", "e": "float16", "d": "double"}
 
 
 def weighted(nodes, x, *, opset=18, dtype="f", outputs="", functions="", **weights):
-    """Return a model from `x` to `y`. A weight is given by its shape, as a tuple, or its numbers."""
+    """Return a model from `x` to `y`. A weight is a tuple for its shape, or its numbers."""
     name, random = _TYPE_NAMES[dtype], np.random.default_rng(0)
     header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>'
     outputs = outputs or f"{name}[] y"

@@ -61,13 +61,17 @@ class RandomGraph(NamedTuple):
         }
 
 
-def random_graph(seed, steps=12, opset=None):
-    """Return a valid model of about six nodes a step. Its outputs declare only their ranks."""
+def random_graph(seed, steps=12, opset=None, layers=False):
+    """Return a valid model of about six nodes a step. Its outputs declare only their ranks.
+
+    With `layers`, half of the steps are what can be folded into a layer or fused, or nearly can.
+    """
+    maker = _LayerMaker if layers else _Maker
     source = random.Random(seed)
     # A few draws in a hundred do not load, because onnxruntime's own inference goes wrong: it
     # takes a shape of unknown length to be empty.
     for _ in range(10):
-        graph = _draw(_Maker(source, opset or OPSETS[seed % len(OPSETS)]), steps)
+        graph = _draw(maker(source, opset or OPSETS[seed % len(OPSETS)]), steps)
         with suppress(*RUNTIME_ERRORS):
             observe = Observer(graph.model)
             for sizes in graph.sizes:
@@ -503,3 +507,82 @@ class _Maker(RunningGraph):
         return self.choice(
             self.op("Scan", start, x, body=body, num_scan_inputs=1, outputs=2, **axes)
         )
+
+
+class _LayerMaker(_Maker):
+    def __init__(self, random, opset):
+        super().__init__(random, opset)
+        own = [self._convolution, self._dense, self._normalization, self._activation]
+        self.steps += own * (len(self.steps) // len(own))
+
+    def _either_way(self, op_type, a, b):
+        return self.op(op_type, *self.random.sample([a, b], 2))
+
+    def _positive(self, *shape):
+        return self.floats(np.random.default_rng(self.between(0, 999)).uniform(0.5, 1.5, shape))
+
+    def _affine(self, x):
+        for _ in range(self.between(0, 2)):
+            channels, rest = x.first.shape[1], [1] * (x.rank - 2)
+            if self.chance(0.3):
+                x = self.op("BatchNormalization", x, *(self._positive(channels) for _ in range(4)))
+                continue
+            shapes = [[], [1], [channels, *rest], [1, channels, *rest], [x.first.shape[-1]]]
+            kind, c = (
+                self.choice(["Mul", "Add", "Sub", "Div"]),
+                self._positive(*self.choice(shapes)),
+            )
+            x = self.op(kind, x, c) if kind == "Div" else self._either_way(kind, x, c)
+        if self.chance(0.2):
+            self.tensors.append(x)  # so that it may get a second reader
+        return x
+
+    def _convolution(self, x):
+        op_type = self.choice(["Conv", "Conv", "ConvTranspose"])
+        x, options = self._window(self._affine(self._image(x)), op_type)
+        inputs = x.first.shape[1]
+        group, each = self.choice([1, inputs]), self.between(1, 2)
+        channels = [group * each, inputs // group] if op_type == "Conv" else [inputs, each]
+        weights = [self._positive(*channels, *options["kernel_shape"])]
+        weights += [self.weight(group * each)] * self.chance()
+        return self._affine(self.op(op_type, x, *weights, group=group, **options))
+
+    def _dense(self, _):
+        x = self._affine(self.op("Reshape", self.choice(self.inputs[:2]), self.ints([-1, 6])))
+        if self.chance():
+            return self._affine(self.op("MatMul", x, self._positive(6, 3)))
+        options = {"transB": self.between(0, 1), "alpha": self.choice([1.0, 0.5]), "beta": -2.0}
+        weight = self._positive(*(3, 6) if options["transB"] else (6, 3))
+        bias = self.weight(*self.choice([[1], [3], [1, 3]]))
+        return self._affine(self.op("Gemm", x, weight, bias, **options))
+
+    def _normalization(self, _):
+        x = self.op("Tanh", self.choice(self.inputs[:2]))
+        self.require(np.size, x)
+        axes = self.choice([[-1], [-1], [2], [1, 2], [1]])
+        if self.chance(0.7):
+            x = self.op("Sub", x, self.along("ReduceMean", x, axes, 18))
+        square = self.op("Mul", x, x) if self.chance() else self.op("Pow", x, self.floats(2))
+        variance = self.along("ReduceMean", square, axes, 18)
+        root = self.op("Sqrt", self._either_way("Add", variance, self.floats(0.01)))
+        if self.chance():
+            y = self.op("Div", x, root)
+        else:
+            y = self._either_way("Mul", x, self.op("Reciprocal", root))
+        for kind in self.random.sample(["Mul", "Add"], self.between(0, 2)):
+            y = self._either_way(kind, y, self.weight(*self.choice([[6], [6], [1, 1, 6], [1]])))
+        return y
+
+    def _activation(self, x):
+        def number(value):  # now and then it is wrong, or adds an axis
+            shape = [1] * self.choice([0, 0, 0, 0, 1, x.rank + 1])
+            return self.floats(np.full(shape, value * self.choice([1] * 9 + [1.01])))
+
+        if self.chance():
+            gate = self.op("Erf", self.op("Div", x, number(2**0.5)))
+            factors = [x, self._either_way("Add", gate, number(1)), number(0.5)]
+        else:
+            shifted = self._either_way("Add", x, number(3))
+            factors = [x, self.op("Clip", shifted, self.floats(0), self.floats(6)), number(1 / 6)]
+        a, b, c = self.random.sample(factors, 3)
+        return self._either_way("Mul", self.op("Mul", a, b), c)

@@ -103,11 +103,24 @@ def _gather_elements(c: Context) -> tuple[Dim, ...]:
     return _indexed_elements(c)[1]
 
 
+def _evaluate_scatter_elements(call: Computation, x: Any, indices: Any, updates: Any) -> Any:
+    """Decline an element that is written twice, since the order of the writes is not defined."""
+    axis, where = call.attributes["axis"], list(np.indices(indices.shape, sparse=True))
+    require(call.attributes.get("reduction", "none") == "none")
+    where[axis] = np.where(indices < 0, indices + x.shape[axis], indices)
+    places = np.ravel_multi_index(tuple(where), x.shape)
+    require(np.unique(places).size == places.size)
+    result = x.copy()
+    result.reshape(-1)[places] = updates
+    return result
+
+
 @op("Scatter", MOVES | NO_SIZE_INPUTS, half=WORKS)
 @op(
     "ScatterElements",
     MOVES | NO_SIZE_INPUTS | CHEAP,
     half=WORKS | NOT_WITH_REDUCTION,
+    evaluate=_evaluate_scatter_elements,
     later_attributes="reduction",
     axes=lambda n: across(n, [n.axis], inputs=3),
 )

@@ -101,6 +101,26 @@ def _gather_with_axis(n: RuleNode) -> bool:
     return n.rewrite("Gather", gather.data, indices, axis=gather.axis)
 
 
+@rule("Slice")
+def _slices(n: RuleNode) -> bool:
+    """Two Slices along different axes are one."""
+    first = n.sole_source(n.data, "Slice")
+    if first is None or not (rank := len(first.data.shape or ())):
+        return False
+    cuts: list[tuple[int, ...]] = []
+    for part in first, n:
+        count = len(part.starts)
+        columns = part.axes or range(count), part.starts, part.ends, part.steps or [1] * count
+        if any(len(column) != count for column in columns):
+            return False
+        cuts += [(axis + rank * (axis < 0), *rest) for axis, *rest in zip(*columns, strict=True)]
+    if not cuts or len({axis for axis, *_ in cuts}) < len(cuts):
+        return False
+    axes, starts, ends, steps = map(list, zip(*cuts, strict=True))
+    strides = None if set(steps) == {1} else steps
+    return n.rewrite("Slice", first.data, starts=starts, ends=ends, axes=axes, steps=strides)
+
+
 def _holds(wide: int, narrow: int) -> bool:
     """Return whether one type has every value of another."""
     if narrow in RANGES:
@@ -143,7 +163,7 @@ def _concats(n: RuleNode) -> bool:
     return is_changed and n.rewrite("Concat", *joined, axis=axis)
 
 
-RULES = [_transposes, _gather_with_axis, _layouts, _casts, _concats]
+RULES = [_transposes, _gather_with_axis, _layouts, _slices, _casts, _concats]
 
 
 def run(rewriter: Rewriter, state: PassState) -> int:

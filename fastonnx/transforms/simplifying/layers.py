@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm")
 _AFFINE = ("BatchNormalization", "Mul", "Div", "Add", "Sub")
-_FLOATS = (DataType.FLOAT16, DataType.FLOAT, DataType.DOUBLE)
-_NUMPY_BROADCASTING = 7  # the first opset that has it
+FLOATS = (DataType.FLOAT16, DataType.FLOAT, DataType.DOUBLE)
+NUMPY_BROADCASTING = 7  # the first opset that has it
 # A shift of the input becomes a bias, and the two may then cancel. This bounds the error of that.
 _MAX_CANCELLATION_ERROR = 1e-5
 
@@ -36,8 +36,9 @@ class _Affine(NamedTuple):
     shift: NDArray[Any]
 
 
-def _numbers(value: Value) -> NDArray[Any]:
-    if (tensor := value.constant) is None or tensor.dtype not in _FLOATS:
+def floats_of(value: Value) -> NDArray[Any]:
+    """Read a constant as doubles. For any other value, the rule leaves its node alone."""
+    if (tensor := value.constant) is None or tensor.dtype not in FLOATS:
         raise NotConstant
     try:
         return tensor.numpy().astype(np.float64)
@@ -52,7 +53,7 @@ def _per_channel(value: Value, rank: int, channels: int) -> NDArray[Any]:
     shape = (1,) * (rank - len(tensor.shape)) + tensor.shape
     if tensor.size != shape[1] or tensor.size not in (1, channels):
         raise NotConstant
-    return np.broadcast_to(_numbers(value).ravel(), channels)
+    return np.broadcast_to(floats_of(value).ravel(), channels)
 
 
 def _affine(n: RuleNode, rank: int, channels: int) -> _Affine | None:
@@ -60,11 +61,11 @@ def _affine(n: RuleNode, rank: int, channels: int) -> _Affine | None:
         trains = n.training_mode or n.is_test == 0 or any(extra.id for extra in n.results[1:])
         if trains or n.spatial == 0 or any(x.shape != (channels,) for x in n.inputs[1:]):
             return None
-        gain, bias, mean, variance = map(_numbers, n.inputs[1:])
+        gain, bias, mean, variance = map(floats_of, n.inputs[1:])
         scale = gain / np.sqrt(variance + n.epsilon)
         return _Affine(n.X, scale, bias - mean * scale)
     is_first = n.constant_at(1) is None
-    if n.version < _NUMPY_BROADCASTING or (is_first and n.operator == "Div"):
+    if n.version < NUMPY_BROADCASTING or (is_first and n.operator == "Div"):
         return None
     source, operand = (n.B, n.A) if is_first else (n.A, n.B)
     numbers, ones = _per_channel(operand, rank, channels), np.ones(channels)
@@ -91,10 +92,10 @@ class _Layer:
     @classmethod
     def of(cls, n: RuleNode | None) -> _Layer | None:
         """Return None for a quantized layer, which a runtime finds by the nodes around it."""
-        if n is None or (weight := n.constant_at(1)) is None or weight.dtype not in _FLOATS:
+        if n is None or (weight := n.constant_at(1)) is None or weight.dtype not in FLOATS:
             return None
         if n.operator == "Gemm":
-            fits = n.version >= _NUMPY_BROADCASTING and len(weight.shape) == 2
+            fits = n.version >= NUMPY_BROADCASTING and len(weight.shape) == 2
         else:
             fits = len(weight.shape) > 2 and n.group > 0 and weight.shape[0] % n.group == 0
         is_quantized = n.input_at(0).made_by("DequantizeLinear")

@@ -24,10 +24,12 @@ from fastonnx.transforms.simplifying import (
     dead,
     duplicates,
     fold,
+    fusions,
     inline,
     layers,
     noops,
     shapes,
+    tied,
 )
 from fastonnx.transforms.simplifying.state import PassState
 
@@ -39,8 +41,10 @@ PASSES: dict[str, Callable[[Rewriter, PassState], int]] = {
     "shapes": shapes.run,
     "fold": fold.run,
     "chains": chains.run,
+    "fuse": fusions.run,
     "layers": layers.run,
     "duplicates": duplicates.run,
+    "tied": tied.run,
 }
 """Each returns how many changes it has made."""
 
@@ -78,6 +82,7 @@ def simplify(
     skip: Iterable[str] = (),
     max_constant_bytes: int = MAX_CONSTANT_BYTES,
     rules: Rules = None,
+    fuse: bool = False,
 ) -> Model:
     """Return a model with fewer nodes, which gives the same outputs in every valid run.
 
@@ -86,20 +91,27 @@ def simplify(
             Axes that it gives a symbol, as `{"batch": "batch"}` does, count as equal. Others that
             share a symbol do not.
         skip: Passes to leave out: `inline`, `dead`, `noops`, `branches`, `shapes`, `fold`,
-            `chains`, `layers` or `duplicates`.
+            `chains`, `layers`, `duplicates` or `tied`.
         max_constant_bytes: A folded result above this may be no larger than what it replaces.
             All results together may grow the model by four times this, plus 1 KiB for each node.
         rules: Shape rules for custom operators, as for `Shapes`.
+        fuse: Also form Gemm, LayerNormalization, RMSNormalization, Gelu and HardSwish, where the
+            opset has them.
 
     Raises:
         InvalidModelError: The nodes form a cycle, or a value is defined twice.
         UnsupportedError: The model has a training step.
     """
-    return simplified(model, dims, skip, max_constant_bytes, rules).model
+    return simplified(model, dims, skip, max_constant_bytes, rules, fuse).model
 
 
 def simplified(
-    model: Model, dims: Dims | None, skip: Iterable[str], max_constant_bytes: int, rules: Rules
+    model: Model,
+    dims: Dims | None,
+    skip: Iterable[str],
+    max_constant_bytes: int,
+    rules: Rules,
+    fuse: bool,
 ) -> Outcome:
     """Do as `simplify`, and tell how."""
     require_model(model)
@@ -116,7 +128,9 @@ def simplified(
     operators = (op for body in rewriter.roots() for op in editor.operators_in(body))
     if model.training_info or any(operator.id == GRADIENT for operator in operators):
         raise _TRAINING.error()
-    tallies = {name: PassCount() for name in PASSES if name not in skipped}
+    tallies = {
+        name: PassCount() for name in PASSES if name not in skipped and (fuse or name != "fuse")
+    }
     first = count = _node_count(rewriter)
     for _ in range(_MAX_ROUNDS):
         is_changed = is_inferred = False

@@ -14,6 +14,7 @@ class PassState:
         generated: Folded values that derive from no weight.
         digests: Of the pieces of weights that have been compared, by value and offset.
         distinct: Weights of which no two are equal.
+        untied: Weights for which a transpose has been looked for.
     """
 
     def __init__(self, model: Model, node_count: int, max_constant_bytes: int) -> None:
@@ -23,3 +24,4 @@ class PassState:
         self.generated: set[int] = set()
         self.digests: dict[tuple[int, int], bytes | None] = {}
         self.distinct: set[int] = set()
+        self.untied: set[int] = set()

@@ -157,6 +157,8 @@ def _movement(draw):
     yield "Slice", [x, position(), position(), ints(axis), ints(draw.choice([1, 2, -1, -3]))], {}
     yield "Gather", [x, indices(2, 3)], {"axis": axis}
     yield "GatherElements", [x, indices(*(draw.randint(1, n) for n in shape))], {"axis": axis}
+    places = indices(*(1 if at == axis % rank else n for at, n in enumerate(shape)))
+    yield "ScatterElements", [x, places, -1 - abs(places).astype("f")], {"axis": axis}
     yield "GatherND", [x, first], {}
     yield "ScatterND", [x, first, -np.ones((2, *shape[1:]), np.float32)], {}
     yield (
@@ -192,6 +194,12 @@ def test_data_movement_agrees_on_random_arguments():
         ("Min", [np.float32(np.nan), np.float32(1)], {}),
         ("Where", [np.True_, np.float32(-0.0), np.float32(1)], {}),
         ("Gather", [np.zeros(100, "f"), np.full(100, 100)], {}),
+        ("ScatterElements", [np.zeros(3, "f"), np.int64([2, -1]), np.float32([1, 2])], {}),
+        (
+            "ScatterElements",
+            [np.ones(1, "f"), np.int64([0]), np.ones(1, "f")],
+            {"reduction": "add"},
+        ),
         ("Add", [np.float32(1), np.int64(1)], {}),
         ("Slice", [np.zeros(3, "f"), *np.int64([[2], [2**63 - 1], [0], [-1]])], {}),
         ("Concat", [np.array(["a"]), np.array(["b"])], {"axis": 0}),

@@ -157,6 +157,16 @@ def test_casts_are_joined_only_if_the_first_loses_nothing(start, middle, end, co
     assert operators(simplify(model)) == {"Cast": count}
 
 
+@pytest.mark.parametrize(
+    ("axis", "expected"), [(0, "Slice"), (2, "Slice Slice"), (-1, "Slice Slice")]
+)
+def test_slices_along_different_axes_are_joined(axis, expected):
+    lists = {"one": 1, "two": 2, "end": 99, "back": -2, "start": -99, "axis": axis}
+    weights = ", ".join(f"int64[1] {name} = {{{entry}}}" for name, entry in lists.items())
+    nodes = "a = Slice(x, end, start, two, back) y = Slice(a, one, end, axis)"
+    assert left(graph(nodes, weights)) == expected
+
+
 def test_outputs_keep_their_names_and_their_own_nodes():
     nodes = "a = Abs(x) y = Identity(a) z = Abs(x) w = Identity(x) c = Add(one, one)"
     model = graph(nodes, "float one = {1}", y="float[] y, float[] z, float[] w, float c")

@@ -1,18 +1,23 @@
 """`simplify` keeps the outputs of real exports, of onnx's operator tests and of random graphs."""
 
+from collections import Counter
+
 import numpy as np
 import onnx
 import pytest
 
 import fastonnx
 from tests.support.corpus import node_cases
-from tests.support.equivalence import assert_equivalent, operators, runner
+from tests.support.equivalence import assert_equal, assert_equivalent, operators, runner
 from tests.support.exports import DOWNLOADED, EXPORTS, FULL_SIZE, SMALL, cases
 from tests.support.random_graphs import random_graph
 from tests.support.running_graph import RUNTIME_ERRORS
 from tests.support.truth import grades
+from tests.support.wheel_models import SIZES, WHEEL_MODELS
 
 ROUNDING = 1e-5
+DEEP_ROUNDING = 1e-4  # after dozens of layers whose weights are rounded anew
+ONNXSIM_FAILS = ("silero_half", "silero_op15")  # it breaks the order of their nodes, and raises
 # The length of what these say depends on the data.
 SPEECH = ("kokoro", "kokoro-quantized", "piper")
 FOR_ONE_PROCESSOR = "com.microsoft.nchwc"  # which decides how far channels are padded
@@ -80,6 +85,63 @@ def test_a_random_graph_keeps_its_outputs(count):
         if obeys_specification(fixed := fastonnx.simplify(graph.model, dims=sizes)):
             assert_equivalent(fixed, graph.model, [graph.feeds(**sizes)], ROUNDING)
     assert after < 0.8 * before
+
+
+@pytest.mark.parametrize("count", [25, pytest.param(600, marks=pytest.mark.sweep)])
+def test_a_random_graph_of_layers_keeps_its_outputs(count):
+    formed, folded = Counter(), Counter()
+    for seed in range(count):
+        graph = random_graph(seed, 6, opset=(11, 18, 23, 23)[seed % 4], layers=True)
+        feeds = [graph.feeds(**sizes) for sizes in graph.sizes]
+        unfolded = operators(fastonnx.simplify(graph.model, skip=["layers"]))
+        plain, fused = (fastonnx.simplify(graph.model, fuse=fuse) for fuse in (False, True))
+        for result in plain, fused:
+            assert_equivalent(result, graph.model, feeds, ROUNDING)
+            onnx.checker.check_model(stored(result))
+        assert operators(plain).keys() <= unfolded.keys()
+        folded += unfolded - operators(plain)
+        formed += operators(fused) - operators(plain)
+    assert folded.keys() >= {"BatchNormalization", "Mul", "Div", "Add", "Sub", "Pad"}
+    assert formed.keys() >= {"Gemm", "LayerNormalization", "RMSNormalization", "Gelu", "HardSwish"}
+
+
+def assert_same_when_optimized(result, source, all_feeds, tolerance):
+    ours, theirs = runner(result, optimized=True), runner(source, optimized=True)
+    for feeds in all_feeds:
+        assert_equal(ours(feeds), theirs(feeds), tolerance)
+
+
+@pytest.mark.parametrize("name", cases(SMALL))
+def test_a_fused_export_keeps_its_outputs(name):
+    export = EXPORTS[name]
+    source = fastonnx.load(export.path)
+    result = fastonnx.simplify(source, fuse=True)
+    assert_equivalent(result, source, [export.feeds(**sizes) for sizes in export.sizes], ROUNDING)
+    assert_as_inferable(result, source)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", WHEEL_MODELS)
+def test_a_fused_model_keeps_its_outputs_and_has_no_more_nodes_than_onnxsim_leaves(name):
+    import onnxsim
+
+    shipped = WHEEL_MODELS[name]
+    source, feeds = fastonnx.load(shipped.path), list(map(shipped.feeds, SIZES))
+    result = fastonnx.simplify(source, fuse=True)
+    assert_equivalent(result, source, feeds, DEEP_ROUNDING)
+    assert_same_when_optimized(result, source, feeds, DEEP_ROUNDING)
+    if name in ONNXSIM_FAILS:
+        peer = source
+    else:
+        peer = fastonnx.load(onnxsim.simplify(onnx.load(shipped.path))[0].SerializeToString())
+    assert operators(result).total() <= operators(peer).total()
+
+
+@pytest.mark.sweep
+def test_a_language_model_stores_its_tied_embedding_once():
+    source = fastonnx.load(EXPORTS["smollm2-torchscript"].path)
+    shapes = Counter(tensor.shape for tensor in fastonnx.simplify(source).all_tensors())
+    assert (shapes[49_152, 576], shapes[576, 49_152]) == (0, 1)
 
 
 def obeys_specification(model):
