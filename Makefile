@@ -24,7 +24,7 @@ demo: build $(if $(MODEL),,$(VENV)/demo.stamp)
 test: build $(VENV)/test.stamp
 	$(BIN)/python -m pytest $(ON_ALL_CORES)
 
-sweep: build $(VENV)/test.stamp $(VENV)/torch.stamp
+sweep: build $(VENV)/test.stamp $(VENV)/torch.stamp $(VENV)/bench.stamp
 	$(BIN)/python -m pytest $(ON_ALL_CORES) -m sweep
 
 lint: build $(VENV)/lint.stamp $(VENV)/test.stamp

@@ -84,7 +84,8 @@ class _Layer:
         is_gemm = n.operator == "Gemm"
         self.names = ("A", "B", "C") if is_gemm else ("X", "W", "B")
         self.groups = 1 if is_gemm else n.group
-        self.alpha, self.beta = (n.alpha, n.beta) if is_gemm else (1.0, 1.0)
+        self.alpha: float = n.alpha if is_gemm else 1.0
+        self.beta: float = n.beta if is_gemm else 1.0
         self.output_axis = int(not n.transB if is_gemm else n.operator == "ConvTranspose")
         channels = weight.shape[0], weight.shape[1] * self.groups
         self.outputs, self.inputs = channels[self.output_axis], channels[1 - self.output_axis]

@@ -27,6 +27,7 @@ def polynomial(n: RuleNode, depth: int = _MAX_DEPTH) -> Polynomial:
     """Return what a node of arithmetic computes. A value that others read too is not opened."""
     a, b = (operand(n, position, depth - 1) for position in (0, 1))
     one = {term(): 1.0}
+    terms: Polynomial
     match n.operator:
         case "Add" | "Sub" | "Neg":
             a, b = (b, a) if n.operator == "Neg" else (a, b)
