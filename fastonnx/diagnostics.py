@@ -108,6 +108,7 @@ class Code(StrEnum):
     UNSUPPORTED_DTYPE = "unsupported-dtype", _UNSUPPORTED
     UNSUPPORTED_FEATURE = "unsupported-feature", _UNSUPPORTED
     PAYLOAD_SKIPPED = "payload-skipped", _UNSUPPORTED
+    BOUND_NOT_MET = "bound-not-met", _UNSUPPORTED
 
     UNKNOWN_IR_VERSION = "unknown-ir-version", _VERSION
     UNKNOWN_OPSET = "unknown-opset", _VERSION

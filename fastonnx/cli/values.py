@@ -2,6 +2,8 @@
 
 import re
 from argparse import ArgumentTypeError
+from contextlib import suppress
+from math import inf
 
 from fastonnx._core.schema.dtypes import BY_NAME, DataType
 from fastonnx.model.types import Dim
@@ -26,6 +28,15 @@ def count(text: str, least: int = 0) -> int:
     if not text.strip().isdecimal() or int(text) < least:
         raise ArgumentTypeError(f"{text!r} is not a whole number from {least} up")
     return int(text)
+
+
+def error_bound(text: str) -> float:
+    """Read a relative error such as 0.01 or 1%."""
+    number = text.strip().removesuffix("%")
+    with suppress(ValueError):
+        if 0 < float(number) < inf:
+            return float(number) / (100 if text.strip().endswith("%") else 1)
+    raise ArgumentTypeError(f"{text!r} is not a relative error above 0, such as 0.01 or 1%")
 
 
 def comma_list(text: str) -> list[str]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from fastonnx._faults import Fault
 from fastonnx._text import plural, quote
 from fastonnx.cli.samples import SampleFiles
+from fastonnx.cli.values import error_bound
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.model.model import Model
 from fastonnx.render.progress import progress_bar
@@ -34,6 +35,16 @@ _NOT_FINITE = Fault(
     "nothing is written, since output {name} is {remark} on {samples}, unlike the source's",
     f"{{remedy}}; {_UNCHECKED}",
 )
+
+
+def add_max_error(parser: _ActionsContainer) -> None:
+    """Add `--max-error`, the remedy that `verify` suggests."""
+    parser.add_argument(
+        "--max-error",
+        metavar="E",
+        type=error_bound,
+        help="keep precise what it takes to hold each output's relative error within E",
+    )
 
 
 def add_no_verify(parser: _ActionsContainer) -> None:

@@ -102,7 +102,7 @@ def seeded_samples(
                 raise
             failures.append(error)
             return False
-        (blank if _shows_nothing(held) else telling).append(sample)
+        (blank if shows_nothing(held) else telling).append(sample)
         return True
 
     for *varied, cautious in seeded_feeds(model, inputs):
@@ -116,13 +116,13 @@ def seeded_samples(
     return telling + blank[:_MOST_BLANK]
 
 
-def _shows_nothing(outputs: dict[str, Held]) -> bool:
-    results = []
-    for name, held in outputs.items():
-        meter, value = ErrorMeter(name, 0, 0), held.get()
-        meter.add(value, value)
-        results.append(meter.result())
-    return RunDiff(tuple(results), 1).showed_nothing
+def shows_nothing(*runs: dict[str, Held]) -> bool:
+    """Tell whether a model's outputs on some samples are too blank to prove anything."""
+    meters = {name: ErrorMeter(name, 0, 0) for name in runs[0]}
+    for outputs in runs:
+        for name, held in outputs.items():
+            meters[name].add(value := held.get(), value)
+    return RunDiff(tuple(meter.result() for meter in meters.values()), len(runs)).showed_nothing
 
 
 def _joint_inputs(model: Model, other: Model) -> list[ValueInfo]:
