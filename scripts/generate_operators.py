@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from onnx import checker, defs, helper
+from onnx import checker, defs, helper, numpy_helper
 from onnxruntime.capi._pybind_state import get_all_operator_schema
 
 FOLDER = Path(__file__).parent.parent / "fastonnx" / "ops"
@@ -123,6 +123,43 @@ def runtime_schemas() -> str:
     return table(own, lambda _: ([], True))
 
 
+def body_attribute(attribute: onnx.AttributeProto) -> Any:
+    """A reference to an attribute of the node is `@name`, and a tensor is its type and data."""
+    if attribute.ref_attr_name:
+        return f"@{attribute.ref_attr_name}"
+    if attribute.type == attribute.TENSOR:
+        return [attribute.t.data_type, numpy_helper.to_array(attribute.t).tolist()]
+    return helper.get_attribute_value(attribute)
+
+
+def is_portable(body: onnx.FunctionProto) -> bool:
+    """Small runtimes have neither subgraphs nor doubles. ReduceL2's body rounds a double."""
+    return body.name != "ReduceL2" and not any(
+        attribute.type == attribute.GRAPH
+        or (attribute.name, attribute.i) == ("to", onnx.TensorProto.DOUBLE)
+        for node in body.node
+        for attribute in node.attribute
+    )
+
+
+def function_bodies() -> str:
+    """A line for each version of an operator whose body is the same for all of its nodes."""
+    lines = []
+    schemas = defs.get_all_schemas_with_history()
+    for schema in sorted(schemas, key=lambda s: (s.name, s.since_version)):
+        newest = defs.get_schema(schema.name, schema.domain)
+        if schema.domain or not schema.has_function or not newest.has_function:
+            continue
+        if is_portable(body := schema.function_body) and is_portable(newest.function_body):
+            nodes = [
+                [n.op_type, *n.output, [*n.input], {a.name: body_attribute(a) for a in n.attribute}]
+                for n in body.node
+            ]
+            text = json.dumps([[*body.input], [*body.output], nodes], separators=(",", ":"))
+            lines.append(f"{schema.name}\t{schema.since_version}\t{text}\n")
+    return "".join(lines)
+
+
 def first_ir_version(data_type: int) -> int:
     tensor = onnx.TensorProto(data_type=data_type, dims=[0])
     known = range(1, onnx.IR_VERSION + 1)
@@ -152,6 +189,7 @@ def versions() -> str:
 FILES = {
     "schemas.tsv": standard_schemas,
     "runtime_schemas.tsv": runtime_schemas,
+    "function_bodies.tsv": function_bodies,
     "versions.json": versions,
 }
 

@@ -75,6 +75,11 @@ class Term(Value):
         """Its number of axes, which must be known."""
         return len(self.dims)
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it has the same shape in every run."""
+        return self.shape is not None and all(type(size) is int for size in self.shape)
+
     def fixed(self, axis: int) -> int:
         """Return the size of an axis, which must be the same in every run."""
         if type(size := self.dims[axis]) is not int:
@@ -86,12 +91,14 @@ class Term(Value):
         size = self.shape[axis] if self.shape else None
         return size if type(size) is int else self.op.Gather(self.op.Shape(self), [axis])
 
-    def sizes(self, start: int = 0, end: int | None = None) -> list[Any]:
-        """Return the sizes of some axes, for `reshape`."""
-        if self.shape is not None and all(type(size) is int for size in self.shape[start:end]):
-            return list(self.shape[start:end])
-        shape = self.op.Shape(self)
-        return [shape.slice(0, start, END if end is None else end) if start or end else shape]
+    def sizes(self) -> Term:
+        """Return its shape."""
+        return self.op.constant([*self.dims]) if self.is_fixed else self.op.Shape(self)
+
+    def number(self) -> Any:
+        """Return its element if it is a constant that has just one, and else None."""
+        elements = self.op.node.elements(self)
+        return elements[0] if elements and len(elements) == 1 else None
 
     def cast(self, dtype: int) -> Term:
         """Return it in an element type."""
@@ -109,6 +116,21 @@ class Term(Value):
         """Return it with its axes in an order."""
         is_same = list(perm) == sorted(perm)
         return self if is_same else self.op.write("Transpose", self, perm=perm)
+
+    def padded(self, axis: int, after: Any, before: Any = 0, fill: float | None = None) -> Term:
+        """Return it with further elements on one axis. They are zeros by default."""
+        pads = [0] * 2 * self.rank
+        pads[axis % self.rank], pads[axis % self.rank + self.rank] = before, after
+        is_same = (before, after) == (0, 0)
+        return self if is_same else self.op.write("Pad", self, self.op.vector(*pads), fill)
+
+    def plus(self, other: Term | None) -> Term:
+        """Return it with an optional input added, in its own type."""
+        return self if other is None else self + other.cast(self.type)
+
+    def times(self, factor: Any) -> Term:
+        """Return it multiplied by a factor that may well be 1."""
+        return self if factor == 1 else self * factor
 
     def unsqueeze(self, *axes: int) -> Term:
         """Return it with further axes of size 1."""
@@ -132,25 +154,22 @@ class Writer:
         return partial(self.write, operator)
 
     def write(self, operator: str, /, *inputs: Any, **operands: Any) -> Term:
-        """Add a node, and return its output."""
-        return self.write_multi_out(1, operator, *inputs, **operands)[0]
-
-    def write_multi_out(
-        self, count: int, operator: str, /, *inputs: Any, **operands: Any
-    ) -> tuple[Term, ...]:
-        """Add a node at the first opset that takes it, and return its outputs."""
+        """Add a node at the first opset that takes it, and return its output."""
         require(self.opset, "the model imports no standard opset")
         self._opsets[""] = self._first_opset(operator, inputs, operands)
         try:
-            values = self.node.add_multi_out(count, operator, *inputs, **operands)
-        except ValueError as error:  # a number does not fit the type that it is needed in
+            value = self.node.add(operator, *inputs, **operands)
+        except (
+            TypeError,
+            ValueError,
+        ) as error:  # a number does not fit the type that it is needed in
             raise Declined(str(error)) from None
         except NotConstant:  # a number takes the type of the values beside it
             require(all(term.dtype for term in inputs if isinstance(term, Term)), _UNTYPED)
             raise
         finally:
             self._opsets[""] = self.opset
-        return tuple(Term(self, value.id) for value in values)
+        return Term(self, value.id)
 
     def _first_opset(self, operator: str, inputs: Sequence[Any], named: Mapping[str, Any]) -> int:
         least = max(self.opset, _OLDEST_OPSET)
@@ -177,6 +196,10 @@ class Writer:
         tensor = data if isinstance(data, Tensor) else converted(as_tensor(data), DataType(dtype))
         return Term(self, self.node.store(tensor, "constant").id)
 
+    def term(self, size: Any) -> Term:
+        """Return a size as a term of one element, also if it is an integer."""
+        return size if isinstance(size, Term) else self.constant([size])
+
     def vector(self, *sizes: Any) -> Any:
         """Join integers and terms of rank 1 into a list, or into a term if there is one."""
         if not any(isinstance(size, Term) for size in sizes):
@@ -188,7 +211,9 @@ class Writer:
         """Return 0, 1, ... up to a size as `Term.size` gives it."""
         if isinstance(size, Term):
             return self.Range(0, self.Squeeze(size, axes=[0]), 1)
-        return self.constant([*range(size)])
+        import numpy as np
+
+        return self.constant(Tensor.lazy(partial(np.arange, size, dtype=np.int64), INT64, [size]))
 
 
 class Source(RuleNode):
@@ -200,13 +225,18 @@ class Source(RuleNode):
         super().__init__(rewriter, node)
         self.writer = Writer(self)
 
-    @property
-    def inputs(self) -> list[Any]:
-        return [self.input_at(position) for position in range(len(self._inputs))]
+    def __getattribute__(self, name: str) -> Any:
+        member = super().__getattribute__(name)
+        is_operand = name == "inputs" or name in super().__getattribute__("places").locations
+        return self._as_terms(member) if is_operand else member
 
-    def input_at(self, position: int) -> Any:
-        value = super().input_at(position)
-        return value and Term(self.writer, value.id)
+    def input_named(self, name: str) -> Any:
+        return self._as_terms(super().input_named(name))
+
+    def _as_terms(self, operand: Any) -> Any:
+        if isinstance(operand, list):
+            return [self._as_terms(entry) for entry in operand]
+        return Term(self.writer, operand.id) if isinstance(operand, Value) else operand
 
     def gives(self, position: int) -> bool:
         """Return whether the node has an output at a position."""

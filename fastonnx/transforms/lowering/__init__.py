@@ -14,7 +14,8 @@
 5. `way.draft(node)` writes the new nodes but leaves the old one in place, and raises as in 3. The
    `Draft` has their `nodes` and a count of their `operators`. End it with `commit()` or
    `discard()`. Its nodes have types and shapes, so they can be drafted, converted or lowered in
-   turn before that. Several drafts may be open at once.
+   turn before that. Several drafts may be open at once. What follows from constants alone is
+   computed, and brings no node, unless it is larger than they are.
 
 Ways form cycles: Gemm gives MatMul, and MatMul gives Gemm. So a caller must not lower a node into
 an operator that the node itself came from, unless the target takes that operator.
@@ -23,14 +24,34 @@ an operator that the node itself came from, unless the target takes that operato
 from collections.abc import Sequence
 
 from fastonnx.rewriting.writer import Declined
-from fastonnx.transforms.lowering import elementwise
+from fastonnx.transforms.lowering import (
+    attention,
+    bodies,
+    elementwise,
+    norms,
+    products,
+    quantized,
+    reductions,
+    runtime_attention,
+    shaping,
+)
 from fastonnx.transforms.lowering.ways import WAYS, Draft, Way
 
 __all__ = ["Declined", "Draft", "Way", "lowerings"]
 
-_FAMILIES = (elementwise,)  # importing a family registers its ways
+# Importing a family registers its ways.
+_FAMILIES = (
+    attention,
+    elementwise,
+    norms,
+    products,
+    quantized,
+    reductions,
+    runtime_attention,
+    shaping,
+)
 
 
 def lowerings(operator_id: str) -> Sequence[Way]:
     """Return the ways to replace a node of `Op` or `domain::Op`, fewest nodes first."""
-    return WAYS.get(operator_id, ())
+    return (*WAYS.get(operator_id, ()), *bodies.ways(operator_id))

@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 
 from fastonnx.ops.view import NotConstant
 from fastonnx.rewriting.values import RuleNode
-from fastonnx.rewriting.writer import Declined, Source, Writer
+from fastonnx.rewriting.writer import Declined, Source, Term, Writer, require
+from fastonnx.transforms.lowering.folding import FoldingWriter
 
 Formula = Callable[[Source, Writer], Any]
 """Writes nodes for a node, and returns its output, or a tuple with None for one that it lacks."""
 
+Outputs = tuple[Term | None, ...]
+MICROSOFT = "com.microsoft::"
 WAYS: dict[str, tuple[Way, ...]] = {}
 
 
@@ -34,6 +37,7 @@ class Draft:
         self._end_value = editor.value_count
 
     def _write(self, source: Source, formula: Formula) -> list[tuple[int, int]]:
+        source.writer = FoldingWriter(source)
         try:
             results = formula(source, source.writer)
         except NotConstant as error:
@@ -109,3 +113,15 @@ def lowers(*operators: str) -> Callable[[Formula], Formula]:
         return formula
 
     return register
+
+
+def refuse(n: Source, *names: str) -> None:
+    """Decline if a node has one of these inputs, or sets one of these attributes."""
+    for name in names:
+        is_default = (n.attributes.get(name) or None) in (None, n.places.defaults.get(name))
+        require(is_default and not n.input_named(name), f"its {name} has no simpler form")
+
+
+def padded_inputs(n: Source, count: int) -> list[Any]:
+    """Return a node's first inputs, with None for each that it lacks."""
+    return [*n.inputs, *[None] * count][:count]
