@@ -1,5 +1,7 @@
 """Chooses the form and the width of each layer, from the graph alone."""
 
+from math import prod
+
 from fastonnx._core.records.tensor import Tensor
 from fastonnx.ops.definitions import definition_of, traits_of
 from fastonnx.ops.traits import ELEMENTWISE, RESHAPES
@@ -15,13 +17,14 @@ _MAX_STEPS = 6  # nodes between a layer and the norm before it, or the output af
 
 
 def choose(rewriter: Rewriter, layers: list[Layer], bits: int, block_size: int) -> None:
-    """Fill in each layer's `block_size`, `bits` and `gains`, for a scheme of this many bits."""
+    """Fill in each layer's form, `bits` and `gains`, for a scheme of this many bits."""
     tables = [layer for layer in layers if Role.TABLE in layer.roles]
     largest_table = max(tables, key=lambda layer: layer.tensor.size, default=None)
     for layer in layers:
         layer.block_size = _fitting_block(layer.depth, block_size) if layer.is_matrix else 0
         if not layer.block_size:
-            layer.bits = _channel_bits(layer)
+            layer.bits = _float_layer_bits(layer)
+            layer.group_size = _fitting_group(layer, block_size) if layer.bits == 8 else 0
         elif Role.TABLE in layer.roles:
             # Other tables hold positions or angles, and a tied one is also the output head.
             is_vocabulary = layer is largest_table and layer.channels >= _MIN_VOCABULARY
@@ -39,7 +42,17 @@ def _fitting_block(depth: int, largest: int) -> int:
     return max(sizes, default=0)
 
 
-def _channel_bits(layer: Layer) -> int | None:
+def _fitting_group(layer: Layer, largest: int) -> int:
+    """Return the largest group size that divides a channel's run of weights, or 0 if none does.
+
+    A few weights of a channel are often several times larger than the rest. With one scale for
+    the channel, they would coarsen them all.
+    """
+    run = prod(layer.tensor.shape[layer.channel_axis + 1 :])
+    return max((size for size in range(16, largest + 1) if run % size == 0), default=0)
+
+
+def _float_layer_bits(layer: Layer) -> int | None:
     """Return 16 bits for a small layer, and else 8; or None if that saves nothing.
 
     Rounding a layer does about the same harm whatever its size, and compact convolutional models

@@ -113,20 +113,28 @@ def _require_unchanged(tensor: Tensor) -> None:
         stored.source.verify()
 
 
-# With a scale for each channel.
+# With a scale for each channel or group, to be turned back into floats.
+
+
+def _scaled_view(layer: Layer) -> tuple[tuple[int, ...], int]:
+    """Return the shape of the codes, and its axis that has a scale at each position."""
+    if layer.group_size:
+        return (layer.tensor.size // layer.group_size, layer.group_size), 0
+    return layer.tensor.shape, layer.channel_axis
 
 
 def channel_layouts(layer: Layer, bits: int) -> list[Layout]:
-    """Return signed codes in the weight's shape, and float32 scales that broadcast to it."""
-    shape, axis = layer.tensor.shape, layer.channel_axis
+    """Return signed codes, and float32 scales that broadcast to them."""
+    shape, axis = _scaled_view(layer)
     scales = tuple(size if at == axis else 1 for at, size in enumerate(shape))
     return [Layout(_CODE_TYPES[bits], shape), Layout(DataType.FLOAT, scales)]
 
 
 def in_channels(layer: Layer, bits: int) -> tuple[Any, Any]:
-    """Return codes and scales, such that the largest magnitude of a channel gets the last code."""
-    weights = layer.tensor.numpy(aligned=True)
-    others = tuple(axis for axis in range(weights.ndim) if axis != layer.channel_axis)
+    """Return codes and scales, such that the largest magnitude under a scale gets the last code."""
+    shape, scaled_axis = _scaled_view(layer)
+    weights = layer.tensor.numpy(aligned=True).reshape(shape)
+    others = tuple(axis for axis in range(weights.ndim) if axis != scaled_axis)
     with np.errstate(invalid="ignore"):
         extremes = weights.max(others, keepdims=True), -weights.min(others, keepdims=True)
         peaks = np.maximum(*extremes).astype(np.float32)
@@ -138,7 +146,7 @@ def in_channels(layer: Layer, bits: int) -> tuple[Any, Any]:
     step = max(_BAND_WEIGHTS // 32 // weights[0].size, 1)
     for start in range(0, len(weights), step):
         band = slice(start, start + step)
-        divisors = scales[band] if layer.channel_axis == 0 else scales
+        divisors = scales[band] if scaled_axis == 0 else scales
         codes[band] = np.rint(weights[band].astype(np.float32, copy=False) / divisors)
     _require_unchanged(layer.tensor)
     return codes, np.ascontiguousarray(scales)

@@ -48,8 +48,10 @@ class Layer:
         value: The one that the model stores `tensor` for.
         copies: The layers of equal tensors, whose uses are now among this one's.
         bits: The width to store it in, or None to leave it as it is.
-        block_size: Its nodes take codes, in blocks of this size. With 0 it has a scale for each
-            channel, and is turned back into floats for them.
+        block_size: Its nodes take codes, in blocks of this size. With 0 it is turned back into
+            floats for them.
+        group_size: In that case, how many neighbours in the raw layout share a scale. With 0, a
+            whole channel does.
         gains: For each product that shows it, the constant that has scaled its input.
         calibrated: By width, the tensors that samples have given. See `encoding.encoded`.
     """
@@ -61,6 +63,7 @@ class Layer:
     copies: list[Layer] = field(default_factory=list)
     bits: int | None = None
     block_size: int = 0
+    group_size: int = 0
     gains: list[Tensor] = field(default_factory=list)
     calibrated: dict[int, list[Tensor]] = field(default_factory=dict)
 
@@ -116,9 +119,9 @@ def stored_weights(rewriter: Rewriter) -> Iterator[tuple[int, Tensor]]:
     ]
     for value in dict.fromkeys(values):
         tensor = rewriter.constant(value) or editor.weight(value)
-        if not isinstance(tensor, Tensor) or len(tensor.shape) < 2 or min(tensor.shape) < 1:
+        if not isinstance(tensor, Tensor) or sum(size > 1 for size in tensor.shape) < 2:
             continue
-        if tensor.size >= MIN_WEIGHTS and editor.is_read(value):
+        if min(tensor.shape) > 0 and tensor.size >= MIN_WEIGHTS and editor.is_read(value):
             yield value, tensor
 
 

@@ -96,12 +96,17 @@ def write_channels(rewriter: Rewriter, layer: Layer, tensors: Sequence[Tensor]) 
         editor.remove_weight(layer.value)
     else:
         editor.remove_node(constant)
-    name = editor.fresh(f"{layer.name}_unscaled")
-    unscaled = _add(rewriter, layer, "Cast", [codes], name, to=int(DataType.FLOAT))
-    name = layer.name if dtype is DataType.FLOAT else editor.fresh(f"{layer.name}_float32")
-    scaled = _add(rewriter, layer, "Mul", [unscaled, scales], name)
+    steps: list[tuple[str, list[Value], dict[str, int]]]
+    steps = [("Cast", [], {"to": int(DataType.FLOAT)}), ("Mul", [scales], {})]
+    if layer.group_size:
+        shape = _store(rewriter, layer, "shape", integer_tensor(layer.tensor.shape))
+        steps.append(("Reshape", [shape], {}))
     if dtype is not DataType.FLOAT:
-        _add(rewriter, layer, "Cast", [scaled], layer.name, to=int(dtype))
+        steps.append(("Cast", [], {"to": int(dtype)}))
+    value = codes
+    for number, (op_type, others, attributes) in enumerate(steps, 1):
+        name = layer.name if number == len(steps) else editor.fresh(f"{layer.name}_{op_type}")
+        value = _add(rewriter, layer, op_type, [value, *others], name, **attributes)
 
 
 def _store(rewriter: Rewriter, layer: Layer, role: str, tensor: Tensor) -> Value:

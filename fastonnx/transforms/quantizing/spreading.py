@@ -89,14 +89,11 @@ def _in_channels(layer: Layer, bits: int, gram: Gram) -> list[Any]:
     """Each position of a filter counts as a channel of its own."""
     codes, scales = in_channels(layer, bits)
     summed_axis, top = 1 if layer.channel_axis == 0 else 0, 2 ** (bits - 1) - 1
-    weights = np.moveaxis(layer.tensor.numpy(), summed_axis, 0)
-    steps = np.broadcast_to(np.moveaxis(scales, summed_axis, 0), (1, *weights.shape[1:])).reshape(
-        1, -1
-    )
-    spread = _spread(
-        weights.reshape(len(weights), -1), steps, 0 * steps, len(weights), (-top, top), gram
-    )
-    codes[...] = np.moveaxis(spread.reshape(weights.shape), 0, summed_axis)
+    arrays = layer.tensor.numpy(), np.broadcast_to(scales, codes.shape), codes
+    weights, steps, results = (np.moveaxis(a.reshape(layer.tensor.shape), summed_axis, 0) for a in arrays)
+    weights, steps = weights.reshape(len(weights), -1), steps.reshape(len(steps), -1)
+    zeros = np.zeros((len(steps), 1))
+    results[...] = _spread(weights, steps, zeros, 1, (-top, top), gram).reshape(results.shape)
     return [codes, scales]
 
 
