@@ -26,10 +26,10 @@ typedef struct {
 } fo_rows;
 
 /* The grids to try, as the number of steps that they lay over a block's range. A grid of more
- * steps than there are codes clips the extremes, and is finer for the rest. */
-static const float fo_grids_4[] = {14.0f, 14.4f, 14.7f, 15.0f, 15.25f, 15.5f,
-                                   15.75f, 16.0f, 16.3f, 16.6f, 17.0f, 17.5f, 0};
-static const float fo_grids_8[] = {254.0f, 255.0f, 0};
+ * steps than there are codes clips the extremes, and is finer for the rest. On SmolLM2, twenty
+ * grids leave only 0.5% less error than these six. */
+static const float fo_grids_4[] = {13.25f, 14.25f, 15.0f, 15.5f, 16.25f, 17.25f, 0};
+static const float fo_grids_8[] = {255.0f, 0};
 
 /* Stores a scale, and returns the value that was stored. A half never becomes 0. */
 static FO_INLINE float fo_store_scale(float scale, uint8_t *scales, size_t at, int type) {

@@ -1,29 +1,37 @@
-"""Counts the parameters that onnxruntime's block-quantized weights stand for."""
+"""Counts the parameters that block-quantized weights stand for."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from fastonnx._core.records.tensor import Tensor
+from fastonnx._core.schema.dtypes import DataType
 from fastonnx.model.model import Model
 from fastonnx.ops.definitions import MICROSOFT, definition_of
 
 if TYPE_CHECKING:
     from fastonnx._core.graph.index import Index
 
+_CODES = DataType.INT8, DataType.INT16
 
-def logical_parameter_count(model: Model, operators: Iterable[str], stored: int) -> int | None:
+
+def logical_parameter_count(
+    model: Model, operators: Collection[str], dtypes: Collection[DataType], stored: int
+) -> int | None:
     """Return `stored` with packed weights at their own sizes; None if the model has none."""
     # Only onnxruntime's own operators pack weights. Other scans need no definitions.
     own = [operator for operator in operators if operator.startswith(f"{MICROSOFT}::")]
-    if not any(definition_of(operator).packed_weights for operator in own):
+    # Where activations are quantised too, a Cast and a Mul rescale results, and not weights.
+    may_rescale = "Cast" in operators and "DynamicQuantizeLinear" not in operators
+    may_rescale &= "Mul" in operators and any(dtype in dtypes for dtype in _CODES)
+    if not may_rescale and not any(definition_of(operator).packed_weights for operator in own):
         return None
     from fastonnx._core.graph.index import Index
 
     index = Index(model)
-    changes: dict[int, int] = {}  # by value, since nodes may share one
+    changes = dict(_scales(index) if may_rescale else ())  # by value, since nodes may share one
     for node in (node for body in index.bodies for node in index.nodes(body)):
         for weight, helpers, count in definition_of(index.operator(node).id).packed_weights:
             values = dict(enumerate(index.inputs(node)))
@@ -35,6 +43,17 @@ def logical_parameter_count(model: Model, operators: Iterable[str], stored: int)
                     changes |= {values[at]: -t.size for at, t in tensors.items() if t is not None}
                     changes[values[weight]] += size
     return stored + sum(changes.values()) if changes else None
+
+
+def _scales(index: Index) -> Iterator[tuple[int, int]]:
+    """Yield each constant that scales stored integers after a Cast, with its size negated."""
+    for node in (node for body in index.bodies for node in index.nodes_of_type(body, "Mul")):
+        factors = index.inputs(node)
+        cast = index.producer(factors[0]) if len(factors) == 2 else None
+        if cast is not None and index.operator(cast).id == "Cast" and index.inputs(cast):
+            codes, scales = _stored(index, index.inputs(cast)[0]), _stored(index, factors[1])
+            if codes and scales and codes.dtype in _CODES:
+                yield factors[1], -scales.size
 
 
 def _stored(index: Index, value: int) -> Tensor | None:

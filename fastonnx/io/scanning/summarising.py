@@ -94,7 +94,7 @@ def summarise(model: Model) -> Summary:
         initializer_bytes=counts.initializer_bytes,
         tensor_bytes=sum(totals.nbytes for totals in dtypes.values()),
         parameter_count=stored,
-        logical_parameter_count=logical_parameter_count(model, operators, stored),
+        logical_parameter_count=logical_parameter_count(model, operators, dtypes, stored),
         dtypes=dtypes,
         external_files=tuple(file for file, _ in files),
         diagnostics=tuple(diagnostics),

@@ -17,7 +17,7 @@ def heading(title: str, verdict: Markup) -> Markup:
 def header(summary: Summary, heading: Markup) -> Markup:
     """Return the main figures and facts."""
     figures = {
-        "parameters": human_count(summary.parameter_count),
+        "parameters": human_count(summary.logical_parameter_count or summary.parameter_count),
         "of weights": human_bytes(summary.tensor_bytes),
         "nodes": f"{summary.total_node_count:,}",
         "operator types": f"{len(summary.op_counts):,}",

@@ -217,5 +217,6 @@ def _raw_rows(layer: Layer) -> Any:
 
 
 def _are_equal(a: Any, b: Any) -> bool:
-    """Compare a few rows at a time, since one of the two is usually read across its layout."""
-    return all(np.array_equal(a[i : i + _TILE], b[i : i + _TILE]) for i in range(0, len(a), _TILE))
+    """Compare a few rows at a time. A compact copy of them is quick to read across its layout."""
+    tiles = (slice(start, start + _TILE) for start in range(0, len(a), _TILE))
+    return all(np.array_equal(a[tile].copy("K"), b[tile].copy("K")) for tile in tiles)

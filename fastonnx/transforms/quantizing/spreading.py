@@ -15,7 +15,7 @@ import numpy as np
 from fastonnx.transforms.quantizing.encoding import block_layouts, in_blocks, in_channels
 from fastonnx.transforms.quantizing.layers import Layer
 
-_DAMPING = 0.05
+_LEAST_DAMPING, _DAMPING_FOR_FEW = 0.01, 0.1
 _BATCH = 64
 _BAND_WEIGHTS = 1 << 22
 
@@ -25,6 +25,7 @@ class Gram:
 
     def __init__(self) -> None:
         self.matrix: Any = 0
+        self.count = 0
 
     @classmethod
     def of(cls, grams: Sequence[Gram]) -> Gram:
@@ -33,13 +34,21 @@ class Gram:
             return grams[0]
         total = cls()
         total.matrix = sum(gram.matrix for gram in grams)
+        total.count = sum(gram.count for gram in grams)
         return total
 
     def add(self, inputs: Any) -> None:
         """Add the vectors along the last axis."""
         vectors = inputs.reshape(-1, inputs.shape[-1]).astype(np.float32, copy=False)
+        self.count += len(vectors)
         with np.errstate(over="ignore", invalid="ignore"):
             self.matrix += vectors.T @ vectors
+
+    @property
+    def damping(self) -> float:
+        """What to add to the diagonal. It stands for inputs that the samples have not shown."""
+        share = max(_LEAST_DAMPING, _DAMPING_FOR_FEW * len(self.matrix) / self.count)
+        return share * float(self.matrix.diagonal().mean(dtype=np.float64))
 
     @cached_property
     def feedback(self) -> tuple[Any, Any]:
@@ -48,10 +57,9 @@ class Gram:
         If the matrix is U D U' for a unit upper triangle U, an error e costs |e' U|^2 weighed by
         D. Entry k of e' U is smallest if weight k is rounded after adding the sum of e[j] U[j, k].
         """
-        mean_squares = self.matrix.diagonal()
-        weakest_first = np.argsort(mean_squares, kind="stable")
+        weakest_first = np.argsort(self.matrix.diagonal(), kind="stable")
         matrix = self.matrix[np.ix_(weakest_first, weakest_first)].astype(np.float64)
-        matrix[np.diag_indices_from(matrix)] += _DAMPING * mean_squares.mean(dtype=np.float64)
+        matrix[np.diag_indices_from(matrix)] += self.damping
         lower = np.linalg.cholesky(matrix)
         lower /= lower.diagonal().copy()
         return weakest_first[::-1], np.ascontiguousarray(lower[::-1, ::-1].T, np.float32)
@@ -65,7 +73,7 @@ def rounded(layer: Layer, bits: int, gram: Gram) -> list[Any] | None:
 
 
 def _in_blocks(layer: Layer, bits: int, gram: Gram) -> list[Any]:
-    mean_squares = gram.matrix.diagonal().astype(np.float64)
+    mean_squares = gram.matrix.diagonal().astype(np.float64) + gram.damping
     parts = in_blocks(layer, bits, mean_squares, range(layer.channels))
     packed, scales, zero_points = (
         np.frombuffer(memoryview(part), dtype.numpy()).reshape(shape)
@@ -90,7 +98,9 @@ def _in_channels(layer: Layer, bits: int, gram: Gram) -> list[Any]:
     codes, scales = in_channels(layer, bits)
     summed_axis, top = 1 if layer.channel_axis == 0 else 0, 2 ** (bits - 1) - 1
     arrays = layer.tensor.numpy(), np.broadcast_to(scales, codes.shape), codes
-    weights, steps, results = (np.moveaxis(a.reshape(layer.tensor.shape), summed_axis, 0) for a in arrays)
+    weights, steps, results = (
+        np.moveaxis(a.reshape(layer.tensor.shape), summed_axis, 0) for a in arrays
+    )
     weights, steps = weights.reshape(len(weights), -1), steps.reshape(len(steps), -1)
     zeros = np.zeros((len(steps), 1))
     results[...] = _spread(weights, steps, zeros, 1, (-top, top), gram).reshape(results.shape)
