@@ -145,15 +145,20 @@ def _decoder(layers, heads, head_size, symbols="batch seq past", dtype=np.float3
     return inputs, _sizes(symbols, (3, 7, 5), (1, 1, 1), (2, 6, 0), (1, 1, 0), (2, 1, 9))
 
 
-def _genai(provider):
+def _genai_interface(layers, heads, head_size, provider="cpu"):
     """Only for DirectML does the builder keep RotaryEmbedding apart, and there it uses float16."""
     symbols = "batch_size sequence_length past_sequence_length"
-    inputs, _ = _decoder(2, 2, 16, symbols, np.float16 if provider == "dml" else np.float32)
+    dtype = np.float16 if provider == "dml" else np.float32
+    inputs, _ = _decoder(layers, heads, head_size, symbols, dtype)
     if provider != "dml":
         del inputs["position_ids"]
     # GroupQueryAttention takes several tokens after a past only in a batch of one.
     sizes = _sizes(symbols, (1, 7, 5), (1, 1, 1), (3, 6, 0), (1, 1, 0), (2, 1, 9))
-    return (inputs, sizes), "torch_exports", "genai", provider
+    return inputs, sizes
+
+
+def _genai(provider):
+    return _genai_interface(2, 2, 16, provider), "torch_exports", "genai", provider
 
 
 def _images(*rows):
@@ -190,6 +195,7 @@ _FULL_ARCHITECTURES = {
     "resnet50": _images((2, 224, 224), (1, 224, 224), (1, 1, 1), (1, 97, 130)),
     "smollm2": _decoder(30, 3, 64),
     "t5-small-encoder": _text(),
+    "vit-base": ({"pixel_values": _floats("batch", 3, 224, 224)}, _sizes("batch", (2,), (1,))),
 }
 
 EXPORTS = {}
@@ -316,6 +322,11 @@ FULL_SIZE = [
 ]
 LANGUAGE_MODEL = _from_torch("smollm2", "torchscript", 17)
 """SmolLM2-135M, of 540 MB, for the benchmarks of running and quantising."""
+GENAI_LANGUAGE_MODEL = _add(
+    "smollm2-genai", _genai_interface(30, 3, 64), "torch_exports", "genai_smollm2"
+)
+"""The same from the model builder of onnxruntime-genai, with the files that generation needs."""
+VISION_TRANSFORMER = _from_torch("vit-base", "torchscript", 17)
 
 
 def cases(names):

@@ -130,6 +130,7 @@ ARCHITECTURES = {
     "distilgpt2": lambda: _pretrained(hf.GPT2LMHeadModel, "distilbert/distilgpt2"),
     "resnet50": lambda: _pretrained(hf.ResNetForImageClassification, "microsoft/resnet-50"),
     "smollm2": lambda: _pretrained(hf.LlamaForCausalLM, "HuggingFaceTB/SmolLM2-135M").float(),
+    "vit-base": lambda: _pretrained(hf.ViTForImageClassification, "google/vit-base-patch16-224"),
     "t5-small-encoder": lambda: _pretrained(hf.T5EncoderModel, "google-t5/t5-small"),
 }
 
@@ -195,13 +196,24 @@ def functions(export, path, architecture, opset):
     return _export(export, path, architecture, dynamo=False, **options)
 
 
-def genai(export, path, provider):
+def _build_for_genai(checkpoint, path, precision, provider):
     """Run the model builder of onnxruntime-genai, which reads a checkpoint with a tokenizer."""
     builder = Path(find_spec("onnxruntime_genai").origin).parent / "models" / "builder.py"
+    with tempfile.TemporaryDirectory() as cache:
+        command = [sys.executable, builder, "-i", checkpoint, "-o", path.parent, "-p", precision]
+        command += ["-e", provider, "-c", cache, "--extra_options", "hf_token=false"]
+        subprocess.run(command, check=True)
+
+
+def genai(export, path, provider):
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0}, unk_token="?"))
     with tempfile.TemporaryDirectory() as checkpoint:
         _model("llama").save_pretrained(checkpoint)
         hf.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(checkpoint)
-        command = [sys.executable, builder, "-i", checkpoint, "-o", path.parent, "-p", "int4"]
-        command += ["-e", provider, "-c", Path(checkpoint, "cache")]
-        subprocess.run([*command, "--extra_options", "hf_token=false"], check=True)
+        _build_for_genai(checkpoint, path, "int4", provider)
+
+
+def genai_smollm2(export, path):
+    for name in "config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json":
+        checkpoint = hub_file("HuggingFaceTB/SmolLM2-135M", name).parent
+    _build_for_genai(checkpoint, path, "fp32", "cpu")

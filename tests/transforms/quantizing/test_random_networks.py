@@ -1,7 +1,7 @@
 import pytest
 
 import fastonnx
-from tests.support.layered import assert_close, random_network, weight_bytes
+from tests.support.quantizable import assert_close, random_network, weight_bytes
 
 
 @pytest.mark.parametrize("seed", range(60))
