@@ -90,10 +90,11 @@ def _print_layers(plan: Plan) -> None:
             f"{bits} bits, " + ("computed in float" if in_float else "in blocks"),
             len(layers),
             sum(layer.tensor.size for layer in layers),
+            sum(bits in layer.calibrated for layer in layers),
         )
         for (bits, in_float), layers in sorted(forms.items())
     ]
-    print_table(columns, rows)
+    print_table([*columns, count_column("Calibrated layers")], rows)
 
 
 def _print_skipped(skipped: list[Skipped]) -> None:

@@ -28,13 +28,17 @@ def with_weights(text, *, opset=17, ir_version=8, **weights):
     return loaded(proto)
 
 
+def _inline_bytes(model):
+    fastonnx.save(model, file := io.BytesIO(), external_data=False)
+    return file.getvalue()
+
+
 def outputs_of(model, feeds, level="ENABLE_ALL"):
     """Run a model in onnxruntime, by default as users do."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{level}")
-    fastonnx.save(model, file := io.BytesIO(), external_data=False)
-    return onnxruntime.InferenceSession(file.getvalue(), options).run(None, feeds)
+    return onnxruntime.InferenceSession(_inline_bytes(model), options).run(None, feeds)
 
 
 def relative_error(result, source, feeds, level="ENABLE_ALL"):
@@ -54,7 +58,7 @@ def assert_close(result, source, feeds, bound):
     assert not [d for d in fastonnx.check(result, full=True).diagnostics if d.code not in inherited]
     if not inherited:
         # onnx's inference stops at a call of a function that holds an operator of onnxruntime.
-        onnx.checker.check_model(fastonnx.to_bytes(result), full_check=not result.functions)
+        onnx.checker.check_model(_inline_bytes(result), full_check=not result.functions)
     for level in "ENABLE_ALL", "ENABLE_BASIC", "DISABLE_ALL":
         assert 0 < relative_error(result, source, feeds, level) < bound
 

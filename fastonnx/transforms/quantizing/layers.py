@@ -125,13 +125,39 @@ def stored_weights(rewriter: Rewriter) -> Iterator[tuple[int, Tensor]]:
             yield value, tensor
 
 
-def find_layers(rewriter: Rewriter, keep: Keep | None) -> tuple[list[Layer], list[Skipped]]:
+def kept_weights(rewriter: Rewriter, keep: Keep | None) -> set[str]:
+    """Return the names of the weights that reach a node to keep, also inside a function."""
+    editor = rewriter.editor
+
+    def is_kept(stored: int) -> bool:
+        versions = [stored]
+        for value in versions:
+            for node, position in editor.uses(value):
+                if editor.is_output(node):
+                    continue
+                if keep and keep(editor.record(node)):
+                    return True
+                if callee := editor.operator(node).callee:
+                    formal = [value for value, _ in callee.inputs.values()][position : position + 1]
+                    versions += set(formal).difference(versions)
+                elif rewriter.kind(node) in ("Transpose", "Cast", "Identity"):
+                    versions += set(editor.outputs(node)).difference(versions)
+        return False
+
+    return {editor.name(value) for value, _ in stored_weights(rewriter) if is_kept(value)}
+
+
+def find_layers(
+    rewriter: Rewriter, keep: Keep | None, kept_names: set[str]
+) -> tuple[list[Layer], list[Skipped]]:
     """Return the weights that can be quantised, and the large float tensors that cannot."""
     editor, layers, skipped = rewriter.editor, [], []
     for value, tensor in stored_weights(rewriter):
         if tensor.dtype not in (*FLOATS, DataType.DOUBLE):
             continue
         try:
+            if editor.name(value) in kept_names:
+                raise _Unfit("kept")
             if uses := _uses(rewriter, value, tensor, keep):
                 layers.append(Layer(editor.name(value), value, tensor, uses))
         except _Unfit as unfit:

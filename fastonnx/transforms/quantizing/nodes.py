@@ -94,6 +94,8 @@ def write_channels(rewriter: Rewriter, layer: Layer, tensors: Sequence[Tensor]) 
     )
     if (constant := editor.producer(layer.value)) is None:
         editor.remove_weight(layer.value)
+        if editor.is_input(layer.value):  # up to IR 3, every weight is listed as one
+            editor.remove_input(layer.value)
     else:
         editor.remove_node(constant)
     steps: list[tuple[str, list[Value], dict[str, int]]]

@@ -18,6 +18,7 @@ from fastonnx.transforms.quantizing.layers import (
     Layer,
     Skipped,
     find_layers,
+    kept_weights,
     stored_weights,
 )
 from fastonnx.transforms.quantizing.nodes import write_blocks, write_channels
@@ -46,11 +47,13 @@ class Plan:
 
     def __init__(self, model: Model, bits: int, block_size: int, keep: Keep | None) -> None:
         rewriter = Rewriter(model, runtime_operators=True)
+        kept_names = set()
         if _passes_weights_to_functions(rewriter):
+            kept_names = kept_weights(rewriter, keep)  # inlining drops calls, and renames nodes
             model = simplify(model, skip=PASSES.keys() - {"inline"})
             rewriter = Rewriter(model, runtime_operators=True)
         self.source = model
-        layers, self._unfit = find_layers(rewriter, keep)
+        layers, self._unfit = find_layers(rewriter, keep, kept_names)
         choose(rewriter, layers, bits, block_size)
         self.layers = [layer for layer in layers if layer.bits]
         self._unfit += _left_alone(layers, "too small to gain")

@@ -18,6 +18,7 @@ from fastonnx.transforms.simplifying.last_bits import LastBits
 from fastonnx.transforms.simplifying.state import PassState
 
 _WEIGHT_BYTES = 1024  # a constant of this size is a weight, of which no second copy is made
+_CODES = DataType.INT8, DataType.UINT8, DataType.INT16
 
 
 def run(rewriter: Rewriter, state: PassState) -> int:
@@ -109,6 +110,8 @@ class _ConstantFolder:
         for value in set(self._editor.inputs(node)):
             if (tensor := rewriter.constant(value)) is None:
                 continue
+            if tensor.dtype in _CODES and self._is_weight(value) and self._gives_floats(node):
+                return None  # it would undo the quantisation of a weight
             if rewriter.has_one_reader(value):
                 freed += tensor.nbytes
             elif is_small or (is_summary and size < tensor.nbytes):
@@ -118,6 +121,9 @@ class _ConstantFolder:
                     return None
                 freed += size
         return size - freed if size <= max(self._state.max_constant_bytes, freed) else None
+
+    def _gives_floats(self, node: int) -> bool:
+        return self._rewriter.dtype(self._editor.outputs(node)[0]) not in (*RANGES, DataType.BOOL)
 
     def _is_shared_out(self, value: int, tensor: Tensor) -> bool:
         """Return whether a weight is only cut into pieces that together are no larger than it."""

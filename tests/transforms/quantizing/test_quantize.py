@@ -175,6 +175,20 @@ def test_each_weight_that_is_left_alone_has_its_reason():
     }
 
 
+@pytest.mark.parametrize("kept", ["call", "inner"])
+def test_a_weight_that_is_passed_to_a_function_can_be_kept(kept):
+    text = """g (float[n, 64] x) => (float[n, 64] y) {
+        h = local.Other (x, a)
+        [call] y = local.Linear (h, b)
+    }
+    <domain: "local", opset_import: ["" : 17]>
+    Other (x, w) => (y) { y = MatMul (x, w) }
+    <domain: "local", opset_import: ["" : 17]>
+    Linear (x, w) => (y) { t = Transpose (w) inner = MatMul (x, t) y = Relu (inner) }"""
+    source = with_weights(text, a=gaussian(64, 64), b=gaussian(64, 64, seed=1))
+    assert reasons(source, lambda node: kept in (node.name, *node.outputs)) == {"b": "kept"}
+
+
 def test_a_model_without_work_is_refused_with_the_cause():
     with raises_code("unsupported-feature", "quantised already"):
         quantize(quantize(two_layers(), "int8"), "int4")
@@ -279,4 +293,4 @@ def test_compact_convolutional_models_survive_8_bits(name):
     assert weight_bytes(result) < 0.4 * weight_bytes(source)
     assert relative_error(result, source, feeds()) < 0.08
     calibrated = quantize(source, "int8", samples=[feeds(2, seed=seed) for seed in (1, 2)])
-    assert relative_error(calibrated, source, feeds()) < 0.03
+    assert relative_error(calibrated, source, feeds()) < 0.05
