@@ -28,9 +28,9 @@ from bench.subjects import flushed
 from bench.test_transforms import COMMAND
 from tests.support.corpus import hub_file
 from tests.support.exports import EXPORTS, GENAI_LANGUAGE_MODEL, LANGUAGE_MODEL, VISION_TRANSFORMER
-from tests.support.quantizable import relative_error
 from tests.support.models import model_of, write
 from tests.support.programs import run_python
+from tests.support.quantizable import relative_error
 from tests.support.wheel_models import SIZES, WHEEL_MODELS
 
 TOKENIZERS = {

@@ -26,13 +26,30 @@ def test_it_tells_what_became_of_the_weights(source):
     assert result.rows()[0] == ["4 bits, in blocks", "2", "12288", "0"]
     assert 'left alone, read by Add: "offsets" (16.4 kB)' in result.err
     assert "weights: 65.5 kB -> 24.3 kB" in result.err
+    assert "checked on" in result.err
     assert operators(fastonnx.load("out.onnx"))["MatMulNBits"] == 2
+
+
+def test_a_kept_node_keeps_its_weight(source):
+    result = run("quantize", source, "out.onnx", "--scheme=int8", "--keep=first", "--no-verify")
+    assert 'left alone, kept: "a"' in result.err
+    assert "a" in fastonnx.load("out.onnx").graph.initializers
+
+
+@pytest.mark.parametrize("options", [[], ["--no-verify"]])
+def test_a_weight_that_is_not_finite_is_named_and_the_source_stays(source, options):
+    weights = {"a": gaussian(64, 96) * np.nan, "b": gaussian(96, 64), "offsets": gaussian(64, 64)}
+    fastonnx.save(with_weights(TEXT, **weights), source)
+    before = source.read_bytes()
+    result = run("quantize", source, source, "--scheme", "int4", *options, status=1)
+    assert 'weight "a" cannot be quantised' in result.err
+    assert source.read_bytes() == before
 
 
 def test_the_result_counts_as_many_parameters_as_the_source(source):
     run("quantize", source, "out.onnx", "--scheme", "int4")
     assert "logical_parameter_count\t16384" in run("info", "out.onnx").out
-    assert "<b>16.4 K</b>parameters" in run("report", "out.onnx").out
+    assert "<b>16.4K</b>parameters" in run("report", "out.onnx").out
 
 
 def test_samples_calibrate_the_layers(source):

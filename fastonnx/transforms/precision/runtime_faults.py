@@ -1,6 +1,7 @@
 """Keeps in float32 the valid patterns on which onnxruntime 1.32 fails in a half model."""
 
 from fastonnx._core.graph.index import Index
+from fastonnx.ops.definitions import MICROSOFT
 from fastonnx.transforms.precision import operators as ops
 from fastonnx.transforms.precision.steps import FloatStep, FloatSteps, setting
 
@@ -19,6 +20,11 @@ def avoid_runtime_faults(steps: FloatSteps) -> None:
     for step in steps.of(ops.FAILS_WITH_REDUCTION):
         if "reduction" in (attributes := index.attributes(step.node)):
             step.keeps_dtype |= attributes["reduction"].value not in ("none", b"none")
+    # Unless it optimises fully, the CPU multiplies in int8 with scales that it has had to cast, and
+    # silently gives zeros.
+    for step in steps.of((f"{MICROSOFT}::MatMulNBits",)):
+        if setting(index, step.node, "accuracy_level", 0) == 4:
+            step.keeps_dtype = step.is_forced = True
     for step in steps.all if kept else ():
         step.keeps_dtype |= step.node in kept
 

@@ -27,7 +27,7 @@ _CODE_TYPES = {8: DataType.INT8, 16: DataType.INT16}
 _OUT_OF_RANGE = Fault(
     Code.VALUE_OUT_OF_RANGE,
     "weight {name} cannot be quantised: it holds NaN, infinity, or nearly the largest {dtype}",
-    "`fastonnx tensors --stats` shows such weights; if it is meant, keep the nodes that read it",
+    "`fastonnx tensors --stats` shows such weights; if it is meant, keep the node {reader}",
 )
 
 
@@ -45,8 +45,11 @@ def encoded(layer: Layer, bits: int, cache: BandCache) -> list[Tensor]:
 
 def out_of_range(layer: Layer) -> OnnxError:
     """Return the error for a weight that no scale fits."""
+    use = layer.uses[0]
     site = Site(*layer.tensor._site()[:3]) if layer.tensor._structure else Site()
-    return _OUT_OF_RANGE.error(site, name=quote(layer.name), dtype=layer.uses[0].dtype)
+    return _OUT_OF_RANGE.error(
+        site, name=quote(layer.name), dtype=use.dtype, reader=quote(use.label)
+    )
 
 
 # In blocks.
@@ -66,12 +69,13 @@ def in_blocks(
     layer: Layer, bits: int, mean_squares: Any, channels: range
 ) -> tuple[Memory, Memory, Memory]:
     """Quantise some channels. The inputs' `mean_squares` weigh the errors, or else the gains."""
+    weights = _read_channels(layer, channels)
     if mean_squares is None:
         mean_squares = sum(gain.numpy().ravel().astype(np.float64) ** 2 for gain in layer.gains)
     greatest = np.max(mean_squares)
     importance = mean_squares / greatest if 0 < greatest < np.inf else np.ones(layer.depth)
     parts = quantize_blocks(
-        _read_channels(layer, channels),
+        weights,
         layer.tensor.dtype,
         borrow(np.maximum(importance, _LEAST_IMPORTANCE).astype(np.float32).data),
         is_channel_major=layer.channel_axis == 0,

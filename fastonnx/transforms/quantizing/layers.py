@@ -13,6 +13,7 @@ from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._text import printable
+from fastonnx.model.ranges import require_proportion
 from fastonnx.ops.definitions import definition_of
 from fastonnx.ops.weights import Role
 from fastonnx.rewriting.rewriter import Rewriter
@@ -32,12 +33,14 @@ class Use(NamedTuple):
     Attributes:
         channel_axis: The axis of the stored tensor along which the node's channels lie.
         dtype: The type in which the node gets the weight.
+        label: The node's name, or else that of its output.
     """
 
     node: int
     role: Role
     channel_axis: int
     dtype: DataType
+    label: str
 
 
 @dataclass(eq=False)
@@ -162,6 +165,7 @@ def find_layers(
                 layers.append(Layer(editor.name(value), value, tensor, uses))
         except _Unfit as unfit:
             skipped.append(Skipped(editor.name(value), tensor.nbytes, str(unfit)))
+    require_proportion([layer.tensor for layer in layers])
     return _tied(rewriter, layers), skipped
 
 
@@ -196,7 +200,8 @@ def _uses(rewriter: Rewriter, stored: int, tensor: Tensor, keep: Keep | None) ->
             if weight and -rank <= weight.channel_axis < rank:
                 is_reordered = weight.role is Role.FILTER and axes[:2] != (0, 1)
                 role = Role.OTHER if is_reordered else weight.role
-                uses.append(Use(node, role, axes[weight.channel_axis], dtype))
+                label = editor.record(node).name or editor.name(editor.outputs(node)[0])
+                uses.append(Use(node, role, axes[weight.channel_axis], dtype, label))
             elif sorted(perm) == sorted(axes):
                 versions.append((editor.outputs(node)[0], tuple(axes[i] for i in perm), dtype))
             elif operator == "Identity" or (operator == "Cast" and attributes["to"] in FLOATS):

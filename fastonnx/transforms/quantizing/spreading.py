@@ -75,7 +75,7 @@ def rounded(layer: Layer, bits: int, gram: Gram) -> list[Any] | None:
 def _in_blocks(layer: Layer, bits: int, gram: Gram) -> list[Any]:
     mean_squares = gram.matrix.diagonal().astype(np.float64) + gram.damping
     parts = in_blocks(layer, bits, mean_squares, range(layer.channels))
-    packed, scales, zero_points = (
+    nearest, scales, zero_points = (
         np.frombuffer(memoryview(part), dtype.numpy()).reshape(shape)
         for part, (dtype, shape) in zip(parts, block_layouts(layer, bits), strict=True)
     )
@@ -89,8 +89,8 @@ def _in_blocks(layer: Layer, bits: int, gram: Gram) -> list[Any]:
         codes[band, : layer.depth] = _spread(
             weights[:, band], *grid, layer.block_size, (0, 2**bits - 1), gram
         ).T
-    codes = codes if bits == 8 else codes[:, ::2] | codes[:, 1::2] << 4
-    return [codes.reshape(packed.shape), scales, zero_points]
+    stored = codes if bits == 8 else codes[:, ::2] | codes[:, 1::2] << 4
+    return [stored.reshape(nearest.shape), scales, zero_points]
 
 
 def _in_channels(layer: Layer, bits: int, gram: Gram) -> list[Any]:

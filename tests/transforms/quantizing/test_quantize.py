@@ -1,6 +1,7 @@
 import io
 import pickle
 import random
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -160,6 +161,24 @@ def test_scales_have_the_type_that_the_product_computes_in(dtype, is_widened):
     assert 0 < np.linalg.norm(ours - theirs) < 0.02 * np.linalg.norm(theirs)
 
 
+@pytest.mark.parametrize("is_halved_first", [True, False])
+def test_float16_products_are_right_at_every_optimisation_level(is_halved_first):
+    text = "g (float[n, 64] x) => (float[n, 64] y) { t = Tanh (x) h = MatMul (t, w) y = Tanh (h) }"
+    result = source = with_weights(text, w=gaussian(64, 64))
+    steps = [partial(fastonnx.set_precision, dtype="float16"), partial(quantize, scheme="int8")]
+    for step in steps if is_halved_first else reversed(steps):
+        result = step(result)
+    assert_close(result, source, X, 0.02)
+
+
+def test_a_weight_without_its_data_is_refused_before_memory_is_taken():
+    huge = Tensor(gaussian(64, 96), "a").replace(shape=(1 << 40, 96))
+    with raises_code("payload-size"):
+        quantize(with_graph(two_layers(), initializers=[huge]), "int4").graph.initializers[
+            "a_scales"
+        ].numpy()
+
+
 def test_each_weight_that_is_left_alone_has_its_reason():
     text = """g (float[n, 64] x, float[64, 64] given) => (float[n, 64] y, float[64, 64] shown) {
         a = MatMul (x, given) b = MatMul (a, shown) c = MatMul (b, added) d = Add (added, added)
@@ -204,7 +223,7 @@ def test_a_weight_that_is_not_finite_is_named_and_the_target_stays(tmp_path, bad
     (weight := gaussian(*shape)).flat[100] = bad
     fastonnx.save(two_layers(a=weight), path := tmp_path / "model.onnx")
     before = path.read_bytes()
-    with raises_code("value-out-of-range", 'weight "a" cannot be quantised'):
+    with raises_code("value-out-of-range", '(?s)weight "a" cannot be quantised.*the node "first"'):
         fastonnx.save(quantize(fastonnx.load(path), "int4"), path)
     assert (path.read_bytes(), [*tmp_path.iterdir()]) == (before, [path])
 
