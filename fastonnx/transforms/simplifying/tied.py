@@ -22,7 +22,7 @@ _MIN_BYTES = 64 << 10  # a smaller weight is not worth a Transpose node
 _PROBES = 4  # elements of the diagonal
 _MAX_COMPARED = 3  # weights with the same diagonal, so that the time stays linear
 _WIDTHS = (8, 16, 32, 64)
-_TILE = 256
+_TILE = 128
 
 
 def run(rewriter: Rewriter, state: PassState) -> int:
