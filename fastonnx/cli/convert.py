@@ -44,9 +44,7 @@ def configure(parser: ArgumentParser) -> None:
         default=[],
         help="set an entry of the model's metadata",
     )
-    edits.add_argument(
-        "--opset", metavar="N", type=count, help="move the operators to this opset; needs onnx"
-    )
+    edits.add_argument("--opset", metavar="N", type=count, help="move the operators to this opset")
     edits.add_argument(
         "--ir-version", metavar="N", type=_ir_version, help="set the IR version, and nothing else"
     )
@@ -68,7 +66,7 @@ def _edited(model: Model, args: Namespace) -> Model:
     if args.metadata:
         model = model.replace(metadata={**model.metadata, **dict(args.metadata)})
     if args.opset is not None:
-        from fastonnx.interop.opsets import convert_opset
+        from fastonnx.transforms.opsets.conversion import convert_opset
 
         model = convert_opset(sort_nodes(model) if args.sort else model, args.opset)
     if args.precision is not None:

@@ -3,10 +3,10 @@
 from fastonnx._pickles import publish
 from fastonnx.interop.digraphs import to_networkx
 from fastonnx.interop.ir import from_ir, to_ir
-from fastonnx.interop.opsets import convert_opset
 from fastonnx.interop.protos import from_onnx, to_onnx
 from fastonnx.interop.shapes import infer_shapes
 from fastonnx.running.sessions import inference_session
+from fastonnx.transforms.opsets.conversion import convert_opset
 
 __all__ = [
     "convert_opset",

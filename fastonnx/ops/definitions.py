@@ -47,7 +47,6 @@ class Definition(NamedTuple):
         evaluate: Computes the outputs from constants. Without it, no node is folded.
         extra_work: Estimates the steps of a slow `evaluate`, beyond reading and writing, from the
             shapes of the first input and the first result.
-        later_attributes: Those that later versions added, and whose absence changes nothing.
         prose_defaults: Tell the defaults that the specification gives only in words.
         packed_weights: The inputs that hold several parameters in each element.
         weights: Gives the inputs that may be weights, which `quantize` can store in fewer bits.
@@ -63,7 +62,6 @@ class Definition(NamedTuple):
     macs: Counter | None
     evaluate: Kernel | None
     extra_work: ExtraWork | None
-    later_attributes: frozenset[str]
     prose_defaults: Mapping[str, IsDefault]
     packed_weights: Sequence[PackedWeight]
     weights: WeightInputs | None = None
@@ -72,7 +70,7 @@ class Definition(NamedTuple):
 
 
 _DEFINITIONS: dict[str, Definition] = {}
-_UNKNOWN = Definition(OPAQUE, 0, None, frozenset(), None, None, None, frozenset(), {}, ())
+_UNKNOWN = Definition(OPAQUE, 0, None, frozenset(), None, None, None, {}, ())
 
 
 def op(
@@ -85,7 +83,6 @@ def op(
     macs: Counter | None = None,
     evaluate: Kernel | None = None,
     extra_work: ExtraWork | None = None,
-    later_attributes: str = "",
     prose_defaults: Mapping[str, IsDefault] | None = None,
     packed_weights: Sequence[PackedWeight] = (),
     weights: WeightInputs | None = None,
@@ -99,10 +96,10 @@ def op(
     traits = with_implied(traits | HAS_MACS * bool(macs) | HAS_SIZE_INPUTS * bool(size_inputs))
 
     def define(infer: _Rule) -> _Rule:
-        sizes, later = frozenset(size_inputs.split()), frozenset(later_attributes.split())
+        sizes = frozenset(size_inputs.split())
         defaults = prose_defaults or {}
         definition = Definition(
-            traits, half, infer, sizes, macs, evaluate, extra_work, later, defaults, packed_weights
+            traits, half, infer, sizes, macs, evaluate, extra_work, defaults, packed_weights
         )._replace(weights=weights, gain_input=gain_input, axes=axes)
         for op_type in op_types.split():
             if _DEFINITIONS.setdefault(operator_id(domain, op_type), definition) is not definition:

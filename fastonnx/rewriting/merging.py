@@ -3,21 +3,16 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
-from fastonnx._core.graph.index import Index
-from fastonnx._core.schema.domains import canonical_domain, canonical_opsets
+from fastonnx._core.schema.domains import canonical_opsets
 from fastonnx._faults import Fault
 from fastonnx._text import listed, quote
 from fastonnx.diagnostics import Code
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
 from fastonnx.rewriting.builder.draft import Draft
-from fastonnx.rewriting.builder.including import (
-    can_feed,
-    include,
-    require_same_meaning,
-    with_own_symbols,
-)
+from fastonnx.rewriting.builder.including import can_feed, include, prepared
 from fastonnx.rewriting.builder.workspace import Workspace
+from fastonnx.rewriting.opsets.converter import at_opsets
 
 _Owner = TypeVar("_Owner", Model, Graph)
 
@@ -42,8 +37,8 @@ def merge(first: Model, second: Model, connect: Mapping[str, str] | None = None)
             only input. With an empty mapping the models stand side by side.
 
     Raises:
-        InvalidModelError: A name is unknown, connected types do not fit, or an operator would
-            change its meaning at the later of the two opsets.
+        InvalidModelError: A name is unknown, connected types do not fit, or a node cannot be
+            moved to the later of the two opsets.
     """
     require_model(first)
     require_model(second)
@@ -61,8 +56,8 @@ def merge(first: Model, second: Model, connect: Mapping[str, str] | None = None)
         if fed in inputs:
             raise _FED_TWICE.error(name=quote(fed))
         inputs[fed] = value
-    second = with_own_symbols(second, draft, inputs)
-    source, declared = Index(second), {info.name for info in first.graph.value_info}
+    source = prepared(second, draft, inputs, "the second model")
+    second, declared = source.root, {info.name for info in first.graph.value_info}
     for node, info in list(main.outputs.items()):
         if info and info.name in connect:
             editor.remove_node(node)
@@ -123,12 +118,4 @@ def _at_later_opsets(first: Model, second: Model) -> Model:
     """Return the first model at the later version of each domain that both import."""
     own = canonical_opsets(first.opsets)
     later = {d: v for d, v in canonical_opsets(second.opsets).items() if v > own.get(d, v)}
-    if not later:
-        return first
-    require_same_meaning(Index(first), own | later, own | later, "the first model")
-
-    def raised(opsets: Mapping[str, int]) -> dict[str, int]:
-        return {domain: later.get(canonical_domain(domain), v) for domain, v in opsets.items()}
-
-    functions = [function.replace(opsets=raised(function.opsets)) for function in first.functions]
-    return first.replace(opsets=raised(first.opsets), functions=functions)
+    return at_opsets(first, later, "the first model")

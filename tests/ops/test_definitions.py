@@ -70,7 +70,7 @@ def test_the_names_in_a_definition_are_those_of_its_schemas():
         inputs = {slot.name for schema in versions for slot in schema.inputs}
         attributes = {attribute for schema in versions for attribute in schema.attributes}
         assert definition.size_inputs <= inputs, name
-        assert {*definition.later_attributes, *definition.prose_defaults} <= attributes, name
+        assert definition.prose_defaults.keys() <= attributes, name
 
 
 def test_an_operator_with_a_seed_is_not_pure():

@@ -6,7 +6,6 @@ import fastonnx
 from fastonnx import GraphBuilder, merge
 from fastonnx._core.graph.calls import arguments
 from fastonnx._core.graph.index import Editor
-from fastonnx.ops.upgrades import keeps_meaning
 from fastonnx.rewriting.assembly import Assembly
 from fastonnx.rewriting.splicing import splice
 from tests.support.commands import run
@@ -112,36 +111,26 @@ def test_weights_of_ir_3_stay_constants_on_either_side():
         assert checked_run(model, x=X)["y"].tolist() == y
 
 
-def test_an_opset_that_changes_an_operator_is_refused():
-    assert merge(unary("Relu", 11), unary("Softmax", 13)).opsets[""] == 13
-    for pair in (
-        (unary("Softmax", 11), unary("Relu", 13)),
-        (unary("Relu", 13), unary("Softmax", 11)),
+def test_the_older_model_is_moved_to_the_later_opset():
+    def cube(op_type, opset):
+        return unary(op_type, opset, x="float[2, 2, 2] x", y="float[2, 2, 2] y")
+
+    x = np.arange(8, dtype="f").reshape(2, 2, 2)
+    expected = checked_run(cube("Softmax", 11), x=x)["y"]
+    builder = GraphBuilder.from_model(cube("Relu", 13))
+    builder.output(builder.include(cube("Softmax", 11), ["y"])["y"], name="z")
+    for model in (
+        merge(cube("Softmax", 11), cube("Relu", 13)),
+        merge(cube("Relu", 13), cube("Softmax", 11)),
+        builder.model(),
     ):
-        with raises_code("opset-mismatch", "(?s)Softmax.*convert --opset 13"):
-            merge(*pair)
-    with raises_code("opset-mismatch", "Relu"):
-        GraphBuilder.from_model(unary("Neg", 13)).include(unary("Relu", 14), ["y"])
+        assert model.opsets[""] == 13
+        np.testing.assert_allclose([*checked_run(model, x=x).values()][-1], expected)
 
 
-@pytest.mark.parametrize(
-    ("op_type", "old", "new", "keeps"),
-    [
-        *((name, 11, 21, True) for name in ("Add", "Cast", "Conv", "Gather", "Reshape", "Shape")),
-        *((name, 11, 13, False) for name in ("Hardmax", "ReduceSum", "Squeeze", "Split")),
-        ("Constant", 9, 21, True),
-        ("Clip", 6, 11, False),
-        ("GridSample", 16, 20, False),
-        ("GroupNormalization", 18, 21, False),
-        ("ReduceMean", 17, 18, False),
-        ("Resize", 10, 11, False),
-        ("RoiAlign", 10, 16, False),
-        ("Split", 13, 18, False),
-        ("Upsample", 9, 10, False),
-    ],
-)
-def test_which_upgrades_keep_the_meaning(op_type, old, new, keeps):
-    assert keeps_meaning("", op_type, old, new) == keeps
+def test_an_operator_that_only_lowering_could_move_is_refused():
+    with raises_code("opset-mismatch", "(?s)included model.*HardSwish.*convert --opset"):
+        GraphBuilder.from_model(unary("Neg", 13)).include(unary("HardSwish", 14), ["y"])
 
 
 @pytest.mark.parametrize(

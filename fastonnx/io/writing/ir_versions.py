@@ -28,13 +28,30 @@ _WITH_OVERLOADS = 10
 _WITH_FUNCTION_VALUE_INFO = 10
 _WITH_DEVICES = 11
 
-_MESSAGES = ("Graph", "Node", "ValueInfo", "Tensor", "SparseTensor", "Type")
+_MESSAGES = (
+    "Graph",
+    "Node",
+    "ValueInfo",
+    "Tensor",
+    "SparseTensor",
+    "Type",
+    "Function",
+    "TrainingInfo",
+)
+_WITH_METADATA = Graph | Function | Node | ValueInfo | Tensor
 
 
-def ir_version_for(record: Record) -> int:
-    """Return the lowest version that can hold a record and all that is inside it."""
+def ir_version_for(record: Record, *, with_metadata: bool = True) -> int:
+    """Return the lowest version that can hold a record and all that is inside it.
+
+    Args:
+        with_metadata: Count the metadata of inner records too, which an older reader passes over.
+    """
     parts = [record, *(part for message in _MESSAGES for part in find_all(record, message))]
-    return max((need for part in parts for need in _needs(part)), default=WITH_OPSETS)
+    needs = [need for part in parts for need in _needs(part)]
+    if with_metadata and any(isinstance(part, _WITH_METADATA) and part.metadata for part in parts):
+        needs.append(_WITH_INNER_METADATA)
+    return max(needs, default=WITH_OPSETS)
 
 
 def ir_version_for_opsets(opsets: Mapping[str, int]) -> int:
@@ -54,8 +71,6 @@ def _needs(record: Record) -> Iterator[int]:
         yield _WITH_SPARSE_TENSORS
     if isinstance(record, OptionalType | SparseTensorType):
         yield _WITH_OPTIONAL_AND_SPARSE_TYPES
-    if isinstance(record, Graph | Function | Node | ValueInfo | Tensor) and record.metadata:
-        yield _WITH_INNER_METADATA
     if isinstance(record, Function | Node) and record.overload:
         yield _WITH_OVERLOADS
     if isinstance(record, TrainingInfo):

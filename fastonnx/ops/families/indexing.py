@@ -121,7 +121,6 @@ def _evaluate_scatter_elements(call: Computation, x: Any, indices: Any, updates:
     MOVES | NO_SIZE_INPUTS | CHEAP,
     half=WORKS | NOT_WITH_REDUCTION,
     evaluate=_evaluate_scatter_elements,
-    later_attributes="reduction",
     axes=lambda n: across(n, [n.axis], inputs=3),
 )
 def _scatter_elements(c: Context) -> tuple[Dim, ...]:
@@ -153,7 +152,6 @@ def _gather_nd_axes(n: Any) -> AxisMap:
     MOVES | NO_SIZE_INPUTS | CHEAP,
     half=WORKS | GATHERS,
     evaluate=_evaluate_gather_nd,
-    later_attributes="batch_dims",
     axes=_gather_nd_axes,
 )
 def gather_nd_shape(c: Context) -> tuple[Dim, ...]:
@@ -184,7 +182,6 @@ def _evaluate_scatter_nd(call: Computation, x: Any, indices: Any, updates: Any) 
     MOVES | NO_SIZE_INPUTS | CHEAP,
     half=WORKS | NOT_WITH_REDUCTION,
     evaluate=_evaluate_scatter_nd,
-    later_attributes="reduction",
 )
 def _scatter_slices(c: Context) -> tuple[Dim, ...]:
     if c[1].shape is not None and type(ranked(c, 1, 1)[-1]) is int:
@@ -210,7 +207,6 @@ def _scatter_into_cache(c: Context) -> tuple[Dim, ...]:
     PURE | NO_MACS | DISCONTINUOUS,
     half=WORKS,
     size_inputs="K",
-    later_attributes="largest sorted",
     axes=across_axis,
 )
 def _top(c: Context) -> list[tuple[Dim, ...]]:
@@ -335,7 +331,7 @@ def _reverse(c: Context) -> tuple[Dim, ...]:
     return shape
 
 
-@op("DepthToSpace", MOVES | NO_SIZE_INPUTS, half=WORKS, later_attributes="mode", axes=by_sample(0))
+@op("DepthToSpace", MOVES | NO_SIZE_INPUTS, half=WORKS, axes=by_sample(0))
 def _depth_to_space(c: Context) -> tuple[Dim, ...]:
     (batch, depth, height, width), block = c.shape(0, 4), positive(c, "blocksize")
     chosen(c, "mode", "DCR CRD")

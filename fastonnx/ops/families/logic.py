@@ -121,14 +121,12 @@ def _evaluate_cast(call: Computation, x: Any, *_: Any) -> Any:
     _SIZES | FOLDS_IN_PIECES,
     half=FOLLOWS,
     evaluate=_evaluate_cast,
-    later_attributes="round_mode saturate",
 )
 @op(
     "CastLike",
     _SIZES,
     half=FOLLOWS,
     evaluate=_evaluate_cast,
-    later_attributes="round_mode saturate",
     axes=lambda n: across(n)._replace(ignored=[1]),
 )
 def _cast(c: Context) -> Any:

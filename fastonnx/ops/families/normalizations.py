@@ -38,7 +38,6 @@ def _batch_axes(n: Any) -> AxisMap:
     "BatchNormalization",
     PLAIN,
     half=WORKS | BOUNDED | STORED_VARIANCE,
-    later_attributes="training_mode",
     axes=_batch_axes,
 )
 def _batch(c: Context) -> list[Any]:

@@ -65,7 +65,6 @@ def _quantized_axes(n: Any) -> AxisMap:
     "QuantizeLinear",
     PLAIN | CHEAP,
     half=FLOAT32 | QUANTIZED,
-    later_attributes="axis block_size output_dtype precision saturate",
     axes=_quantized_axes,
 )
 def _quantize(c: Context) -> tuple[Dim, ...]:
@@ -81,7 +80,6 @@ def _quantize(c: Context) -> tuple[Dim, ...]:
     "DequantizeLinear",
     PLAIN | CHEAP,
     half=FLOAT32 | QUANTIZED,
-    later_attributes="axis block_size output_dtype",
     axes=_quantized_axes,
 )
 def _dequantize(c: Context) -> tuple[Dim, ...]:

@@ -75,7 +75,6 @@ def _recurrent(op_type: str, gates: int, *activations: str) -> None:
         half=WORKS | BOUNDED,
         macs=recurrent_macs,
         weights=weights_at(1, 2, channel_axis=1),
-        later_attributes="layout",
         prose_defaults=defaults,
         axes=_recurrent_axes,
     )(partial(recurrent_shapes, gates))

@@ -163,7 +163,6 @@ _reduction("ReduceLogSumExp", 0, None, half=WORKS)
     "ArgMax ArgMin",
     PLAIN | DISCONTINUOUS,
     half=WORKS,
-    later_attributes="select_last_index",
     axes=lambda n: reducing(n, [n.axis]),
 )
 def _position(c: Context) -> tuple[Dim, ...]:

@@ -111,7 +111,6 @@ def _resize_axes(n: Any) -> AxisMap:
     PURE | NO_MACS | SAMPLES,
     half=WORKS | ARITHMETIC,
     size_inputs="roi scales sizes",
-    later_attributes="antialias axes keep_aspect_ratio_policy",
     axes=_resize_axes,
 )
 def _resize(c: Context) -> tuple[Any, ...]:

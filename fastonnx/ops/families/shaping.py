@@ -51,10 +51,8 @@ from fastonnx.ops.traits import (
     SIZE_ARITHMETIC,
 )
 
-_CONSTANT_FORMS = "value_float value_floats value_int value_ints value_string value_strings"
 
-
-@op("Constant", PLAIN | CHEAP, half=FOLLOWS, later_attributes=f"sparse_value {_CONSTANT_FORMS}")
+@op("Constant", PLAIN | CHEAP, half=FOLLOWS)
 def _constant(c: Context) -> Fact:
     if (tensor := constant_tensor(c.attributes)) is None:
         raise Unknown("the Constant does not hold one value")
@@ -169,7 +167,6 @@ def _shape_axes(n: Any) -> AxisMap:
     READS_SHAPE,
     half=FOLLOWS,
     evaluate=_evaluate_shape,
-    later_attributes="start end",
     axes=_shape_axes,
 )
 def _shape(c: Context) -> Any:
@@ -204,7 +201,6 @@ op(
     RESHAPES,
     half=WORKS,
     size_inputs="shape",
-    later_attributes="allowzero",
     axes=_reshape_axes,
 )(reshape_shape)
 op("Unsqueeze", RESHAPES, half=WORKS, size_inputs="axes", axes=_unsqueeze_axes)(unsqueeze_shape)

@@ -196,15 +196,13 @@ def pool_shape(c: Context, x: int = 0, *, channels_last: bool = False) -> tuple[
     "AveragePool",
     PLAIN,
     half=WORKS | ADDS_UP,
-    later_attributes="ceil_mode count_include_pad dilations",
     axes=by_sample(0),
 )
-@op("LpPool", PLAIN, half=WORKS, later_attributes="ceil_mode dilations", axes=by_sample(0))
+@op("LpPool", PLAIN, half=WORKS, axes=by_sample(0))
 @op(
     "MaxPool",
     PLAIN,
     half=WORKS,
-    later_attributes="ceil_mode dilations storage_order",
     axes=by_sample(0),
 )
 def _pool(c: Context) -> list[tuple[Dim, ...]]:

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from fastonnx._core.graph.index import Index
 from fastonnx._core.records.node import Node
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.sparse import as_array
 from fastonnx.model.types import Type
 from fastonnx.rewriting.builder import edits
 from fastonnx.rewriting.builder.draft import Drafter
-from fastonnx.rewriting.builder.including import include, with_own_symbols
+from fastonnx.rewriting.builder.including import include, prepared
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -92,6 +91,6 @@ class Editing(Drafter):
             raise TypeError(f"inputs are a mapping or a list, not a {type(inputs).__name__}")
         draft = self._draft
         given = {name: draft.value(value) for name, value in inputs.items()}
-        source = Index(with_own_symbols(other, draft, given))
+        source = prepared(other, draft, given, "the included model")
         made = draft.editor.names(include(draft, source, given, "the included model", other))
         return dict(zip((info.name for info in other.graph.outputs), made, strict=True))

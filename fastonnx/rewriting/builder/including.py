@@ -5,24 +5,19 @@ from itertools import count
 from typing import TypeAlias
 
 from fastonnx._core.graph.index import Body, Index
+from fastonnx._core.schema.domains import canonical_opsets
 from fastonnx._faults import Fault
 from fastonnx._text import listed, printable, quote
 from fastonnx.analysis.shapes.sizes import symbols_in, with_dims
 from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model
 from fastonnx.model.types import ShapedType, Type, WrapperType
-from fastonnx.ops.upgrades import keeps_meaning
 from fastonnx.rewriting.builder.draft import Draft
+from fastonnx.rewriting.opsets.converter import at_opsets
 from fastonnx.rewriting.splicing import copy_function, splice
 
 _Identity: TypeAlias = tuple[str, str, str]  # domain, name and overload
 
-_OTHER_MEANING = Fault(
-    Code.OPSET_MISMATCH,
-    "{operator} may mean something else at opset {new} than at opset {old}, for which {which} "
-    "was written",
-    "bring the older model to opset {later} first, with `fastonnx convert --opset {later}`",
-)
 _NO_INPUT = Fault(Code.UNKNOWN_NAME, "{which} has no input {name}; its inputs are {names}")
 _NOT_FED = Fault(Code.UNDEFINED_VALUE, "no value is given for {names} of {which}")
 _UNDEFINED = Fault(Code.UNDEFINED_VALUE, "{which} reads {names}, which nothing in it defines")
@@ -47,7 +42,7 @@ _OTHER_DEVICES = Fault(
 )
 
 
-def with_own_symbols(model: Model, draft: Draft, inputs: Mapping[str, int]) -> Model:
+def _with_own_symbols(model: Model, draft: Draft, inputs: Mapping[str, int]) -> Model:
     """Rename the symbols that a draft uses too, unless one of `inputs` makes them one size."""
     work, editor = draft.work, draft.editor
     if work.symbols is None:
@@ -70,13 +65,19 @@ def with_own_symbols(model: Model, draft: Draft, inputs: Mapping[str, int]) -> M
     return with_dims(model, names) if names else model
 
 
+def prepared(model: Model, draft: Draft, inputs: Mapping[str, int], which: str) -> Index:
+    """Index a model for `include`, at the draft's opsets and with symbols of its own."""
+    opsets = canonical_opsets(model.opsets) | draft.editor.main.opsets | draft.body.opsets
+    return Index(_with_own_symbols(at_opsets(model, opsets, which), draft, inputs))
+
+
 def include(
     draft: Draft, source: Index, inputs: Mapping[str, int], which: str, origin: Model
 ) -> list[int]:
-    """Add an indexed model's graph, and return the values of its outputs.
+    """Add a `prepared` model's graph, and return the values of its outputs.
 
     If anything is refused, nothing has been added. `which` is what errors call the model,
-    and `origin` is the model as it was before `with_own_symbols`.
+    and `origin` is the model as it was given.
     """
     editor, work, model = draft.editor, draft.work, source.root
     if model.training_info:
@@ -85,7 +86,6 @@ def include(
         raise _UNDEFINED.error(which=which, names=listed(source.names(undefined)))
     for body in source.bodies:
         source.order_on_demand(body)
-    require_same_meaning(source, draft.body.opsets, editor.main.opsets, which)
     foreign = _foreign_operators(source)
     for domain, name, _ in sorted(foreign & editor.functions.keys()):
         raise _CAPTURED.error(operator=printable(f"{domain}::{name}"), which=which)
@@ -113,25 +113,6 @@ def include(
         if info and source.producer(own) is not None:
             editor.declared.setdefault(value, info)
     return results
-
-
-def require_same_meaning(
-    source: Index, opsets: Mapping[str, int], function_opsets: Mapping[str, int], which: str
-) -> None:
-    """Raise if an operator of a model would change with these opsets, or one of its functions."""
-    for body in source.main, *source.functions.values():
-        target = opsets if body is source.main else function_opsets
-        for operator in source.operators_in(body):
-            domain, old = operator.domain, operator.opset
-            new = target.get(domain) or source.main.opsets.get(domain, old)
-            if not operator.callee and not keeps_meaning(domain, operator.op_type, old, new):
-                raise _OTHER_MEANING.error(
-                    operator=printable(operator.id),
-                    old=old,
-                    new=new,
-                    which=which,
-                    later=max(old, new),
-                )
 
 
 def can_feed(source: Index, value: int) -> bool:

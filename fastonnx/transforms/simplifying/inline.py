@@ -1,8 +1,11 @@
 """Puts the nodes of the model's functions in the place of their calls."""
 
+from collections.abc import Collection
+
 from fastonnx._core.graph.calls import CallGraph, arguments
 from fastonnx._core.graph.index import Body
-from fastonnx.ops.schemas import find_any_schema, find_schema
+from fastonnx.ops.schemas import find_any_schema
+from fastonnx.rewriting.opsets.steps import keeps_meaning
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.rewriting.survey import has_graph_defaults
 from fastonnx.transforms.simplifying.state import PassState
@@ -10,18 +13,27 @@ from fastonnx.transforms.simplifying.state import PassState
 
 def run(rewriter: Rewriter, state: PassState) -> int:
     """Inline the calls in the model's graphs, and those that this brings in."""
-    editor = rewriter.editor
+    editor, known = rewriter.editor, rewriter.editor.node_count
     if len(rewriter.unused_functions) == len(editor.functions):
         return 0
-    sizes, inlined = _expanded_sizes(rewriter, state.inline_budget), []
+    count = inline_calls(rewriter, state.inline_budget, editor.functions.values())
+    state.inline_budget -= editor.node_count - known
+    return count
+
+
+def inline_calls(rewriter: Rewriter, budget: int, functions: Collection[Body]) -> int:
+    """Inline the calls of some functions while that adds few enough nodes, and count them."""
+    editor, inlined = rewriter.editor, []
+    sizes = _expanded_sizes(rewriter, budget)
+    sizes = {function: sizes[function] for function in functions if function in sizes}
     for call in rewriter.walk([editor.main])[1]:
         callee = editor.operator(call).callee
-        pending = [call] if callee in sizes and sizes[callee] <= state.inline_budget else []
+        pending = [call] if callee in sizes and sizes[callee] <= budget else []
         for node in pending:
             function, known = editor.operator(node).callee, editor.node_count
             if function in sizes and function and _inline(rewriter, node, function):
                 inlined.append(function)
-                state.inline_budget -= editor.node_count - known
+                budget -= editor.node_count - known
                 pending += (n for n in range(known, editor.node_count) if not editor.is_output(n))
     if inlined:
         rewriter.find_pinned()
@@ -50,14 +62,10 @@ def _can_inline(rewriter: Rewriter, function: Body) -> bool:
 
 def _means_the_same(function: Body, rewriter: Rewriter) -> bool:
     opsets = rewriter.editor.main.opsets
-    for operator in rewriter.editor.operators_in(function):
-        ours = opsets.get(operator.domain, operator.opset)
-        if ours != operator.opset and operator.callee is None:
-            operands = rewriter.operands(operator)
-            schema = operands and operands.signature.schema
-            if schema is None or schema is not find_schema(operator.domain, operator.op_type, ours):
-                return False
-    return True
+    return all(
+        op.callee or keeps_meaning(op.domain, op.op_type, op.opset, opsets.get(op.domain, op.opset))
+        for op in rewriter.editor.operators_in(function)
+    )
 
 
 def _inline(rewriter: Rewriter, node: int, function: Body) -> bool:

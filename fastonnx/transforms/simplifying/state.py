@@ -6,11 +6,16 @@ from fastonnx.transforms.simplifying.fold_budget import FoldBudget
 _BASE_INLINE_BUDGET, _INLINE_BUDGET_PER_NODE = 100_000, 32
 
 
+def inline_budget(node_count: int) -> int:
+    """Return how many nodes inlining may add to a model. Nested calls can make billions."""
+    return _BASE_INLINE_BUDGET + _INLINE_BUDGET_PER_NODE * node_count
+
+
 class PassState:
     """The budgets of the passes, and what they have learnt of the weights.
 
     Attributes:
-        inline_budget: How many more nodes inlining may make. Nested calls can make billions.
+        inline_budget: How many more nodes inlining may make.
         generated: Folded values that derive from no weight.
         digests: Of the pieces of weights that have been compared, by value and offset.
         distinct: Weights of which no two are equal.
@@ -20,7 +25,7 @@ class PassState:
     def __init__(self, model: Model, node_count: int, max_constant_bytes: int) -> None:
         self.max_constant_bytes = max_constant_bytes
         self.fold_budget = FoldBudget(model, node_count, max_constant_bytes)
-        self.inline_budget = _BASE_INLINE_BUDGET + _INLINE_BUDGET_PER_NODE * node_count
+        self.inline_budget = inline_budget(node_count)
         self.generated: set[int] = set()
         self.digests: dict[tuple[int, int], bytes | None] = {}
         self.distinct: set[int] = set()

@@ -1,0 +1,211 @@
+"""Takes each node of a model along its route to other opsets."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from fastonnx._core.graph.index import Body, Operator
+from fastonnx._core.schema.domains import canonical_opsets
+from fastonnx._faults import Fault
+from fastonnx._text import listed, plural, printable, quote
+from fastonnx.diagnostics import Code, OnnxError
+from fastonnx.io.writing.ir_versions import ir_version_for_opsets
+from fastonnx.model.model import Model
+from fastonnx.ops.schemas import Schema, Slot, slot_at
+from fastonnx.ops.view import NotConstant, Operands
+from fastonnx.rewriting.opsets.moving import MovingNode
+from fastonnx.rewriting.opsets.steps import Route, route
+from fastonnx.rewriting.rewriter import Rewriter
+from fastonnx.rewriting.writer import Declined, require
+
+_NEEDS_LOWERING = Fault(
+    Code.OPSET_MISMATCH,
+    "{which} has {count} that cannot be moved to {opsets}:{lines}",
+    "bring both models to one opset first, with `fastonnx convert --opset N`",
+)
+
+
+class Obstacle(NamedTuple):
+    """A node that cannot be converted, and a clause that says why."""
+
+    node: int
+    reason: str
+
+
+class Converter:
+    """Converts a model's nodes to some versions of their domains, by steps alone."""
+
+    def __init__(self, rewriter: Rewriter, opsets: Mapping[str, int]) -> None:
+        self.rewriter, self.editor, self.opsets = rewriter, rewriter.editor, opsets
+        self._routes: dict[Operator, Route] = {}
+        self._fitting: set[object] = set()
+        self._types_in_calls: dict[int, set[str | None]] = defaultdict(set)
+
+    def run(self) -> list[Obstacle]:
+        """Convert all nodes that can be, and return the others."""
+        rewriter, editor, obstacles = self.rewriter, self.editor, []
+        bodies = [body for body in editor.bodies if self._is_kept(body)]
+        nodes = [node for body in bodies for node in editor.order_on_demand(body)]
+        if not all(map(self.is_settled, nodes)):
+            rewriter.refresh_shapes()  # while the model is still of one piece
+            for instance in rewriter.facts.instances():
+                for value, fact in instance.facts.items():
+                    self._types_in_calls[value].add(fact and fact.type_name())
+        for domain, version in self.opsets.items():
+            rewriter.set_opset(domain, version)
+        for node in nodes:
+            try:
+                self.convert(node)
+            except Declined as reason:
+                obstacles.append(Obstacle(node, str(reason)))
+        rewriter.sweep()
+        return [obstacle for obstacle in obstacles if not editor.is_removed(obstacle.node)]
+
+    def is_settled(self, node: int) -> bool:
+        """Return whether a node's operator alone shows that it can stay as it is."""
+        try:
+            return self._route(self.editor.operator(node)).is_plain
+        except Declined:
+            return False
+
+    def convert(self, node: int) -> None:
+        """Convert a node, and then those that this adds, or raise `Declined`."""
+        if not self.editor.is_removed(node):
+            self.convert_all(self.move(node))
+
+    def convert_all(self, nodes: Iterable[int]) -> None:
+        """Convert the nodes that have been written in the place of another."""
+        for node in nodes:
+            try:
+                self.convert(node)
+            except Declined as reason:
+                operator = printable(self.editor.operator(node).id)
+                raise Declined(f"it needs a {operator}, but {reason}") from None
+
+    def move(self, node: int) -> range:
+        """Take a node along its route, and return the new nodes. If that fails, it is unchanged."""
+        editor = self.editor
+        operator = editor.operator(node)
+        way = self._route(operator)
+        if way.is_plain or way.target is None:
+            return range(0)
+        attributes = self.rewriter.attributes(node)
+        if attributes is None:
+            return self._keep_unread(node, way, way.target)
+        types = self._types(editor.inputs(node)), self._types(editor.outputs(node))
+        form = operator, id(attributes), types
+        if form in self._fitting:
+            return range(0)
+        if not way.takes_all_types:
+            self._require_types(node, way.target, *types)
+        first_node, first_value = editor.node_count, editor.value_count
+        try:
+            moving = MovingNode(self.rewriter, node)
+            for step in way.steps:
+                step(moving, moving.writer)
+            moving.arrive(way, way.target)
+        except NotConstant as name:
+            raise Declined(f"its {name} is not a constant") from None
+        except (IndexError, ValueError, ZeroDivisionError) as error:
+            if isinstance(error, OnnxError):
+                raise
+            raise Declined(f"its operands are not valid ({printable(str(error))})") from None
+        finally:
+            if editor.value_count > first_value:  # what a step has added and not used is dropped
+                editor.released.extend(range(first_value, editor.value_count))
+                self.rewriter.sweep()
+        if not way.steps and not editor.is_removed(node):
+            self._fitting.add(form)
+        return range(first_node, editor.node_count)
+
+    def describe(self, obstacles: Sequence[Obstacle]) -> str:
+        """Return a line for each obstacle, each after a line end."""
+        editor, lines = self.editor, []
+        for node, reason in obstacles:
+            record = editor.record(node)
+            name = quote(record.name) if record.name else f"giving {listed(record.outputs[:1])}"
+            path = editor.path(editor.body(node), node)
+            lines.append(f"\n  {printable(editor.operator(node).id)} {name} at {path}: {reason}")
+        return "".join(lines)
+
+    def _is_kept(self, body: Body) -> bool:
+        while body.holder >= 0 and body.parent is not None:
+            if self.editor.is_removed(body.holder):
+                return False
+            body = body.parent
+        return body not in self.rewriter.unused_functions
+
+    def _route(self, operator: Operator) -> Route:
+        if operator not in self._routes:
+            old = operator.opset
+            new = self.opsets.get(operator.domain, old) if old and not operator.callee else old
+            self._routes[operator] = route(operator.domain, operator.op_type, old, new)
+        return self._routes[operator]
+
+    def _keep_unread(self, node: int, way: Route, target: Operands) -> range:
+        """A node whose attributes a call supplies can stay, if their values cannot matter."""
+        editor = self.editor
+        require(editor.has_references(node), "it does not fit its operator's schema")
+        source, schema = self.rewriter.operands(editor.operator(node)), target.signature.schema
+        rules = source.signature.attributes if source else {}
+        require(
+            not way.steps
+            and schema
+            and schema.input_range[0] <= len(editor.inputs(node)) <= schema.input_range[1]
+            and len(editor.outputs(node)) <= schema.output_range[1]
+            and all(schema.attributes.get(a) == rules.get(a) for a in editor.attributes(node)),
+            "its attributes depend on the call",
+        )
+        types = self._types(editor.inputs(node)), self._types(editor.outputs(node))
+        self._require_types(node, target, *types)
+        return range(0)
+
+    def _types(self, values: list[int]) -> tuple[frozenset[str], ...]:
+        """Return the types that each value may have. In a function, each call gives it one."""
+        in_calls, fact = self._types_in_calls, self.rewriter.types.fact
+        return tuple(
+            frozenset(filter(None, in_calls.get(value) or [value and fact(value).type_name()]))
+            for value in values
+        )
+
+    def _require_types(
+        self, node: int, target: Operands, *types: tuple[frozenset[str], ...]
+    ) -> None:
+        """A type that nothing tells passes. If it is wrong, a runtime will not load the model."""
+        schema: Schema = target.signature.schema  # type: ignore[assignment]
+        source = self.rewriter.operands(self.editor.operator(node))
+        opset = f"opset {self.opsets[schema.domain]}"
+        slots: list[Slot | None] = []
+        for at in range(len(types[0])):
+            name = slot_at(source.signature.schema.inputs, at).name  # type: ignore[union-attr]
+            position = target.positions.get(name)
+            slots.append(None if position is None else schema.inputs[position])
+        slots += [slot_at(schema.outputs, at) for at in range(len(types[1]))]
+        slots[len(types[0]) + schema.output_range[1] :] = []
+        tied: dict[str, frozenset[str]] = {}
+        for slot, names in zip(slots, types[0] + types[1], strict=False):
+            if slot and names and slot.name != "mask":
+                for name in sorted(names.difference(schema.allowed(slot.type))):
+                    raise Declined(f"{opset} takes no {name} as its {slot.name}")
+                is_tied = slot.homogeneous and tied.setdefault(slot.type, names) != names
+                require(not is_tied, f"{opset} needs its {slot.name} in the type of another input")
+
+
+def at_opsets(model: Model, opsets: Mapping[str, int], which: str) -> Model:
+    """Return a model and its functions at these versions of the domains that they import."""
+    imports = [canonical_opsets(importer.opsets) for importer in (model, *model.functions)]
+    wanted = {d: v for d, v in opsets.items() if any(own.get(d, v) != v for own in imports)}
+    if not wanted:
+        return model
+    converter = Converter(Rewriter(model, runtime_operators=True), wanted)
+    if obstacles := converter.run():
+        raise _NEEDS_LOWERING.error(
+            which=which,
+            count=plural(len(obstacles), "node"),
+            opsets=", ".join(f"opset {v} of {quote(d or 'ai.onnx')}" for d, v in wanted.items()),
+            lines=converter.describe(obstacles),
+        )
+    converter.rewriter.need(ir_version_for_opsets(wanted))
+    return converter.rewriter.model()
