@@ -25,6 +25,7 @@ fastonnx convert model.onnx sharded.onnx --max-shard-size 2GB
 fastonnx convert model.onnx single.onnx --inline --align 64
 fastonnx convert model.onnx model.onnx --metadata license=MIT
 fastonnx convert model.onnx half.onnx --precision float16
+fastonnx convert model.onnx half.onnx --precision float16 --samples a.npz --max-error 0.01
 fastonnx convert model.onnx newer.onnx --opset 21
 fastonnx convert model.onnx fixed.onnx --dim batch=1 --dim input_ids:1=128 --sort
 fastonnx convert model.onnxtxt model.onnx

@@ -40,6 +40,7 @@ _OPTIONS = {
     r"save it to a path with external_data=True": "write it to a file, and leave out --inline",
     r"with external_data=False": "with --inline",
     r"below size_threshold": "below --size-threshold",
+    r"leave out keep_io=False": "leave out --no-keep-io",
     r"strict=False": "--no-strict",
     r"^align takes": "--align takes",
     r"^external_data takes": "--data-name takes",

@@ -9,10 +9,11 @@ from fastonnx.cli.output import origins_of
 from fastonnx.cli.samples import add_samples, read_samples
 from fastonnx.cli.saving import layout_of, require_free
 from fastonnx.cli.values import data_type
-from fastonnx.cli.verifying import add_no_verify, verify
+from fastonnx.cli.verifying import add_max_error, add_no_verify, verify
 from fastonnx.model.model import Model
+from fastonnx.render.progress import spinner
 
-_DEPENDENT_OPTIONS = ("on_overflow", "no_keep_io", "keep", "samples")
+_DEPENDENT_OPTIONS = ("on_overflow", "no_keep_io", "keep", "samples", "max_error")
 
 
 def add_precision(parser: ArgumentParser) -> None:
@@ -38,7 +39,8 @@ def add_precision(parser: ArgumentParser) -> None:
         help="let --precision change the types of the inputs and outputs too",
     )
     add_keep(group, "leave these nodes in float32")
-    add_samples(group, "check the result on these samples")
+    add_samples(group, "run these, keep in float32 what a half cannot hold, and check the result")
+    add_max_error(group)
     add_no_verify(group)
 
 
@@ -56,15 +58,20 @@ def with_precision(model: Model, args: Namespace) -> Model:
     samples, keep = read_samples(args.samples, args), keep_of(args.keep, model)
     layout_of(args)  # a wrong OUT fails now, and not after the runs
     require_free(args.output, origins_of(args))
-    result = set_precision(
-        model,
-        args.precision,
-        keep_io=not args.no_keep_io,
-        keep=keep,
-        on_overflow=args.on_overflow or "keep",
-    )
-    if samples or args.precision is not DataType.FLOAT:  # widening loses nothing
-        verify(model, result, samples, args)
+    with spinner("Converting"):
+        result = set_precision(
+            model,
+            args.precision,
+            keep_io=not args.no_keep_io,
+            keep=keep,
+            on_overflow=args.on_overflow or "keep",
+            samples=samples,
+            max_error=args.max_error,
+        )
+    if args.precision is not DataType.FLOAT:  # widening loses nothing
+        # The halves that the source has may be the very fault that measuring has mended.
+        reference = set_precision(model, DataType.FLOAT) if samples or args.max_error else model
+        verify(reference, result, samples, args)
     return result
 
 

@@ -30,6 +30,7 @@ class UnfitConstants:
         too_large: The other constants with a finite element beyond the half's range.
         too_small: The constants that would lose their digits, or an element that is a divisor.
         unstorable: The constants that are not stored as halves, even if they are weights.
+        poles: The values that are read where 0 is a pole, as a divisor is.
         near_poles: The values from which elementwise arithmetic leads to a pole.
         guards: The steps whose constant or attribute must keep its digits, as an epsilon must.
         amplifiers: The steps with an attribute that is too large.
@@ -42,6 +43,7 @@ class UnfitConstants:
         self._extents = extents = self._measure()
         self.too_large = {value for value, own in extents.items() if own.is_too_large(half)}
         self.too_small = {value for value, own in extents.items() if own.is_too_small(half)}
+        self.poles: set[int] = set()
         self.near_poles: set[int] = set()
         self.guards: set[FloatStep] = set()
         self.amplifiers: set[FloatStep] = set()
@@ -113,6 +115,7 @@ class UnfitConstants:
             for position, value in zip(step.positions, step.inputs, strict=True)
             if position == ops.POLE_INPUT[step.op] and not self._is_plain_power(step)
         ]
+        self.poles.update(value for _, value, _ in pending)
         seen = set()
         needs_digits: dict[int, bool] = {}
         for reader, value, must_be_exact in pending:

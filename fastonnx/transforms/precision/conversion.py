@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -59,6 +60,8 @@ def set_precision(
     keep_io: bool = True,
     keep: Callable[[Node], object] | None = None,
     on_overflow: OnOverflow = "keep",
+    samples: Iterable[Mapping[str, Any]] | None = None,
+    max_error: float | None = None,
 ) -> Model:
     """Return a model that stores and computes its floats as float16, bfloat16 or float32.
 
@@ -71,6 +74,13 @@ def set_precision(
         on_overflow: For a constant with a finite value that does not fit: "keep" leaves it and its
             nodes in float32. "clamp" clamps the value, "warn" also names the tensor, and "error"
             raises; these three act when the converted weight is read.
+        samples: Feeds like those that the model will get, read once. It is run on them in
+            onnxruntime, and what would overflow or vanish in a half stays in float32.
+        max_error: A bound on each output's relative error, over `samples` or else seeded feeds.
+            As few bytes as meet it stay in float32. The search takes about 35 runs.
+
+    Raises:
+        UnsupportedError: With `bound-not-met`, if no model with halves meets `max_error`.
     """
     require_model(model)
     target = as_data_type(dtype)
@@ -81,11 +91,16 @@ def set_precision(
     if keep is not None and not callable(keep):
         raise TypeError(f"keep is a function of a node, not a {type(keep).__name__}")
     _require_support(model, target)
+    if max_error is not None:
+        from fastonnx.running.bounding import require_bound
+
+        require_bound(max_error)
+    is_measured = target is not DataType.FLOAT and (samples is not None or max_error is not None)
     # One half type becomes the other by way of float32.
     changes = [(source, DataType.FLOAT) for source in PRECISIONS if source.bitwidth == 16]
     rewriter, types, untyped = Rewriter(model), None, 0
     for source, to in *changes, (DataType.FLOAT, target):
-        if source is target:
+        if source is target and not is_measured:  # measuring also judges the halves that exist
             continue
         types = types or ElementTypes(rewriter.editor)
         if source in types.dtypes:
@@ -93,10 +108,15 @@ def set_precision(
                 steps = FloatSteps(
                     rewriter.editor, types, source, to, keep_io, keep if to is target else None
                 )
-            unfit = None if to is DataType.FLOAT else _decide(steps, on_overflow)
+            unfit = None if to is DataType.FLOAT else UnfitConstants(steps, on_overflow)
+            if unfit and is_measured:
+                from fastonnx.transforms.precision.measured import keep_measured
+
+                convert = partial(_trial, model, steps, unfit, on_overflow)
+                keep_measured(model, steps, unfit, samples, max_error, convert)
+            model = _converted(rewriter, steps, unfit, on_overflow)
             if unfit and keep_io:
                 _warn_of_listed_weights(steps)
-            model = _Conversion(rewriter, steps, unfit, Converter(to, on_overflow)).model()
             untyped = len(steps.untyped)
             if source is not DataType.FLOAT:
                 rewriter, types = Rewriter(model), None
@@ -109,14 +129,23 @@ def set_precision(
     return copy(model)
 
 
-def _decide(steps: FloatSteps, on_overflow: OnOverflow) -> UnfitConstants:
-    """Mark the steps that stay in float32."""
-    unfit = UnfitConstants(steps, on_overflow)
-    avoid_runtime_faults(steps)
-    (rules := Accuracy(steps, unfit)).apply()
-    spare_casts(steps, rules)
-    avoid_mixed_layer_norms(steps)
-    return unfit
+def _converted(
+    rewriter: Rewriter, steps: FloatSteps, unfit: UnfitConstants | None, on_overflow: OnOverflow
+) -> Model:
+    """Mark the steps that the rules keep in float32, and convert the others."""
+    if unfit:
+        avoid_runtime_faults(steps)
+        (rules := Accuracy(steps, unfit)).apply()
+        spare_casts(steps, rules)
+        avoid_mixed_layer_norms(steps)
+    return _Conversion(rewriter, steps, unfit, Converter(steps.target, on_overflow)).model()
+
+
+def _trial(
+    model: Model, steps: FloatSteps, unfit: UnfitConstants, on_overflow: OnOverflow
+) -> Model:
+    """Convert without using up the index of `steps`. A new one gives the same numbers."""
+    return _converted(Rewriter(model), steps, unfit, on_overflow)
 
 
 def _warn_of_listed_weights(steps: FloatSteps) -> None:
