@@ -14,13 +14,14 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from fastonnx.ops.definitions import traits_of
-from fastonnx.ops.traits import READS_SHAPE
+from fastonnx.ops.traits import MOVES, READS_SHAPE
 from fastonnx.running.measures import ROUNDING, inner_error
 from fastonnx.running.program import Program
 from fastonnx.running.reference import Content, Reference, data_inputs
 
 _FLOAT_ROUNDING = 1e-4
 _RELATED = 0.5  # arrays with less error than this are not alike by chance
+_CLOSELY_RELATED = 0.1
 _UNRELATED = 0.9  # and beyond this, more error says nothing more
 _LONGEST_FOLD = 4  # nodes that may have been folded into the one before them
 _MOST_TRIED = 3
@@ -64,16 +65,21 @@ class Pairer:
         return max(ROUNDING.get(self._ours.dtype(value), _FLOAT_ROUNDING), self._their_rounding)
 
     def match(
-        self, node: int, value: int, array: NDArray[Any], sources: Collection[Content], direct: bool
+        self,
+        node: int,
+        value: int,
+        array: NDArray[Any],
+        sources: Collection[Content],
+        unpaired: int,
     ) -> Match | None:
         """Return the counterpart of a node's output.
 
         Args:
             sources: The counterparts of the nearest values upstream that have one.
-            direct: Whether those are the node's own inputs.
+            unpaired: How many nodes lie between those and this node.
         """
         estimates = self._reference.estimates(array)
-        twins = self._twins(node, value, sources) if direct else []
+        twins = self._twins(node, value, sources) if not unpaired else []
         name = self._ours.index.name(value)
         if value in self._ours.results and (output := self._reference.named(name)):
             twin = next((twin for content, twin in twins if content is output), None)
@@ -93,14 +99,18 @@ class Pairer:
             if match.error <= rounding or any(c.content is match.content for c in near):
                 return match
         roles = _roles(self._ours, value)
-        if near:
-            return _measured([min(near, key=lambda c: self._doubt(c, roles, estimates))], array)
-        for content, twin in misshapen:
+        chosen = min(near, key=lambda c: self._doubt(c, roles, estimates), default=None)
+        if chosen and (
+            roles & self._roles_of(chosen.content) or estimates[chosen.content] < _CLOSELY_RELATED
+        ):
+            return _measured([chosen], array)
+        for content, twin in () if chosen else misshapen:
             if not content.is_claimed and roles & self._roles_of(content):
                 return Match(content, inf, twin)
-        if not sources or not self._ours.is_float(value):
-            return None
-        return self._by_readers(node, array, sources, direct, roles, estimates)
+        match = None
+        if sources and self._ours.is_float(value):
+            match = self._by_readers(node, array, sources, unpaired, roles, estimates)
+        return match or (chosen and _measured([chosen], array))
 
     def is_new(self, node: int) -> bool:
         """Tell whether the first model lacks a node's operator, as it does a fused one."""
@@ -155,7 +165,8 @@ class Pairer:
             content = reference.contents.get(outputs[position])
             if content and sources <= set(map(reference.contents.get, index.reads(twin))):
                 yield _Candidate(content, twin)
-                yield from self._folded(outputs[position])
+                if len(data_inputs(self._theirs, twin)) <= len(sources):
+                    yield from self._folded(outputs[position])
 
     def _folded(self, value: int) -> Iterator[_Candidate]:
         for _ in range(_LONGEST_FOLD):
@@ -171,30 +182,42 @@ class Pairer:
         node: int,
         array: NDArray[Any],
         sources: Collection[Content],
-        direct: bool,
+        unpaired: int,
         roles: set[_Role],
         estimates: dict[Content, float],
     ) -> Match | None:
         """Pair a value whose node has no twin: it is fused, quantised, or of another operator."""
         reference, index = self._reference, self._theirs.index
         latest = max(content.place for content in sources)
-        next_steps = {node for content in sources for node in reference.readers(content)}
+        next_steps = sorted({step for content in sources for step in reference.readers(content)})
         next_contents = {c: step for step in next_steps for c in reference.made_by(step)}
         has_new_readers = any(operator not in self._their_operators for operator, _ in roles)
-        related = (c for c in estimates if estimates[c] < _RELATED and c.place >= latest)
+        # A node with the same inputs and readers does the same job, whatever its operator.
+        peers = [
+            _Candidate(content, step)
+            for content, step in next_contents.items()
+            if not unpaired
+            and content in estimates
+            and not content.is_claimed
+            and set(map(reference.contents.get, data_inputs(self._theirs, step))) == set(sources)
+            and roles & self._roles_of(content)
+        ]
+        limit = _CLOSELY_RELATED if peers else _RELATED
+        related = (c for c in estimates if estimates[c] < limit and c.place >= latest)
         for content in sorted(related, key=estimates.__getitem__)[:_MOST_TRIED]:
             is_fused = content not in sources and content not in next_contents
             if roles & self._roles_of(content) or (has_new_readers and is_fused):
-                twin = next_contents.get(content) if direct else None
+                twin = None if unpaired else next_contents.get(content)
                 return _measured([_Candidate(content, twin)], array)
+        if peers:
+            return _measured([min(peers, key=lambda c: self._doubt(c, roles, estimates))], array)
         operator = self._ours.index.operator(node).id
-        for other in reference.descendants(sources):
-            if direct or index.operator(other).id == operator:
+        for other in reference.descendants(sources)[unpaired:]:
+            if not unpaired or index.operator(other).id == operator:
                 for content in reference.made_by(other):
                     is_free = content in estimates and not content.is_claimed
                     if is_free and roles == self._roles_of(content):
-                        twin = other if direct and other in next_steps else None
-                        return _measured([_Candidate(content, twin)], array)
+                        return _measured([_Candidate(content, None)], array)
         return None
 
     def _roles_of(self, content: Content) -> set[_Role]:
@@ -220,19 +243,15 @@ def _roles(program: Program, value: int, copies: Collection[int] = ()) -> set[_R
             roles.add(("", 0))
         for reader in program.readers(value):
             made, inputs = program.made_by(reader), data_inputs(program, reader)
-            if made[0] in copies or (
-                program.is_float(value) and _reads_only_sizes(program, reader)
-            ):
+            operator = program.index.operator(reader).id
+            is_copy = made[0] in copies and (operator == "Cast" or traits_of(operator) & MOVES)
+            if is_copy or (program.is_float(value) and traits_of(operator) & READS_SHAPE):
                 continue
             if inputs == [value] and _is_retyping(program, value, made[0]):
                 values.append(made[0])
             else:
-                roles.add((program.index.operator(reader).id, len(inputs)))
+                roles.add((operator, len(inputs)))
     return roles
-
-
-def _reads_only_sizes(program: Program, node: int) -> bool:
-    return bool(traits_of(program.index.operator(node).id) & READS_SHAPE)
 
 
 def _is_retyping(program: Program, source: int, result: int) -> bool:

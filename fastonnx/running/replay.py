@@ -124,9 +124,7 @@ class Replay:
             causes.append("it runs whole, so the cause may be in any node inside it")
         elif finding.unpaired:
             before = plural(finding.unpaired, "node")
-            causes.append(
-                f"this includes the error of {before} before it, which the first model lacks"
-            )
+            causes.append(f"this includes the error of {before} before it with no counterpart")
         return "; ".join(causes) or None
 
     def _fed(self, value: int) -> Any:
@@ -154,7 +152,7 @@ class Replay:
         matches = {}
         for value, array in results.items():
             sources, unpaired = self._upstream(node := self._producer(value))
-            matches[value] = self._pairer.match(node, value, array, sources, not unpaired)
+            matches[value] = self._pairer.match(node, value, array, sources, unpaired)
         return matches
 
     def _is_sound(self, matches: Mapping[int, Match | None]) -> bool:

@@ -59,6 +59,17 @@ def test_the_one_faulty_node_is_named_with_its_cause(old, new, position, cause):
     assert all(cause in culprit.cause for culprit in named)
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "position"), [("Mul(x, half)", "Add(x, half)", 0), ("Add(x, k)", "Sub(x, k)", 1)]
+)
+def test_another_reader_of_the_same_value_is_not_taken_for_the_counterpart(old, new, position):
+    text = """g (float[99] x) => (float[99] y) <float half = {0.5}, float k = {9}> {
+        h = Mul(x, half)  s = Add(x, k)  r = Relu(s)  p = Add(x, r)  t = Sin(p)  y = Mul(h, t)
+    }"""
+    named = culprits(parsed(text), parsed(text.replace(old, new)))
+    assert [culprit.path for culprit in named] == [f"graph.node[{position}]"]
+
+
 def test_own_error_leaves_out_what_a_node_is_handed():
     named = culprits(scaled_twice(2, 4), scaled_twice(3, 5))
     errors = [(culprit.own_error, culprit.total_error) for culprit in named]
