@@ -1,5 +1,6 @@
 """Makes a model of one node, lowers it in every way, and holds each result against the node."""
 
+import io
 from typing import NamedTuple
 
 import numpy as np
@@ -40,8 +41,8 @@ def runner(model, *, is_optimised=False):
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     # Otherwise onnxruntime rounds the activations to int8 when it fuses a dequantised weight.
     options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
-    source = fastonnx.to_bytes(model) if isinstance(model, fastonnx.Model) else str(model)
-    session = onnxruntime.InferenceSession(source, options)
+    fastonnx.save(model, file := io.BytesIO(), external_data=False)
+    session = onnxruntime.InferenceSession(file.getvalue(), options)
     return lambda feeds: session.run(None, feeds)
 
 

@@ -49,9 +49,8 @@ def _elementwise():
         yield Case(name, SPECIAL, SPECIAL[::-1] * 2)
         yield Case(name, INTEGERS, INTEGERS[1])
     for exponent in 1, 2, 3, 5, 16, -1, -2, 0.5, -0.5:
-        yield Case("Pow", X, Stored(F32(exponent)), declines=[1])
-    yield Case("Pow", INTEGERS, Stored([3]), declines=[1])
-    yield Case("Pow", X, INTEGERS[0, :, None] + 4, declines=[0])
+        yield Case("Pow", X, Stored(F32(exponent)))
+    yield Case("Pow", INTEGERS, Stored([3]))
     for low, high in (0, 6), (-1, 1), (None, 2), (-2, None), (None, None):
         bounds = [None if bound is None else Stored(F32(bound)) for bound in (low, high)]
         yield Case("Clip", WILD, *bounds)

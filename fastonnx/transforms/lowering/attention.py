@@ -38,7 +38,7 @@ def for_each_query_head(x: Term, queries: Term) -> Term:
     return op.Gather(x, op.count_to(count) / (op.term(count) / x.size(1)), axis=1)
 
 
-def scores_of(queries: Term, keys: Term, scale: float | None) -> Term:
+def scores_of(queries: Term, keys: Term, scale: Any) -> Term:
     """Return the scaled products, in float32 at least."""
     op = queries.op
     if scale is None:

@@ -3,6 +3,7 @@
 from functools import reduce
 from math import inf, pi, sqrt
 from operator import add
+from typing import Any
 
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.rewriting.writer import Source, Term, Writer, require
@@ -38,22 +39,22 @@ def _cast_like(n: Source, op: Writer) -> Term:
 
 
 @lowers("Sub")
-def _sub(n: Source, op: Writer) -> Term:
+def _sub(n: Source, op: Writer) -> Any:
     return n.A + n.B * -1
 
 
 @lowers("Neg")
-def _neg_as_product(n: Source, op: Writer) -> Term:
+def _neg_as_product(n: Source, op: Writer) -> Any:
     return n.X * -1
 
 
 @lowers("Neg")
-def _neg_as_difference(n: Source, op: Writer) -> Term:
+def _neg_as_difference(n: Source, op: Writer) -> Any:
     return -0.0 - n.X
 
 
 @lowers("Div")
-def _div_by_constant(n: Source, op: Writer) -> Term:
+def _div_by_constant(n: Source, op: Writer) -> Any:
     divisor = _floats(n.B).constant
     require(divisor is not None, "its divisor is not a constant")
     elements, limit = n.elements(n.B), 2.0**14 if n.B.type == DataType.FLOAT16 else 2.0**126
@@ -63,7 +64,7 @@ def _div_by_constant(n: Source, op: Writer) -> Term:
 
 
 @lowers("Reciprocal")
-def _reciprocal(n: Source, op: Writer) -> Term:
+def _reciprocal(n: Source, op: Writer) -> Any:
     return 1 / n.X
 
 
@@ -97,16 +98,6 @@ def _pow_by_constant(n: Source, op: Writer) -> Term:
     return (1 / power if exponent < 0 else power).cast(x.type)
 
 
-@lowers("Pow")
-def _pow_of_one_type(n: Source, op: Writer) -> Term:
-    """Before opset 12, base and exponent were floats of one type."""
-    require(
-        n.X.type != n.Y.type and n.X.is_float, "its base is no float, or of its exponent's type"
-    )
-    dtype = DataType.DOUBLE if n.Y.type == DataType.DOUBLE else n.X.widened().type
-    return op.Pow(n.X.cast(dtype), n.Y.cast(dtype)).cast(n.X.type)
-
-
 @lowers("Clip")
 def _clip(n: Source, op: Writer) -> Term:
     x, low, high = n.input, n.input_named("min") or n.min, n.input_named("max") or n.max
@@ -125,7 +116,7 @@ def _clip_as_relus(n: Source, op: Writer) -> Term:
 
 
 @lowers("Abs", "LeakyRelu", "PRelu")
-def _two_slopes(n: Source, op: Writer) -> Term:
+def _two_slopes(n: Source, op: Writer) -> Any:
     x = _floats(n.X)
     below = op.Relu(x * -1)
     if n.operator == "Abs":
@@ -154,12 +145,12 @@ def _softplus(n: Source, op: Writer) -> Term:
 
 
 @lowers("Mish")
-def _mish(n: Source, op: Writer) -> Term:
+def _mish(n: Source, op: Writer) -> Any:
     return n.X * op.Tanh(op.Softplus(n.X))
 
 
 @lowers("Selu")
-def _selu(n: Source, op: Writer) -> Term:
+def _selu(n: Source, op: Writer) -> Any:
     return op.Elu(n.X, alpha=n.alpha) * n.gamma
 
 
@@ -200,7 +191,7 @@ def _erf_as_quotient(n: Source, op: Writer) -> Term:
 
 
 @lowers("Gelu")
-def _gelu(n: Source, op: Writer) -> Term:
+def _gelu(n: Source, op: Writer) -> Any:
     require(n.approximate in ("none", "tanh"), f"its approximate is {n.approximate!r}")
     x = n.X.widened()
     if n.approximate == "tanh":
@@ -211,7 +202,7 @@ def _gelu(n: Source, op: Writer) -> Term:
 
 
 @lowers("GeGLU")
-def _geglu(n: Source, op: Writer) -> Term:
+def _geglu(n: Source, op: Writer) -> Any:
     return op.Gelu(n.A, approximate=n.approximate) * n.B
 
 
@@ -222,5 +213,5 @@ def _runtime_gelu(n: Source, op: Writer) -> Term:
 
 
 @lowers(f"{MICROSOFT}QuickGelu")
-def _quick_gelu(n: Source, op: Writer) -> Term:
+def _quick_gelu(n: Source, op: Writer) -> Any:
     return n.X * op.Sigmoid(n.X.times(n.alpha))

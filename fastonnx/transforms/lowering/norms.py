@@ -1,6 +1,7 @@
 """Normalisations. Their statistics are computed in float32 at least."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.rewriting.writer import Source, Term, Writer, require
@@ -47,7 +48,7 @@ def _rms_norm(n: Source, op: Writer) -> Outputs:
 
 
 @lowers("GroupNormalization")
-def _group_norm(n: Source, op: Writer) -> Term:
+def _group_norm(n: Source, op: Writer) -> Any:
     """Until opset 21, scale and bias were by group."""
     x = n.X
     y = _standardised(_stashed(n).reshape(0, n.num_groups, -1), [-1], n.epsilon)[0].cast(x.type)
@@ -64,7 +65,7 @@ def _instance_norm(n: Source, op: Writer) -> Term:
 
 
 @lowers("BatchNormalization")
-def _batch_norm(n: Source, op: Writer) -> Term:
+def _batch_norm(n: Source, op: Writer) -> Any:
     is_training = n.training_mode or n.is_test == 0 or any(y.id for y in n.results[1:])
     require(not is_training and n.spatial != 0, "it is training, or has statistics for each place")
     x = n.X.widened()
@@ -75,7 +76,7 @@ def _batch_norm(n: Source, op: Writer) -> Term:
 
 
 @lowers("MeanVarianceNormalization")
-def _mean_variance_norm(n: Source, op: Writer) -> Term:
+def _mean_variance_norm(n: Source, op: Writer) -> Any:
     require(n.version >= 9, "it is onnxruntime's early form")
     x, axes = n.X.widened(), n.axes or None
     centred = x - op.ReduceMean(x, axes=axes)

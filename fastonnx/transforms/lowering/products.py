@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from fastonnx.rewriting.writer import Source, Term, Writer, require
 from fastonnx.transforms.lowering.shaping import size_of
@@ -28,7 +29,7 @@ def _activated(x: Term, activation: str | None, parameters: Sequence[float | Non
 
 
 @lowers("Gemm")
-def _gemm(n: Source, op: Writer) -> Term:
+def _gemm(n: Source, op: Writer) -> Any:
     a, b = n.A.transpose(1, 0) if n.transA else n.A, n.B.transpose(1, 0) if n.transB else n.B
     return (a @ b).times(n.alpha).plus(n.C.times(n.beta) if n.C and n.beta else None)
 

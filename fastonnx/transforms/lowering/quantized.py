@@ -114,7 +114,7 @@ def _blocks(n: Source) -> int:
 
 
 @lowers(f"{MICROSOFT}MatMulNBits")
-def _matmul_of_dequantized(n: Source, op: Writer) -> Term:
+def _matmul_of_dequantized(n: Source, op: Writer) -> Any:
     """With blocks along axis 0, onnxruntime fuses the pair again."""
     blocks, zeros = _blocks(n), n.zero_points
     require(op.opset >= _BLOCKS_SINCE, f"blocks need opset {_BLOCKS_SINCE}")
@@ -138,7 +138,7 @@ def _matmul_of_dequantized(n: Source, op: Writer) -> Term:
 
 
 @lowers(f"{MICROSOFT}MatMulNBits")
-def _matmul_of_unpacked(n: Source, op: Writer) -> Term:
+def _matmul_of_unpacked(n: Source, op: Writer) -> Any:
     blocks, zeros, dtype = _blocks(n), n.zero_points, n.scales.type
     codes = _unpacked(n.B.reshape(n.N, blocks, n.block_size * n.bits // 8), n.bits, dtype)
     if zeros and not zeros.is_float:

@@ -1,6 +1,7 @@
 """Softmax, means and pools."""
 
 from math import prod
+from typing import Any
 
 from fastonnx.rewriting.writer import Source, Term, Writer, require
 from fastonnx.transforms.lowering.ways import lowers
@@ -78,7 +79,7 @@ def _mean_as_sum(n: Source, op: Writer) -> Term:
 
 
 @lowers("ReduceMean", "ReduceSum")
-def _reduction_as_product(n: Source, op: Writer) -> Term:
+def _reduction_as_product(n: Source, op: Writer) -> Any:
     axes, x = _reduced_axes(n), n.data
     kept, count = [axis for axis in range(x.rank) if axis not in axes], prod(map(x.fixed, axes))
     require(0 < count <= _MAX_MEAN, "it reduces nothing, or too much")

@@ -95,7 +95,7 @@ def _rotary_embedding(n: Source, op: Writer) -> Term:
     return rotary_embedding(n, x, positions, heads)
 
 
-def _first_places(lengths: Term, count: Any) -> Term:
+def _first_places(lengths: Term, count: Any) -> Any:
     """Return where each sample's new tokens start. A first prompt is padded on the right."""
     return (lengths - count) * (lengths > count).cast(INT64)
 

@@ -68,7 +68,7 @@ def _repeats(n: Source) -> list[int]:
 
 
 @lowers("Expand")
-def _expand_as_product(n: Source, op: Writer) -> Term:
+def _expand_as_product(n: Source, op: Writer) -> Any:
     """One factor for each axis keeps the constants small."""
     import numpy as np
 
@@ -88,14 +88,14 @@ def _expand_as_tile(n: Source, op: Writer) -> Term:
 
 
 @lowers("Expand")
-def _expand_to_any_shape(n: Source, op: Writer) -> Term:
+def _expand_to_any_shape(n: Source, op: Writer) -> Any:
     x, one = n.input, op.constant([1], n.input.type).constant
     ones = op.ConstantOfShape(n.inputs[1], value=one)
     return x & ones if x.type == DataType.BOOL else x * ones
 
 
 @lowers("Where")
-def _where_of_integers(n: Source, op: Writer) -> Term:
+def _where_of_integers(n: Source, op: Writer) -> Any:
     require("INT" in n.X.type.name, "an infinity would spoil a product with its condition")
     chosen = n.condition.cast(n.X.type)
     return chosen * n.X + (1 - chosen) * n.Y
@@ -142,7 +142,7 @@ def _tensor_scatter(n: Source, op: Writer) -> Term:
 
 
 @lowers("DepthToSpace", "SpaceToDepth")
-def _move_blocks(n: Source, op: Writer) -> Term:
+def _move_blocks(n: Source, op: Writer) -> Any:
     x, block, is_depth_first = n.input, n.blocksize, n.mode != "CRD"
     channels, height, width = map(x.size, (1, 2, 3))
     if n.operator == "DepthToSpace":
