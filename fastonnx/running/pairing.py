@@ -95,9 +95,9 @@ class Pairer:
         if best <= rounding:
             tied = [c for c in candidates if estimates[c.content] <= 2 * best]
             tied.sort(key=lambda c: (c not in near, estimates[c.content]))
-            match = _measured(tied, array)
-            if match.error <= rounding or any(c.content is match.content for c in near):
-                return match
+            closest = _measured(tied, array)
+            if closest.error <= rounding or any(c.content is closest.content for c in near):
+                return closest
         roles = _roles(self._ours, value)
         chosen = min(near, key=lambda c: self._doubt(c, roles, estimates), default=None)
         if chosen and (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from math import prod
 
 from fastonnx._text import listed, plural
 from fastonnx.model.model import Model
@@ -85,7 +86,7 @@ def _keep_out_of_range(
     _keep_around(steps, large | small)
     # An input or output defies `keep_io` only if it does not fit on the samples as a whole.
     misfits = large | {value for value, own in ranges.items() if 0 < own.largest < lowest}
-    names = {}
+    names: dict[str, None] = {}
     for step in steps.of(("input", "output")):
         (value,) = *step.inputs, *step.outputs
         if not step.keeps_dtype and value in misfits:
@@ -170,7 +171,7 @@ def _unit(steps: FloatSteps, layer: list[FloatStep], ranges: Mapping[int, Range]
     """Count the bytes that float32 adds to a layer's weights and to its results in one run."""
 
     def stored_size(values: Iterable[int]) -> int:
-        return sum(steps.constants[value].size for value in values if value in steps.constants)
+        return sum(prod(steps.constants[v].shape) for v in values if v in steps.constants)
 
     halved = [step for step in layer if not step.keeps_dtype]
     results = [value for step in halved if step.op not in ops.MOVING for value in step.outputs]

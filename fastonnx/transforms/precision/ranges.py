@@ -75,7 +75,8 @@ def measure_ranges(
         model, readings = gauges.added_to(model)
     ranges: defaultdict[int, Range] = defaultdict(Range)
     for name, array in observe(model, samples, [*watched, *readings]):
-        if value := watched.get(name):
+        if name in watched:
+            value = watched[name]
             ranges[value] = ranges[value].including(*_figures(array, value in divisors))
             continue
         rows = array.reshape(-1, _FIGURES).tolist()
