@@ -201,7 +201,9 @@ def _uses(rewriter: Rewriter, stored: int, tensor: Tensor, keep: Keep | None) ->
                 is_reordered = weight.role is Role.FILTER and axes[:2] != (0, 1)
                 role = Role.OTHER if is_reordered else weight.role
                 label = editor.record(node).name or editor.name(editor.outputs(node)[0])
-                uses.append(Use(node, role, axes[weight.channel_axis], dtype, label))
+                turn = _turn_into_rows(rewriter, node) if rank == 2 else None
+                last, role = (node, role) if turn is None else (turn, Role.TABLE)
+                uses.append(Use(last, role, axes[weight.channel_axis], dtype, label))
             elif sorted(perm) == sorted(axes):
                 versions.append((editor.outputs(node)[0], tuple(axes[i] for i in perm), dtype))
             elif operator == "Identity" or (operator == "Cast" and attributes["to"] in FLOATS):
@@ -213,6 +215,22 @@ def _uses(rewriter: Rewriter, stored: int, tensor: Tensor, keep: Keep | None) ->
             else:
                 raise _Unfit(f"read by {printable(editor.operator(node).op_type)}")
     return uses
+
+
+def _turn_into_rows(rewriter: Rewriter, node: int) -> int | None:
+    """Return the Transpose that makes rows of the columns which a node gathers from a matrix.
+
+    `simplify` has a tied embedding read so, and the two nodes count as one lookup.
+    """
+    editor = rewriter.editor
+    if rewriter.kind(node) != "Gather" or rewriter.attributes(node)["axis"] != 1:
+        return None
+    (columns,) = editor.outputs(node)
+    reader = editor.uses(columns)[0][0] if rewriter.has_one_reader(columns) else None
+    if reader is None or rewriter.kind(reader) != "Transpose":
+        return None
+    perm = rewriter.attributes(reader).get("perm")
+    return reader if perm and perm == (*range(1, len(perm)), 0) else None
 
 
 def _tied(rewriter: Rewriter, layers: list[Layer]) -> list[Layer]:

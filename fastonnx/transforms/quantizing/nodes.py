@@ -41,7 +41,8 @@ def write_blocks(rewriter: Rewriter, layer: Layer, tensors: Sequence[Tensor], bi
     for use in layer.uses:
         node = RuleNode(rewriter, use.node)
         if use.role is Role.TABLE:
-            _look_up(node, layer, [rows, node.indices, *helpers], form)
+            gather = node.data.made_by("Gather") if node.operator == "Transpose" else node
+            _look_up(node, layer, [rows, gather.indices, *helpers], form)
         else:
             _multiply(node, layer, [stored, *helpers], form)
 

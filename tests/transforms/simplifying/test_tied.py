@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from fastonnx import simplify
+from fastonnx import quantize, simplify
+from tests.support.equivalence import assert_equivalent, operators
 from tests.support.layers import operators_left, weighted
 
 TABLE = np.random.default_rng(0).standard_normal((300, 64), np.float32)
@@ -36,6 +37,14 @@ def test_an_embedding_is_gathered_from_the_columns_of_the_head(x):
 def test_a_gemm_reads_the_other_weight_transposed(table):
     nodes = "z = Gemm(x, table) y = Gemm(z, head)"
     assert len(weights_left(tied(nodes, (2, len(table)), table.T, table))) == 1
+
+
+def test_the_one_weight_is_quantized_as_the_two_would_be():
+    model = tied(f"{LOOKUP} {HEAD}")
+    direct, simplified = quantize(model, "int4"), quantize(simplify(model), "int4")
+    assert operators(simplified) == operators(direct)
+    feeds = {"x": np.random.default_rng(0).standard_normal((2, 3, 300), np.float32)}
+    assert_equivalent(simplified, direct, [feeds])
 
 
 @pytest.mark.parametrize("place", [(0, 0), (63, 299), (5, 270)])
