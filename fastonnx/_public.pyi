@@ -71,7 +71,6 @@ from fastonnx.rewriting.builder import FunctionBuilder as FunctionBuilder
 from fastonnx.rewriting.builder import GraphBuilder as GraphBuilder
 from fastonnx.rewriting.callbacks import rewrite as rewrite
 from fastonnx.rewriting.declaring import infer_shapes as infer_shapes
-from fastonnx.rewriting.dims import set_dims as set_dims
 from fastonnx.rewriting.merging import merge as merge
 from fastonnx.rewriting.renaming import rename_values as rename_values
 from fastonnx.rewriting.sorting import sort_nodes as sort_nodes
@@ -80,6 +79,7 @@ from fastonnx.running.diffing import diff_runs as diff_runs
 from fastonnx.running.results import Culprit as Culprit
 from fastonnx.running.results import OutputDiff as OutputDiff
 from fastonnx.running.results import RunDiff as RunDiff
+from fastonnx.transforms.batch.dims import set_dims as set_dims
 from fastonnx.transforms.cutting.assignments import assign_by_device as assign_by_device
 from fastonnx.transforms.cutting.assignments import assign_by_weight as assign_by_weight
 from fastonnx.transforms.cutting.extraction import add_outputs as add_outputs

@@ -8,16 +8,18 @@ model is whole.
 import warnings
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
+from fastonnx._text import listed
+from fastonnx.analysis.shapes.sizes import Dims, split_dims
 from fastonnx.cli.arguments import add_dims, add_model, dims_of, open_any_format
 from fastonnx.cli.failures import FINE
-from fastonnx.cli.output import print_notes
+from fastonnx.cli.output import print_note, print_notes
 from fastonnx.cli.precision import add_precision, require_precision, with_precision
 from fastonnx.cli.saving import add_layout, add_target, write_model
 from fastonnx.cli.values import count
 from fastonnx.model.model import Model
 from fastonnx.rewriting.declaring import infer_shapes
-from fastonnx.rewriting.dims import set_dims
 from fastonnx.rewriting.sorting import sort_nodes
+from fastonnx.transforms.batch.dims import set_dims
 
 EXAMPLES = """
 fastonnx convert model.onnx copy/model.onnx
@@ -28,6 +30,7 @@ fastonnx convert model.onnx half.onnx --precision float16
 fastonnx convert model.onnx half.onnx --precision float16 --samples a.npz --max-error 0.01
 fastonnx convert model.onnx newer.onnx --opset 21
 fastonnx convert model.onnx fixed.onnx --dim batch=1 --dim input_ids:1=128 --sort
+fastonnx convert model.onnx batched.onnx --dim image:0=batch
 fastonnx convert model.onnxtxt model.onnx
 """
 
@@ -49,7 +52,7 @@ def configure(parser: ArgumentParser) -> None:
     edits.add_argument(
         "--ir-version", metavar="N", type=_ir_version, help="set the IR version, and nothing else"
     )
-    add_dims(edits, "fix or rename a symbolic dimension")
+    add_dims(edits, "fix or rename a dimension, or change a fixed batch")
     edits.add_argument("--shapes", action="store_true", help="declare the type of every value")
     edits.add_argument("--sort", action="store_true", help="put nodes in topological order")
     add_precision(parser)
@@ -75,10 +78,20 @@ def _edited(model: Model, args: Namespace) -> Model:
     if args.ir_version is not None:
         model = model.replace(ir_version=args.ir_version)
     if args.dim:
-        model = set_dims(model, dims_of(args, model))
+        model = _with_dims(model, dims_of(args, model))
     if args.shapes:
         model = infer_shapes(model)
     return sort_nodes(model) if args.sort else model
+
+
+def _with_dims(model: Model, dims: Dims) -> Model:
+    changed, fixed = set_dims(model, dims), split_dims(model, dims)[1]
+    named = {axis.name for axis in fixed}
+    others = (info for info in changed.graph.required_inputs if info.name not in named)
+    if fixed and (shared := [info.name for info in others if (info.shape or [0])[0] == 1]):
+        print_note(f"note: all samples share these inputs: {listed(shared)}")
+        print_note("  to give each sample its own, set their batch axis with --dim too")
+    return changed
 
 
 def _entry(text: str) -> tuple[str, str]:

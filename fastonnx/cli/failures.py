@@ -45,7 +45,6 @@ _OPTIONS = {
     r"^align takes": "--align takes",
     r"^external_data takes": "--data-name takes",
     r"^max_shard_bytes must": "--max-shard-size must",
-    r", or change the input with ValueInfo\.replace": "",
     r"fastonnx\.sort_nodes, or with ": "",
     r"(of|with) fastonnx\.partition": r"\1 `fastonnx partition`",
     r"with fastonnx\.set_dims": "with `fastonnx convert --dim`",

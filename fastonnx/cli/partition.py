@@ -17,7 +17,6 @@ from fastonnx._core.graph.index import Index
 from fastonnx._core.records.node import Node
 from fastonnx._text import listed, plural
 from fastonnx.analysis.shapes.mapping import inferred
-from fastonnx.analysis.shapes.sizes import with_dims
 from fastonnx.cli.arguments import add_dims, add_json, add_model, dims_of, open_any_format
 from fastonnx.cli.cuts import add_types, note_missing_shapes
 from fastonnx.cli.failures import FINE
@@ -33,6 +32,7 @@ from fastonnx.render.progress import Advance, progress_bar
 from fastonnx.render.tables import count_column, name_column, print_table, size_column
 from fastonnx.render.terminal import json_text, print_json, print_note
 from fastonnx.render.units import human_bytes
+from fastonnx.transforms.batch.dims import set_dims
 from fastonnx.transforms.cutting.assignments import assign_by_device
 from fastonnx.transforms.cutting.partitioning import Part, parts_of
 from fastonnx.transforms.cutting.staging import stage_assignment
@@ -99,7 +99,7 @@ def run(args: Namespace) -> int:
     dims = dims_of(args, model)
     parts = parts_of(
         model,
-        _assignment(with_dims(model, dims), args),
+        _assignment(set_dims(model, dims) if dims else model, args),
         dict(args.type),
         dims=dims,
         repeat_cheap=bool(args.stages or args.max_weights),

@@ -9,6 +9,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from fastonnx._text import quote
 from fastonnx.analysis.shapes.mapping import Shapes, unfixed_values
+from fastonnx.analysis.shapes.sizes import split_dims
 from fastonnx.cli.arguments import add_dims, add_model, dims_of, open_any_format
 from fastonnx.cli.failures import FAILED, FINE
 from fastonnx.cli.output import origins_of
@@ -20,6 +21,7 @@ from fastonnx.model.model import Model
 from fastonnx.render.progress import progress_bar, spinner
 from fastonnx.render.tables import Column, count_column, print_table
 from fastonnx.render.terminal import print_error, print_note
+from fastonnx.transforms.batch.dims import set_dims
 from fastonnx.transforms.simplifying.pipeline import MAX_CONSTANT_BYTES, PASSES, Outcome, simplified
 
 EXAMPLES = """
@@ -72,8 +74,12 @@ def run(args: Namespace) -> int:
     print_note(f"nodes: {outcome.nodes_before:,} -> {outcome.nodes_after:,}")
     if args.static and not _is_static(outcome.model):
         return FAILED
-    if (args.verify or samples) and not _computes_the_same(source, outcome.model, samples):
-        return FAILED
+    if args.verify or samples:
+        if dims and split_dims(source, dims)[1]:  # the source itself would not take the same feeds
+            print_note("note: the result is compared with the source at its new batch size")
+            source = set_dims(source, dims)
+        if not _computes_the_same(source, outcome.model, samples):
+            return FAILED
     write_model(outcome.model, args)
     return FINE
 

@@ -113,7 +113,8 @@ def broadcast(n: Any, axes: Iterable[int] = ()) -> AxisMap:
     """The rule of an elementwise operator. With `axes`, of one that also works across those."""
     labels = all_but(rank(n.result), axes)
     inputs = [aligned(value, labels) for value in n.inputs]
-    return AxisMap(inputs, [labels] * len(n.results), broadcasts=range(len(inputs)))
+    is_strict = n.version < 8 and n.places.variadic is not None  # as Sum and Max were
+    return AxisMap(inputs, [labels] * len(n.results), () if is_strict else range(len(inputs)))
 
 
 def across_axis(n: Any) -> AxisMap:

@@ -10,7 +10,7 @@ from fastonnx.analysis.shapes.sizes import Dims
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.types import TensorType, Type
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.rewriting.dims import set_dims
+from fastonnx.rewriting.dims import set_free_dims
 from fastonnx.rewriting.redeclaration import Redeclaration
 
 
@@ -23,7 +23,7 @@ def infer_shapes(
     and `types`, and functions stay as they are, since each call has its own shapes.
     """
     require_model(model)
-    facts = inferred(Index(set_dims(model, dims) if dims else model), types=types, rules=rules)
+    facts = inferred(Index(set_free_dims(model, dims) if dims else model), types=types, rules=rules)
     declarer = _Declarer(facts)
     return Redeclaration(facts, declarer.changed, declarer.added).redeclared()
 

@@ -1,8 +1,9 @@
-"""Fixes or renames a model's dimensions."""
+"""Fixes or renames the dimensions of a model that are not fixed yet."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
 
+from fastonnx._core.graph.calls import CallGraph
 from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.records.walk import find_all
 from fastonnx._core.shapes.constraints import is_exact
@@ -12,9 +13,10 @@ from fastonnx.analysis.shapes.facts import Facts
 from fastonnx.analysis.shapes.mapping import inferred
 from fastonnx.analysis.shapes.sizes import Dims, with_dims
 from fastonnx.diagnostics import Code
-from fastonnx.model.model import Model, require_model
+from fastonnx.model.model import Model
 from fastonnx.model.types import Dim, TensorType
 from fastonnx.model.value_info import ValueInfo
+from fastonnx.rewriting.inlining import inline_budget, inline_calls
 from fastonnx.rewriting.redeclaration import Redeclaration
 from fastonnx.rewriting.rewriter import Rewriter
 
@@ -29,32 +31,25 @@ _BREAKS_SUBGRAPH = Fault(
     "it is in a branch or a loop, but runtimes check those too when they load a model; leave the"
     " size free, or first turn the input that chooses the branch into an initializer",
 )
+_GUARD_IN_FUNCTION = Fault(
+    Code.SHAPE_MISMATCH,
+    "a branch of {node} cannot run at these sizes, and its function cannot be inlined to remove it",
+    "runtimes check that branch when they load a model; leave the size free",
+)
 
 
-def set_dims(model: Model, dims: Dims) -> Model:
-    """Fix or rename dimensions wherever the model declares them.
-
-    A declared formula, such as `past + seq`, is worked out unless it is given a size of its own.
-    A declared shape that the new sizes contradict is replaced by the one that is inferred. An If
-    that they decide gives way to its branch, if the other branch would keep the model from loading.
-
-    Args:
-        dims: Maps a symbol, or an input's name and axis, to a size, a symbol, or None for
-            unknown. An axis that has a symbol stands for that symbol everywhere.
-
-    Raises:
-        InvalidModelError: A symbol, input or axis does not exist, or an axis is already fixed
-            at another size. A stored -1 counts as unknown. Or a node cannot run at the new sizes.
-    """
-    require_model(model)
+def set_free_dims(model: Model, dims: Dims) -> Model:
+    """Do as `set_dims`, for axes that are not fixed."""
     sized = with_dims(model, dims)
     facts = inferred(Index(sized))
     original = cache(lambda: inferred(Index(model)))
     _require_runnable(facts, original)
+    redeclared = _redeclared(model, sized, dims, facts)
+    if _guards(facts, in_functions=True):
+        return _without_any_guard(redeclared, facts)
     guards = _guards(facts)
     old_guards = set(_guards(original())) if guards else ()
     guards = [node for node in guards if node not in old_guards]
-    redeclared = _redeclared(model, sized, dims, facts)
     return _without_guards(redeclared, facts, guards) if guards else redeclared
 
 
@@ -70,13 +65,31 @@ def _require_runnable(facts: Facts, original: Callable[[], Facts]) -> None:
             raise fault.error(site, node=label(index, node), cause=cause(facts, finding))
 
 
-def _guards(facts: Facts) -> list[int]:
-    """Return the Ifs of the model's graphs that keep all runs out of a branch that cannot run."""
+def _guards(facts: Facts, *, in_functions: bool = False) -> list[int]:
+    """Return the Ifs that keep all runs out of a branch that cannot run."""
     return [
         node
         for (node, call), branches in facts.branches.items()
-        if call == id(None) and branches.is_guard and branches.live
+        if (call != id(None)) == in_functions and branches.is_guard and branches.live
     ]
+
+
+def _without_any_guard(model: Model, facts: Facts) -> Model:
+    """Inline the functions that lead to a guard, since each call may take another branch."""
+    rewriter = Rewriter(model)
+    editor, guards = rewriter.editor, set(_guards(facts, in_functions=True))
+    calls, guarded = CallGraph(editor), set[Body]()
+    for function in calls.callees_first():
+        holds_one = not guards.isdisjoint(editor.with_nested(editor.nodes(function)))
+        if holds_one or not guarded.isdisjoint(calls.calls(function)):
+            guarded.add(function)
+    inline_calls(rewriter, inline_budget(editor.node_count), guarded)
+    model = rewriter.model()
+    facts = inferred(index := Index(model))
+    for node in _guards(facts, in_functions=True):
+        site = Site(path=index.path(index.body(node), node))
+        raise _GUARD_IN_FUNCTION.error(site, node=label(index, node))
+    return _without_guards(model, facts, _guards(facts))
 
 
 def _without_guards(model: Model, facts: Facts, guards: list[int]) -> Model:

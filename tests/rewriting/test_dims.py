@@ -5,7 +5,7 @@ import pytest
 import fastonnx
 from fastonnx import set_dims
 from tests.support.errors import raises_code
-from tests.support.graphs import loaded, parsed, session, with_graph
+from tests.support.graphs import FUNCTION, loaded, parsed, session, with_graph
 from tests.support.models import all_fields
 
 MODEL = """
@@ -59,7 +59,6 @@ def test_all_else_is_kept():
         ({"Batch": 1}, "unknown-name", 'symbols are: "batch", "len"'),
         ({("z", 0): 1}, "unknown-name", 'inputs are: "x", "y", "c"'),
         ({("x", 3): 1}, "bad-shape", r"FLOAT\[batch, len, 3\], which has no axis 3"),
-        ({("x", 2): 4}, "bad-shape", "fixed at 3"),
         ({"batch": 1, ("x", 0): 2}, "bad-shape", "both to 1 and to 2"),
     ],
 )
@@ -144,6 +143,39 @@ def test_a_branch_that_the_sizes_rule_out_does_not_keep_the_model_from_loading(
     }}""")
     (y,) = session(set_dims(model, {"n": size})).run(["y"], {"x": np.ones((size, 4), "f")})
     np.testing.assert_array_equal(y, np.ones(shape, "f"), strict=True)
+
+
+def squeezing_function():
+    """Return a model whose two calls of one function may take different branches."""
+    return parsed(f"""g (float[n, 4] x, float[1, 4] z) => (float[] y, float[] u) {{
+        y = local.Outer(x)
+        u = local.Squeezed(z)
+    }}
+    {FUNCTION} Outer (x) => (y) {{ y = local.Squeezed(x) }}
+    {FUNCTION} Squeezed (x) => (y) {{
+        zero = Constant<value = int64[1] {{0}}>()
+        one = Constant<value = int64[1] {{1}}>()
+        shape = Shape(x)
+        n = Gather(shape, zero)
+        is_one = Equal(n, one)
+        y = {SQUEEZE_IF_ONE}
+    }}""")
+
+
+@pytest.mark.parametrize(("size", "shape"), [(1, (4,)), (8, (8, 4))])
+def test_nor_does_such_a_branch_in_a_function(size, shape):
+    feeds = {"x": np.ones((size, 4), "f"), "z": np.ones((1, 4), "f")}
+    y, u = session(set_dims(squeezing_function(), {"n": size})).run(None, feeds)
+    assert (y.shape, u.shape) == (shape, (4,))
+
+
+def test_such_a_branch_in_a_function_that_must_stay_is_refused():
+    model = squeezing_function()
+    outer, squeezed = model.functions
+    default = fastonnx.Attribute("unused", fastonnx.Graph(name="unused"))
+    model = model.replace(functions=[outer, squeezed.replace(attribute_defaults=[default])])
+    with raises_code("shape-mismatch", 'a branch of If "y" cannot run at these sizes'):
+        set_dims(model, {"n": 8})
 
 
 @pytest.mark.parametrize("last", [8, None])

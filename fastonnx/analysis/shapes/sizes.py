@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from operator import index
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from fastonnx._core.graph.index import Index
 from fastonnx._core.records.record import Record
@@ -28,7 +28,7 @@ _NO_SUCH_AXIS = Fault(Code.BAD_SHAPE, "input {name} is {type}, which has no axis
 _FIXED_AXIS = Fault(
     Code.BAD_SHAPE,
     "axis {axis} of input {name} is fixed at {size}, and the rest of the model may rely on that",
-    "export the model with that axis dynamic, or change the input with ValueInfo.replace",
+    "if it is a batch, change the model first with fastonnx.set_dims",
 )
 _TWO_SIZES = Fault(
     Code.BAD_SHAPE,
@@ -46,6 +46,33 @@ Dims: TypeAlias = (
 )
 
 
+class FixedAxis(NamedTuple):
+    """An axis of an input that has a number for its size, and is to get another size."""
+
+    name: str
+    axis: int
+    old: int
+    new: Dim
+
+
+def split_dims(model: Model, dims: Dims) -> tuple[Dims, list[FixedAxis]]:
+    """Return the entries that only declarations need to follow, and those that nodes must too."""
+    inputs = {value.name: value for value in model.graph.inputs}
+    free: dict[Any, Dim] = {}
+    fixed: dict[tuple[str, int], FixedAxis] = {}
+    sizes: dict[tuple[str, int], Dim] = {}
+    for key, given in dims.items():
+        if not isinstance(key, str) and key[0] in inputs:
+            name, size = key[0], _as_dim(given)
+            axis, stored = _axis_of(inputs[name], index(key[1]))
+            _assign(sizes, (name, axis), size, f"{name}:{axis}")
+            if isinstance(stored, int) and 0 <= stored != size:
+                fixed[name, axis] = FixedAxis(name, axis, stored, size)
+                continue
+        free[key] = given
+    return free, list(fixed.values())
+
+
 def with_dims(model: Model, dims: Dims) -> Model:
     """Put sizes in the place of symbols, as `set_dims` does, but check no declaration."""
     inputs = {value.name: value for value in model.graph.inputs}
@@ -59,7 +86,9 @@ def with_dims(model: Model, dims: Dims) -> Model:
         name, axis = key
         if name not in inputs:
             raise _UNKNOWN_INPUT.error(name=quote(name), known=listed(inputs))
-        axis, stored = _axis_of(inputs[name], index(axis), size)
+        axis, stored = _axis_of(inputs[name], index(axis))
+        if isinstance(stored, int) and 0 <= stored != size:
+            raise _FIXED_AXIS.error(name=quote(name), axis=axis, size=stored)
         if isinstance(stored, str) and stored not in NO_SYMBOLS:
             _assign(symbols, stored, size, stored)
         else:
@@ -96,20 +125,17 @@ def _as_dim(size: Dim) -> Dim:
     return None if size == -1 else index(size)
 
 
-def _assign(sizes: dict[Any, Dim], key: str | int, size: Dim, name: str) -> None:
+def _assign(sizes: dict[Any, Dim], key: object, size: Dim, name: str) -> None:
     if sizes.setdefault(key, size) != size:
         raise _TWO_SIZES.error(name=quote(name), first=sizes[key], second=size)
 
 
-def _axis_of(value: ValueInfo, axis: int, size: Dim) -> tuple[int, Dim]:
-    """Return the axis counted from the front and its stored size, if it may take `size`."""
+def _axis_of(value: ValueInfo, axis: int) -> tuple[int, Dim]:
+    """Return the axis counted from the front and its stored size."""
     shape, name = value.shape or (), quote(value.name)
     if not -len(shape) <= axis < len(shape):
         raise _NO_SUCH_AXIS.error(name=name, type=value.type or "untyped", axis=axis)
-    stored = shape[axis]
-    if isinstance(stored, int) and stored >= 0 and stored != size:
-        raise _FIXED_AXIS.error(name=name, axis=axis, size=stored)
-    return axis % len(shape), stored
+    return axis % len(shape), shape[axis]
 
 
 def _set_symbols(model: Model, symbols: dict[str, Dim]) -> Model:

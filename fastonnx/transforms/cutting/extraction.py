@@ -12,7 +12,7 @@ from fastonnx.analysis.shapes.proved_facts import ProvedFacts
 from fastonnx.analysis.shapes.sizes import Dims
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.model.model import Model, require_model
-from fastonnx.rewriting.dims import set_dims
+from fastonnx.transforms.batch.dims import set_dims
 from fastonnx.transforms.cutting.borders import Borders
 from fastonnx.transforms.cutting.cutter import Cutter, Piece, require_defined
 from fastonnx.transforms.cutting.size_sources import SizeSources

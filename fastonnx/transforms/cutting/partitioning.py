@@ -11,7 +11,7 @@ from fastonnx.analysis.shapes.facts import GivenTypes
 from fastonnx.analysis.shapes.proved_facts import ProvedFacts
 from fastonnx.analysis.shapes.sizes import Dims
 from fastonnx.model.model import Model, require_model
-from fastonnx.rewriting.dims import set_dims
+from fastonnx.transforms.batch.dims import set_dims
 from fastonnx.transforms.cutting.borders import Borders
 from fastonnx.transforms.cutting.cutter import Cutter, Piece, require_defined
 from fastonnx.transforms.cutting.grouping import stages

@@ -1,13 +1,7 @@
 """Puts the nodes of the model's functions in the place of their calls."""
 
-from collections.abc import Collection
-
-from fastonnx._core.graph.calls import CallGraph, arguments
-from fastonnx._core.graph.index import Body
-from fastonnx.ops.schemas import find_any_schema
-from fastonnx.rewriting.opsets.steps import keeps_meaning
+from fastonnx.rewriting.inlining import inline_calls
 from fastonnx.rewriting.rewriter import Rewriter
-from fastonnx.rewriting.survey import has_graph_defaults
 from fastonnx.transforms.simplifying.state import PassState
 
 
@@ -19,71 +13,3 @@ def run(rewriter: Rewriter, state: PassState) -> int:
     count = inline_calls(rewriter, state.inline_budget, editor.functions.values())
     state.inline_budget -= editor.node_count - known
     return count
-
-
-def inline_calls(rewriter: Rewriter, budget: int, functions: Collection[Body]) -> int:
-    """Inline the calls of some functions while that adds few enough nodes, and count them."""
-    editor, inlined = rewriter.editor, []
-    sizes = _expanded_sizes(rewriter, budget)
-    sizes = {function: sizes[function] for function in functions if function in sizes}
-    for call in rewriter.walk([editor.main])[1]:
-        callee = editor.operator(call).callee
-        pending = [call] if callee in sizes and sizes[callee] <= budget else []
-        for node in pending:
-            function, known = editor.operator(node).callee, editor.node_count
-            if function in sizes and function and _inline(rewriter, node, function):
-                inlined.append(function)
-                budget -= editor.node_count - known
-                pending += (n for n in range(known, editor.node_count) if not editor.is_output(n))
-    if inlined:
-        rewriter.find_pinned()
-        rewriter.unused_functions |= set(inlined) - CallGraph(editor).used()
-    return len(inlined)
-
-
-def _expanded_sizes(rewriter: Rewriter, budget: int) -> dict[Body, int]:
-    """Count the nodes that each function stands for. One that leads to a recursion is left out."""
-    editor, graph, sizes = rewriter.editor, CallGraph(rewriter.editor), dict[Body, int]()
-    for function in graph.callees_first():
-        calls = graph.calls(function).items()
-        own = len(editor.with_nested(editor.nodes(function)))
-        sizes[function] = min(own + sum(len(n) * sizes[callee] for callee, n in calls), budget + 1)
-    return {function: size for function, size in sizes.items() if _can_inline(rewriter, function)}
-
-
-def _can_inline(rewriter: Rewriter, function: Body) -> bool:
-    """A function named like a known operator stays, since a runtime may have a kernel for it."""
-    record, editor = function.record, rewriter.editor
-    identity = record.domain, record.name, editor.main.opsets.get(record.domain, 1)
-    if find_any_schema(*identity) or has_graph_defaults(function):
-        return False
-    return all(map(editor.is_defined, editor.results(function)))
-
-
-def _means_the_same(function: Body, rewriter: Rewriter) -> bool:
-    opsets = rewriter.editor.main.opsets
-    return all(
-        op.callee or keeps_meaning(op.domain, op.op_type, op.opset, opsets.get(op.domain, op.opset))
-        for op in rewriter.editor.operators_in(function)
-    )
-
-
-def _inline(rewriter: Rewriter, node: int, function: Body) -> bool:
-    editor = rewriter.editor
-    formal = [value for value, _ in function.inputs.values()]
-    inputs, outputs = editor.inputs(node), editor.outputs(node)
-    given = dict.fromkeys(formal, 0) | dict(zip(formal, inputs, strict=False))
-    if (
-        len(inputs) > len(formal)
-        or len(outputs) > len(function.outputs)
-        or any(given.get(value) == 0 for value in editor.results(function))
-        or editor.subgraphs(node)
-        or editor.has_references(node)
-        or editor.operator(node).id in rewriter.facts.custom
-        or not rewriter.pinned.isdisjoint(outputs)
-        or not rewriter.can_splice(node, function)
-        or not _means_the_same(function, rewriter)
-    ):
-        return False
-    rewriter.splice(node, function, given, arguments(function, editor.record(node).attributes))
-    return True

@@ -15,9 +15,9 @@ from fastonnx.analysis.shapes.sizes import Dims
 from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.types import TensorType, Type
-from fastonnx.rewriting.dims import set_dims
 from fastonnx.rewriting.naming import GRADIENT
 from fastonnx.rewriting.rewriter import Rewriter
+from fastonnx.transforms.batch.dims import set_dims
 from fastonnx.transforms.simplifying import (
     branches,
     chains,

@@ -1,14 +1,8 @@
 """What the passes of one `simplify` remember from round to round."""
 
 from fastonnx.model.model import Model
+from fastonnx.rewriting.inlining import inline_budget
 from fastonnx.transforms.simplifying.fold_budget import FoldBudget
-
-_BASE_INLINE_BUDGET, _INLINE_BUDGET_PER_NODE = 100_000, 32
-
-
-def inline_budget(node_count: int) -> int:
-    """Return how many nodes inlining may add to a model. Nested calls can make billions."""
-    return _BASE_INLINE_BUDGET + _INLINE_BUDGET_PER_NODE * node_count
 
 
 class PassState:

@@ -1,0 +1,97 @@
+"""Finds a way through steps of which some have several outcomes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+from typing import NamedTuple
+
+from fastonnx.transforms.batch.edits import Edit
+from fastonnx.transforms.batch.layouts import Layout, Refusal
+
+_BASE_BUDGET, _BUDGET_PER_STEP = 20_000, 20
+
+
+class Outcome(NamedTuple):
+    """The layouts of the values that a step makes batched, and the edits that make them true."""
+
+    layouts: Mapping[int, Layout] = {}
+    edits: Sequence[Edit] = ()
+
+
+class Step(NamedTuple):
+    """A part of the proof. From the layouts of `reads`, it gives outcomes or raises `Refusal`."""
+
+    node: int
+    reads: Sequence[int]
+    writes: Sequence[int]
+    outcomes: Callable[[], list[Outcome]]
+
+
+class NoWay(Exception):
+    """No choice of outcomes gets through. It holds the refusal that came latest in the model."""
+
+    def __init__(self, node: int, reason: str) -> None:
+        self.node, self.reason = node, reason
+
+
+@dataclass
+class _Choice:
+    """A step with outcomes left to try. `suspects` are the earlier choices to try after those."""
+
+    step: int
+    outcomes: list[Outcome]
+    suspects: int
+
+
+def solve(steps: Sequence[Step], layouts: dict[int, Layout]) -> list[Edit]:
+    """Fill in the layouts, and return the edits.
+
+    After a refusal, the search goes back to the latest choice that the refused step depends on
+    (conflict-directed backjumping). A set of choices is a bit mask of their places on the stack.
+    """
+    choices: list[_Choice] = []
+    causes: dict[int, int] = {}
+    edits: list[Sequence[Edit]] = [()] * len(steps)
+    at, furthest, reason = 0, -1, ""
+    budget = _BASE_BUDGET + _BUDGET_PER_STEP * len(steps)
+    while at < len(steps):
+        budget -= 1
+        suspects = _causes_of(steps[at], causes)
+        try:
+            outcome, *others = steps[at].outcomes()
+            if others:
+                choices.append(_Choice(at, others, suspects))
+        except Refusal as refusal:
+            if at > furthest:
+                furthest, reason = at, str(refusal)
+            if budget < 0 or not _back_up(choices, suspects):
+                raise NoWay(steps[furthest].node, reason) from None
+            at, outcome = choices[-1].step, choices[-1].outcomes.pop(0)
+            suspects = _causes_of(steps[at], causes)
+        if choices and choices[-1].step == at:
+            suspects |= 1 << len(choices) - 1
+        for value in steps[at].writes:
+            causes[value] = suspects
+            layouts.pop(value, None)
+        layouts.update(outcome.layouts)
+        edits[at] = outcome.edits
+        at += 1
+    return [edit for own in edits for edit in own]
+
+
+def _causes_of(step: Step, causes: Mapping[int, int]) -> int:
+    return reduce(or_, (causes.get(value, 0) for value in step.reads), 0)
+
+
+def _back_up(choices: list[_Choice], suspects: int) -> bool:
+    """Drop choices until the last is a suspect with an outcome left, and tell if there is one."""
+    while suspects:
+        del choices[suspects.bit_length() :]
+        choices[-1].suspects |= suspects ^ 1 << len(choices) - 1
+        if choices[-1].outcomes:
+            return True
+        suspects = choices[-1].suspects
+    return False
