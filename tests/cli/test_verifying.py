@@ -12,7 +12,7 @@ from fastonnx.cli import verifying
 from fastonnx.transforms.precision import conversion
 from tests.support.commands import run
 from tests.support.graphs import parsed, with_graph
-from tests.support.layered import gaussian, with_weights
+from tests.support.quantizable import gaussian, with_weights
 
 HALVE = "convert", "in.onnx", "out.onnx", "--precision", "float16"
 QUANTIZE = "quantize", "in.onnx", "out.onnx", "--scheme", "int8"

@@ -8,7 +8,7 @@ import pytest
 import fastonnx
 from fastonnx.running.bounding import Unit, levels_within
 from tests.support.errors import raises_code
-from tests.support.layered import with_weights
+from tests.support.quantizable import with_weights
 
 
 class Noisy:

@@ -12,7 +12,7 @@ from tests.support.errors import raises_code
 from tests.support.exports import EXPORTS
 from tests.support.graphs import FUNCTION, parsed
 from tests.support.halving import HALF, IO, SINGLE, X, dtypes, header
-from tests.support.layered import gaussian, weight_bytes, with_weights
+from tests.support.quantizable import gaussian, weight_bytes, with_weights
 from tests.support.wheel_models import SIZES, WHEEL_MODELS
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
