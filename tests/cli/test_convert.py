@@ -67,7 +67,8 @@ def test_dims_are_set_by_symbol_or_by_axis_even_with_colons_in_names(folder):
     run("convert", "m.onnx", "m.onnx", *(f"--dim={dim}" for dim in dims))
     assert fastonnx.load("m.onnx").graph.outputs[0].shape == (1, 128, "length", None)
     assert "length" in run("convert", "m.onnx", "m.onnx", "--dim", "size=1", status=1).err
-    assert "ValueInfo" not in run("convert", "m.onnx", "m.onnx", "--dim", "x:0:1=2", status=1).err
+    run("convert", "m.onnx", "m.onnx", "--dim", "x:0:0=2")
+    assert fastonnx.load("m.onnx").graph.outputs[0].shape == (2, 128, "length", None)
 
 
 def test_sort_orders_the_nodes(folder):
