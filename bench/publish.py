@@ -1,4 +1,4 @@
-"""Writes one run's tables into docs/benchmarks.md, and draws the README's chart anew."""
+"""Writes one run's tables into docs/reference/benchmarks.md, and redraws the README's chart."""
 
 import os
 import platform
@@ -20,7 +20,7 @@ def write_tables(tables):
         f"Measured on {cpuinfo.get_cpu_info()['brand_raw']} ({os.cpu_count()} cores), "
         f"{platform.system()}, Python {platform.python_version()}, {packages}."
     )
-    page = DOCS / "benchmarks.md"
+    page = DOCS / "reference/benchmarks.md"
     method, _, old = page.read_text().partition(MARK)
     tables = {text.partition("\n")[0]: f"\n## {text}" for text in old.split("\n## ")[1:]} | tables
     titles = sorted(tables, key=lambda title: (title != "Loading", title))

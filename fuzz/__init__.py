@@ -1,1 +1,1 @@
-"""Coverage-guided fuzzing. See docs/security.md."""
+"""Coverage-guided fuzzing. See docs/reference/security.md."""

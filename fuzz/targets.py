@@ -95,7 +95,7 @@ def weights(data):
 
 
 def differential(data):
-    """What onnx parses, we parse to the same values, but for the refusals in docs/loading.md."""
+    """What onnx parses, we parse alike, but for the refusals in docs/reference/loading.md."""
     model = _loaded(data)
     try:
         proto = onnx.load_from_string(data)

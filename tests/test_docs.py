@@ -10,7 +10,10 @@ from tests.support import commands, exports
 from tests.support.corpus import real_model
 from tests.support.programs import ROOT, run_python
 
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {
+    page.relative_to(ROOT).as_posix(): page
+    for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+}
 # A block that cannot run here, such as one with a URL, is fenced as `py`.
 EXAMPLES = {
     name: "\n".join(blocks)
@@ -31,7 +34,7 @@ def test_the_examples_of_a_page_run(tmp_path, name):
 def test_the_links_of_a_page_lead_somewhere(name):
     text = re.sub(r"```.*?```|`[^`\n]*`", "", PAGES[name].read_text(), flags=re.S)
     for target, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
-        path = PAGES[name].parent / (target or name)
+        path = PAGES[name].parent / (target or PAGES[name].name)
         assert path.exists(), target
         if heading:
             titles = re.findall(r"^#+ (.*)", path.read_text(), re.M)
@@ -40,12 +43,12 @@ def test_the_links_of_a_page_lead_somewhere(name):
 
 def test_the_readme_lists_every_page():
     readme = PAGES["README.md"].read_text()
-    assert [name for name in PAGES if f"docs/{name}" not in readme] == ["README.md"]
+    assert [name for name in PAGES if name.count("/") == 1 and name not in readme] == []
 
 
 @pytest.mark.slow
 def test_the_commands_of_the_recipes_succeed(tmp_path, monkeypatch):
-    page = PAGES["recipes.md"].read_text()
+    page = PAGES["docs/reference/recipes.md"].read_text()
     monkeypatch.chdir(tmp_path)
     shutil.copyfile(real_model("minilm"), "model.onnx")
     fastonnx.save(fastonnx.load(exports.EXPORTS["gpt2-torchscript"].path), "decoder.onnx")

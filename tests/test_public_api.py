@@ -229,7 +229,7 @@ def test_only_a_new_optional_keyword_may_change_a_released_line(line, fits):
 
 
 def test_the_reference_has_every_public_name():
-    reference = (ROOT / "docs/api.md").read_text()
+    reference = (ROOT / "docs/reference/api.md").read_text()
     names = fastonnx.__all__ + fastonnx.interop.__all__
     assert [n for n in names if f"`{n}`" not in reference and f"`{n}(" not in reference] == []
 

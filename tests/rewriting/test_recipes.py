@@ -12,7 +12,7 @@ from tests.support.exports import EXPORTS
 from tests.support.graphs import checked_run, evaluate, minilm_inputs, operators, parsed
 from tests.support.programs import ROOT
 
-SECTION = (ROOT / "docs/editing.md").read_text().split("\n## ")[1]
+SECTION = (ROOT / "docs/reference/editing.md").read_text().split("\n## ")[1]
 RECIPES = dict(re.findall(r"^### (.*?)\n.*?^```py\w*\n(.*?)^```", SECTION, re.M | re.S))
 X = np.float32([-4, 2])
 
@@ -90,7 +90,7 @@ def conv_norm_stack(count, opset):
 
 @pytest.mark.parametrize("opset", [11, 21])
 def test_each_of_53_batch_norms_is_folded_into_its_conv(opset):
-    page = (ROOT / "docs/editing.md").read_text()
+    page = (ROOT / "docs/reference/editing.md").read_text()
     (code,) = [c for c in re.findall(r"^```py\n(.*?)^```", page, re.M | re.S) if "conv_norm" in c]
     model = conv_norm_stack(53, opset)
     exec(code, scope := {"fastonnx": fastonnx, "model": model})

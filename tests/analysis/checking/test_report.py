@@ -137,7 +137,8 @@ def test_typed_data_that_a_stream_dropped_is_a_warning():
 
 def test_the_docs_give_every_code_its_category_a_cause_and_a_remedy():
     listed = {}
-    for section in (ROOT / "docs" / "codes.md").read_text(encoding="utf-8").split("\n## ")[1:]:
+    page = (ROOT / "docs/reference/codes.md").read_text(encoding="utf-8")
+    for section in page.split("\n## ")[1:]:
         for code in re.findall(r"^\| `([a-z-]+)` \| [^|]+ \| [^|]+ \|$", section, re.MULTILINE):
             assert code not in listed
             listed[code] = section.split()[0]
