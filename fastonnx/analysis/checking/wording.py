@@ -312,12 +312,12 @@ _PROFILES = {
     "refused-ir-version": _error(
         Code.UNKNOWN_IR_VERSION,
         "profile {profile} takes IR versions {low} to {high}, not {version}",
-        "export the model with an IR version in that range",
+        "`fastonnx convert` sets another with --ir-version, or fits the whole model with --profile",
     ),
     "refused-opset": _error(
         Code.UNKNOWN_OPSET,
         "profile {profile} takes opsets {low} to {high} of {domain}, not {version}",
-        "export the model with an opset in that range",
+        "`fastonnx convert` moves it with --opset, or fits the whole model with --profile",
     ),
     "required-opset": _error(
         Code.UNKNOWN_OPSET,

@@ -165,10 +165,8 @@ class Converter:
     def _types(self, values: list[int]) -> tuple[frozenset[str], ...]:
         """Return the types that each value may have. In a function, each call gives it one."""
         in_calls, fact = self._types_in_calls, self.rewriter.types.fact
-        return tuple(
-            frozenset(filter(None, in_calls.get(value) or [value and fact(value).type_name()]))
-            for value in values
-        )
+        names = (in_calls.get(v) or {fact(v).type_name() if v else None} for v in values)
+        return tuple(frozenset(filter(None, own)) for own in names)
 
     def _require_types(
         self, node: int, target: Operands, *types: tuple[frozenset[str], ...]
@@ -193,9 +191,14 @@ class Converter:
                 require(not is_tied, f"{opset} needs its {slot.name} in the type of another input")
 
 
+def imports_of(model: Model) -> list[dict[str, int]]:
+    """Return the opsets of a model, and those of each of its functions."""
+    return [*map(canonical_opsets, (model.opsets, *(f.opsets for f in model.functions)))]
+
+
 def at_opsets(model: Model, opsets: Mapping[str, int], which: str) -> Model:
     """Return a model and its functions at these versions of the domains that they import."""
-    imports = [canonical_opsets(importer.opsets) for importer in (model, *model.functions)]
+    imports = imports_of(model)
     wanted = {d: v for d, v in opsets.items() if any(own.get(d, v) != v for own in imports)}
     if not wanted:
         return model

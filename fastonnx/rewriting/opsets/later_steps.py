@@ -74,7 +74,7 @@ def _reshaped_like(y: Term, x: Term, op: Writer) -> Term:
         is_empty = op.Equal(op.Size(x), 0).cast(DataType.INT64).unsqueeze(0)
         flat = op.Concat(y.reshape(-1), op.Expand(op.constant(0, x.type), is_empty), axis=0)
         return op.Expand(op.Reshape(flat, shape * (1 - is_empty) + is_empty), shape)
-    return op.Reshape(y, shape, allowzero=None if is_fixed and 0 not in shape else 1)
+    return op.Reshape(y, shape, allowzero=None if is_fixed and 0 not in x.dims else 1)
 
 
 @down(13, "QuantizeLinear DequantizeLinear")

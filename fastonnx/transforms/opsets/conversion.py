@@ -3,7 +3,6 @@
 from copy import copy
 from operator import index
 
-from fastonnx._core.schema.domains import canonical_opsets
 from fastonnx._faults import Fault
 from fastonnx._text import plural
 from fastonnx.diagnostics import Code
@@ -14,6 +13,7 @@ from fastonnx.io.writing.ir_versions import (
 )
 from fastonnx.model.model import Model, require_model
 from fastonnx.ops.versions import LATEST_OPSETS
+from fastonnx.rewriting.opsets.converter import imports_of
 from fastonnx.transforms.opsets.search import converted
 
 _UNKNOWN = Fault(Code.UNKNOWN_OPSET, "there is no opset {version}; they run from 1 to {latest}")
@@ -37,7 +37,7 @@ def convert_opset(model: Model, version: int) -> Model:
     require_model(model)
     if not 1 <= (version := index(version)) <= LATEST_OPSETS[""]:
         raise _UNKNOWN.error(version=version, latest=LATEST_OPSETS[""])
-    imported = {canonical_opsets(own.opsets).get("", version) for own in (model, *model.functions)}
+    imported = {opsets.get("", version) for opsets in imports_of(model)}
     if imported == {version}:
         return copy(model)
     converter, obstacles = converted(model, {"": version})

@@ -88,10 +88,10 @@ def _pooled_in_float32(n: Source, op: Writer) -> tuple[Term, ...]:
 
 @_fallback("Max Min Clip Relu")
 def _integers_by_comparison(n: Source, op: Writer) -> Term:
-    first = n.inputs[0]
+    first: Term = n.inputs[0]
     require(not first.is_float, "")
     dtype = DataType.INT32 if first.type in _SHORT_INTEGERS else first.type
-    x, *rest = (given and given.cast(dtype) for given in n.inputs)
+    x, rest = first.cast(dtype), [given and given.cast(dtype) for given in n.inputs[1:]]
 
     def larger(a: Term, b: Term | None) -> Term:
         return a if b is None else op.Where(a < b, b, a)
@@ -134,7 +134,7 @@ def _chosen_axes(axes: Term, rank: int, op: Writer) -> Term:
 
 
 def _computed_axes(n: Source) -> Term:
-    axes: Term = n.input_named("axes")  # type: ignore[assignment]
+    axes: Term = n.input_named("axes")
     require(axes is not None and n.elements(axes) is None, "")
     return axes
 
