@@ -66,6 +66,12 @@ SIZE_ARITHMETIC = _bit()
 """Exporters work out sizes with it. Small inputs give a small result."""
 CHEAP = _bit()
 """It takes a few steps for each element, so each part of a cut model may repeat it."""
+HAS_INTEGER_KERNEL = _bit()
+"""Runtimes compute it in integers, where DequantizeLinear and QuantizeLinear surround it."""
+KEEPS_CODES = _bit()
+"""Unless it interpolates, it picks elements of its first input, so it can run on their codes."""
+CLAMPS = _bit()
+"""It limits its first input to a range, which a QuantizeLinear after it can do in its place."""
 
 PLAIN = PURE | NO_MACS | NO_SIZE_INPUTS
 """The answers for most operators that are of no kind."""
@@ -88,7 +94,7 @@ QUESTIONS = (
 )
 
 _IMPLIED = {
-    RESHAPES: MOVES | SIZE_ARITHMETIC,
+    RESHAPES: MOVES | SIZE_ARITHMETIC | KEEPS_CODES,
     MOVES: PURE | NO_MACS,
     ELEMENTWISE: PLAIN,
     REDUCES: PURE | NO_MACS,

@@ -47,10 +47,12 @@ from fastonnx.ops.numerics import (
 )
 from fastonnx.ops.operands import broadcast_shape
 from fastonnx.ops.traits import (
+    CLAMPS,
     COMMUTES,
     DISCONTINUOUS,
     ELEMENTWISE,
     FOLDS_IN_PIECES,
+    HAS_INTEGER_KERNEL,
     ROUNDED,
     SIZE_ARITHMETIC,
 )
@@ -98,11 +100,15 @@ def _evaluate_sum(call: Computation, *arrays: Any, is_mean: bool = False) -> Any
     return (total / len(arrays) if is_mean else total).astype(call.dtype)
 
 
-op("Add", _BASIC | COMMUTES, half=WORKS | ADDS, evaluate=exactly("add"))(following(_ADD))
+op("Add", _BASIC | COMMUTES | HAS_INTEGER_KERNEL, half=WORKS | ADDS, evaluate=exactly("add"))(
+    following(_ADD)
+)
 op("Sub", _BASIC, half=WORKS | ADDS, evaluate=exactly("subtract"))(
     following(linear(plainly(operator.sub), operator.sub))
 )
-op("Mul", _BASIC | COMMUTES, half=WORKS | SCALES, evaluate=exactly("multiply"))(
+op(
+    "Mul", _BASIC | COMMUTES | HAS_INTEGER_KERNEL, half=WORKS | SCALES, evaluate=exactly("multiply")
+)(
     following(
         arithmetic(
             plainly(operator.mul),
@@ -232,7 +238,7 @@ op("Abs", _SIZES, half=WORKS | ARITHMETIC | KEEPS_OFF_ZERO, evaluate=exactly("ab
 )
 op(
     "Relu",
-    ELEMENTWISE,
+    ELEMENTWISE | CLAMPS,
     half=WORKS,
     evaluate=exactly(lambda x: _extreme("maximum", x, np.zeros((), x.dtype))),
 )(following(arithmetic(lambda known, x: known.maximum(x, 0), lambda x: max(x, 0.0))))
@@ -255,7 +261,7 @@ def _evaluate_clip(call: Computation, x: Any, *_: Any) -> Any:
     return np.minimum(np.maximum(x, low), high)
 
 
-@op("Clip", _SIZES, half=WORKS | BOUNDS, evaluate=_evaluate_clip, axes=across)
+@op("Clip", _SIZES | CLAMPS, half=WORKS | BOUNDS, evaluate=_evaluate_clip, axes=across)
 def _clip(c: Context) -> Any:
     shape = c.shape(0)
     if c.version < 11 or not c.all_have_contents() or (found := c.contents(0)) is None:

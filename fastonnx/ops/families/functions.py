@@ -33,6 +33,7 @@ from fastonnx.ops.traits import (
     CHEAP,
     DISCONTINUOUS,
     ELEMENTWISE,
+    HAS_INTEGER_KERNEL,
     PLAIN,
     ROUNDED,
 )
@@ -53,12 +54,13 @@ _rounded("Atan", "arctan", half=WORKS | BOUNDED)
 _rounded("Sinh", "sinh", half=WORKS)
 _rounded("Cosh", "cosh", half=WORKS)
 _rounded("Tanh", "tanh", half=WORKS | BOUNDED)
-_rounded("Sigmoid", lambda x: 1 / (1 + np.exp(-x)), half=WORKS | BOUNDED)
+_rounded("Sigmoid", lambda x: 1 / (1 + np.exp(-x)), HAS_INTEGER_KERNEL, half=WORKS | BOUNDED)
 _rounded("Softplus", lambda x: np.logaddexp(0, x), half=WORKS)
 op("Acosh Atanh", ELEMENTWISE, half=WORKS | POLE_IN_FIRST | TURNS_AT_ONE)(same_shape)
 op("Asinh", ELEMENTWISE, half=WORKS)(same_shape)
 op("Expm1 Log1p", ELEMENTWISE, half=FLOAT32)(same_shape)
-op("Celu Elu Gelu HardSwish LeakyRelu Mish Selu Swish", ELEMENTWISE, half=WORKS)(same_shape)
+op("LeakyRelu", ELEMENTWISE | HAS_INTEGER_KERNEL, half=WORKS)(same_shape)
+op("Celu Elu Gelu HardSwish Mish Selu Swish", ELEMENTWISE, half=WORKS)(same_shape)
 op("HardSigmoid Softsign", ELEMENTWISE, half=WORKS | BOUNDED)(same_shape)
 op("Shrink ThresholdedRelu", ELEMENTWISE | DISCONTINUOUS, half=WORKS)(same_shape)
 op("Affine ImageScaler ParametricSoftplus Scale ScaledTanh", PLAIN, half=FLOAT32)(same_shape)

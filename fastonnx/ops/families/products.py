@@ -24,6 +24,7 @@ from fastonnx.ops.numerics import (
 )
 from fastonnx.ops.operands import stretched_to
 from fastonnx.ops.traits import (
+    HAS_INTEGER_KERNEL,
     PROJECTS,
     ROUNDED,
 )
@@ -81,7 +82,7 @@ def matmul_axes(n: Any, right: int = 1) -> AxisMap:
 
 @op(
     "MatMul",
-    PROJECTS | ROUNDED,
+    PROJECTS | ROUNDED | HAS_INTEGER_KERNEL,
     half=WORKS,
     macs=matmul_macs,
     weights=matmul_weights,
@@ -110,7 +111,14 @@ def _gemm_axes(n: Any) -> AxisMap:
     return AxisMap([a, b, aligned(n.C, [0, 1])], [[0, 1]], broadcasts=[2])
 
 
-@op("Gemm", PROJECTS, half=WORKS, macs=gemm_macs, weights=gemm_weights, axes=_gemm_axes)
+@op(
+    "Gemm",
+    PROJECTS | HAS_INTEGER_KERNEL,
+    half=WORKS,
+    macs=gemm_macs,
+    weights=gemm_weights,
+    axes=_gemm_axes,
+)
 def _gemm(c: Context) -> tuple[Dim, ...]:
     if c.version < 29:
         return gemm_shape(c)

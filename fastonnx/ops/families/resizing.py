@@ -29,7 +29,7 @@ from fastonnx.ops.operands import (
     positive,
     ranked,
 )
-from fastonnx.ops.traits import NO_MACS, PLAIN, PURE, SAMPLES
+from fastonnx.ops.traits import KEEPS_CODES, NO_MACS, PLAIN, PURE, SAMPLES
 
 _ROUNDING = "how a float scale rounds"
 
@@ -108,7 +108,7 @@ def _resize_axes(n: Any) -> AxisMap:
 
 @op(
     "Resize",
-    PURE | NO_MACS | SAMPLES,
+    PURE | NO_MACS | SAMPLES | KEEPS_CODES,
     half=WORKS | ARITHMETIC,
     size_inputs="roi scales sizes",
     axes=_resize_axes,

@@ -40,6 +40,7 @@ from fastonnx.ops.traits import (
     CHEAP,
     DISCONTINUOUS,
     FOLDS_IN_PIECES,
+    KEEPS_CODES,
     MOVES,
     NEVER_DECLINES,
     NO_MACS,
@@ -206,7 +207,7 @@ op(
 op("Unsqueeze", RESHAPES, half=WORKS, size_inputs="axes", axes=_unsqueeze_axes)(unsqueeze_shape)
 op(
     "Transpose",
-    MOVES | NO_SIZE_INPUTS | SIZE_ARITHMETIC | NEVER_DECLINES | FOLDS_IN_PIECES,
+    MOVES | KEEPS_CODES | NO_SIZE_INPUTS | SIZE_ARITHMETIC | NEVER_DECLINES | FOLDS_IN_PIECES,
     half=WORKS,
     evaluate=lambda call, x: x.transpose(call.attributes.get("perm")),
     prose_defaults={"perm": lambda perm, _: perm == tuple(reversed(range(len(perm))))},

@@ -17,6 +17,8 @@ from fastonnx.ops.numerics import (
 from fastonnx.ops.traits import (
     CHEAP,
     FOLDS_IN_PIECES,
+    HAS_INTEGER_KERNEL,
+    KEEPS_CODES,
     MOVES,
     NEVER_DECLINES,
     NO_SIZE_INPUTS,
@@ -61,7 +63,7 @@ def _slice_axes(n: Any) -> AxisMap:
 
 op(
     "Slice",
-    MOVES | SIZE_ARITHMETIC | FOLDS_IN_PIECES,
+    MOVES | KEEPS_CODES | SIZE_ARITHMETIC | FOLDS_IN_PIECES,
     half=WORKS,
     size_inputs="starts ends axes steps",
     evaluate=_evaluate_slice,
@@ -71,7 +73,7 @@ op(
 op("DynamicSlice", MOVES, half=FLOAT32, size_inputs="starts ends axes")(slice_shape)
 op(
     "Concat",
-    MOVES | NO_SIZE_INPUTS | SIZE_ARITHMETIC | NEVER_DECLINES,
+    MOVES | HAS_INTEGER_KERNEL | NO_SIZE_INPUTS | SIZE_ARITHMETIC | NEVER_DECLINES,
     half=WORKS,
     evaluate=lambda call, *parts: np.concatenate(parts, call.attributes.get("axis", 1)),
     prose_defaults={"axis": one_of((1,))},
@@ -86,7 +88,7 @@ def _evaluate_split(call: Computation, x: Any, *_: Any) -> Any:
 
 @op(
     "Split",
-    MOVES | SIZE_ARITHMETIC | NEVER_DECLINES | FOLDS_IN_PIECES,
+    MOVES | KEEPS_CODES | SIZE_ARITHMETIC | NEVER_DECLINES | FOLDS_IN_PIECES,
     half=WORKS,
     size_inputs="split",
     evaluate=_evaluate_split,

@@ -37,7 +37,7 @@ from fastonnx.ops.operands import (
     positive,
     ranked,
 )
-from fastonnx.ops.traits import NO_MACS, PLAIN, PROJECTS, PURE
+from fastonnx.ops.traits import HAS_INTEGER_KERNEL, KEEPS_CODES, NO_MACS, PLAIN, PROJECTS, PURE
 from fastonnx.ops.weights import conv_weights, weights_at
 
 _SHORT_WINDOWS_DROPPED = 22  # the version from which ceil_mode is specified as onnxruntime has it
@@ -57,7 +57,7 @@ _KERNEL_OF_WEIGHT = {"kernel_shape": last_sizes_of(1)}
 
 op(
     "Conv",
-    PROJECTS,
+    PROJECTS | HAS_INTEGER_KERNEL,
     half=WORKS,
     macs=conv_macs,
     weights=conv_weights,
@@ -194,14 +194,14 @@ def pool_shape(c: Context, x: int = 0, *, channels_last: bool = False) -> tuple[
 
 @op(
     "AveragePool",
-    PLAIN,
+    PLAIN | HAS_INTEGER_KERNEL,
     half=WORKS | ADDS_UP,
     axes=by_sample(0),
 )
 @op("LpPool", PLAIN, half=WORKS, axes=by_sample(0))
 @op(
     "MaxPool",
-    PLAIN,
+    PLAIN | KEEPS_CODES,
     half=WORKS,
     axes=by_sample(0),
 )
@@ -215,7 +215,9 @@ def global_pool_shape(c: Context, x: int = 0, *, channels_last: bool = False) ->
     return joined_image(batch, channels, [1] * len(sizes), channels_last)
 
 
-op("GlobalAveragePool", PLAIN, half=WORKS | ADDS_UP, axes=by_sample(0))(global_pool_shape)
+op("GlobalAveragePool", PLAIN | HAS_INTEGER_KERNEL, half=WORKS | ADDS_UP, axes=by_sample(0))(
+    global_pool_shape
+)
 op("GlobalLpPool GlobalMaxPool", PLAIN, half=WORKS, axes=by_sample(0))(global_pool_shape)
 
 

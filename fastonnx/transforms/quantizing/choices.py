@@ -23,8 +23,7 @@ def choose(rewriter: Rewriter, layers: list[Layer], bits: int, block_size: int) 
     for layer in layers:
         layer.block_size = _fitting_block(layer.depth, block_size) if layer.is_matrix else 0
         if not layer.block_size:
-            layer.bits = _float_layer_bits(layer)
-            layer.group_size = _fitting_group(layer, block_size) if layer.bits == 8 else 0
+            compute_in_float(layer, block_size)
         elif Role.TABLE in layer.roles:
             # Other tables hold positions or angles, and a tied one is also the output head.
             is_vocabulary = layer is largest_table and layer.channels >= _MIN_VOCABULARY
@@ -34,6 +33,12 @@ def choose(rewriter: Rewriter, layers: list[Layer], bits: int, block_size: int) 
             layer.bits = 8 if is_head else bits
             gains = (_gain(rewriter, use.node, layer.depth) for use in layer.uses)
             layer.gains = [gain for gain in gains if gain is not None]
+
+
+def compute_in_float(layer: Layer, block_size: int) -> None:
+    """Have a layer stored as codes, and turned back into floats for its nodes."""
+    layer.bits = _float_layer_bits(layer)
+    layer.group_size = _fitting_group(layer, block_size) if layer.bits == 8 else 0
 
 
 def _fitting_block(depth: int, largest: int) -> int:

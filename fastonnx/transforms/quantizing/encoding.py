@@ -17,8 +17,10 @@ from fastonnx._text import quote
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.io.reading.disk import LocalBytes
 from fastonnx.model.ranges import stored_range
+from fastonnx.ops.weights import Role
 from fastonnx.transforms.quantizing.bands import BandCache, Bands, Layout
 from fastonnx.transforms.quantizing.layers import Layer
+from fastonnx.transforms.quantizing.saturation import least_safe_scales
 
 _BAND_WEIGHTS = 1 << 23
 _LEAST_IMPORTANCE = 1e-6  # of the greatest, so that no weight is rounded without any care
@@ -146,6 +148,8 @@ def in_channels(layer: Layer, bits: int) -> tuple[Any, Any]:
         raise out_of_range(layer)
     # A runtime may take a subnormal scale for 0, and be slow with it.
     scales = np.maximum(peaks / np.float32(2 ** (bits - 1) - 1), np.finfo(np.float32).tiny)
+    if layer.in_integers and layer.roles != {Role.TABLE}:
+        scales = np.maximum(scales, least_safe_scales(layer).reshape(scales.shape))
     codes = np.empty(weights.shape, f"i{bits // 8}")
     step = max(_BAND_WEIGHTS // 32 // weights[0].size, 1)
     for start in range(0, len(weights), step):

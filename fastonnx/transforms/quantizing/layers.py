@@ -57,6 +57,9 @@ class Layer:
             whole channel does.
         gains: For each product that shows it, the constant that has scaled its input.
         calibrated: By width, the tensors that samples have given. See `encoding.encoded`.
+        in_integers: Its nodes take codes with a scale for each channel, and no blocks.
+        why_float: Why they do not, in a scheme that would have them do so.
+        least_scales: For each channel, the smallest scale at which an int32 holds its bias.
     """
 
     name: str
@@ -69,6 +72,9 @@ class Layer:
     group_size: int = 0
     gains: list[Tensor] = field(default_factory=list)
     calibrated: dict[int, list[Tensor]] = field(default_factory=dict)
+    in_integers: bool = False
+    why_float: str = ""
+    least_scales: Any = 0
 
     @property
     def channel_axis(self) -> int:
@@ -110,7 +116,9 @@ class _Unfit(Exception):
     """A weight cannot be quantised. The message is the reason."""
 
 
-def stored_weights(rewriter: Rewriter) -> Iterator[tuple[int, Tensor]]:
+def stored_weights(
+    rewriter: Rewriter, min_weights: int = MIN_WEIGHTS
+) -> Iterator[tuple[int, Tensor]]:
     """Yield the values that the model stores large tensors of several axes for."""
     editor = rewriter.editor
     bodies, nodes = rewriter.walk()
@@ -124,11 +132,11 @@ def stored_weights(rewriter: Rewriter) -> Iterator[tuple[int, Tensor]]:
         tensor = rewriter.constant(value) or editor.weight(value)
         if not isinstance(tensor, Tensor) or sum(size > 1 for size in tensor.shape) < 2:
             continue
-        if min(tensor.shape) > 0 and tensor.size >= MIN_WEIGHTS and editor.is_read(value):
+        if min(tensor.shape) > 0 and tensor.size >= min_weights and editor.is_read(value):
             yield value, tensor
 
 
-def kept_weights(rewriter: Rewriter, keep: Keep | None) -> set[str]:
+def kept_weights(rewriter: Rewriter, keep: Keep | None, min_weights: int) -> set[str]:
     """Return the names of the weights that reach a node to keep, also inside a function."""
     editor = rewriter.editor
 
@@ -147,15 +155,17 @@ def kept_weights(rewriter: Rewriter, keep: Keep | None) -> set[str]:
                     versions += set(editor.outputs(node)).difference(versions)
         return False
 
-    return {editor.name(value) for value, _ in stored_weights(rewriter) if is_kept(value)}
+    return {
+        editor.name(value) for value, _ in stored_weights(rewriter, min_weights) if is_kept(value)
+    }
 
 
 def find_layers(
-    rewriter: Rewriter, keep: Keep | None, kept_names: set[str]
+    rewriter: Rewriter, keep: Keep | None, kept_names: set[str], min_weights: int
 ) -> tuple[list[Layer], list[Skipped]]:
     """Return the weights that can be quantised, and the large float tensors that cannot."""
     editor, layers, skipped = rewriter.editor, [], []
-    for value, tensor in stored_weights(rewriter):
+    for value, tensor in stored_weights(rewriter, min_weights):
         if tensor.dtype not in (*FLOATS, DataType.DOUBLE):
             continue
         try:
@@ -164,7 +174,8 @@ def find_layers(
             if uses := _uses(rewriter, value, tensor, keep):
                 layers.append(Layer(editor.name(value), value, tensor, uses))
         except _Unfit as unfit:
-            skipped.append(Skipped(editor.name(value), tensor.nbytes, str(unfit)))
+            if tensor.size >= MIN_WEIGHTS:
+                skipped.append(Skipped(editor.name(value), tensor.nbytes, str(unfit)))
     require_proportion([layer.tensor for layer in layers])
     return _tied(rewriter, layers), skipped
 

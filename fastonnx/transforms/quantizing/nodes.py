@@ -16,6 +16,9 @@ from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.rewriting.values import RuleNode, Value, integer_tensor
 from fastonnx.transforms.quantizing.layers import Layer
 
+Step = tuple[str, list[Any], dict[str, Any]]
+"""An operator, its inputs after the first, and its attributes."""
+
 _INT8_ARITHMETIC = 4  # at other accuracy levels, onnxruntime is slower than with floats
 
 
@@ -26,25 +29,33 @@ def write_blocks(rewriter: Rewriter, layer: Layer, tensors: Sequence[Tensor], bi
     editor.owner(layer.value).opsets.setdefault(MICROSOFT, 1)
     flat_shape = layer.channels, codes.size // layer.channels
     is_multiplied = Role.PRODUCT in layer.roles
-    stored = _store(
+    stored = store(
         rewriter, layer, "codes", codes if is_multiplied else codes.replace(shape=flat_shape)
     )
     helpers = (
-        _store(rewriter, layer, "scales", scales),
-        _store(rewriter, layer, "zero_points", zero_points),
+        store(rewriter, layer, "scales", scales),
+        store(rewriter, layer, "zero_points", zero_points),
     )
     rows = stored
     if is_multiplied and Role.TABLE in layer.roles:
-        shape = _store(rewriter, layer, "shape", integer_tensor(flat_shape))
-        rows = _add(rewriter, layer, "Reshape", [stored, shape], editor.fresh(f"{layer.name}_rows"))
+        shape = store(rewriter, layer, "shape", integer_tensor(flat_shape))
+        rows = add_beside(
+            rewriter, layer, "Reshape", [stored, shape], editor.fresh(f"{layer.name}_rows")
+        )
     form = {"bits": bits, "block_size": layer.block_size}
     for use in layer.uses:
         node = RuleNode(rewriter, use.node)
         if use.role is Role.TABLE:
-            gather = node.data.made_by("Gather") if node.operator == "Transpose" else node
-            _look_up(node, layer, [rows, gather.indices, *helpers], form)
+            _look_up(node, layer, [rows, row_indices(node), *helpers], form)
         else:
             _multiply(node, layer, [stored, *helpers], form)
+
+
+def row_indices(lookup: RuleNode) -> Value:
+    """Return the indices of a table's use, which may be the Transpose after its Gather."""
+    gather: Any = lookup.data.made_by("Gather") if lookup.operator == "Transpose" else lookup
+    indices: Value = gather.indices
+    return indices
 
 
 def _look_up(node: RuleNode, layer: Layer, inputs: list[Value], form: dict[str, Any]) -> None:
@@ -58,16 +69,20 @@ def _look_up(node: RuleNode, layer: Layer, inputs: list[Value], form: dict[str, 
 
 
 def _multiply(node: RuleNode, layer: Layer, weight: list[Value], form: dict[str, Any]) -> None:
-    """A Gemm's bias becomes an Add, since not every provider takes it as an input."""
     attributes = form | {"K": layer.depth, "N": layer.channels, "accuracy_level": _INT8_ARITHMETIC}
-    steps: list[tuple[str, list[Any], dict[str, Any]]]
-    steps = [(f"{MICROSOFT}::MatMulNBits", weight, attributes)]
+    steps: list[Step] = [(f"{MICROSOFT}::MatMulNBits", weight, attributes)]
     dtype = layer.uses[0].dtype
     if dtype is DataType.FLOAT16:
         # Between nodes that have no float16 kernel, onnxruntime's CPU casts all inputs to float32.
         # Below its top optimisation level the scales are then no constants, and the product is
         # silently 0. These two neighbours have such a kernel, and copy nothing.
         steps = [("Unsqueeze", [], {"axes": [0]}), *steps, ("Squeeze", [], {"axes": [0]})]
+    write_steps(node, node.A, steps + gemm_steps(node, dtype))
+
+
+def gemm_steps(node: RuleNode, dtype: DataType) -> list[Step]:
+    """Return what a Gemm does after its product. Not every provider takes a bias as an input."""
+    steps: list[Step] = []
     alpha, beta = (node.attributes.get(name, 1) for name in ("alpha", "beta"))
     if alpha != 1:
         steps.append(("Mul", [Tensor(np.array(alpha, dtype.numpy()))], {}))
@@ -75,7 +90,11 @@ def _multiply(node: RuleNode, layer: Layer, weight: list[Value], form: dict[str,
         if beta != 1:
             bias = node.add("Mul", bias, Tensor(np.array(beta, dtype.numpy())))
         steps.append(("Add", [bias], {}))
-    value = node.A
+    return steps
+
+
+def write_steps(node: RuleNode, value: Value, steps: Sequence[Step]) -> None:
+    """Put a chain of nodes that starts from a value in a node's place."""
     for operator, others, settings in steps[:-1]:
         value = node.add(operator, value, *others, **settings)
     operator, others, settings = steps[-1]
@@ -90,8 +109,8 @@ def write_channels(rewriter: Rewriter, layer: Layer, tensors: Sequence[Tensor]) 
     """
     editor, dtype = rewriter.editor, layer.tensor.dtype
     codes, scales = (
-        _store(rewriter, layer, "codes", tensors[0]),
-        _store(rewriter, layer, "scales", tensors[1]),
+        store(rewriter, layer, "codes", tensors[0]),
+        store(rewriter, layer, "scales", tensors[1]),
     )
     if (constant := editor.producer(layer.value)) is None:
         editor.remove_weight(layer.value)
@@ -99,27 +118,27 @@ def write_channels(rewriter: Rewriter, layer: Layer, tensors: Sequence[Tensor]) 
             editor.remove_input(layer.value)
     else:
         editor.remove_node(constant)
-    steps: list[tuple[str, list[Value], dict[str, int]]]
-    steps = [("Cast", [], {"to": int(DataType.FLOAT)}), ("Mul", [scales], {})]
+    steps: list[Step] = [("Cast", [], {"to": int(DataType.FLOAT)}), ("Mul", [scales], {})]
     if layer.group_size:
-        shape = _store(rewriter, layer, "shape", integer_tensor(layer.tensor.shape))
+        shape = store(rewriter, layer, "shape", integer_tensor(layer.tensor.shape))
         steps.append(("Reshape", [shape], {}))
     if dtype is not DataType.FLOAT:
         steps.append(("Cast", [], {"to": int(dtype)}))
     value = codes
     for number, (op_type, others, attributes) in enumerate(steps, 1):
         name = layer.name if number == len(steps) else editor.fresh(f"{layer.name}_{op_type}")
-        value = _add(rewriter, layer, op_type, [value, *others], name, **attributes)
+        value = add_beside(rewriter, layer, op_type, [value, *others], name, **attributes)
 
 
-def _store(rewriter: Rewriter, layer: Layer, role: str, tensor: Tensor) -> Value:
+def store(rewriter: Rewriter, layer: Layer, role: str, tensor: Tensor) -> Value:
+    """Add a constant beside the weight, named after it."""
     editor = rewriter.editor
     name = f"{layer.name}_{role}"
     name = editor.fresh(name) if editor.is_used(name) else name
     return Value(rewriter, rewriter.add_constant(editor.owner(layer.value), name, tensor))
 
 
-def _add(
+def add_beside(
     rewriter: Rewriter,
     layer: Layer,
     op_type: str,
