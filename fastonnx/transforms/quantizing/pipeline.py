@@ -75,7 +75,7 @@ def planned(
     block_size: int,
     keep: Keep | None,
     samples: Iterable[Mapping[str, Any]] | None,
-    max_error: float | None,
+    max_error: float | None = None,
     stage: Stage = lambda _: nullcontext(),
 ) -> Plan:
     """Do as `quantize`, but return the plan, which tells what becomes of each weight."""
