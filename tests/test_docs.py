@@ -1,6 +1,7 @@
 """Runs the examples in the docs, and follows their links."""
 
 import re
+import shlex
 import shutil
 
 import pytest
@@ -14,49 +15,82 @@ PAGES = {
     page.relative_to(ROOT).as_posix(): page
     for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 }
+
+
+def blocks(language, text):
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.M | re.S)
+
+
+def links(name):
+    """Return the file and the heading of each link and picture of a page."""
+    text = re.sub(r"```.*?```|`[^`\n]*`", "", PAGES[name].read_text(), flags=re.S)
+    return re.findall(r'(?:\]\(|src=")(?!https?:)([^)#"]*)#?([^)"]*)', text)
+
+
 # A block that cannot run here, such as one with a URL, is fenced as `py`.
 EXAMPLES = {
-    name: "\n".join(blocks)
+    name: "\n".join(code)
     for name, page in PAGES.items()
-    if (blocks := re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
+    if (code := blocks("python", page.read_text()))
 }
+REFERENCE_PRELUDE = EXAMPLES.pop("docs/reference/README.md")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_the_examples_of_a_page_run(tmp_path, name):
+    prelude = REFERENCE_PRELUDE if name.startswith("docs/reference/") else ""
     shutil.copyfile(real_model("minilm"), tmp_path / "model.onnx")
-    run_python(f"import os, sys\nos.chdir(sys.argv[1])\n{EXAMPLES[name]}", tmp_path)
+    run_python(f"import os, sys\nos.chdir(sys.argv[1])\n{prelude}{EXAMPLES[name]}", tmp_path)
     shutil.rmtree(tmp_path)
 
 
 @pytest.mark.parametrize("name", PAGES)
 def test_the_links_of_a_page_lead_somewhere(name):
-    text = re.sub(r"```.*?```|`[^`\n]*`", "", PAGES[name].read_text(), flags=re.S)
-    for target, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
-        path = PAGES[name].parent / (target or PAGES[name].name)
+    for target, heading in links(name):
+        path = PAGES[name].parent / target if target else PAGES[name]
         assert path.exists(), target
         if heading:
             titles = re.findall(r"^#+ (.*)", path.read_text(), re.M)
             assert heading in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES["README.md"].read_text()
-    assert [name for name in PAGES if name.count("/") == 1 and name not in readme] == []
+@pytest.mark.parametrize(
+    ("index", "folder"), [("README.md", "docs"), ("docs/reference/README.md", "docs/reference")]
+)
+def test_each_page_is_listed(index, folder):
+    linked = {(PAGES[index].parent / target).resolve() for target, _ in links(index)}
+    assert set((ROOT / folder).resolve().glob("*.md")) - linked - {PAGES[index].resolve()} == set()
+
+
+def test_the_excerpts_of_the_architecture_are_the_source():
+    page = PAGES["docs/architecture.md"].read_text()
+    excerpts = re.findall(r"^<!-- from (\S+) -->\n```py\n(.*?)^```", page, re.M | re.S)
+    assert len(excerpts) == page.count("```py") > 0
+    for path, code in excerpts:
+        assert f"\n\n{code}" in (ROOT / "fastonnx" / path).read_text(), path
+
+
+def test_the_paths_in_the_architecture_exist():
+    page = PAGES["docs/architecture.md"].read_text()
+    paths = re.findall(r"`([\w/]+(?:/|\.(?:py[ix]?|pxi|h|tsv|txt)))`", page)
+    assert paths
+    assert [
+        p for p in paths if not (ROOT / p).exists() and not (ROOT / "fastonnx" / p).exists()
+    ] == []
 
 
 @pytest.mark.slow
-def test_the_commands_of_the_recipes_succeed(tmp_path, monkeypatch):
-    page = PAGES["docs/reference/recipes.md"].read_text()
+def test_the_commands_of_the_guide_succeed(tmp_path, monkeypatch):
+    """A command that cannot run here, such as one on a broken model, is fenced as `console`."""
+    names = "inspecting", "checking", "editing", "simplifying", "saving"
+    text = "".join(PAGES[f"docs/{name}.md"].read_text() for name in names)
     monkeypatch.chdir(tmp_path)
     shutil.copyfile(real_model("minilm"), "model.onnx")
     fastonnx.save(fastonnx.load(exports.EXPORTS["gpt2-torchscript"].path), "decoder.onnx")
-    (tmp_path / "gate.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.S)[1])
-    lines = re.findall(r"^fastonnx ([a-z]+ .*)", page, re.M)
-    assert len(lines) == 8
-    for line in lines:
-        commands.run(*line.split())
+    (tmp_path / "gate.toml").write_text(re.search(r"```toml\n(.*?)```", text, re.S)[1])
+    for line in re.findall(r"^fastonnx (.*)", "".join(blocks("sh", text)), re.M):
+        commands.run(*shlex.split(line, comments=True))
     assert "Shape" not in fastonnx.scan("static.onnx").op_counts
     assert len(list((tmp_path / "stages").glob("*.onnx"))) == 2
     shutil.rmtree(tmp_path)

@@ -12,8 +12,8 @@ from tests.support.exports import EXPORTS
 from tests.support.graphs import checked_run, evaluate, minilm_inputs, operators, parsed
 from tests.support.programs import ROOT
 
-SECTION = (ROOT / "docs/reference/editing.md").read_text().split("\n## ")[1]
-RECIPES = dict(re.findall(r"^### (.*?)\n.*?^```py\w*\n(.*?)^```", SECTION, re.M | re.S))
+PAGE = (ROOT / "docs/editing.md").read_text()
+RECIPES = dict(re.findall(r"^### (.*?)\n.*?^```py\w*\n(.*?)^```", PAGE, re.M | re.S))
 X = np.float32([-4, 2])
 
 

@@ -11,7 +11,6 @@ from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.rewriting.rules import apply_rules, rule
 from fastonnx.rewriting.substitution import input_values, pattern_rule
 from tests.support.graphs import FUNCTION, checked_run, evaluate, operators, parsed
-from tests.support.programs import ROOT
 
 X = np.float32([[-4, 2, 7], [1, 0, -3]])
 EVERYWHERE = f"""g (float[2, 3] x, bool c) => (float[2, 3] y) {{
@@ -164,12 +163,6 @@ def test_pattern_rules_and_node_rules_run_in_one_pass():
     )
     assert "Div" in operators(edited.functions[0].nodes)
     assert_same(edited, model, x=X, c=np.array(True))
-
-
-def test_the_rule_in_the_architecture_is_the_real_one():
-    page = (ROOT / "docs/architecture.md").read_text().split("## Editing")[1]
-    shown = page.split("```py\n")[1].split("```")[0]
-    assert shown in (ROOT / "fastonnx/transforms/simplifying/chains.py").read_text()
 
 
 def chain_in_branch(count):
