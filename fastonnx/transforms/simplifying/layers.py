@@ -126,16 +126,18 @@ class _Layer:
         return self.alpha * sums
 
     def update(self, factors: NDArray[Any], bias: NDArray[Any], **operands: Any) -> bool:
-        """Multiply the weight and set the bias, unless that copies a weight or overflows."""
+        """Multiply the weight and set the bias, unless that copies a weight or loses digits."""
         n, (_, weight_name, bias_name) = self.node, self.names
-        if not np.isfinite(stored := bias.astype(self.weight.dtype.numpy())).all():
-            return False
         if (factors != 1).any():
             if not n.input_at(1).has_one_reader or not (weight := scaled(self.weight, factors)):
                 return False
             operands[weight_name] = weight
-        if (bias != self.bias()).any():
-            operands[bias_name] = Tensor(stored)
+        dtype, former = self.weight.dtype.numpy(), self.bias()
+        if (bias != former).any():
+            # A bias that takes half of the digits may be there to round the sum, or cancel it.
+            if not abs(np.append(bias, former)).max() <= np.finfo(dtype).eps ** -0.5:
+                return False
+            operands[bias_name] = Tensor(bias.astype(dtype))
             if self.beta != 1:
                 operands["beta"] = None
         return n.update(**operands)

@@ -157,6 +157,22 @@ def test_a_weight_is_scaled_only_within_the_range_of_its_type(dtype, weight, sca
     assert operators_left(model, feeds=np.full(shape, x, dtype)) == expected
 
 
+@pytest.mark.parametrize(
+    ("nodes", "dtype", "large", "x"),
+    [
+        ("a = Conv(x, w) s = Add(a, b) y = Sub(s, b)", "f", 1.5 * 2**23, 1.3),  # rounds to 1
+        ("a = Conv(x, w, b) y = Sub(a, b)", "f", 1.5 * 2**23, 1.3),
+        ("a = Conv(x, w) s = Sub(a, b) y = Mul(s, c)", "f", 1e7, 1e7 + 1),
+        ("a = Conv(x, w, b) y = Mul(a, c)", "e", -1000.0, 1001),
+        ("a = Conv(x, w) y = BatchNormalization(a, c, w1, b, c)", "e", 1000.0, 1001),
+    ],
+)
+def test_a_bias_that_swamps_the_digits_of_the_sum_is_not_changed(nodes, dtype, large, x):
+    model = weighted(nodes, (1, 1, 2), dtype=dtype, w=[[[1.0]]], w1=[1.0], b=[large], c=[1.37])
+    left = operators_left(model, feeds=np.full((1, 1, 2), x, dtype))
+    assert left.split() == sorted(operators(model).elements())
+
+
 PADS = [0, 0, 1, 2, 0, 0, 3, 0]
 
 
