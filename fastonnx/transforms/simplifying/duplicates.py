@@ -10,9 +10,7 @@ from fastonnx._core.memory.buffers import Payload
 from fastonnx._core.records.tensor import Tensor
 from fastonnx.diagnostics import OnnxError
 from fastonnx.ops.definitions import traits_of
-from fastonnx.ops.traits import (
-    PURE,
-)
+from fastonnx.ops.traits import PURE
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.transforms.simplifying.folded_tensors import is_computed
 from fastonnx.transforms.simplifying.state import PassState

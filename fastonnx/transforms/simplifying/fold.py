@@ -8,10 +8,7 @@ from fastonnx.ops.definitions import traits_of
 from fastonnx.ops.elements import RANGES
 from fastonnx.ops.evaluation import Computation
 from fastonnx.ops.signatures import Signature, signature_of
-from fastonnx.ops.traits import (
-    REDUCES,
-    ROUNDED,
-)
+from fastonnx.ops.traits import REDUCES, ROUNDED
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.transforms.simplifying.folded_tensors import is_known, results, work
 from fastonnx.transforms.simplifying.last_bits import LastBits

@@ -95,8 +95,8 @@ def row_blocks(weight: Tensor) -> Iterator[tuple[slice, NDArray[Any]]]:
 
 
 def is_computed(place: Payload) -> bool:
-    """Tell the data of a lazy tensor."""
-    return isinstance(place.source, Computed | _Piecewise)
+    """Return whether this is the data of a lazy tensor."""
+    return isinstance(place.source, (Computed, _Piecewise))
 
 
 def _results(call: Computation, inputs: _Inputs) -> list[Tensor]:

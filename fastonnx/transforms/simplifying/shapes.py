@@ -11,7 +11,7 @@ from fastonnx._core.shapes.formulas import product
 from fastonnx.ops.elements import MAX_ELEMENTS, RANGES
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.rewriting.rules import Rule, apply_rules, rule
-from fastonnx.rewriting.values import RuleNode, Value
+from fastonnx.rewriting.values import RuleNode, Value, integer_tensor
 from fastonnx.transforms.simplifying.state import PassState
 
 _CODES = {8: "b", 16: "h", 32: "i", 64: "q"}
@@ -84,7 +84,11 @@ def _constant_reshape(n: RuleNode) -> bool:
         return False
     given = sizes.fact.contents() or ()
     target = reshape_target(n.data, n.result, given.index(-1) if -1 in given else -1)
-    return target is not None and n.rewrite("Reshape", n.data, shape=target)
+    if target is None:
+        return False
+    if n.rewriter.editor.attributes(n.id):  # `allowzero` must go
+        return n.rewrite("Reshape", n.data, shape=target)
+    return n.update(shape=integer_tensor(target))
 
 
 @rule("Expand")

@@ -29,10 +29,11 @@ def run(rewriter: Rewriter, state: PassState) -> int:
     """Compare a few elements of the diagonals first, which a transpose leaves in place."""
     bodies, nodes = rewriter.walk()
     matrices: dict[tuple[int, tuple[int, ...]], dict[int, Tensor]] = defaultdict(dict)
-    for value, _ in (entry for body in bodies for entry in body.weights.values()):
-        tensor = None if value in rewriter.pinned else rewriter.constant(value)
-        if tensor and len(tensor.shape) == 2 and tensor.dtype.bitwidth in _WIDTHS:
-            matrices[tensor.dtype, tensor.shape][value] = tensor
+    for body in bodies:
+        for value, tensor in body.weights.values():
+            is_matrix = len(tensor.shape) == 2 and tensor.dtype.bitwidth in _WIDTHS
+            if is_matrix and value not in rewriter.pinned and (dense := rewriter.constant(value)):
+                matrices[dense.dtype, dense.shape][value] = dense
     editor, changes = rewriter.editor, 0
     can_transpose = bool(rewriter.of_kinds(nodes, ["Transpose"]))
     for (dtype, shape), tensors in matrices.items():
