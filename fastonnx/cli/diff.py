@@ -129,7 +129,9 @@ def _compare_outputs(a: Model, b: Model, args: Namespace, tolerances: dict[str, 
         print_lines(plain_lines(result))
         print_note(*verdict_line(result))
     if not args.json and result.showed_nothing:
-        print_note("  hint: give samples on which the outputs vary, with --run A.npz ...")
+        is_faint = any(output.blank == "faint" for output in result.outputs)
+        other = ", or a smaller --atol" if is_faint else ""
+        print_note(f"  hint: give samples on which the outputs vary, with --run A.npz ...{other}")
     elif not (args.json or result.equal or args.locate) and on_terminal():
         print_line(Styled("--locate finds the nodes that add the error", "dim"))
     return FINE if result.equal else FAILED

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace, _ActionsContainer
-from collections import deque
+from collections import Counter, deque
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 # Below both, the dozen runs on seeded samples take seconds.
 _MOST_WEIGHT_BYTES = 10**9
 _MOST_MACS = 2 * 10**10
+
+_FAR = 0.25  # a relative error
 
 _UNCHECKED = "--no-verify writes it all the same"
 _UNUSABLE = Fault(
@@ -88,8 +90,9 @@ def _require_valid(source: Model, result: Model) -> None:
     from fastonnx.analysis.checking.checking import check
 
     if errors := check(result, full=True).errors:
-        inherited = {error.code for error in check(source, full=True).errors}
-        if new := next((error for error in errors if error.code not in inherited), None):
+        surplus = Counter(error.code for error in errors)
+        surplus.subtract(error.code for error in check(source, full=True).errors)
+        if new := next((error for error in errors if surplus[error.code] > 0), None):
             raise _UNUSABLE.error(problem=f"the result is invalid at {new.path}: {new.message}")
 
 
@@ -150,8 +153,10 @@ def _print_unchecked(reason: str) -> None:
 
 
 def _print_measures(comparison: RunDiff, on: str) -> None:
+    """Show the logits before a cache, unless some output is far off."""
     outputs = comparison.worst_first
-    worst = f"; the worst of {len(outputs):,} outputs" if len(outputs) > 1 else ""
-    if comparison.verdict.startswith("broken"):
-        worst += "; it bears little resemblance to the source's, see --max-error"
-    print_note(Styled("checked", "green"), f" on {on}: {outputs[0]}{worst}")
+    far = [o for o in outputs if not o.close and (o.problem or (o.relative_error or 0) > _FAR)]
+    rest = f"; one of {len(outputs):,} outputs" if len(outputs) > 1 else ""
+    rest += "; that is far from the source, see --max-error" if far else ""
+    word = Styled("checked", "yellow" if far else "green")
+    print_note(word, f" on {on}: {(far or outputs)[0]}{rest}")

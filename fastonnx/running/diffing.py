@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sized
-from itertools import islice
+from itertools import chain, islice
 
 from fastonnx._extras import require
 from fastonnx._faults import Fault
@@ -11,6 +11,7 @@ from fastonnx._text import listed
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.model.model import Model, require_model
 from fastonnx.running.feeds import seeded_samples
+from fastonnx.running.judging import HeldSamples
 from fastonnx.running.loading import load_failure
 from fastonnx.running.locating import locate_error
 from fastonnx.running.measures import ErrorMeter
@@ -18,7 +19,6 @@ from fastonnx.running.program import FIRST, SECOND
 from fastonnx.running.results import RunDiff
 from fastonnx.running.runner import Progress, SlicedRun
 from fastonnx.running.samples import Sample, Samples, named_samples
-from fastonnx.running.spill import Held, Spill
 
 _FIRST_ROUND = 4  # samples
 _MOST_IN_A_ROUND = 256
@@ -85,7 +85,8 @@ def compare_runs(
         problem = error.diagnostic.message
     if not problem and (cause := load_failure(b)) and not load_failure(a):
         problem = f"onnxruntime cannot load {SECOND} in a default session: {cause}"
-    results = tuple(meter.result() for meter in meters.values() if not comparison.second_failed)
+    measured = () if comparison.second_failed else meters.values()
+    results = tuple(meter.result(samples_vary=comparison.samples_vary) for meter in measured)
     if not locate or comparison.worst is None:
         return RunDiff(results, comparison.count, problem)
     advance = comparison.progress(comparison.count, 1)
@@ -131,17 +132,15 @@ class _Comparison:
             meters[name].fail(f"only {FIRST if name in first else SECOND} has it")
         self.count, self._worst_error = 0, -1.0
         self.worst: Sample | None = None
-        self.second_failed = False
+        self.second_failed = self.samples_vary = False
 
     def run(self, samples: Iterator[Sample]) -> None:
         size = _FIRST_ROUND
-        while True:
-            spill = Spill()
-            held = [(s.source, _held(s, spill)) for s in islice(samples, size)]
-            if not held:
-                return
-            self._round(held, spill)
-            fitting = _ROUND_BYTES * len(held) // max(spill.file_bytes, 1)
+        for first in samples:
+            held = HeldSamples(self._a, chain([first], islice(samples, size - 1)))
+            self._round(held)
+            self.samples_vary |= held.vary
+            fitting = _ROUND_BYTES * len(held) // max(held.spill.file_bytes, 1)
             size = max(_FIRST_ROUND, min(fitting, _MOST_IN_A_ROUND))
 
     def progress(self, start: float, share: float) -> Progress:
@@ -154,21 +153,17 @@ class _Comparison:
 
         return advance
 
-    def _round(self, held: list[tuple[str, dict[str, Held]]], spill: Spill) -> None:
-        def sample(number: int) -> Sample:
-            source, feeds = held[number]
-            return Sample({name: value.get() for name, value in feeds.items()}, source)
-
+    def _round(self, held: HeldSamples) -> None:
         half = len(held) / 2
         first, second = (
             SlicedRun(
                 model,
-                map(sample, range(len(held))),
+                held,
                 self.shared,
                 label=label,
                 other_inputs=self.inputs,
                 progress=self.progress(self.count + start, half),
-                spill=spill,
+                spill=held.spill,
             )
             for model, label, start in ((self._a, FIRST, 0), (self._b, SECOND, half))
         )
@@ -184,13 +179,9 @@ class _Comparison:
                         errors[number] = max(errors[number], error)
                     number += 1
             except OnnxError:
-                self.worst, self.second_failed = sample(number), True
+                self.worst, self.second_failed = held[number], True
                 raise
         if max(errors) > self._worst_error:
             self._worst_error = max(errors)
-            self.worst = sample(errors.index(self._worst_error))
+            self.worst = held[errors.index(self._worst_error)]
         self.count += len(held)
-
-
-def _held(sample: Sample, spill: Spill) -> dict[str, Held]:
-    return {name: spill.hold(value) for name, value in sample.items()}

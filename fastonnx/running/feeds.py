@@ -77,7 +77,7 @@ class _Style(Enum):
     """How values are drawn."""
 
     SIGNED = auto()
-    POSITIVE = auto()  # as pixels are, and as a logarithm needs; a batch also has padding
+    POSITIVE = auto()  # as pixels are, and as a logarithm needs; masks also have padding
     CAUTIOUS = auto()  # integers of unknown meaning are 0 or 1, which suits any index
 
 
@@ -116,13 +116,14 @@ def seeded_samples(
     return telling + blank[:_MOST_BLANK]
 
 
-def shows_nothing(*runs: dict[str, Held]) -> bool:
+def shows_nothing(*runs: dict[str, Held], samples_vary: bool = False) -> bool:
     """Tell whether a model's outputs on some samples are too blank to prove anything."""
     meters = {name: ErrorMeter(name, 0, 0) for name in runs[0]}
     for outputs in runs:
         for name, held in outputs.items():
             meters[name].add(value := held.get(), value)
-    return RunDiff(tuple(meter.result() for meter in meters.values()), len(runs)).showed_nothing
+    results = tuple(meter.result(samples_vary=samples_vary) for meter in meters.values())
+    return RunDiff(results, len(runs)).showed_nothing
 
 
 def _joint_inputs(model: Model, other: Model) -> list[ValueInfo]:
@@ -252,10 +253,14 @@ def _values(
     is_setting = len(shape) < 2 and prod(shape) <= _FEW
     if "mask" in name:
         values = np.ones(shape)
-        if style is _Style.POSITIVE and len(shape) == 2 and shape[0] > 1 and not sizes.past:
-            values[-1, shape[1] - shape[1] // 3 :] = 0
-    elif dtype is DataType.BOOL:
-        values = np.full(shape, sizes.past > 0) if "cache" in name else random.integers(0, 2, shape)
+        if style is _Style.POSITIVE and shape and values.size:
+            row, padding = values[-1] if len(shape) > 1 else values, shape[-1] // 3
+            row[..., slice(1) if sizes.past else slice(shape[-1] - padding, None)] = 0
+    elif dtype is DataType.BOOL and "cache" in name:
+        values = np.full(shape, sizes.past > 0)
+    elif dtype is DataType.BOOL:  # the styles are opposites, so a switch is tried both ways
+        bits = np.random.default_rng(list(name.encode())).integers(0, 2, shape)
+        values = bits == (style is _Style.POSITIVE)
     elif dtype is DataType.STRING:
         values = random.choice(["one", "two", "three"], shape)
     elif is_setting and _SAMPLE_RATE.fullmatch(name):

@@ -10,7 +10,7 @@ from fastonnx._faults import Fault
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.model.model import Model
 from fastonnx.running.feeds import GIVE_INPUTS, seeded_samples, shows_nothing
-from fastonnx.running.measures import ErrorMeter
+from fastonnx.running.measures import ErrorMeter, fingerprint
 from fastonnx.running.runner import SlicedRun, run_outputs
 from fastonnx.running.samples import Sample, Samples, named_samples
 from fastonnx.running.spill import Spill
@@ -27,14 +27,20 @@ class HeldSamples:
 
     Args:
         samples: They are read once, now. None gives seeded feeds for `model`.
+
+    Attributes:
+        vary: Whether any two of them differ.
     """
 
     def __init__(self, model: Model, samples: Samples | None) -> None:
-        spill = Spill()
+        self.spill = Spill()
         self._held = [
-            (sample.source, {name: spill.hold(value) for name, value in sample.items()})
+            (sample.source, {name: self.spill.hold(value) for name, value in sample.items()})
             for sample in named_samples(seeded_samples(model) if samples is None else samples)
         ]
+        keys = ({name: fingerprint(value) for name, value in sample.items()} for sample in self)
+        first = next(keys)
+        self.vary = any(key != first for key in keys)
 
     def __len__(self) -> int:
         return len(self._held)
@@ -68,7 +74,7 @@ class Judge:
         self._samples = samples
         names = [info.name for info in model.graph.outputs]
         self._expected = SlicedRun(model, samples, names).collect()
-        if shows_nothing(*self._expected):
+        if shows_nothing(*self._expected, samples_vary=samples.vary):
             raise _BLANK.error()
 
     def verdict(self, variant: Model, numbers: Sequence[int] | None = None) -> Verdict:

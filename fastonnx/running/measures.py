@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from math import inf, isfinite, sqrt
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,7 @@ ROUNDING = {DataType.FLOAT16: 2.0**-9, DataType.BFLOAT16: 2.0**-6}
 _PIECE = 1 << 15  # elements; in float64 they stay in the processor's cache
 _SUM_TOLERANCE = 0.02  # of probabilities that were rounded to bfloat16
 _LEAST_PROBABILITY = 1e-12  # so that one which has vanished costs much, but not infinity
+_FAINT_ERROR = 0.01  # values below atol that agree better than this still prove something
 _MASKING, _MASKING_AS_HALF = -1e8, -1e4
 
 
@@ -39,6 +41,18 @@ def _ratio(gap_squares: float, squares: float) -> float:
     if not isfinite(gap_squares):
         return inf
     return sqrt(gap_squares / squares) if squares else inf if gap_squares else 0.0
+
+
+def fingerprint(value: Any) -> Hashable:
+    """Return a key that equal arrays share, as do equal sequences and maps."""
+    if isinstance(value, dict):
+        return tuple(value), fingerprint(list(value.values()))
+    if isinstance(value, list | tuple):
+        return tuple(map(fingerprint, value))
+    array = np.asarray(value, order="C")
+    flat = array.reshape(-1)
+    checksum = hash(str(flat.tolist())) if array.dtype.hasobject else crc32(flat.view(np.uint8))
+    return array.shape, array.dtype, checksum
 
 
 def without_masks(x: NDArray[Any], y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -80,12 +94,15 @@ class ErrorMeter:
         self._largest = self._gap_squares = self._x_squares = self._y_squares = self._dot = 0.0
         self._elements = self._finite = self._broken = 0
         self._lowest, self._highest = inf, -inf
-        self._has_numbers = self._has_text = False
+        self._has_numbers = self._has_floats = self._has_text = False
+        self._fingerprints: set[Hashable] = set()  # of `x`, until two differ
         self._divergence, self._rows, self._agreements = 0.0, 0, 0
         self._is_distribution = True
 
     def add(self, x: Any, y: Any) -> float:
         """Count one sample's tensors, sequences, maps or optionals. Return its relative error."""
+        if len(self._fingerprints) < 2:
+            self._fingerprints.add(fingerprint(x))
         totals = self._gap_squares, self._x_squares
         self._gap_squares = self._x_squares = 0.0
         with np.errstate(all="ignore"):
@@ -101,10 +118,11 @@ class ErrorMeter:
         """Note why the elements cannot be compared."""
         self._close, self._problem = False, self._problem or problem
 
-    def result(self) -> OutputDiff:
-        """Return the measures over all samples so far."""
+    def result(self, *, samples_vary: bool = False) -> OutputDiff:
+        """Return the measures over all samples so far, of which some may have differed."""
+        unchanging = "unchanging" if samples_vary and len(self._fingerprints) == 1 else None
         if self._problem or not self._has_numbers:
-            blank = None if self._problem or self._has_text else "empty"
+            blank = None if self._problem else unchanging if self._has_text else "empty"
             return OutputDiff(self._name, self._close, problem=self._problem or None, blank=blank)
         has_rows = self._is_distribution and self._rows > 0
         return OutputDiff(
@@ -116,7 +134,7 @@ class ErrorMeter:
             max(self._divergence / self._rows, 0.0) if has_rows else None,
             self._agreements / self._rows if has_rows else None,
             self._broken,
-            blank=self._blank(),
+            blank=self._blank() or unchanging,
         )
 
     def _cosine(self) -> float | None:
@@ -128,7 +146,11 @@ class ErrorMeter:
     def _blank(self) -> str | None:
         if not self._finite:
             return "not finite"
-        return "constant" if self._lowest == self._highest and self._elements > 1 else None
+        if self._lowest == self._highest and self._elements > 1:
+            return "constant"
+        peak = max(-self._lowest, self._highest)
+        is_faint = self._has_floats and peak <= self._atol < inf
+        return "faint" if is_faint and self._largest >= _FAINT_ERROR * peak else None
 
     def _add(self, x: Any, y: Any) -> str | None:
         if isinstance(x, dict) and isinstance(y, dict) and x.keys() == y.keys():
@@ -151,6 +173,7 @@ class ErrorMeter:
         for p, q in _pieces(x, y):
             self._add_piece(p, q)
         if x.dtype.kind == "f":
+            self._has_floats = True
             self._add_distributions(x, y)
         else:  # integers have no tolerance, and a float64 would round the large ones
             close, largest = distance(Tensor(x), Tensor(y), 0, 0)

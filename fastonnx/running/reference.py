@@ -13,7 +13,7 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
-from fastonnx.running.measures import without_masks
+from fastonnx.running.measures import fingerprint, without_masks
 from fastonnx.running.program import Program
 from fastonnx.running.runner import SlicedRun
 from fastonnx.running.spill import Held
@@ -53,9 +53,8 @@ class Reference:
                 value = program.index.find(program.index.main, name)
                 if not isinstance(array, np.ndarray) or value not in program.varying:
                     continue
-                array, sketch = np.asarray(array, order="C"), _sketch(array)
-                checksum = hash(tuple(array.flat)) if array.dtype.hasobject else crc32(array.data)
-                key = array.shape, array.dtype, checksum, sketch.tobytes()
+                sketch = _sketch(array)
+                key = fingerprint(array), sketch.tobytes()
                 if key not in known:
                     place = self._places.get(program.index.producer(value) or 0, -1)
                     place = -1 if value in program.inputs else place

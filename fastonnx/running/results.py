@@ -12,6 +12,8 @@ _BLANKS = {
     "empty": "it is empty",
     "constant": "all its elements are the same",
     "not finite": "it is all NaN or infinite",
+    "unchanging": "it is the same on every sample",
+    "faint": "all its values are within atol of 0",
 }
 _UNLIKE = 0.5  # a cosine
 _SHOWN = 5  # outputs or culprits, in a summary
@@ -29,7 +31,8 @@ class OutputDiff:
         top1_agreement: For those, the share of rows in which the same class is the likeliest.
         not_finite: How many elements are NaN or infinite where the first model's are finite.
         problem: Why the elements cannot be compared, such as another shape.
-        blank: Why the first model's result shows nothing: "empty", "constant" or "not finite".
+        blank: Why the first model's result shows nothing: "empty", "constant", "not finite",
+            "unchanging" between samples that differ, or "faint" beside the tolerance.
     """
 
     name: str
@@ -51,6 +54,10 @@ class OutputDiff:
         if self.close and self.blank:
             return f"shows nothing: {_BLANKS[self.blank]}"
         return self.problem or ""
+
+    @property
+    def _is_unlike(self) -> bool:
+        return self.cosine is not None and self.cosine < _UNLIKE and not self.close
 
     def __str__(self) -> str:
         parts = []
@@ -130,7 +137,13 @@ class RunDiff:
         def badness(output: OutputDiff) -> tuple[float, ...]:
             is_wrong = bool(output.problem or output.not_finite or output.blank == "not finite")
             has_classes = output.kl_divergence is not None
-            return is_wrong, not output.close, has_classes, output.relative_error or 0
+            return (
+                is_wrong,
+                output._is_unlike,
+                not output.close,
+                has_classes,
+                output.relative_error or 0,
+            )
 
         return sorted(self.outputs, key=badness, reverse=True)
 
@@ -146,8 +159,7 @@ class RunDiff:
             return f"close: {plural(count, 'output')} within the tolerances {on}"
         if broken := sum(output.not_finite > 0 for output in self.outputs):
             return f"broken: NaN or infinity in {broken:,} of {plural(count, 'output')} {on}"
-        cosines = [output.cosine for output in self.outputs if output.cosine is not None]
-        if unlike := sum(cosine < _UNLIKE for cosine in cosines):
+        if unlike := sum(output._is_unlike for output in self.outputs):
             return (
                 f"broken: little or no resemblance in {unlike:,} of {plural(count, 'output')} {on}"
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -81,28 +82,27 @@ def fitted(
     return {n: _fitted(sample[n], info, site, label) for n, info in inputs.items() if n in sample}
 
 
-def is_float(dtype: np.dtype[Any]) -> bool:
-    """Tell whether a numpy type is a real float, those of ml_dtypes included."""
-    return "float" in dtype.name
-
-
 def _fitted(value: Any, info: ValueInfo, site: Site, label: str) -> Any:
     """Floats may be rounded, and nothing else may change."""
     if not isinstance(info.type, TensorType) or not info.dtype:
         return value
-    array = value.numpy(aligned=True) if isinstance(value, Tensor) else np.asarray(value)
+    wrong_type = partial(_WRONG_TYPE.error, site, name=quote(info.name), model=label)
+    try:
+        array = value.numpy(aligned=True) if isinstance(value, Tensor) else np.asarray(value)
+    except ValueError:
+        raise wrong_type(dtype=info.dtype, given="ragged") from None
     _require_shape(array.shape, info, site, label)
     dtype = info.dtype.numpy()
     if array.dtype == dtype:
         return array
     is_text = array.dtype.kind in "OSU"
-    if is_text == (info.dtype is DataType.STRING) and array.dtype.kind != "c":
+    is_number = array.dtype.kind in "biuf" or "float" in array.dtype.name
+    if is_text if info.dtype is DataType.STRING else is_number:
         with np.errstate(all="ignore"):
             converted = (array.astype(str) if is_text else array).astype(dtype)
-        if is_text or is_float(dtype) or np.array_equal(converted, array):
+        if is_text or "float" in dtype.name or np.array_equal(converted, array):
             return converted
-    name = quote(info.name)
-    raise _WRONG_TYPE.error(site, name=name, model=label, dtype=info.dtype, given=array.dtype)
+    raise wrong_type(dtype=info.dtype, given="text or object" if is_text else array.dtype)
 
 
 def _require_shape(shape: tuple[int, ...], info: ValueInfo, site: Site, label: str) -> None:

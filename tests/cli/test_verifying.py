@@ -49,6 +49,14 @@ def test_one_line_has_the_error_that_diff_runs_measures(command):
     assert f"relative error {output.relative_error:.3g}" in line
 
 
+def test_an_output_that_is_far_off_is_not_hidden_by_sound_logits():
+    text = """g (float[n, 9] x) => (float[n, 9] logits, float[n, 9] z) <float k = {5000}> {
+        logits = Tanh (x) up = Add (x, k) z = Sub (up, k)
+    }"""
+    fastonnx.save(parsed(text), "in.onnx")
+    assert re.match('checked .*: output "z": .* far from the source', run(*HALVE).err)
+
+
 def test_a_result_that_overflows_is_written_only_on_request(folder):
     fastonnx.save(layers(scale=1e5), "in.onnx")
     error = run(*HALVE, status=1).err

@@ -139,6 +139,49 @@ def test_a_comparison_that_shows_nothing_does_not_pass(body, blank):
     assert "showed nothing" in str(result)
 
 
+def test_a_tolerance_that_is_wider_than_the_values_proves_nothing():
+    result = diff_runs(scaled(1e-7), scaled(-3e-7))
+    assert (result.equal, result.outputs[0].blank) == (False, "faint")
+    assert diff_runs(scaled(1e-7), scaled(1e-7)).equal
+    assert not diff_runs(scaled(2), scaled(3), [{"x": [0]}]).equal
+
+
+def test_an_output_that_ignores_the_samples_proves_nothing():
+    text = """g (float[3] x) => (float[3] y) <float k = {{{}}}, float[3] b = {{7, 8, 9}}> {{
+        s = Sub(x, b)  r = Relu(s)  m = Mul(r, k)  y = Add(m, b)
+    }}"""
+    a, b = (parsed(text.format(factor)) for factor in (1, 2))
+    result = diff_runs(a, b)
+    assert (result.equal, result.outputs[0].blank) == (False, "unchanging")
+    assert diff_runs(a, a, [{"x": [9, 10, 11]}] * 2).equal
+    with raises_code("bound-not-met", "no error can be measured"):
+        fastonnx.set_precision(a, "float16", max_error=0.01)
+
+
+@pytest.mark.parametrize("branches", [("then", "else"), ("else", "then")])
+def test_a_seeded_switch_is_tried_both_ways(branches):
+    text = """g (float[9] x, bool c) => (float[9] y) {{ y = If(c) <
+        {}_branch = one () => (float[9] u) {{ u = Neg(x) }},
+        {}_branch = other () => (float[9] v) {{ v = {}(x) }}>
+    }}"""
+    assert not diff_runs(*(parsed(text.format(*branches, op)) for op in ("Abs", "Neg"))).equal
+
+
+@pytest.mark.parametrize("shape", ["9", "1, 9", "2, 1, 3, 3"])
+def test_a_seeded_mask_hides_something(shape):
+    text = "g (float[{0}] x, float[{0}] mask) => (float[{0}] y) {{ y = {1} }}"
+    a, b = (parsed(text.format(shape, body)) for body in ("Mul(x, mask)", "Identity(x)"))
+    assert not diff_runs(a, b).equal
+
+
+@pytest.mark.parametrize(
+    "value", [[[1], [1, 2]], ["a"], np.zeros(2, "V4"), np.zeros(2, "M8[s]")], ids=str
+)
+def test_a_feed_that_holds_no_numbers_is_named(value):
+    with raises_code("type-mismatch", r'samples\[0\]: input "x"'):
+        diff_runs(scaled(2), scaled(2), [{"x": value}])
+
+
 def test_an_empty_output_beside_a_telling_one_passes():
     model = parsed("""g (float[9] x) => (float[9] y, float[0] z) <int64[1] n = {0}> {
         y = Neg(x)  z = Slice(x, n, n)

@@ -127,7 +127,7 @@ NESTED = {
         }}>
     }}""",
     "function": f"{IO} {{ a = local.Grow (x) y = local.Grow (a) }} {GROW}",
-    "function with an unused output": f"{IO} {{ y = local.Grow (x) }} "
+    "function with an unused output": f"{IO} {{ y, spare = local.Grow (x) }} "
     + GROW.replace("=> (q)", "=> (q, calm)"),
     "function in a Loop": f"{IO} {{ {loop('t = local.Grow (s)')} }} {GROW}",
 }
@@ -138,7 +138,7 @@ def test_values_inside_control_flow_and_functions_are_measured(text):
     samples = [{"x": X}, {"x": -abs(X)}]
     result = mended(parsed(text), samples)
     casts = {n.inputs[0] for n in find_all(result, "Node") if n.op_type == "Cast"}
-    assert casts & {"big", "huge", "less", "w"} == {"big", "w"}
+    assert casts & {"big", "huge", "less", "w"} == {"big", "less"}
 
 
 def test_a_value_that_only_the_last_pass_of_a_loop_makes_large_is_seen():
