@@ -93,6 +93,7 @@ def test_the_commands_of_the_guide_succeed(tmp_path, monkeypatch):
         commands.run(*shlex.split(line, comments=True))
     assert "Shape" not in fastonnx.scan("static.onnx").op_counts
     assert len(list((tmp_path / "stages").glob("*.onnx"))) == 2
+    assert not [v for v in fastonnx.scan("stages/part-1.onnx").inputs if "values.0." in v.name]
     shutil.rmtree(tmp_path)
 
 
