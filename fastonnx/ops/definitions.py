@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from fastonnx._core.graph.index import Operator
 from fastonnx._core.schema.domains import operator_id
+from fastonnx.ops.schemas import Schema, find_any_schema
 from fastonnx.ops.signatures import signature_of
 from fastonnx.ops.traits import HAS_MACS, HAS_SIZE_INPUTS, OPAQUE, with_implied
 from fastonnx.ops.versions import LATEST_OPSETS
@@ -126,6 +127,12 @@ def definition_of(operator: str) -> Definition:
 def traits_of(operator: str) -> int:
     """Return the traits for an operator id, as a bit mask."""
     return definition_of(operator).traits
+
+
+def schema_of(operator: Operator) -> Schema | None:
+    """Return an operator's schema, unless it is unknown or one of the model's functions."""
+    key = operator.domain, operator.op_type, operator.opset
+    return None if operator.callee else find_any_schema(*key)
 
 
 def size_positions(operator: Operator) -> list[int]:

@@ -16,9 +16,9 @@ from fastonnx.analysis.comparing.attributes import (
     AttributeValue,
     attribute_values,
     defaults_of,
-    schema_of,
 )
 from fastonnx.ops.defaults import is_implied
+from fastonnx.ops.definitions import schema_of
 from fastonnx.running.emulation import HALVES, widened
 from fastonnx.running.measures import ROUNDING, inner_error, without_masks
 from fastonnx.running.program import Program

@@ -12,8 +12,8 @@ from fastonnx.analysis.comparing.declarations import full_type_text, tensor_text
 from fastonnx.model.graph import Graph
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.types import Type
+from fastonnx.ops.definitions import schema_of
 from fastonnx.ops.enums import enum_member
-from fastonnx.ops.schemas import Schema, find_any_schema
 
 
 class AttributeValue(NamedTuple):
@@ -55,12 +55,6 @@ def with_dtypes(operator: Operator, values: dict[str, AttributeValue]) -> dict[s
         if isinstance(member, DataType):
             values[name] = attribute._replace(value=member)
     return values
-
-
-def schema_of(operator: Operator) -> Schema | None:
-    """Return an operator's signature, unless it is unknown or one of the model's functions."""
-    key = operator.domain, operator.op_type, operator.opset
-    return None if operator.callee else find_any_schema(*key)
 
 
 def defaults_of(operator: Operator) -> dict[str, AttributeValue]:

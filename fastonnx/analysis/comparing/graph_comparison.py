@@ -13,7 +13,6 @@ from fastonnx.analysis.comparing.attributes import (
     AttributeValue,
     attribute_values,
     defaults_of,
-    schema_of,
     with_dtypes,
 )
 from fastonnx.analysis.comparing.change_log import ChangeLog, aligned
@@ -28,6 +27,7 @@ from fastonnx.analysis.comparing.sides import IndexedModel, Side, used_slots
 from fastonnx.model.graph import Graph
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.ops.defaults import is_implied
+from fastonnx.ops.definitions import schema_of
 
 _FEW = 64  # if more than one node in this many differs, all nodes are paired anew
 _LONGEST_STEP = 200  # of a scope, which each change inside it repeats

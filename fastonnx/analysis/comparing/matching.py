@@ -9,8 +9,8 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain, product
 
-from fastonnx.analysis.comparing.attributes import schema_of
 from fastonnx.analysis.comparing.sides import Side
+from fastonnx.ops.definitions import schema_of
 
 Pairs = Sequence[tuple[int, int]]
 

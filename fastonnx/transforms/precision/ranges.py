@@ -24,6 +24,7 @@ from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.running.runner import observe
 from fastonnx.running.samples import Samples
+from fastonnx.transforms.precision.operators import CONTROL_FLOW
 from fastonnx.transforms.precision.steps import setting
 
 _T = TypeVar("_T")
@@ -144,7 +145,7 @@ class _Gauges:
             if operator.callee:
                 reading, at = index.fresh("reading"), len(operator.callee.record.outputs)
                 record = record.replace(outputs=_inserted(record.outputs, at, reading, ""))
-            elif operator.id in ("If", "Loop", "Scan"):
+            elif operator.id in CONTROL_FLOW:
                 reading = index.fresh("reading")
                 record = self._control_flow(node, reading, nodes)
             nodes.append(record)

@@ -14,7 +14,8 @@ from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.attribute_types import AttributeType
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.model.sparse import SparseTensor
-from fastonnx.ops.schemas import Schema, find_any_schema, slot_at
+from fastonnx.ops.definitions import schema_of
+from fastonnx.ops.schemas import Schema, slot_at
 from fastonnx.transforms.precision import operators as ops
 from fastonnx.transforms.precision.element_types import NO_TENSOR, UNKNOWN, ElementTypes
 from fastonnx.transforms.precision.magnitudes import extent_of, float_attributes
@@ -386,8 +387,7 @@ class FloatSteps:
 
     def _schema(self, operator: Operator) -> Schema | None:
         if operator not in self._schemas:
-            key = operator.domain, operator.op_type, operator.opset
-            self._schemas[operator] = None if operator.callee else find_any_schema(*key)
+            self._schemas[operator] = schema_of(operator)
         return self._schemas[operator]
 
 
