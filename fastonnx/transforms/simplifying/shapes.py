@@ -78,17 +78,21 @@ def _is_computed(sizes: Value | None) -> bool:
     return sizes is not None and sizes.constant is None and sizes.integers is None
 
 
-@rule("Reshape")
-def _constant_reshape(n: RuleNode) -> bool:
+def _constant_reshape(stored: dict[Hashable, Value], n: RuleNode) -> bool:
+    """Repeated layers need the same shapes, so `stored` keeps those that this pass has added."""
     if not _is_computed(sizes := n.input_at(1)):
         return False
     given = sizes.fact.contents() or ()
     target = reshape_target(n.data, n.result, given.index(-1) if -1 in given else -1)
     if target is None:
         return False
-    if n.rewriter.editor.attributes(n.id):  # `allowzero` must go
-        return n.rewrite("Reshape", n.data, shape=target)
-    return n.update(shape=integer_tensor(target))
+    editor = n.rewriter.editor
+    key = editor.body(n.id), *target
+    if key not in stored or not stored[key].is_read:
+        stored[key] = n.store(integer_tensor(target), "shape")
+    if editor.attributes(n.id):  # `allowzero` must go
+        return n.rewrite("Reshape", n.data, stored[key])
+    return n.update(shape=stored[key])
 
 
 @rule("Expand")
@@ -109,20 +113,21 @@ def _known_cast(n: RuleNode) -> bool:
     return bool(dtype) and n.rewrite("Cast", **operands, to=dtype)
 
 
-_SHAPED = [_constant_reshape, _constant_expand, _known_cast]
 # This one is tried at thousands of nodes of any operator, so it goes without a view of each.
-RULES = [Rule(None, lambda rewriter: partial(_store_sizes, rewriter)), *_SHAPED]
+_SIZES = Rule(None, lambda rewriter: partial(_store_sizes, rewriter))
 
 
 def run(rewriter: Rewriter, state: PassState) -> int:
     """Go backwards, so that no constant is made for a value that is about to be dropped."""
     editor, nodes = rewriter.editor, rewriter.walk()[1]
+    shaped = [rule("Reshape")(partial(_constant_reshape, {})), _constant_expand, _known_cast]
     facts = enumerate(rewriter.facts.found_facts())
     wanted = {editor.producer(v) for v, f in facts if f and f.has_contents and f.dtype in RANGES}
     wanted.difference_update(rewriter.of_kinds(nodes, ("Constant",)))
-    wanted.update(rewriter.of_kinds(nodes, [root for own in _SHAPED for root in own.roots or ()]))
+    wanted.update(rewriter.of_kinds(nodes, [root for own in shaped for root in own.roots or ()]))
     nodes = list(filter(wanted.__contains__, nodes))
-    return apply_rules(rewriter, RULES, nodes[::-1]) + _merge_equal_sizes(rewriter, nodes)
+    changes = apply_rules(rewriter, [_SIZES, *shaped], nodes[::-1])
+    return changes + _merge_equal_sizes(rewriter, nodes)
 
 
 def _merge_equal_sizes(rewriter: Rewriter, nodes: list[int]) -> int:
