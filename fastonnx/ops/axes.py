@@ -32,6 +32,7 @@ class AxisMap(NamedTuple):
             only where an axis ends up. Without labels, the listed sizes alone decide that.
         indexed: The axes of the first input that the second one holds positions on.
         has_coordinates: The second input's last axis has an entry for each of those axes.
+        scatters: The third input is written to those positions, where others read from them.
     """
 
     inputs: Sequence[Labels] = ()
@@ -43,6 +44,7 @@ class AxisMap(NamedTuple):
     regroups: bool = False
     indexed: Sequence[int] = ()
     has_coordinates: bool = False
+    scatters: bool = False
 
 
 class Port(NamedTuple):

@@ -135,7 +135,7 @@ def _evaluate_gather_nd(call: Computation, x: Any, indices: Any) -> Any:
 
 
 def _gather_nd_axes(n: Any) -> AxisMap:
-    first, count = n.batch_dims or 0, rank(n.indices) - 1
+    first, count = n.attributes.get("batch_dims") or 0, rank(n.indices) - 1
     if type(depth := n.indices.shape[-1]) is not int:
         raise Unknown("the length of an index is not known")
     indexed = range(first, first + depth)
@@ -177,11 +177,19 @@ def _evaluate_scatter_nd(call: Computation, x: Any, indices: Any, updates: Any) 
     return found
 
 
+def _scatter_nd_axes(n: Any) -> AxisMap:
+    read = _gather_nd_axes(n)
+    return read._replace(
+        inputs=[*read.inputs, *read.outputs], outputs=read.inputs[:1], scatters=True
+    )
+
+
 @op(
     "ScatterND",
     MOVES | NO_SIZE_INPUTS | CHEAP,
     half=WORKS | NOT_WITH_REDUCTION,
     evaluate=_evaluate_scatter_nd,
+    axes=_scatter_nd_axes,
 )
 def _scatter_slices(c: Context) -> tuple[Dim, ...]:
     if c[1].shape is not None and type(ranked(c, 1, 1)[-1]) is int:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cache, partial
 
 from fastonnx._faults import NOWHERE, Fault, Site, bounded_depth
 from fastonnx._text import quote
 from fastonnx.analysis.shapes.contradictions import label
+from fastonnx.analysis.shapes.formula_text import NO_SYMBOLS
 from fastonnx.analysis.shapes.proved_facts import ProvedFacts
 from fastonnx.analysis.shapes.sizes import Dims, FixedAxis, split_dims
 from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model, require_model
-from fastonnx.model.types import Dim, Type
-from fastonnx.model.value_info import ValueInfo
+from fastonnx.model.types import Dim, TensorType, Type
 from fastonnx.rewriting.dims import set_free_dims
 from fastonnx.rewriting.inlining import inline_budget, inline_calls, take_branch
 from fastonnx.rewriting.rewriter import Rewriter
@@ -41,7 +41,8 @@ def set_dims(model: Model, dims: Dims) -> Model:
     that they decide gives way to its branch, if the other branch would keep the model from loading.
 
     An axis that is fixed is taken for a batch. The nodes that rely on its size are rewritten, so
-    that each sample gives what it gives alone. Fixed axes that get the same size are one batch.
+    that each sample gives what it gives alone. Fixed axes that get the same size are one batch,
+    together with the inputs' axes that have that symbol.
 
     Args:
         dims: Maps a symbol, or an input's name and axis, to a size, a symbol, or None for
@@ -58,10 +59,24 @@ def set_dims(model: Model, dims: Dims) -> Model:
     batches: dict[Dim, list[FixedAxis]] = {}
     for axis in fixed:
         batches.setdefault(axis.new, []).append(axis)
-    for axes in batches.values():
+    for new, axes in batches.items():
+        if namesakes := _namesakes(model, axes[0]):
+            model, axes = set_free_dims(model, {str(new): axes[0].old}), axes + namesakes
         _require_fit(model, axes)
         model = _with_batch(model, axes, free)
     return model
+
+
+def _namesakes(model: Model, batch: FixedAxis) -> list[FixedAxis]:
+    """Return the inputs' axes that have the batch's new symbol already, and so belong to it."""
+    if not isinstance(batch.new, str) or batch.new in NO_SYMBOLS:
+        return []
+    return [
+        batch._replace(name=info.name, axis=axis)
+        for info in model.graph.inputs
+        for axis, size in enumerate(info.shape or ())
+        if size == batch.new
+    ]
 
 
 def _require_fit(model: Model, axes: list[FixedAxis]) -> None:
@@ -119,19 +134,15 @@ def _with_batch(model: Model, axes: list[FixedAxis], free: Dims) -> Model:
 def _redeclared(rewriter: Rewriter, layouts: dict[int, Layout], batch: Dim) -> Model:
     """Return the model, with the new size in the declarations of all batched values."""
 
-    def retyped(info: ValueInfo, layout: Layout) -> Type | None:
-        shape = list(info.shape or ())
+    @cache
+    def retyped(old: Type | None, layout: Layout) -> Type | None:
+        if not isinstance(old, TensorType) or old.shape is None:
+            return old
+        shape = list(old.shape)
         if layout.axis >= len(shape):
-            return info.replace(shape=None).type if info.shape is not None else info.type
-        if type(share := layout.share) is not int or batch is None:
-            shape[layout.axis] = None
-        elif isinstance(batch, int):
-            shape[layout.axis] = share * batch
-        elif share == 1:
-            shape[layout.axis] = batch
-        else:
-            shape[layout.axis] = f"{share}*{batch}" if batch.isidentifier() else None
-        return info.replace(shape=shape).type
+            return old.replace(shape=None)
+        shape[layout.axis] = _declared_size(layout.share, batch)
+        return old.replace(shape=shape)
 
     editor = rewriter.editor
     declared, returned = dict(editor.declared), {}
@@ -140,8 +151,19 @@ def _redeclared(rewriter: Rewriter, layouts: dict[int, Layout], batch: Dim) -> M
         declared.update(zip(editor.described(body, infos), infos, strict=True))
         for (node, info), value in zip(body.outputs.items(), editor.results(body), strict=True):
             if info is not None and value in layouts:
-                returned[node] = retyped(info, layouts[value])
+                returned[node] = retyped(info.type, layouts[value])
     for body in editor.bodies:
         declared.update((value, info) for value, info in body.inputs.values() if info is not None)
-    types = {value: retyped(declared[value], layouts[value]) for value in declared.keys() & layouts}
+    types = {value: retyped(declared[value].type, layouts[value]) for value in declared.keys() & layouts}
     return rewriter.model(types=types, output_types=returned)
+
+
+def _declared_size(share: object, batch: Dim) -> Dim:
+    """Return the size of an axis on which each sample has `share` positions."""
+    if type(share) is not int or batch is None:
+        return None
+    if isinstance(batch, int):
+        return share * batch
+    if share == 1:
+        return batch
+    return f"{share}*{batch}" if batch.isidentifier() else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
 from functools import partial
+from itertools import product
 
 from fastonnx._core.graph.index import Body
 from fastonnx._text import quote
@@ -57,6 +58,8 @@ class Proof:
             raise Refusal("it draws random numbers, which would not be each sample's own")
         if self._layouts.keys().isdisjoint(self._editor.reads(node)):
             return [Outcome()]
+        if traits & ELEMENTWISE and (outcome := self._in_place(node)):
+            return [outcome]
         n, axes = axes_of(self._rewriter, node)
         if isinstance(axes, Ports):
             raise Refusal("its subgraphs do not fit its inputs and outputs")
@@ -71,9 +74,22 @@ class Proof:
             return [Outcome({}, self._edits.old_sizes(n, axes, batched[0]))]
         if axes.regroups and batched.keys() == {0}:
             return self._regrouping(n, axes, batched[0])
-        if 0 in batched and batched[0].axis in axes.indexed:
+        if 0 in batched:
+            is_lookup = batched[0].axis in axes.indexed
+        else:  # the samples may write to a shared tensor, of which each then needs its own
+            is_lookup = axes.scatters and batched[min(batched)].axis < len(axes.inputs[1])
+        if is_lookup:
             return self._lookup(n, axes, batched)
         return [self._carrying(n, axes, batched)]
+
+    def _in_place(self, node: int) -> Outcome | None:
+        """A shortcut for most elementwise nodes: the inputs are alike, but for shared scalars."""
+        shape_of, layouts, outputs = self._rewriter.shape, self._layouts, self._editor.outputs(node)
+        kinds = {(layouts.get(v), shape_of(v)) for v in self._editor.inputs(node)} - {(None, ())}
+        if len(kinds) != 1 or len(outputs) != 1:
+            return None
+        layout, shape = kinds.pop()
+        return Outcome({outputs[0]: layout}) if layout and shape == shape_of(outputs[0]) else None
 
     def _carrying(self, n: RuleNode, axes: AxisMap, batched: Mapping[int, Layout]) -> Outcome:
         """Follow the batch along an axis that the operator does not work across."""
@@ -129,30 +145,47 @@ class Proof:
         return outcomes
 
     def _lookup(self, n: RuleNode, axes: AxisMap, batched: Mapping[int, Layout]) -> list[Outcome]:
-        """Follow the batch through indices with which each sample reads only its own elements.
+        """Follow the batch through indices with which each sample reaches only its own elements.
 
-        PyTorch writes `x[arange(batch), i]` so, with coordinates or on `x` flattened.
+        PyTorch writes `x[arange(batch), i]` so, with coordinates or on `x` flattened, and also an
+        assignment to a slice.
         """
-        (data, indices), layout = n.inputs, batched[0]
-        is_own_axis, shape = layout.share == 1, indices.shape or ()
-        if layout.outer != 1 or is_own_axis != axes.has_coordinates:
-            raise self._mixing(data)
+
+        def candidates(position: int) -> list[Layout]:
+            sizes = enumerate(n.inputs[position].shape or ())
+            fitting = [Layout(axis) for axis, size in sizes if size == self._batch]
+            return [batched[position]] if position in batched else fitting
+
+        outcomes, refusal = [], self._mixing(n.inputs[min(batched)])
+        for layout, place in product(candidates(0), candidates(1)):
+            is_whole = layout.outer == 1 and (layout.share == 1) == axes.has_coordinates
+            is_listed = place.share == 1 and label_at(axes.inputs, 1, place.axis) is not None
+            if is_whole and is_listed and layout.axis in axes.indexed:
+                try:
+                    outcomes += self._own_elements(n, axes, batched, layout, place)
+                except Refusal as error:
+                    refusal = error
+        if not outcomes:
+            raise refusal
+        return outcomes
+
+    def _own_elements(
+        self, n: RuleNode, axes: AxisMap, batched: Mapping[int, Layout], data: Layout, at: Layout
+    ) -> list[Outcome]:
+        """Return the outcome, if there is one, for these layouts of the data and the indices."""
         if n.version < _FIRST_WITH_RANGE:
             raise Refusal(f"its indices can follow the batch only from opset {_FIRST_WITH_RANGE}")
-        places = [Layout(axis) for axis, size in enumerate(shape) if size == self._batch]
-        coordinate = axes.indexed.index(layout.axis) if axes.has_coordinates else None
-        outcomes = []
-        for place in [batched[1]] if 1 in batched else places:
-            label = label_at(axes.inputs, 1, place.axis)
-            if label is None or place.share != 1:
-                continue
-            if self._batch == 1 or self._picks_own(indices, place, layout.inner, coordinate):
-                edits = [] if 1 in batched else [self._edits.spread(n.id, 1, place)]
-                edits.append(self._edits.own_indices(n, layout, place, coordinate))
-                outcomes.append(Outcome(self._results(n, axes, label, place), edits))
-        if not outcomes:
-            raise self._mixing(data)
-        return outcomes
+        coordinate = axes.indexed.index(data.axis) if axes.has_coordinates else None
+        if batched.get(2, at) != at or (
+            self._batch > 1 and not self._picks_own(n.inputs[1], at, data.inner, coordinate)
+        ):
+            return []
+        edits = [] if 1 in batched else [self._edits.spread(n.id, 1, at)]
+        edits.append(self._edits.own_indices(n, data, at, coordinate))
+        if not axes.scatters:
+            return [Outcome(self._results(n, axes, axes.inputs[1][at.axis], at), edits)]
+        shared = [pair for pair in ((0, data), (2, at)) if pair[0] not in batched]
+        return [Outcome({n.result.id: data}, [self._spread(n.id, *x) for x in shared] + edits)]
 
     def _picks_own(self, indices: Value, at: Layout, share: int, coordinate: int | None) -> bool:
         """Tell whether constant indices pick the same places in each sample's own part."""

@@ -7,6 +7,7 @@ import fastonnx
 from fastonnx import set_dims
 from tests.support.batches import assert_matches_alone
 from tests.support.commands import run
+from tests.support.equivalence import assert_equal, runner
 from tests.support.errors import raises_code
 from tests.support.graphs import FUNCTION, operators, parsed
 from tests.support.models import OPSET
@@ -122,6 +123,21 @@ ACCEPTED = {
         f"int64 n = {{3}}, {floats('w', 2, 4, repeat=2)}, {ints(s=[2, 2, 2])}",
     ),
     "scan": ("float[1, 3, 4] x", SCAN.format(1), floats("w", 1, 4)),
+    "assignment to a slice": (
+        "float[1, 4] x",
+        "u = MatMul(x, w)  y = ScatterND(x, i, u)",
+        f"{floats('w', 4, 2)}, int64[1, 2, 2] i = {{0, 1, 0, 3}}",
+    ),
+    "assignment of a constant": (
+        "float[2, 4] x",
+        "y = ScatterND(x, i, w)",
+        f"{floats('w', 2, 1, repeat=2)}, int64[2, 1, 2] i = {{0, 2, 1, 2}}",
+    ),
+    "assignment into a constant": (
+        "float[1, 2] x",
+        "y = ScatterND(w, i, x)",
+        f"{floats('w', 1, 4)}, int64[1, 2, 2] i = {{0, 1, -1, 3}}",
+    ),
     "own element by a computed index": (
         "float[1, 4] x",
         "i = ArgMax<axis = 1>(x)  flat = Reshape(x, s)  y = Gather(flat, i)",
@@ -156,6 +172,25 @@ def test_inputs_may_have_the_batch_on_different_axes():
     model = model_of("float[1, 4] x, float[4, 1] h", "t = Transpose(h)  y = Add(x, t)")
     changed = matches(model, {"x": 0, "h": -1})
     assert [info.shape for info in changed.graph.inputs] == [("batch", 4), (4, "batch")]
+
+
+@pytest.mark.parametrize("dims", [{}, {("z", 0): "batch"}, {"n": "batch"}])
+@pytest.mark.parametrize("node", ["Concat<axis = 1>", "Add"])
+def test_a_free_axis_with_the_same_symbol_is_part_of_the_batch(dims, node):
+    inputs = f"float[1, 4] x, float[{'n' if dims else 'batch'}, 4] z"
+    model = model_of(inputs, f"a = {node}(x, z)  y = Reshape(a, s)", ints(s=[1, 2, -1]))
+    changed = set_dims(model, FREE | dims)
+    assert [info.shape for info in changed.graph.inputs] == [("batch", 4)] * 2
+    x, z = np.random.default_rng(0).standard_normal((2, 3, 1, 4), np.float32)
+    alone = [runner(model)({"x": x[i], "z": z[i]})[0] for i in range(3)]
+    assert_equal(runner(changed)({"x": x[:, 0], "z": z[:, 0]}), [np.concatenate(alone)])
+
+
+@pytest.mark.parametrize("case", [case for case in ACCEPTED if "computed index" not in case])
+def test_a_batch_goes_to_eight_and_back_to_one(case):
+    source = model_of(*ACCEPTED[case])
+    eight = set_dims(source, {("x", 0): 8})
+    matches(eight, new=1, sizes=(1,))
 
 
 def test_each_call_of_a_function_gets_its_own_edits():
@@ -224,6 +259,11 @@ def test_a_node_that_may_mix_samples_is_named_with_the_reason(batch, nodes, reas
         (("float[1, 3] x", "y = Add(x, w)", floats("w", 2, 3)), 'meets axis 0 of "w", of size 2'),
         (("float[1, 3] x", "y = Expand(x, s)", ints(s=[2, 3])), "it stretches axis 0"),
         (("float[2, 2] x", "y = GatherND(x, i)", "int64[2, 2] i = {1, 0, 0, 0}"), ACROSS),
+        (("float[2, 2] x", "y = ScatterND(x, i, x)", "int64[2, 1] i = {1, 0}"), ACROSS),
+        (
+            ("float[1] x", "y = ScatterND(w, i, x)", f"{floats('w', 4)}, int64[1, 1] i = {{2}}"),
+            ACROSS,
+        ),
         (("float[1, 1, 4] x", "y, i = MaxPool<kernel_shape = [2]>(x)"), '"i" depends on the whole'),
         (("float[1, 3, 4] x", SCAN.format(0), floats("w", 3, 4)), ACROSS),
         (
