@@ -86,6 +86,7 @@ def dims_of(args: Namespace, model: Model) -> dict[str | tuple[str, int], Dim]:
     dims: dict[str | tuple[str, int], Dim] = {}
     for text, size in args.dim:
         name, _, axis = text.rpartition(":")
+        name, axis = name if name in inputs else name.strip(), axis.strip()
         key = (name, int(axis)) if name in inputs and INTEGER.fullmatch(axis) else text
         if dims.setdefault(key, size) != size:
             raise UsageError(f"--dim gives {quote(text)} two sizes")

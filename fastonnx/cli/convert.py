@@ -86,9 +86,9 @@ def _edited(model: Model, args: Namespace) -> Model:
 
 def _with_dims(model: Model, dims: Dims) -> Model:
     changed, fixed = set_dims(model, dims), split_dims(model, dims)[1]
-    named = {axis.name for axis in fixed}
+    named, sizes = {axis.name for axis in fixed}, {axis.old for axis in fixed}
     others = (info for info in changed.graph.required_inputs if info.name not in named)
-    if fixed and (shared := [info.name for info in others if (info.shape or [0])[0] == 1]):
+    if shared := [info.name for info in others if not sizes.isdisjoint(info.shape or ())]:
         print_note(f"note: all samples share these inputs: {listed(shared)}")
         print_note("  to give each sample its own, set their batch axis with --dim too")
     return changed

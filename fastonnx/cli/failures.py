@@ -34,6 +34,7 @@ _OPTIONS = {
     r"pass data_dir=": "pass --data-dir",
     r"pass types=": "pass --type NAME=TYPE",
     r"pass connect=": "pass --connect OUT=IN",
+    r"as in \{\('x', 0\): 8\}": "as in --dim x:0=8",
     r"pass format=": "pass --format",
     r"pass samples= with inputs of your own": "give .npz files of inputs, after --run or --samples",
     r'format="(\w+)"': r"--format \1",

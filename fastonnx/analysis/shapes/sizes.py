@@ -21,7 +21,9 @@ from fastonnx.model.types import Dim, dim_fields, size_of
 from fastonnx.model.value_info import ValueInfo
 
 _UNKNOWN_SYMBOL = Fault(
-    Code.UNKNOWN_NAME, "no dimension is named {name}; the model's symbols are: {known}"
+    Code.UNKNOWN_NAME,
+    "no dimension is named {name}; the model's symbols are: {known}",
+    "an axis without a symbol is set by its input and its number, as in {{('x', 0): 8}}",
 )
 _UNKNOWN_INPUT = Fault(Code.UNKNOWN_NAME, "no input is named {name}; the inputs are: {known}")
 _NO_SUCH_AXIS = Fault(Code.BAD_SHAPE, "input {name} is {type}, which has no axis {axis}")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cache, partial
+from functools import partial
 
+from fastonnx._core.records.encoder import encode
+from fastonnx._core.wire.output import join
 from fastonnx._faults import NOWHERE, Fault, Site, bounded_depth
 from fastonnx._text import quote
 from fastonnx.analysis.shapes.contradictions import label
@@ -12,7 +14,7 @@ from fastonnx.analysis.shapes.proved_facts import ProvedFacts
 from fastonnx.analysis.shapes.sizes import Dims, FixedAxis, split_dims
 from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model, require_model
-from fastonnx.model.types import Dim, TensorType, Type
+from fastonnx.model.types import Dim, Shape, TensorType, Type
 from fastonnx.rewriting.dims import set_free_dims
 from fastonnx.rewriting.inlining import inline_budget, inline_calls, take_branch
 from fastonnx.rewriting.rewriter import Rewriter
@@ -23,6 +25,7 @@ from fastonnx.transforms.batch.proof import Proof
 from fastonnx.transforms.batch.search import NoWay, solve
 
 _OLDEST_OPSET = 7  # operators broadcast as numpy does from this one on
+_MAX_BATCH = 2**31 - 1  # so that the sizes which are multiples of it fit in 64 bits
 _FIXED = "axis {axis} of input {name} is fixed at {size}, and "
 _UNPROVED = Fault(
     Code.BAD_SHAPE,
@@ -94,6 +97,8 @@ def _require_fit(model: Model, axes: list[FixedAxis]) -> None:
     for axis in axes:
         if 0 in (axis.old, axis.new):
             raise refuse(axis, "an empty axis is no batch", "export the model again")
+        if isinstance(axis.new, int) and axis.new > _MAX_BATCH:
+            raise refuse(axis, f"{axis.new} samples are too many", "make the axis a symbol")
         if axis.name in optional:
             raise refuse(axis, "its initializer has that size", "remove the initializer")
         if axis.old != first.old or axis.name in seen:
@@ -134,15 +139,14 @@ def _with_batch(model: Model, axes: list[FixedAxis], free: Dims) -> Model:
 def _redeclared(rewriter: Rewriter, layouts: dict[int, Layout], batch: Dim) -> Model:
     """Return the model, with the new size in the declarations of all batched values."""
 
-    @cache
+    made: dict[tuple[bytes, Layout], Type] = {}  # most types come up many times
+
     def retyped(old: Type | None, layout: Layout) -> Type | None:
-        if not isinstance(old, TensorType) or old.shape is None:
+        if not isinstance(old, TensorType):
             return old
-        shape = list(old.shape)
-        if layout.axis >= len(shape):
-            return old.replace(shape=None)
-        shape[layout.axis] = _declared_size(layout.share, batch)
-        return old.replace(shape=shape)
+        if (key := (bytes(join(encode(old))), layout)) not in made:
+            made[key] = old.replace(shape=_declared_shape(old.shape or (), layout, batch))
+        return made[key]
 
     editor = rewriter.editor
     declared, returned = dict(editor.declared), {}
@@ -154,16 +158,19 @@ def _redeclared(rewriter: Rewriter, layouts: dict[int, Layout], batch: Dim) -> M
                 returned[node] = retyped(info.type, layouts[value])
     for body in editor.bodies:
         declared.update((value, info) for value, info in body.inputs.values() if info is not None)
-    types = {value: retyped(declared[value].type, layouts[value]) for value in declared.keys() & layouts}
+    types = {
+        value: retyped(declared[value].type, layouts[value]) for value in declared.keys() & layouts
+    }
     return rewriter.model(types=types, output_types=returned)
 
 
-def _declared_size(share: object, batch: Dim) -> Dim:
-    """Return the size of an axis on which each sample has `share` positions."""
-    if type(share) is not int or batch is None:
+def _declared_shape(old: Shape, layout: Layout, batch: Dim) -> Shape | None:
+    if layout.axis >= len(old):
         return None
-    if isinstance(batch, int):
-        return share * batch
-    if share == 1:
-        return batch
-    return f"{share}*{batch}" if batch.isidentifier() else None
+    size: Dim = None
+    if type(share := layout.share) is int and batch is not None:
+        if isinstance(batch, int) or share == 1:
+            size = batch if share == 1 else share * batch
+        elif batch.isidentifier():
+            size = f"{share}*{batch}"
+    return (*old[: layout.axis], size, *old[layout.axis + 1 :])

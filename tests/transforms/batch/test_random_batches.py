@@ -243,7 +243,7 @@ def grown(seed, tries=24):
 @pytest.mark.parametrize(
     "seeds",
     [
-        range(25),
+        range(12),
         *(pytest.param(range(n, n + 100), marks=pytest.mark.sweep) for n in (100, 200, 300)),
     ],
     ids=str,

@@ -296,6 +296,7 @@ def test_the_search_among_axes_of_size_one_ends():
     ("dims", "message"),
     [
         ({("x", 0): 0}, "an empty axis is no batch"),
+        ({("x", 0): 2**62}, "samples are too many"),
         ({("x", 0): "n", ("x", 1): "n"}, 'cannot be one batch with axis 0 of "x"'),
         ({("x", 0): 2, ("x", -2): 3}, "both to 2 and to 3"),
         ({("x", 0): 1, ("x", -2): 3}, "both to 1 and to 3"),
@@ -326,15 +327,17 @@ def test_convert_frees_a_batch_or_writes_nothing(tmp_path):
     assert "Concat" in run("convert", source, target, "--dim", "x:2=width", status=1).err
     assert not target.exists()
     assert "convert --dim" in run("cost", source, "--dim", "x:0=8", status=1).err
-    run("convert", source, target, "--dim", "x:0=batch")
+    assert "--dim x:0=8" in run("convert", source, target, "--dim", "batch=8", status=1).err
+    run("convert", source, target, "--dim", " x : 0 = batch")
     assert fastonnx.load(target).graph.inputs[0].shape == ("batch", 2, 4)
 
 
 def test_convert_says_which_inputs_the_samples_share(tmp_path):
-    fastonnx.save(model_of(*ACCEPTED["an input for all samples"]), path := tmp_path / "in.onnx")
+    model = model_of("float[1, 4] x, float[2, 1, 4] z", "y = Add(x, z)")
+    fastonnx.save(model, path := tmp_path / "in.onnx")
     command = "convert", path, tmp_path / "out.onnx", "--dim", "x:0=batch"
     assert 'share these inputs: "z"' in run(*command).err
-    assert "share" not in run(*command, "--dim", "z:0=batch").err
+    assert "share" not in run(*command, "--dim", "z:1=batch").err
 
 
 def test_simplify_and_partition_take_a_new_batch_size(tmp_path):
