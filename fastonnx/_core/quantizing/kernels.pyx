@@ -1,6 +1,6 @@
 """Runs the fastest block quantiser that this CPU has. The contracts are in blocks.h."""
 
-from libc.stdint cimport uint8_t
+from libc.stdint cimport int32_t, uint8_t
 
 from fastonnx._core.memory.buffers cimport Block, Memory
 
@@ -10,7 +10,7 @@ from fastonnx._core.schema.dtypes import DataType
 
 cdef extern from "quantizing/blocks.h" nogil:
     enum:
-        FO_MAX_KERNEL_SETS, FO_MAX_BLOCK, FO_FLOAT32, FO_FLOAT16, FO_BFLOAT16
+        FO_MAX_KERNEL_SETS, FO_MAX_BLOCK, FO_MAX_IMPORTANCE, FO_FLOAT32, FO_FLOAT16, FO_BFLOAT16
 
     ctypedef struct fo_matrix:
         const uint8_t* weights
@@ -40,7 +40,7 @@ cdef dict TYPES = {
 
 cdef enum:
     SHARE_WEIGHTS = 1 << 17  # a thread takes at least this many at a time,
-    SHARE_CHANNELS = 64  # and a multiple of this many channels
+    SHARE_CHANNELS = 128  # and a multiple of this many channels
 
 
 def available():
@@ -52,6 +52,24 @@ def select(name):
     """Use another kernel from now on, to test or time it."""
     global active
     active = &sets[<int>available().index(name)]
+
+
+cdef Block graded(const float* importance, size_t depth, size_t block_size):
+    """Return the importance as the kernels take it. Only its ratios within a block matter."""
+    cdef size_t k, start = 0, padded = (depth + block_size - 1) // block_size * block_size
+    cdef float greatest, share
+    cdef Block result = Block()
+    result.extend(4 * padded)
+    cdef float* grades = <float*>result.data
+    while start < padded:
+        greatest = 0
+        for k in range(start, min(start + block_size, depth)):
+            greatest = max(greatest, importance[k])
+        for k in range(start, start + block_size):
+            share = importance[k] / greatest if k < depth and greatest else 0
+            grades[k] = 1 + <int32_t>(share * (FO_MAX_IMPORTANCE - 1)) if 0 < share <= 1 else 1
+        start += block_size
+    return result
 
 
 def quantize_blocks(
@@ -71,11 +89,12 @@ def quantize_blocks(
     """
     cdef fo_matrix matrix
     cdef size_t depth = importance.size // 4
-    if bits not in (4, 8) or not 0 < block_size <= FO_MAX_BLOCK or block_size % 4 or not depth:
+    if bits not in (4, 8) or not 0 < block_size <= FO_MAX_BLOCK or block_size % 16 or not depth:
         raise ValueError(f"no kernel has {bits} bits, blocks of {block_size} and a depth of {depth}")
     matrix.weights, matrix.weight_type = weights.data, TYPES[weight_type]
     matrix.channels, matrix.depth = weights.size * 8 // weight_type.bitwidth // depth, depth
-    matrix.is_channel_major, matrix.importance = is_channel_major, <const float*>importance.data
+    cdef Block grades = graded(<const float*>importance.data, depth, block_size)
+    matrix.is_channel_major, matrix.importance = is_channel_major, <const float*>grades.data
     matrix.bits, matrix.block_size, matrix.scale_type = bits, block_size, TYPES[scale_type]
 
     cdef size_t count = matrix.channels, blocks = (depth + block_size - 1) // block_size

@@ -23,7 +23,6 @@ from fastonnx.transforms.quantizing.layers import Layer
 from fastonnx.transforms.quantizing.saturation import least_safe_scales
 
 _BAND_WEIGHTS = 1 << 23
-_LEAST_IMPORTANCE = 1e-6  # of the greatest, so that no weight is rounded without any care
 _CODE_TYPES = {8: DataType.INT8, 16: DataType.INT16}
 
 _OUT_OF_RANGE = Fault(
@@ -79,7 +78,7 @@ def in_blocks(
     parts = quantize_blocks(
         weights,
         layer.tensor.dtype,
-        borrow(np.maximum(importance, _LEAST_IMPORTANCE).astype(np.float32).data),
+        borrow(importance.astype(np.float32).data),
         is_channel_major=layer.channel_axis == 0,
         bits=bits,
         block_size=layer.block_size,

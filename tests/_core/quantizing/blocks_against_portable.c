@@ -45,14 +45,15 @@ static void compare(const fo_quantizer *sets, int set_count) {
     m.scale_type = below(4) ? m.weight_type : (int)below(3);
     m.bits = 4 << below(2), m.block_size = 16 << below(5);
     uint8_t *weights = ends[6] - m.channels * m.depth * (m.weight_type == FO_FLOAT32 ? 4 : 2);
-    float *importance = (float *)(void *)ends[7] - m.depth;
+    size_t blocks = (m.depth - 1) / (size_t)m.block_size + 1, bits = (size_t)m.bits;
+    size_t padded = blocks * (size_t)m.block_size;
+    float *importance = (float *)(void *)ends[7] - padded;
     fill(weights, m.channels * m.depth, m.weight_type);
-    for (size_t k = 0; k < m.depth; k++) importance[k] = 1.0f / (float)(1 + below(1000));
+    for (size_t k = 0; k < padded; k++) importance[k] = (float)(FO_MAX_IMPORTANCE >> below(11));
     m.weights = weights, m.importance = importance;
 
     size_t first = below((uint32_t)m.channels), rows = m.channels - first;
-    size_t blocks = (m.depth - 1) / (size_t)m.block_size + 1, bits = (size_t)m.bits;
-    size_t sizes[3] = {rows * blocks * (size_t)m.block_size * bits / 8,
+    size_t sizes[3] = {rows * padded * bits / 8,
                        rows * blocks * (m.scale_type == FO_FLOAT32 ? 4 : 2),
                        rows * ((blocks * bits + 7) / 8)};
     fo_rows expected = {ends[0] - sizes[0], ends[1] - sizes[1], ends[2] - sizes[2]};
