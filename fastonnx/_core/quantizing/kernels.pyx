@@ -90,7 +90,7 @@ def quantize_blocks(
     cdef fo_matrix matrix
     cdef size_t depth = importance.size // 4
     if bits not in (4, 8) or not 0 < block_size <= FO_MAX_BLOCK or block_size % 16 or not depth:
-        raise ValueError(f"no kernel has {bits} bits, blocks of {block_size} and a depth of {depth}")
+        raise ValueError(f"no kernel has {bits} bits, blocks of {block_size} and depth {depth}")
     matrix.weights, matrix.weight_type = weights.data, TYPES[weight_type]
     matrix.channels, matrix.depth = weights.size * 8 // weight_type.bitwidth // depth, depth
     cdef Block grades = graded(<const float*>importance.data, depth, block_size)

@@ -1,5 +1,6 @@
 """Chooses the form and the width of each layer, from the graph alone."""
 
+from collections.abc import Iterator
 from math import prod
 
 from fastonnx._core.records.tensor import Tensor
@@ -21,9 +22,11 @@ def choose(rewriter: Rewriter, layers: list[Layer], bits: int, block_size: int) 
     tables = [layer for layer in layers if Role.TABLE in layer.roles]
     largest_table = max(tables, key=lambda layer: layer.tensor.size, default=None)
     for layer in layers:
-        layer.block_size = _fitting_block(layer.depth, block_size) if layer.is_matrix else 0
+        is_spectral = _is_spectral(rewriter, layer)
+        takes_codes = layer.is_matrix and not is_spectral
+        layer.block_size = _fitting_block(layer.depth, block_size) if takes_codes else 0
         if not layer.block_size:
-            compute_in_float(layer, block_size)
+            compute_in_float(layer, block_size, is_spectral)
         elif Role.TABLE in layer.roles:
             # Other tables hold positions or angles, and a tied one is also the output head.
             is_vocabulary = layer is largest_table and layer.channels >= _MIN_VOCABULARY
@@ -35,9 +38,9 @@ def choose(rewriter: Rewriter, layers: list[Layer], bits: int, block_size: int) 
             layer.gains = [gain for gain in gains if gain is not None]
 
 
-def compute_in_float(layer: Layer, block_size: int) -> None:
+def compute_in_float(layer: Layer, block_size: int, is_spectral: bool = False) -> None:
     """Have a layer stored as codes, and turned back into floats for its nodes."""
-    layer.bits = _float_layer_bits(layer)
+    layer.bits = _float_layer_bits(layer, is_spectral)
     layer.group_size = _fitting_group(layer, block_size) if layer.bits == 8 else 0
 
 
@@ -57,13 +60,24 @@ def _fitting_group(layer: Layer, largest: int) -> int:
     return max((size for size in range(16, largest + 1) if run % size == 0), default=0)
 
 
-def _float_layer_bits(layer: Layer) -> int | None:
-    """Return 16 bits for a small layer, and else 8; or None if that saves nothing.
+def _is_spectral(rewriter: Rewriter, layer: Layer) -> bool:
+    """Return whether a layer may be part of a spectrogram, whose quiet bands 8 bits would drown.
+
+    A Fourier basis filters a single signal, and a bank of mel filters comes before a logarithm.
+    """
+    if Role.FILTER in layer.roles:
+        return layer.tensor.shape[1] == 1
+    after = (rewriter.kind(node) for use in layer.uses for node in _chain(rewriter, use.node))
+    return next((kind for kind in after if kind in ("Log", "Softmax", "Sigmoid")), "") == "Log"
+
+
+def _float_layer_bits(layer: Layer, is_spectral: bool) -> int | None:
+    """Return 16 bits for a small or spectral layer, and else 8; or None if that saves nothing.
 
     Rounding a layer does about the same harm whatever its size, and compact convolutional models
     have dozens of small ones, whose errors the later layers amplify.
     """
-    bits = 16 if layer.tensor.size < _SMALL_LAYER else 8
+    bits = 16 if layer.tensor.size < _SMALL_LAYER or is_spectral else 8
     return bits if bits * layer.depth + 32 < layer.tensor.dtype.bitwidth * layer.depth else None
 
 
@@ -72,20 +86,25 @@ def _gives_output(rewriter: Rewriter, node: int) -> bool:
 
     At 4 bits, that one layer of a language model does half as much harm as all the others.
     """
+    *_, last = _chain(rewriter, node)
+    value = rewriter.editor.outputs(last)[0]
+    return rewriter.is_returned(value) and not rewriter.editor.owner(value).is_function
+
+
+def _chain(rewriter: Rewriter, node: int) -> Iterator[int]:
+    """Yield a node, and those after it that only apply a constant, a function or a softmax."""
     editor = rewriter.editor
     for _ in range(_MAX_STEPS):
+        yield node
         value = editor.outputs(node)[0]
-        if rewriter.is_returned(value):
-            return not editor.owner(value).is_function
-        if not rewriter.has_one_reader(value):
-            return False
+        if rewriter.is_returned(value) or not rewriter.has_one_reader(value):
+            return
         node = editor.uses(value)[0][0]
         operator = rewriter.kind(node)
         others = (other for other in editor.inputs(node) if other and other != value)
         is_alone = traits_of(operator) & ELEMENTWISE and all(map(rewriter.constant, others))
         if not (is_alone or operator in ("Softmax", "LogSoftmax")):
-            return False
-    return False
+            return
 
 
 def _gain(rewriter: Rewriter, product: int, depth: int) -> Tensor | None:

@@ -136,27 +136,28 @@ def stored_weights(
             yield value, tensor
 
 
+def readers_of(rewriter: Rewriter, stored: int) -> Iterator[int]:
+    """Yield the nodes that a weight reaches, through calls, Transpose, Cast and Identity."""
+    editor, versions = rewriter.editor, [stored]
+    for value in versions:
+        for node, position in editor.uses(value):
+            if editor.is_output(node):
+                continue
+            yield node
+            if callee := editor.operator(node).callee:
+                formal = [value for value, _ in callee.inputs.values()][position : position + 1]
+                versions += set(formal).difference(versions)
+            elif rewriter.kind(node) in ("Transpose", "Cast", "Identity"):
+                versions += set(editor.outputs(node)).difference(versions)
+
+
 def kept_weights(rewriter: Rewriter, keep: Keep | None, min_weights: int) -> set[str]:
     """Return the names of the weights that reach a node to keep, also inside a function."""
     editor = rewriter.editor
-
-    def is_kept(stored: int) -> bool:
-        versions = [stored]
-        for value in versions:
-            for node, position in editor.uses(value):
-                if editor.is_output(node):
-                    continue
-                if keep and keep(editor.record(node)):
-                    return True
-                if callee := editor.operator(node).callee:
-                    formal = [value for value, _ in callee.inputs.values()][position : position + 1]
-                    versions += set(formal).difference(versions)
-                elif rewriter.kind(node) in ("Transpose", "Cast", "Identity"):
-                    versions += set(editor.outputs(node)).difference(versions)
-        return False
-
     return {
-        editor.name(value) for value, _ in stored_weights(rewriter, min_weights) if is_kept(value)
+        editor.name(value)
+        for value, _ in stored_weights(rewriter, min_weights)
+        if keep and any(keep(editor.record(node)) for node in readers_of(rewriter, value))
     }
 
 
@@ -197,6 +198,8 @@ def _uses(rewriter: Rewriter, stored: int, tensor: Tensor, keep: Keep | None) ->
     for value, axes, dtype in versions:
         if value in rewriter.pinned:
             raise _Unfit("named by an annotation")
+        if not editor.is_read(value):
+            raise _Unfit("read by an unused node, which simplify removes")
         for node, position in editor.uses(value):
             if editor.is_output(node):
                 raise _Unfit("also an output")

@@ -19,6 +19,7 @@ from fastonnx.transforms.quantizing.layers import (
     Skipped,
     find_layers,
     kept_weights,
+    readers_of,
     stored_weights,
 )
 from fastonnx.transforms.quantizing.nodes import write_blocks, write_channels
@@ -114,5 +115,5 @@ def _passes_weights_to_functions(rewriter: Rewriter) -> bool:
     """A function's nodes serve all its calls, so they cannot take one weight's form."""
     editor = rewriter.editor
     weights = stored_weights(rewriter) if editor.functions else ()
-    readers = (node for value, _ in weights for node, _ in editor.uses(value))
-    return any(not editor.is_output(node) and editor.operator(node).callee for node in readers)
+    readers = (node for value, _ in weights for node in readers_of(rewriter, value))
+    return any(editor.operator(node).callee for node in readers)

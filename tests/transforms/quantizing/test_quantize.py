@@ -126,6 +126,7 @@ def test_the_gain_before_a_product_weighs_its_errors(norm):
     [
         ("Conv (x, w)", (96, 80, 3, 3), (1, 80, 5, 5), 8),
         ("Conv (x, w)", (32, 8, 3, 3), (1, 8, 5, 5), 16),
+        ("Conv (x, w)", (257, 1, 1, 512), (1, 1, 1, 600), 16),
         ("Conv <group = 2> (x, w)", (1800, 37, 1, 1), (1, 74, 2, 2), 8),
         ("ConvTranspose (x, w)", (128, 128, 2, 2), (1, 128, 3, 3), 8),
         ("MatMul (x, w)", (2, 2, 128, 128), (2, 2, 3, 128), 8),
@@ -206,6 +207,23 @@ def test_a_weight_that_is_passed_to_a_function_can_be_kept(kept):
     Linear (x, w) => (y) { t = Transpose (w) inner = MatMul (x, t) y = Relu (inner) }"""
     source = with_weights(text, a=gaussian(64, 64), b=gaussian(64, 64, seed=1))
     assert reasons(source, lambda node: kept in (node.name, *node.outputs)) == {"b": "kept"}
+
+
+@pytest.mark.parametrize("step", ["Identity", "Transpose"])
+def test_a_weight_may_pass_through_a_node_on_its_way_to_a_function(step):
+    text = f"""g (float[n, 64] x) => (float[n, 64] y) {{ v = {step} (w) y = local.Linear (x, v) }}
+    <domain: "local", opset_import: ["" : 17]>
+    Linear (x, w) => (y) {{ y = MatMul (x, w) }}"""
+    source = with_weights(text, w=gaussian(64, 64))
+    result = quantize(source, "int8")
+    assert operators(result) == {"MatMulNBits": 1}
+    assert_close(result, source, X, 0.02)
+
+
+def test_a_weight_that_an_unused_node_would_keep_is_not_stored_twice():
+    text = TWO_LAYERS.replace("[second]", "unused = Transpose (a)")
+    source = with_weights(text, a=gaussian(64, 96), b=gaussian(96, 64))
+    assert reasons(source) == {"a": "read by an unused node, which simplify removes"}
 
 
 def test_a_model_without_work_is_refused_with_the_cause():
@@ -313,3 +331,8 @@ def test_compact_convolutional_models_survive_8_bits(name):
     assert relative_error(result, source, feeds()) < 0.08
     calibrated = quantize(source, "int8", samples=[feeds(2, seed=seed) for seed in (1, 2)])
     assert relative_error(calibrated, source, feeds()) < 0.05
+
+
+def test_a_spectrogram_keeps_its_quiet_bands():
+    source, feeds = fastonnx.load(WHEEL_MODELS["oww_mel"].path), WHEEL_MODELS["oww_mel"].feeds()
+    assert relative_error(quantize(source, "int8"), source, feeds) < 0.005
