@@ -12,11 +12,12 @@ from fastonnx._text import listed
 from fastonnx.analysis.shapes.sizes import Dims, split_dims
 from fastonnx.cli.arguments import add_dims, add_model, dims_of, open_any_format
 from fastonnx.cli.failures import FINE
-from fastonnx.cli.output import print_note, print_notes
+from fastonnx.cli.output import print_notes
 from fastonnx.cli.precision import add_precision, require_precision, with_precision
 from fastonnx.cli.saving import add_layout, add_target, write_model
 from fastonnx.cli.values import count
 from fastonnx.model.model import Model
+from fastonnx.render.terminal import print_note
 from fastonnx.rewriting.declaring import infer_shapes
 from fastonnx.rewriting.sorting import sort_nodes
 from fastonnx.transforms.batch.dims import set_dims

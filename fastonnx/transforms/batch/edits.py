@@ -6,7 +6,7 @@ all the sizes that its edits need, which are those of the model as it was export
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, TypeAlias
 
@@ -148,7 +148,7 @@ class Edits:
 
     def own_indices(self, n: RuleNode, data: Layout, at: Layout, coordinate: int | None) -> Edit:
         """Turn indices into the first sample into those into each sample's own part."""
-        shape = n.inputs[1].shape or ()
+        shape: Sequence[Any] = n.inputs[1].shape or ()
         column = integer_tensor([-1 if axis == at.axis else 1 for axis in range(len(shape))])
 
         def edit(node: int) -> None:

@@ -103,9 +103,10 @@ class Proof:
                 raise Refusal(f"the samples of {names[0]} do not line up with those of {names[1]}")
         size, edits = size_of(inputs[first], layout.axis), list[Edit]()
         for position, value in enumerate(inputs):
-            axis = axis_with(axes.inputs, position, label)
-            is_shared = value is not None and axis is not None and position not in batched
-            if is_shared and (size_of(value, axis) != 1 or position not in axes.broadcasts):
+            axis = None if position in batched else axis_with(axes.inputs, position, label)
+            if value is None or axis is None:
+                continue
+            if size_of(value, axis) != 1 or position not in axes.broadcasts:
                 edits.append(self._spread(n.id, position, layout._replace(axis=axis), size))
         layouts = self._results(n, axes, label, layout)
         if any(size_of(Value(self._rewriter, v), at.axis) != size for v, at in layouts.items()):

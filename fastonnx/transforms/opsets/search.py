@@ -7,14 +7,13 @@ from collections.abc import Callable, Mapping
 from fastonnx._core.graph.calls import CallGraph
 from fastonnx._core.graph.index import Body
 from fastonnx.model.model import Model
+from fastonnx.rewriting.inlining import inline_budget, inline_calls
 from fastonnx.rewriting.opsets.converter import Converter, Obstacle
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.rewriting.values import RuleNode
 from fastonnx.rewriting.writer import Declined
 from fastonnx.transforms.lowering import Draft, Way, lowerings
 from fastonnx.transforms.opsets.fallbacks import fallbacks
-from fastonnx.transforms.simplifying.inline import inline_calls
-from fastonnx.transforms.simplifying.state import inline_budget
 
 Objection = Callable[[Rewriter, int], str | None]
 """Says why a target will not have a node that is valid at its opset, or returns None."""
