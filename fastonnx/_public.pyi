@@ -90,5 +90,6 @@ from fastonnx.transforms.cutting.staging import assign_by_stage as assign_by_sta
 from fastonnx.transforms.precision.conversion import set_precision as set_precision
 from fastonnx.transforms.quantizing.pipeline import quantize as quantize
 from fastonnx.transforms.simplifying.pipeline import simplify as simplify
+from fastonnx.transforms.targeting.pipeline import retarget as retarget
 from fastonnx.transforms.translating.translation import TranslationContext as TranslationContext
 from fastonnx.transforms.translating.translation import translate as translate

@@ -2,11 +2,9 @@
 
 It checks the structure. With --full it also infers every type and shape, and finds those that
 cannot fit. The exit status is 1 if any model has an error. A profile is onnx (the
-specification), embedded, verification, or a TOML file.
+specification), standard (only its operators), embedded, verification, or a TOML file.
 """
 
-import os
-import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
 
@@ -14,7 +12,7 @@ from fastonnx._text import plural
 from fastonnx.analysis.checking.checking import check
 from fastonnx.analysis.checking.profile import Profile
 from fastonnx.analysis.checking.report import Report
-from fastonnx.analysis.checking.settings import as_code, as_operator, doubts
+from fastonnx.analysis.checking.settings import as_code, doubts
 from fastonnx.cli.arguments import (
     MODEL_HELP,
     add_data_dir,
@@ -24,6 +22,7 @@ from fastonnx.cli.arguments import (
     source_of,
 )
 from fastonnx.cli.failures import FAILED, FINE, describe, status_of, with_options
+from fastonnx.cli.values import operator_list, words
 from fastonnx.diagnostics import Code, Severity
 from fastonnx.io.remote import public_name
 from fastonnx.render.terminal import (
@@ -56,7 +55,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--profile", default="onnx", help="what to accept (default: onnx)")
     parser.add_argument(
         "--ops",
-        type=_operators,
+        type=operator_list,
         action="extend",
         help="list the nodes of all other operators: names with commas between, or a file of them",
     )
@@ -77,7 +76,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     """Check each model. One that cannot be opened does not stop the others."""
     profile = _full_profile(args)
-    for doubt in doubts(profile.operators or ()):
+    for doubt in doubts([*(profile.operators or ()), *profile.refused_operators]):
         print_note(f"note: {doubt}")
     status = FINE
     for name in args.models:
@@ -96,31 +95,11 @@ def run(args: Namespace) -> int:
     return status
 
 
-def _words(text: str) -> list[str]:
-    return re.findall(r"""[^\s,;"']+""", re.sub(r"#.*", "", text))
-
-
 def _codes(text: str) -> list[Code]:
     try:
-        return [as_code(word) for word in _words(text)]
+        return [as_code(word) for word in words(text)]
     except ValueError as error:
         raise ArgumentTypeError(str(error)) from None
-
-
-def _operators(text: str) -> list[str]:
-    source = "it names no file, and"
-    try:
-        if os.path.exists(text) and not os.path.isdir(text):
-            source = f"in {text},"
-            with open(text, encoding="utf-8-sig") as file:
-                text = file.read()
-        if not (words := _words(text)):
-            raise ValueError("there is no operator")
-        return [as_operator(word) for word in words]
-    except UnicodeDecodeError:
-        raise ArgumentTypeError(f"{text} is not UTF-8; save it as UTF-8") from None
-    except ValueError as error:
-        raise ArgumentTypeError(f"{source} {error}") from None
 
 
 def _full_profile(args: Namespace) -> Profile:

@@ -1,4 +1,4 @@
-"""Copy a model, and set its metadata, precision, versions, dimensions or storage.
+"""Copy a model, and set its metadata, precision, versions, dimensions, target or storage.
 
 Files named .json, .textproto or .onnxtxt are read and written as onnx's text formats, and
 files named .gz, .bz2 or .xz are compressed. OUT may be IN: it is replaced only once the new
@@ -15,6 +15,7 @@ from fastonnx.cli.failures import FINE
 from fastonnx.cli.output import print_notes
 from fastonnx.cli.precision import add_precision, require_precision, with_precision
 from fastonnx.cli.saving import add_layout, add_target, write_model
+from fastonnx.cli.targeting import add_targeting, target_of, with_target
 from fastonnx.cli.values import count
 from fastonnx.model.model import Model
 from fastonnx.render.terminal import print_note
@@ -30,6 +31,8 @@ fastonnx convert model.onnx model.onnx --metadata license=MIT
 fastonnx convert model.onnx half.onnx --precision float16
 fastonnx convert model.onnx half.onnx --precision float16 --samples a.npz --max-error 0.01
 fastonnx convert model.onnx newer.onnx --opset 21
+fastonnx convert model.onnx board.onnx --profile board.toml --dim batch=1
+fastonnx convert model.onnx plain.onnx --profile standard --without Erf,Pow
 fastonnx convert model.onnx fixed.onnx --dim batch=1 --dim input_ids:1=128 --sort
 fastonnx convert model.onnx batched.onnx --dim image:0=batch
 fastonnx convert model.onnxtxt model.onnx
@@ -56,6 +59,7 @@ def configure(parser: ArgumentParser) -> None:
     add_dims(edits, "fix or rename a dimension, or change a fixed batch")
     edits.add_argument("--shapes", action="store_true", help="declare the type of every value")
     edits.add_argument("--sort", action="store_true", help="put nodes in topological order")
+    add_targeting(parser)
     add_precision(parser)
 
 
@@ -68,18 +72,21 @@ def run(args: Namespace) -> int:
 
 
 def _edited(model: Model, args: Namespace) -> Model:
+    profile = target_of(args)
     if args.metadata:
         model = model.replace(metadata={**model.metadata, **dict(args.metadata)})
-    if args.opset is not None:
+    if args.opset is not None and (profile is None or args.precision):
         from fastonnx.transforms.opsets.conversion import convert_opset
 
         model = convert_opset(sort_nodes(model) if args.sort else model, args.opset)
     if args.precision is not None:
         model = with_precision(model, args)
-    if args.ir_version is not None:
+    if args.ir_version is not None and profile is None:
         model = model.replace(ir_version=args.ir_version)
     if args.dim:
         model = _with_dims(model, dims_of(args, model))
+    if profile is not None:
+        model = with_target(model, profile, args)
     if args.shapes:
         model = infer_shapes(model)
     return sort_nodes(model) if args.sort else model

@@ -42,6 +42,7 @@ _OPTIONS = {
     r"with external_data=False": "with --inline",
     r"below size_threshold": "below --size-threshold",
     r"leave out keep_io=False": "leave out --no-keep-io",
+    r"with dims=": "with --dim NAME=SIZE",
     r"strict=False": "--no-strict",
     r"^align takes": "--align takes",
     r"^external_data takes": "--data-name takes",

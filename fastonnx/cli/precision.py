@@ -47,6 +47,8 @@ def add_precision(parser: ArgumentParser) -> None:
 def require_precision(args: Namespace) -> None:
     """Raise if an option is given that means nothing without --precision."""
     given = [name for name in _DEPENDENT_OPTIONS if getattr(args, name)]
+    if args.profile is not None or args.without:  # their result is compared on the samples too
+        given = [name for name in given if name != "samples"]
     if given and args.precision is None:
         raise UsageError(f"--{given[0].replace('_', '-')} needs --precision")
 

@@ -1,5 +1,6 @@
 """Reads the values that options take. Each function can serve as an argument's `type`."""
 
+import os
 import re
 from argparse import ArgumentTypeError
 from contextlib import suppress
@@ -42,6 +43,31 @@ def error_bound(text: str) -> float:
 def comma_list(text: str) -> list[str]:
     """Split `a, b`."""
     return [word.strip() for word in text.split(",")]
+
+
+def words(text: str) -> list[str]:
+    """Split a list as it is typed or stored: at spaces, commas and semicolons, without comments."""
+    text = re.sub(r"[ \t]*::[ \t]*", "::", re.sub(r"#.*", "", text))
+    return re.findall(r"""[^\s,;"']+""", text)
+
+
+def operator_list(text: str) -> list[str]:
+    """Read the names of operators, or the file that has them."""
+    from fastonnx.analysis.checking.settings import as_operator
+
+    source = "it names no file, and"
+    try:
+        if os.path.exists(text) and not os.path.isdir(text):
+            source = f"in {text},"
+            with open(text, encoding="utf-8-sig") as file:
+                text = file.read()
+        if not (names := words(text)):
+            raise ValueError("there is no operator")
+        return [as_operator(word) for word in names]
+    except UnicodeDecodeError:
+        raise ArgumentTypeError(f"{text} is not UTF-8; save it as UTF-8") from None
+    except ValueError as error:
+        raise ArgumentTypeError(f"{source} {error}") from None
 
 
 def data_type(text: str) -> DataType:

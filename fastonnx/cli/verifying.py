@@ -27,10 +27,11 @@ _MOST_MACS = 2 * 10**10
 _FAR = 0.25  # a relative error
 
 _UNCHECKED = "--no-verify writes it all the same"
+_KEEP = "leave the node that is named as it is, with --keep"
 _UNUSABLE = Fault(
     Code.UNSUPPORTED_FEATURE,
     "nothing is written, since {problem}",
-    f"leave the node that is named as it is, with --keep; {_UNCHECKED}",
+    f"{{remedy}}; {_UNCHECKED}",
 )
 _NOT_FINITE = Fault(
     Code.VALUE_OUT_OF_RANGE,
@@ -58,42 +59,48 @@ def add_no_verify(parser: _ActionsContainer) -> None:
     )
 
 
-def verify(source: Model, result: Model, samples: SampleFiles | None, args: Namespace) -> None:
+def verify(
+    source: Model, result: Model, samples: SampleFiles | None, args: Namespace, *, remedy: str = ""
+) -> None:
     """Print one line, with the result's error or with the reason why it was not measured.
+
+    Args:
+        remedy: What to suggest for a bad result, where --keep and --max-error have no say.
 
     Raises:
         OnnxError: Unlike the source, the result is invalid, fails in onnxruntime, or is not finite.
     """
     if args.no_verify:
         return _print_unchecked("--no-verify was given")
-    _require_valid(source, result)
+    _require_valid(source, result, remedy or _KEEP)
     if not find_spec("onnxruntime"):
         return _print_unchecked("onnxruntime is not installed; the `onnxruntime` extra brings it")
     if samples is None and (size := _excess(source)):
         return _print_unchecked(f"{size} would take long; with --samples it is checked anyway")
-    comparison = _compare(source, result, samples)
+    comparison = _compare(source, result, samples, remedy or _KEEP)
     if isinstance(comparison, str):
         return _print_unchecked(comparison)
     on = plural(comparison.samples, "sample" if samples else "seeded sample")
     if broken := next((output for output in comparison.outputs if output.not_finite), None):
-        remedy = "--max-error E keeps precise the nodes that cause it"
-        remedy += "" if samples else ", best with real inputs after --samples"
+        bound = "--max-error E keeps precise the nodes that cause it"
+        bound += "" if samples else ", best with real inputs after --samples"
         raise _NOT_FINITE.error(
-            name=quote(broken.name), remark=broken.remark, samples=on, remedy=remedy
+            name=quote(broken.name), remark=broken.remark, samples=on, remedy=remedy or bound
         )
     if comparison.showed_nothing:
         return _print_unchecked(f"the outputs show nothing on {on}; give others with --samples")
-    return _print_measures(comparison, on)
+    return _print_measures(comparison, on, remedy or "see --max-error")
 
 
-def _require_valid(source: Model, result: Model) -> None:
+def _require_valid(source: Model, result: Model, remedy: str) -> None:
     from fastonnx.analysis.checking.checking import check
 
     if errors := check(result, full=True).errors:
         surplus = Counter(error.code for error in errors)
         surplus.subtract(error.code for error in check(source, full=True).errors)
         if new := next((error for error in errors if surplus[error.code] > 0), None):
-            raise _UNUSABLE.error(problem=f"the result is invalid at {new.path}: {new.message}")
+            problem = f"the result is invalid at {new.path}: {new.message}"
+            raise _UNUSABLE.error(problem=problem, remedy=remedy)
 
 
 def _excess(model: Model) -> str | None:
@@ -108,7 +115,9 @@ def _excess(model: Model) -> str | None:
     return None
 
 
-def _compare(source: Model, result: Model, samples: SampleFiles | None) -> RunDiff | str:
+def _compare(
+    source: Model, result: Model, samples: SampleFiles | None, remedy: str
+) -> RunDiff | str:
     """Return the comparison, or why there is none although the result is not at fault."""
     from fastonnx.running.diffing import compare_runs
     from fastonnx.running.loading import lacks_kernel, load_failure
@@ -129,7 +138,7 @@ def _compare(source: Model, result: Model, samples: SampleFiles | None) -> RunDi
         elif lacks_kernel(error.__context__):
             return problem.replace(SECOND, "the result")
     if problem:
-        raise _UNUSABLE.error(problem=problem.replace(SECOND, "the result"))
+        raise _UNUSABLE.error(problem=problem.replace(SECOND, "the result"), remedy=remedy)
     return comparison
 
 
@@ -148,15 +157,15 @@ def _source_failure(source: Model, samples: SampleFiles | None) -> str | None:
     return None
 
 
-def _print_unchecked(reason: str) -> None:
+def _print_unchecked(reason: str, remedy: str) -> None:
     print_note(Styled("not checked", "yellow"), f": {reason}")
 
 
-def _print_measures(comparison: RunDiff, on: str) -> None:
+def _print_measures(comparison: RunDiff, on: str, remedy: str) -> None:
     """Show the logits before a cache, unless some output is far off."""
     outputs = comparison.worst_first
     far = [o for o in outputs if not o.close and (o.problem or (o.relative_error or 0) > _FAR)]
     rest = f"; one of {len(outputs):,} outputs" if len(outputs) > 1 else ""
-    rest += "; that is far from the source, see --max-error" if far else ""
+    rest += f"; that is far from the source, {remedy}" if far else ""
     word = Styled("checked", "yellow" if far else "green")
     print_note(word, f" on {on}: {(far or outputs)[0]}{rest}")

@@ -42,6 +42,8 @@ def _elementwise():
     for a, b in (X, floats(5)), (INTEGERS, INTEGERS[1]):
         yield from (Case(name, a, b) for name in ("Sub", "GreaterOrEqual", "LessOrEqual"))
     yield Case("Neg", INTEGERS)
+    yield Case("IsNaN", SPECIAL)
+    yield from (Case("Identity", x) for x in (X > 0, INTEGERS, SPECIAL))
     yield Case("Div", X, Stored(floats(5)))
     for name, count in product(["Sum", "Mean", "Max", "Min"], [1, 3]):
         yield Case(name, *[X, floats(5), floats(4, 1)][:count])

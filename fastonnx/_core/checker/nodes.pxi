@@ -23,6 +23,7 @@ cdef class NodeRules:
     cdef Checker checker
     cdef Calls calls
     cdef OperatorIds accepted  # the profile's operators; None for any
+    cdef OperatorIds refused  # None if it refuses none by name
     cdef bint takes_calls
     cdef NameSet attribute_names
     cdef Block name_hashes  # of the nodes of each open graph, the innermost graph's last
@@ -38,9 +39,9 @@ cdef class NodeRules:
         self.name_hashes = Block()
         self.takes_calls = "functions" not in checker.profile.refused_features
         if checker.profile.operators is not None:
-            self.accepted = OperatorIds()
-            for operator in checker.profile.operators:
-                self.accepted.add((operator if "::" in operator else f"::{operator}").encode())
+            self.accepted = numbered(checker.profile.operators)
+        if checker.profile.refused_operators:
+            self.refused = numbered(checker.profile.refused_operators)
 
     cdef int begin(self, Reader* reader, Node* node) except -1:
         """Check all but the node's graphs and outputs. Tell whether it may have graphs."""
@@ -117,9 +118,10 @@ cdef class NodeRules:
             self.checker.refuses("overloads", node.pos)
         if callee >= 0 and self.caller >= 0:
             self.calls.note(self.caller, callee)
-        if self.accepted is None or (callee >= 0 and self.takes_calls):
-            return 0
-        if self.accepted.find(node.domain, node.op_type, Name(node.domain.data, 0)) < 0:
+        cdef bint is_judged = self.accepted is not None and not (callee >= 0 and self.takes_calls)
+        if (is_judged and not lists(self.accepted, node)) or (
+            self.refused is not None and lists(self.refused, node)
+        ):
             self.checker.outside.append(&node.pos, sizeof(int64_t))
             self.checker.add_once("unsupported-op", node.pos, {"op": operator_id(node)})
         return 0
@@ -200,6 +202,17 @@ cdef class NodeRules:
         else:
             return True
         return False
+
+
+cdef OperatorIds numbered(operators):
+    cdef OperatorIds ids = OperatorIds()
+    for operator in operators:
+        ids.add((operator if "::" in operator else f"::{operator}").encode())
+    return ids
+
+
+cdef inline int lists(OperatorIds ids, const Node* node) except -1:
+    return ids.find(node.domain, node.op_type, Name(node.domain.data, 0)) >= 0
 
 
 cdef bytes operator_id(const Node* node):

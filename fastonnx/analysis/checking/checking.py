@@ -50,8 +50,8 @@ def check(
 
     Args:
         source_or_model: What `load` takes, or a model that was loaded, edited or built.
-        profile: What to accept: `onnx`, `embedded`, `verification`, the path of a TOML file or
-            a `Profile`. It carries the limits.
+        profile: What to accept: `onnx`, `standard`, `embedded`, `verification`, the path of a
+            TOML file or a `Profile`. It carries the limits.
         data_dir: Where external data lies, as for `load`. For a model, the default is where its
             tensors would look.
         mmap: As for `load`.
@@ -91,7 +91,7 @@ def _name_of(model: Model | None) -> str:
 def _examine(model: Model, profile: Profile, given: DataFiles | None, full: bool) -> Report:
     indexed = IndexedModel(model, profile.limits)
     structure = indexed.structure
-    checker = Checker(structure, _in_force(profile), versions.DATA_TYPE_IR_VERSIONS)
+    checker = Checker(structure, in_force(profile), versions.DATA_TYPE_IR_VERSIONS)
     unlisted: dict[str, int] = {}
     for oddity, (count, positions) in structure.oddities.items():
         for position in positions:
@@ -114,7 +114,7 @@ def _examine(model: Model, profile: Profile, given: DataFiles | None, full: bool
     if full or profile.data_types is not None or profile.max_inner_rank is not None:
         from fastonnx.analysis.checking.shapes import check_shapes
 
-        more = check_shapes(model, _in_force(profile), found, full=full)
+        more = check_shapes(model, in_force(profile), found, full=full)
         found += more if indexed.is_file else [replace(d, offset=None) for d in more]
     diagnostics, omitted, omitted_warnings = _capped(found, unlisted, profile)
     unsupported = partial(_unsupported_nodes, indexed, checker.take_unsupported())
@@ -123,7 +123,7 @@ def _examine(model: Model, profile: Profile, given: DataFiles | None, full: bool
     return report
 
 
-def _in_force(profile: Profile) -> Profile:
+def in_force(profile: Profile) -> Profile:
     """What a profile refuses is not examined further, so a refusal that is ignored must go."""
     for code in _LIFTED.keys() & profile.ignore:
         profile = profile.replace(**_LIFTED[code])

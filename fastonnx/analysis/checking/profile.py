@@ -17,7 +17,7 @@ from fastonnx.limits import DEFAULT_LIMITS, Limits
 
 _T = TypeVar("_T")
 
-BUILT_IN = ("onnx", "embedded", "verification")
+BUILT_IN = ("onnx", "standard", "embedded", "verification")
 
 
 def _naming_the_nearest_key(cls: type[_T]) -> type[_T]:
@@ -48,7 +48,9 @@ class Profile:
         opsets: A range for each of some domains. Other domains may have any version.
         required_opsets: The domains that a model must import.
         operators: Such as `Relu` and `com.microsoft::Gelu`. Any other is an `unsupported-op`
-            warning, and its nodes are in `Report.unsupported_nodes`.
+            warning, and its nodes are in `Report.unsupported_nodes`. `ai.onnx::*` stands for all
+            that are known in a domain.
+        refused_operators: Those that are unsupported even if `operators` has them, or is None.
         data_types: The element types of tensors and values.
         index_types: Further types for stored tensors of rank 0 or 1, such as shapes and axes.
         refused_features: Among `external_data`, `segments`, `sparse_tensors`, `functions`,
@@ -94,6 +96,7 @@ class Profile:
     static_shapes: bool = False
     finite_weights: bool = False
     max_total_bytes: int | None = None
+    refused_operators: Collection[str] = ()
 
     def __post_init__(self) -> None:
         for key, convert in CONVERTERS.items():
@@ -165,7 +168,7 @@ def _read(path: str, extending: list[str]) -> Profile:
 
 
 def _extended(base: Profile, table: dict[str, Any]) -> Profile:
-    """A key replaces the base's, but `errors` adds to it and the two tables are merged by entry."""
+    """A key replaces the base's, but `errors` and `refused_operators` add, and tables merge."""
     for key in ("limits", "opsets"):
         inner = table.get(key)
         if isinstance(inner, dict) and (strays := sorted(inner.keys() & CONVERTERS.keys())):
@@ -173,5 +176,6 @@ def _extended(base: Profile, table: dict[str, Any]) -> Profile:
     with _blaming("limits"):
         table["limits"] = as_limits(table.get("limits", {}), base.limits)
     table["opsets"] = {**base.opsets, **Profile(opsets=table.get("opsets", {})).opsets}
-    table["errors"] = [*base.errors, *Profile(errors=table.get("errors", ())).errors]
+    for key in ("errors", "refused_operators"):
+        table[key] = [*getattr(base, key), *getattr(Profile(**{key: table.get(key, ())}), key)]
     return base.replace(**table)

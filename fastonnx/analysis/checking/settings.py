@@ -10,7 +10,7 @@ from fastonnx._core.schema.dtypes import BY_NUMPY_NAME, STORAGE, DataType
 from fastonnx._mappings import ReadOnly
 from fastonnx.diagnostics import Code
 from fastonnx.limits import DEFAULT_LIMITS, Limits
-from fastonnx.ops.schemas import operators
+from fastonnx.ops.schemas import operators, runtime_operators
 
 T = TypeVar("T")
 
@@ -74,6 +74,34 @@ def as_operator(word: object) -> str:
     written = operator_id(domain, name)
     standard = _standard_operators().get(name.casefold(), written)
     return standard if standard.casefold() == written.casefold() else written
+
+
+@cache
+def known_operators() -> frozenset[str]:
+    """Return the ids of the standard operators, and of onnxruntime's."""
+    return frozenset(operator_id(*key) for key in (*operators(), *runtime_operators()))
+
+
+def _operators(words: object) -> frozenset[str]:
+    return frozenset().union(*_set_of(_operators_named)(words))
+
+
+def _operators_named(word: object) -> frozenset[str]:
+    """`domain::*` names the standard operators of a domain, or else onnxruntime's."""
+    if not (text := _text(word).strip()).endswith("::*"):
+        return frozenset([as_operator(word)])
+    domain = canonical_domain(text.removesuffix("::*").lower())
+    for table in operators(), runtime_operators():
+        if named := frozenset(operator_id(*key) for key in table if key[0] == domain):
+            return named
+    raise ValueError(f"the operators of {word!r} are not known; name each of them")
+
+
+def _refused_operators(words: object) -> frozenset[str]:
+    """A refusal in the wrong letter case would let its operator pass unnoticed."""
+    named = _operators(words)
+    spellings = {name.casefold(): name for name in known_operators()} if named else {}
+    return frozenset(spellings.get(name.casefold(), name) for name in named)
 
 
 def doubts(listed: Iterable[str]) -> list[str]:
@@ -172,7 +200,8 @@ CONVERTERS: dict[str, Callable[[object], object]] = {
     "ir_versions": _optional(_range),
     "opsets": _opsets,
     "required_opsets": _set_of(_domain),
-    "operators": _optional(_set_of(as_operator)),
+    "operators": _optional(_operators),
+    "refused_operators": _refused_operators,
     "data_types": _optional(_set_of(_data_type)),
     "index_types": _set_of(_data_type),
     "refused_features": _set_of(lambda word: one_of(word, FEATURES, "feature")),

@@ -41,7 +41,7 @@ def check_shapes(
             path = path.rpartition(".")[0]
     found = [finding for finding in diagnostics(facts) if finding.path not in broken]
     if profile.static_shapes and not any(d.severity is Severity.ERROR for d in (*earlier, *found)):
-        found += _not_static(facts, profile.name)
+        found += not_static(facts, profile.name)
     return found + refused
 
 
@@ -50,9 +50,9 @@ def _refused(facts: Facts, profile: Profile) -> Iterator[Diagnostic]:
     if profile.data_types is None and profile.max_inner_rank is None:
         return
     index, reported = facts.index, set()
-    breaches = cache(partial(_breaches, profile))
+    breaches_of = cache(partial(breaches, profile))
     for value, fact in _all_facts(facts):
-        for rule, key, amount in breaches(fact):
+        for rule, key, amount in breaches_of(fact):
             node = index.producer(value)
             if node is not None and (rule, amount) not in reported:
                 reported.add((rule, amount))
@@ -79,17 +79,17 @@ def _max_rank(profile: Profile) -> int | None:
     return None if rank is None else max(rank, profile.max_interface_rank or 0)
 
 
-def _breaches(profile: Profile, fact: Fact) -> list[tuple[str, str, object]]:
+def breaches(profile: Profile, fact: Fact) -> list[tuple[str, str, object]]:
     """Return each rule that an inner value breaks, with the name and the value of what does."""
-    breaches = [] if fact.item is None else _breaches(profile, fact.item)
+    broken = [] if fact.item is None else breaches(profile, fact.item)
     if profile.data_types is not None and 0 < fact.dtype < len(DataType):
         dtype = DataType(fact.dtype)
         if dtype not in profile.data_types and dtype not in profile.index_types:
-            breaches.append(("refused-dtype", "dtype", dtype))
+            broken.append(("refused-dtype", "dtype", dtype))
     limit = _max_rank(profile)
     if limit is not None and fact.item is None and len(fact.shape or ()) > limit:
-        breaches.append(("refused-inner-rank", "rank", len(fact.shape or ())))
-    return breaches
+        broken.append(("refused-inner-rank", "rank", len(fact.shape or ())))
+    return broken
 
 
 def _is_static(fact: Fact) -> bool:
@@ -98,7 +98,7 @@ def _is_static(fact: Fact) -> bool:
     return all(isinstance(size, int) for size in fact.shape)
 
 
-def _not_static(facts: Facts, profile: str) -> Iterator[Diagnostic]:
+def not_static(facts: Facts, profile: str) -> Iterator[Diagnostic]:
     """Report where a shape is first not fixed: at an input, or at a node with none such."""
     index = facts.index
     outermost = {index.main}

@@ -23,7 +23,7 @@ _RUNTIME_OP = Fault(
     Code.UNKNOWN_OP,
     "{op} is an operator of onnxruntime's own, in the domain of the standard ones",
     "onnxruntime knows it, but onnx's checker and other runtimes refuse it; if the model is only"
-    " for onnxruntime, ignore unknown-op",
+    " for onnxruntime, ignore unknown-op, and else use `fastonnx convert --profile standard`",
 )
 
 
@@ -308,6 +308,8 @@ _FUNCTIONS = {
     "call-depth": _error(Code.FUNCTION_LIMIT, "calls nest more than {limit:,} deep", _INLINE),
 }
 
+_CONVERT = "`fastonnx convert --profile`"
+
 _PROFILES = {
     "refused-ir-version": _error(
         Code.UNKNOWN_IR_VERSION,
@@ -322,17 +324,17 @@ _PROFILES = {
     "required-opset": _error(
         Code.UNKNOWN_OPSET,
         "profile {profile} needs an opset of {domain}, and the model imports none",
-        "add it to the model's opsets",
+        f"{_CONVERT} adds it to the model's opsets",
     ),
     "refused-dtype": _error(
         Code.UNSUPPORTED_DTYPE,
         "profile {profile} does not take {dtype} here",
-        "export the model with another data type",
+        f"{_CONVERT} changes floats and int64 where it can; else export with another data type",
     ),
     "refused-feature": _error(
         Code.UNSUPPORTED_FEATURE,
         "profile {profile} does not take {feature}",
-        "export or convert the model without that; only the first use is listed",
+        f"{_CONVERT} takes that out where it can; only the first use is listed",
     ),
     "refused-interface": _error(
         Code.UNSUPPORTED_FEATURE,
@@ -367,7 +369,8 @@ _PROFILES = {
     "unsupported-op": _warning(
         Code.UNSUPPORTED_OP,
         "{op} is not among the operators of profile {profile}",
-        "replace its nodes, or run them elsewhere with the help of fastonnx.partition",
+        f"{_CONVERT} replaces its nodes where it can; else run them elsewhere with the help of"
+        " fastonnx.partition",
     ),
 }
 

@@ -38,6 +38,17 @@ def _cast_like(n: Source, op: Writer) -> Term:
     return op.Cast(n.input, to=int(n.target_type.type), **stated)
 
 
+@lowers("Identity")
+def _identity_as_product(n: Source, op: Writer) -> Any:
+    require(n.input.type != DataType.STRING, "it copies strings")
+    return n.input & n.input if n.input.type == DataType.BOOL else n.input * 1
+
+
+@lowers("IsNaN")
+def _is_nan(n: Source, op: Writer) -> Term:
+    return op.Not(op.Equal(n.X, n.X))
+
+
 @lowers("Sub")
 def _sub(n: Source, op: Writer) -> Any:
     return n.A + n.B * -1

@@ -34,6 +34,11 @@ def _flatten(n: Source, op: Writer) -> Term:
     return _regrouped(n.input, [axes[: n.axis], axes[n.axis :]])
 
 
+@lowers("Identity")
+def _identity_as_reshape(n: Source, op: Writer) -> Any:
+    return n.input.reshape(*[0] * n.input.rank)
+
+
 @lowers("Squeeze")
 def _squeeze(n: Source, op: Writer) -> Term:
     x = n.data

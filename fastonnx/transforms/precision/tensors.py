@@ -52,6 +52,8 @@ class Converter:
         new = tensor.replace(dtype=self._target)
 
         def make_source(stored: Payload) -> Source:
+            if tensor.dtype.bitwidth == 64:
+                return _In32Bits(stored, self._target)
             if self._target is DataType.FLOAT:
                 return _Widened(stored, tensor.dtype)
             narrowed = _ClampedMask if is_mask else _Narrowed
@@ -160,3 +162,22 @@ class _ClampedMask(_Narrowed):
         floats = np.frombuffer(memoryview(piece), "<f4").copy()
         floats[(floats < MASK_FILL[self._half]) & np.isfinite(floats)] = MASK_FILL[self._half]
         super()._convert(Payload.of(floats.tobytes()).open(), out)
+
+
+class _In32Bits(Piecewise):
+    """Doubles as floats, or int64 as int32. The caller has seen to it that they fit."""
+
+    def __init__(self, stored: Payload, target: DataType) -> None:
+        self._stored, self._kind = stored, "<f" if target is DataType.FLOAT else "<i"
+
+    def read(self, offset: int, length: int) -> Memory:
+        import numpy as np
+
+        first, skipped = divmod(offset, 4)
+        end = -(-(offset + length) // 4)
+        elements = np.empty(end - first, f"{self._kind}4")
+        for at, piece in enumerate(_pieces(self._stored, 8 * first, 8 * end, 8 * _PIECE)):
+            wide = np.frombuffer(memoryview(piece), f"{self._kind}8")
+            with np.errstate(all="ignore"):
+                elements[at * _PIECE :][:_PIECE] = wide
+        return Payload.of(elements.view(np.uint8).data).open().read(skipped, length)

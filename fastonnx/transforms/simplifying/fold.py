@@ -107,7 +107,7 @@ class _ConstantFolder:
         for value in set(self._editor.inputs(node)):
             if (tensor := rewriter.constant(value)) is None:
                 continue
-            if tensor.dtype in _CODES and self._is_weight(value) and self._gives_floats(node):
+            if tensor.dtype in _CODES and self._is_weight(value) and self._decodes(node, tensor):
                 return None  # it would undo the quantisation of a weight
             if rewriter.has_one_reader(value):
                 freed += tensor.nbytes
@@ -119,8 +119,11 @@ class _ConstantFolder:
                 freed += size
         return size - freed if size <= max(self._state.max_constant_bytes, freed) else None
 
-    def _gives_floats(self, node: int) -> bool:
-        return self._rewriter.dtype(self._editor.outputs(node)[0]) not in (*RANGES, DataType.BOOL)
+    def _decodes(self, node: int, codes: Tensor) -> bool:
+        """Codes are decoded as floats, or as wider integers with which to look them up."""
+        dtype = DataType(self._rewriter.dtype(self._editor.outputs(node)[0]))
+        is_wider = self._rewriter.kind(node) == "Cast" and dtype.bitwidth > codes.dtype.bitwidth
+        return is_wider or dtype not in RANGES
 
     def _is_shared_out(self, value: int, tensor: Tensor) -> bool:
         """Return whether a weight is only cut into pieces that together are no larger than it."""

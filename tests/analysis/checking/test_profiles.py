@@ -352,3 +352,28 @@ def test_a_mistake_in_a_file_is_named(tmp_path, text, words):
 def test_a_mistyped_keyword_names_the_nearest():
     with pytest.raises(TypeError, match="no key 'operaters'; the nearest is 'operators'"):
         Profile(operaters=["Relu"])
+
+
+def test_a_refused_operator_is_unsupported_whatever_else_is_taken():
+    proto = model(RELU)
+    for operators in None, ["Relu"]:
+        profile = Profile(operators=operators, refused_operators=[" relu"])
+        assert codes_of(proto, profile=profile) == ["unsupported-op"]
+    assert codes_of(proto, profile=Profile(refused_operators=["Erf"])) == []
+
+
+def test_refused_operators_add_to_those_of_the_base_and_survive_a_pickle(tmp_path):
+    (tmp_path / "a.toml").write_text('refused_operators = ["COM.microsoft::fastgelu"]')
+    (tmp_path / "b.toml").write_text('extends = "a.toml"\nrefused-operators = ["erf"]')
+    profile = pickle.loads(pickle.dumps(Profile.load(tmp_path / "b.toml")))
+    assert profile.refused_operators == {"Erf", "com.microsoft::FastGelu"}
+
+
+def test_the_standard_profile_has_the_operators_of_the_specification():
+    schemas = [s for s in onnx.defs.get_all_schemas() if s.domain in ("", "ai.onnx.ml")]
+    operators = Profile.load("standard").operators
+    assert operators >= {f"{s.domain}::{s.name}".removeprefix("::") for s in schemas}
+    assert operators.isdisjoint({"SimplifiedLayerNormalization", "com.microsoft::Gelu"})
+    assert "com.microsoft::Gelu" in Profile(operators=["com.microsoft::*"]).operators
+    with pytest.raises(ValueError, match="name each of them"):
+        Profile(refused_operators=["my::*"])

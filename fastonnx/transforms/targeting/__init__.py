@@ -1,0 +1,1 @@
+"""`retarget`, which brings a model into a profile."""
