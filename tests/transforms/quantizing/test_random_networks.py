@@ -1,6 +1,7 @@
 import pytest
 
 import fastonnx
+from tests.support.convolutional import random_convolutional_network
 from tests.support.quantizable import assert_close, random_network, weight_bytes
 
 
@@ -12,3 +13,30 @@ def test_a_random_network_shrinks_and_gives_nearly_the_same(seed):
     result = fastonnx.quantize(source, scheme, block_size=16 << seed % 3, samples=samples)
     assert weight_bytes(result) < weight_bytes(source)
     assert_close(result, source, feeds, bound)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_network_runs_in_integers(seed):
+    source, feeds = random_network(seed)
+    samples = [feeds] if seed % 5 == 0 else None
+    result = fastonnx.quantize(source, "dynamic", samples=samples)
+    assert weight_bytes(result) < weight_bytes(source)
+    assert_close(result, source, feeds, 0.05)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_network_is_calibrated_unless_no_layer_suits(seed):
+    source, feeds = random_network(seed)
+    try:
+        result = fastonnx.quantize(source, "static", samples=[feeds])
+    except fastonnx.UnsupportedError as error:
+        assert "no layer can run in integers" in str(error)
+    else:
+        assert_close(result, source, feeds, 0.06)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_convolutional_network_is_right_on_new_inputs(seed):
+    source, feeds = random_convolutional_network(seed)
+    result = fastonnx.quantize(source, "static", samples=map(feeds, range(2)))
+    assert_close(result, source, feeds(2), 0.08)
