@@ -70,3 +70,21 @@ def test_a_quantised_model_is_refused_and_nothing_is_written(source):
 )
 def test_wrong_options_are_usage_errors(source, options):
     run("quantize", source, "out.onnx", *options, status=2)
+
+
+@pytest.mark.parametrize("scheme", ["dynamic", "static"])
+def test_it_tells_which_layers_run_in_integers(source, scheme):
+    np.savez("a.npz", x=gaussian(100, 64))
+    result = run("quantize", source, "out.onnx", "--scheme", scheme, "--samples", "a.npz")
+    assert result.rows()[0][0] == "8 bits, computed in integers"
+    assert "checked on 1 sample" in result.err
+
+
+def test_it_names_the_layers_that_a_bound_has_raised(source):
+    result = run("quantize", source, "out.onnx", "--scheme", "dynamic", "--max-error", "0.011")
+    assert "computed in float, too sensitive: " in result.err
+
+
+def test_static_without_samples_is_a_usage_error(source):
+    result = run("quantize", source, "out.onnx", "--scheme", "static", status=2)
+    assert "needs --samples" in result.err

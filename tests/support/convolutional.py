@@ -96,4 +96,6 @@ class _Network:
         rows, weights = self.node("Flatten", value), self.gaussian(40, width * 64)
         if kind == 1:
             return f"float[n, 40] {self.node('MatMul', rows, weights.T.copy())}"
-        return f"float[n, 40] {self.node('Gemm <transB = 1>', rows, weights, self.gaussian(40) / 8)}"
+        return (
+            f"float[n, 40] {self.node('Gemm <transB = 1>', rows, weights, self.gaussian(40) / 8)}"
+        )

@@ -23,9 +23,10 @@ def logical_parameter_count(
     """Return `stored` with packed weights at their own sizes; None if the model has none."""
     # Only onnxruntime's own operators pack weights. Other scans need no definitions.
     own = [operator for operator in operators if operator.startswith(f"{MICROSOFT}::")]
-    # Where activations are quantised too, a Cast and a Mul rescale results, and not weights.
-    may_rescale = "Cast" in operators and "DynamicQuantizeLinear" not in operators
-    may_rescale &= "Mul" in operators and any(dtype in dtypes for dtype in _CODES)
+    may_rescale = "DequantizeLinear" in operators or ("Cast" in operators and "Mul" in operators)
+    # Dynamic quantisation adds only a scale for each channel, which is not worth a slower scan.
+    may_rescale &= "DynamicQuantizeLinear" not in operators
+    may_rescale &= any(dtype in dtypes for dtype in _CODES)
     if not may_rescale and not any(definition_of(operator).packed_weights for operator in own):
         return None
     from fastonnx._core.graph.index import Index
@@ -46,7 +47,11 @@ def logical_parameter_count(
 
 
 def _scales(index: Index) -> Iterator[tuple[int, int]]:
-    """Yield each constant that scales stored integers after a Cast, with its size negated."""
+    """Yield each constant that scales integers or is their zero point, with its size negated."""
+    for body in index.bodies:
+        for node in index.nodes_of_type(body, "DequantizeLinear"):
+            helpers = ((value, _stored(index, value)) for value in index.inputs(node)[1:])
+            yield from ((value, -tensor.size) for value, tensor in helpers if tensor)
     for node in (node for body in index.bodies for node in index.nodes_of_type(body, "Mul")):
         factors = index.inputs(node)
         cast = index.producer(factors[0]) if len(factors) == 2 else None

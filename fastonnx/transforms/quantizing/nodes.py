@@ -132,10 +132,13 @@ def write_channels(rewriter: Rewriter, layer: Layer, tensors: Sequence[Tensor]) 
 
 def store(rewriter: Rewriter, layer: Layer, role: str, tensor: Tensor) -> Value:
     """Add a constant beside the weight, named after it."""
-    editor = rewriter.editor
-    name = f"{layer.name}_{role}"
-    name = editor.fresh(name) if editor.is_used(name) else name
-    return Value(rewriter, rewriter.add_constant(editor.owner(layer.value), name, tensor))
+    name, body = free_name(rewriter, f"{layer.name}_{role}"), rewriter.editor.owner(layer.value)
+    return Value(rewriter, rewriter.add_constant(body, name, tensor))
+
+
+def free_name(rewriter: Rewriter, name: str) -> str:
+    """Return a name for a new value, with a number only if it needs one."""
+    return rewriter.editor.fresh(name) if rewriter.editor.is_used(name) else name
 
 
 def add_beside(

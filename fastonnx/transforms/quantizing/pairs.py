@@ -11,6 +11,7 @@ from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.transforms.quantizing.layers import Layer
+from fastonnx.transforms.quantizing.nodes import free_name
 from fastonnx.transforms.quantizing.placement import Candidate
 from fastonnx.transforms.quantizing.ranges import Grid
 from fastonnx.transforms.quantizing.saturation import within_pair_limit
@@ -53,7 +54,7 @@ class PairWriter:
             for position, value in enumerate(candidate.inputs):
                 if value not in given_as_codes:
                     if value not in rounded:
-                        name = editor.fresh(f"{editor.name(value)}_rounded")
+                        name = free_name(self._rewriter, f"{editor.name(value)}_rounded")
                         rounded[value] = self._pair(value, self._grids[value], name)
                     editor.set_input(candidate.node, position, rounded[value])
         for node in dict.fromkeys(given_as_codes.values()):
@@ -63,7 +64,7 @@ class PairWriter:
         """Give a node new outputs, and have pairs make its old ones from them."""
         editor = self._editor
         record, inputs, outputs = editor.record(node), editor.inputs(node), editor.outputs(node)
-        names = [name and editor.fresh(f"{name}_unrounded") for name in record.outputs]
+        names = [name and free_name(self._rewriter, f"{name}_unrounded") for name in record.outputs]
         editor.remove_node(node)
         record = record.replace(inputs=editor.names(inputs), outputs=names)
         unrounded = editor.outputs(editor.add_node(editor.main, record, inputs))
@@ -78,7 +79,7 @@ class PairWriter:
                 self._constant(f"{stem}_scale", Tensor(np.array(grid.scale, np.float32))),
                 self._constant(f"{stem}_zero_point", Tensor(np.array(grid.zero_point, np.uint8))),
             ]
-        constants, codes_name = self._constants[grid], self._editor.fresh(f"{stem}_codes")
+        constants, codes_name = self._constants[grid], free_name(self._rewriter, f"{stem}_codes")
         codes = self._add("QuantizeLinear", [value, *constants], codes_name)
         return self._add("DequantizeLinear", [codes, *constants], name)
 
@@ -86,11 +87,13 @@ class PairWriter:
         """Store codes, scales and perhaps zero points, and return the floats that they give."""
         roles = zip(("codes", "scales", "zero_points"), tensors, strict=False)
         inputs = [self._constant(f"{stem}_{role}", tensor) for role, tensor in roles]
-        name = self._editor.fresh(f"{stem}_rounded")
+        name = free_name(self._rewriter, f"{stem}_rounded")
         return self._add("DequantizeLinear", inputs, name, axis=axis)
 
     def _constant(self, name: str, tensor: Tensor) -> int:
-        return self._rewriter.add_constant(self._editor.main, self._editor.fresh(name), tensor)
+        return self._rewriter.add_constant(
+            self._editor.main, free_name(self._rewriter, name), tensor
+        )
 
     def _add(self, op_type: str, inputs: list[int], name: str, **attributes: Any) -> int:
         editor = self._editor

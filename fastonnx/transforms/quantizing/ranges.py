@@ -50,10 +50,9 @@ class Profile(NamedTuple):
         """The width of its range."""
         return self.highest - self.lowest
 
-    @property
-    def whole_grid(self) -> Grid:
-        """The grid that clips nothing."""
-        return _grid(self.lowest, self.highest)
+    def whole_grid(self, room: float = 1) -> Grid:
+        """Return the grid that clips nothing, up to `room` times the extremes."""
+        return _grid(self.lowest * room, self.highest * room)
 
 
 def _grid(lowest: float, highest: float) -> Grid:

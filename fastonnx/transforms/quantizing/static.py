@@ -32,6 +32,7 @@ from fastonnx.transforms.simplifying.pipeline import simplify
 
 _FEWEST_LEVELS = 8  # a part of a value that gets fewer is lost among the others
 _MOST_NOISE = 0.1  # the relative error that rounding its input may cause in a layer's result
+_ROOM = 1.5  # for new inputs, beyond the extremes of a last layer's results
 
 _MIXED = "its values mix wide and narrow ranges"
 _UNSEEN = "the samples show no range for its values"
@@ -54,7 +55,12 @@ class StaticPlan(IntegerPlan):
         self._grids: dict[int, Grid] = {}
         self._barred: dict[int, str] = {}
         super().__init__(at_opset(_folded(model, keep), 13), 8, block_size, keep)
-        self._require_integer_layers()
+        _require_integers(self.layers)
+
+    def _choose(self, rewriter: Rewriter, layers: list[Layer], bits: int, block_size: int) -> None:
+        super()._choose(rewriter, layers, bits, block_size)
+        if layers and not is_quantized(rewriter):  # other cases have better answers
+            _require_integers(layers)
 
     def _why_float(self, rewriter: Rewriter, layer: Layer) -> str:
         editor = rewriter.editor
@@ -96,14 +102,14 @@ class StaticPlan(IntegerPlan):
             elif layer and (bias := _bias(rewriter, candidate.node, layer)) is not None:
                 least = abs(bias) / (self._grids[candidate.inputs[0]].scale * MAX_BIAS)
                 layer.least_scales = np.maximum(layer.least_scales, least)
-        self._require_integer_layers()
+        _require_integers(self.layers)
 
     def _choose_grids(self, rewriter: Rewriter, seen: Mapping[int, Profile]) -> None:
-        grids, barred = self._grids, self._barred
+        grids, barred, editor = self._grids, self._barred, rewriter.editor
         grids |= {value: profile.grid for value, profile in seen.items() if profile.grid}
         barred |= dict.fromkeys(seen.keys() - grids.keys(), _UNSEEN)
         layer_inputs = [c.inputs[0] for c in self._candidates if c.layer]
-        before_layers = set(needed_in(rewriter.editor, rewriter.editor.main, layer_inputs))
+        before_layers = set(needed_in(editor, editor.main, layer_inputs))
 
         def loses(whole: int, parts: list[int]) -> bool:
             return any(0 < seen[part].span < _FEWEST_LEVELS * grids[whole].scale for part in parts)
@@ -117,24 +123,28 @@ class StaticPlan(IntegerPlan):
                     barred[source] = _MIXED
                 else:
                     grids |= dict.fromkeys(candidate.results, grids[source])
-            elif candidate.layer:
+            elif not candidate.layer:
+                joins = traits_of(rewriter.kind(candidate.node)) & MOVES
+                if joins and loses(result, candidate.inputs):
+                    barred[result] = _MIXED
+            else:
                 groups = rewriter.attributes(candidate.node).get("group", 1)
                 squares = seen[source].mean_squares[_channel_axis(candidate)]
                 if _noise(candidate.layer, groups, squares, grids[source]) > _MOST_NOISE:
                     barred[source] = _MIXED
                 elif not candidate.may_give_floats:
-                    is_last = candidate.last not in before_layers
-                    if is_last:  # its rare extremes, such as detections, are what the model is for
-                        grids[result] = seen[result].whole_grid
-                    # No weights show which channels matter. In a last layer, all of them do.
-                    levels = np.sqrt(12 * seen[result].mean_squares[1]) / grids[result].scale
-                    levels = levels[levels > 0]
-                    if levels.min() < _FEWEST_LEVELS if is_last else np.median(levels) < 1:
-                        barred[result] = _MIXED
-            elif traits_of(rewriter.kind(candidate.node)) & MOVES and loses(
-                result, candidate.inputs
-            ):
-                barred[result] = _MIXED
+                    self._fit_result(candidate, seen[result], candidate.last not in before_layers)
+
+    def _fit_result(self, convolution: Candidate, seen: Profile, is_last: bool) -> None:
+        """Bar a result whose grid is too coarse for most channels, or in a last layer for any."""
+        (result,) = convolution.results
+        if is_last:  # its rare extremes, such as detections, are what the model is for
+            is_clamped = convolution.last != convolution.node  # a wider grid would not fuse
+            self._grids[result] = seen.whole_grid(1 if is_clamped else _ROOM)
+        levels = np.sqrt(12 * seen.mean_squares[1]) / self._grids[result].scale
+        levels = levels[levels > 0]
+        if (levels < _FEWEST_LEVELS).any() if is_last else (levels < 1).sum() > len(levels) / 2:
+            self._barred[result] = _MIXED
 
     def _write(self, rewriter: Rewriter, cache: BandCache) -> None:
         writer = PairWriter(rewriter, self._grids)
@@ -143,10 +153,11 @@ class StaticPlan(IntegerPlan):
         writer.write_activations(in_integers(self._candidates, self._barred))
         super()._write(rewriter, cache)
 
-    def _require_integer_layers(self) -> None:
-        if not self.integer_layers:
-            counts = Counter(layer.why_float for layer in self.layers).most_common(3)
-            raise _NO_LAYER.error(reasons="; ".join(f"{count:,}: {why}" for why, count in counts))
+
+def _require_integers(layers: list[Layer]) -> None:
+    if not any(layer.in_integers for layer in layers):
+        counts = Counter(layer.why_float for layer in layers).most_common(3)
+        raise _NO_LAYER.error(reasons="; ".join(f"{count:,}: {why}" for why, count in counts))
 
 
 def _folded(model: Model, keep: Keep | None) -> Model:

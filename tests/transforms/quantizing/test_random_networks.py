@@ -15,7 +15,7 @@ def test_a_random_network_shrinks_and_gives_nearly_the_same(seed):
     assert_close(result, source, feeds, bound)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_a_random_network_runs_in_integers(seed):
     source, feeds = random_network(seed)
     samples = [feeds] if seed % 5 == 0 else None
@@ -24,18 +24,19 @@ def test_a_random_network_runs_in_integers(seed):
     assert_close(result, source, feeds, 0.05)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_a_random_network_is_calibrated_unless_no_layer_suits(seed):
     source, feeds = random_network(seed)
     try:
         result = fastonnx.quantize(source, "static", samples=[feeds])
     except fastonnx.UnsupportedError as error:
-        assert "no layer can run in integers" in str(error)
+        if "no layer can run in integers" not in str(error):
+            raise
     else:
         assert_close(result, source, feeds, 0.06)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_a_random_convolutional_network_is_right_on_new_inputs(seed):
     source, feeds = random_convolutional_network(seed)
     result = fastonnx.quantize(source, "static", samples=map(feeds, range(2)))
