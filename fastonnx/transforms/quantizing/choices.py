@@ -22,7 +22,7 @@ def choose(rewriter: Rewriter, layers: list[Layer], bits: int, block_size: int) 
     tables = [layer for layer in layers if Role.TABLE in layer.roles]
     largest_table = max(tables, key=lambda layer: layer.tensor.size, default=None)
     for layer in layers:
-        is_spectral = _is_spectral(rewriter, layer)
+        is_spectral = may_be_spectral(rewriter, layer)
         takes_codes = layer.is_matrix and not is_spectral
         layer.block_size = _fitting_block(layer.depth, block_size) if takes_codes else 0
         if not layer.block_size:
@@ -60,7 +60,7 @@ def _fitting_group(layer: Layer, largest: int) -> int:
     return max((size for size in range(16, largest + 1) if run % size == 0), default=0)
 
 
-def _is_spectral(rewriter: Rewriter, layer: Layer) -> bool:
+def may_be_spectral(rewriter: Rewriter, layer: Layer) -> bool:
     """Return whether a layer may be part of a spectrogram, whose quiet bands 8 bits would drown.
 
     A Fourier basis filters a single signal, and a bank of mel filters comes before a logarithm.

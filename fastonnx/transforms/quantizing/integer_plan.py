@@ -10,9 +10,11 @@ from fastonnx.diagnostics import Code, UnsupportedError
 from fastonnx.model.model import Model
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.transforms.opsets.conversion import convert_opset
-from fastonnx.transforms.quantizing.choices import compute_in_float
+from fastonnx.transforms.quantizing.choices import compute_in_float, may_be_spectral
 from fastonnx.transforms.quantizing.layers import MIN_WEIGHTS, Layer
 from fastonnx.transforms.quantizing.plan import Plan
+
+_SHORTEST_WINDOW = 64  # of a spectrogram; the first filters for grey pictures are smaller
 
 _OLD_OPSET = Fault(
     Code.UNSUPPORTED_FEATURE,
@@ -33,12 +35,14 @@ class IntegerPlan(Plan, ABC):
         self._block_size = block_size
         for layer in layers:
             layer.bits, layer.in_integers = bits, True
-            if reason := self._why_float(rewriter, layer):
+            if may_be_spectral(rewriter, layer) and layer.depth >= _SHORTEST_WINDOW:
+                self._leave_in_float(layer, "part of a spectrogram", is_spectral=True)
+            elif reason := self._why_float(rewriter, layer):
                 self._leave_in_float(layer, reason)
 
-    def _leave_in_float(self, layer: Layer, reason: str) -> None:
+    def _leave_in_float(self, layer: Layer, reason: str, is_spectral: bool = False) -> None:
         layer.in_integers, layer.why_float = False, reason
-        compute_in_float(layer, self._block_size)
+        compute_in_float(layer, self._block_size, is_spectral)
         if layer.tensor.size < MIN_WEIGHTS:
             layer.bits = None
 
