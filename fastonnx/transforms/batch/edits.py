@@ -15,6 +15,7 @@ from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.ops.axes import AxisMap
+from fastonnx.ops.view import operands_of
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.rewriting.values import RuleNode, Value, integer_tensor
 from fastonnx.transforms.batch.layouts import Layout, Refusal
@@ -128,6 +129,8 @@ class Edits:
         is_tiled = outer == 1 and self.old_size == 1
         if not is_tiled and type(layout.share) is not int:
             raise Refusal("an input would have to be repeated along an axis of no fixed size")
+        if not self._can_repeat(editor.inputs(node)[position]):
+            raise Refusal("an input would have to be repeated, and Tile does not take its type")
 
         def edit() -> None:
             value = editor.inputs(node)[position]
@@ -145,6 +148,11 @@ class Edits:
             self.layouts[spread] = layout
 
         return edit
+
+    def _can_repeat(self, value: int) -> bool:
+        tile = operands_of("", "Tile", self.rewriter.editor.main.opsets[""])
+        name = DataType(self.rewriter.dtype(value)).name.lower()
+        return tile is not None and f"tensor({name})" in (tile.signature.inputs[0][1] or ())
 
     def own_indices(self, n: RuleNode, data: Layout, at: Layout, coordinate: int | None) -> Edit:
         """Turn indices into the first sample into those into each sample's own part."""

@@ -279,6 +279,23 @@ def test_what_ties_a_model_to_its_batch_is_refused(parts, reason):
         set_dims(model, dims)
 
 
+def test_a_constant_of_a_type_that_cannot_be_repeated_is_refused():
+    nodes = """z = Cast<to = 22>(s)  q = QuantizeLinear<block_size = 2>(x, s, z)
+               y = DequantizeLinear<block_size = 2>(q, s, z)"""
+    with raises_code("bad-shape", "Tile does not take its type"):
+        set_dims(model_of("float[1, 4] x", nodes, floats("s", 1, 2), opset=21), FREE)
+
+
+def test_a_model_that_lists_its_weights_as_inputs_takes_a_batch():
+    model = parsed(
+        f"""g (float[1, 4] x, float[1, 2] w) => (float[1, 6] y) <{floats("w", 1, 2)}> {{
+            y = Concat<axis = 1>(w, x)
+        }}""",
+        '<ir_version: 3, opset_import: ["": 8]>',
+    )
+    assert_matches_alone(model, {"x": 0}, lambda seed: {"x": np.full((1, 4), seed, "f")})
+
+
 def test_an_old_softmax_works_across_all_later_axes():
     model = model_of("float[3, 1] x", "y = Softmax<axis = 0>(x)", opset=11)
     with raises_code("bad-shape", "across axis 1"):
