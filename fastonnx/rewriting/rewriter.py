@@ -86,6 +86,7 @@ class Rewriter(NodeFilter):
         self._ancestries: dict[Body, Ancestry] = {}
         self.known_operands: dict[Operator, Operands | None] = {}
         self._opsets: dict[str, int] = {}
+        self._walked: tuple[object, list[Body], list[int]] = None, [], []  # the last `walk`
         self._swept, self._takes_runtime_operators = 0, runtime_operators
         self.find_pinned()
         if self._source.undefined:
@@ -100,7 +101,10 @@ class Rewriter(NodeFilter):
 
     def walk(self, roots: Sequence[Body] | None = None) -> tuple[list[Body], list[int]]:
         """Return the bodies that may be changed, and their nodes in an order that runs."""
-        return survey.running_order(self, self.roots() if roots is None else roots)
+        roots = self.roots() if roots is None else roots
+        if self._walked[0] != (key := (self.editor.revision, len(self.pinned), *roots)):
+            self._walked = key, *survey.running_order(self, roots)
+        return self._walked[1].copy(), self._walked[2].copy()
 
     def find_pinned(self) -> None:
         """Bring `pinned` up to date."""

@@ -12,6 +12,7 @@ cdef class Editor(Index):
         released: Each value that has lost a reader.
         rewired: The outputs, as in `Body.outputs`, that were given another value.
         declared: By value, a `ValueInfo` to add to its body's `value_info`.
+        revision: A number that rises with every edit of a body.
     """
 
     def __init__(self, Record root not None):
@@ -162,6 +163,7 @@ cdef class Editor(Index):
             {"output": tuple(self.names(as_list(outputs)))}
         )
         self.changed += new, old
+        self.revision += 1
         self.replace_uses(new, old)
 
     def replace_uses(self, int32_t old, int32_t new):
@@ -302,6 +304,7 @@ cdef bint defined_inside(Index index, Body body, int32_t symbol, bint ever) exce
 
 
 cdef int mark_edited(Editor editor, Body body) except -1:
+    editor.revision += 1
     body.is_edited = True
     while body.holder >= 0:
         editor.read_by_holders.pop(body.holder, None)

@@ -123,6 +123,7 @@ cdef class Editor(Index):
     cdef readonly list released
     cdef readonly set rewired
     cdef readonly dict declared
+    cdef readonly Py_ssize_t revision
     cdef dict names_of_nodes  # body -> set, once it has been asked for
 
     cpdef int32_t add_node(

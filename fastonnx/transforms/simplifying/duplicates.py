@@ -74,11 +74,11 @@ def _equal_sets(state: PassState, tensors: dict[int, Tensor]) -> Iterator[list[i
             yield values
             continue
         length = min(max(15 * start, _FIRST_PIECE), _LARGEST_PIECE, size - start)
-        parts = defaultdict(list)
+        digests, parts = state.digests.setdefault(start, {}), defaultdict(list)
         for value in values:
-            if (value, start) not in state.digests:
-                state.digests[value, start] = _digest(tensors, places, value, start, length)
-            parts[state.digests[value, start]].append(value)
+            if value not in digests:
+                digests[value] = _digest(tensors, places, value, start, length)
+            parts[digests[value]].append(value)
         parts.pop(None, None)
         pending += [(part, start + max(length, 1)) for part in parts.values() if len(part) > 1]
 

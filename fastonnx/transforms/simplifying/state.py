@@ -11,7 +11,7 @@ class PassState:
     Attributes:
         inline_budget: How many more nodes inlining may make.
         generated: Folded values that derive from no weight.
-        digests: Of the pieces of weights that have been compared, by value and offset.
+        digests: Of the pieces of weights that have been compared, by offset and then by value.
         distinct: Weights of which no two are equal.
         untied: Weights for which a transpose has been looked for.
     """
@@ -21,6 +21,6 @@ class PassState:
         self.fold_budget = FoldBudget(model, node_count, max_constant_bytes)
         self.inline_budget = inline_budget(node_count)
         self.generated: set[int] = set()
-        self.digests: dict[tuple[int, int], bytes | None] = {}
+        self.digests: dict[int, dict[int, bytes | None]] = {}
         self.distinct: set[int] = set()
         self.untied: set[int] = set()

@@ -28,17 +28,19 @@ _TILE = 128
 def run(rewriter: Rewriter, state: PassState) -> int:
     """Compare a few elements of the diagonals first, which a transpose leaves in place."""
     bodies, nodes = rewriter.walk()
+    readers = rewriter.of_kinds(nodes, ("Gather", "Gemm"))
+    read = (rewriter.constant(v) for node in readers for v in rewriter.editor.inputs(node)[:2])
+    shapes = {shape for t in read if t and _is_large(t) for shape in (t.shape, t.shape[::-1])}
     matrices: dict[tuple[int, tuple[int, ...]], dict[int, Tensor]] = defaultdict(dict)
     for body in bodies:
         for value, tensor in body.weights.values():
-            is_matrix = len(tensor.shape) == 2 and tensor.dtype.bitwidth in _WIDTHS
-            if is_matrix and value not in rewriter.pinned and (dense := rewriter.constant(value)):
+            is_wanted = tensor.shape in shapes and value not in rewriter.pinned
+            if is_wanted and (dense := rewriter.constant(value)) and _is_large(dense):
                 matrices[dense.dtype, dense.shape][value] = dense
     editor, changes = rewriter.editor, 0
     can_transpose = bool(rewriter.of_kinds(nodes, ["Transpose"]))
     for (dtype, shape), tensors in matrices.items():
-        others = matrices.get((dtype, shape[::-1]))
-        if not others or next(iter(others.values())).nbytes < _MIN_BYTES:
+        if not (others := matrices.get((dtype, shape[::-1]))):
             continue
         unseen = [value for value in tensors if value not in state.untied]
         state.untied.update(unseen)
@@ -60,6 +62,11 @@ def run(rewriter: Rewriter, state: PassState) -> int:
                         changes += 1
                     break
     return changes
+
+
+def _is_large(tensor: Tensor) -> bool:
+    is_matrix = len(tensor.shape) == 2 and tensor.dtype.bitwidth in _WIDTHS
+    return is_matrix and tensor.nbytes >= _MIN_BYTES
 
 
 def _adaptable_readers(rewriter: Rewriter, value: int, can_transpose: bool) -> list[int]:
