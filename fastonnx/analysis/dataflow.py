@@ -22,8 +22,8 @@ class Dataflow:
                 f"Dataflow takes a Graph, such as model.graph, not a {type(graph).__name__}"
             )
         self._index = index = Index(graph)
-        holders = index.holders(index.nodes(index.main))
-        self._holders = dict(zip(index.records(holders), holders, strict=True))
+        nodes = index.control_flow_nodes(index.nodes(index.main))
+        self._control_flow = dict(zip(index.records(nodes), nodes, strict=True))
 
     def producer(self, value: str) -> Node | None:
         """Return the node that makes a value, or None if no node of this graph does."""
@@ -36,8 +36,8 @@ class Dataflow:
 
     def captures(self, node: Node) -> tuple[str, ...]:
         """Return the values that a node's subgraphs, at any depth, take from outside it."""
-        if node in self._holders:
-            return tuple(self._index.names(self._index.captures(self._holders[node])))
+        if node in self._control_flow:
+            return tuple(self._index.names(self._index.captures(self._control_flow[node])))
         if next(find_all(node, "Graph"), None) is None:
             return ()
         alone = Index(Graph(nodes=[node]))  # it is from another graph, such as a copy of this one

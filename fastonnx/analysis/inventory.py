@@ -54,13 +54,13 @@ def placed_bodies(index: Index) -> list[Body]:
     found, pending = [], _outermost(index)[::-1]
     while pending:
         found.append(body := pending.pop())
-        for holder in reversed(index.holders(index.nodes(body))):
-            pending += reversed(index.subgraphs(holder))
+        for node in reversed(index.control_flow_nodes(index.nodes(body))):
+            pending += reversed(index.subgraphs(node))
     return found
 
 
 def _outermost(index: Index) -> list[Body]:
-    return [body for body in index.bodies if body.holder < 0]
+    return [body for body in index.bodies if body.control_flow_node < 0]
 
 
 def _nodes_in(index: Index, bodies: Sequence[Body]) -> list[tuple[Body, int]]:

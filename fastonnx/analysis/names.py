@@ -11,7 +11,7 @@ from fastonnx.diagnostics import Code, OnnxError
 _UNKNOWN_VALUE = Fault(Code.UNKNOWN_NAME, "the graph has no value named {name}", "{hint}")
 _NESTED_VALUE = Fault(
     Code.UNKNOWN_NAME,
-    "{name} cannot be reached from the main graph: it is defined inside {holder}",
+    "{name} cannot be reached from the main graph: it is defined inside {owner}",
     "use an input or output of the node that holds or calls it",
 )
 
@@ -32,12 +32,12 @@ def known_values(index: Index, names: str | Iterable[str]) -> list[int]:
 
 def _unknown_value(index: Index, name: str) -> OnnxError:
     for body in map(index.owner, filter(index.is_defined, index.named([name]))):
-        holder = f"{'function' if body.is_function else 'subgraph'} {quote(body.record.name)}"
-        if body.holder >= 0:
-            node = index.record(body.holder)
-            holder += f" of {quote(node.op_type)} node {quote(node.name)}"
+        owner = f"{'function' if body.is_function else 'subgraph'} {quote(body.record.name)}"
+        if body.control_flow_node >= 0:
+            node = index.record(body.control_flow_node)
+            owner += f" of {quote(node.op_type)} node {quote(node.name)}"
         site = body.record._site()._replace(name="")
-        return _NESTED_VALUE.error(site, name=quote(name), holder=holder)
+        return _NESTED_VALUE.error(site, name=quote(name), owner=owner)
     return _UNKNOWN_VALUE.error(name=quote(name), hint=_suggestion(index, name))
 
 

@@ -96,7 +96,7 @@ cdef bint suits_host(object value) except -1:
 
 
 cdef bint reads_computed_data(Index index, Ints kinds, int32_t node) except -1:
-    """Tell a Shape or Size that has to stay with its input, lest all of that be copied."""
+    """Return whether a Shape or Size reads computed data, which a copy of it would need too."""
     cdef Values reads = index.reads_of(node)
     cdef int32_t at
     for at in range(reads.count):

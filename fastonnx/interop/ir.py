@@ -144,16 +144,16 @@ def _changes(
     """For each initializer and tensor attribute, yield its setter, itself, and its changed form."""
     ir = require("onnx_ir", "ir")
     graphs = [model.graph, *(function.graph for function in model.functions.values())]
-    holders = [function.attributes for function in model.functions.values()]
-    while graphs or holders:
+    attribute_maps = [function.attributes for function in model.functions.values()]
+    while graphs or attribute_maps:
         if graphs:
             graph = graphs.pop()
-            holders.extend(node.attributes for node in graph)
+            attribute_maps.extend(node.attributes for node in graph)
             for value in graph.initializers.values():
                 if (tensor := value.const_value) is not None:
                     yield partial(setattr, value, "const_value"), tensor, change(tensor)
             continue
-        attributes = holders.pop()
+        attributes = attribute_maps.pop()
         for old in [attribute for attribute in attributes.values() if attribute.value is not None]:
             if old.type == ir.AttributeType.GRAPH:
                 graphs.append(old.value)

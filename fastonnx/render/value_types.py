@@ -63,6 +63,6 @@ class ValueTypes:
 
 
 def _outermost(body: Body) -> Body:
-    while body.parent is not None and body.holder >= 0:
+    while body.parent is not None and body.control_flow_node >= 0:
         body = body.parent
     return body

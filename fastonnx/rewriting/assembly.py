@@ -89,7 +89,7 @@ class Assembly:
                 ir_version = max(ir_version, WITH_FREE_INITIALIZERS)
         self._ir_version = max(index.ir_version, ir_version)
         model: Model = copy(index.root)
-        tops = {body.step: body for body in bodies if body.holder < 0}
+        tops = {body.step: body for body in bodies if body.control_flow_node < 0}
         with bounded_depth():
             steps = (self._training(tops, i, info) for i, info in enumerate(model.training_info))
             model = changed(
@@ -226,8 +226,8 @@ class Assembly:
         for body in bodies:
             if body.is_edited:
                 self._naming.settle_copies(body)
-                for holder in index.holders(self._order(body, None)):
-                    bodies += index.subgraphs(holder)
+                for node in index.control_flow_nodes(self._order(body, None)):
+                    bodies += index.subgraphs(node)
 
     def _order(self, body: Body, order: Callable[[Body], list[int]] | None) -> list[int]:
         nodes = (order or self._index.order_on_demand)(body)
@@ -275,7 +275,7 @@ class Assembly:
         index = self._index
         records = index.records(nodes)
         special = self._naming.stale.intersection(nodes) if self._naming.stale else set()
-        special.update(index.holders(nodes))
+        special.update(index.control_flow_nodes(nodes))
         if len(special) > 8:
             return [
                 self.node(n) if n in special else r for n, r in zip(nodes, records, strict=True)
@@ -285,8 +285,8 @@ class Assembly:
         return records
 
     def _is_gone(self, body: Body) -> bool:
-        holder = body.holder
-        return holder >= 0 and (self._index.is_removed(holder) or holder in self._dropped)
+        node = body.control_flow_node
+        return node >= 0 and (self._index.is_removed(node) or node in self._dropped)
 
     def _prunes(self, body: Body) -> bool:
         """Return whether a body's declarations and annotations of removed values must go."""

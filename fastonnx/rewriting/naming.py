@@ -76,7 +76,7 @@ class Naming:
     def settle_piece(self, nodes: list[int], inputs: Collection[int]) -> None:
         """Do so for some nodes of the main graph, in a graph that has these values as inputs."""
         if names := self._clashes(self._index.main, nodes, inputs):
-            self._rename(names, self._index.with_nested(self._index.holders(nodes)))
+            self._rename(names, self._index.with_nested(self._index.control_flow_nodes(nodes)))
 
     def settle_copies(self, body: Body) -> None:
         """Find the outputs of a subgraph that need an Identity, and rename nothing."""
@@ -87,8 +87,8 @@ class Naming:
         """By body, the nodes that hold a graph or may name a renamed value."""
         found = defaultdict(set)
         for body in self._index.bodies:
-            if body.holder >= 0 and body.parent:
-                found[body.parent].add(body.holder)
+            if body.control_flow_node >= 0 and body.parent:
+                found[body.parent].add(body.control_flow_node)
         return found
 
     @cached_property
@@ -148,14 +148,14 @@ class Naming:
             nested = index.owner(inner)
             while nested.parent is not body and nested.parent is not None:
                 nested = nested.parent
-            holder, producer = nested.holder, index.producer(outer)
-            if holder not in places or inner in self.names or inner in found:
+            outer_node, producer = nested.control_flow_node, index.producer(outer)
+            if outer_node not in places or inner in self.names or inner in found:
                 continue
             if producer is None:
                 is_new = body.is_edited
             else:
-                is_ahead = places.get(producer, len(nodes)) < places[holder]
-                is_new = is_ahead and (body.is_edited or producer > holder)
+                is_ahead = places.get(producer, len(nodes)) < places[outer_node]
+                is_new = is_ahead and (body.is_edited or producer > outer_node)
             if (is_new or outer in inputs) and not self._may_shadow(inner, outer):
                 found[inner] = index.fresh(index.name(inner))
         return found

@@ -180,7 +180,7 @@ class Pattern:
         stored = {value: own.constant(value) for value in own.defined(own.main)}
         self.constants = {value: tensor for value, tensor in stored.items() if tensor is not None}
         nodes = [node for node in own.nodes(own.main) if not own.operator(node).is_constant]
-        if own.holders(nodes):
+        if own.control_flow_nodes(nodes):
             raise ValueError("a pattern cannot hold a subgraph")
         if len(set(made)) < len(made) or any(own.producer(v) not in nodes for v in self.results):
             raise ValueError("a pattern returns outputs of its own nodes, each once")

@@ -33,7 +33,9 @@ class Redeclaration(Assembly):
     def redeclared(self) -> Model:
         """Return the model. Its nodes are gone through only if some hold subgraphs."""
         index = self._index
-        return self.model(index.nodes if any(body.holder >= 0 for body in index.bodies) else None)
+        return self.model(
+            index.nodes if any(body.control_flow_node >= 0 for body in index.bodies) else None
+        )
 
     def body(self, body: Body) -> Any:
         if body.is_function:

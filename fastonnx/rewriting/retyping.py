@@ -83,13 +83,15 @@ class Retyping:
     def _declarations(self) -> Iterator[_Declaration]:
         editor, suspect = self._editor, self._suspect
         for body in editor.bodies:
-            if body.is_draft or (body.holder >= 0 and editor.is_removed(body.holder)):
+            if body.is_draft or (
+                body.control_flow_node >= 0 and editor.is_removed(body.control_flow_node)
+            ):
                 continue
             notes = body.record.value_info
             for note, value in zip(notes, editor.described(body, notes), strict=True):
                 if suspect[value] and editor.is_defined(value):
                     yield _Declaration(note, value, None, False)
-            for value, info in body.inputs.values() if body.holder >= 0 else ():
+            for value, info in body.inputs.values() if body.control_flow_node >= 0 else ():
                 if info and suspect[value]:
                     yield _Declaration(info, value, None, False)
             for (node, info), value in zip(body.outputs.items(), editor.results(body), strict=True):

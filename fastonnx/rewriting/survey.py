@@ -26,10 +26,12 @@ def running_order(model: NodeFilter, roots: Sequence[Body]) -> tuple[list[Body],
             continue
         bodies.append(entry)
         order = editor.order_on_demand(entry)
-        holders = {n for n in editor.holders(order) if traits_of(model.kind(n)) & CONTROL_FLOW}
+        control_flow = {
+            n for n in editor.control_flow_nodes(order) if traits_of(model.kind(n)) & CONTROL_FLOW
+        }
         end = len(order)
-        for at in reversed(range(end if holders else 0)):
-            if order[at] in holders:
+        for at in reversed(range(end if control_flow else 0)):
+            if order[at] in control_flow:
                 pending += [order[at:end], *reversed(editor.subgraphs(order[at]))]
                 end = at
         pending.append(order[:end])
@@ -40,7 +42,7 @@ def annotated_values(editor: Editor) -> set[int]:
     """Return the values that a quantisation annotation or a node's sharding names."""
     values: set[int] = set()
     for body in editor.bodies:
-        if body.holder >= 0 and editor.is_removed(body.holder):
+        if body.control_flow_node >= 0 and editor.is_removed(body.control_flow_node):
             continue
         for note in () if body.is_function else body.record.quantization_annotations:
             names = note.tensor_name, *note.parameters.values()

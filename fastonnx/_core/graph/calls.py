@@ -31,7 +31,7 @@ class CallGraph:
         """Return the nodes anywhere in the model that call each function."""
         callers: dict[Body, list[int]] = {}
         for body in self._index.bodies:
-            for function, nodes in self.calls(body).items() if body.holder < 0 else ():
+            for function, nodes in self.calls(body).items() if body.control_flow_node < 0 else ():
                 callers.setdefault(function, []).extend(nodes)
         return callers
 
@@ -48,7 +48,9 @@ class CallGraph:
     def used(self) -> set[Body]:
         """Return the functions that a run may reach."""
         index = self._index
-        graphs = (body for body in index.bodies if body.holder < 0 and not body.is_function)
+        graphs = (
+            body for body in index.bodies if body.control_flow_node < 0 and not body.is_function
+        )
         return self.reached(f for graph in graphs for f in index.callees(index.nodes(graph)))
 
     def callees_first(self) -> list[Body]:

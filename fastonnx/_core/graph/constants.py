@@ -24,7 +24,7 @@ _NUMBERS = {
 
 
 def is_constant(domain: str, op_type: str) -> bool:
-    """Tell ONNX's own Constant from other operators, also from those of that name."""
+    """Return whether this is ONNX's own Constant, and not another operator of that name."""
     return op_type == "Constant" and not canonical_domain(domain)
 
 

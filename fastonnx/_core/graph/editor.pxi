@@ -87,7 +87,7 @@ cdef class Editor(Index):
             for step, graph in graphs:
                 inner = kept.pop(id(graph), None)
                 inner = inner or new_body(self, graph, body, node, step, body.opsets)
-                inner.holder, inner.step = node, step
+                inner.control_flow_node, inner.step = node, step
                 held.append(inner)
             self.held[node] = tuple(held)
         elif self.entries[node].flags & HOLDS_GRAPHS:
@@ -242,14 +242,14 @@ cdef class Editor(Index):
         mark_edited(self, body)
 
     def note(self, Body body not None, int32_t value):
-        """Tell that a value of a body means something else than it did. Return the value."""
+        """Record that the definition of a value has changed, and return the value."""
         self.changed.append(value)
         mark_edited(self, body)
         return value
 
     cdef int touch(self, int32_t node) except -1:
         if self.entries[node].flags & HOLDS_GRAPHS:
-            self.read_by_holders.pop(node, None)
+            self.control_flow_reads.pop(node, None)
         return mark_edited(self, self.bodies[self.entries[node].body])
 
     cdef int unlink(self, int32_t slot) except -1:
@@ -295,7 +295,9 @@ cdef bint defined_inside(Index index, Body body, int32_t symbol, bint ever) exce
         if value and (ever or index.values[value].producer != UNDEFINED):
             inner = index.bodies[scope]
             while inner.depth > body.depth and (
-                ever or inner.holder < 0 or not index.entries[inner.holder].flags & REMOVED
+                ever
+                or inner.control_flow_node < 0
+                or not index.entries[inner.control_flow_node].flags & REMOVED
             ):
                 inner = inner.parent
             if inner is body:
@@ -306,9 +308,9 @@ cdef bint defined_inside(Index index, Body body, int32_t symbol, bint ever) exce
 cdef int mark_edited(Editor editor, Body body) except -1:
     editor.revision += 1
     body.is_edited = True
-    while body.holder >= 0:
-        editor.read_by_holders.pop(body.holder, None)
-        editor.changed += editor.outputs(body.holder)
+    while body.control_flow_node >= 0:
+        editor.control_flow_reads.pop(body.control_flow_node, None)
+        editor.changed += editor.outputs(body.control_flow_node)
         body = body.parent
         body.is_edited = True
     return 0

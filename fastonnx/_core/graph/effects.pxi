@@ -115,7 +115,7 @@ def downstream(Index index not None, values):
                 for call in calls.pop(body, ()):
                     for value in index.outputs(call):
                         pending.push(value)
-                node = body.holder  # a loop feeds its body's outputs back
+                node = body.control_flow_node  # a loop feeds its body's outputs back
             if node < 0 or seen[node]:
                 continue
             seen[node], outputs = True, outputs_of(index, node)

@@ -59,7 +59,7 @@ cdef class Body:
     cdef readonly int32_t id
     cdef readonly Record record
     cdef readonly Body parent
-    cdef readonly int32_t holder
+    cdef readonly int32_t control_flow_node
     cdef readonly str step
     cdef readonly dict opsets
     cdef readonly bint is_function, is_draft, is_edited
@@ -93,7 +93,7 @@ cdef class Index:
     cdef list operators
     cdef dict operator_numbers
     cdef dict held  # node -> its bodies
-    cdef dict read_by_holders  # node -> Ints
+    cdef dict control_flow_reads  # node -> Ints
     cdef dict input_keys, weight_keys  # value -> its key in those of its body
     cdef int64_t next_key
     cdef list kept  # what keeps alive the names that lie in no structure

@@ -48,8 +48,8 @@ cdef class Body:
 
     Attributes:
         parent: The body whose values it sees, if any.
-        holder: The node that holds it, or -1.
-        step: The path from its holder, or else from the root.
+        control_flow_node: The If, Loop or other node that holds it, or -1.
+        step: The path from that node, or else from the root.
         first_node: The number of its record's first node. The others follow it.
         opsets: Versions by canonical domain. A function's own come before the model's.
         inputs: Pairs of a value and its `ValueInfo`, which is None in a function.
@@ -92,7 +92,7 @@ cdef class Index:
         self.root, self.scopes, self.slots = root, Scopes(), filled(1, 0)
         self.value_block, self.entry_block = Block(), Block()
         self.bodies, self.operators, self.kept = [], [], []
-        self.functions, self.operator_numbers, self.held, self.read_by_holders = {}, {}, {}, {}
+        self.functions, self.operator_numbers, self.held, self.control_flow_reads = {}, {}, {}, {}
         self.input_keys, self.weight_keys = {}, {}
         new_value(self, self.symbol(""), -1, UNDEFINED)
         index_root(self, root)
@@ -197,7 +197,7 @@ cdef class Index:
         return value in self.input_keys
 
     cpdef bint is_overridable(self, int32_t value) except -1:
-        """Tell an initializer that a caller may replace: one that is an input, after IR 3."""
+        """Return whether a caller may replace an initializer: it is an input too, after IR 3."""
         if self.value(value).producer != WEIGHT or value not in self.input_keys:
             return False
         return not 0 < self.ir_version <= 3 or self.values[value].body != self.main.id
@@ -315,7 +315,7 @@ cdef class Index:
         return self.operators[self.entry(node).operator]
 
     def is_output(self, int32_t node):
-        """Tell a number from `Body.outputs`, which reads one value, from that of a real node."""
+        """Return whether a number is no real node, but stands for one of `Body.outputs`."""
         return self.entry(node).flags & IS_OUTPUT != 0
 
     def is_removed(self, int32_t node):
@@ -341,7 +341,7 @@ cdef class Index:
         """Return a node's inputs, and then what its subgraphs capture."""
         if not self.entries[node].flags & HOLDS_GRAPHS:
             return inputs_of(self, node)
-        cdef Ints reads = self.read_by_holders.get(node)
+        cdef Ints reads = self.control_flow_reads.get(node)
         if reads is None:
             reads = gather_reads(self, node)
         return Values(reads.at, reads.count)
@@ -359,10 +359,10 @@ cdef class Index:
     cdef int32_t lifted(self, int32_t node, int32_t body) noexcept:
         """Return the node of a body that is or holds this one, or -1."""
         while node >= 0 and self.entries[node].body != body:
-            node = (<Body>self.bodies[self.entries[node].body]).holder
+            node = (<Body>self.bodies[self.entries[node].body]).control_flow_node
         return node
 
-    def holders(self, list nodes not None):
+    def control_flow_nodes(self, list nodes not None):
         """Return those of some nodes that have subgraphs."""
         return [node for node in nodes if self.entry(node).flags & HOLDS_GRAPHS]
 
@@ -389,8 +389,8 @@ cdef class Index:
 
     def bodies_in(self, Body body not None):
         """Return a body, and then its subgraphs, level by level."""
-        holders = self.holders(self.with_nested(self.nodes(body)))
-        return [body, *[inner for node in holders for inner in self.subgraphs(node)]]
+        nodes = self.control_flow_nodes(self.with_nested(self.nodes(body)))
+        return [body, *[inner for node in nodes for inner in self.subgraphs(node)]]
 
     def operators_in(self, Body body not None):
         """Return the operators that a body's nodes use, themselves or in their subgraphs."""
@@ -450,8 +450,8 @@ cdef class Index:
     def path(self, Body body not None, node=None):
         """Return the path that diagnostics give a body, or one of its nodes."""
         steps = [] if node is None else [f"node[{self.entry(node).position}]"]
-        while body.holder >= 0:
-            steps += [body.step, f"node[{self.entries[body.holder].position}]"]
+        while body.control_flow_node >= 0:
+            steps += [body.step, f"node[{self.entries[body.control_flow_node].position}]"]
             body = body.parent
         return ".".join(filter(None, [body.step, *reversed(steps)]))
 

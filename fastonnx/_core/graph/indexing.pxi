@@ -47,10 +47,10 @@ cdef Body add_function(Index index, Record function, str step):
     return body
 
 
-cdef Body new_body(Index index, Record record, Body parent, int32_t holder, str step, dict opsets):
+cdef Body new_body(Index index, Record record, Body parent, int32_t node, str step, dict opsets):
     cdef Body body = Body.__new__(Body)
     body.id = index.scopes.open(-1 if parent is None else parent.id)
-    body.record, body.parent, body.holder, body.step = record, parent, holder, step
+    body.record, body.parent, body.control_flow_node, body.step = record, parent, node, step
     body.opsets, body.is_function = opsets, record.message == FUNCTION
     body.inputs, body.outputs, body.weights, body.members = {}, {}, {}, Ints()
     if parent is not None:

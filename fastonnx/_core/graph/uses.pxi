@@ -40,19 +40,19 @@ cdef inline void link(Index index, int32_t node, int32_t slot) noexcept:
         first[0] = slot
 
 
-cdef Ints gather_reads(Index index, int32_t holder):
+cdef Ints gather_reads(Index index, int32_t outermost):
     """Work out what a node with subgraphs reads, after doing so for those inside it."""
-    cdef list holders = [holder]
+    cdef list nested = [outermost]
     cdef Body body
     cdef Values reads
     cdef Ints found = None
     cdef int32_t node, i
-    for outer in holders:
+    for outer in nested:
         for body in index.held[outer]:
-            for node in index.nodes(body):
-                if index.entries[node].flags & HOLDS_GRAPHS and node not in index.read_by_holders:
-                    holders.append(node)
-    for outer in reversed(holders):
+            for node in index.control_flow_nodes(index.nodes(body)):
+                if node not in index.control_flow_reads:
+                    nested.append(node)
+    for outer in reversed(nested):
         found, seen = Ints(), {0}
         for value in index.inputs(outer):
             found.push(value)
@@ -63,5 +63,5 @@ cdef Ints gather_reads(Index index, int32_t holder):
                     if index.values[reads.at[i]].body != body.id and reads.at[i] not in seen:
                         seen.add(reads.at[i])
                         found.push(reads.at[i])
-        found = index.read_by_holders.setdefault(outer, found)
+        found = index.control_flow_reads.setdefault(outer, found)
     return found

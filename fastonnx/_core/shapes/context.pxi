@@ -219,7 +219,7 @@ cdef class Context:
     cdef tuple infer(self):
         cdef ShapeInferrer inferrer = self.inferrer
         cdef Py_ssize_t i
-        cdef bint is_holder = inferrer.index.entries[self.node].flags & HOLDS_GRAPHS
+        cdef bint has_subgraphs = inferrer.index.entries[self.node].flags & HOLDS_GRAPHS
         self.dtypes = [0] * self.output_count
         try:
             self.find_dtypes()
@@ -238,7 +238,7 @@ cdef class Context:
             self.note(None, "calls and subgraphs nest too deep")
         except MALFORMED as error:
             self.note(None, f"the node does not fit its operator ({type(error).__name__})")
-        if is_holder and self.signature.tensors:  # what was found inside may hold of one pass alone
+        if has_subgraphs and self.signature.tensors:  # their facts may hold in one iteration only
             inferrer.clear_inside(self.node)
         self.is_repeatable, self.reason = False, None
         return tuple([self.output(i, None) for i in range(self.output_count)])

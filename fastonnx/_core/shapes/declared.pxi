@@ -32,7 +32,7 @@ cdef dict find_declarations(ShapeInferrer inferrer, Body body):
         if info is not None and node not in rewired:
             declare(index, body, value, (stated_fact(inferrer, info),), found)
     for value, info in body.inputs.values():
-        if info is not None and (body.holder >= 0 or index.weight(value) is not None):
+        if info is not None and (body.control_flow_node >= 0 or index.weight(value) is not None):
             declare(index, body, value, (stated_fact(inferrer, info),), found)
     return found
 
@@ -127,7 +127,7 @@ cdef inline bint enter(Reader* reader, unsigned number) noexcept:
 
 
 cdef bint agrees(ShapeInferrer inferrer, Fact fact, Fact stated) except -1:
-    """Tell a declaration that a tensor plainly fits, and let it name the fresh symbols."""
+    """Return whether a tensor fits a declaration. If so, fresh symbols take its names."""
     cdef Py_ssize_t i
     if fact.shape is None or fact.kind != stated.kind or not 0 < fact.dtype == stated.dtype:
         return False

@@ -4,9 +4,10 @@ cdef enum:
     INFERRED = 2  # the mark that `order_needs` gives a node that it has placed
 
 
-cdef inline int32_t uninferred_holder(ShapeInferrer inferrer, int32_t value) except -2:
+cdef inline int32_t uninferred_outer_node(ShapeInferrer inferrer, int32_t value) except -2:
     """Return the outermost node around a value of a subgraph if it awaits inference, or -1."""
-    cdef int32_t node = (<Body>inferrer.index.bodies[inferrer.index.values[value].body]).holder
+    cdef Body body = inferrer.index.bodies[inferrer.index.values[value].body]
+    cdef int32_t node = body.control_flow_node
     if node < 0:
         return -1
     node = inferrer.outermost(node)
@@ -19,16 +20,16 @@ cdef inline int32_t uninferred_holder(ShapeInferrer inferrer, int32_t value) exc
 cdef inline bint has_current_fact(ShapeInferrer inferrer, int32_t value) except -1:
     if not 0 < value < len(inferrer.facts) or inferrer.facts[value] is None:
         return False
-    return uninferred_holder(inferrer, value) < 0
+    return uninferred_outer_node(inferrer, value) < 0
 
 
 cdef int32_t missing_node(ShapeInferrer inferrer, int32_t value) except -2:
     """Return the node to infer next for a value's fact, or -1 if there is none."""
     if value == 0:
         return -1
-    cdef int32_t holder = uninferred_holder(inferrer, value)
-    if holder >= 0 or inferrer.facts[value] is not None:
-        return holder
+    cdef int32_t outer = uninferred_outer_node(inferrer, value)
+    if outer >= 0 or inferrer.facts[value] is not None:
+        return outer
     return max(inferrer.index.values[value].producer, -1)
 
 
@@ -56,7 +57,7 @@ cdef int infer_missing(ShapeInferrer inferrer, int32_t value) except -1:
                 continue
         if node >= 0:
             body, single.at[0] = index.bodies[index.entries[node].body], node
-            if body.holder < 0:
+            if body.control_flow_node < 0:
                 inferrer.marks_of(body).at[index.entries[node].position] = INFERRED
             inferrer.run_nodes(single, inferrer.declared_in(body))
         pending.pop()

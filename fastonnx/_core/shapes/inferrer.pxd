@@ -76,7 +76,7 @@ cdef class ShapeInferrer:
     cdef int64_t key_of(self, int32_t node, bint with_contents) except -1
     cdef Attributes attributes_of(self, int32_t node)
     cdef object rule_of(self, int32_t operator)
-    cdef int clear_inside(self, int32_t holder) except -1
+    cdef int clear_inside(self, int32_t node) except -1
     cdef int follow_edits(self) except -1
     cdef bint was_needed(self, Body function) except -1
     cdef bint has_drafts(self) except -1

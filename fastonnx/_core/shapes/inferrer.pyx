@@ -152,15 +152,17 @@ cdef class ShapeInferrer:
 
     cdef int32_t outermost(self, int32_t node) noexcept:
         """Return the node that holds this one at the outermost level, or the node itself."""
-        while (<Body>self.index.bodies[self.index.entries[node].body]).holder >= 0:
-            node = (<Body>self.index.bodies[self.index.entries[node].body]).holder
+        while (<Body>self.index.bodies[self.index.entries[node].body]).control_flow_node >= 0:
+            node = (<Body>self.index.bodies[self.index.entries[node].body]).control_flow_node
         return node
 
     cdef Fact demand(self, int32_t value):
         if value == 0:
             return self.unknown
         cdef Body body = self.index.bodies[self.index.values[value].body]
-        cdef int32_t node = body.holder if body.holder >= 0 else self.index.values[value].producer
+        cdef int32_t node = body.control_flow_node
+        if node < 0:
+            node = self.index.values[value].producer
         cdef Ints order = Ints()
         if node >= 0:
             node = self.outermost(node)
@@ -176,11 +178,12 @@ cdef class ShapeInferrer:
         cdef Fact fact = self.unknown
         if producer >= 0:
             # A draft or a training step reads the graph around it. Else there is a cycle.
-            is_around = 0 <= reader != body.id and body.holder < 0 and not body.is_function
+            is_outermost = body.control_flow_node < 0 and not body.is_function
+            is_around = is_outermost and 0 <= reader != body.id
             return self.demand(value) if is_around else fact
         if producer == WEIGHT and not self.index.is_overridable(value):
             fact = self.constant_of(self.index.weight(value))
-        elif producer == WEIGHT or (producer == INPUT and body.holder < 0):
+        elif producer == WEIGHT or (producer == INPUT and body.control_flow_node < 0):
             info = body.inputs[self.index.input_keys[value]][1]
             fact = self.source(value, None if info is None else self.stated(info))
         return self.store(value, fact, self.declared_in(body))
@@ -333,8 +336,8 @@ cdef class ShapeInferrer:
             self.facts[value] = fact
         return old
 
-    cdef int clear_inside(self, int32_t holder) except -1:
-        for subgraph in self.index.subgraphs(holder):
+    cdef int clear_inside(self, int32_t node) except -1:
+        for subgraph in self.index.subgraphs(node):
             for body in self.index.bodies_in(subgraph):
                 self.swap(self.index.defined(body))
         return 0

@@ -103,15 +103,15 @@ def not_static(facts: Facts, profile: str) -> Iterator[Diagnostic]:
     index = facts.index
     outermost = {index.main}
     for body in index.bodies:
-        if body is not index.main and (body.holder < 0 or body.parent not in outermost):
+        if body is not index.main and (body.control_flow_node < 0 or body.parent not in outermost):
             continue
         outermost.add(body)
         places = {value: f"input[{i}]" for i, (value, _) in enumerate(body.inputs.values())}
         for value in index.defined(body):
             fact, node = facts.fact(value), index.producer(value)
             reads = [] if node is None else index.reads(node)
-            if body.holder >= 0:
-                reads += index.inputs(body.holder)
+            if body.control_flow_node >= 0:
+                reads += index.inputs(body.control_flow_node)
             if _is_static(fact) or not all(_is_static(facts.fact(v)) for v in reads if v):
                 continue
             is_input = node is None and body is index.main

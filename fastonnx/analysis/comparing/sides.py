@@ -27,7 +27,7 @@ class IndexedModel:
 
     def __init__(self, model: Model, operators: dict[str, int]) -> None:
         self.index = Index(model)
-        self.roots = {body.record: body for body in self.index.bodies if body.holder < 0}
+        self.roots = {body.record: body for body in self.index.bodies if body.control_flow_node < 0}
         self.explained: set[int] = set()
         self.compared: set[int] = set()
         self.records: dict[int, Node] = {}

@@ -191,8 +191,10 @@ class Cost:
         understood = {node for run in runs for node in run.inner}
         found: dict[Body, bool] = {}
         for body in placed_bodies(self._index):
-            if body.holder >= 0 and body not in counted:
-                found[body] = found.get(self._index.body(body.holder), body.holder in understood)
+            if body.control_flow_node >= 0 and body not in counted:
+                found[body] = found.get(
+                    self._index.body(body.control_flow_node), body.control_flow_node in understood
+                )
         return found
 
     @cached_property
@@ -302,15 +304,15 @@ def partial_calls(cost: Cost) -> frozenset[str]:
     """Return the paths of the calls whose `macs` leave out some of their function's work."""
     index, partial_runs, calls = cost._index, set[int](), set[int]()
     for run in cost._meter.main.walk():
-        holders = {
+        nesting = {
             node
             for node, parts in run.inner.items()
             for inner, passes in parts
             if id(inner) in partial_runs or (passes is None and inner.tally.macs)
         }
-        if holders or None in run.tally.macs.values():
+        if nesting or None in run.tally.macs.values():
             partial_runs.add(id(run))
-        calls.update(node for node in holders if index.operator(node).callee is not None)
+        calls.update(node for node in nesting if index.operator(node).callee is not None)
     return frozenset(index.path(index.body(node), node) for node in calls)
 
 

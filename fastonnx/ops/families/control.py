@@ -65,7 +65,10 @@ def _require_one_type(c: Context, a: Fact, b: Fact, what: str) -> None:
 def _can_run(c: Context, branch: Body, noted: int) -> bool:
     """Tell whether a branch is free of nodes that always fail. Its findings start at `noted`."""
     index, call = c.inferrer.index, id(c.inferrer.arguments)
-    inner = (c.inferrer.branches.get((node, call)) for node in index.holders(index.nodes(branch)))
+    inner = (
+        c.inferrer.branches.get((node, call))
+        for node in index.control_flow_nodes(index.nodes(branch))
+    )
     return not any(
         finding.code is Code.SHAPE_MISMATCH
         and finding.node >= 0

@@ -130,17 +130,17 @@ class PageData:
 
         def role(body: Body) -> str:
             """Return the attribute that a subgraph is, such as `then_branch`."""
-            if body.holder < 0:
+            if body.control_flow_node < 0:
                 return ""
             step, _, field = body.step.partition(".")
-            name = getattr(attributes(body.holder)[step], "name", "")
+            name = getattr(attributes(body.control_flow_node)[step], "name", "")
             return abridged(name, _LONGEST) + "".join(field.partition("[")[1:])
 
         for body, start in places.starts.items():
             yield (
                 *map(self._text, (body.record.name, body.step, role(body))),
                 body.is_function,
-                places.nodes.get(body.holder, -1),
+                places.nodes.get(body.control_flow_node, -1),
                 start,
                 len(index.nodes(body)),
                 [value for value, _ in body.inputs.values()],

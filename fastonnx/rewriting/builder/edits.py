@@ -34,9 +34,9 @@ def records(draft: Draft, nodes: list[int]) -> list[Node]:
     """Return some of a draft's nodes as they stand, and remember which node each record is."""
     editor = draft.editor
     found = editor.records(nodes)
-    if holders := {node for node in editor.holders(nodes) if _has_edits(editor, node)}:
+    if edited := {node for node in editor.control_flow_nodes(nodes) if _has_edits(editor, node)}:
         pairs = zip(nodes, found, strict=True)
-        found = [Assembly(editor).current(n) if n in holders else record for n, record in pairs]
+        found = [Assembly(editor).current(n) if n in edited else record for n, record in pairs]
     draft.handles.update(zip(found, nodes, strict=True))
     return found
 
@@ -190,8 +190,8 @@ def _name(given: object) -> str:
     return given
 
 
-def _has_edits(editor: Editor, holder: int) -> bool:
-    return any(body.is_edited for body in editor.subgraphs(holder))
+def _has_edits(editor: Editor, node: int) -> bool:
+    return any(body.is_edited for body in editor.subgraphs(node))
 
 
 def _uses_inside(editor: Editor, body: Body, value: int) -> list[tuple[int, int]]:

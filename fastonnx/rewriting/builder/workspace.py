@@ -102,7 +102,7 @@ class Workspace:
 
     def note_interface(self, body: Body) -> None:
         """Tell that a body has other inputs or outputs, which matters to a node that runs it."""
-        if body.is_function or body.holder >= 0:
+        if body.is_function or body.control_flow_node >= 0:
             self.rewriter.types.note_interface()
 
     def model(self) -> Model:

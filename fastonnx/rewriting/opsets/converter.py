@@ -131,8 +131,8 @@ class Converter:
         return "".join(lines)
 
     def _is_kept(self, body: Body) -> bool:
-        while body.holder >= 0 and body.parent is not None:
-            if self.editor.is_removed(body.holder):
+        while body.control_flow_node >= 0 and body.parent is not None:
+            if self.editor.is_removed(body.control_flow_node):
                 return False
             body = body.parent
         return body not in self.rewriter.unused_functions

@@ -116,10 +116,14 @@ class Borders:
     def false_declarations(self, nodes: list[int]) -> dict[int, Type | None]:
         """Return the values in these nodes whose declarations are false, with their bare types."""
         index, facts = self._index, self.facts
-        for node in index.holders(nodes):
+        for node in index.control_flow_nodes(nodes):
             facts.fact(max(index.outputs(node), default=0))
         found = [value for value in self._declared_in(nodes) if self._is_false(value)]
-        found += [v for v in facts.contradicted if index.owner(v).holder >= 0 or index.weight(v)]
+        found += [
+            v
+            for v in facts.contradicted
+            if index.owner(v).control_flow_node >= 0 or index.weight(v)
+        ]
         return {value: without_shape(facts.type_of(facts.fact(value))) for value in found}
 
     def _declared_in(self, nodes: list[int]) -> list[int]:

@@ -58,27 +58,27 @@ class Holdings:
         Returns:
             For each step, the bytes that it adds as it comes in, and the step that pushes it out.
         """
-        holders: Counter[_Held] = Counter()
+        counts: Counter[_Held] = Counter()
         added: list[int] = []
         reach: list[int] = []
         load, alike_from, last = 0, 0, -1
         for number, step in enumerate(self._steps):
-            added.append(self._change(holders, step, 1))
+            added.append(self._change(counts, step, 1))
             load += added[-1]
             if step:
                 alike_from = alike_from if last < 0 or step == self._steps[last] else last + 1
                 last = number
             while load > budget and len(reach) < alike_from:
-                load -= self._change(holders, self._steps[len(reach)], -1)
+                load -= self._change(counts, self._steps[len(reach)], -1)
                 reach.append(number)
         return added, reach + [len(added)] * (len(added) - len(reach))
 
-    def _change(self, holders: Counter[_Held], step: Iterable[_Held], by: int) -> int:
+    def _change(self, counts: Counter[_Held], step: Iterable[_Held], by: int) -> int:
         """Count a step in or out, and return the bytes that come or go with it."""
         total, pending = 0, list(step)
         for held in pending:
-            holders[held] += by
-            if holders[held] == (by > 0):
+            counts[held] += by
+            if counts[held] == (by > 0):
                 size, inner = self._contents(held)
                 total += size
                 pending += inner

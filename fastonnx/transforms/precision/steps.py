@@ -204,7 +204,7 @@ class FloatSteps:
             if tensor.dtype == self.source and index.constant(value) is not None:
                 self.constants[value] = tensor
         nodes = index.order(body)
-        self._relevant.update(index.holders(nodes))
+        self._relevant.update(index.control_flow_nodes(nodes))
         for node in filter(self._relevant.__contains__, nodes):
             operator = index.operator(node)
             if operator.callee is not None and operator.callee not in self._closed:

@@ -68,7 +68,7 @@ class Plan:
         self._missing: list[Node] = []
         self._open: set[Body] = set()
         self._heights: dict[Body, int] = {}  # how deep the calls and subgraphs below each go
-        self._roots = {body.record: body for body in index.bodies if body.holder < 0}
+        self._roots = {body.record: body for body in index.bodies if body.control_flow_node < 0}
         self._visit(index.main)
         if self._missing:
             raise _NO_HANDLER.error(self._missing[0]._site(), operators=_tally(self._missing))

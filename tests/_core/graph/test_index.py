@@ -138,7 +138,7 @@ def test_uses_follow_random_edits(model):
     editor, rng = Editor(model), random.Random(0)
     for _ in range(30):
         body = rng.choice(editor.bodies)
-        if body.holder >= 0 and editor.is_removed(body.holder):
+        if body.control_flow_node >= 0 and editor.is_removed(body.control_flow_node):
             continue
         nodes, visible = editor.nodes(body), editor.defined(body)
         match rng.randrange(3):
