@@ -38,6 +38,7 @@ _NO_RUN = Fault(
 _UNDEFINED = Fault(Code.UNDEFINED_VALUE, "{model} needs {name}, which nothing defines", _CHECK)
 
 _STATUS = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ")
+_ASSERTION = re.compile(r"\S+\.(?:h|cc):\d+ .{0,400}? was false\. (?=\S)")
 _FAILED_NODE = re.compile(
     r"Non-zero status code returned while running (\S+) node\. Name:'(.*?)' Status Message: "
 )
@@ -260,7 +261,7 @@ class Session:
 
 def runtime_message(error: Exception) -> str:
     """Return what onnxruntime says, on one line and without its boilerplate."""
-    text = _STATUS.sub("", " ".join(str(error).split()))
+    text = _ASSERTION.sub("", _STATUS.sub("", " ".join(str(error).split())))
     return printable(_FAILED_NODE.sub(lambda match: f"{match[1]} {quote(match[2])}: ", text))
 
 

@@ -33,7 +33,7 @@ from fastonnx.model.types import TensorType
 from fastonnx.running.emulation import HALVES, widened_value
 from fastonnx.running.program import Program
 from fastonnx.running.samples import Samples, fitted, named_samples
-from fastonnx.running.spill import Held, Spill
+from fastonnx.running.spill import Held, Spill, release_free_memory
 
 Progress: TypeAlias = Callable[[int, int | None], None]
 
@@ -46,25 +46,18 @@ _UNKNOWN_VALUES = Fault(
 
 
 def observe(
-    model: Model,
-    samples: Samples,
-    watch: Collection[str] | None = None,
-    *,
-    true_halves: bool = True,
-    progress: Progress | None = None,
+    model: Model, samples: Samples, watch: Collection[str] | None = None
 ) -> Iterator[tuple[str, Any]]:
     """Yield the name and the array of some values, once for each sample. See `SlicedRun`."""
-    for piece in SlicedRun(model, samples, watch, true_halves=true_halves, progress=progress):
+    for piece in SlicedRun(model, samples, watch):
         for values in piece.run():
             yield from values.items()
 
 
-def run_outputs(
-    model: Model, samples: Samples, *, true_halves: bool = True
-) -> Iterator[dict[str, Any]]:
+def run_outputs(model: Model, samples: Samples) -> Iterator[dict[str, Any]]:
     """Yield a model's outputs for each sample."""
     names = [info.name for info in model.graph.outputs]
-    for outputs in SlicedRun(model, samples, names, true_halves=true_halves).collect():
+    for outputs in SlicedRun(model, samples, names).collect():
         yield {name: outputs[name].get() for name in names}
 
 
@@ -125,6 +118,8 @@ class SlicedRun:
                     live.pop(value, None)
             piece.crossing = []
             self._done += 1
+            if len(self._plan) > 1:
+                release_free_memory()
 
     def feeds(self, sample: int) -> dict[int, Held]:
         """Return a sample's inputs, by value, as the model gets them. Ask before the run starts."""

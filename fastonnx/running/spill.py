@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import sys
 import tempfile
 import weakref
 from collections import defaultdict
@@ -13,6 +15,12 @@ import numpy as np
 
 _MEMORY_BYTES = 16 << 20
 _OVERHEAD_BYTES = 128  # of an array, apart from its elements
+
+
+def release_free_memory() -> None:
+    """Give the gaps in glibc's heap back to the system. They grow with the number of samples."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(ctypes.c_size_t(0))
 
 
 class Held:

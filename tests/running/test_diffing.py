@@ -288,6 +288,12 @@ def test_a_failure_at_run_time_names_the_sample_and_the_node():
         diff_runs(model, model, [{"i": [0]}, {"i": [2]}])
 
 
+def test_a_failure_is_told_without_the_runtimes_source_code():
+    model = parsed("g (float[n] p, float[m] q) => (float[n] y) { [sum] y = Add(p, q) }")
+    with raises_code("shape-mismatch", 'Add "sum": Attempting to broadcast'):
+        diff_runs(model, model, [{"p": [1, 2], "q": [1, 2, 3]}])
+
+
 def test_many_outputs_are_summed_up_with_the_logits_first(tmp_path):
     names = [*(f"cache{i}" for i in range(60)), "logits"]
     for file, cache, logits in ("a", "Abs", "Relu"), ("b", "Relu", "Elu"):

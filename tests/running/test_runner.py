@@ -120,8 +120,8 @@ def test_float16_overflows_as_on_real_hardware(body):
     model = parsed(f"""g (float16[2] x) => (float16[2] y) {{ {body} }}
         {FUNCTION} Same (x) => (y) {{ s = Mul(x, x) y = Div(s, x) }}""")
     assert result(model, x=[3, 300]).tolist() == [3, np.inf]
-    (unrounded,) = run_outputs(model, [{"x": [3, 300]}], true_halves=False)
-    assert unrounded["y"].tolist() == [3, 300]
+    (unrounded,) = SlicedRun(model, [{"x": [3, 300]}], ["y"], true_halves=False).collect()
+    assert unrounded["y"].get().tolist() == [3, 300]
 
 
 def test_a_function_is_rounded_only_where_it_is_called_with_halves():
