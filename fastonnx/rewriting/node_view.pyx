@@ -105,12 +105,14 @@ cdef class NodeView:
         version: The opset at which it was written.
         places: Where that opset keeps its operands.
         first_new: The number of the first value that was added after this view was made.
+        make_input: If set, it makes each input from its number, in the place of `Value`.
     """
 
     cdef readonly object rewriter, places
     cdef readonly int32_t id, first_new
     cdef readonly str operator
     cdef readonly long long version
+    cdef public object make_input
     cdef Editor editor
     cdef dict locations
 
@@ -171,6 +173,8 @@ cdef class NodeView:
         cdef Values inputs = self.input_values()
         if not 0 <= position < inputs.count or not inputs.at[position]:
             return None
+        if self.make_input is not None:
+            return self.make_input(inputs.at[position])
         return value_of(self.rewriter, inputs.at[position])
 
     def input_named(self, name):

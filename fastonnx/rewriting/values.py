@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from struct import pack
 from typing import Any
 
@@ -225,11 +226,18 @@ def integer_tensor(entries: Sequence[int]) -> Tensor:
     return Tensor.from_bytes(pack(f"<{len(entries)}q", *entries), DataType.INT64, (len(entries),))
 
 
+@lru_cache(maxsize=256, typed=True)
+def _scalar(number: float, dtype: int) -> Tensor | SparseTensor:
+    return converted(as_tensor(number), DataType(dtype))
+
+
 def _tensor(data: Any, dtype: int, allowed: Any) -> Tensor | SparseTensor:
     """Hold numbers in a type, or else in their own if that is allowed, with floats as float32."""
     is_list = isinstance(data, list | tuple) and all(type(entry) is int for entry in data)
     if is_list and (dtype == DataType.INT64 or (not dtype and _INTEGERS in allowed)):
         return integer_tensor(data)
+    if dtype and type(data) in (int, float) and data:  # a cache would take -0.0 for 0.0
+        return _scalar(data, dtype)
     tensor = as_tensor(data)
     own = DataType.FLOAT if tensor.dtype == DataType.DOUBLE else tensor.dtype
     fitting = [

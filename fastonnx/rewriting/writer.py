@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
 
 from fastonnx._core.records.tensor import Tensor
@@ -17,6 +17,7 @@ from fastonnx.rewriting.values import RuleNode, Value
 FLOAT, INT64 = DataType.FLOAT, DataType.INT64
 HALVES = (DataType.FLOAT16, DataType.BFLOAT16)
 END = 2**63 - 1
+_TYPE_NAMES = {int(dtype): f"tensor({dtype.name.lower()})" for dtype in DataType if dtype}
 _UNTYPED = "the element type of an input is unknown"
 _OLDEST_OPSET = 11  # the formulas count axes from the back, and compute the bounds of slices
 
@@ -156,13 +157,11 @@ class Writer:
     def write(self, operator: str, /, *inputs: Any, **operands: Any) -> Term:
         """Add a node at the first opset that takes it, and return its output."""
         require(self.opset, "the model imports no standard opset")
-        self._opsets[""] = self._first_opset(operator, inputs, operands)
+        named = tuple((name, _type_of(operand)) for name, operand in operands.items())
+        self._opsets[""] = _first_opset(operator, self.opset, tuple(map(_type_of, inputs)), named)
         try:
             value = self.node.add(operator, *inputs, **operands)
-        except (
-            TypeError,
-            ValueError,
-        ) as error:  # a number does not fit the type that it is needed in
+        except (TypeError, ValueError) as error:  # a number does not fit the type that is needed
             raise Declined(str(error)) from None
         except NotConstant:  # a number takes the type of the values beside it
             require(all(term.dtype for term in inputs if isinstance(term, Term)), _UNTYPED)
@@ -170,26 +169,6 @@ class Writer:
         finally:
             self._opsets[""] = self.opset
         return Term(self, value.id)
-
-    def _first_opset(self, operator: str, inputs: Sequence[Any], named: Mapping[str, Any]) -> int:
-        least = max(self.opset, _OLDEST_OPSET)
-        for opset in least, *(version for version in operators()["", operator] if version > least):
-            places = operands_of("", operator, opset)
-            schema = places.signature.schema if places and places.signature.is_standard else None
-            if places is None or schema is None or schema.deprecated:
-                continue
-            try:
-                placed, _ = places.place(inputs, named)
-            except ValueError:
-                continue
-            if len(placed) <= schema.input_range[1] and all(
-                f"tensor({given.type.name.lower()})"
-                in schema.allowed(slot_at(schema.inputs, at).type)
-                for at, given in enumerate(placed)
-                if isinstance(given, Term) and given.dtype
-            ):
-                return opset
-        raise Declined(f"it would need a {operator} of a type that no opset has")
 
     def constant(self, data: Any, dtype: int = INT64) -> Term:
         """Store numbers in a type, or a tensor as it is."""
@@ -216,27 +195,44 @@ class Writer:
         return self.constant(Tensor.lazy(partial(np.arange, size, dtype=np.int64), INT64, [size]))
 
 
+def _type_of(operand: Any) -> str | None:
+    """Return a term's type as a schema names it, "" for any other operand, and None for none."""
+    if isinstance(operand, Term):
+        return _TYPE_NAMES.get(operand.dtype, "")
+    return None if operand is None else ""
+
+
+@lru_cache(maxsize=4096)
+def _first_opset(operator: str, least: int, inputs: tuple[Any, ...], named: tuple[Any, ...]) -> int:
+    """Return the first opset from `least` on in which an operator takes operands of these types."""
+    least = max(least, _OLDEST_OPSET)
+    for opset in least, *(version for version in operators()["", operator] if version > least):
+        places = operands_of("", operator, opset)
+        schema = places.signature.schema if places and places.signature.is_standard else None
+        if places is None or schema is None or schema.deprecated:
+            continue
+        try:
+            placed, _ = places.place(inputs, dict(named))
+        except ValueError:
+            continue
+        if len(placed) <= schema.input_range[1] and all(
+            name in schema.allowed(slot_at(schema.inputs, at).type)
+            for at, name in enumerate(placed)
+            if name
+        ):
+            return opset
+    raise Declined(f"it would need a {operator} of a type that no opset has")
+
+
 class Source(RuleNode):
     """The node that is lowered. Its inputs are terms."""
 
     __slots__ = ("writer",)
 
-    def __init__(self, rewriter: Rewriter, node: int) -> None:
+    def __init__(self, rewriter: Rewriter, node: int, writer: type[Writer] = Writer) -> None:
         super().__init__(rewriter, node)
-        self.writer = Writer(self)
-
-    def __getattribute__(self, name: str) -> Any:
-        member = super().__getattribute__(name)
-        is_operand = name == "inputs" or name in super().__getattribute__("places").locations
-        return self._as_terms(member) if is_operand else member
-
-    def input_named(self, name: str) -> Any:
-        return self._as_terms(super().input_named(name))
-
-    def _as_terms(self, operand: Any) -> Any:
-        if isinstance(operand, list):
-            return [self._as_terms(entry) for entry in operand]
-        return Term(self.writer, operand.id) if isinstance(operand, Value) else operand
+        self.writer = writer(self)
+        self.make_input = partial(Term, self.writer)
 
     def gives(self, position: int) -> bool:
         """Return whether the node has an output at a position."""

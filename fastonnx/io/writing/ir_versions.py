@@ -39,6 +39,13 @@ _MESSAGES = (
     "TrainingInfo",
 )
 _WITH_METADATA = Graph | Function | Node | ValueInfo | Tensor
+_TYPED = Tensor | ShapedType
+_BY_CLASS: dict[type, int] = {
+    SparseTensor: _WITH_SPARSE_TENSORS,
+    TrainingInfo: _WITH_TRAINING,
+    OptionalType: _WITH_OPTIONAL_AND_SPARSE_TYPES,
+    DeviceConfiguration: _WITH_DEVICES,
+}
 
 
 def ir_version_for(record: Record, *, with_metadata: bool = True) -> int:
@@ -61,26 +68,26 @@ def ir_version_for_opsets(opsets: Mapping[str, int]) -> int:
 
 
 def _needs(record: Record) -> Iterator[int]:
-    if isinstance(record, Tensor | ShapedType):
+    if isinstance(record, Node):
+        if record.overload:
+            yield _WITH_OVERLOADS
+        if record.device_configurations:
+            yield _WITH_DEVICES
+    elif isinstance(record, _TYPED):
         yield DATA_TYPE_IR_VERSIONS.get(record.dtype, LATEST_IR_VERSION)
-    if isinstance(record, Graph) and record.initializers:
-        yield WITH_FREE_INITIALIZERS
-    if isinstance(record, Graph) and record.quantization_annotations:
-        yield _WITH_QUANTIZATION_ANNOTATIONS
-    if isinstance(record, SparseTensor):
-        yield _WITH_SPARSE_TENSORS
-    if isinstance(record, OptionalType | SparseTensorType):
-        yield _WITH_OPTIONAL_AND_SPARSE_TYPES
-    if isinstance(record, Function | Node) and record.overload:
-        yield _WITH_OVERLOADS
-    if isinstance(record, TrainingInfo):
-        yield _WITH_TRAINING
-    if isinstance(record, Function):
+        if isinstance(record, SparseTensorType):
+            yield _WITH_OPTIONAL_AND_SPARSE_TYPES
+    elif isinstance(record, Graph):
+        if record.initializers:
+            yield WITH_FREE_INITIALIZERS
+        if record.quantization_annotations:
+            yield _WITH_QUANTIZATION_ANNOTATIONS
+    elif isinstance(record, Function):
         yield WITH_ATTRIBUTE_DEFAULTS if record.attribute_defaults else WITH_FUNCTIONS
         yield ir_version_for_opsets(record.opsets)
+        if record.overload:
+            yield _WITH_OVERLOADS
         if record.value_info:
             yield _WITH_FUNCTION_VALUE_INFO
-    if isinstance(record, DeviceConfiguration) or (
-        isinstance(record, Node) and record.device_configurations
-    ):
-        yield _WITH_DEVICES
+    else:
+        yield _BY_CLASS.get(type(record), WITH_OPSETS)

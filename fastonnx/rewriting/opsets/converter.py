@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from fastonnx._core.graph.index import Body, Operator
 from fastonnx._core.schema.domains import canonical_opsets
+from fastonnx._core.shapes.inferrer import Fact
 from fastonnx._faults import Fault
 from fastonnx._text import listed, plural, printable, quote
 from fastonnx.diagnostics import Code, OnnxError
@@ -27,6 +27,9 @@ _NEEDS_LOWERING = Fault(
 )
 
 
+_Types = tuple[frozenset[str] | None, ...]  # None stands for a value that is left out
+
+
 class Obstacle(NamedTuple):
     """A node that cannot be converted, and a clause that says why."""
 
@@ -40,8 +43,9 @@ class Converter:
     def __init__(self, rewriter: Rewriter, opsets: Mapping[str, int]) -> None:
         self.rewriter, self.editor, self.opsets = rewriter, rewriter.editor, opsets
         self._routes: dict[Operator, Route] = {}
-        self._fitting: set[object] = set()
-        self._types_in_calls: dict[int, set[str | None]] = defaultdict(set)
+        self._fitting: set[object] = set()  # forms of node that stay as they are
+        self._fitting_types: set[object] = set()
+        self._types_in_calls: dict[int, frozenset[str]] = {}
 
     def run(self) -> list[Obstacle]:
         """Convert all nodes that can be, and return the others."""
@@ -52,7 +56,8 @@ class Converter:
             rewriter.refresh_shapes()  # while the model is still of one piece
             for instance in rewriter.facts.instances():
                 for value, fact in instance.facts.items():
-                    self._types_in_calls[value].add(fact and fact.type_name())
+                    known = self._types_in_calls.get(value, frozenset())
+                    self._types_in_calls[value] = known | _types_of(fact)
         for domain, version in self.opsets.items():
             rewriter.set_opset(domain, version)
         for node in nodes:
@@ -91,15 +96,18 @@ class Converter:
         way = self._route(operator)
         if way.is_plain or way.target is None:
             return range(0)
-        attributes = self.rewriter.attributes(node)
-        if attributes is None:
-            return self._keep_unread(node, way, way.target)
         types = self._types(editor.inputs(node)), self._types(editor.outputs(node))
-        form = operator, id(attributes), types
-        if form in self._fitting:
+        attributes = tuple(editor.attributes(node))
+        if (form := (operator, attributes, types)) in self._fitting:
             return range(0)
-        if not way.takes_all_types:
+        is_readable = self.rewriter.attributes(node) is not None
+        if not is_readable:
+            self._require_no_step(node, way, way.target)
+        if not way.takes_all_types and (operator, types) not in self._fitting_types:
             self._require_types(node, way.target, *types)
+            self._fitting_types.add((operator, types))
+        if not is_readable:
+            return range(0)
         first_node, first_value = editor.node_count, editor.value_count
         try:
             moving = MovingNode(self.rewriter, node)
@@ -116,7 +124,7 @@ class Converter:
             if editor.value_count > first_value:  # what a step has added and not used is dropped
                 editor.released.extend(range(first_value, editor.value_count))
                 self.rewriter.sweep()
-        if not way.steps and not editor.is_removed(node):
+        if not editor.is_removed(node) and not way.has_steps_for(attributes):
             self._fitting.add(form)
         return range(first_node, editor.node_count)
 
@@ -144,33 +152,27 @@ class Converter:
             self._routes[operator] = route(operator.domain, operator.op_type, old, new)
         return self._routes[operator]
 
-    def _keep_unread(self, node: int, way: Route, target: Operands) -> range:
+    def _require_no_step(self, node: int, way: Route, target: Operands) -> None:
         """A node whose attributes a call supplies can stay, if their values cannot matter."""
         editor = self.editor
         require(editor.has_references(node), "it does not fit its operator's schema")
         source, schema = self.rewriter.operands(editor.operator(node)), target.signature.schema
         rules = source.signature.attributes if source else {}
         require(
-            not way.steps
+            not way.has_steps_for(editor.attributes(node))
             and schema
             and schema.input_range[0] <= len(editor.inputs(node)) <= schema.input_range[1]
             and len(editor.outputs(node)) <= schema.output_range[1]
             and all(schema.attributes.get(a) == rules.get(a) for a in editor.attributes(node)),
             "its attributes depend on the call",
         )
-        types = self._types(editor.inputs(node)), self._types(editor.outputs(node))
-        self._require_types(node, target, *types)
-        return range(0)
 
-    def _types(self, values: list[int]) -> tuple[frozenset[str], ...]:
+    def _types(self, values: list[int]) -> _Types:
         """Return the types that each value may have. In a function, each call gives it one."""
         in_calls, fact = self._types_in_calls, self.rewriter.types.fact
-        names = (in_calls.get(v) or {fact(v).type_name() if v else None} for v in values)
-        return tuple(frozenset(filter(None, own)) for own in names)
+        return tuple([(in_calls.get(v) or _types_of(fact(v))) if v else None for v in values])
 
-    def _require_types(
-        self, node: int, target: Operands, *types: tuple[frozenset[str], ...]
-    ) -> None:
+    def _require_types(self, node: int, target: Operands, *types: _Types) -> None:
         """A type that nothing tells passes. If it is wrong, a runtime will not load the model."""
         schema: Schema = target.signature.schema  # type: ignore[assignment]
         source = self.rewriter.operands(self.editor.operator(node))
@@ -189,6 +191,11 @@ class Converter:
                     raise Declined(f"{opset} takes no {name} as its {slot.name}")
                 is_tied = slot.homogeneous and tied.setdefault(slot.type, names) != names
                 require(not is_tied, f"{opset} needs its {slot.name} in the type of another input")
+
+
+def _types_of(fact: Fact | None) -> frozenset[str]:
+    name = fact and fact.type_name()
+    return frozenset([name] if name else ())
 
 
 def imports_of(model: Model) -> list[dict[str, int]]:

@@ -7,7 +7,7 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.formulas import product
 from fastonnx.rewriting.opsets.early_steps import REDUCTIONS, SOFTMAXES
 from fastonnx.rewriting.opsets.moving import MovingNode
-from fastonnx.rewriting.opsets.steps import down, up
+from fastonnx.rewriting.opsets.steps import down, only_with, up
 from fastonnx.rewriting.writer import END, FLOAT, Declined, Term, Writer, require
 
 _OLD_HAMMING = {"alpha": 0.54347825050354, "beta": 0.45652174949645996}  # 25/46, 21/46 in float32
@@ -17,6 +17,7 @@ def _only_from(version: int, op_types: str, name: str, *choices: str) -> None:
     """Register the choices that a version has added to an attribute."""
 
     @down(version, op_types)
+    @only_with(name)
     def refuse(n: MovingNode, op: Writer) -> None:
         choice = n.stated.get(name)
         require(choice not in choices, f"its {name} {choice!r} came with opset {version}")
@@ -29,6 +30,7 @@ _only_from(19, "Resize", "coordinate_transformation_mode", "half_pixel_symmetric
 
 
 @down(12, "Constant")
+@only_with("value_float value_floats value_int value_ints value_string value_strings")
 def _state_a_tensor(n: MovingNode, op: Writer) -> None:
     if n.stated.keys().isdisjoint(["value", "sparse_value"]):
         n.stated = {"value": n.rewriter.editor.constant(n.results[0].id)}
@@ -117,6 +119,7 @@ def _add_placeholders(n: MovingNode, op: Writer) -> None:
 
 
 @down(14, "Reshape")
+@only_with("allowzero")
 def _avoid_zeros(n: MovingNode, op: Writer) -> None:
     """Without `allowzero`, a 0 in the shape stands for the input's size on that axis."""
     if not n.stated.pop("allowzero", 0):
@@ -156,6 +159,7 @@ def _require_one_output(n: MovingNode, op: Writer) -> None:
 
 
 @down(14, "RNN GRU LSTM")
+@only_with("layout")
 def _put_batch_second(n: MovingNode, op: Writer) -> None:
     if n.stated.pop("layout", 0):
         for name in sorted(n.stated.keys() & {"X", "initial_h", "initial_c"}):
@@ -166,6 +170,7 @@ def _put_batch_second(n: MovingNode, op: Writer) -> None:
 
 
 @down(15, "Shape")
+@only_with("start end")
 def _slice_shape(n: MovingNode, op: Writer) -> None:
     start, end = n.stated.pop("start", 0), n.stated.pop("end", END)
     if (start, end) != (0, END):
@@ -244,6 +249,7 @@ def _resize_all_axes(n: MovingNode, op: Writer) -> None:
 
 
 @down(19, "Cast CastLike QuantizeLinear")
+@only_with("saturate")
 def _drop_saturation(n: MovingNode, op: Writer) -> None:
     n.drop("saturate")  # it bears only on types that came with it
 
@@ -328,12 +334,14 @@ def _windows(n: MovingNode) -> list[tuple[int, int, int, int]]:
 
 
 @up(22, "AveragePool MaxPool")
+@only_with("ceil_mode")
 def _require_no_outer_window(n: MovingNode, op: Writer) -> None:
     reason = "its ceil_mode may add a window in the padding, which opset 22 leaves out"
     require(not _axes_with_an_outer_window(n), reason)
 
 
 @down(22, "AveragePool MaxPool")
+@only_with("ceil_mode")
 def _pad_in_place_of_ceil_mode(n: MovingNode, op: Writer) -> None:
     outer = _axes_with_an_outer_window(n)
     if not outer:

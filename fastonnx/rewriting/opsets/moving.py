@@ -80,6 +80,7 @@ class MovingNode:
         inputs, attributes = target.place((), self.stated)
         self._require_fit(target, inputs, attributes)
         is_same = route.operator == self.operator and self.stated == self._at_first
+        is_same &= len(self.inputs) <= len(target.signature.inputs) or target.variadic is not None
         if self._afterwards or self.output_count < len(self.results):
             self._replace(route.operator)
         elif not (is_same and attributes.keys() == self.rewriter.editor.attributes(self.id).keys()):
@@ -106,7 +107,8 @@ class MovingNode:
         for position, slot in enumerate(schema.inputs):
             is_given = position < len(inputs) and inputs[position] is not None
             require(is_given or slot.option != "single", f"{opset} needs its input {slot.name}")
-        require(len(inputs) >= schema.input_range[0], f"{opset} needs more inputs")
+        count = max(len(inputs), len(self.inputs))  # a Loop names even those that it leaves out
+        require(count >= schema.input_range[0], f"{opset} needs more inputs")
         while self.output_count > schema.output_range[1]:
             self.output_count -= 1
             is_given = self.source.gives(self.output_count)

@@ -8,7 +8,7 @@ named after the opset that brought the change. A test lists the versions that ha
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -27,6 +27,8 @@ Step = Callable[["MovingNode", Writer], Any]
 STEPS_UP: dict[str, dict[int, list[Step]]] = defaultdict(dict)
 STEPS_DOWN: dict[str, dict[int, list[Step]]] = defaultdict(dict)
 
+_NEEDED_ATTRIBUTES: dict[Step, list[str]] = {}
+
 # The former name, the opset that replaced it, and the name from then on.
 _RENAMED = (("Upsample", 10, "Resize"), ("Scatter", 11, "ScatterElements"))
 
@@ -39,6 +41,16 @@ def up(version: int, op_types: str) -> Callable[[Step], Step]:
 def down(version: int, op_types: str) -> Callable[[Step], Step]:
     """Register a step from this version to the one before."""
     return _registering(STEPS_DOWN, version, op_types)
+
+
+def only_with(attributes: str) -> Callable[[Step], Step]:
+    """Say of a step that it does nothing to a node that states none of these attributes."""
+
+    def note(step: Step) -> Step:
+        _NEEDED_ATTRIBUTES[step] = attributes.split()
+        return step
+
+    return note
 
 
 def _registering(table: Any, version: int, op_types: str) -> Callable[[Step], Step]:
@@ -64,6 +76,11 @@ class Route(NamedTuple):
     steps: Sequence[Step] = ()
     is_plain: bool = True
     takes_all_types: bool = True
+
+    def has_steps_for(self, attributes: Collection[str]) -> bool:
+        """Return whether any step may bear on a node that states these attributes."""
+        needs = map(_NEEDED_ATTRIBUTES.get, self.steps)
+        return any(names is None or any(name in attributes for name in names) for names in needs)
 
 
 @lru_cache(maxsize=4096)

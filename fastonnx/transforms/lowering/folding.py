@@ -19,10 +19,10 @@ class FoldingWriter(Writer):
         value = super().write(operator, *inputs, **operands)
         rewriter, editor = value.rewriter, value.rewriter.editor
         node = editor.node_count - 1
-        places = rewriter.operands(editor.operator(node))
-        if not (places and rewriter.reads_constants(node) and is_known(rewriter.kind(node))):
+        if not (rewriter.reads_constants(node) and is_known(rewriter.kind(node))):
             return value
-        if not (value.dtype and value.is_fixed):
+        places = rewriter.operands(editor.operator(node))
+        if not (places and value.dtype and value.is_fixed):
             return value
         dtype, tensors = DataType(value.dtype), [*map(rewriter.constant, editor.inputs(node))]
         read = sum(tensor.nbytes for tensor in tensors if tensor is not None)

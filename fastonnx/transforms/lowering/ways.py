@@ -28,7 +28,7 @@ class Draft:
         editor, ir_version = rewriter.editor, rewriter.ir_version
         self._first_node, self._first_value = editor.node_count, editor.value_count
         try:
-            self._pairs = self._write(Source(rewriter, node.id), formula)
+            self._pairs = self._write(Source(rewriter, node.id, FoldingWriter), formula)
         except Declined:
             self._drop(editor.value_count)
             raise
@@ -37,7 +37,6 @@ class Draft:
         self._end_value = editor.value_count
 
     def _write(self, source: Source, formula: Formula) -> list[tuple[int, int]]:
-        source.writer = FoldingWriter(source)
         try:
             results = formula(source, source.writer)
         except NotConstant as error:

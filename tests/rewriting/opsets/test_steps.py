@@ -123,6 +123,15 @@ SAME = [
         for op in ("ReduceSum", "ReduceL1", "ReduceSumSquare", "ReduceMax")
         for noop in (0, 1)
     ),
+    (13, "11", CUBE, 'y = ReduceSum (x, "")'),
+    (
+        16,
+        "11 13",
+        CUBE,
+        """y = Loop (k, "") <body = b (int64 i, bool c) => (bool d, float[n, 3, m] z)
+            { d = Identity (c) z = Neg (x) }>""",
+        "int64 k = {2}",
+    ),
     (15, "9 13", CUBE, "s = Shape <start = 1, end = -1> (x) y = Cast <to = 1> (s)"),
     (10, "16", IMAGE, "y = RoiAlign <output_height = 2> (x, r, b)", ROIS),
     (

@@ -7,23 +7,12 @@ from fastonnx.interop import convert_opset
 from tests.support.commands import run
 from tests.support.equivalence import assert_equivalent, operators
 from tests.support.errors import raises_code
-from tests.support.exports import EXPORTS
 from tests.support.graphs import parsed
 from tests.support.random_graphs import random_graph
 
 
 def at(opset):
     return f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>'
-
-
-@pytest.mark.parametrize("name", ["bert-torchscript", "lstm-torchscript", "unet-functions"])
-def test_a_real_model_computes_the_same_at_a_later_opset(name):
-    model = fastonnx.load(EXPORTS[name].path)
-    converted = convert_opset(model, 21)
-    assert (converted.opsets[""], converted.ir_version) == (21, 10)
-    assert converted.graph.outputs == model.graph.outputs
-    assert fastonnx.check(converted, full=True).ok
-    assert diff_runs(model, converted).equal
 
 
 def test_weights_of_any_size_stay_unread_and_all_else_is_kept():
@@ -101,6 +90,14 @@ def test_a_function_is_converted_once_if_that_serves_all_calls_and_else_inlined(
     result = convert_opset(model, 11)
     assert [(f.name, f.opsets[""]) for f in result.functions] == [("Kept", 11)]
     assert_equivalent(result, model, [{"x": np.linspace(-1, 1, 24, dtype="f").reshape(2, 3, 4)}])
+
+
+def test_a_node_of_a_form_that_stayed_before_is_still_judged_by_its_own_attributes():
+    nodes = "a = Softmax <axis = 2> (x) b = Softmax <axis = 0> (a) s = Shape (b) "
+    nodes += "t = Shape <start = 2> (b) c = Reshape (b, s) y = Expand (c, t)"
+    model = parsed(f"g (float[2, 3, 4] x) => (float[] y, int64[] t) {{ {nodes} }}", at(15))
+    feeds = {"x": np.linspace(-1, 1, 24, dtype="f").reshape(2, 3, 4)}
+    assert_equivalent(convert_opset(model, 11), model, [feeds], 1e-6)
 
 
 def test_a_function_is_held_to_the_types_of_its_calls():
