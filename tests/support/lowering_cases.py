@@ -144,6 +144,7 @@ def _products():
     a, b = floats(3, 4), floats(4, 5)
     yield Case("Gemm", a, b)
     yield Case("Gemm", a.T, Stored(b.T), floats(5), transA=1, transB=1, alpha=2.0, beta=0.5)
+    yield from (Case("Gemm", x, b, transA=1, opset=29) for x in (a[0], floats(2, 4, 3)))
     yield Case("Gemm", a, b, SPECIAL, beta=0.0)
     yield from (Case("MatMul", x, Stored(b)) for x in (a, a[0], floats(2, 3, 4)))
     yield Case("MatMul", floats(2, 3, 4), b, free=[0], declines=[1])
@@ -172,7 +173,26 @@ def _products():
         arrays = [floats(*map(sizes.get, term)) + at for at, term in enumerate(terms)]
         yield Case("Einsum", *arrays, equation=equation, free=[] if "ii" in equation else range(4))
     yield Case("Einsum", floats(2, 1, 3, 4), floats(1, 5, 4, 2), equation=" ...ij, ...jk -> ...ik")
+    yield Case("Einsum", floats(3, 1), floats(4, 2), equation="ij,jk", free=[0])
+    yield Case("Einsum", floats(3, 4), floats(1, 2), equation="ij,jk", free=[])
     yield Case("Einsum", INTEGERS, INTEGERS, equation="ij,kj")
+
+
+def _sampling():
+    for parts, onesided in (1, 1), (1, 0), (2, 0):
+        given = floats(2, 21, parts), Stored(3)
+        yield Case("STFT", *given, Stored(floats(8)), onesided=onesided)
+        yield Case("STFT", *given, floats(6), Stored(6), onesided=onesided)
+        yield Case("STFT", *given, None, Stored(5), onesided=onesided)
+        for axis, length in (1, None), (-2, Stored(8)), (1, Stored(3)), (0, None):
+            settings = {"onesided": onesided, "inverse": parts - 1, "free": [2] * (axis >= 0)}
+            yield Case("DFT", floats(2, 4, 5, parts), length, Stored(axis), **settings)
+    yield Case("DFT", floats(2, 4, 5, 1), opset=17, free=[0, 2])
+    for mode, padding, corners in product(["nearest", "linear"], ["zeros", "border"], [0, 1]):
+        settings = {"mode": mode, "padding_mode": padding, "align_corners": corners, "opset": 20}
+        yield Case("GridSample", floats(2, 3, 4, 1, 5), floats(2, 3, 2, 4, 3), **settings)
+        yield Case("GridSample", IMAGE, floats(2, 3, 7, 2), free=range(3), **settings)
+    yield Case("GridSample", IMAGE, floats(2, 3, 7, 2), opset=16)
 
 
 def _attention():
@@ -332,6 +352,7 @@ CASES = [
     *_reductions(),
     *_shaping(),
     *_products(),
+    *_sampling(),
     *_attention(),
     *_runtime_attention(),
     *_grouped_attention(),

@@ -33,6 +33,7 @@ from fastonnx.transforms.lowering import (
     quantized,
     reductions,
     runtime_attention,
+    sampling,
     shaping,
 )
 from fastonnx.transforms.lowering.ways import WAYS, Draft, Way
@@ -48,6 +49,7 @@ _FAMILIES = (
     quantized,
     reductions,
     runtime_attention,
+    sampling,
     shaping,
 )
 

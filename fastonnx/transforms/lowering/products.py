@@ -30,7 +30,9 @@ def _activated(x: Term, activation: str | None, parameters: Sequence[float | Non
 
 @lowers("Gemm")
 def _gemm(n: Source, op: Writer) -> Any:
-    a, b = n.A.transpose(1, 0) if n.transA else n.A, n.B.transpose(1, 0) if n.transB else n.B
+    a, b = n.A, n.B.transpose(1, 0) if n.transB else n.B
+    rank = a.rank if n.transA and n.version >= 29 else 2  # until then, it was a matrix
+    a = a.transpose(*range(rank - 2), rank - 1, rank - 2) if n.transA and rank > 1 else a
     return (a @ b).times(n.alpha).plus(n.C.times(n.beta) if n.C and n.beta else None)
 
 
@@ -152,9 +154,12 @@ def _contracted(left: _Labelled, right: _Labelled, needed: set[str]) -> _Labelle
     summed = [label for label in a_labels if label not in needed]
     if not summed:
         return _arranged(a, a_labels, kept) * _arranged(b, b_labels, kept), kept
-    for label in summed:
-        sizes = a.dims[a_labels.index(label)], b.dims[b_labels.index(label)]
-        require(sizes.count(1) != 1, "it sums over an axis that it broadcasts")
+    for label in summed:  # where one is broadcast, the other can be summed first
+        a_axis, b_axis = a_labels.index(label), b_labels.index(label)
+        if a.dims[a_axis] != 1 and b.dims[b_axis] == 1:
+            a = a.op.ReduceSum(a, axes=[a_axis])
+        elif a.dims[a_axis] == 1 and b.dims[b_axis] != 1:
+            b = b.op.ReduceSum(b, axes=[b_axis])
     row = [label for label in a_labels if label not in b_labels][-1:] or ["row"]
     column = [label for label in b_labels if label not in a_labels][-1:] or ["column"]
     batch = [label for label in kept if label not in row + column]

@@ -112,6 +112,27 @@ def _power_in_one_type(n: Source, op: Writer) -> Term:
     return op.Pow(n.X.cast(dtype), n.Y.cast(dtype)).cast(n.X.type)
 
 
+@_fallback("Mod")
+def _floored_from_truncated(n: Source, op: Writer) -> Term:
+    require(n.A.is_float and not n.fmod, "")
+    rest, divisor = op.Mod(n.A, n.B, fmod=1), n.B
+    is_opposed = op.Sign(rest) * op.Sign(divisor) < 0
+    rest = op.Where(is_opposed, rest + divisor, rest)
+    return op.Abs(rest) * op.Sign(divisor)  # a zero has the divisor's sign too
+
+
+@_fallback("GatherND")
+def _batches_as_indices(n: Source, op: Writer) -> Term:
+    require(n.batch_dims, "")
+    indices, rank = n.indices, n.indices.rank
+    shape = op.vector(*map(indices.size, range(rank - 1)), 1)
+    batches = (
+        op.Expand(op.count_to(indices.size(axis)).unsqueeze(*range(1, rank - axis)), shape)
+        for axis in range(n.batch_dims)
+    )
+    return op.GatherND(n.data, op.Concat(*batches, indices, axis=-1))
+
+
 @_fallback("ArgMax ArgMin")
 def _last_index_by_reversing(n: Source, op: Writer) -> Term:
     require(n.select_last_index, "")
@@ -150,6 +171,19 @@ def _reduced_axis_by_axis(n: Source, op: Writer) -> Term:
         both = op.Concat(op.write(n.operator, x, axes=[axis]), x, axis=axis)
         x = both.slice(axis, 1 - is_chosen, END - is_chosen * (END - 1))
     return x if n.keepdims else _write_at(op, n.version, 1, "Squeeze", data=x, axes=axes)[0]
+
+
+@_fallback("ReduceL2 ReduceMean")
+def _reduced_by_a_sum(n: Source, op: Writer) -> Term:
+    """ReduceSum took computed axes five opsets before these did."""
+    require(n.data.is_float, "")
+    x, operands = n.data.widened(), n.operands | {"axes": _computed_axes(n)}
+    summed = x * x if n.operator == "ReduceL2" else x
+    total = _write_at(op, n.version, 1, "ReduceSum", **operands | {"data": summed})[0]
+    if n.operator == "ReduceL2":
+        return op.Sqrt(total).cast(n.data.type)
+    count = op.Size(x).cast(DataType.DOUBLE) / op.Size(total).cast(DataType.DOUBLE)
+    return (total / count.cast(x.type)).cast(n.data.type)
 
 
 @_fallback("Squeeze")
