@@ -5,13 +5,14 @@ uses no samples. Results run in onnxruntime. The text is Python's help topics: h
 2,048 tokens of the samples, and the others, without any shared paragraph, those that are scored.
 
 SmolLM2 and PP-OCRv4 were used to tune the defaults, and the other models were not. File to file,
-both sides end with their file on the disk.
+all sides end with their file on the disk, and the floor is a copy of the source.
 """
 
 import os
 import shutil
 import time
 from functools import cache
+from itertools import chain
 from pydoc_data.topics import topics
 
 import numpy as np
@@ -30,7 +31,6 @@ from tests.support.corpus import hub_file
 from tests.support.exports import EXPORTS, GENAI_LANGUAGE_MODEL, LANGUAGE_MODEL, VISION_TRANSFORMER
 from tests.support.models import model_of, write
 from tests.support.programs import run_python
-from tests.support.quantizable import relative_error
 from tests.support.wheel_models import SIZES, WHEEL_MODELS
 
 TOKENIZERS = {
@@ -39,7 +39,7 @@ TOKENIZERS = {
     "distilgpt2-torchscript": "distilbert/distilgpt2",
 }
 WINDOWS, WINDOW_TOKENS = 8, 256
-NEW_TOKENS = 64
+NEW_TOKENS = 32
 LAYERS, HIDDEN, INNER, VOCABULARY = 34, 4096, 11008, 32000
 
 
@@ -56,11 +56,23 @@ def peer(source, target, bits=4):
     return flushed(target)
 
 
+def files_of(path):
+    tensors = fastonnx.load(path).all_tensors()
+    return [path, *{path.parent / t.external.location for t in tensors if t.external}]
+
+
 def megabytes(path):
-    files = {
-        tensor.external.location for tensor in fastonnx.load(path).all_tensors() if tensor.external
-    }
-    return sum(os.path.getsize(path.parent / name) for name in (path.name, *files)) / 1e6
+    return sum(map(os.path.getsize, files_of(path))) / 1e6
+
+
+def copy(source, folder):
+    for file in files_of(source):
+        flushed(shutil.copyfile(file, folder / f"copy of {file.name}"))
+
+
+def outputs(path, all_feeds, names=None):
+    session = onnxruntime.InferenceSession(path)
+    return (session.run(names, feeds) for feeds in all_feeds)
 
 
 @cache
@@ -83,22 +95,21 @@ def prompts(name, text):
 
 
 def log_probabilities(path, all_feeds):
-    session = onnxruntime.InferenceSession(path)
-    for feeds in all_feeds:
-        logits = session.run(["logits"], feeds)[0][0]
+    for (logits,) in outputs(path, all_feeds, ["logits"]):
         logits -= logits.max(-1, keepdims=True)
-        yield logits - np.log(np.exp(logits).sum(-1, keepdims=True))
+        logits -= np.log(np.exp(logits).sum(-1, keepdims=True))
+        yield logits[0]
 
 
 @pytest.mark.parametrize("name", TOKENIZERS)
 def test_int4(table, tmp_path, name):
     source = EXPORTS[name].path
     samples, scored = (prompts(name, text) for text in texts())
-    expected = list(log_probabilities(source, scored))
+    expected = [(np.exp(p), p) for p in log_probabilities(source, scored)]
 
     def divergence(path):
         pairs = zip(expected, log_probabilities(path, scored), strict=True)
-        return np.mean([(np.exp(p) * (p - q)).sum(-1) for p, q in pairs])
+        return np.mean([np.einsum("tv,tv->t", shares, p - q) for (shares, p), q in pairs])
 
     def add(work, form, own, other, target):
         cells = {"fastonnx": form.format(own), "onnxruntime": form.format(other)}
@@ -161,8 +172,11 @@ def test_int8(table, tmp_path, name):
         source, target = EXPORTS[name].path, "3x smaller, error under 5%"
         all_feeds = prompts(name, texts()[1])[:2] if name in TOKENIZERS else [EXPORTS[name].feeds()]
 
+    expected = list(chain.from_iterable(outputs(source, all_feeds)))
+
     def figures(path):
-        error = max(relative_error(*map(fastonnx.load, (path, source)), f) for f in all_feeds)
+        pairs = zip(chain.from_iterable(outputs(path, all_feeds)), expected, strict=True)
+        error = np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs])
         return f"{megabytes(source) / megabytes(path):.1f}x smaller, error {error:.1%}"
 
     own, theirs = (
@@ -176,15 +190,23 @@ def test_int8(table, tmp_path, name):
 @pytest.mark.parametrize("name", [GENAI_LANGUAGE_MODEL, LANGUAGE_MODEL])
 def test_speed(table, tmp_path, name):
     source, target = EXPORTS[name].path, tmp_path / "small.onnx"
-    table.compare(
-        "int4, file to file",
-        name,
-        lambda: ours(source, target),
-        {"onnxruntime": lambda: peer(source, target)},
-        target="5x",
-        rounds=3,
-        setup=lambda: [file.unlink() for file in tmp_path.iterdir()],
-    )
+
+    def seconds(job, destination, rounds):
+        def clear():
+            for file in tmp_path.iterdir():
+                file.unlink()
+
+        return table.seconds(lambda: job(source, destination), rounds=rounds, setup=clear)
+
+    own, floor = seconds(ours, target, 3), seconds(copy, tmp_path, 3)
+    theirs = seconds(peer, target, 1)
+    cells = {
+        "fastonnx": f"{own:.2f} s",
+        "onnxruntime": f"{theirs:.2f} s",
+        "floor": f"{floor:.2f} s",
+    }
+    goal = "0.2 of the peer's, 2 times the floor"
+    table.add("int4, file to file", name, **cells, ratio=f"{own / theirs:.2f}", target=goal)
     shutil.rmtree(tmp_path)
 
 
@@ -226,6 +248,11 @@ def test_seven_billion_parameters(table, tmp_path):
     try:
         count = generated_model(source)
         start = time.perf_counter()
+        copy(source, tmp_path)
+        floor = time.perf_counter() - start
+        for file in tmp_path.glob("copy of *"):
+            file.unlink()
+        start = time.perf_counter()
         printed = run_python(COMMAND, "quantize", source, target, "--scheme", "int4", timeout=900)
         seconds, written = time.perf_counter() - start, megabytes(target) * 1e6
     finally:
@@ -234,4 +261,5 @@ def test_seven_billion_parameters(table, tmp_path):
     figures = f"{seconds:.0f} s, {int(printed.split()[-1]) / 1e6:,.0f} MB"
     work = "fastonnx quantize, time and peak anonymous memory"
     subject = f"{count / 1e9:.1f} billion float16 parameters"
-    table.add(work, subject, fastonnx=figures, target="180 s, 300 MB")
+    goal = "180 s, 300 MB, 2 times the floor"
+    table.add(work, subject, fastonnx=figures, floor=f"{floor:.0f} s", target=goal)
