@@ -51,12 +51,12 @@ def placed_nodes(index: Index) -> Iterator[PlacedNode]:
 
 def placed_bodies(index: Index) -> list[Body]:
     """Return each graph and function in file order, the main graph first."""
-    found, pending = [], _outermost(index)[::-1]
+    bodies, pending = [], _outermost(index)[::-1]
     while pending:
-        found.append(body := pending.pop())
+        bodies.append(body := pending.pop())
         for node in reversed(index.control_flow_nodes(index.nodes(body))):
             pending += reversed(index.subgraphs(node))
-    return found
+    return bodies
 
 
 def _outermost(index: Index) -> list[Body]:

@@ -20,14 +20,14 @@ _MOST_COMPARED = 5_000
 
 def known_values(index: Index, names: str | Iterable[str]) -> list[int]:
     """Return each value once, or raise for the first name that is no value of the main graph."""
-    found = []
+    values = []
     for name in [names] if isinstance(names, str) else dict.fromkeys(names):
         if not isinstance(name, str):
             raise TypeError(f"a value is given by its name, not by a {type(name).__name__}")
-        found.append(index.find(index.main, name))
-        if not index.is_defined(found[-1]):
+        values.append(index.find(index.main, name))
+        if not index.is_defined(values[-1]):
             raise _unknown_value(index, name)
-    return found
+    return values
 
 
 def _unknown_value(index: Index, name: str) -> OnnxError:

@@ -133,4 +133,4 @@ def _digest(tensor: Tensor, length: int) -> Hashable:
 def _wasted(group: list[PlacedTensor]) -> int:
     """Bytes that tensors share in a data file are stored once."""
     size, ranges = group[0].tensor.nbytes, [stored_range(placed.tensor) for placed in group]
-    return covered(found for found in ranges if found) + (ranges.count(None) - 1) * size
+    return covered(span for span in ranges if span) + (ranges.count(None) - 1) * size

@@ -94,14 +94,14 @@ def run(args: Namespace) -> int:
     tolerances = {key: x for key in ("atol", "rtol") if (x := getattr(args, key)) is not None}
     if args.run is not None or args.locate or args.outputs:
         return _compare_outputs(a, b, args, tolerances)
-    found = diff(a, b, **tolerances)
+    difference = diff(a, b, **tolerances)
     if args.json:
-        print_json(found.to_dict())
+        print_json(difference.to_dict())
     else:
-        print_lines(map(_line, found.changes))
+        print_lines(map(_line, difference.changes))
         if on_terminal():
-            print_line(Styled(_summary(found), "dim"))
-    return FINE if found.equal else FAILED
+            print_line(Styled(_summary(difference), "dim"))
+    return FINE if difference.equal else FAILED
 
 
 def _take_models_from_run(args: Namespace) -> None:
@@ -141,12 +141,12 @@ def _line(change: Change) -> list[Styled | str]:
     return [Styled(change.kind, _STYLES[change.kind]), str(change).removeprefix(change.kind)]
 
 
-def _summary(found: Diff) -> str:
-    if found.equal:
-        return str(found)
-    counts = Counter(f"{change.subject} {change.kind}" for change in found.changes)
+def _summary(difference: Diff) -> str:
+    if difference.equal:
+        return str(difference)
+    counts = Counter(f"{change.subject} {change.kind}" for change in difference.changes)
     details = ", ".join(f"{what}: {count:,}" for what, count in counts.most_common())
-    return f"{plural(len(found.changes), 'change')} ({details})"
+    return f"{plural(len(difference.changes), 'change')} ({details})"
 
 
 def _tolerance(text: str) -> float:

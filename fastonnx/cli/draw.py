@@ -97,11 +97,13 @@ def _chosen_body(index: Index, args: Namespace) -> Body:
             if any(args.around in (n.name, *n.inputs, *n.outputs) for n in body.record.nodes):
                 return body
         return index.main
-    found = {path: body for path, body in bodies.items() if args.graph in (path, body.record.name)}
-    if len(found) == 1:
-        return found.popitem()[1]
-    if found:
-        raise UsageError(f"that name is ambiguous\n  hint: give a path, one of {listed(found)}")
+    matching = {
+        path: body for path, body in bodies.items() if args.graph in (path, body.record.name)
+    }
+    if len(matching) == 1:
+        return matching.popitem()[1]
+    if matching:
+        raise UsageError(f"that name is ambiguous\n  hint: give a path, one of {listed(matching)}")
     known = [body.record.name or path for path, body in bodies.items()]
     raise UsageError(
         f"no graph or function is named {quote(args.graph)}; there are {listed(known)}"

@@ -32,10 +32,10 @@ def assign_by_pattern(model: Model, rules: list[tuple[str, str]]) -> Callable[[N
     followers = loose if len(loose) < len(live) else set()
     labels: dict[int, str] = {}
     for node in reversed(live):
-        found = (
+        matching = (
             (label, takes_all) for label, matches, takes_all in tests if matches(records[node])
         )
-        label, is_default = next(found, (UNLABELLED, True))
+        label, is_default = next(matching, (UNLABELLED, True))
         if not (is_default and node in labels):
             labels[node] = label
         labels |= dict.fromkeys(followers.intersection(producers(index, node)), labels[node])

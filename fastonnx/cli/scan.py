@@ -132,10 +132,16 @@ def _record(result: ScanResult, problem: Diagnostic | None) -> dict[str, object]
 
 def _row(result: ScanResult, problem: Diagnostic | None) -> list[Any]:
     start = [result.source, problem.code if problem else _OK]
-    if (found := result.summary) is None:
+    if (summary := result.summary) is None:
         return start + [None] * (len(_COLUMNS) - len(start))
-    origin = [found.ir_version, opsets_text(found.opsets), producer_text(found)]
-    return [*start, *origin, found.total_node_count, found.parameter_count, found.tensor_bytes]
+    origin = [summary.ir_version, opsets_text(summary.opsets), producer_text(summary)]
+    return [
+        *start,
+        *origin,
+        summary.total_node_count,
+        summary.parameter_count,
+        summary.tensor_bytes,
+    ]
 
 
 def _print_table(rows: list[list[Any]], bad: int) -> None:

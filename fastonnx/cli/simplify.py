@@ -90,13 +90,13 @@ def _print_passes(outcome: Outcome) -> None:
 
 
 def _is_static(model: Model) -> bool:
-    found = unfixed_values(model)
-    if not found:
+    unfixed = unfixed_values(model)
+    if not unfixed:
         return True
     inputs = {info.name for info in model.graph.inputs}
-    lines = [f"{quote(name)}: {type_ or 'unknown'}" for name, type_ in found[:_SHOWN]]
-    lines += [f"and {len(found) - _SHOWN:,} more"] if len(found) > _SHOWN else []
-    if any(name in inputs for name, _ in found):
+    lines = [f"{quote(name)}: {type_ or 'unknown'}" for name, type_ in unfixed[:_SHOWN]]
+    lines += [f"and {len(unfixed) - _SHOWN:,} more"] if len(unfixed) > _SHOWN else []
+    if any(name in inputs for name, _ in unfixed):
         lines.append("hint: fix each axis of the inputs, with --dim NAME=SIZE or INPUT:AXIS=SIZE")
     elif broken := [d for d in Shapes(model).diagnostics if d.code is Code.SHAPE_MISMATCH]:
         lines.append(f"hint: a node cannot run; {broken[0].message}")

@@ -42,14 +42,14 @@ def infer_shapes(
 
 def _graphs(model: Model) -> list[Graph]:
     """List the graphs in the order in which `replace_all` meets them."""
-    found: list[Graph] = []
+    graphs: list[Graph] = []
 
     def note(graph: Graph) -> Graph:
-        found.append(graph)
+        graphs.append(graph)
         return graph
 
     replace_all(model, "Graph", note)
-    return found
+    return graphs
 
 
 def _typed_like(graph: Graph, twin: Graph) -> Graph:

@@ -53,10 +53,10 @@ def _shared(record: Record) -> dict[Tensor, tuple[Range, Range]]:
     if isinstance(record, Tensor):  # it may be pickled along with others, as in a mapping
         own = None if record._location is None else stored_range(record)
         return {record: (own, own)} if own else {}
-    ranges = {t: found for t in find_all(record, "Tensor") if (found := stored_range(t))}
+    ranges = {t: span for t in find_all(record, "Tensor") if (span := stored_range(t))}
     runs = runs_of(ranges.values())
-    users = Counter(runs[found] for found in ranges.values())
-    return {t: (found, runs[found]) for t, found in ranges.items() if users[runs[found]] > 1}
+    users = Counter(runs[span] for span in ranges.values())
+    return {t: (span, runs[span]) for t, span in ranges.items() if users[runs[span]] > 1}
 
 
 def _apart(
@@ -68,8 +68,8 @@ def _apart(
     def change(tensor: Tensor) -> Tensor:
         if tensor not in shared:
             return inlined(tensor)
-        found, run = shared[tensor]
-        return pointing_at(tensor, location=numbers[run], offset=found.offset - run.offset)
+        span, run = shared[tensor]
+        return pointing_at(tensor, location=numbers[run], offset=span.offset - run.offset)
 
     data = join(encode(replace_all(record, "Tensor", change)))
     return data, [_RUNS.setdefault(run, _SharedBytes(run)) for run in numbers]

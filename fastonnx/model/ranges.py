@@ -46,25 +46,25 @@ def runs_of(ranges: Iterable[Range], longest: int | None = None) -> dict[Range, 
 
     A range that fits in `longest` starts a new run rather than make one longer than that.
     """
-    runs = {found: found for found in ranges}
+    runs = {span: span for span in ranges}
     by_source = defaultdict(list)
-    for found in runs:
-        by_source[found.source].append(found)
+    for span in runs:
+        by_source[span.source].append(span)
     for source, own in by_source.items():
         if all(a.offset + a.length <= b.offset for a, b in pairwise(own)):
             continue
         groups: list[list[Range]] = []
         ends: list[int] = []
-        for found in sorted(own, key=lambda found: (found.offset, -found.length)):
-            end = found.offset + found.length
-            joins = bool(groups) and found.offset < ends[-1]
+        for span in sorted(own, key=lambda span: (span.offset, -span.length)):
+            end = span.offset + span.length
+            joins = bool(groups) and span.offset < ends[-1]
             if joins and longest is not None and end > ends[-1]:
-                joins = not found.length <= longest < end - groups[-1][0].offset
+                joins = not span.length <= longest < end - groups[-1][0].offset
             if joins:
-                groups[-1].append(found)
+                groups[-1].append(span)
                 ends[-1] = max(ends[-1], end)
             else:
-                groups.append([found])
+                groups.append([span])
                 ends.append(end)
         for group, end in zip(groups, ends, strict=True):
             runs |= dict.fromkeys(group, Range(source, group[0].offset, end - group[0].offset))
@@ -84,7 +84,7 @@ def require_proportion(tensors: Collection[Tensor], *, distinct: bool = False) -
     limit = repeat_limit(tensors)
     if sum([tensor.nbytes for tensor in tensors]) > limit:
         read = {storage_key(tensor): tensor for tensor in tensors}.values() if distinct else tensors
-        require_few_repeats([found for found in map(stored_range, read) if found], limit)
+        require_few_repeats([span for span in map(stored_range, read) if span], limit)
 
 
 def repeat_limit(tensors: Iterable[Tensor]) -> int:
@@ -96,5 +96,5 @@ def repeat_limit(tensors: Iterable[Tensor]) -> int:
 
 def require_few_repeats(ranges: list[Range], limit: int) -> None:
     """Raise if ranges are together more than `limit` longer than the bytes that they cover."""
-    if sum(found.length for found in ranges) - covered(ranges) > limit:
+    if sum(span.length for span in ranges) - covered(ranges) > limit:
         raise _faults.DENSE_SIZE.error(what="the data that tensors share", limit=limit)

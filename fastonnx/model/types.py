@@ -272,9 +272,9 @@ def _dimension(size: Dim) -> Record:
     return plain_record("TensorShape.Dimension", **dim_fields(size))
 
 
-def stated(found: Type | None) -> Type | None:
+def stated(type_: Type | None) -> Type | None:
     """Read a type that says nothing as no type."""
-    return None if type(found) is Type and not found.denotation else found
+    return None if type(type_) is Type and not type_.denotation else type_
 
 
 _CASES = (TensorType, SequenceType, MapType, OptionalType, SparseTensorType, OpaqueType)

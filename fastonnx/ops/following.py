@@ -40,8 +40,8 @@ def computed(compute: Compute, c: Context) -> Any:
             return shape
         columns.append(elements.expanded(contents, c.shape(i), shape))
     known, dtype = c.known, c.dtypes[0]
-    found = [fitted(compute(known, *row), dtype) for row in zip(*columns, strict=True)]
-    return Fact(0, shape, found)
+    results = [fitted(compute(known, *row), dtype) for row in zip(*columns, strict=True)]
+    return Fact(0, shape, results)
 
 
 def arithmetic(whole: Compute, real: Compute, ratios: Compute | None = None) -> Compute:

@@ -106,9 +106,9 @@ def _interface(figures: dict[str, Any], width: int, most: int | None) -> Iterato
         for value in values:
             name = family(value["name"]) if is_long else value["name"]
             families[name, _type(value)].append(value)
-        for i, ((pattern, type_), found) in enumerate(list(families.items())[:most]):
-            name = f"{pattern} ({len(found):,})" if found[1:] else found[0]["name"]
-            sizes = [value["bytes"] for value in found]
+        for i, ((pattern, type_), members) in enumerate(list(families.items())[:most]):
+            name = f"{pattern} ({len(members):,})" if members[1:] else members[0]["name"]
+            sizes = [value["bytes"] for value in members]
             size = _amount_text(_amount(summed(sizes), None in sizes), human_bytes)
             rows.append(("" if i else label, name, type_, size))
         if most is not None and len(families) > most:

@@ -100,10 +100,10 @@ class DrawnBody:
 
     def inferred(self, value: str) -> Type | None:
         """Return a value's type, without made-up symbols and long formulas."""
-        found = self._types.type(self._types.index.find(self._drawn, value))
-        if value in self.declared and (found is None or getattr(found, "shape", ()) is None):
-            found = self.declared[value].type or found
-        return brief_type(found)
+        type_ = self._types.type(self._types.index.find(self._drawn, value))
+        if value in self.declared and (type_ is None or getattr(type_, "shape", ()) is None):
+            type_ = self.declared[value].type or type_
+        return brief_type(type_)
 
     def settings(self, node: Node) -> list[str]:
         """Return `name=value` for each attribute of a node, without the values of weights."""
@@ -145,14 +145,14 @@ def _reach(
     nodes_of: Callable[[str], Iterable[Node | None]],
     radius: int,
 ) -> set[Node]:
-    found, edge, followed = set(start), set(start), set[str]()
+    reached, edge, followed = set(start), set(start), set[str]()
     while edge and radius:
         values = {value for node in edge for value in values_of(node)} - followed
         followed |= values
-        edge = {node for value in values for node in nodes_of(value) if node is not None} - found
-        found |= edge
+        edge = {node for value in values for node in nodes_of(value) if node is not None} - reached
+        reached |= edge
         radius -= 1
-    return found
+    return reached
 
 
 def diagram(body: DrawnBody, root: Group, focus: Iterable[Node] = ()) -> Diagram:

@@ -87,10 +87,10 @@ def _interface(summary: Summary, width: int, most: int | None) -> Iterator[Line]
         groups["Optional"] = summary.optional_inputs
     rows: list[tuple[str, Span, str]] = []
     for label, values in groups.items():
-        found = interface_rows(values, most)
-        rows += [("" if i else label, *row) for i, row in enumerate(found[:most])]
-        if most is not None and len(found) > most:
-            rows.append(("", more(len(found) - most), ""))
+        entries = interface_rows(values, most)
+        rows += [("" if i else label, *row) for i, row in enumerate(entries[:most])]
+        if most is not None and len(entries) > most:
+            rows.append(("", more(len(entries) - most), ""))
     shrink = most is not None
     columns = [
         Column("", lambda span: span, shrink=12 * shrink),

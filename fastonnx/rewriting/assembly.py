@@ -238,10 +238,12 @@ class Assembly:
 
     def _functions(self, bodies: list[Body]) -> list[Body]:
         """Return the source's functions, with those that were added after or in place of them."""
-        found = [body for body in bodies if body.is_function]
+        functions = [body for body in bodies if body.is_function]
         count = len(self._index.root.functions)
-        added = {_identity(body): body for body in found[count:]}
-        return [added.pop(_identity(body), body) for body in found[:count]] + list(added.values())
+        added = {_identity(body): body for body in functions[count:]}
+        return [added.pop(_identity(body), body) for body in functions[:count]] + list(
+            added.values()
+        )
 
     def _inputs(self, body: Body) -> list[Any]:
         index, gone = self._index, self._dropped_values
@@ -263,13 +265,13 @@ class Assembly:
 
     @cached_property
     def _declared(self) -> Mapping[Body, list[ValueInfo]]:
-        index, found = self._index, defaultdict(list)
+        index, by_body = self._index, defaultdict(list)
         declared = index.declared if isinstance(index, Editor) else {}
         returned = set(index.results(index.main)) if declared else ()
         for value, info in declared.items():
             if value not in returned:
-                found[index.owner(value)].append(_named(info, index.name(value)))
-        return found
+                by_body[index.owner(value)].append(_named(info, index.name(value)))
+        return by_body
 
     def _records(self, nodes: list[int]) -> list[Node]:
         index = self._index
@@ -300,12 +302,12 @@ class Assembly:
         infos = (*body.record.value_info, *(self._declared.get(body, ()) if body.is_edited else ()))
         values = index.described(body, infos)
         gone = set(filterfalse(self._stays, values) if self._prunes(body) else ())
-        found = []
+        kept = []
         for value, info in zip(values, infos, strict=True):
             if value not in gone and types.get(value, info) is not None:
                 typed = info.replace(type=types[value]) if value in types else info
-                found.append(_named(typed, names[value]) if value in names else typed)
-        return found
+                kept.append(_named(typed, names[value]) if value in names else typed)
+        return kept
 
     def _with_current_annotations(self, body: Body, graph: Graph) -> Graph:
         notes = graph.quantization_annotations

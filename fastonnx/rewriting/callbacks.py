@@ -69,5 +69,5 @@ def _as_graph(new: object) -> Graph:
     return new
 
 
-def _wrong_result(callback: str, wanted: str, found: object) -> TypeError:
-    return TypeError(f"the {callback} callback must return {wanted}, not {type(found).__name__}")
+def _wrong_result(callback: str, wanted: str, returned: object) -> TypeError:
+    return TypeError(f"the {callback} callback must return {wanted}, not {type(returned).__name__}")

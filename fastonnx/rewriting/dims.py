@@ -136,7 +136,7 @@ def _redeclared(model: Model, sized: Model, dims: Dims, facts: Facts) -> Model:
         )
 
     def change(body: Body, infos: Sequence[ValueInfo]) -> list[ValueInfo]:
-        found = ((facts.index.find(body, info.name), info) for info in infos)
-        return [corrected(v, info) if facts.index.is_defined(v) else info for v, info in found]
+        pairs = ((facts.index.find(body, info.name), info) for info in infos)
+        return [corrected(v, info) if facts.index.is_defined(v) else info for v, info in pairs]
 
     return Redeclaration(facts, change).redeclared()

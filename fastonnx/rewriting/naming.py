@@ -85,25 +85,25 @@ class Naming:
     @cached_property
     def to_rebuild(self) -> defaultdict[Body, set[int]]:
         """By body, the nodes that hold a graph or may name a renamed value."""
-        found = defaultdict(set)
+        by_body = defaultdict(set)
         for body in self._index.bodies:
             if body.control_flow_node >= 0 and body.parent:
-                found[body.parent].add(body.control_flow_node)
-        return found
+                by_body[body.parent].add(body.control_flow_node)
+        return by_body
 
     @cached_property
     def _shadows(self) -> Mapping[Body, list[tuple[int, int]]]:
-        found = defaultdict(list)
+        by_body = defaultdict(list)
         for inner, outer in self._index.shadows():
-            found[self._index.owner(outer)].append((inner, outer))
-        return found
+            by_body[self._index.owner(outer)].append((inner, outer))
+        return by_body
 
     @cached_property
     def _contested(self) -> set[int]:
         """The values whose names an outer value has, or an output of the model."""
-        found = {inner for pairs in self._shadows.values() for inner, _ in pairs}
+        shadowing = {inner for pairs in self._shadows.values() for inner, _ in pairs}
         outputs = filter(None, self._index.main.outputs.values())
-        return found.union(self._index.named([info.name for info in outputs]))
+        return shadowing.union(self._index.named([info.name for info in outputs]))
 
     def _may_shadow(self, inner: int, outer: int) -> bool:
         """Return whether `inner` is an input of a graph that never reads `outer`."""
@@ -140,16 +140,16 @@ class Naming:
     def _clashes(self, body: Body, nodes: list[int], inputs: Collection[int]) -> dict[int, str]:
         """Name anew what shadows a value of the body that these nodes newly bring into view."""
         index = self._index
-        found: dict[int, str] = {}
+        new_names: dict[int, str] = {}
         if body not in self._shadows:
-            return found
+            return new_names
         places = {node: place for place, node in enumerate(nodes)}
         for inner, outer in self._shadows[body]:
             nested = index.owner(inner)
             while nested.parent is not body and nested.parent is not None:
                 nested = nested.parent
             outer_node, producer = nested.control_flow_node, index.producer(outer)
-            if outer_node not in places or inner in self.names or inner in found:
+            if outer_node not in places or inner in self.names or inner in new_names:
                 continue
             if producer is None:
                 is_new = body.is_edited
@@ -157,8 +157,8 @@ class Naming:
                 is_ahead = places.get(producer, len(nodes)) < places[outer_node]
                 is_new = is_ahead and (body.is_edited or producer > outer_node)
             if (is_new or outer in inputs) and not self._may_shadow(inner, outer):
-                found[inner] = index.fresh(index.name(inner))
-        return found
+                new_names[inner] = index.fresh(index.name(inner))
+        return new_names
 
     def _wanted(self, body: Body) -> dict[int, str]:
         """Return the names that a graph's outputs are to keep.

@@ -68,17 +68,21 @@ class Retyping:
         rewired = [node for node in editor.rewired if not editor.is_removed(node)]
         ends = [value for node in rewired for value in editor.inputs(node)]
         self._suspect = downstream(editor, [*editor.changed, *editor.declared, *ends])
-        suspects = [found for found in self._declarations() if not stated.get(found.output)]
+        suspects = [
+            declaration
+            for declaration in self._declarations()
+            if not stated.get(declaration.output)
+        ]
         if not suspects:
             return
         after = self._after = self._without_suspects(editor)
         verdicts: dict[tuple[Fact, Fact], bool] = {}
-        for found in suspects:
-            key = after.stated(found.info), after.fact(found.value)
+        for declaration in suspects:
+            key = after.stated(declaration.info), after.fact(declaration.value)
             if key not in verdicts:
-                verdicts[key] = _proves(self._type(after, found.value), found.info.type)
+                verdicts[key] = _proves(self._type(after, declaration.value), declaration.info.type)
             if not verdicts[key]:
-                self._revise(found, self._type(after, found.value))
+                self._revise(declaration, self._type(after, declaration.value))
 
     def _declarations(self) -> Iterator[_Declaration]:
         editor, suspect = self._editor, self._suspect
@@ -103,12 +107,12 @@ class Retyping:
 
     def _without_suspects(self, index: Index) -> Facts:
         """Return an inference that takes no hint from a declaration that may be false."""
-        found = self._make_facts(index)
+        facts = self._make_facts(index)
         for body in index.bodies:
-            hints = found.declarations(body)
+            hints = facts.declarations(body)
             for value in [value for value in hints if self._suspect[value]]:
                 del hints[value]
-        return found
+        return facts
 
     @cached_property
     def _before(self) -> Facts:
@@ -176,23 +180,27 @@ class Retyping:
     def _input_axes(self) -> set[Dim]:
         return {axis for info in self._inputs for axis in info.shape or ()}
 
-    def _revise(self, found: _Declaration, after: Type | None) -> None:
-        source, declared = self._before.index, found.info.type
-        old = found.value
-        if found.output is not None:
-            old = source.inputs(found.output)[0] if found.output < source.node_count else old
-        is_new = (found.output or 0) >= source.node_count or old >= source.value_count
+    def _revise(self, declaration: _Declaration, after: Type | None) -> None:
+        source, declared = self._before.index, declaration.info.type
+        old = declaration.value
+        if declaration.output is not None:
+            old = (
+                source.inputs(declaration.output)[0]
+                if declaration.output < source.node_count
+                else old
+            )
+        is_new = (declaration.output or 0) >= source.node_count or old >= source.value_count
         before = None if is_new else self._former(old)
-        is_retyped = bool(self._retyped[found.value]) or _differ(before, after)
+        is_retyped = bool(self._retyped[declaration.value]) or _differ(before, after)
         if declared is None or not (is_retyped or is_new):
             return
-        type_ = _revised(declared, before, after, is_retyped, found.is_needed)
-        if found.output in self._stated:
+        type_ = _revised(declared, before, after, is_retyped, declaration.is_needed)
+        if declaration.output in self._stated:
             type_ = self._with_chosen_names(type_, declared)
-        if type_ != declared and found.output is None:
-            self.values[found.value] = type_
-        elif type_ != declared and found.output is not None:
-            self.outputs[found.output] = type_
+        if type_ != declared and declaration.output is None:
+            self.values[declaration.value] = type_
+        elif type_ != declared and declaration.output is not None:
+            self.outputs[declaration.output] = type_
 
 
 def _proves(inferred: Type | None, declared: Type | None) -> bool:

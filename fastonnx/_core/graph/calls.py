@@ -78,8 +78,8 @@ def arguments(function: Body, given: Arguments) -> dict[str, Attribute]:
 
 def resolved(attributes: Arguments, call: Arguments) -> dict[str, Attribute]:
     """Put the call's attributes in the place of references. One that it lacks is absent."""
-    found = {
+    bound = {
         name: call.get(own.ref_attr_name) if own.ref_attr_name else own
         for name, own in attributes.items()
     }
-    return {name: attribute for name, attribute in found.items() if attribute is not None}
+    return {name: attribute for name, attribute in bound.items() if attribute is not None}

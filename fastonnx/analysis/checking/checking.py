@@ -110,13 +110,13 @@ def _examine(model: Model, profile: Profile, given: DataFiles | None, full: bool
 
     for rule, findings in checker.findings.items():
         unlisted[rule] = unlisted.get(rule, 0) + findings.more
-    found = _diagnostics(checker, raised, indexed, profile) if checker.findings or raised else []
+    reported = _diagnostics(checker, raised, indexed, profile) if checker.findings or raised else []
     if full or profile.data_types is not None or profile.max_inner_rank is not None:
         from fastonnx.analysis.checking.shapes import check_shapes
 
-        more = check_shapes(model, in_force(profile), found, full=full)
-        found += more if indexed.is_file else [replace(d, offset=None) for d in more]
-    diagnostics, omitted, omitted_warnings = _capped(found, unlisted, profile)
+        more = check_shapes(model, in_force(profile), reported, full=full)
+        reported += more if indexed.is_file else [replace(d, offset=None) for d in more]
+    diagnostics, omitted, omitted_warnings = _capped(reported, unlisted, profile)
     unsupported = partial(_unsupported_nodes, indexed, checker.take_unsupported())
     report = Report(diagnostics, omitted, model, profile.name, _name_of(model), unsupported)
     report._omitted_warnings = omitted_warnings
@@ -147,15 +147,17 @@ def _diagnostics(
 
 
 def _capped(
-    found: list[Diagnostic], unlisted: dict[str, int], profile: Profile
+    reported: list[Diagnostic], unlisted: dict[str, int], profile: Profile
 ) -> tuple[list[Diagnostic], dict[Code, int], int]:
     """Apply the profile's severities, and keep the first findings of each code, errors first.
 
     Also returns how many of each code are left out, and how many of all those are warnings.
     """
-    if not found:
+    if not reported:
         return [], {}, 0
-    found = [replace(d, severity=Severity.ERROR) if d.code in profile.errors else d for d in found]
+    reported = [
+        replace(d, severity=Severity.ERROR) if d.code in profile.errors else d for d in reported
+    ]
     kept: list[Diagnostic] = []
     listed: Counter[Code] = Counter()
     omitted: Counter[Code] = Counter()
@@ -163,7 +165,7 @@ def _capped(
     for rule, count in unlisted.items():
         omitted[RULES[rule].fault.code] += count
         mild[RULES[rule].fault.code] += count * (RULES[rule].severity is Severity.WARNING)
-    for diagnostic in sorted(found, key=lambda d: d.severity is Severity.WARNING):
+    for diagnostic in sorted(reported, key=lambda d: d.severity is Severity.WARNING):
         if listed[diagnostic.code] == MAX_KEPT:
             omitted[diagnostic.code] += 1
             mild[diagnostic.code] += diagnostic.severity is Severity.WARNING

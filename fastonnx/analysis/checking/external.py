@@ -117,9 +117,9 @@ def _check_file(
         facts = {"location": location, "size": size, "needed": needed, "count": len(beyond)}
         checker.add("short-file", beyond[0][0], facts)
     elif file.checksums:
-        found = digest(*files.open(file.location))
-        if stated := next((text for text in file.checksums if text != found), None):
-            facts = {"location": location, "found": found, "stated": _raw(stated)}
+        actual = digest(*files.open(file.location))
+        if stated := next((text for text in file.checksums if text != actual), None):
+            facts = {"location": location, "found": actual, "stated": _raw(stated)}
             checker.add("wrong-checksum", file.checksums[stated], facts)
 
 

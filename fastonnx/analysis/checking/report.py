@@ -110,8 +110,8 @@ class Report:
         return self.ok
 
     def __getstate__(self) -> dict[str, Any]:
-        found = self.unsupported_nodes
-        return vars(self) | {"unsupported_nodes": found, "_find_unsupported": tuple}
+        unsupported = self.unsupported_nodes
+        return vars(self) | {"unsupported_nodes": unsupported, "_find_unsupported": tuple}
 
     def __str__(self) -> str:
         lines = [f"{diagnostic.severity}: {diagnostic}" for diagnostic in self.diagnostics]

@@ -35,9 +35,9 @@ def check_weights(
         key = range_of(payload), tensor.dtype
         if key not in measured and (data := checker.open(payload, position)) is not None:
             measured[key] = statistics(Tensor.from_bytes(data, tensor.dtype, tensor.shape))
-        found = measured.get(key)
-        if found and (found.nans or found.infs):
-            checker.add("non-finite-weight", position, {"nans": found.nans, "infs": found.infs})
+        counts = measured.get(key)
+        if counts and (counts.nans or counts.infs):
+            checker.add("non-finite-weight", position, {"nans": counts.nans, "infs": counts.infs})
 
 
 def _may_not_be_finite(tensor: Tensor) -> bool:

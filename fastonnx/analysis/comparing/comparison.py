@@ -132,11 +132,11 @@ def _interface(
 
 def _by_occurrence(values: Sequence[ValueInfo]) -> dict[tuple[str, int], ValueInfo]:
     counts: Counter[str] = Counter()
-    found = {}
+    numbered = {}
     for value in values:
         counts[value.name] += 1
-        found[value.name, counts[value.name]] = value
-    return found
+        numbered[value.name, counts[value.name]] = value
+    return numbered
 
 
 def _functions(model: Model) -> Mapping[str, Function]:

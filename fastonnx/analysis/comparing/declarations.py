@@ -38,14 +38,14 @@ def tensor_text(tensor: Weight) -> str:
     return f"{TensorType(tensor.dtype, tensor.shape)}{part}"
 
 
-def full_type_text(found: Type | None) -> str:
+def full_type_text(type_: Type | None) -> str:
     """Return a type, with the denotations that `str` leaves out."""
-    text, notes = str(found or "?"), []
-    while found is not None:
+    text, notes = str(type_ or "?"), []
+    while type_ is not None:
         notes += [
-            found.denotation,
-            *(found.dim_denotations if isinstance(found, ShapedType) else ()),
+            type_.denotation,
+            *(type_.dim_denotations if isinstance(type_, ShapedType) else ()),
         ]
-        inner = found.elem_type if isinstance(found, WrapperType) else None
-        found = found.value_type if isinstance(found, MapType) else inner
+        inner = type_.elem_type if isinstance(type_, WrapperType) else None
+        type_ = type_.value_type if isinstance(type_, MapType) else inner
     return f"{text} denoting {notes}" if any(notes) else text

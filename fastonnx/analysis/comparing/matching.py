@@ -139,8 +139,8 @@ class Matching:
         for i in range(len(a.nodes)):
             if i not in self.twins:
                 reads = (self.values.get(x, 0 if x in a.producers else None) for x in a.reads[i])
-                if found := waiting.get((a.operators[i], *reads)):
-                    self._pair(i, found.pop())
+                if candidates := waiting.get((a.operators[i], *reads)):
+                    self._pair(i, candidates.pop())
 
 
 def match(a: Side, b: Side, inputs: Pairs, outputs: Pairs) -> Matching:
@@ -176,12 +176,14 @@ def _fingerprints(side: Side, inputs: list[int], numbers: dict[Hashable, int]) -
     for value in side.readers:
         if (weight := side.model.weight(value)) is not None:
             marks[value] = (numbers.setdefault((weight.dtype, weight.shape), len(numbers)),)
-    found = []
+    fingerprints = []
     for i, outputs in enumerate(side.outputs):
         key = side.operators[i], _plain(side, i), *map(marks.get, side.reads[i])
-        found.append(numbers.setdefault(key, len(numbers)))
-        marks.update((value, (found[-1], slot)) for slot, value in enumerate(outputs) if value)
-    return found
+        fingerprints.append(numbers.setdefault(key, len(numbers)))
+        marks.update(
+            (value, (fingerprints[-1], slot)) for slot, value in enumerate(outputs) if value
+        )
+    return fingerprints
 
 
 def _plain(side: Side, i: int) -> Hashable:

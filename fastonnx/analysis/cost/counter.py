@@ -135,10 +135,10 @@ class CostCounter(CostCounterBase):
 
     def size(self, dim: Dim | None) -> int:
         """Return a size as a number, or raise `Unknown`."""
-        found = dim if type(dim) is int else self.evaluated(dim)
-        if found is None or found < 0:
+        number = dim if type(dim) is int else self.evaluated(dim)
+        if number is None or number < 0:
             raise Unknown
-        return found
+        return number
 
     def is_too_small(self, fact: Fact) -> bool:
         """Tell whether the symbols that count as 1 leave an axis empty, or negative."""

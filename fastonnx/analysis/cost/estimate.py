@@ -73,15 +73,15 @@ class Cost:
     @cached_property
     def nodes(self) -> tuple[NodeCost, ...]:
         """The nodes of the main graph and its subgraphs, in file order."""
-        index, found = self._index, []
+        index, costs = self._index, []
         macs = self._shares(self._meter.main, 1) | dict.fromkeys(self._hidden_work)
         for node, (record, path, weights) in self._placed.items():
             if path.startswith("graph."):
                 sizes = [self._meter.value_bytes(value) for value in index.outputs(node) if value]
                 is_open = None in sizes and not self._skipped.get(index.body(node))
                 size = None if is_open else sum(filter(None, sizes))
-                found.append(NodeCost(record, path, macs.get(node, 0), weights, size))
-        return tuple(found)
+                costs.append(NodeCost(record, path, macs.get(node, 0), weights, size))
+        return tuple(costs)
 
     @cached_property
     def unknown(self) -> tuple[Uncounted, ...]:
@@ -131,10 +131,10 @@ class Cost:
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        found = self._pickled = state["dict"]
-        self.macs, self.weight_bytes = found["macs"], found["weight_bytes"]
-        self.peak_activation_bytes = found["peak_activation_bytes"]
-        self.assumed = tuple(found["assumed"])
+        fields = self._pickled = state["dict"]
+        self.macs, self.weight_bytes = fields["macs"], fields["weight_bytes"]
+        self.peak_activation_bytes = fields["peak_activation_bytes"]
+        self.assumed = tuple(fields["assumed"])
         self.nodes = tuple(map(NodeCost._make, state["nodes"]))
         self.unknown = tuple(map(Uncounted._make, state["unknown"]))
 
@@ -189,13 +189,13 @@ class Cost:
         runs = list(self._meter.main.walk())
         counted = {run.tally.body for run in runs}
         understood = {node for run in runs for node in run.inner}
-        found: dict[Body, bool] = {}
+        is_skipped: dict[Body, bool] = {}
         for body in placed_bodies(self._index):
             if body.control_flow_node >= 0 and body not in counted:
-                found[body] = found.get(
+                is_skipped[body] = is_skipped.get(
                     self._index.body(body.control_flow_node), body.control_flow_node in understood
                 )
-        return found
+        return is_skipped
 
     @cached_property
     def _hidden_work(self) -> list[int]:
@@ -210,16 +210,16 @@ class Cost:
 
     def _shares(self, run: Run, times: int | None) -> dict[int, int | None]:
         """Return what each node of a run and of its subgraphs adds to the total."""
-        found: dict[int, int | None] = {}
+        shares: dict[int, int | None] = {}
         for node, macs in run.tally.macs.items():
             if self._index.operator(node).callee is None:
                 macs = _own(run, node)
-            found[node] = None if macs is None or (macs and times is None) else macs * (times or 0)
+            shares[node] = None if macs is None or (macs and times is None) else macs * (times or 0)
         for node, parts in run.inner.items():
             for inner, passes in parts if self._index.operator(node).callee is None else ():
                 is_known = times is not None and passes is not None
-                found |= self._shares(inner, (times or 0) * (passes or 0) if is_known else None)
-        return found
+                shares |= self._shares(inner, (times or 0) * (passes or 0) if is_known else None)
+        return shares
 
     def _operators(self) -> list[dict[str, Any]]:
         """The arithmetic of a call goes to the operators in its function."""

@@ -22,7 +22,7 @@ _MOST_SHOWN = 8  # elements
 def diagnostics(facts: Facts) -> tuple[Diagnostic, ...]:
     """Return a diagnostic for each cause. A value that one has blamed is not blamed again."""
     index = facts.index
-    found: list[tuple[Diagnostic, Record]] = []
+    placed: list[tuple[Diagnostic, Record]] = []
     seen: set[tuple[int, int]] = set()
     blamed: set[tuple[int, Code]] = set()
     errors = [f for f in facts.findings if f.code and f.node >= 0 and not f.may_not_run]
@@ -36,7 +36,7 @@ def diagnostics(facts: Facts) -> tuple[Diagnostic, ...]:
             if finding.value in at_fault and _is_given(index, finding.value):
                 continue  # the weight is wrong, and its declaration is not
             path, info = places(index.owner(finding.value))[finding.value, finding.facts[1]]
-            found.append((_of_declaration(facts, finding, finding.code, path, info), info))
+            placed.append((_of_declaration(facts, finding, finding.code, path, info), info))
             continue
         sides = _sides(index, finding)
         causes = {(value, finding.code) for value in sides.values()}
@@ -44,10 +44,10 @@ def diagnostics(facts: Facts) -> tuple[Diagnostic, ...]:
         stored = {cause for cause in causes if _is_given(index, cause[0])}
         if blamed.isdisjoint(causes):
             diagnostic = _of_node(facts, finding, finding.code, list(sides))
-            found.append((diagnostic, index.record(finding.node)))
+            placed.append((diagnostic, index.record(finding.node)))
         blamed |= stored or causes
-    offsets = offsets_of([record for _, record in found])
-    return tuple(replace(d, offset=offset) for (d, _), offset in zip(found, offsets, strict=True))
+    offsets = offsets_of([record for _, record in placed])
+    return tuple(replace(d, offset=offset) for (d, _), offset in zip(placed, offsets, strict=True))
 
 
 def _sides(index: Index, finding: Finding) -> dict[int, int]:

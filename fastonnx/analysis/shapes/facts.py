@@ -103,13 +103,13 @@ class Facts(Inference):
 
     def instances(self) -> list[Instance]:
         """Return each instance of a function that the inferred calls lead to, outer ones first."""
-        found: dict[int, Instance] = {}
+        instances: dict[int, Instance] = {}
         for calls in (pending := [self.calls]):
             for instance in calls.values():
-                if id(instance) not in found:
-                    found[id(instance)] = instance
+                if id(instance) not in instances:
+                    instances[id(instance)] = instance
                     pending.append(instance.calls)
-        return list(found.values())
+        return list(instances.values())
 
     def type_of(self, fact: Fact) -> Type | None:
         """Return a fact as a type, or None if not even its kind is known."""
@@ -137,10 +137,10 @@ class Facts(Inference):
 
     def contents_of(self, fact: Fact) -> tuple[int | str, ...] | None:
         """Return the elements of a small integer tensor, if all are known."""
-        found = fact.contents() if fact.kind == "tensor" and fact.dtype in RANGES else None
-        if found is None or None in found:
+        elements = fact.contents() if fact.kind == "tensor" and fact.dtype in RANGES else None
+        if elements is None or None in elements:
             return None
-        return tuple(x if isinstance(x, int) else self.printer.axis(x) or "" for x in found)
+        return tuple(x if isinstance(x, int) else self.printer.axis(x) or "" for x in elements)
 
     @staticmethod  # a bound method would be a cycle, which keeps the model's file mapped
     def _custom(rule: Callable[[Node, RuleContext], Any], c: Context) -> list[Fact | None]:
@@ -149,8 +149,8 @@ class Facts(Inference):
         if inferrer.index.has_references(c.node):
             node = node.replace(attributes=dict(c.attributes))
         try:
-            found = rule(node, RuleContext(inferrer, c))
-            types = [found] if isinstance(found, Type) or found is None else list(found)
+            answer = rule(node, RuleContext(inferrer, c))
+            types = [answer] if isinstance(answer, Type) or answer is None else list(answer)
             for entry in types:
                 if entry is not None and not isinstance(entry, Type):
                     raise TypeError(f"a rule returns types or None, not a {type(entry).__name__}")
@@ -171,8 +171,8 @@ class Facts(Inference):
                 return axis if axis is not None and axis >= 0 else None
             if axis in NO_SYMBOLS:
                 return None
-            found = self.printer.sizes.get(axis) or self.algebra.named.get(axis)
-            formula = found or parsed(axis, self.nothing, self.algebra.symbol)
+            named = self.printer.sizes.get(axis) or self.algebra.named.get(axis)
+            formula = named or parsed(axis, self.nothing, self.algebra.symbol)
             return self.algebra.symbol(axis) if formula is None else formula
 
         shape = None if stated.shape is None else map(size, stated.shape)

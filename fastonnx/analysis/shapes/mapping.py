@@ -115,7 +115,7 @@ def inferred(index: Index, *, types: GivenTypes = None, rules: Rules = None) -> 
 def unfixed_values(model: Model) -> list[tuple[str, Type | None]]:
     """Return the values of a model's graphs that are read, and whose shape may vary."""
     facts = inferred(index := Index(model))
-    found = []
+    unfixed = []
     for body in index.bodies_in(index.main):
         for value in index.defined(body):
             fact = whole = facts.fact(value)
@@ -123,8 +123,8 @@ def unfixed_values(model: Model) -> list[tuple[str, Type | None]]:
                 fact = fact.item
             is_fixed = fact.shape is not None and all(type(size) is int for size in fact.shape)
             if not is_fixed and (index.is_read(value) or index.is_input(value)):
-                found.append((index.name(value), facts.type_of(whole)))
-    return found
+                unfixed.append((index.name(value), facts.type_of(whole)))
+    return unfixed
 
 
 def gaps(facts: Facts) -> tuple[Gap, ...]:

@@ -176,12 +176,12 @@ def _evaluated(text: str, symbols: dict[str, Dim], otherwise: Dim) -> Dim:
             return algebra.fresh()
         return algebra.symbol(given) if isinstance(given, str) else given
 
-    found = parsed(text, Constraints(algebra), size)
-    if found is None:
+    formula = parsed(text, Constraints(algebra), size)
+    if formula is None:
         return otherwise
-    low, high = formulas.bounds(found)
-    is_size = is_exact(found) and high >= 0 and low <= formulas.MAX_INT
-    return FormulaPrinter(algebra).axis(found) if is_size else None
+    low, high = formulas.bounds(formula)
+    is_size = is_exact(formula) and high >= 0 and low <= formulas.MAX_INT
+    return FormulaPrinter(algebra).axis(formula) if is_size else None
 
 
 def _set_axes(model: Model, axes: dict[str, dict[int, Dim]]) -> Model:
@@ -190,11 +190,11 @@ def _set_axes(model: Model, axes: dict[str, dict[int, Dim]]) -> Model:
         return model
     index = Index(model)
     inputs = {index.find(index.main, name): sizes for name, sizes in axes.items()}
-    found = {}
+    changes = {}
     for body in (body for body in index.bodies if not body.is_function):
         for value in (*body.record.inputs, *body.record.outputs, *body.record.value_info):
             sizes = inputs.get(index.find(body, value.name))
             if sizes is not None and value.shape is not None:
                 shape = [sizes.get(axis, size) for axis, size in enumerate(value.shape)]
-                found[id(value)] = value.replace(shape=shape)
-    return replace_all(model, "ValueInfo", lambda value: found.get(id(value), value))
+                changes[id(value)] = value.replace(shape=shape)
+    return replace_all(model, "ValueInfo", lambda value: changes.get(id(value), value))

@@ -99,12 +99,12 @@ def opened(source: ModelSource | Remote) -> Iterator[Opened]:
             yield _opened_file(file, file, os.fsdecode(source))
     else:
         try:
-            found = Opened(borrow(source))  # type: ignore[arg-type]
+            handle = Opened(borrow(source))  # type: ignore[arg-type]
         except TypeError:
-            found = _opened_file(readable(source), disk_file(source), name_of(source))
-            if found.folder and not _is_at_its_name(found):
-                found = found._replace(folder=None)
-        yield found
+            handle = _opened_file(readable(source), disk_file(source), name_of(source))
+            if handle.folder and not _is_at_its_name(handle):
+                handle = handle._replace(folder=None)
+        yield handle
 
 
 def _opened_file(file: Readable, disk: FileIO | None, name: str) -> Opened:
@@ -117,10 +117,10 @@ def _opened_file(file: Readable, disk: FileIO | None, name: str) -> Opened:
     return Opened(file, name, folder, is_compressed(name), status)
 
 
-def _is_at_its_name(found: Opened) -> bool:
+def _is_at_its_name(handle: Opened) -> bool:
     """A file object's name may be `<stdin>`, or count from an earlier working directory."""
     try:
-        return found.status is not None and os.path.samestat(found.status, os.stat(found.name))
+        return handle.status is not None and os.path.samestat(handle.status, os.stat(handle.name))
     except OSError:
         return False
 
@@ -154,58 +154,60 @@ def index(
     has them copied into memory, or skipped if `weights` is False. If `strings` is False too, so
     are the long strings of attributes and tensors.
     """
-    with opened(source) as found:
-        unread = not (weights or strings) and found.status is not None  # spares the guard
-        payloads = _lasting(found, mmap) if (mmap is None or mmap) and not unread else None
+    with opened(source) as handle:
+        unread = not (weights or strings) and handle.status is not None  # spares the guard
+        payloads = _lasting(handle, mmap) if (mmap is None or mmap) and not unread else None
         if payloads is None and weights:
-            indexer = Indexer(root, limits, found.name, KEEP_PAYLOADS)
+            indexer = Indexer(root, limits, handle.name, KEEP_PAYLOADS)
         else:
-            indexer = Indexer(root, limits, found.name)
+            indexer = Indexer(root, limits, handle.name)
             if payloads is None and strings:
                 indexer.keep_strings()
         try:
-            structure = _read(indexer, found, payloads is not None, limits)
+            structure = _read(indexer, handle, payloads is not None, limits)
         except OnnxError as error:
             raise explain(error, indexer.head, root) from error.__cause__
     if payloads is not None or not weights:
         structure.source = payloads or Pieces()
     file: ModelFile | RemoteFile | None = None
     if structure.has_external_data:
-        file = found.data if isinstance(found.data, RemoteFile) else found.model_file()
-    return Indexed(structure, indexer.head, found.folder, file)
+        file = handle.data if isinstance(handle.data, RemoteFile) else handle.model_file()
+    return Indexed(structure, indexer.head, handle.folder, file)
 
 
-def _lasting(found: Opened, mmap: bool | None) -> Source | None:
+def _lasting(handle: Opened, mmap: bool | None) -> Source | None:
     """Return what can give payloads later on, if the source allows it."""
-    data: Any = found.data
+    data: Any = handle.data
     if isinstance(data, Memory):
         return data
     if isinstance(data, RemoteFile):
-        return data if not found.compressed and data.has_ranges() else None
-    if _is_whole_file(found):
-        return file_source(data.fileno(), absolute(found.name) if found.folder else "", mmap)
+        return data if not handle.compressed and data.has_ranges() else None
+    if _is_whole_file(handle):
+        return file_source(data.fileno(), absolute(handle.name) if handle.folder else "", mmap)
     return None
 
 
-def _is_whole_file(found: Opened) -> bool:
-    file: Any = found.data
-    return bool(found.status and found.status.st_size and not found.compressed and not file.tell())
+def _is_whole_file(handle: Opened) -> bool:
+    file: Any = handle.data
+    return bool(
+        handle.status and handle.status.st_size and not handle.compressed and not file.tell()
+    )
 
 
-def _read(indexer: Indexer, found: Opened, lasting: bool, limits: Limits) -> Structure:
-    if isinstance(found.data, Memory):
-        indexer.feed(found.data, 0)
-        return indexer.finish(found.data.size)
-    if isinstance(found.data, RemoteFile) and lasting:
-        return _read_ranges(indexer, found.data)
-    if found.status and (lasting or _is_whole_file(found)):
-        return _read_regular(indexer, found.data, found.status, found.name)
+def _read(indexer: Indexer, handle: Opened, lasting: bool, limits: Limits) -> Structure:
+    if isinstance(handle.data, Memory):
+        indexer.feed(handle.data, 0)
+        return indexer.finish(handle.data.size)
+    if isinstance(handle.data, RemoteFile) and lasting:
+        return _read_ranges(indexer, handle.data)
+    if handle.status and (lasting or _is_whole_file(handle)):
+        return _read_regular(indexer, handle.data, handle.status, handle.name)
     size = 0
-    for chunk in found.chunks():
+    for chunk in handle.chunks():
         indexer.feed(chunk, size)
         size += len(chunk)
-        if found.compressed:
-            check_expansion(indexer.held, limits, found.name)
+        if handle.compressed:
+            check_expansion(indexer.held, limits, handle.name)
     return indexer.finish(size)
 
 

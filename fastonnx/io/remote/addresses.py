@@ -78,10 +78,10 @@ def resolved(source: _T) -> _T | str | Remote:
     """Turn a URL, or what `fsspec.open` returns, into a `Remote` or a local path."""
     if isinstance(source, str):
         return _place_on(*_file_system(source)) if is_url(source) else source
-    found: Any = source
+    target: Any = source
     # A file that is open already is read as it is: it may have options that its path lacks.
-    if hasattr(found, "fs") and hasattr(found, "path") and not hasattr(found, "read"):
-        return _place_on(found.fs, found.path)
+    if hasattr(target, "fs") and hasattr(target, "path") and not hasattr(target, "read"):
+        return _place_on(target.fs, target.path)
     return source
 
 

@@ -70,8 +70,8 @@ class CachedCopy(PlainFile):
     """A file of `simplecache::` or `filecache::`. Once there is a copy, that is the file."""
 
     def _copy(self) -> str | None:
-        found = self.place.fs._check_file(self.place.path)
-        path: str | None = found[1] if isinstance(found, tuple) else found
+        entry = self.place.fs._check_file(self.place.path)
+        path: str | None = entry[1] if isinstance(entry, tuple) else entry
         return path
 
     def _version(self) -> dict[str, object]:

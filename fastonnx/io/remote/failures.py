@@ -107,8 +107,8 @@ def _answer(error: BaseException) -> tuple[int, Mapping[str, str]]:
     if response is None:
         response = getattr(error.__cause__, "response", error)
     if isinstance(response, dict):
-        found = response.get("ResponseMetadata", {})
-        return found.get("HTTPStatusCode", 0), found.get("HTTPHeaders", {})
+        metadata = response.get("ResponseMetadata", {})
+        return metadata.get("HTTPStatusCode", 0), metadata.get("HTTPHeaders", {})
     status = getattr(response, "status", None) or getattr(response, "status_code", None)
     if not isinstance(status, int) or status < 300:
         return 0, {}

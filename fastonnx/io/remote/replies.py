@@ -125,10 +125,10 @@ class HttpTransport(Transport):
             return reply
 
     def _version_of(self, reply: Reply) -> dict[str, object]:
-        found = {key: reply.headers.get(key, "").removeprefix("W/") for key in self.marks}
+        headers = {key: reply.headers.get(key, "").removeprefix("W/") for key in self.marks}
         if reply.span:
-            found.pop("content-md5", None)  # it is of the body, not of the file
-        version: dict[str, object] = {key: mark for key, mark in found.items() if mark}
+            headers.pop("content-md5", None)  # it is of the body, not of the file
+        version: dict[str, object] = {key: mark for key, mark in headers.items() if mark}
         return version if reply.size is None else {**version, "size": reply.size}
 
     def _is_marked(self, version: Mapping[str, object]) -> bool:

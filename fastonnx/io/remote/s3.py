@@ -25,7 +25,7 @@ class S3Object(HttpTransport):
         bucket, key, version = fs.split_path(self.place.path)
         options = {"Bucket": bucket, "Key": key, "VersionId": version, "Range": wanted}
         options = {name: value for name, value in options.items() if value}
-        found = fs.call_s3(f"{method.lower()}_object", **options, **fs.req_kw)
-        meta = found["ResponseMetadata"]
-        body = (found["Body"].read, found["Body"].close) if "Body" in found else (None, None)
+        answer = fs.call_s3(f"{method.lower()}_object", **options, **fs.req_kw)
+        meta = answer["ResponseMetadata"]
+        body = (answer["Body"].read, answer["Body"].close) if "Body" in answer else (None, None)
         return Reply(fs.loop, meta["HTTPStatusCode"], meta["HTTPHeaders"], *body)

@@ -23,7 +23,7 @@ def exact(url: str) -> Any:
     origin = url.removesuffix(target)
     target = re.sub(
         r"[^!-~]+|%(?![0-9A-Fa-f]{2})",
-        lambda found: quote(found[0], errors="surrogateescape"),
+        lambda match: quote(match[0], errors="surrogateescape"),
         target,
     )
     return yarl.URL(str(yarl.URL(origin)) + target, encoded=True)
@@ -93,8 +93,8 @@ def _session(fs: Any, proxied: bool, pid: int) -> tuple[Any, Any]:
 def content_range(headers: Mapping[str, str]) -> tuple[tuple[int, int] | None, int | None]:
     """Return the span that a reply holds, and the size of its file, where it tells them."""
     text = headers.get("content-range", "").strip()
-    found = re.fullmatch(r"(?i)bytes[ =]+(?:(\d+)-(\d+)|[^/]*)/(?:(\d+)|\*)", text)
-    if not found:
+    match = re.fullmatch(r"(?i)bytes[ =]+(?:(\d+)-(\d+)|[^/]*)/(?:(\d+)|\*)", text)
+    if not match:
         return None, None
-    span = (int(found[1]), int(found[2]) + 1) if found[1] else None
-    return span, int(found[3]) if found[3] else None
+    span = (int(match[1]), int(match[2]) + 1) if match[1] else None
+    return span, int(match[3]) if match[3] else None

@@ -83,14 +83,14 @@ def stream(
 def _events(
     source: ModelSource, limits: Limits, data_dir: DataDir, tensors: Tensors
 ) -> Iterator[Event]:
-    with opened(source) as found:
-        files = data_files(data_dir, found.folder, (), owner=found.model_file())
-        decoding = _Decoding(limits, tensors, found.name, files)
-        for chunk in found.chunks():
+    with opened(source) as handle:
+        files = data_files(data_dir, handle.folder, (), owner=handle.model_file())
+        decoding = _Decoding(limits, tensors, handle.name, files)
+        for chunk in handle.chunks():
             yield from decoding.push(chunk)
             decoding.raise_fault()
-            if found.compressed:
-                check_expansion(decoding.framer.held, limits, found.name)
+            if handle.compressed:
+                check_expansion(decoding.framer.held, limits, handle.name)
         decoding.close()
 
 

@@ -269,8 +269,8 @@ def _fits(tensor: Tensor, slot: _Slot) -> bool:
     return slot.shape is None or (
         len(slot.shape) == len(tensor.shape)
         and all(
-            size == found or not isinstance(size, int) or size < 0
-            for size, found in zip(slot.shape, tensor.shape, strict=True)
+            size == actual or not isinstance(size, int) or size < 0
+            for size, actual in zip(slot.shape, tensor.shape, strict=True)
         )
     )
 

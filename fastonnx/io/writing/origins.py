@@ -117,8 +117,8 @@ class Origins:
     def add_model(self, model: Model, path: str) -> None:
         """Add a model that was read from a path, or else from a pipe or a URL."""
         if (structure := model._structure) is not None:
-            found = path if os.path.isfile(path) else path_of(structure)
-            self._add(structure, found, _STREAMED)
+            file_path = path if os.path.isfile(path) else path_of(structure)
+            self._add(structure, file_path, _STREAMED)
 
     def add_file(self, path: str) -> None:
         """Add a file that no output may replace."""

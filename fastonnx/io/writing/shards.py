@@ -65,14 +65,14 @@ class _Shard:
                 size += -size % _PAGE + self._skews.get(run, 0) + run.length
         return size
 
-    def place(self, found: Range, run: Range) -> int:
+    def place(self, span: Range, run: Range) -> int:
         """Return where a range lies in the file, to which its run is added if need be."""
         if (start := self.starts.get(run)) is None:
             gap = -self.size % _PAGE + self._skews.get(run, 0)
             self.pieces += Payload(_ZEROS, 0, gap), Payload(*run)
             self.starts[run] = start = self.size + gap
             self.size = start + run.length
-        return start + found.offset - run.offset
+        return start + span.offset - run.offset
 
 
 def fill_shards(
@@ -83,14 +83,14 @@ def fill_shards(
     blobs = {tensor: _blob_ranges(tensor) for tensor in filter(prepacked_entries, stored)}
     runs = runs_of(chain(ranges, *map(dict.values, blobs.values())), limit)
     # The tensors inside a run keep the alignment that they had.
-    skews = {run: run.offset % _ALIGNMENT for found, run in runs.items() if found != run}
+    skews = {run: run.offset % _ALIGNMENT for span, run in runs.items() if span != run}
     if limit is not None:
         skews = {run: skew for run, skew in skews.items() if not 0 <= limit - run.length < skew}
     shards: list[_Shard] = []
     homes: dict[Range, _Shard] = {}
     places: dict[Tensor, Entries] = {}
-    for tensor, found in zip(stored, ranges, strict=True):
-        run, own = runs[found], blobs.get(tensor, {})
+    for tensor, span in zip(stored, ranges, strict=True):
+        run, own = runs[span], blobs.get(tensor, {})
         if (shard := homes.get(run)) is None:
             if not shards or (
                 limit
@@ -99,16 +99,16 @@ def fill_shards(
             ):
                 shards.append(_Shard(len(shards), skews))
             homes[run] = shard = shards[-1]
-        offset = shard.place(found, run)
-        places[tensor] = {"location": name, "offset": offset, "length": found.length}
+        offset = shard.place(span, run)
+        places[tensor] = {"location": name, "offset": offset, "length": span.length}
         if own:
             offsets = {blob: shard.place(r, runs[r]) for blob, r in own.items()}
             places[tensor] |= _moved_entries(tensor, offsets)
     names = shard_names(name, len(shards))
     if len(shards) > 1:
         require_few_repeats([run for s in shards for run in s.starts], repeat_limit(stored))
-        for entries, found in zip(places.values(), ranges, strict=True):
-            entries["location"] = names[homes[runs[found]].number]
+        for entries, span in zip(places.values(), ranges, strict=True):
+            entries["location"] = names[homes[runs[span]].number]
     return {names[shard.number]: shard.pieces for shard in shards}, places
 
 

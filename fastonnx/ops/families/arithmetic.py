@@ -168,14 +168,14 @@ def _modulo(c: Context) -> Any:
 def _power(_: Constraints, base: Dim, exponent: Dim) -> Dim | None:
     if not isinstance(exponent, int) or not 0 <= exponent <= 32:
         return None
-    found = math.prod([base] * exponent)  # runtimes go by way of doubles
-    return None if isinstance(found, int) and abs(found) >> 53 else found
+    power = math.prod([base] * exponent)  # runtimes go by way of doubles
+    return None if isinstance(power, int) and abs(power) >> 53 else power
 
 
 def _real_power(base: float, exponent: float) -> float | None:
     """Libraries round a power each in their own way, and agree only on a whole result."""
-    found = math.pow(base, exponent)
-    return found if exponent in (0.5, 1, 2) and found.is_integer() and found < 1 << 12 else None
+    power = math.pow(base, exponent)
+    return power if exponent in (0.5, 1, 2) and power.is_integer() and power < 1 << 12 else None
 
 
 _POWER = arithmetic(_power, _real_power)
@@ -189,13 +189,13 @@ def _any_power(known: Constraints, base: Any, exponent: Any) -> Any:
 
 
 def _evaluate_pow(call: Computation, base: Any, exponent: Any) -> Any:
-    found = exactly("power")(call, *(as_double(x) for x in (base, exponent)))
+    powers = exactly("power")(call, *(as_double(x) for x in (base, exponent)))
     if base.dtype.kind != "f":
         require(exponent.dtype.kind != "f" and ((exponent >= 0) & (exponent < 64)).all())
-        require_fit(found, base.dtype)
+        require_fit(powers, base.dtype)
         return np.power(base, exponent.astype(base.dtype))
-    require(np.isfinite(found.astype(base.dtype)).all())
-    return found.astype(base.dtype)
+    require(np.isfinite(powers.astype(base.dtype)).all())
+    return powers.astype(base.dtype)
 
 
 op(
@@ -264,12 +264,12 @@ def _evaluate_clip(call: Computation, x: Any, *_: Any) -> Any:
 @op("Clip", _SIZES | CLAMPS, half=WORKS | BOUNDS, evaluate=_evaluate_clip, axes=across)
 def _clip(c: Context) -> Any:
     shape = c.shape(0)
-    if c.version < 11 or not c.all_have_contents() or (found := c.contents(0)) is None:
+    if c.version < 11 or not c.all_have_contents() or (clipped := c.contents(0)) is None:
         return shape
     for index, limit in (1, _MAX), (2, _MIN):
         if c.has(index):
-            found = tuple(limit(c.known, element, c.scalar(index)) for element in found)
-    return Fact(0, shape, found)
+            clipped = tuple(limit(c.known, element, c.scalar(index)) for element in clipped)
+    return Fact(0, shape, clipped)
 
 
 # Rounding.

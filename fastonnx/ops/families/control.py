@@ -51,9 +51,9 @@ def without_local_symbols(c: Context, fact: Fact, first: int) -> Fact:
 
 
 def _require_count(c: Context, body: Body, what: str, count: int) -> None:
-    found = len(body.inputs if what == "inputs" else body.outputs)
-    if found != count:
-        raise c.fail(f"its graph has {found} {what}, and must have {count}")
+    actual = len(body.inputs if what == "inputs" else body.outputs)
+    if actual != count:
+        raise c.fail(f"its graph has {actual} {what}, and must have {count}")
 
 
 def _require_one_type(c: Context, a: Fact, b: Fact, what: str) -> None:
@@ -111,15 +111,15 @@ def _if(c: Context) -> list[Fact]:
     inherit_marks(c, results[0] + results[1])
     if len(live) == 1:  # a run that succeeds has taken this branch
         return live.popitem()[1]
-    found = [joined(a, b) for a, b in zip(*results, strict=True)]
+    outputs = [joined(a, b) for a, b in zip(*results, strict=True)]
     if any(
         f.shape is None and a.shape is not None and b.shape is not None
-        for f, a, b in zip(found, *results, strict=True)
+        for f, a, b in zip(outputs, *results, strict=True)
     ):
         c.reason = "its branches give an output two ranks"
-    elif any(None in (fact.shape or ()) for fact in found):
+    elif any(None in (fact.shape or ()) for fact in outputs):
         c.reason = "its branches give an output two sizes"
-    return found
+    return outputs
 
 
 def _iterate(
@@ -174,9 +174,9 @@ def _rounds(
     while True:
         # A node that fails in an early pass takes its outputs' sizes, and the evidence, with it.
         inferrer.findings[noted:] = [
-            found
-            for found in inferrer.findings[noted:]
-            if found.code and found.node >= 0 and inferrer.index.body(found.node) is body
+            finding
+            for finding in inferrer.findings[noted:]
+            if finding.code and finding.node >= 0 and inferrer.index.body(finding.node) is body
         ]
         noted = len(inferrer.findings)
         given = [inferrer.settled(_with_fresh_sizes(c, fact), c.known) for fact in state]

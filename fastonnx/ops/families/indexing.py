@@ -171,10 +171,10 @@ def _evaluate_scatter_nd(call: Computation, x: Any, indices: Any, updates: Any) 
     where, depth = tuple(np.moveaxis(indices, -1, 0)), indices.shape[-1]
     require(call.attributes.get("reduction", "none") == "none")
     require(depth and updates.shape == indices.shape[:-1] + x.shape[depth:])
-    found, hit = x.copy(), np.zeros(x.shape[:depth], bool)
-    found[where], hit[where] = updates, True
+    result, hit = x.copy(), np.zeros(x.shape[:depth], bool)
+    result[where], hit[where] = updates, True
     require(hit.sum() * depth == indices.size)
-    return found
+    return result
 
 
 def _scatter_nd_axes(n: Any) -> AxisMap:
@@ -234,8 +234,8 @@ def _evaluate_nonzero(call: Computation, x: Any) -> Any:
 @op("NonZero", PLAIN, half=FLOAT32, evaluate=_evaluate_nonzero, axes=across_all)
 def _nonzero(c: Context) -> tuple[Any, ...]:
     rank = None if c[0].shape is None else len(c.shape(0))
-    found = c.ints(0)
-    count = None if found is None else sum(map(bool, found))
+    entries = c.ints(0)
+    count = None if entries is None else sum(map(bool, entries))
     return (agreed(c, 0, 1, "the indices of a scalar") if rank == 0 else rank, count)
 
 
@@ -306,11 +306,11 @@ def _evaluate_cumulative_sum(call: Computation, x: Any, axis: Any) -> Any:
     require_native(x)
     along, step = axis.item(), -1 if call.attributes["reverse"] else 1
     rows = np.moveaxis(widened(x), along, 0)[::step]
-    found = np.cumsum(rows, 0, rows.dtype).astype(x.dtype)
-    require(x.dtype != np.float16 or np.isfinite(found).all())
+    sums = np.cumsum(rows, 0, rows.dtype).astype(x.dtype)
+    require(x.dtype != np.float16 or np.isfinite(sums).all())
     if call.attributes["exclusive"]:
-        found = np.concatenate([np.zeros_like(found[:1]), found[:-1]])
-    return np.moveaxis(found[::step], 0, along)
+        sums = np.concatenate([np.zeros_like(sums[:1]), sums[:-1]])
+    return np.moveaxis(sums[::step], 0, along)
 
 
 @op(

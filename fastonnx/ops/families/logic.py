@@ -74,9 +74,9 @@ def _choice(_: Constraints, condition: Any, a: Any, b: Any) -> Any:
 
 
 def _evaluate_where(call: Computation, condition: Any, x: Any, y: Any) -> Any:
-    found = np.where(condition, x, y)
-    require(not has_negative_zero(found))  # onnxruntime gives 0.0 for some
-    return found
+    chosen = np.where(condition, x, y)
+    require(not has_negative_zero(chosen))  # onnxruntime gives 0.0 for some
+    return chosen
 
 
 op("Where", _SIZES | MOVES, half=WORKS, evaluate=_evaluate_where)(following(_choice))
@@ -109,11 +109,11 @@ def _evaluate_cast(call: Computation, x: Any, *_: Any) -> Any:
     if x.dtype.kind == "f" and to.kind in "iu":
         whole, info = np.trunc(x.astype(np.float64)), np.iinfo(to)
         require(((whole >= info.min) & (whole < float(info.max + 1))).all())
-    found = x.astype(to)
+    result = x.astype(to)
     if to.kind not in "biu" and to.itemsize == 2 and x.dtype != np.float32:
         # A runtime may round twice, by way of float32.
-        require(found.tobytes() == x.astype(np.float32).astype(to).tobytes())
-    return found
+        require(result.tobytes() == x.astype(np.float32).astype(to).tobytes())
+    return result
 
 
 @op(
@@ -132,6 +132,6 @@ def _evaluate_cast(call: Computation, x: Any, *_: Any) -> Any:
 def _cast(c: Context) -> Any:
     dtype = c.dtypes[0] = c[1].dtype if c.has(1) else named_dtype(c, "to")
     shape = c.shape(0)
-    if not (is_small(shape) and (dtype in RANGES or dtype in REALS) and (found := c.contents(0))):
+    if not (is_small(shape) and (dtype in RANGES or dtype in REALS) and (entries := c.contents(0))):
         return shape
-    return Fact(dtype, shape, [elements.converted(c.known, element, dtype) for element in found])
+    return Fact(dtype, shape, [elements.converted(c.known, element, dtype) for element in entries])

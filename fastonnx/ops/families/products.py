@@ -65,9 +65,9 @@ _MAX_PRODUCTS = 1 << 26  # of a MatMul
 def _evaluate_matmul(call: Computation, a: Any, b: Any) -> Any:
     require_native(a, b)
     require(a.size and b.size and math.prod(call.shape) * a.shape[-1] <= _MAX_PRODUCTS)
-    found = np.matmul(a, b) if a.dtype.kind != "f" else np.matmul(as_double(a), as_double(b))
-    require(np.isfinite(found.astype(a.dtype)).all())
-    return found.astype(a.dtype)
+    result = np.matmul(a, b) if a.dtype.kind != "f" else np.matmul(as_double(a), as_double(b))
+    require(np.isfinite(result.astype(a.dtype)).all())
+    return result.astype(a.dtype)
 
 
 def matmul_axes(n: Any, right: int = 1) -> AxisMap:

@@ -71,10 +71,10 @@ def _with_contents(fold: Callable[[Constraints, Dim, Dim], Dim], c: Context) -> 
     shape = _reduce(c)
     if c.dtypes[0] not in RANGES or any(size != 1 for size in shape):
         return shape
-    found = c.contents(0)
-    if not found or None in found:
+    entries = c.contents(0)
+    if not entries or None in entries:
         return shape
-    return Fact(0, shape, [fitted(reduce(partial(fold, c.known), found), c.dtypes[0])])
+    return Fact(0, shape, [fitted(reduce(partial(fold, c.known), entries), c.dtypes[0])])
 
 
 def _reduced_axes(call: Computation, x: Any) -> tuple[int, ...] | None:

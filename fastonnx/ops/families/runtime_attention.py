@@ -215,11 +215,11 @@ def _group_query_attention(c: Context) -> list[Any]:
     batch, queries, hidden = c.shape(0, 3)
     if (total := c.scalar(6)) is None and c.output_count > 1:
         total = c.fresh("the total sequence length depends on the data")
-    found: list[Any] = [_grouped_output(c, 3)]
+    outputs: list[Any] = [_grouped_output(c, 3)]
     for past in (3, 4)[: c.output_count - 1]:
         if not c.has(past):
             shape = batch, c.attr("kv_num_heads"), total, grouped_head_size(c, hidden)
-            found.append(Fact(0 if c.has(12) else c[0].dtype, shape))
+            outputs.append(Fact(0 if c.has(12) else c[0].dtype, shape))
             continue
         _, count, length, size = c.shape(past, 4)
         batch = _same_batch(c, batch, past) if c[past].shape else batch
@@ -229,8 +229,8 @@ def _group_query_attention(c: Context) -> list[Any]:
         # The past may be a buffer with room to spare, which the present then shares.
         if not c.attr("sliding_window_cache"):
             length = c.known.maximum(length, total)
-        found.append((batch, count, length, size))
-    return [*found, (batch, c.attr("num_heads"), queries, total)]
+        outputs.append((batch, count, length, size))
+    return [*outputs, (batch, c.attr("num_heads"), queries, total)]
 
 
 @op("SparseAttention", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, half=FLOAT32, macs=uncountable)

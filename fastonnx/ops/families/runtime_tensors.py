@@ -66,8 +66,8 @@ def _hash(c: Context) -> tuple[Dim, ...]:
 
 @op("QLinearConcat", PLAIN, domain=MICROSOFT, half=FLOAT32 | QUANTIZED)
 def _concat(c: Context) -> tuple[Dim, ...]:
-    found = concatenated(c, range(2, len(c), 3), c.attr("axis"))
-    return found if isinstance(found, tuple) else found.shape  # the elements are scaled anew
+    result = concatenated(c, range(2, len(c), 3), c.attr("axis"))
+    return result if isinstance(result, tuple) else result.shape  # the elements are scaled anew
 
 
 @op("QLinearReduceMean", PLAIN, domain=MICROSOFT, half=FLOAT32 | QUANTIZED)

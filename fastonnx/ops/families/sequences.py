@@ -46,8 +46,8 @@ def _length(c: Context, index: int = 0) -> Any:
 
 
 def _entries(c: Context) -> list[Fact] | None:
-    found = c.contents(0) if c[0].kind == "seq" else None
-    return None if found is None else list(found)
+    entries = c.contents(0) if c[0].kind == "seq" else None
+    return None if entries is None else list(entries)
 
 
 def _tensor(fact: Fact) -> Fact:
@@ -102,10 +102,10 @@ def _erase(c: Context) -> Fact:
 @op("SequenceAt", PLAIN, half=FLOAT32)
 def _at(c: Context) -> Fact:
     position, entries = _position(c, 1, None), _entries(c)
-    found = _item(c) if entries is None or position is None else entries[position]
-    if found.shape is None:
+    item = _item(c) if entries is None or position is None else entries[position]
+    if item.shape is None:
         c.reason = "the entries of the sequence may differ in rank"
-    return found
+    return item
 
 
 @op("SequenceLength", PLAIN, half=FLOAT32)

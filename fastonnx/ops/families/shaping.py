@@ -98,13 +98,13 @@ def _evaluate_range(call: Computation, start: Any, limit: Any, step: Any) -> Any
     """The specification multiplies the step, and onnxruntime adds it up."""
     require_native(start)
     start, step, (count,) = start.reshape(()), step.reshape(()), call.shape
-    found = start + np.arange(count).astype(start.dtype) * step
+    numbers = start + np.arange(count).astype(start.dtype) * step
     if start.dtype.kind == "f":
         added = np.cumsum(np.append(start, np.full(max(count - 1, 0), step)), dtype=start.dtype)
-        require(found.tobytes() == added[:count].tobytes())
+        require(numbers.tobytes() == added[:count].tobytes())
     else:
         require_fit(np.array([start.item(), limit.item(), step.item()], np.float64), np.int64)
-    return found
+    return numbers
 
 
 @op(

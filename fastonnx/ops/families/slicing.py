@@ -120,11 +120,11 @@ def _split(c: Context) -> Any:
     shapes = [(*old[:axis], piece, *old[axis + 1 :]) for piece in sizes]
     if not c[0].has_contents or not all(type(piece) is int and piece >= 0 for piece in sizes):
         return shapes
-    found, start = [], 0
+    pieces, start = [], 0
     for shape, piece in zip(shapes, sizes, strict=True):
-        found.append(picked(c, shape, {axis: range(start, start + piece)}))
+        pieces.append(picked(c, shape, {axis: range(start, start + piece)}))
         start += piece
-    return found
+    return pieces
 
 
 def _evaluate_pad(call: Computation, x: Any, *_: Any) -> Any:
@@ -138,9 +138,9 @@ def _evaluate_pad(call: Computation, x: Any, *_: Any) -> Any:
         require(all(max(width) < size for width, size in zip(widths, x.shape, strict=True)))
         return np.pad(x, widths, mode)
     fill = call.operand("constant_value", 0).reshape(())
-    found = np.full(call.shape, fill, x.dtype)
-    found[tuple(slice(w[0], w[0] + size) for w, size in zip(widths, x.shape, strict=True))] = x
-    return found
+    padded = np.full(call.shape, fill, x.dtype)
+    padded[tuple(slice(w[0], w[0] + size) for w, size in zip(widths, x.shape, strict=True))] = x
+    return padded
 
 
 def _pad_axes(n: Any) -> AxisMap:

@@ -128,14 +128,14 @@ def conv_transpose_shape(c: Context, x: int = 0, w: int = 1, bias: int = 2) -> t
         if len(stated) not in (len(sizes), len(sizes) + 2):
             raise c.fail(f"its attribute output_shape does not have the spatial axes of {{{x}}}")
         return (batch, filters * group, *stated[-len(sizes) :])
-    extras, found = per_axis(c, "output_padding", len(sizes), 0, x), []
+    extras, output_sizes = per_axis(c, "output_padding", len(sizes), 0, x), []
     for size, window, extra in zip(sizes, moves, extras, strict=True):
         full = (size - 1) * window.stride + extra + window.span - window.before - window.after
         if window.is_same:
             same = size * window.stride
             full = agreed(c, same, c.known.minimum(same, full), "SAME padding past the kernel")
-        found.append(full)
-    return (batch, filters * group, *found)
+        output_sizes.append(full)
+    return (batch, filters * group, *output_sizes)
 
 
 def _pool_kernel(c: Context, x: int) -> tuple[tuple[Dim, ...], list[Window]]:
@@ -188,8 +188,8 @@ def pool_shape(c: Context, x: int = 0, *, channels_last: bool = False) -> tuple[
     """Return the shape of a pool over this input."""
     image, moves = _pool_kernel(c, x)
     batch, channels, sizes = split_image(image, channels_last)
-    found = [_pooled(c, size, window) for size, window in zip(sizes, moves, strict=True)]
-    return joined_image(batch, channels, found, channels_last)
+    output_sizes = [_pooled(c, size, window) for size, window in zip(sizes, moves, strict=True)]
+    return joined_image(batch, channels, output_sizes, channels_last)
 
 
 @op(

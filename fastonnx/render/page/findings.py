@@ -30,7 +30,9 @@ def findings(
 ) -> Markup:
     """Return the section. `reword` puts a hint into the words of the page's reader."""
     passes = tag("p", f"The model passes the full check of the {report.profile} profile.")
-    items = [_item(found, place_at(found.path), reword) for found in report.diagnostics]
+    items = [
+        _item(diagnostic, place_at(diagnostic.path), reword) for diagnostic in report.diagnostics
+    ]
     parts = [folding(tag("ul", *items, class_="findings"), len(items)) if items else passes]
     parts += (
         tag("p", f"Not listed: {count:,} more of {code}.", class_="faint")

@@ -23,8 +23,8 @@ class Editing(Drafter):
     def nodes(self, op_type: str | None = None) -> tuple[Node, ...]:
         """Return this graph's nodes as they are now, or those of one `Op` or `domain::Op`."""
         editor, body = self._draft.editor, self._draft.body
-        found = editor.nodes(body) if op_type is None else editor.nodes_of_type(body, op_type)
-        return tuple(edits.records(self._draft, found))
+        nodes = editor.nodes(body) if op_type is None else editor.nodes_of_type(body, op_type)
+        return tuple(edits.records(self._draft, nodes))
 
     def producer(self, value: str) -> Node | None:
         """Return the node that makes a value, or None for an input or an initializer."""

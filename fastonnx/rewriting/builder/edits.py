@@ -33,12 +33,12 @@ _PASSED_THROUGH = Fault(
 def records(draft: Draft, nodes: list[int]) -> list[Node]:
     """Return some of a draft's nodes as they stand, and remember which node each record is."""
     editor = draft.editor
-    found = editor.records(nodes)
+    current = editor.records(nodes)
     if edited := {node for node in editor.control_flow_nodes(nodes) if _has_edits(editor, node)}:
-        pairs = zip(nodes, found, strict=True)
-        found = [Assembly(editor).current(n) if n in edited else record for n, record in pairs]
-    draft.handles.update(zip(found, nodes, strict=True))
-    return found
+        pairs = zip(nodes, current, strict=True)
+        current = [Assembly(editor).current(n) if n in edited else record for n, record in pairs]
+    draft.handles.update(zip(current, nodes, strict=True))
+    return current
 
 
 def number_of(draft: Draft, record: Node) -> int:
@@ -142,12 +142,12 @@ def replace_node(draft: Draft, record: Node, new: Node) -> None:
 
 def _new_captures(draft: Draft, record: Node, new: Node) -> list[int]:
     """Return the outer values that the graphs read which `new` has not taken from `record`."""
-    kept, found = {id(graph) for _, graph in graphs_of(record)}, list[int]()
+    kept, captured = {id(graph) for _, graph in graphs_of(record)}, list[int]()
     for _, graph in graphs_of(new):
         if id(graph) not in kept:
             index = Index(Model(graph, ir_version=LATEST_IR_VERSION, opsets={}))
-            found += map(draft.named, index.names(index.undefined()))
-    return found
+            captured += map(draft.named, index.names(index.undefined()))
+    return captured
 
 
 def remove(draft: Draft, record: Node) -> None:

@@ -113,10 +113,10 @@ class Row:
                     cost, trail[at] = min(ways)
                     costs[at] = cost + widths[at] / usual
             trails.append(trail)
-        found = [self._last]
+        borders = [self._last]
         for trail in reversed(trails):
-            found.append(trail[found[-1]])
-        return found[::-1]
+            borders.append(trail[borders[-1]])
+        return borders[::-1]
 
     def _choices(self, planned: int, low: int, high: int) -> list[int]:
         """Return a planned border, and the narrowest in each of some equal shares of a range."""

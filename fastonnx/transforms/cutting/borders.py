@@ -87,12 +87,12 @@ class Borders:
     ) -> dict[int, ValueInfo]:
         """Declare the ends of a piece that stands alone, so that its inputs may hold any data."""
         index, facts = self._index, self.facts
-        found = {value: self._declaration(value) for value in inputs}
+        infos = {value: self._declaration(value) for value in inputs}
         if inner := [value for value in inputs if not index.is_input(value)]:
             self._in_whole = {v: facts.fact(v) for v in chain(outputs, self._declared_in(nodes))}
             facts.start_at(inner)
-        found |= {value: self._declaration(value) for value in outputs if value not in found}
-        return self._complete(found)
+        infos |= {value: self._declaration(value) for value in outputs if value not in infos}
+        return self._complete(infos)
 
     def resize_value_info(self, nodes: list[int]) -> dict[str, ValueInfo]:
         """Declare the `sizes` that these nodes compute for a Resize, as the whole model has them.
@@ -100,7 +100,7 @@ class Borders:
         onnx and onnxruntime refuse a Resize whose sizes they cannot count, and in a cut they may
         lack the constants for that. Their number is the same in every run that succeeds.
         """
-        index, found = self._index, {}
+        index, resized = self._index, {}
         resizes = index.nodes_of_type(index.main, "Resize")
         for node in set(resizes).intersection(nodes) if resizes else ():
             for value in index.inputs(node)[3:]:
@@ -108,23 +108,23 @@ class Borders:
                     continue
                 fact = self.facts.fact(value)
                 if index.operator(node).id == "Resize" and [*map(type, fact.shape or ())] == [int]:
-                    found[index.name(value)] = ValueInfo(
+                    resized[index.name(value)] = ValueInfo(
                         index.name(value), self.facts.type_of(fact)
                     )
-        return found
+        return resized
 
     def false_declarations(self, nodes: list[int]) -> dict[int, Type | None]:
         """Return the values in these nodes whose declarations are false, with their bare types."""
         index, facts = self._index, self.facts
         for node in index.control_flow_nodes(nodes):
             facts.fact(max(index.outputs(node), default=0))
-        found = [value for value in self._declared_in(nodes) if self._is_false(value)]
-        found += [
+        false = [value for value in self._declared_in(nodes) if self._is_false(value)]
+        false += [
             v
             for v in facts.contradicted
             if index.owner(v).control_flow_node >= 0 or index.weight(v)
         ]
-        return {value: without_shape(facts.type_of(facts.fact(value))) for value in found}
+        return {value: without_shape(facts.type_of(facts.fact(value))) for value in false}
 
     def _declared_in(self, nodes: list[int]) -> list[int]:
         """Return the outputs of these nodes that have a declaration."""
@@ -138,11 +138,11 @@ class Borders:
     def _declared(self) -> dict[str, ValueInfo]:
         """The best that the graph says about each value."""
         graph = self._index.main.record
-        found: dict[str, ValueInfo] = {}
+        infos: dict[str, ValueInfo] = {}
         for value in chain(graph.value_info, graph.outputs, graph.inputs):
-            if value.name not in found or without_shape(value.type):
-                found[value.name] = value
-        return found
+            if value.name not in infos or without_shape(value.type):
+                infos[value.name] = value
+        return infos
 
     @cached_property
     def _lenient(self) -> Facts:
@@ -176,27 +176,27 @@ class Borders:
         """Return what is proved of a node's output, and for the rest what is declared."""
         facts = self.facts
         fact, whole = facts.fact(value), self._in_whole.get(value)
-        found = facts.type_of(fact) if self._shapes else without_shape(facts.type_of(fact))
+        inferred = facts.type_of(fact) if self._shapes else without_shape(facts.type_of(fact))
         if value in facts.contradicted:
             declared = None
         elif declared is not None and self._fixes_too_much(value):
             declared = without_shape(declared)
-        if not isinstance(found, TensorType) or not isinstance(declared, TensorType | None):
-            is_better = without_shape(found) and found != without_shape(declared)
-            is_alike = type(found) is type(declared) or not without_shape(declared)
-            return found if is_better and is_alike else declared
+        if not isinstance(inferred, TensorType) or not isinstance(declared, TensorType | None):
+            is_better = without_shape(inferred) and inferred != without_shape(declared)
+            is_alike = type(inferred) is type(declared) or not without_shape(declared)
+            return inferred if is_better and is_alike else declared
         dtype, shape = (declared.dtype, declared.shape) if declared else (0, None)
-        if found.shape is None or fact.shape is None:
+        if inferred.shape is None or fact.shape is None:
             if shape is None and self._shapes and whole and whole.shape is not None:
                 shape = (None,) * len(whole.shape)
         elif shape is None:
-            shape = found.shape
-        elif len(shape) == len(found.shape):
+            shape = inferred.shape
+        elif len(shape) == len(inferred.shape):
             shape = tuple(
                 stated if _says_size(stated) and (fact.hinted or not is_exact(dim)) else axis
-                for stated, axis, dim in zip(shape, found.shape, fact.shape, strict=True)
+                for stated, axis, dim in zip(shape, inferred.shape, fact.shape, strict=True)
             )
-        return TensorType(found.dtype or dtype, shape)
+        return TensorType(inferred.dtype or dtype, shape)
 
     def _is_false(self, value: int) -> bool:
         facts = self.facts
@@ -216,10 +216,10 @@ class Borders:
         declared = () if fact.hinted else self.facts.declarations(self._index.main).get(value, ())
         return any(any(map(_varies, stated.shape or (), dims, whole)) for stated in declared)
 
-    def _complete(self, found: dict[int, ValueInfo]) -> dict[int, ValueInfo]:
-        if missing := [value for value, info in found.items() if not without_shape(info.type)]:
+    def _complete(self, infos: dict[int, ValueInfo]) -> dict[int, ValueInfo]:
+        if missing := [value for value, info in infos.items() if not without_shape(info.type)]:
             raise self._error(missing)
-        return found
+        return infos
 
     def _error(self, missing: list[int]) -> OnnxError:
         """Name the values, and the first node on the way to them at which types get lost."""

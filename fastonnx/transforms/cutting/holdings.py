@@ -16,8 +16,8 @@ _Held: TypeAlias = Tensor | Body | int
 
 def held_for(index: Index, node: int) -> set[Tensor | Body]:
     """Return the tensors that a node reads or holds, and the functions that it calls."""
-    found: set[Tensor | Body] = {*index.callees([node]), *find_all(index.record(node), "Tensor")}
-    return found.union(_weights(index, index.reads(node)))
+    held: set[Tensor | Body] = {*index.callees([node]), *find_all(index.record(node), "Tensor")}
+    return held.union(_weights(index, index.reads(node)))
 
 
 def _weights(index: Index, values: list[int]) -> Iterator[Tensor]:

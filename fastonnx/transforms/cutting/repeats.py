@@ -27,7 +27,7 @@ def reads_shape(index: Index, node: int) -> bool:
 
 def producers(index: Index, node: int) -> list[int]:
     """Return the nodes that make what a node reads."""
-    return [found for found in map(index.producer, index.reads(node)) if found is not None]
+    return [producer for producer in map(index.producer, index.reads(node)) if producer is not None]
 
 
 class Repeats:
@@ -48,18 +48,20 @@ class Repeats:
 
         Each takes the label that comes last of those that it reads from.
         """
-        found: dict[int, Hashable] = {}
+        carried: dict[int, Hashable] = {}
         changes: dict[int, int] = {}  # the most changes of label on any path to a node
         for node in self._live:
-            before = [other for other in producers(self._index, node) if other in found]
+            before = [other for other in producers(self._index, node) if other in carried]
             if node in labels:
-                found[node] = labels[node]
+                carried[node] = labels[node]
             elif before:
-                found[node] = found[max(before, key=changes.__getitem__)]
+                carried[node] = carried[max(before, key=changes.__getitem__)]
             else:
                 continue
-            changes[node] = max((changes[p] + (found[p] != found[node]) for p in before), default=0)
-        return found
+            changes[node] = max(
+                (changes[p] + (carried[p] != carried[node]) for p in before), default=0
+            )
+        return carried
 
     def pieces(self, facts: ProvedFacts, groups: list[list[int]]) -> list[Piece]:
         """Return what each group of `own` nodes grows into. One that nothing needs is empty."""
@@ -74,14 +76,14 @@ class Repeats:
                     wanted[group_of[producer]].append(value)
 
         want(index.results(index.main))
-        found = []
+        pieces = []
         for group, outputs in zip(reversed(groups), reversed(wanted), strict=True):
             growth = _Growth(index, set(group), self.is_cheap)
             growth.add(outputs)
             sizes, size_nodes = growth.add_shapes(facts)
             want(growth.inputs)
-            found.append(Piece(sorted(growth.nodes, key=position.__getitem__), sizes, size_nodes))
-        return found[::-1]
+            pieces.append(Piece(sorted(growth.nodes, key=position.__getitem__), sizes, size_nodes))
+        return pieces[::-1]
 
 
 class _Growth:

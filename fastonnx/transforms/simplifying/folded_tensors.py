@@ -197,17 +197,17 @@ def _evaluate(call: Computation, inputs: _Inputs) -> list[NDArray[Any]]:
     arrays = [None if tensor is None else tensor.numpy() for tensor in inputs]
     kernel: Any = definition_of(call.operator).evaluate
     with np.errstate(all="ignore"):
-        found = kernel(call._replace(arrays=arrays), *arrays)
-    found = list(map(np.asarray, found if isinstance(found, list) else [found]))
-    for array, (dtype, shape) in zip(found, call.results, strict=True):
+        outputs = kernel(call._replace(arrays=arrays), *arrays)
+    outputs = list(map(np.asarray, outputs if isinstance(outputs, list) else [outputs]))
+    for array, (dtype, shape) in zip(outputs, call.results, strict=True):
         require(array.dtype == dtype.numpy() and shape in (None, array.shape))
-    return found
+    return outputs
 
 
 def _result(call: Computation, inputs: _Inputs, at: int) -> NDArray[Any]:
-    found = _contiguous(_evaluate(call, inputs)[at])
+    array = _contiguous(_evaluate(call, inputs)[at])
     _verify(inputs)
-    return found
+    return array
 
 
 def _verify(inputs: _Inputs) -> None:
@@ -265,12 +265,12 @@ class _Piecewise(Piecewise):
 
         width = self.call.dtype.itemsize
         first, last = offset // width, -(-(offset + length) // width)
-        found = np.empty(last - first, self.call.dtype)
+        numbers = np.empty(last - first, self.call.dtype)
         for start in range(first, last, 2 * _PIECE):
             stop = min(start + 2 * _PIECE, last)
-            found[start - first : stop - first] = self.elements(start, stop)
+            numbers[start - first : stop - first] = self.elements(start, stop)
         _verify(self.inputs)
-        return found.view(np.uint8)[offset - first * width :][:length]
+        return numbers.view(np.uint8)[offset - first * width :][:length]
 
 
 class _ByElement(_Piecewise):

@@ -155,7 +155,7 @@ def simplified(
 
 def _fixed_outputs(rewriter: Rewriter) -> dict[int, Type]:
     """Return the types of the outputs that have a number for an axis which they declare free."""
-    editor, found = rewriter.editor, dict[int, Type]()
+    editor, types = rewriter.editor, dict[int, Type]()
     rewriter.refresh_shapes()
     results = zip(editor.main.outputs.items(), editor.results(editor.main), strict=True)
     for (key, info), value in results:
@@ -165,8 +165,8 @@ def _fixed_outputs(rewriter: Rewriter) -> dict[int, Type]:
             pairs = zip(declared, shape, strict=False)
             fixed = tuple(size if type(size) is int else axis for axis, size in pairs)
             if len(declared) == len(shape) and fixed != info.shape:
-                found[key] = info.replace(shape=fixed).type or info.type
-    return found
+                types[key] = info.replace(shape=fixed).type or info.type
+    return types
 
 
 def _node_count(rewriter: Rewriter) -> int:

@@ -134,10 +134,10 @@ def _callable(key: object, handler: Handler) -> Handler:
 
 def _require_fit(node: Node, function: Function) -> None:
     for what in ("inputs", "outputs"):
-        found, limit = len(getattr(node, what)), len(getattr(function, what))
-        if found > limit:
+        count, limit = len(getattr(node, what)), len(getattr(function, what))
+        if count > limit:
             name = quote(function.name)
-            raise _TOO_MANY.error(node._site(), found=found, what=what, name=name, limit=limit)
+            raise _TOO_MANY.error(node._site(), found=count, what=what, name=name, limit=limit)
 
 
 def _tally(nodes: list[Node]) -> str:
