@@ -38,7 +38,8 @@ def retargeted(source, profile, all_feeds, *, dims=None, tolerance=1e-5):
     theirs, plain, optimized = runner(source), runner(result), runner(result, optimized=True)
     for feeds in all_feeds:
         expected = theirs(feeds)
-        for ours in plain, optimized:
+        # onnxruntime's optimiser drops an Expand to a constant size of 0.
+        for ours in (plain, optimized) if all(array.size for array in expected) else (plain,):
             outputs = ours({name: array.astype(dtypes[name]) for name, array in feeds.items()})
             for output, wanted in zip(outputs, expected, strict=True):
                 assert_equal(output.astype(wanted.dtype), wanted, tolerance)
