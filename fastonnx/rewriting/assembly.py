@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 from fastonnx._core.graph.index import Body, Editor, Index
 from fastonnx._core.records.node import Node
-from fastonnx._core.records.renaming import changed, differs, renamed
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.domains import canonical_opsets
 from fastonnx._core.shapes.inferrer import declared as declared_fact
@@ -18,6 +17,7 @@ from fastonnx._faults import TOO_DEEP_TO_EDIT, Fault, bounded_depth
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code
 from fastonnx.io.writing.ir_versions import WITH_FREE_INITIALIZERS
+from fastonnx.model.changing import changed, differs, renamed
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
@@ -294,14 +294,14 @@ class Assembly:
         """Return whether a body's declarations and annotations of removed values must go."""
         return bool(body.is_edited or self._dropped_values or self._types)
 
-    def _stays(self, value: int) -> bool:
+    def _is_kept(self, value: int) -> bool:
         return not value or (self._index.is_defined(value) and value not in self._dropped_values)
 
     def _value_info(self, body: Body) -> list[ValueInfo]:
         index, types, names = self._index, self._types, self._naming.names
         infos = (*body.record.value_info, *(self._declared.get(body, ()) if body.is_edited else ()))
         values = index.described(body, infos)
-        gone = set(filterfalse(self._stays, values) if self._prunes(body) else ())
+        gone = set(filterfalse(self._is_kept, values) if self._prunes(body) else ())
         kept = []
         for value, info in zip(values, infos, strict=True):
             if value not in gone and types.get(value, info) is not None:
@@ -311,7 +311,7 @@ class Assembly:
 
     def _with_current_annotations(self, body: Body, graph: Graph) -> Graph:
         notes = graph.quantization_annotations
-        kept = [note for note in notes if self._stays(self._index.find(body, note.tensor_name))]
+        kept = [note for note in notes if self._is_kept(self._index.find(body, note.tensor_name))]
         return graph if len(kept) == len(notes) else graph.replace(quantization_annotations=kept)
 
     def _with_defaults(self, function: Body, record: Any) -> Any:

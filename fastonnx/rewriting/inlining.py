@@ -6,9 +6,9 @@ from fastonnx._core.graph.calls import CallGraph, arguments
 from fastonnx._core.graph.index import Body
 from fastonnx.ops.schemas import find_any_schema
 from fastonnx.rewriting.opsets.steps import keeps_meaning
+from fastonnx.rewriting.rewritable import has_graph_defaults
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.rewriting.rules import rule
-from fastonnx.rewriting.survey import has_graph_defaults
 from fastonnx.rewriting.values import RuleNode
 
 _BASE_INLINE_BUDGET, _INLINE_BUDGET_PER_NODE = 100_000, 32

@@ -6,8 +6,8 @@ from functools import cached_property, partial
 
 from fastonnx._core.graph.index import Body, Editor, Index, Operator
 from fastonnx._core.records.node import Node
-from fastonnx._core.records.renaming import changed, renamed
 from fastonnx._core.shapes.inferrer import Fact
+from fastonnx.model.changing import changed, renamed
 
 GRADIENT = "ai.onnx.preview.training::Gradient"  # its attributes name values
 IDENTITY_OF_SEQUENCES, IDENTITY_OF_OPTIONALS = 14, 16  # opsets

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fastonnx._core.graph.index import Body
-from fastonnx._core.records.renaming import differs
 from fastonnx.analysis.shapes.facts import Facts
+from fastonnx.model.changing import differs
 from fastonnx.model.model import Model
 from fastonnx.model.stored import with_parts
 from fastonnx.model.value_info import ValueInfo

@@ -30,7 +30,7 @@ from fastonnx.model.stored import graphs_of
 from fastonnx.model.types import Type
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.ops.view import Operands, operands_of
-from fastonnx.rewriting import finishing, survey
+from fastonnx.rewriting import finishing, rewritable
 from fastonnx.rewriting.assembly import Assembly
 from fastonnx.rewriting.constants import add_constant
 from fastonnx.rewriting.live_types import LiveTypes
@@ -97,18 +97,18 @@ class Rewriter(NodeFilter):
     def roots(self) -> list[Body]:
         """Return the main graph, and the functions that may be changed."""
         used = (f for f in self.editor.functions.values() if f not in self.unused_functions)
-        return [self.editor.main, *(f for f in used if not survey.has_graph_defaults(f))]
+        return [self.editor.main, *(f for f in used if not rewritable.has_graph_defaults(f))]
 
     def walk(self, roots: Sequence[Body] | None = None) -> tuple[list[Body], list[int]]:
         """Return the bodies that may be changed, and their nodes in an order that runs."""
         roots = self.roots() if roots is None else roots
         if self._walked[0] != (key := (self.editor.revision, len(self.pinned), *roots)):
-            self._walked = key, *survey.running_order(self, roots)
+            self._walked = key, *rewritable.running_order(self, roots)
         return self._walked[1].copy(), self._walked[2].copy()
 
     def find_pinned(self) -> None:
         """Bring `pinned` up to date."""
-        self.pinned.update(survey.annotated_values(self.editor))
+        self.pinned.update(rewritable.annotated_values(self.editor))
 
     def operands(self, operator: Operator) -> Operands | None:
         """Return where an operator keeps its operands. None if no schema says what it means."""
@@ -124,7 +124,7 @@ class Rewriter(NodeFilter):
         operands = self.operands(self.editor.operator(node))
         if operands is None:
             return None
-        return survey.fitting_attributes(self.editor, node, operands.signature)
+        return rewritable.fitting_attributes(self.editor, node, operands.signature)
 
     def ancestry(self, body: Body) -> Ancestry:
         """Return what finds the nodes of a body that a value depends on."""

@@ -7,8 +7,8 @@ from typing import Any
 from fastonnx._core.graph.calls import Arguments
 from fastonnx._core.graph.index import Body, Editor, Index
 from fastonnx._core.records.attribute import Attribute
-from fastonnx._core.records.renaming import changed, renamed
 from fastonnx._faults import bounded_depth
+from fastonnx.model.changing import changed, renamed
 from fastonnx.model.function import Function
 from fastonnx.model.stored import with_fields
 from fastonnx.rewriting.constants import add_constant

@@ -18,7 +18,6 @@ from fastonnx._core.graph.index import Body
 from fastonnx._core.records.attribute import Attribute
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.record import Record
-from fastonnx._core.records.renaming import changed
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.records.walk import replace_all
 from fastonnx._core.schema.attribute_types import AttributeType
@@ -26,6 +25,7 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.inferrer import Fact
 from fastonnx.analysis.shapes.facts import Facts
 from fastonnx.analysis.shapes.instances import Instance
+from fastonnx.model.changing import changed
 from fastonnx.model.function import Function
 from fastonnx.model.types import MapType, OptionalType, SequenceType, TensorType, Type
 from fastonnx.model.value_info import ValueInfo

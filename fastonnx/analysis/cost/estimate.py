@@ -63,21 +63,21 @@ class Cost:
     _pickled: dict[str, Any] | None = None
 
     def __init__(self, facts: Facts, weight_bytes: int) -> None:
-        self._facts, self._index, self._meter = facts, facts.index, CostCounter(facts)
-        tally = self._meter.main.tally
+        self._facts, self._index, self._counter = facts, facts.index, CostCounter(facts)
+        tally = self._counter.main.tally
         self.macs: int = tally.total
         self.weight_bytes = weight_bytes
         self.peak_activation_bytes: int = tally.peak
-        self.assumed: tuple[str, ...] = tuple(self._meter.assumed)
+        self.assumed: tuple[str, ...] = tuple(self._counter.assumed)
 
     @cached_property
     def nodes(self) -> tuple[NodeCost, ...]:
         """The nodes of the main graph and its subgraphs, in file order."""
         index, costs = self._index, []
-        macs = self._shares(self._meter.main, 1) | dict.fromkeys(self._hidden_work)
+        macs = self._shares(self._counter.main, 1) | dict.fromkeys(self._hidden_work)
         for node, (record, path, weights) in self._placed.items():
             if path.startswith("graph."):
-                sizes = [self._meter.value_bytes(value) for value in index.outputs(node) if value]
+                sizes = [self._counter.value_bytes(value) for value in index.outputs(node) if value]
                 is_open = None in sizes and not self._skipped.get(index.body(node))
                 size = None if is_open else sum(filter(None, sizes))
                 costs.append(NodeCost(record, path, macs.get(node, 0), weights, size))
@@ -86,7 +86,7 @@ class Cost:
     @cached_property
     def unknown(self) -> tuple[Uncounted, ...]:
         """The nodes whose arithmetic is not counted, and those at which a size is first lost."""
-        index, meter = self._index, self._meter
+        index, counter = self._index, self._counter
         reasons = {
             f.node: f"it cannot run at these sizes: {cause(self._facts, f)}"
             if f.code
@@ -97,21 +97,21 @@ class Cost:
         found: dict[int, str] = {}
         ends: dict[int, Uncounted] = {}
         for side, place, value in self._ends():
-            if value not in ends and meter.value_bytes(value) is None:
-                reason = _no_bytes(meter.fact(value), f"an {side} of the model has no known size")
+            if value not in ends and counter.value_bytes(value) is None:
+                reason = _no_bytes(counter.fact(value), f"an {side} of the model has no known size")
                 if readers := index.consumers(value):
                     found.setdefault(readers[0], reason)
                 else:
                     ends[value] = Uncounted(None, f"graph.{side}[{place}]", reason)
-        for run in meter.main.walk():
+        for run in counter.main.walk():
             for node in run.tally.lost:
-                facts = [meter.fact(value) for value in index.outputs(node)]
+                facts = [counter.fact(value) for value in index.outputs(node)]
                 found[node] = reasons.get(node) or _no_bytes(facts[0], "a size is not known")
             for node, macs in run.tally.macs.items():
                 if macs is None and (why := self._no_macs(run, node, reasons.get(node))):
                     found[node] = why
         for node in found.keys() - reasons.keys():
-            if any(meter.is_too_small(meter.fact(value)) for value in index.outputs(node)):
+            if any(counter.is_too_small(counter.fact(value)) for value in index.outputs(node)):
                 found[node] = "a free symbol is too small at 1"
         return tuple(ends.values()) + tuple(
             Uncounted(index.record(node), index.path(index.body(node), node), found[node])
@@ -139,7 +139,7 @@ class Cost:
         self.unknown = tuple(map(Uncounted._make, state["unknown"]))
 
     def _to_dict(self) -> dict[str, Any]:
-        index, peak, calls = self._index, self._meter.main.tally.peak_node, partial_calls(self)
+        index, peak, calls = self._index, self._counter.main.tally.peak_node, partial_calls(self)
         return {
             "macs": self.macs,
             "weight_bytes": self.weight_bytes,
@@ -148,7 +148,7 @@ class Cost:
             if peak < 0
             else _named(index.record(peak), index.path(index.main, peak)),
             "assumed": list(self.assumed),
-            "inputs": list(map(self._value, self._meter.inputs)),
+            "inputs": list(map(self._value, self._counter.inputs)),
             "outputs": list(map(self._value, filter(None, index.results(index.main)))),
             "operators": self._operators(),
             "nodes": [
@@ -186,7 +186,7 @@ class Cost:
     @cached_property
     def _skipped(self) -> dict[Body, bool]:
         """The subgraphs that have no run, each with whether it is known never to run."""
-        runs = list(self._meter.main.walk())
+        runs = list(self._counter.main.walk())
         counted = {run.tally.body for run in runs}
         understood = {node for run in runs for node in run.inner}
         is_skipped: dict[Body, bool] = {}
@@ -205,7 +205,7 @@ class Cost:
             node
             for body, never_runs in self._skipped.items()
             for node in (() if never_runs else index.nodes(body))
-            if self._meter.counter(index.operator(node))
+            if self._counter.counter(index.operator(node))
         ]
 
     def _shares(self, run: Run, times: int | None) -> dict[int, int | None]:
@@ -226,8 +226,8 @@ class Cost:
         macs: Counter[str] = Counter()
         uncounted: set[int | str] = set()  # runs, and operators
         uncounted.update(self._index.operator(node).id for node in self._hidden_work)
-        times = Counter({id(self._meter.main): 1})
-        for run in reversed(list(self._meter.main.walk())):
+        times = Counter({id(self._counter.main): 1})
+        for run in reversed(list(self._counter.main.walk())):
             for inner, passes in (part for parts in run.inner.values() for part in parts):
                 times[id(inner)] += times[id(run)] * (passes or 0)
                 if passes is None or id(run) in uncounted:
@@ -257,15 +257,15 @@ class Cost:
         ]
 
     def _value(self, value: int) -> dict[str, Any]:
-        meter, fact = self._meter, self._meter.fact(value)
+        counter, fact = self._counter, self._counter.fact(value)
         type_ = self._facts.type_of(fact)
         is_tensor = fact.kind == "tensor" and fact.shape is not None
-        sizes = map(meter.evaluated, fact.shape or ())
+        sizes = map(counter.evaluated, fact.shape or ())
         return {
             "name": self._index.name(value),
             "type": None if type_ is None else str(type_),
             "shape": [None if n is None or n < 0 else n for n in sizes] if is_tensor else None,
-            "bytes": meter.value_bytes(value),
+            "bytes": counter.value_bytes(value),
         }
 
     def _no_macs(self, run: Run, node: int, reason: str | None) -> str | None:
@@ -303,7 +303,7 @@ def estimate_cost(model: Model, *, dims: Dims | None = None, rules: Rules = None
 def partial_calls(cost: Cost) -> frozenset[str]:
     """Return the paths of the calls whose `macs` leave out some of their function's work."""
     index, partial_runs, calls = cost._index, set[int](), set[int]()
-    for run in cost._meter.main.walk():
+    for run in cost._counter.main.walk():
         nesting = {
             node
             for node, parts in run.inner.items()

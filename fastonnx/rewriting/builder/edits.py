@@ -13,7 +13,9 @@ from fastonnx.ops.versions import LATEST_IR_VERSION
 from fastonnx.rewriting.assembly import Assembly
 from fastonnx.rewriting.builder.draft import Draft
 
-_PLAIN = {t for t in AttributeType if t.name.removesuffix("S") in ("INT", "FLOAT", "STRING")}
+_NUMBERS_OR_TEXT = {
+    t for t in AttributeType if t.name.removesuffix("S") in ("INT", "FLOAT", "STRING")
+}
 
 _NO_NODE = Fault(
     Code.UNKNOWN_NAME,
@@ -123,8 +125,10 @@ def replace_node(draft: Draft, record: Node, new: Node) -> None:
         draft.free_names(added)
     if new.name and new.name != record.name:
         draft.free_node_name(new.name)
-    is_plain = all(attribute.type in _PLAIN for attribute in new.attributes.values())
-    if not is_plain or new.overload or new.metadata or new.device_configurations:
+    has_no_records = all(
+        attribute.type in _NUMBERS_OR_TEXT for attribute in new.attributes.values()
+    )
+    if not has_no_records or new.overload or new.metadata or new.device_configurations:
         draft.rewriter.need(ir_version_for(new))
     held = editor.subgraphs(node)
     kept = (

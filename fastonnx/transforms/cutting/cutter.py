@@ -10,12 +10,12 @@ from fastonnx._core.graph.calls import CallGraph
 from fastonnx._core.graph.index import Index
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.record import Record
-from fastonnx._core.records.renaming import NAMING_FIELDS
 from fastonnx._faults import Fault
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code
 from fastonnx.io.reading.loading import load
 from fastonnx.io.writing.saving import to_bytes
+from fastonnx.model.changing import NAMING_FIELDS
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
 from fastonnx.model.stored import (

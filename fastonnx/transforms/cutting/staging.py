@@ -71,7 +71,7 @@ def stage_assignment(
     weights, reach = holdings.slide(max_bytes or inf)
     if count:  # a weight that steps far apart share will be in the stages of both
         weights, _ = holdings.slide(sum(weights) / count)
-    row = Row(weights, _widths(index, order, repeats, _UsualMeter(facts)), reach)
+    row = Row(weights, _widths(index, order, repeats, _UsualSizeCounter(facts)), reach)
     fewest = row.fewest_stages()
     if count and count < fewest:
         raise ValueError(f"with {max_bytes:,} bytes each, it takes {fewest} stages, not {count}")
@@ -84,7 +84,7 @@ def stage_assignment(
     return assignment(index, _with_cheap(index, order, repeats, labels), 0)
 
 
-class _UsualMeter(CostCounter):
+class _UsualSizeCounter(CostCounter):
     def evaluated(self, dim: Dim | None) -> int | None:
         is_symbol = isinstance(dim, Formula) and dim.atom is not None and not dim.atom.operands
         return _USUAL_SIZE if is_symbol else super().evaluated(dim)
@@ -124,7 +124,7 @@ def _late_order(index: Index, live: list[int]) -> list[int]:
     return sorted(places, key=places.__getitem__)
 
 
-def _widths(index: Index, order: list[int], repeats: Repeats, meter: CostCounter) -> list[int]:
+def _widths(index: Index, order: list[int], repeats: Repeats, counter: CostCounter) -> list[int]:
     """Return the bytes that cross before each step, and after the last."""
     step_of = {node: step for step, node in enumerate(repeats.own)}
     last_read: dict[int, int] = {}
@@ -135,7 +135,7 @@ def _widths(index: Index, order: list[int], repeats: Repeats, meter: CostCounter
         for value in index.reads(node):
             last_read[value] = max(step, last_read.get(value, 0))
     sizes = {
-        (value, step): meter.value_bytes(value)
+        (value, step): counter.value_bytes(value)
         for node, step in step_of.items()
         for value in index.outputs(node)
         if value and not repeats.is_cheap[node] and last_read.get(value, 0) > step
@@ -144,7 +144,7 @@ def _widths(index: Index, order: list[int], repeats: Repeats, meter: CostCounter
     unknown = 2 * max(filter(None, sizes.values()), default=_HANDOVER)
     changes = [0] * (len(step_of) + 1)
     for (value, step), size in sizes.items():
-        fact = meter.fact(value)
+        fact = counter.fact(value)
         width = _HANDOVER + (size if size is not None else unknown * (1 if fact.dtype else 100))
         changes[step + 1] += width
         changes[last_read[value] + 1] -= width

@@ -15,10 +15,10 @@ import numpy as np
 
 from fastonnx._core.graph.index import Body, Index, needed
 from fastonnx._core.records.node import Node
-from fastonnx._core.records.renaming import changed
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._faults import bounded_depth
+from fastonnx.model.changing import changed
 from fastonnx.model.model import Model
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo

@@ -16,11 +16,11 @@ class LastBits:
 
     def __init__(self, rewriter: Rewriter) -> None:
         self._rewriter = rewriter
-        self._decisive: dict[int, bool] = {}
+        self._answers: dict[int, bool] = {}
 
     def feeds_a_comparison(self, value: int) -> bool:
         """Return whether the last bit of a float may decide an integer, a size or a comparison."""
-        known, path = self._decisive, list[tuple[int, Iterator[int | None]]]()
+        known, path = self._answers, list[tuple[int, Iterator[int | None]]]()
         following: int | None = value
         while following is not None and not known.get(following):
             if not following:

@@ -1,4 +1,4 @@
-"""Changes the names of values inside a record, wherever the schema table says that they stand."""
+"""Copies a record with changes to some fields, or to the names of values wherever they stand."""
 
 from collections.abc import Callable, Collection
 from functools import partial
