@@ -25,7 +25,7 @@ def usable_cpus() -> int:
 
 
 def is_held_open(path: str) -> bool:
-    """Tell whether a file cannot be replaced because this program or another has it open."""
+    """Return whether a file cannot be replaced because this program or another has it open."""
     if REPLACES_OPEN_FILES:
         return False
     try:

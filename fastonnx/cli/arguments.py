@@ -173,7 +173,7 @@ def open_any_format(args: Namespace) -> Model:
 
 
 def _may_be_replaced(args: Namespace) -> bool:
-    """Tell whether the command's output may take the place of the model, or of its data."""
+    """Return whether the command's output may take the place of the model, or of its data."""
     if "output" not in args or not os.path.isfile(args.output):
         return False
     # A model from a pipe or a URL may be a copy of any file.

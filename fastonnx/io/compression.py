@@ -29,7 +29,7 @@ def compression_suffix(name: str) -> str:
 
 
 def is_compressed(name: str) -> bool:
-    """Tell whether a file's name asks for decompression."""
+    """Return whether a file's name asks for decompression."""
     return bool(compression_suffix(name))
 
 

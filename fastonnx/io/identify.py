@@ -92,7 +92,7 @@ VAGUE = {
 
 
 def is_lfs_pointer(head: bytes) -> bool:
-    """Tell whether a file's first bytes are those of a Git LFS pointer."""
+    """Return whether a file's first bytes are those of a Git LFS pointer."""
     return re.match(_SPACE + rb"version https://(?:git-lfs|hawser)\.", head) is not None
 
 
@@ -107,7 +107,7 @@ def foreign(head: bytes, site: Site) -> OnnxError | None:
 
 
 def _begins_well(head: bytes) -> bool:
-    """Tell whether the first tag, of one or two bytes, is one that a model or a tensor has."""
+    """Return whether the first tag, of one or two bytes, is one that a model or a tensor has."""
     tag = head[0] if head[0] < 0x80 else head[0] & 0x7F | int.from_bytes(head[1:2]) << 7
     return any(tag >> 3 in MESSAGES[name] for name in ("Model", "Tensor"))
 

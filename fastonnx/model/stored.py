@@ -21,7 +21,7 @@ _Record = TypeVar("_Record", bound=Record)
 
 
 def is_set(record: Record, field: str) -> bool:
-    """Tell whether a field is present, and if it is a list or holds data, not empty."""
+    """Return whether a field is present, and if it is a list or holds data, not empty."""
     value = record._get(field)
     return isinstance(value, int | Record) or bool(value)
 
@@ -126,5 +126,5 @@ def pointing_at(tensor: Tensor, /, **keys: str | int) -> Tensor:
 
 
 def is_lazy(tensor: Tensor) -> bool:
-    """Tell whether a function computes a tensor's data at each read."""
+    """Return whether a function computes a tensor's data at each read."""
     return (raw := raw_data_of(tensor)) is not None and isinstance(raw.source, Computed)

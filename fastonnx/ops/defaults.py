@@ -36,7 +36,7 @@ def last_sizes_of(position: int) -> IsDefault:
 
 
 def is_implied(schema: Schema, name: str, entries: tuple[Any, ...], shape_of: ShapeOf) -> bool:
-    """Tell whether an attribute with no default in its schema says what its absence would."""
+    """Return whether an attribute with no default in its schema says what its absence would."""
     rule = schema.attributes.get(name)
     if schema.domain or rule is None or rule.required:
         return False

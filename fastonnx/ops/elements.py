@@ -79,7 +79,7 @@ def fitted(element: Any, dtype: int) -> Any:
 
 
 def _is_held(ratio: Ratio, dtype: int) -> bool:
-    """Tell whether a float type holds a ratio's numerator without rounding it.
+    """Return whether a float type holds a ratio's numerator without rounding it.
 
     `441*n` is rounded in float32 from n = 38,044 on, and a size computed from it is then wrong.
     """

@@ -102,7 +102,7 @@ def require_fit(bound: Any, dtype: Any) -> None:
 
 
 def has_negative_zero(x: Any) -> bool:
-    """Tell whether an array holds a -0.0."""
+    """Return whether an array holds a -0.0."""
     return x.dtype.kind not in "biu" and bool((np.signbit(x) & (x == 0)).any())
 
 

@@ -45,7 +45,7 @@ def joined_sizes(c: Context, shapes: Sequence[tuple[Any, ...] | None], axis: int
 
 
 def _fills(c: Context, shape: tuple[Any, ...], other: tuple[Any, ...]) -> bool:
-    """Tell whether a tensor of the other shape has elements whenever one of this shape has."""
+    """Return whether a tensor of the other shape has elements whenever one of this shape has."""
     if None in shape or None in other:
         return False
     known = c.inferrer.nothing

@@ -51,7 +51,7 @@ def expect_single(c: Context, *indices: int) -> None:
 
 
 def never_stretches(c: Context, shape: Sequence[Dim], to: Sequence[Dim]) -> bool:
-    """Tell whether a shape is sure not to broadcast to another."""
+    """Return whether a shape is sure not to broadcast to another."""
     differ = c.known.differ
     pairs = zip(reversed(shape), reversed(to), strict=False)
     return len(shape) > len(to) or any(differ(a, 1) and differ(a, b) for a, b in pairs)

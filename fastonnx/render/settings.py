@@ -37,7 +37,7 @@ _OTHER_LIST_SETTINGS = frozenset(
 
 
 def is_setting(operator: Operator, attribute: Attribute) -> bool:
-    """Tell whether an attribute says how its operator works, and so can hold no weight."""
+    """Return whether an attribute says how its operator works, and so can hold no weight."""
     name, value = attribute.name, attribute.value
     if operator.is_constant or name in _STORED_SCALARS:
         return False

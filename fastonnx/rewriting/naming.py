@@ -14,7 +14,7 @@ IDENTITY_OF_SEQUENCES, IDENTITY_OF_OPTIONALS = 14, 16  # opsets
 
 
 def identity_takes(fact: Fact, opset: int) -> bool:
-    """Tell whether an opset's Identity takes a type. What is unknown counts as a tensor."""
+    """Return whether an opset's Identity takes a type. What is unknown counts as a tensor."""
     if fact.kind == "optional":
         takes_item = fact.item is None or identity_takes(fact.item, opset)
         return opset >= IDENTITY_OF_OPTIONALS and takes_item
@@ -74,7 +74,7 @@ class Naming:
         self._rename(names)
 
     def settle_piece(self, nodes: list[int], inputs: Collection[int]) -> None:
-        """Do so for some nodes of the main graph, in a graph that has these values as inputs."""
+        """Name the values of a cut, which has these nodes of the main graph and these inputs."""
         if names := self._clashes(self._index.main, nodes, inputs):
             self._rename(names, self._index.with_nested(self._index.control_flow_nodes(nodes)))
 
@@ -138,7 +138,7 @@ class Naming:
                 self.to_rebuild[index.body(node)].add(node)
 
     def _clashes(self, body: Body, nodes: list[int], inputs: Collection[int]) -> dict[int, str]:
-        """Name anew what shadows a value of the body that these nodes newly bring into view."""
+        """Return new names for inner values that, after the edits, would shadow one of the body."""
         index = self._index
         new_names: dict[int, str] = {}
         if body not in self._shadows:

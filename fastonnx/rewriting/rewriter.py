@@ -61,7 +61,7 @@ class Rewriter(NodeFilter):
         declared_at: For each output that the caller declared, how many such edits came before.
         unused_functions: Those that nothing calls, which the model leaves out.
         known_operands: What `operands` has returned.
-        fills: For each small tensor that `Value.fill` has read, the element that it repeats.
+        fills: For each small tensor that `is_filled_with` has read, the element that it repeats.
     """
 
     def __init__(
@@ -358,7 +358,7 @@ class Rewriter(NodeFilter):
             editor.declared[new] = hints[new] = hints[old]
 
     def note_edit(self, swaps: Collection[tuple[int, int]] | None = None) -> None:
-        """Tell of an edit that need not be exact. Give `swaps` if it only put values for others."""
+        """Record an edit that need not be exact. Give `swaps` if it only put values for others."""
         self.edits += 1
         self.types.note_edit(swaps)
         for old, new in swaps or ():

@@ -14,7 +14,7 @@ def snapshot(data: Any) -> Any:
 
 
 def _may_change(array: Any) -> bool:
-    """Tell whether an array is writable, or is a view of something that is."""
+    """Return whether an array is writable, or is a view of something that is."""
     import numpy as np
 
     owner = array

@@ -95,7 +95,7 @@ def _sound_keys(checker: Checker, position: int, tensor: Tensor) -> dict[str, st
 
 
 def _is_portable(location: str) -> bool:
-    """Tell whether a location that stays in its folder here names the same file on Windows."""
+    """Return whether a location that stays in its folder here names the same file on Windows."""
     path = tidied(location)
     if path == os.curdir or path.split("/")[0] == os.pardir:
         return True  # opening it gives the better message

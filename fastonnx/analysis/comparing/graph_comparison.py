@@ -244,7 +244,7 @@ class GraphComparison:
     def _is_default(
         self, model: IndexedModel, node: int, name: str, given: AttributeValue
     ) -> bool | None:
-        """Tell whether a value is an attribute's default; None if the operator lacks it."""
+        """Return whether a value is an attribute's default; None if the operator lacks it."""
         operator = model.index.operator(node)
         if (default := self._defaults(operator).get(name)) is not None:
             return default.form() == given.form() and all(
@@ -263,7 +263,7 @@ class GraphComparison:
         return fits and is_implied(schema, name, given.entries, shape_of)
 
     def _same(self, x: int, y: int) -> bool:
-        """Tell whether two values mean the same, or differ in a way that is listed elsewhere."""
+        """Return whether two values mean the same, or differ in a way that is listed elsewhere."""
         a, b = self.a, self.b
         if self._values.get(x) == y or self._weights(x, y):
             return True

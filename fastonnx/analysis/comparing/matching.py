@@ -85,7 +85,7 @@ class Matching:
         return self.a.operators[i] == self.b.operators[j]
 
     def _may_correspond(self, x: int, y: int) -> bool:
-        """Tell whether two values are paired, or both come from outside."""
+        """Return whether two values are paired, or both come from outside."""
         return (
             self.values[x] == y
             if x in self.values

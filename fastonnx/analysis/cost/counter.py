@@ -141,7 +141,7 @@ class CostCounter(CostCounterBase):
         return number
 
     def is_too_small(self, fact: Fact) -> bool:
-        """Tell whether the symbols that count as 1 leave an axis empty, or negative."""
+        """Return whether the symbols that count as 1 leave an axis empty, or negative."""
         for dim in fact.shape or ():
             if isinstance(dim, Formula) and (size := self.evaluated(dim)) is not None and size < 1:
                 return True

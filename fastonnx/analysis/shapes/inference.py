@@ -50,7 +50,7 @@ class Inference(ShapeInferrer):
         return self._instances.calls
 
     def is_called(self, function: Body) -> bool:
-        """Tell whether something has been inferred of a call of a function."""
+        """Return whether something has been inferred of a call of a function."""
         return function in self._instances.contents
 
     def rule(self, operator: Operator) -> tuple[ShapeRule, Signature]:

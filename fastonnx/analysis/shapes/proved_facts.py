@@ -90,7 +90,7 @@ def _reshape_with_zeros(rule: ShapeRule, c: Context) -> Any:
 
 
 def _may_copy(c: Context, size: Dim | None, axis: int) -> bool:
-    """Tell whether an entry of a Reshape's shape may be 0 while the input has elements."""
+    """Return whether an entry of a Reshape's shape may be 0 while the input has elements."""
     old = c[0].shape
     if not isinstance(size, Formula) or c.known.at_least(size, 1):
         return False

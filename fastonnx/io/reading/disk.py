@@ -42,7 +42,7 @@ class ModelFile(NamedTuple):
     stamp: Stamp
 
     def is_replaced(self) -> bool:
-        """Tell whether the path holds another version. A save never leaves it empty."""
+        """Return whether the path holds another version. A save never leaves it empty."""
         try:
             return stamp_of(os.stat(self.path)) != self.stamp
         except (FileNotFoundError, NotADirectoryError, PermissionError):

@@ -74,7 +74,7 @@ class DataFiles(ABC):
         """Ask about files all at once, where to ask in turn would be slow."""
 
     def is_orphaned(self) -> bool:
-        """Tell whether the files may by now be those of a later model."""
+        """Return whether the files may by now be those of a later model."""
         return False
 
     def size_of(self, location: str) -> int | None:
@@ -138,7 +138,7 @@ class Folder(DataFiles):
                 self._stamps[normalised(location)] = stamp
 
     def is_current(self, location: str) -> bool:
-        """Tell whether a location has the file that it had at the start, or still has none."""
+        """Return whether a location has the file that it had at the start, or still has none."""
         return self._stamp_at(location) == self._stamps.get(tidied(location))
 
     def is_orphaned(self) -> bool:

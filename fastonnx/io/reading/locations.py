@@ -52,7 +52,7 @@ def _is_below(path: str, folder: str) -> bool:
 
 
 def _is_cached_blob(named: str, path: str, folder: str) -> bool:
-    """Tell whether `named` reaches `path` in the way of a Hugging Face cache.
+    """Return whether `named` reaches `path` in the way of a Hugging Face cache.
 
     There `<repo>/snapshots/<revision>/...` links to `<repo>/blobs/<hash>`, which is the file, or
     a second link to `<repo>/../blobs/<2 hex digits>/<hash>`.

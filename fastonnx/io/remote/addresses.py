@@ -63,7 +63,7 @@ class Remote(NamedTuple):
 
 
 def is_url(source: object) -> bool:
-    """Tell whether a source is an fsspec URL. A `Path` never is."""
+    """Return whether a source is an fsspec URL. A `Path` never is."""
     if not isinstance(source, str) or "://" not in source:
         return False
     return bool(re.match(r"(\w+::)*[A-Za-z][\w+.-]+://", source))

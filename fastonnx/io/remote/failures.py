@@ -131,7 +131,7 @@ def _asked_pause(headers: Mapping[str, str]) -> float:
 
 
 def is_missing(error: BaseException) -> bool:
-    """Tell whether an error says that there is no such file."""
+    """Return whether an error says that there is no such file."""
     error = _underlying(error)
     return isinstance(error, FileNotFoundError) or _answer(error)[0] in (404, 410)
 

@@ -61,7 +61,7 @@ class RemoteFile(Source):
         self.size, self.link = self._transport.size, self._transport.link
 
     def has_ranges(self) -> bool:
-        """Tell whether a part of the file can be had without all that lies before it."""
+        """Return whether a part of the file can be had without all that lies before it."""
         return self._ask(self._transport.has_ranges)
 
     def require_unchanged(self) -> None:
@@ -69,7 +69,7 @@ class RemoteFile(Source):
         self._ask(self._transport.require_unchanged)
 
     def is_replaced(self) -> bool:
-        """Tell whether the file's address has come to stand for another version, or for none."""
+        """Return whether the file's address has come to stand for another version, or for none."""
         try:
             self._ask(self._transport.require_current)
         except OnnxError as error:

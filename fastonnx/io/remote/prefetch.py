@@ -22,7 +22,7 @@ _MAX_SPAN = 9 << 20  # a batch, and the structure between its payloads
 
 
 def has_remote(pieces: list[Payload]) -> bool:
-    """Tell whether any of these payloads has to be fetched."""
+    """Return whether any of these payloads has to be fetched."""
     return any(isinstance(source, RemoteFile) for source in {piece.source for piece in pieces})
 
 

@@ -29,7 +29,7 @@ class Transport(ABC):
 
     @abstractmethod
     def has_ranges(self) -> bool:
-        """Tell whether a part of the file can be had without all that lies before it."""
+        """Return whether a part of the file can be had without all that lies before it."""
 
     @abstractmethod
     def chunks(self, start: int, end: int | None) -> Chunks:

@@ -58,7 +58,7 @@ class DataNames:
         return not is_foreign and not self.protected(names)
 
     def is_ours(self, name: str) -> bool:
-        """Tell whether a save to this path could have given a name."""
+        """Return whether a save to this path could have given a name."""
         is_data = is_shard_of(name, self._default) or is_shard_of(name, self.wanted)
         return is_data or is_temporary(name) or is_engine_of(name, self._name)
 

@@ -62,7 +62,7 @@ def with_engine_names(model: Model, new_name: Callable[[Attribute], str]) -> Mod
 
 
 def is_engine_of(name: str, model_name: str) -> bool:
-    """Tell whether a name is one that `bring_engines` gives for a model."""
+    """Return whether a name is one that `bring_engines` gives for a model."""
     suffixes = "|".join(map(re.escape, _SUFFIXES))
     return bool(re.fullmatch(rf"{re.escape(model_name)}\.context(\.\d+)?({suffixes})", name))
 

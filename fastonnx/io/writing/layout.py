@@ -52,7 +52,7 @@ class Piecewise(Source):
 
 
 def fits(pieces: list[Payload]) -> bool:
-    """Tell whether protobuf could read a file."""
+    """Return whether protobuf could read a file."""
     return size_of(pieces) <= MAX_PROTOBUF_BYTES
 
 
@@ -68,7 +68,7 @@ def _too_large(pieces: list[Payload], remedy: str) -> OnnxError:
 
 
 def has_data(tensor: Tensor) -> bool:
-    """Tell whether a tensor holds any data at all, rather than only a name, type and shape."""
+    """Return whether a tensor holds any data at all, rather than only a name, type and shape."""
     if raw_data_of(tensor) is not None or location_of(tensor) is not None:
         return True
     storage = STORAGE.get(tensor.dtype)

@@ -125,7 +125,7 @@ class _Trace:
 
 
 def _matters(operator: Operator) -> bool:
-    """Tell whether an operator reads contents, holds them, or takes them across graphs."""
+    """Return whether an operator reads contents, holds them, or takes them across graphs."""
     holds = operator.is_constant or operator.domain == ML
     return holds or bool(size_positions(operator)) or operator.callee is not None
 

@@ -45,7 +45,7 @@ def name_notes(path: str, *, strict: bool = False) -> list[str]:
 
 
 def is_temporary(name: str) -> bool:
-    """Tell whether a name is of the kind that `Staging` makes up."""
+    """Return whether a name is of the kind that `Staging` makes up."""
     return _TEMPORARY.fullmatch(name) is not None
 
 
@@ -62,7 +62,7 @@ def link_chain(path: str) -> Iterator[str]:
 
 
 def names_descriptor(path: str) -> bool:
-    """Tell whether a path stands for an open file, as /dev/stdout and /dev/fd/3 do."""
+    """Return whether a path stands for an open file, as /dev/stdout and /dev/fd/3 do."""
     return any(_DESCRIPTORS.fullmatch(os.path.dirname(link)) for link in link_chain(path))
 
 

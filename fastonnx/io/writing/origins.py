@@ -54,7 +54,7 @@ def external_in(root: Record) -> list[Tensor]:
 
 
 def lie_beside(tensors: list[Tensor], path: str) -> bool:
-    """Tell whether external tensors are exactly those of the model at `path`, bytes included."""
+    """Return whether external tensors are exactly those of the model at `path`, bytes included."""
     folder = os.path.dirname(path)
     for structure, location in {(t._structure, location_of(t) or "") for t in tensors}:
         files = structure and structure.data_files

@@ -39,7 +39,7 @@ def permissions_of(path: str) -> Permissions | None:
 
 
 def is_read_only(path: str) -> bool:
-    """Tell whether a file's mode forbids its owner to write. This holds for root too."""
+    """Return whether a file's mode forbids its owner to write. This holds for root too."""
     try:
         status = os.lstat(path)
     except OSError:

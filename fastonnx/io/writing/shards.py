@@ -43,7 +43,7 @@ def shard_names(name: str, count: int) -> list[str]:
 
 
 def is_shard_of(location: str, name: str) -> bool:
-    """Tell whether `shard_names` gives a location for this name, or for a numbered one."""
+    """Return whether `shard_names` gives a location for this name, or for a numbered one."""
     stem, suffix = map(re.escape, os.path.splitext(name))
     # In a name with no suffix, the number becomes one, and so follows the mark of a shard.
     pattern = rf"{stem}(\.\d+)?({_SHARD_MARK})?" + (suffix or r"(\.\d+)?")

@@ -30,7 +30,7 @@ _HELD_OPEN = Fault(
 
 
 def is_stream(path: str) -> bool:
-    """Tell whether a path is a pipe, a device or an open file, to write to and not replace."""
+    """Return whether a path is a pipe, a device or an open file, to write to and not replace."""
     if os.path.isdir(path):
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
     return names_descriptor(path) or (os.path.exists(path) and not os.path.isfile(path))

@@ -63,7 +63,7 @@ def _require_one_type(c: Context, a: Fact, b: Fact, what: str) -> None:
 
 
 def _can_run(c: Context, branch: Body, noted: int) -> bool:
-    """Tell whether a branch is free of nodes that always fail. Its findings start at `noted`."""
+    """Return whether a branch is free of nodes that always fail. Its findings start at `noted`."""
     index, call = c.inferrer.index, id(c.inferrer.arguments)
     inner = (
         c.inferrer.branches.get((node, call))

@@ -101,7 +101,7 @@ class Workspace:
         return self.editor.add_function(function)
 
     def note_interface(self, body: Body) -> None:
-        """Tell that a body has other inputs or outputs, which matters to a node that runs it."""
+        """Record that a body's inputs or outputs changed, which affects the node that runs it."""
         if body.is_function or body.control_flow_node >= 0:
             self.rewriter.types.note_interface()
 

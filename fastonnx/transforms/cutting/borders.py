@@ -136,7 +136,7 @@ class Borders:
 
     @cached_property
     def _declared(self) -> dict[str, ValueInfo]:
-        """The best that the graph says about each value."""
+        """By name, the most informative declaration that the graph has for each value."""
         graph = self._index.main.record
         infos: dict[str, ValueInfo] = {}
         for value in chain(graph.value_info, graph.outputs, graph.inputs):
@@ -203,13 +203,13 @@ class Borders:
         fact, declared = facts.fact(value), facts.declarations(self._index.main)[value]
         if value in facts.contradicted or self._fixes_too_much(value):
             return True
-        # Inference does not judge these two.
+        # Inference checks neither a value whose type was given, nor a declared element type.
         if value in facts.given and fact.shape is not None:
             return True
         return any(fact.dtype and stated.dtype not in (0, fact.dtype) for stated in declared)
 
     def _fixes_too_much(self, value: int) -> bool:
-        """Tell whether a value is declared with a fixed size where its own can vary."""
+        """Return whether a value is declared with a fixed size where its own can vary."""
         fact = self.facts.fact(value)
         whole = self._in_whole.get(value, fact).shape or ()
         dims = fact.shape or (None,) * len(whole)
@@ -261,6 +261,6 @@ def _says_size(axis: int | str | None) -> bool:
 
 
 def _varies(stated: int | str | None, dim: Dim | None, in_whole: Dim) -> bool:
-    """Tell whether a size is declared as fixed, though it depends on the piece's inputs."""
+    """Return whether a size is declared as fixed, though it depends on the piece's inputs."""
     is_fixed = isinstance(stated, int) and stated >= 0
     return is_fixed and not isinstance(dim, int) and is_exact(in_whole)

@@ -106,7 +106,7 @@ class Cutter:
         self._functions = _Picker(model.functions, lambda function: function)
 
     def _is_weight(self, name: str) -> bool:
-        """Tell whether a name is that of an initializer."""
+        """Return whether a name is that of an initializer."""
         graph = self._model.graph
         return name in graph.initializers or name in graph.sparse_initializers
 

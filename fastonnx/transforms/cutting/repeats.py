@@ -16,7 +16,7 @@ from fastonnx.transforms.cutting.size_sources import SizeSources
 
 
 def reads_shape(index: Index, node: int) -> bool:
-    """Tell whether a node reads only the shape of its one input."""
+    """Return whether a node reads only the shape of its one input."""
     operator = index.operator(node)
     return (
         bool(traits_of(operator.id) & READS_SHAPE)

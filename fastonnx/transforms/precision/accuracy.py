@@ -100,7 +100,7 @@ class Accuracy:
         """
         rescaled: list[int] = []
         for step in self._unfit_steps:
-            # An input whose default does not fit stays too, whatever `keep_io` says.
+            # An input whose default does not fit keeps its type, whatever `keep_io` says.
             step.keeps_dtype |= step.op == "input" or not step.is_forced
             is_scaling = step.op in ops.SCALING or step.op in ops.PROJECTING
             if step.op not in MOVING and (
@@ -130,7 +130,7 @@ class Accuracy:
                     pending.append(producer)
 
     def _follow_kinds(self) -> None:
-        """Pass kinds from each step to its readers. They only rise, so loops come to rest."""
+        """Pass kinds from each step to its readers. Kinds only rise, so even a cycle settles."""
         kinds, pending = self._kinds, deque(self._steps.all)
         waiting = set(pending)
         special = {*compress(range(len(kinds)), kinds), *self._clamped}

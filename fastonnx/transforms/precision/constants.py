@@ -99,7 +99,7 @@ class UnfitConstants:
         return extents
 
     def _can_clamp(self, value: int) -> bool:
-        """An input's default and a Cast's result are narrowed by the runtime, which overflows."""
+        """Return False for an input's default or a Cast's result, which the runtime narrows."""
         return self._steps.op_of(value) in ("", "ConstantOfShape")
 
     def _find_guards(self) -> None:
@@ -146,7 +146,7 @@ class UnfitConstants:
     def _find_variances(self) -> None:
         """Find the stored variances that lose their digits and that no epsilon outweighs."""
         steps = self._steps
-        # The half's spacing near 0 is under 2% of this.
+        # Above this limit, rounding to a subnormal half changes a variance by less than 2%.
         limit = SMALLEST_NORMAL[steps.target] / 16
         for step in steps.of(ops.VARIANCE_INPUT):
             value = dict(zip(step.positions, step.inputs, strict=True)).get(

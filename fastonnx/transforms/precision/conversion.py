@@ -144,7 +144,7 @@ def _converted(
 def _trial(
     model: Model, steps: FloatSteps, unfit: UnfitConstants, on_overflow: OnOverflow
 ) -> Model:
-    """Convert without using up the index of `steps`. A new one gives the same numbers."""
+    """Convert on a new rewriter, which numbers nodes and values as that of `steps` does."""
     return _converted(Rewriter(model), steps, unfit, on_overflow)
 
 
@@ -188,7 +188,7 @@ class _Conversion:
         self._unstorable = unfit.unstorable if unfit else set()
         self._moving = [step for step in steps.all if not step.keeps_dtype]
         self._changed = {value for step in self._moving for value in step.outputs}
-        # A step that stays for the sake of its results can still have its weights stored as halves.
+        # A step that computes in float32 for accuracy can still have its weights stored as halves.
         unforced = (step for step in filter(steps.reads_weight, steps.all) if not step.is_forced)
         self._takes_widened = {read for step in unforced for read in step.reads}
 
@@ -204,7 +204,7 @@ class _Conversion:
         for value, own in reads.items():
             self._supply(value, own)
         for step in steps.all:
-            # A CastLike that stays must not follow its second input.
+            # A CastLike that keeps its type becomes a Cast, since its second input may change.
             if step.attribute and (
                 not step.keeps_dtype or editor.operator(step.node).id == "CastLike"
             ):

@@ -59,7 +59,7 @@ def find_masks(
     for step in steps.all:
         if step.fixed and not _is_cast_to_bool(steps, step):
             misused += filter(fill_counts.__contains__, step.fixed)
-    # These reads belong to no step: an output of a subgraph that stays, and a Cast to a half.
+    # These reads belong to no step: an output of an unchanged subgraph, and a Cast to a half.
     index = steps.index
     misused += [v for v in fill_counts if any(index.is_output(node) for node, _ in index.uses(v))]
     for cast, root in steps.roots.items():

@@ -153,7 +153,7 @@ class _Gauges:
         return nodes, readings
 
     def _control_flow(self, node: int, reading: str, nodes: list[Node]) -> Node:
-        """An If gives its branch's reading. A Loop or a Scan carries one as its last state."""
+        """Add an output for the reading: an If's branch gives it, and a loop carries it."""
         index = self._index
         record, bodies = index.record(node), index.subgraphs(node)
         if record.op_type == "If":

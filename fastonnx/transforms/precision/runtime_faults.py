@@ -7,7 +7,7 @@ from fastonnx.transforms.precision.steps import FloatStep, FloatSteps, setting
 
 
 def avoid_runtime_faults(steps: FloatSteps) -> None:
-    """Mark the steps that stay."""
+    """Mark the steps that must keep their type."""
     index, kept = steps.index, set()
     for step in steps.of(("Transpose", "Where")):
         if step.op == "Transpose" and _moves_batch_into_matrix(index, step.node):
@@ -20,8 +20,8 @@ def avoid_runtime_faults(steps: FloatSteps) -> None:
     for step in steps.of(ops.FAILS_WITH_REDUCTION):
         if "reduction" in (attributes := index.attributes(step.node)):
             step.keeps_dtype |= attributes["reduction"].value not in ("none", b"none")
-    # Unless it optimises fully, the CPU multiplies in int8 with scales that it has had to cast, and
-    # silently gives zeros.
+    # Below its highest optimisation level, onnxruntime's CPU kernel silently gives zeros when it
+    # multiplies in int8 with scales that were cast from halves.
     for step in steps.of((f"{MICROSOFT}::MatMulNBits",)):
         if setting(index, step.node, "accuracy_level", 0) == 4:
             step.keeps_dtype = step.is_forced = True
@@ -76,7 +76,10 @@ def _passed_on(steps: FloatSteps, step: FloatStep) -> int:
 
 
 def _moves_batch_into_matrix(index: Index, node: int) -> bool:
-    """A Cast between such a Transpose and a MatMul can crash it, and its CPU adds one itself."""
+    """Return whether a Transpose moves the first axis into the matrices that a MatMul reads.
+
+    A Cast between the two can crash onnxruntime, which adds such a Cast itself on the CPU.
+    """
     order: list[int] = list(setting(index, node, "perm", ()))
     rest = list(range(1, len(order)))
     if len(order) < 3 or order not in ([*rest, 0], [*rest[:-1], 0, rest[-1]]):
@@ -86,7 +89,10 @@ def _moves_batch_into_matrix(index: Index, node: int) -> bool:
 
 
 def _is_sliced_causal_mask(index: Index, node: int) -> bool:
-    """Its fusion of GPT-2's attention reads this fill, and the next mask's, as float32."""
+    """Return whether a Where applies GPT-2's causal mask.
+
+    onnxruntime's fusion of attention reads its fill, and that of the next mask, as float32.
+    """
     for expected in "Cast", "Slice", "Slice":
         inputs = index.inputs(node)
         producer = index.producer(inputs[0]) if inputs else None

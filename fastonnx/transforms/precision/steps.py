@@ -276,7 +276,7 @@ class FloatSteps:
         index, dtypes, source = self.index, self.dtypes, self.source
         inputs, outputs = index.inputs(node), index.outputs(node)
         types = [dtypes[value] for value in inputs + outputs]
-        # Most nodes change all their floats, and so does the next of that operator and types.
+        # Most nodes change all their floats. That is remembered by operator and types.
         key = operator, len(inputs), *types
         if key in self._known_positions:
             if self._is_kept(node):
@@ -377,7 +377,7 @@ class FloatSteps:
         return FloatStep(operator.id, node, positions, read, made, fixed=fixed, attribute=attribute)
 
     def _add_forced(self, node: int, operator: Operator) -> None:
-        """Add a node that stays, and so gets the source type through Casts."""
+        """Add a node that keeps its type, and so gets the source type through Casts."""
         dtypes, source, inputs = self.dtypes, self.source, self.index.inputs(node)
         positions = [at for at, value in enumerate(inputs) if dtypes[value] == source]
         read = [self._root(inputs[at]) for at in positions]

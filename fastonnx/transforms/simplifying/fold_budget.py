@@ -20,7 +20,7 @@ class FoldBudget:
         self._work_done = 0
 
     def can_grow(self, growth: int) -> bool:
-        """Tell whether the model may grow by this many more bytes."""
+        """Return whether the model may grow by this many more bytes."""
         return growth <= max(_FREE_GROWTH, self._growth_left)
 
     def grow(self, growth: int) -> None:

@@ -42,7 +42,7 @@ _Inputs = Sequence[Tensor | None]
 
 
 def is_known(operator: str) -> bool:
-    """Tell whether `results` can compute an operator."""
+    """Return whether `results` can compute an operator."""
     return bool(traits_of(operator) & RESHAPES or definition_of(operator).evaluate)
 
 

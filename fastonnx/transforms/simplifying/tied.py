@@ -1,7 +1,7 @@
 """Stores a weight once if another is its transpose, as the two ends of a language model are.
 
 The one that goes is read only by Gather and Gemm, which can read the other as it lies. So a run
-does not depend on the runtime to transpose a weight when it loads the model. The one that stays
+does not depend on the runtime to transpose a weight when it loads the model. The one that is kept
 is that of a matrix product, beside which it costs little to gather columns in place of rows.
 """
 

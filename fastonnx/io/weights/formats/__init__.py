@@ -40,7 +40,7 @@ class Cut(Malformed):
 
 
 def is_unicode(name: str) -> bool:
-    """Tell whether a name can be written as UTF-8."""
+    """Return whether a name can be written as UTF-8."""
     return not any("\ud800" <= character <= "\udfff" for character in name)
 
 

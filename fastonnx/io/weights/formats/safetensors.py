@@ -42,7 +42,7 @@ _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 
 
 def starts(head: bytes) -> bool:
-    """Tell whether a file's first bytes are those of this format."""
+    """Return whether a file's first bytes are those of this format."""
     length = int.from_bytes(head[:8], "little")
     return length <= _MAX_HEADER_BYTES and len(head) > 8 and head[8] in b"{ \t\r\n"
 
