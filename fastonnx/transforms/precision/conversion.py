@@ -240,10 +240,10 @@ class _Conversion:
 
     def _is_stored_anew(self, value: int, reads: dict[Read, int | None]) -> bool:
         steps = self._steps
-        unchanged = [read for read, dtype in reads.items() if dtype == steps.source]
+        kept = [read for read, dtype in reads.items() if dtype == steps.source]
         if value in self._unstorable:
             return False
-        return not unchanged or (value in steps.weights and self._takes_widened.issuperset(staying))
+        return not kept or (value in steps.weights and self._takes_widened.issuperset(kept))
 
     def _convert(self, tensor: Any, value: int) -> Any:
         return self._converter(tensor, self._editor.name(value), is_mask=value in self._masks)
