@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from operator import or_
-from typing import NamedTuple
+from itertools import chain
+from typing import NamedTuple, TypeAlias
 
 from fastonnx.transforms.batch.edits import Edit
 from fastonnx.transforms.batch.layouts import Layout, Refusal
 
 _BASE_BUDGET, _BUDGET_PER_STEP = 20_000, 20
+_MAX_SUSPECTS = 64  # a deep model's last value depends on every choice, and all would not fit
+
+_Suspects: TypeAlias = tuple[int, ...]
+"""The latest choices that something depends on, by their places on the stack, in order."""
 
 
 class Outcome(NamedTuple):
@@ -43,17 +46,17 @@ class _Choice:
 
     step: int
     outcomes: list[Outcome]
-    suspects: int
+    suspects: _Suspects
 
 
 def solve(steps: Sequence[Step], layouts: dict[int, Layout]) -> list[Edit]:
     """Fill in the layouts, and return the edits.
 
     After a refusal, the search goes back to the latest choice that the refused step depends on
-    (conflict-directed backjumping). A set of choices is a bit mask of their places on the stack.
+    (conflict-directed backjumping).
     """
     choices: list[_Choice] = []
-    causes: dict[int, int] = {}
+    causes: dict[int, _Suspects] = {}
     edits: list[Sequence[Edit]] = [()] * len(steps)
     at, furthest, reason = 0, -1, ""
     budget = _BASE_BUDGET + _BUDGET_PER_STEP * len(steps)
@@ -72,7 +75,7 @@ def solve(steps: Sequence[Step], layouts: dict[int, Layout]) -> list[Edit]:
             at, outcome = choices[-1].step, choices[-1].outcomes.pop(0)
             suspects = _causes_of(steps[at], causes)
         if choices and choices[-1].step == at:
-            suspects |= 1 << len(choices) - 1
+            suspects = (*suspects[1 - _MAX_SUSPECTS :], len(choices) - 1)
         for value in steps[at].writes:
             causes[value] = suspects
             layouts.pop(value, None)
@@ -82,15 +85,19 @@ def solve(steps: Sequence[Step], layouts: dict[int, Layout]) -> list[Edit]:
     return [edit for own in edits for edit in own]
 
 
-def _causes_of(step: Step, causes: Mapping[int, int]) -> int:
-    return reduce(or_, (causes.get(value, 0) for value in step.reads), 0)
+def _causes_of(step: Step, causes: Mapping[int, _Suspects]) -> _Suspects:
+    return _merged([own for value in step.reads if (own := causes.get(value))])
 
 
-def _back_up(choices: list[_Choice], suspects: int) -> bool:
+def _merged(groups: list[_Suspects]) -> _Suspects:
+    return groups[0] if len(groups) == 1 else tuple(sorted({*chain(*groups)})[-_MAX_SUSPECTS:])
+
+
+def _back_up(choices: list[_Choice], suspects: _Suspects) -> bool:
     """Drop choices until the last is a suspect with an outcome left, and tell if there is one."""
     while suspects:
-        del choices[suspects.bit_length() :]
-        choices[-1].suspects |= suspects ^ 1 << len(choices) - 1
+        del choices[suspects[-1] + 1 :]
+        choices[-1].suspects = _merged([choices[-1].suspects, suspects[:-1]])
         if choices[-1].outcomes:
             return True
         suspects = choices[-1].suspects
