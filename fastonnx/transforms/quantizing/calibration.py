@@ -23,6 +23,9 @@ from fastonnx.transforms.quantizing.layers import Layer
 from fastonnx.transforms.quantizing.plan import Plan
 from fastonnx.transforms.quantizing.spreading import Gram, rounded
 
+# A Gram matrix grows with the square of the depth. Integer layers gain too little to pay for more.
+_DEEPEST_INTEGER_LAYER = 4096
+
 _NOT_FINITE = Fault(
     Code.VALUE_OUT_OF_RANGE,
     "{name} is not finite on {sample}, so the layer that reads it cannot be calibrated",
@@ -76,6 +79,7 @@ def _watchable_inputs(plan: Plan) -> dict[Layer, list[_Input]]:
     for layer in plan.layers:
         is_product = layer.roles == {Role.PRODUCT} and layer.is_matrix
         is_wanted = layer.bits in (4, 8) and (is_product or layer.roles == {Role.FILTER})
+        is_wanted &= not (layer.in_integers and is_product and layer.depth > _DEEPEST_INTEGER_LAYER)
         if is_wanted and running.issuperset(use.node for use in layer.uses):
             names = dict.fromkeys(index.name(index.inputs(use.node)[0]) for use in layer.uses)
             inputs[layer] = [_Input(name, -1 if is_product else 1) for name in names]

@@ -44,10 +44,10 @@ class DynamicPlan(IntegerPlan):
         super()._write(rewriter, cache)
         inputs: dict[tuple[int, int], list[Value]] = {}
         for layer in self.integer_layers:
-            codes, scales = encoded(layer, 8, cache)
+            codes, steps = encoded(layer, 8, cache)
             is_table = Role.TABLE in layer.roles
             stored = store(rewriter, layer, "codes", _laid_out(layer, codes, is_table))
-            scales = store(rewriter, layer, "scales", scales.replace(shape=(layer.channels,)))
+            scales = store(rewriter, layer, "scales", steps.replace(shape=(layer.channels,)))
             matrix = stored
             if is_table and Role.PRODUCT in layer.roles:  # a runtime folds this as it loads
                 name = rewriter.editor.fresh(f"{layer.name}_transposed")

@@ -107,14 +107,14 @@ class Histogram:
         steps = np.add.outer(*ends) / _STEPS
         total = _CLIPPING_WEIGHT * np.add.outer(*errors) + counts.sum() * steps**2 / 12
         best = np.unravel_index(total.argmin(), total.shape)
-        return _grid(-ends[1][best[1]], ends[0][best[0]])
+        return _grid(-float(ends[1][best[1]]), float(ends[0][best[0]]))
 
 
 def profiles(
     model: Model, samples: Samples, axes: Mapping[str, Collection[int]], progress: Progress | None
 ) -> dict[str, Profile]:
     """Run a model, and return the profile of each value in `axes`, along those axes."""
-    by_name = {}
+    by_name: dict[str, Profile] = {}
     for piece in SlicedRun(model, samples, axes.keys(), true_halves=False, progress=progress):
         histograms = {name: Histogram(axes[name]) for name in piece.watched}
         for values in piece.run():

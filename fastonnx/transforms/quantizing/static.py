@@ -22,7 +22,7 @@ from fastonnx.running.samples import Samples
 from fastonnx.transforms.quantizing.bands import BandCache
 from fastonnx.transforms.quantizing.encoding import encoded
 from fastonnx.transforms.quantizing.integer_plan import IntegerPlan, at_opset
-from fastonnx.transforms.quantizing.layers import Keep, Layer
+from fastonnx.transforms.quantizing.layers import MIN_WEIGHTS, Keep, Layer
 from fastonnx.transforms.quantizing.pairs import PairWriter
 from fastonnx.transforms.quantizing.placement import Candidate, candidates, in_integers
 from fastonnx.transforms.quantizing.plan import is_quantized
@@ -161,11 +161,9 @@ def _require_integers(layers: list[Layer]) -> None:
 
 
 def _folded(model: Model, keep: Keep | None) -> Model:
-    """Fold BatchNormalization, and all that computes a weight from floats."""
+    """Fold BatchNormalization, and what computes a weight, unless that would take more bytes."""
     skip = ["inline"] if keep else []  # a call to keep must remain
-    if is_quantized(Rewriter(model)):
-        skip.append("fold")
-    return simplify(model, skip=skip)
+    return simplify(model, skip=skip, max_constant_bytes=MIN_WEIGHTS)
 
 
 def _channel_axis(candidate: Candidate) -> int:

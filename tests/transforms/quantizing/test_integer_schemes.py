@@ -3,6 +3,7 @@
 import platform
 import subprocess
 import sys
+import tracemalloc
 from collections import Counter
 
 import numpy as np
@@ -20,6 +21,7 @@ from tests.support.quantizable import (
     gaussian,
     outputs_of,
     relative_error,
+    weight_bytes,
     with_weights,
 )
 
@@ -241,6 +243,41 @@ def test_a_kept_node_reads_its_floats(scheme):
     (first,) = (node for node in result.graph.nodes if node.name == "first")
     assert tuple(first.inputs) == ("x", "a")
     assert result.graph.initializers["a"].dtype is fastonnx.DataType.FLOAT
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_the_quiet_bands_of_a_spectrogram_survive(scheme):
+    text = """g (float[n, 64] x) => (float[n, 48] y) {
+        power = Mul (x, x)
+        bands = MatMul (power, bank)
+        levels = Log (bands)
+        y = MatMul (levels, w)
+    }"""
+    source = with_weights(text, bank=np.eye(64, dtype=np.float32), w=gaussian(64, 48))
+    feeds = {"x": (1 + gaussian(20, 64)) * np.geomspace(1, 0.1, 64, dtype=np.float32) ** 2}
+    assert_close(fastonnx.quantize(source, scheme, samples=[feeds]), source, feeds, 0.02)
+
+
+def test_static_stores_no_table_that_the_model_computes():
+    text = """g (float[64, 64] x) => (float[64, 48] y) {
+        angles = Mul (rows, columns)
+        waves = Sin (angles)
+        marked = Add (x, waves)
+        y = MatMul (marked, w)
+    }"""
+    source = with_weights(text, rows=gaussian(64, 1), columns=gaussian(1, 64), w=gaussian(64, 48))
+    result = fastonnx.quantize(source, "static", samples=[{"x": gaussian(64, 64)}])
+    assert weight_bytes(result) < weight_bytes(source) / 3
+
+
+def test_a_deep_layer_is_calibrated_in_little_memory():
+    source = with_weights(PRODUCT.replace("64", "8192"), w=gaussian(8192, 48))
+    tracemalloc.start()
+    try:
+        fastonnx.quantize(source, "static", samples=[{"x": gaussian(4, 8192)}])
+        assert tracemalloc.get_traced_memory()[1] < 100e6
+    finally:
+        tracemalloc.stop()
 
 
 # Odd inputs.
