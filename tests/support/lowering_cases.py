@@ -316,6 +316,12 @@ def nbits(rows, columns, bits, zeros, *, bias=None, dtype=F32, block=32):
 
 
 def _quantized():
+    codes, zeros = Stored(octets(5, 6)), Stored(octets(6))
+    for operands in (F32(0.01),), (Stored(floats(6) / 99), zeros, floats(6)):
+        yield Case(MS + "DynamicQuantizeMatMul", X, codes, *operands)
+    product_of = MS + "MatMulIntegerToFloat", octets(3, 4, 5), codes, F32(0.02)
+    yield Case(*product_of, F32(0.01))
+    yield Case(*product_of, Stored(floats(6) / 99), np.uint8(9), zeros, floats(6))
     for bits, zeros in product([2, 4, 8], ["none", "packed"]):
         yield nbits(64, 8, bits, zeros)
         yield nbits(77, 75, bits, zeros, bias=floats(75))  # three blocks, the last one short

@@ -10,7 +10,7 @@ from fastonnx.rewriting.writer import FLOAT, INT64, Source, Term, Writer, requir
 from fastonnx.transforms.lowering.ways import MICROSOFT, lowers, padded_inputs, refuse
 
 _NIBBLES = (DataType.INT4, DataType.UINT4)
-_BLOCKS_SINCE = 21
+_BLOCKS_SINCE, _DYNAMIC_SINCE = 21, 11
 _PIECE = 1 << 20  # codes that are repacked at once
 
 
@@ -84,6 +84,26 @@ def _quantize(n: Source, op: Writer) -> Term:
     place = x, n.attributes.get("axis", 1), n.block_size
     y = op.Round(x / _spread(scale, *place)).plus(zero and _spread(zero, *place))
     return op.Clip(y, *map(float, RANGES[dtype][:2])).cast(dtype)
+
+
+def _integer_product(n: Source, a: Term, a_scale: Term, a_zero: Term | None) -> Term:
+    is_whole = all(x is None or x.dims in ((), (1,)) for x in (a_scale, a_zero))
+    require(is_whole, "its first input has several scales or zero points")
+    product = n.writer.MatMulInteger(a, n.B, a_zero, n.b_zero_point).cast(FLOAT)
+    scale = a_scale.cast(FLOAT) * n.b_scale.cast(FLOAT)
+    return (product * scale).cast(n.b_scale.type).plus(n.bias)
+
+
+@lowers(f"{MICROSOFT}MatMulIntegerToFloat")
+def _matmul_integer_to_float(n: Source, op: Writer) -> Term:
+    return _integer_product(n, n.A, n.a_scale, n.a_zero_point)
+
+
+@lowers(f"{MICROSOFT}DynamicQuantizeMatMul")
+def _dynamic_quantize_matmul(n: Source, op: Writer) -> Term:
+    require(op.opset >= _DYNAMIC_SINCE, f"it needs opset {_DYNAMIC_SINCE}")
+    quantized = n.add_multi_out(3, "DynamicQuantizeLinear", n.A)
+    return _integer_product(n, *(Term(op, value.id) for value in quantized))
 
 
 def _transposed(packed: Tensor, rows: int, count: int, bits: int, dtype: DataType) -> Tensor:

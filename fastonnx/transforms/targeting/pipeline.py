@@ -25,7 +25,7 @@ from fastonnx.diagnostics import Code, Diagnostic, UnsupportedError
 from fastonnx.io.writing.ir_versions import ir_version_for_opsets
 from fastonnx.limits import MAX_PROTOBUF_BYTES
 from fastonnx.model.model import Model, require_model
-from fastonnx.ops.schemas import find_schema
+from fastonnx.ops.schemas import find_schema, operators
 from fastonnx.rewriting.sorting import sort_nodes
 from fastonnx.transforms.batch.dims import set_dims
 from fastonnx.transforms.opsets.conversion import at_lowest_ir_version, convert_opset
@@ -176,10 +176,11 @@ class _Router:
             if highest > opset:
                 yield self.attempt(model, nearest | {"": (opset := highest)})
         can_fuse = any(target.takes_operator(op) and find_schema("", op, opset) for op in _FUSED)
-        if can_fuse and any("::" not in operator for operator in refused):
+        if can_fuse and any(("", operator) in operators() for operator in refused):
             with suppress(UnsupportedError):
                 fused = self.simplified(convert_opset(model, opset), fuse=True)
-                yield self.attempt(fused, nearest | {"": opset})
+                if Index(fused).node_count < Index(model).node_count:
+                    yield self.attempt(fused, nearest | {"": opset})
 
     def attempt(self, model: Model, opsets: Mapping[str, int]) -> _Attempt:
         """Lower and simplify. What simplifying writes may have to be lowered in turn."""

@@ -52,7 +52,15 @@ def test_tokens_can_be_fed_as_int32(name):
 
 
 @pytest.mark.parametrize(
-    "name", cases(["bert-torchscript-fused", "gpt2-torchscript-fused", "llama-dynamo-extended"])
+    "name",
+    cases(
+        [
+            "bert-torchscript-fused",
+            "gpt2-torchscript-fused",
+            "llama-dynamo-extended",
+            "bert-torchscript-dynamic-extended",
+        ]
+    ),
 )
 def test_the_fusions_of_onnxruntime_become_standard(name):
     assert list(fit(name, "standard").opsets) == [""]
