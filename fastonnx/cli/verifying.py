@@ -157,7 +157,7 @@ def _source_failure(source: Model, samples: SampleFiles | None) -> str | None:
     return None
 
 
-def _print_unchecked(reason: str, remedy: str) -> None:
+def _print_unchecked(reason: str) -> None:
     print_note(Styled("not checked", "yellow"), f": {reason}")
 
 
