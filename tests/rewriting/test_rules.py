@@ -240,3 +240,17 @@ def shape_by_hand(builder, function, value):
         flips += len(function.nodes("Transpose")) if node.op_type == "F" else 0
         flips, value = flips + (node.op_type == "Transpose"), node.inputs[0]
     return (3, 2) if flips % 2 else (2, 3)
+
+
+def test_a_walk_follows_the_edits_made_since_the_last_one():
+    rewriter = Rewriter(
+        parsed("g (float[2] x) => (float[2] y) { a = Neg(x) b = Abs(x) y = Add(a, b) }")
+    )
+    editor = rewriter.editor
+    neg, absolute, add = rewriter.walk()[1]
+    rewriter.walk()[1].clear()
+    assert rewriter.walk()[1] == [neg, absolute, add]
+    editor.set_input(neg, 0, editor.outputs(absolute)[0])
+    assert rewriter.walk()[1] == [absolute, neg, add]
+    rewriter.replace_node(neg, editor.outputs(absolute))
+    assert rewriter.walk()[1] == [absolute, add]
