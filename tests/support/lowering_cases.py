@@ -259,7 +259,7 @@ def grouped(lengths, count, room, *later, is_packed=False, new_keys=None, dtype=
     given = [np.concatenate(given, axis=2), None, None] if is_packed else given
     given += [None] * 2 if room is None else several(2, batch, 2, room, 16, dtype=dtype)
     given += [I32(lengths) - 1, I32(max(lengths)), *later]
-    settings |= {"num_heads": 4, "kv_num_heads": 2, "outputs": "ykv", "free": [0]}
+    settings = {"num_heads": 4, "kv_num_heads": 2, "outputs": "ykv", "free": [0]} | settings
     return Case(MS + "GroupQueryAttention", *given, **settings)
 
 

@@ -98,7 +98,9 @@ def route(domain: str, op_type: str, old: int, new: int) -> Route:
     target = operands_of(domain, name, new) if new <= LATEST_OPSETS.get(domain, new) else None
     if target is None or not (after := target.signature.schema):
         raise Declined(f"opset {new} has no such operator")
-    if before is after:
+    # onnxruntime takes a few standard operators too early. Other runtimes of that age do not.
+    is_early = new < old and not target.signature.is_standard and (domain, name) in operators()
+    if before is after and not is_early:
         return Route(operator, target)
     if after.deprecated:
         raise Declined(f"it is deprecated at opset {new}")

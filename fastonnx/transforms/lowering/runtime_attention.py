@@ -25,6 +25,11 @@ def _parts(x: Term, axis: int, sizes: Any) -> list[Term]:
     return [x.slice(axis, start, end) for start, end in pairwise([0, *accumulate(sizes)])]
 
 
+def _require_returned_cache(n: Source) -> None:
+    is_returned = not n.past_key or (n.gives(1) and n.gives(2))
+    require(is_returned, "it takes a cache and returns none, and onnxruntime then misreads it")
+
+
 def _unmasked(mask: Term, batch: Term, columns: Term) -> Term:
     """Return where a mask lets queries look. A list holds ends, and may go on with starts."""
     op = mask.op
@@ -70,6 +75,7 @@ def _attention(n: Source, op: Writer) -> Outputs:
 def _multi_head_attention(n: Source, op: Writer) -> Outputs:
     refuse(n, "past_sequence_length", "cache_indirection")
     require(n.key and n.value, "its keys and values are packed")
+    _require_returned_cache(n)
     given, hidden = [n.query, n.key, n.value], n.query.size(2)
     biases = _parts(n.bias, 0, [hidden, hidden, n.bias.size(0)]) if n.bias else [None] * 3
     # Keys and values that come as heads have their bias already.
@@ -139,6 +145,7 @@ def _group_query_attention(n: Source, op: Writer) -> Outputs:
     refuse(n, "k_scale", "v_scale", "k_quant_type", "v_quant_type", "kv_cache_bit_width")
     refuse(n, "q_norm_weight", "k_norm_weight", "query_seqlens", "sliding_window_cache")
     require(n.local_window_size, "its window is empty")
+    _require_returned_cache(n)
     counts = n.num_heads, n.kv_num_heads, n.kv_num_heads
     if n.key:
         queries, keys, values = map(split_heads, (n.query, n.key, n.value), counts)

@@ -124,7 +124,7 @@ def _floored_from_truncated(n: Source, op: Writer) -> Term:
 @_fallback("GatherND")
 def _batches_as_indices(n: Source, op: Writer) -> Term:
     require(n.batch_dims, "")
-    indices, rank = n.indices, n.indices.rank
+    indices, rank = n.indices.cast(INT64), n.indices.rank
     shape = op.vector(*map(indices.size, range(rank - 1)), 1)
     batches = (
         op.Expand(op.count_to(indices.size(axis)).unsqueeze(*range(1, rank - axis)), shape)

@@ -100,6 +100,14 @@ def test_a_node_of_a_form_that_stayed_before_is_still_judged_by_its_own_attribut
     assert_equivalent(convert_opset(model, 11), model, [feeds], 1e-6)
 
 
+def test_an_operator_that_only_onnxruntime_has_so_early_is_lowered_on_the_way_down():
+    text = "g (float[2] x) => (float[2] y) { y = LayerNormalization (x, x, x) }"
+    model = parsed(text, at(14))
+    result = convert_opset(model, 13)
+    assert fastonnx.check(result, full=True).ok
+    assert_equivalent(result, model, [{"x": np.float32([1, 3])}], 1e-6)
+
+
 def test_a_function_is_held_to_the_types_of_its_calls():
     model = parsed(
         "g (int8[2] x) => (int8[2] y) { y = local.F (x) }"

@@ -34,6 +34,7 @@ CASES = [
     Case("Split", X, axis=1, num_outputs=2, outputs="ab"),
     Case("GatherND", X, np.array([[[1], [-1]], [[0], [2]], [[3], [3]]]), batch_dims=1),
     Case("GatherND", X, np.arange(12).reshape(3, 4, 1) % 5, batch_dims=2),
+    Case("GatherND", X, np.int32([[1], [0], [3]]), batch_dims=1, opset=29),
     Case("Mod", EDGES[:, None], EDGES, opset=28),
 ]
 
