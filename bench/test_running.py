@@ -41,10 +41,10 @@ JOB = """
                 session.run(None, feeds)
             del session
     else:
-        result = fastonnx.diff_runs(*map(fastonnx.load, paths), samples(), locate=job == "locate")
+        result = fastonnx.diff_runs(*map(fastonnx.load, paths), samples(), locate=True)
         assert (result.samples, len(result.outputs), result.problem) == (int(count), 61, None)
         assert result.outputs[0].top1_agreement > 0.9
-        assert bool(result.culprits) == (job == "locate")
+        assert result.culprits
     print(time.perf_counter() - start, peak)
 """
 
@@ -61,14 +61,14 @@ def measure(tmp_path):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_language_model_against_its_float16_copy(table, measure):
     plain_seconds, plain_peak = measure("plain", MANY)
-    for work, job, count, target in [
-        ("diff_runs", "diff", FEW, "under 700 MB"),
-        ("diff_runs", "diff", MANY, f"under 700 MB, and no more than with {FEW} samples"),
-        ("diff_runs with locate", "locate", MANY, "at most 5x the plain time"),
+    for count, target in [
+        (FEW, "under 700 MB"),
+        (MANY, f"no more memory than with {FEW} samples, and at most 5x the plain time"),
     ]:
-        seconds, peak = measure(job, count)
+        seconds, peak = measure("locate", count)
         cells = {"fastonnx": f"{seconds:,.1f} s", "peak anonymous memory": f"{peak / 1e6:,.0f} MB"}
         if count == MANY:
             cells["plain runs"] = f"{plain_seconds:,.1f} s, {plain_peak / 1e6:,.0f} MB"
             cells["time over plain"] = f"{seconds / plain_seconds:.1f}x"
-        table.add(work, f"SmolLM2-135M, {count} samples", **cells, target=target)
+        subject = f"SmolLM2-135M, {count} samples"
+        table.add("diff_runs with locate", subject, **cells, target=target)

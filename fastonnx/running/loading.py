@@ -5,6 +5,7 @@ from __future__ import annotations
 from fastonnx._core.graph.index import Editor
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._extras import require
+from fastonnx.analysis.checking.checking import check
 from fastonnx.diagnostics import OnnxError
 from fastonnx.model.model import Model
 from fastonnx.model.types import TensorType
@@ -26,7 +27,9 @@ def load_failure(model: Model) -> str | None:
     except (OnnxError, OSError, MemoryError):
         raise
     except Exception as error:  # onnxruntime's classes have no other base in common
-        return None if lacks_kernel(error) else runtime_message(error)
+        # For want of a kernel it expands an operator, into others that may not allow bfloat16.
+        is_expansion = "bfloat16" in str(error) and not check(model, full=True).errors
+        return None if is_expansion or lacks_kernel(error) else runtime_message(error)
     return None
 
 

@@ -231,10 +231,13 @@ class Slice:
             values |= session.run(values, source) if session else {}
             crossing.append({value: run.spill.hold(values[value]) for value in self._leaving})
             watched = dict(zip(self.watched, map(values.__getitem__, self._watched), strict=True))
+            is_large = any(getattr(x, "nbytes", 0) > SLICE_BYTES // 2 for x in values.values())
             del values
             run._advance(number + 1)
             yield watched
             del watched
+            if is_large:  # or what this sample has freed adds to the next one's peak
+                release_free_memory()
         self.crossing = crossing
 
 

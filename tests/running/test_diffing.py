@@ -11,6 +11,7 @@ from tests.support.commands import run, run_on_terminal, without_styles
 from tests.support.errors import raises_code
 from tests.support.exports import DOWNLOADED, EXPORTS, SMALL, cases
 from tests.support.graphs import FUNCTION, parsed
+from tests.support.halving import header
 from tests.support.wheel_models import WHEEL_MODELS
 
 
@@ -270,6 +271,16 @@ def test_a_model_that_fails_only_as_a_whole_does_not_pass(monkeypatch, constant_
     result = diff_runs(good, stale)
     assert not result.equal
     assert "in a default session" in result.problem
+
+
+@pytest.mark.parametrize(("node", "is_valid"), [("Clip(h, k)", True), ("Where(c, h, k)", False)])
+def test_bfloat16_that_the_cpu_cannot_load_passes_only_if_it_is_valid(node, is_valid):
+    text = """g (float[9] x) => (float[9] y) <float low = {{0.5}}> {{
+        c = Greater(x, low)  h = Cast<to = {0}>(x)  k = Cast<to = {0}>(low)
+        z = {1}  y = Cast<to = 1>(z)
+    }}"""
+    a, b = (parsed(text.format(dtype, node), header(13, 8)) for dtype in (1, 16))
+    assert diff_runs(a, b, atol=0.05).equal == is_valid
 
 
 def test_a_model_that_the_runtime_refuses_is_named():
