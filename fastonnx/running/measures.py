@@ -51,7 +51,7 @@ def fingerprint(value: Any) -> Hashable:
         return tuple(map(fingerprint, value))
     array = np.asarray(value, order="C")
     flat = array.reshape(-1)
-    checksum = hash(str(flat.tolist())) if array.dtype.hasobject else crc32(flat.view(np.uint8))
+    checksum = hash(str(flat.tolist())) if array.dtype.hasobject else crc32(flat.view("u1").data)
     return array.shape, array.dtype, checksum
 
 
