@@ -4,7 +4,8 @@ The peer is onnxruntime's quantiser with a scale for each channel, in two settin
 are the faster, but saturate on x86 without VNNI. Its uint8 weights are the truer. Both sides
 calibrate on the same samples, and are scored on other text and other photographs.
 
-An error is the relative one of the worst output. Runs take one thread.
+An error is the relative one of the worst output. Runs take one thread. MiniLM was used to tune the
+defaults, and the other models were not.
 """
 
 import shutil

@@ -34,7 +34,7 @@ def choose(rewriter: Rewriter, layers: list[Layer], bits: int, block_size: int) 
         else:
             is_head = len(layers) > 1 and any(_gives_output(rewriter, u.node) for u in layer.uses)
             layer.bits = 8 if is_head else bits
-            gains = (_gain(rewriter, use.node, layer.depth) for use in layer.uses)
+            gains = (input_gain(rewriter, use.node, layer.depth) for use in layer.uses)
             layer.gains = [gain for gain in gains if gain is not None]
 
 
@@ -107,7 +107,7 @@ def _chain(rewriter: Rewriter, node: int) -> Iterator[int]:
             return
 
 
-def _gain(rewriter: Rewriter, product: int, depth: int) -> Tensor | None:
+def input_gain(rewriter: Rewriter, product: int, depth: int) -> Tensor | None:
     """Return the vector that has scaled a product's input: a norm's gain, fused or written out."""
     editor = rewriter.editor
     value = editor.inputs(product)[0]

@@ -10,6 +10,7 @@ from fastonnx.model.model import Model
 from fastonnx.ops.weights import Role
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.rewriting.values import RuleNode, Value
+from fastonnx.transforms.quantizing.balancing import balanced
 from fastonnx.transforms.quantizing.bands import BandCache
 from fastonnx.transforms.quantizing.encoding import encoded
 from fastonnx.transforms.quantizing.integer_plan import IntegerPlan, at_opset
@@ -32,6 +33,8 @@ class DynamicPlan(IntegerPlan):
 
     def __init__(self, model: Model, block_size: int, keep: Keep | None) -> None:
         super().__init__(at_opset(model, 11), 8, block_size, keep)
+        if evened := balanced(self.source, self.integer_layers):
+            super().__init__(evened, 8, block_size, keep)
 
     def _why_float(self, rewriter: Rewriter, layer: Layer) -> str:
         if not layer.is_matrix:

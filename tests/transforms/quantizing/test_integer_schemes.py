@@ -61,6 +61,20 @@ def test_each_product_of_an_encoder_becomes_one_integer_kernel(tmp_path):
     assert_close(result, source, export.feeds(), 0.02)
 
 
+@pytest.mark.parametrize("product", ["MatMul (h, w)", "Gemm <transB = 1> (h, w)"])
+def test_a_few_large_gains_do_not_coarsen_the_other_channels(product):
+    gain = np.float32([8] * 2 + [1] * 62)
+    weights = gaussian(64, 64) / gain
+    text = f"""g (float[n, 64] x) => (float[n, 64] y, float[n, 64] z) {{
+        h = LayerNormalization (x, gain)
+        y = {product}
+        z = Identity (h)
+    }}"""
+    source = with_weights(text, gain=gain, w=weights if "Gemm" in product else weights.T.copy())
+    result, feeds = fastonnx.quantize(source, "dynamic"), {"x": gaussian(100, 64)}
+    assert_close(result, source, feeds, 0.02)  # with one grid for the gains too, it is 0.05
+
+
 def test_a_residual_network_runs_in_integers_from_end_to_end(tmp_path):
     source = with_weights(
         PICTURE
