@@ -32,7 +32,7 @@ class LiveTypes:
 
     def __init__(self, editor: Editor, make_facts: Callable[[Index], Facts]) -> None:
         self._editor, self.make_facts = editor, make_facts
-        self._symbols = fresh_like(info for _, info in editor.main.inputs.values())
+        self._inputs = [info for _, info in editor.main.inputs.values()]
         self._parameters: dict[int, DataType | None] = {}
         self._hinted: tuple[object, int] = None, 0
         self._swaps: list[tuple[Fact, int, int]] = []  # the old fact, the old and the new value
@@ -44,9 +44,13 @@ class LiveTypes:
         """The inference behind the answers."""
         return self.make_facts(self._editor)
 
+    @cached_property
+    def _symbols(self) -> set[str]:
+        return fresh_like(self._inputs)
+
     def note_input(self, value: int, info: ValueInfo) -> None:
         """Learn of a new input. That of a function has a type only here."""
-        self._symbols |= fresh_like([info])
+        self._symbols.update(fresh_like([info]))
         if self._editor.owner(value).is_function:
             self._parameters[value] = info.dtype
 
