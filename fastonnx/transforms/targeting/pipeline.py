@@ -43,7 +43,10 @@ _IN_THE_WAY = Fault(
     "{remedy}",
 )
 _FIX_SIZES = "fix the sizes of its inputs with dims="
-_GO_AROUND = "replace those nodes, or run them elsewhere with fastonnx.partition"
+_GO_AROUND = (
+    "replace such a node, or run it elsewhere with fastonnx.partition; for what is no node,"
+    " `fastonnx check` has a hint"
+)
 
 _BLOCKS_SINCE = 21  # the opset in which 4-bit weights have a standard form
 _IN_BLOCKS = "com.microsoft::MatMulNBits"
@@ -222,7 +225,7 @@ class _Router:
         report = check(model, profile=profile)
         findings = [*report.errors, *(d for d in report.warnings if d.code is Code.UNSUPPORTED_OP)]
         if obstacles:
-            findings = [finding for finding in findings if not _repeats(finding)]
+            findings = [finding for finding in findings if not self._repeats(finding)]
         if profile.static_shapes and not report.ok and Code.BAD_SHAPE not in profile.ignore:
             findings += not_static(inferred(Index(model)), profile.name)
         lines = [f"{d.path or 'the model'}: {d.message}" for d in findings]
@@ -233,10 +236,11 @@ class _Router:
             )
         return _Attempt(model, list(dict.fromkeys(obstacles + lines)))
 
-
-def _repeats(finding: Diagnostic) -> bool:
-    """Return whether a finding may only restate an obstacle that has been found at a node."""
-    is_inner = ".node[" in finding.path or finding.path.startswith("functions[")
-    is_about_inputs = finding.path.startswith("graph.input[")
-    is_about_types = finding.code is Code.UNSUPPORTED_DTYPE and not is_about_inputs
-    return is_inner or is_about_types
+    def _repeats(self, finding: Diagnostic) -> bool:
+        """Return whether a finding may only restate an obstacle that has been found at a node."""
+        if ".node[" in finding.path or finding.path.startswith(("functions[", "graph.value_info")):
+            return True
+        # Only narrowing blames a node for reading a matrix of an index type.
+        blames_readers = self._target.narrows_integers or not self._profile.index_types
+        is_weight = finding.path.startswith("graph.initializer")
+        return is_weight and finding.code is Code.UNSUPPORTED_DTYPE and blames_readers

@@ -255,3 +255,12 @@ def test_quantised_weights_get_their_standard_form(scheme, stored):
     assert max(result.all_tensors(), key=lambda tensor: tensor.size).dtype.name.endswith(stored)
     np.testing.assert_allclose(outputs_of(result, feeds), outputs_of(quantized, feeds), atol=1e-6)
     assert not fastonnx.check(retarget(quantized, "embedded"), profile="embedded").diagnostics
+
+
+def test_an_obstacle_at_a_node_hides_none_at_an_output_or_a_weight():
+    text = "g (float[2, 4] x) => (float[2, 4] y, int64[4] z) { y = Sin (x) z = MatMul (v, w) }"
+    model = with_weights(text, w=np.ones((300, 4), int))
+    v = fastonnx.ValueInfo("v", fastonnx.TensorType("int64", [300]))
+    model = with_graph(model, inputs=[*model.graph.inputs, v])
+    places = [line.split(":")[0].split("[")[0] for line in obstacles(model, "verification")]
+    assert sorted(places) == ['Sin "y"', "graph.initializer", "graph.input", "graph.output"]
