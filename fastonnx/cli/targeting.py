@@ -49,6 +49,8 @@ def target_of(args: Namespace) -> Profile | None:
     """Return the profile that the options ask for, narrowed by --opset and --ir-version."""
     if args.profile is None and not args.without:
         return None
+    if args.profile == "":
+        raise UsageError("--profile needs a built-in name or a TOML file")
     profile = profile_of(Namespace(**vars(args) | {"profile": args.profile or "onnx"}))
     name = f"profile {quote(profile.name)}"
     for option, version, accepted in (

@@ -55,6 +55,7 @@ def test_operators_may_be_named_in_any_case_and_spacing(options):
     ("options", "said"),
     [
         ("--without Erff", "the nearest is 'Erf'"),
+        ("--profile=", "needs a built-in name"),
         ("--profile embeded", "the nearest is 'embedded'"),
         ("--profile embedded --opset 11", "takes --opset 13 to 17"),
         ("--profile embedded --ir-version 11", "takes --ir-version 3 to 10"),

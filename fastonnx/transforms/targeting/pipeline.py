@@ -44,8 +44,8 @@ _IN_THE_WAY = Fault(
 )
 _FIX_SIZES = "fix the sizes of its inputs with dims="
 _GO_AROUND = (
-    "replace such a node, or run it elsewhere with fastonnx.partition; for what is no node,"
-    " `fastonnx check` has a hint"
+    "a node can be replaced by hand, or run elsewhere with fastonnx.partition; `fastonnx check`"
+    " has hints for other obstacles"
 )
 
 _BLOCKS_SINCE = 21  # the opset in which 4-bit weights have a standard form
