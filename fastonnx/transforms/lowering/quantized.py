@@ -86,7 +86,7 @@ def _quantize(n: Source, op: Writer) -> Term:
     return op.Clip(y, *map(float, RANGES[dtype][:2])).cast(dtype)
 
 
-def _integer_product(n: Source, a: Term, a_scale: Term, a_zero: Term | None) -> Term:
+def _integer_product(n: Source, a: Term, a_scale: Term, a_zero: Term | None) -> Any:
     is_whole = all(x is None or x.dims in ((), (1,)) for x in (a_scale, a_zero))
     require(is_whole, "its first input has several scales or zero points")
     product = n.writer.MatMulInteger(a, n.B, a_zero, n.b_zero_point).cast(FLOAT)
@@ -95,12 +95,12 @@ def _integer_product(n: Source, a: Term, a_scale: Term, a_zero: Term | None) -> 
 
 
 @lowers(f"{MICROSOFT}MatMulIntegerToFloat")
-def _matmul_integer_to_float(n: Source, op: Writer) -> Term:
+def _matmul_integer_to_float(n: Source, op: Writer) -> Any:
     return _integer_product(n, n.A, n.a_scale, n.a_zero_point)
 
 
 @lowers(f"{MICROSOFT}DynamicQuantizeMatMul")
-def _dynamic_quantize_matmul(n: Source, op: Writer) -> Term:
+def _dynamic_quantize_matmul(n: Source, op: Writer) -> Any:
     require(op.opset >= _DYNAMIC_SINCE, f"it needs opset {_DYNAMIC_SINCE}")
     quantized = n.add_multi_out(3, "DynamicQuantizeLinear", n.A)
     return _integer_product(n, *(Term(op, value.id) for value in quantized))

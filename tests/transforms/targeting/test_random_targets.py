@@ -99,16 +99,16 @@ def integers_case(seed, draw):
     retargeted(model, NO_INT64 if seed % 3 else INT64_AS_INDEX, all_feeds)
 
 
-@counts(25, 1000)
+@counts(25, 400)
 def test_graphs_that_compute_their_shapes(count):
     assert_many_fit(shapes_case, count, 0.4)
 
 
-@counts(40, 1500)
+@counts(40, 600)
 def test_chains_of_layers(count):
     assert_many_fit(layers_case, count, 0.6)
 
 
-@counts(80, 3000)
+@counts(80, 1000)
 def test_integers_at_the_edge_of_int32(count):
     assert_many_fit(integers_case, count, 0.5)

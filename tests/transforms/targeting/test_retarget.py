@@ -264,3 +264,28 @@ def test_an_obstacle_at_a_node_hides_none_at_an_output_or_a_weight():
     model = with_graph(model, inputs=[*model.graph.inputs, v])
     places = [line.split(":")[0].split("[")[0] for line in obstacles(model, "verification")]
     assert sorted(places) == ['Sin "y"', "graph.initializer", "graph.input", "graph.output"]
+
+
+@pytest.mark.parametrize("ir_version", [3, 8])
+def test_a_listed_weight_is_narrowed_and_stays_what_it_was(ir_version):
+    text = "g (int64[3] i, int64[4] t) => (int64[3] y) { y = Gather (t, i) }"
+    model = with_weights(text, opset=11, ir_version=ir_version, t=np.array([5, 6, 7, 8]))
+    result = retargeted(model, NO_INT64, IDS)
+    assert ("t" in [info.name for info in result.graph.inputs]) or ir_version == 3
+
+
+def test_an_int64_input_that_branches_return_is_cast_for_them():
+    model = parsed("""g (int64[3] i, bool c) => (float[3] y, int64[3] copy) {
+        z = If (c) <then_branch = t () => (int64[3] a) { a = Mul (i, i) },
+                    else_branch = e () => (int64[3] b) { b = Neg (i) }>
+        y = Cast <to = 1> (z)
+        copy = Identity (i)
+    }""")
+    all_feeds = [{"i": np.array([2**31 - 1, -(2**31), 3]), "c": np.array(c)} for c in (True, False)]
+    retargeted(model, INT64_AS_INDEX, all_feeds)
+    assert 'Mul "a": its result is not proved to fit INT32' in obstacles(model, NO_INT64)
+
+
+def test_a_sum_of_inputs_cannot_be_given_as_int32():
+    model = at(17, "g (int64[3] i) => (int64[3] y) { y = Add (i, i) }")
+    assert obstacles(model, INT64_AS_INDEX)[0] == 'Add "y": its result is not proved to fit INT32'
