@@ -134,7 +134,7 @@ def test_generation(table, tmp_path):
         quantizer(source, folder / "model.onnx")
         model = genai.Model(str(folder))
         tokenizer, parameters = genai.Tokenizer(model), genai.GeneratorParams(model)
-        prompt = tokenizer.encode("The capital of France is")
+        prompt = tokenizer.encode("Monday, Tuesday, Wednesday,")
         length = len(prompt) + NEW_TOKENS
         parameters.set_search_options(do_sample=False, min_length=length, max_length=length)
 
@@ -148,7 +148,7 @@ def test_generation(table, tmp_path):
         return generate
 
     own, theirs = generation(ours), generation(peer)
-    assert "Paris" in own()
+    assert "Thursday, Friday" in own()
     work = f"{NEW_TOKENS} tokens in onnxruntime-genai"
     table.compare(work, GENAI_LANGUAGE_MODEL, own, {"onnxruntime": theirs}, target="1x", rounds=3)
     shutil.rmtree(tmp_path)
