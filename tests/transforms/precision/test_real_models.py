@@ -43,9 +43,7 @@ def test_a_published_model_is_within_five_percent_at_its_own_opset_and_at_17(nam
     else:
         path, samples = EXPORTS[name].path, [EXPORTS[name].feeds()]
     model = fastonnx.load(path)
-    versions = [model]
-    if name != "silero_op18":  # its Split with `num_outputs` cannot be converted to opset 17
-        versions.append(fastonnx.interop.convert_opset(model, 17))
+    versions = model, fastonnx.interop.convert_opset(model, 17)
     halves = [set_precision(version, "float16") for version in versions]
     sessions = [onnxruntime.InferenceSession(bytes(fastonnx.to_bytes(half))) for half in halves]
     for feeds in samples:
