@@ -60,11 +60,8 @@ def _forms(layer: Layer) -> list[_Form]:
     elif layer.bits == 8 and not layer.block_size:
         forms.append(_Form(16))
     floats = _Form(None)
-    return [
-        forms[0],
-        *(form for form in forms[1:] if _size(layer, form) < _size(layer, floats)),
-        floats,
-    ]
+    smaller = [form for form in forms[1:] if _size(layer, form) < _size(layer, floats)]
+    return [forms[0], *smaller, floats]
 
 
 def _size(layer: Layer, form: _Form) -> int:
@@ -73,6 +70,5 @@ def _size(layer: Layer, form: _Form) -> int:
     if not form.bits:
         return copies * layer.tensor.nbytes
     scales = layer.tensor.size // (form.block_size or form.group_size or layer.depth)
-    return min(
-        copies * (layer.tensor.size * form.bits // 8 + 4 * scales), _size(layer, _Form(None))
-    )
+    stored = copies * (layer.tensor.size * form.bits // 8 + 4 * scales)
+    return min(stored, _size(layer, _Form(None)))  # sizes must not fall as a layer is raised
