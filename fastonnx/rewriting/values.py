@@ -57,6 +57,8 @@ def _fill(tensor: Tensor) -> bytes | None:
 class RuleNode(NodeView):
     """A rewritable node: its operands by name, and the ways to replace it.
 
+    The names are those of the operator's schema: Transpose has `n.data`, and Neg has `n.X`.
+
     Where a method takes operands, each is a `Value`, a `Tensor`, or numbers. Each goes where the
     opset keeps it. Numbers for an input are stored in the type that the operator needs there.
     Each method that changes the node returns whether it did, so that a rule can return that.

@@ -352,7 +352,9 @@ def test_a_form_that_cannot_run_on_a_cpu_has_its_documented_shapes(case, expecte
 def test_every_rule_for_an_operator_of_the_runtime_has_a_case():
     own = {operator_id(*key) for key in runtime_operators().keys() - operators().keys()}
     cases = EXACT + WITH_FRESH_SIZES + [case for cases, _ in DOCUMENTED for case in cases]
-    assert {name for name in own if definition_of(name).infer} == {case.operator for case in cases}
+    inferred = {name for name in own if definition_of(name).infer}
+    hint = "add a case to EXACT, or to DOCUMENTED if it cannot run on a CPU"
+    assert inferred == {case.operator for case in cases}, hint
 
 
 @pytest.mark.parametrize(
