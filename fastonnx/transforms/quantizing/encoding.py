@@ -95,7 +95,9 @@ def _has_bands(layer: Layer) -> bool:
     stored = stored_range(layer.tensor)
     if stored is None or isinstance(stored.source, Computed):
         return False
-    return layer.channel_axis == 0 or isinstance(stored.source, LocalBytes)
+    # A band of columns must be copied together first, so only a very large matrix is cut so.
+    is_large = layer.tensor.nbytes > 16 * _BAND_WEIGHTS
+    return layer.channel_axis == 0 or (is_large and isinstance(stored.source, LocalBytes))
 
 
 def _read_channels(layer: Layer, channels: range) -> Memory:
