@@ -13,6 +13,8 @@ from fastonnx._text import listed, plural, printable, quote
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.io.writing.ir_versions import ir_version_for_opsets
 from fastonnx.model.model import Model
+from fastonnx.model.types import TensorType
+from fastonnx.model.value_info import ValueInfo
 from fastonnx.ops.schemas import Schema, Slot, slot_at
 from fastonnx.ops.view import NotConstant, Operands
 from fastonnx.rewriting.opsets.moving import MovingNode
@@ -27,6 +29,7 @@ _NEEDS_LOWERING = Fault(
 )
 
 
+_RANKED_RESHAPE = 14  # from here on, onnx infers its rank from the length of its shape
 _Types = tuple[frozenset[str] | None, ...]  # None stands for a value that is left out
 
 
@@ -58,6 +61,7 @@ class Converter:
                 for value, fact in instance.facts.items():
                     known = self._types_in_calls.get(value, frozenset())
                     self._types_in_calls[value] = known | _types_of(fact)
+        self._declare_ranks(nodes)
         for domain, version in self.opsets.items():
             rewriter.set_opset(domain, version)
         for node in nodes:
@@ -137,6 +141,26 @@ class Converter:
             path = editor.path(editor.body(node), node)
             lines.append(f"\n  {printable(editor.operator(node).id)} {name} at {path}: {reason}")
         return "".join(lines)
+
+    def _declare_ranks(self, nodes: Sequence[int]) -> None:
+        """onnx loses the rank after an older Reshape, and then fails on a Resize or a Scan."""
+        editor, rewriter = self.editor, self.rewriter
+        if self.opsets.get("", _RANKED_RESHAPE) >= _RANKED_RESHAPE:
+            return
+        kinds = [editor.operator(node) for node in nodes]
+        if not any(kind.id in ("Resize", "Scan") for kind in kinds):
+            return
+        declared = {info.name for body in editor.bodies for info in body.record.value_info}
+        for node, kind in zip(nodes, kinds, strict=True):
+            is_ranked = kind.id == "Reshape" and kind.opset >= _RANKED_RESHAPE
+            if not is_ranked or rewriter.attributes(node) is None:
+                continue
+            (value,), body = editor.outputs(node), editor.body(node)
+            name, shape, dtype = editor.name(value), rewriter.shape(value), rewriter.dtype(value)
+            is_declared = rewriter.is_returned(value) or name in declared
+            is_computed = rewriter.constant(editor.inputs(node)[1]) is None
+            if is_computed and shape and dtype and not (is_declared or body.is_function):
+                editor.declared[value] = ValueInfo(name, TensorType(dtype, [None] * len(shape)))
 
     def _is_kept(self, body: Body) -> bool:
         while body.control_flow_node >= 0 and body.parent is not None:

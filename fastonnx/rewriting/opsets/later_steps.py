@@ -203,7 +203,9 @@ def _state_uneven_parts(n: MovingNode, op: Writer) -> None:
     if n.input.shape is None or not _is_factor(count, n.input.shape[n.axis]):
         size = n.input.size(n.axis)
         part = (size + (count - 1)) // count if type(size) is int else (size + (count - 1)) / count
-        n.set(split=op.vector(*[part] * (count - 1), size - part * (count - 1)))
+        last = size - part * (count - 1)
+        require(isinstance(last, Term) or last >= 0, "its input is too short for its outputs")
+        n.set(split=op.vector(*[part] * (count - 1), last))
 
 
 @down(18, "Pad")

@@ -263,6 +263,7 @@ def test_old_broadcasting_keeps_its_axis(node, expected):
         (12, 11, "type of another input", f"{CUBE}, double s", "y = Pow (x, s)"),
         (16, 13, "half a pixel", f"{IMAGE}, float[1, 4] r, int64[1] b", "y = RoiAlign (x, r, b)"),
         (19, 18, "'wrap' came with", f"{MATRIX}, int64[4] p", 'y = Pad <mode = "wrap"> (x, p)'),
+        (18, 13, "too short", "float[5] x", "a, b, c, y = Split <num_outputs = 4> (x)"),
         (19, 17, "dilations", CUBE, "y = AveragePool <kernel_shape = [2], dilations = [2]> (x)"),
         (21, 22, "ceil_mode", IMAGE, f"y = MaxPool <{POOL}, pads = [1, 1, 1, 1]> (x)"),
         (
