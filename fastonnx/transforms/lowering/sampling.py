@@ -46,7 +46,7 @@ def _stft(n: Source, op: Writer) -> Term:
 
 
 @lowers("DFT")
-def _dft(n: Source, op: Writer) -> Term:
+def _dft(n: Source, op: Writer) -> Any:
     require(not (n.inverse and n.onesided), "it is both inverse and one-sided")
     x, given = n.input.widened(), n.input_named("dft_length")
     axis, last = (-2 if n.axis is None else n.axis) % x.rank, x.rank - 1
