@@ -43,6 +43,7 @@ def _elementwise():
         yield from (Case(name, a, b) for name in ("Sub", "GreaterOrEqual", "LessOrEqual"))
     yield Case("Neg", INTEGERS)
     yield Case("IsNaN", SPECIAL)
+    yield Case("Where", X[:, :0] > 0, X[:, :0], F32(1), declines=[0])
     yield from (Case("Identity", x) for x in (X > 0, INTEGERS, SPECIAL))
     yield Case("Div", X, Stored(floats(5)))
     for name, count in product(["Sum", "Mean", "Max", "Min"], [1, 3]):

@@ -109,7 +109,12 @@ def _where_of_integers(n: Source, op: Writer) -> Any:
 @lowers("Where")
 def _where_as_gather(n: Source, op: Writer) -> Term:
     def places(x: Term) -> Term:
-        return op.count_to(size_of(x, range(x.rank))).reshape(x.sizes())
+        if x.is_fixed and 0 not in x.dims:
+            return op.count_to(size_of(x, range(x.rank))).reshape(x.sizes())
+        counted = op.count_to(x.size(0))  # a Reshape would take a size of 0 for another
+        for axis in range(1, x.rank):
+            counted = (counted * x.size(axis)).unsqueeze(axis) + op.count_to(x.size(axis))
+        return counted
 
     other, chosen = places(n.Y), places(n.X) + size_of(n.Y, range(n.Y.rank))
     index = other + n.condition.cast(INT64) * (chosen - other)
