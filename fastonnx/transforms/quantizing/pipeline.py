@@ -99,12 +99,29 @@ def planned(
         if isinstance(plan, StaticPlan):
             with stage("Measuring ranges") as progress:
                 plan.measure(samples, progress)
+        if max_error is not None and isinstance(samples, HeldSamples):
+            _raise_for_new_inputs(plan, model, samples, max_error, stage)
         with stage("Calibrating") as progress:
             calibrate(plan, samples, progress)
     if max_error is not None:
         with stage("Raising layers") as progress:
             raise_layers(plan, model, samples, max_error, progress)
     return plan
+
+
+def _raise_for_new_inputs(
+    plan: Plan, source: Model, samples: HeldSamples, max_error: float, stage: Stage
+) -> None:
+    """Calibrate on half the samples, and meet the bound on the others.
+
+    Layers err far less on the samples that they were rounded for than on new inputs.
+    """
+    numbers = range(len(samples))
+    if fitted := numbers[1::2]:
+        with stage("Calibrating") as progress:
+            calibrate(plan, map(samples.__getitem__, fitted), progress)
+    with stage("Raising layers") as progress:
+        raise_layers(plan, source, map(samples.__getitem__, numbers[::2]), max_error, progress)
 
 
 def _first_plan(model: Model, scheme: str, block_size: int, keep: Keep | None) -> Plan:

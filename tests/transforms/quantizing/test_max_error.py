@@ -57,6 +57,15 @@ def test_a_bound_that_is_met_changes_nothing(scheme):
     assert plain == bounded
 
 
+@pytest.mark.parametrize("count", [1, 4])
+def test_layers_that_are_fitted_to_few_samples_meet_the_bound_on_new_inputs(count):
+    source, samples = branches(), [{"x": gaussian(8 // count, 64, seed=n)} for n in range(count)]
+    fitted = fastonnx.quantize(source, "int4", samples=samples)
+    assert relative_error(fitted, source, samples[0]) < 0.06 < relative_error(fitted, source, FEEDS)
+    result = fastonnx.quantize(source, "int4", samples=samples, max_error=0.06)
+    assert relative_error(result, source, FEEDS) < 0.06
+
+
 def test_without_samples_the_bound_holds_on_seeded_feeds():
     result = fastonnx.quantize(source := branches(), "int4", max_error=0.02)
     assert relative_error(result, source, FEEDS) <= 0.02
