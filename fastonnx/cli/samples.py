@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from argparse import Namespace, _ActionsContainer
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from fastonnx._core.records.tensor import Tensor
 from fastonnx._text import quote
 from fastonnx.cli.failures import UsageError
 from fastonnx.cli.output import suffix_of
+from fastonnx.diagnostics import ParseError
 from fastonnx.io.weights.files import load_weights
 
 if TYPE_CHECKING:
     from fastonnx.running.samples import Sample
+
+_HOW_TO_WRITE = "write a sample with numpy.savez(file, **feeds)"
 
 
 def add_samples(parser: _ActionsContainer, purpose: str) -> None:
@@ -33,11 +38,18 @@ def read_samples(names: Sequence[str], args: Namespace) -> SampleFiles | None:
         if suffix_of(name) in ("npy", "onnx"):
             raise UsageError(
                 f"a sample is an .npz file with an array for each input, unlike {quote(name)}\n"
-                "  hint: write one with numpy.savez(file, **feeds)"
+                f"  hint: {_HOW_TO_WRITE}"
             )
-        load_weights(name)  # a bad file fails now, and not after the others have run
+        _arrays_in(name)  # a bad file fails now, and not after the others have run
         args.files_read.append((name, None))
     return SampleFiles(names) if names else None
+
+
+def _arrays_in(name: str) -> Mapping[str, Tensor]:
+    try:
+        return load_weights(name)
+    except ParseError as error:  # its hint may offer a choice of format, which samples lack
+        raise ParseError(replace(error.diagnostic, hint=_HOW_TO_WRITE), error.source) from None
 
 
 class SampleFiles:
@@ -53,4 +65,4 @@ class SampleFiles:
         from fastonnx.running.samples import Sample
 
         for name in self.names:
-            yield Sample({key: t.numpy(copy=True) for key, t in load_weights(name).items()}, name)
+            yield Sample({key: t.numpy(copy=True) for key, t in _arrays_in(name).items()}, name)
