@@ -38,9 +38,6 @@ class _Miss(Exception):
 cdef class Matcher:
     """Looks for patterns in one model, and remembers the attempt that came furthest.
 
-    Args:
-        is_exact: Match only rewritable nodes, and also those that are added meanwhile.
-
     Attributes:
         has_matched: Whether it has found any match.
     """
@@ -48,13 +45,12 @@ cdef class Matcher:
     cdef readonly bint has_matched
     cdef object _rewriter
     cdef Editor _editor
-    cdef bint _is_exact
     cdef int32_t _first_added
     cdef dict _equal  # by a pattern's constant and a value
     cdef tuple _furthest, _nearest
 
-    def __init__(self, rewriter, *, bint is_exact):
-        self._rewriter, self._editor, self._is_exact = rewriter, rewriter.editor, is_exact
+    def __init__(self, rewriter):
+        self._rewriter, self._editor = rewriter, rewriter.editor
         self._first_added, self._equal, self._furthest = self._editor.node_count, {}, (0, 0)
 
     def matches(self, pattern, root):
@@ -131,7 +127,7 @@ cdef class Matcher:
         cdef Editor editor = self._editor
         cdef int32_t node = nodes[-1]
         cdef NodeEntry entry = editor.entry(node)[0]
-        if entry.flags & REMOVED or (node >= self._first_added and not self._is_exact):
+        if entry.flags & REMOVED or node >= self._first_added:
             raise _Miss(_FORM, "has been replaced")
         if entry.body != editor.entry(nodes[0]).body:
             raise _Miss(_FORM, "lies in another graph")
@@ -139,8 +135,6 @@ cdef class Matcher:
             raise _Miss(_FORM, "takes an attribute from its function's caller")
         if (<Operator>editor.operators[entry.operator]).overload or entry.flags & HOLDS_GRAPHS:
             raise _Miss(_FORM, "has an overload or a subgraph")
-        if self._is_exact and not self._rewriter.is_rewritable(node):
-            raise _Miss(_FORM, "is not rewritable")
         if step.counts_outputs:
             outputs = editor.outputs(node)  # a Split makes a part for an unnamed output too
             if len(outputs if step.operator == "Split" else trimmed(outputs)) > len(step.outputs):

@@ -130,7 +130,14 @@ cdef class NodeView:
 
     def __getattribute__(self, name):
         if self.locations is None or name not in self.locations or name in OWN_NAMES:
-            return PyObject_GenericGetAttr(self, name)
+            try:
+                return PyObject_GenericGetAttr(self, name)
+            except AttributeError as error:
+                if self.locations is None or error.obj is not self or error.name != name:
+                    raise
+                known = ", ".join(self.locations)
+                message = f'{self.operator} has no operand "{name}"; it has {known}'
+                raise AttributeError(message) from None
         location = self.locations[name]
         if type(location) is int:
             return self.given(location)

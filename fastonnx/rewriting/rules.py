@@ -15,7 +15,7 @@ Attempt = Callable[[int], object]
 
 
 class Rule(NamedTuple):
-    """A change to try at each node of some operators. `rule` and `pattern_rule` make one.
+    """A change to try at each node of some operators. `rule` makes one.
 
     Attributes:
         roots: Those operators, each as `Op` or `domain::Op`. None stands for all.

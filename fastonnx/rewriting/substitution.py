@@ -1,16 +1,15 @@
-"""Rules that replace each match of a pattern, and `substitute`, which runs one."""
+"""`substitute`: a rule that replaces each match of a pattern."""
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from functools import cached_property
+from functools import cache, cached_property
 from inspect import signature
 from typing import Any
 
 from fastonnx._core.records.node import Node
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.model.model import Model, require_model
-from fastonnx.ops.versions import LATEST_OPSETS
 from fastonnx.rewriting.builder.draft import Draft
 from fastonnx.rewriting.builder.edits import records
 from fastonnx.rewriting.builder.graphs import GraphBuilder
@@ -19,7 +18,6 @@ from fastonnx.rewriting.matching import Found, Matcher
 from fastonnx.rewriting.patterns import Parameters, Pattern, results
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.rewriting.rules import Rule, apply_rules
-from fastonnx.rewriting.values import Value
 
 _Function = Callable[..., Any]
 
@@ -63,12 +61,6 @@ class Match:
         return self.builder.initializer([setting] if is_count else setting, dtype)
 
 
-def input_values(match: Match) -> list[Value | None]:
-    """Return a match's inputs with their proved facts and unread tensors, for a built-in guard."""
-    draft = match.builder._draft
-    return [Value(draft.rewriter, draft.value(name)) if name else None for name in match.inputs]
-
-
 class _ReplacementDraft(Draft):
     """Puts each setting where the opset keeps it, so that one replacement serves at any."""
 
@@ -95,60 +87,46 @@ class _ReplacementDraft(Draft):
         return super().add_node(op_type, inputs, attributes, outputs, domain, name)
 
 
-class _PatternRule:
-    """A pattern, a guard and a replacement. The pattern is built once for each set of opsets."""
+class _Substitution:
+    """A pattern, a guard and a replacement for one model. Call it with a node to try them there."""
 
     def __init__(
         self,
+        rewriter: Rewriter,
         pattern: _Function,
         replacement: _Function,
         where: Callable[[Match], Any] | None,
-        opsets: Mapping[str, int],
     ) -> None:
         _require_parameters(replacement, Parameters.of(pattern))
-        self._build, self.replacement, self.where = pattern, replacement, where
-        self._patterns: dict[frozenset[tuple[str, int]], Pattern] = {}
-        self.pattern = self.pattern_at(opsets)
-        self.roots = (self.pattern.steps[0].operator,)
-
-    def pattern_at(self, opsets: Mapping[str, int]) -> Pattern:
-        key = frozenset(opsets.items())
-        if key not in self._patterns:
-            self._patterns[key] = Pattern(self._build, dict(opsets))
-        return self._patterns[key]
-
-
-class _Substitution:
-    """One pass of a pattern's rule over a model. Call it with a node to try the rule there."""
-
-    def __init__(self, rule: _PatternRule, rewriter: Rewriter, *, is_exact: bool) -> None:
-        self._rule, self._rewriter, self._is_exact = rule, rewriter, is_exact
-        self.matcher = Matcher(rewriter, is_exact=is_exact)
+        self._rewriter, self._replacement, self._where = rewriter, replacement, where
+        self._pattern_at = cache(lambda opsets: Pattern(pattern, dict(opsets)))
+        self.pattern = self._pattern_at(frozenset(rewriter.editor.main.opsets.items()))
+        self.matcher = Matcher(rewriter)
         self._main = GraphBuilder._over(
             _ReplacementDraft(Workspace(rewriter), rewriter.editor.main)
         )
         self._bodies: dict[object, tuple[Pattern, GraphBuilder]] = {}
 
     def __call__(self, root: int) -> bool:
-        rule, editor = self._rule, self._rewriter.editor
+        editor = self._rewriter.editor
         body = editor.body(root)
         if body not in self._bodies:
             self._bodies[body] = (
-                rule.pattern_at(body.opsets),
+                self._pattern_at(frozenset(body.opsets.items())),
                 GraphBuilder._within(self._main, body),
             )
         pattern, builder = self._bodies[body]
         for found in self.matcher.matches(pattern, root):
             first_new = editor.value_count
             match = Match(builder, found, pattern.parameters)
-            if rule.where is None or rule.where(match):
+            if self._where is None or self._where(match):
                 self._replace(match, first_new)
                 return True
         return False
 
     def _replace(self, match: Match, first_new: int) -> None:
         draft, found = match.builder._draft, match._found
-        returned = self._rule.replacement(match.builder, *match.inputs, **match.attributes)
+        returned = self._replacement(match.builder, *match.inputs, **match.attributes)
         values = [draft.value(name) for name in results(returned, "replacement")]
         if len(values) != len(found.results):
             raise ValueError(
@@ -159,17 +137,7 @@ class _Substitution:
         for made, now in zip(values, standing, strict=True):
             if made != now:  # the replacement may have kept its name for a later match
                 draft.successors[made] = now
-        if not self._is_exact:
-            self._rewriter.note_edit(list(zip(found.results, standing, strict=True)))
-
-
-def pattern_rule(
-    pattern: _Function, replacement: _Function, *, where: Callable[[Match], Any] | None = None
-) -> Rule:
-    """Make an exact rule of the functions that `substitute` takes."""
-    parts = _PatternRule(pattern, replacement, where, LATEST_OPSETS)
-    parts.pattern.require_known(lambda _: False)
-    return Rule(parts.roots, lambda rewriter: _Substitution(parts, rewriter, is_exact=True))
+        self._rewriter.note_edit(list(zip(found.results, standing, strict=True)))
 
 
 def substitute(
@@ -202,14 +170,13 @@ def substitute(
     editor = rewriter.editor
     # Inner graphs go first, while each value that they read is still in view under its name.
     nodes = [node for body in reversed(editor.bodies) for node in editor.nodes(body)]
-    parts = _PatternRule(pattern, replacement, where, editor.main.opsets)
-    parts.pattern.require_known(lambda operator: rewriter.of_kinds(nodes, [operator]))
-    attempt = _Substitution(parts, rewriter, is_exact=False)
-    rule = Rule(parts.roots, lambda _: attempt, is_exact=False)
+    attempt = _Substitution(rewriter, pattern, replacement, where)
+    attempt.pattern.require_known(lambda operator: rewriter.of_kinds(nodes, [operator]))
+    rule = Rule([attempt.pattern.steps[0].operator], lambda _: attempt, is_exact=False)
     if apply_rules(rewriter, [rule], nodes, sweep=False):
         return rewriter.model(sort=True)
     if not attempt.matcher.has_matched:
-        reason = attempt.matcher.explanation(parts.pattern)
+        reason = attempt.matcher.explanation(attempt.pattern)
         warnings.warn(f"the pattern matches nothing: {reason}", stacklevel=2)
     return copy(model)  # a copy outlives its closing
 

@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastonnx import DataType, GraphBuilder, Tensor, TensorType
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.rewriting.rules import apply_rules, rule
-from fastonnx.rewriting.substitution import input_values, pattern_rule
 from tests.support.graphs import FUNCTION, checked_run, evaluate, operators, parsed
 
 X = np.float32([[-4, 2, 7], [1, 0, -3]])
@@ -147,22 +146,9 @@ def test_a_rewritten_node_keeps_the_edits_in_its_subgraphs():
     assert_same(edited, model, x=X, c=np.array(True))
 
 
-def test_pattern_rules_and_node_rules_run_in_one_pass():
-    def softsign(b, x):
-        return b.op("Div", [x, b.op("Add", [b.op("Abs", [x]), 1])])
-
-    def has_two_axes(match):
-        return len(input_values(match)[0].shape or ()) == 2
-
-    back = pattern_rule(softsign, lambda b, x: b.op("Softsign", [x]), where=has_two_axes)
-    model = parsed(EVERYWHERE)
-    edited = rewritten(model, lower_softsign, back, revisit=1)
-    assert (operators(edited.graph.nodes), len(edited.graph.initializers)) == (
-        ["Softsign", "If"],
-        0,
-    )
-    assert "Div" in operators(edited.functions[0].nodes)
-    assert_same(edited, model, x=X, c=np.array(True))
+def test_a_wrong_operand_name_gets_the_right_ones():
+    with pytest.raises(AttributeError, match='Softsign has no operand "data"; it has input'):
+        rewritten(parsed(EVERYWHERE), rule("Softsign")(lambda n: n.data))
 
 
 def chain_in_branch(count):
