@@ -28,6 +28,7 @@ _FAR = 0.25  # a relative error
 
 _UNCHECKED = "--no-verify writes it all the same"
 _KEEP = "leave the node that is named as it is, with --keep"
+_REAL_SAMPLES = "but seeded inputs can overstate that; see --samples and --max-error"
 _UNUSABLE = Fault(
     Code.UNSUPPORTED_FEATURE,
     "nothing is written, since {problem}",
@@ -89,7 +90,8 @@ def verify(
         )
     if comparison.showed_nothing:
         return _print_unchecked(f"the outputs show nothing on {on}; give others with --samples")
-    return _print_measures(comparison, on, remedy or "see --max-error")
+    advice = "see --max-error" if samples else _REAL_SAMPLES
+    return _print_measures(comparison, on, remedy or advice)
 
 
 def _require_valid(source: Model, result: Model, remedy: str) -> None:
