@@ -231,7 +231,9 @@ class RemoteFolder(DataFiles):
                 # Whatever is wrong with a location is reported when its tensor is read.
                 pool.submit(self._pin, location)
 
-    def is_orphaned(self) -> bool:
+    def is_orphaned(self, *new: RemoteFile) -> bool:
+        if isinstance(self._owner, RemoteFile):
+            return self._owner.is_replaced([*self._found.values(), *new])
         return self._owner is not None and self._owner.is_replaced()
 
     def _pin(self, location: str) -> None:
@@ -255,7 +257,7 @@ class RemoteFolder(DataFiles):
                     cause=error.strerror,
                     folder=printable(self._folder.name),
                 ) from None
-            if self.is_orphaned():
+            if self.is_orphaned(file):
                 raise _changed(location)
             self._found.setdefault(key, file)
         return self._found[key]
@@ -263,6 +265,9 @@ class RemoteFolder(DataFiles):
     def _open(self, location: str) -> tuple[Source, int]:
         file = self._find(location)
         if file.size is not None:
+            # Even a scan reads so small a file, and a cache would keep it beside an older model.
+            if file.size < _MAX_POINTER_BYTES and self.is_orphaned():
+                raise _changed(location)
             return file, file.size
         memory = file.download()
         return memory, memory.size

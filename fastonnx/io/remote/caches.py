@@ -2,18 +2,19 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 from fastonnx.io.remote.addresses import Remote
-from fastonnx.io.remote.failures import BadAnswer
+from fastonnx.io.remote.failures import BadAnswer, Changed
 from fastonnx.io.remote.file_systems import PlainFile
 from fastonnx.io.remote.transport import Chunks, Transport
 
 _BLOCK = 1 << 20
+_ORIGIN = ".origin"  # the suffix of a file beside a copy, which says what version was copied
 
 
 class CachedBlocks(Transport):
@@ -69,6 +70,39 @@ class CachedBlocks(Transport):
 class CachedCopy(PlainFile):
     """A file of `simplecache::` or `filecache::`. Once there is a copy, that is the file."""
 
+    _is_confirmed = False  # whether the server has said that the copy is current
+
+    def require_current_with(self, data_files: Sequence[Transport]) -> None:
+        """Drop outdated copies, if they would be read together with a newer file."""
+        self.require_current()
+        copies = [file for file in data_files if isinstance(file, CachedCopy)]
+        if any(file._may_differ_from(self) for file in copies):
+            dropped = [file._drop_if_outdated() for file in (self, *copies)]
+            if any(dropped):
+                raise Changed
+
+    def _may_differ_from(self, model: "CachedCopy") -> bool:
+        """Return whether this data file is yet to be copied, or was copied before its model."""
+        copy, of_model = self._copy(), model._copy()
+        if not copy or not of_model:
+            return True
+        try:
+            return os.path.getmtime(copy + _ORIGIN) < os.path.getmtime(of_model)
+        except FileNotFoundError:  # another program made the copy
+            return False
+
+    def _drop_if_outdated(self) -> bool:
+        if self._is_confirmed or not (copy := self._copy()):
+            return False
+        origin = Path(copy + _ORIGIN)
+        self._is_confirmed = origin.exists() and origin.read_text() == ascii(super()._version())
+        if self._is_confirmed:
+            with suppress(OSError):  # the cache may be read-only
+                origin.touch()
+        else:
+            os.remove(copy)
+        return not self._is_confirmed
+
     def _copy(self) -> str | None:
         entry = self.place.fs._check_file(self.place.path)
         path: str | None = entry[1] if isinstance(entry, tuple) else entry
@@ -100,10 +134,22 @@ class CachedCopy(PlainFile):
         with self._turn(), self._open() as file:
             copied = _version_of(os.fstat(file.fileno()))
             if "copied" not in self.version:  # the copy is younger than the version
-                self.compare(super()._version())
+                self._note_origin()
             self.compare(copied)
             self.version = copied
             yield file
+
+    def _note_origin(self) -> None:
+        """Record the version of a new copy. One of another version than was opened must go."""
+        origin, copy = super()._version(), self._copy()
+        try:
+            self.compare(origin)
+        except Changed:
+            if copy:
+                os.remove(copy)
+            raise
+        if copy:
+            Path(copy + _ORIGIN).write_text(ascii(origin))
 
     def _one_pass(self, start: int) -> Chunks:
         while data := self._read(start, _BLOCK):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from threading import Lock
 from typing import TYPE_CHECKING, TypeVar
@@ -68,10 +68,11 @@ class RemoteFile(Source):
         """Raise `source-changed` if the file is no longer the one that was opened."""
         self._ask(self._transport.require_unchanged)
 
-    def is_replaced(self) -> bool:
+    def is_replaced(self, data_files: Iterable[RemoteFile] = ()) -> bool:
         """Return whether the file's address has come to stand for another version, or for none."""
+        transports = [file._transport for file in data_files]
         try:
-            self._ask(self._transport.require_current)
+            self._ask(lambda: self._transport.require_current_with(transports))
         except OnnxError as error:
             if error.code is not Code.SOURCE_CHANGED:
                 raise

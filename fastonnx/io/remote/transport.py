@@ -1,7 +1,7 @@
 """What a `RemoteFile` needs of each kind of file system."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from typing import TypeAlias
 
 from fastonnx.io.read_ahead import Link
@@ -42,6 +42,10 @@ class Transport(ABC):
     def require_current(self) -> None:
         """Raise `Changed` if to open the file anew would give another version."""
         self.require_unchanged()
+
+    def require_current_with(self, data_files: Sequence["Transport"]) -> None:
+        """Do as `require_current`, for a model that is to be read with these data files."""
+        self.require_current()
 
     def compare(self, version: Mapping[str, object]) -> None:
         """Raise `Changed` if a mark that both versions have differs."""

@@ -10,6 +10,8 @@ import fsspec
 import pytest
 
 import fastonnx
+from fastonnx.io.reading.sources import resolved
+from fastonnx.io.remote.file import RemoteFile
 from tests.support.errors import raises_code
 from tests.support.models import random_weights
 from tests.support.programs import run_python
@@ -118,6 +120,35 @@ def test_a_data_file_replaced_before_it_is_cached_is_noticed(store, tmp_path):
     for _ in ("fetched", "cached"):
         with raises_code("source-changed"):
             model.graph.initializers["w1"].numpy()
+
+
+@pytest.mark.parametrize("store", ["simplecache", "filecache"], indirect=True)
+@pytest.mark.parametrize("cached", [[], ["w0"], ["w0", "w1", "w2"]])
+def test_a_cache_never_mixes_two_uploads(store, server, tmp_path, cached):
+    url, upload = store
+    _upload_split(upload, DATA, tmp_path)
+    model = fastonnx.load(f"{url}/m.onnx")
+    for name in cached:
+        model.graph.initializers[name].numpy()
+    newer = fastonnx.to_bytes(fastonnx.load(OTHER).replace(doc_string="new"))
+    _upload_split(upload, newer, tmp_path)
+    is_whole = len(cached) == len(model.graph.initializers)
+    expected = fastonnx.load(DATA if is_whole else newer)
+    for _ in ("first", "from the cache alone"):
+        server.reset()
+        found = fastonnx.load(f"{url}/m.onnx")
+        assert (found.doc_string, _weights(found)) == (expected.doc_string, _weights(expected))
+    assert server.requests == []
+
+
+@pytest.mark.parametrize("store", ["simplecache", "filecache"], indirect=True)
+def test_a_model_that_is_copied_anew_does_not_get_older_data(store, tmp_path):
+    url, upload = store
+    _upload_split(upload, DATA, tmp_path)
+    _weights(fastonnx.load(f"{url}/m.onnx"))
+    _upload_split(upload, OTHER, tmp_path)
+    os.remove(RemoteFile(resolved(f"{url}/m.onnx"))._transport._copy())  # as when it expires
+    assert _weights(fastonnx.load(f"{url}/m.onnx")) == _weights(fastonnx.load(OTHER))
 
 
 @pytest.mark.parametrize("store", ["blockcache"], indirect=True)
