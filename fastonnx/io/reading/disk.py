@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from fastonnx import _faults
 from fastonnx._core.memory.buffers import Memory, Source, borrow
@@ -14,6 +15,10 @@ from fastonnx._system import descriptor_limit, open_plain_file
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code, OnnxError
 
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+_CRC_BYTES = 8 << 20
 _MAX_DESCRIPTORS = 512  # so that the program's own stay low enough for `select`
 
 
@@ -121,7 +126,34 @@ class ClosedFile(Source):
         return _faults.SOURCE_CHANGED.error(file=quote(os.path.basename(self.path)))
 
 
-LocalBytes: TypeAlias = Memory | DiskFile | ClosedFile
+class CheckedFile(Source):
+    """A file in which one range has a CRC-32. The first read holds the range against it."""
+
+    def __init__(
+        self, file: LocalBytes, span: range, crc: int, error: Callable[[], OnnxError]
+    ) -> None:
+        self._file, self._span, self._crc, self._error = file, span, crc, error
+        self.size: int = file.size
+        self._is_intact = False
+
+    def verify(self) -> None:
+        self._file.verify()
+
+    def read(self, offset: int, length: int) -> Buffer:
+        if not self._is_intact:
+            crc = 0
+            for start in self._span[::_CRC_BYTES]:
+                crc = zlib.crc32(
+                    self._file.read(start, min(_CRC_BYTES, self._span.stop - start)), crc
+                )
+            if crc != self._crc:
+                self.verify()
+                raise self._error()
+            self._is_intact = True
+        return self._file.read(offset, length)
+
+
+LocalBytes: TypeAlias = Memory | DiskFile | ClosedFile | CheckedFile
 """A source that has a size, and gives any range without computing or downloading it."""
 
 

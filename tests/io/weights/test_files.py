@@ -209,6 +209,21 @@ def test_npz_strings_with_no_such_character_are_damage(tmp_path, savez, order, c
         load_weights(tmp_path / "w.npz")
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_a_changed_bit_in_an_npz_member_is_noticed_when_it_is_read(tmp_path, order):
+    path, intact = tmp_path / "w.npz", np.ones(5000, "f")
+    np.savez(path, damaged=np.zeros((100, 100), "f", order), intact=intact)
+    data = bytearray(path.read_bytes())
+    data[30_000] ^= 1
+    path.write_bytes(data)
+    weights = load_weights(path)
+    np.testing.assert_array_equal(weights["intact"].numpy(copy=False), intact)
+    with raises_code("bad-weights-file", "damaged.* checksum"):
+        weights["damaged"].numpy()
+    with raises_code("bad-weights-file", "checksum"):
+        save_weights(weights, tmp_path / "w.safetensors")
+
+
 def test_npz_never_unpickles(tmp_path):
     np.savez(tmp_path / "w.npz", t=np.array([{}], object))
     with raises_code("bad-weights-file", "pickled"):

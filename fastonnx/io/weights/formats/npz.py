@@ -9,6 +9,7 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 from itertools import count
 from math import prod
 from tokenize import TokenError
@@ -23,7 +24,8 @@ from fastonnx._core.memory.buffers import Payload, Source
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import STORAGE, DataType
 from fastonnx._text import printable, quote
-from fastonnx.io.reading.disk import LocalBytes
+from fastonnx.diagnostics import Code
+from fastonnx.io.reading.disk import CheckedFile, LocalBytes
 from fastonnx.io.weights.formats import ALIGNMENT, Cut, Malformed, is_unicode, tensor_at
 from fastonnx.io.writing.copying import Copier, object_sink, raw_place
 from fastonnx.limits import DEFAULT_LIMITS
@@ -54,6 +56,11 @@ _DAMAGE = (
     TokenError,
     TypeError,
     ValueError,
+)
+_WRONG_CRC = _faults.Fault(
+    Code.BAD_WEIGHTS_FILE,
+    "the bytes of {name} do not match their checksum in the npz file",
+    "the file is damaged; fetch or write it again",
 )
 
 
@@ -124,7 +131,9 @@ def _member(file: LocalBytes, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -
             start = info.header_offset + _LOCAL_HEADER.size + sum(names) + skip
             if start + length > file.size:
                 raise ValueError("it runs past the end of the archive")
-            data = Payload(file, start, length)
+            damage = partial(_WRONG_CRC.error, name=quote(name))
+            checked = CheckedFile(file, range(start - skip, start + length), info.CRC, damage)
+            data = Payload(checked, start, length)
         else:
             data = Payload.of(member.read())
 
