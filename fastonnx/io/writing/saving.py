@@ -8,13 +8,15 @@ import os
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from fastonnx._core.memory.buffers import Payload
+from fastonnx._core.memory.disk_file import DiskFile
 from fastonnx._core.records.encoder import encode
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._faults import Fault
-from fastonnx.diagnostics import Code
+from fastonnx.diagnostics import Code, OnnxError
+from fastonnx.io.reading.disk import ClosedFile
 from fastonnx.io.writing.arguments import local_target
 from fastonnx.io.writing.commit import commit, commit_alone
 from fastonnx.io.writing.copying import Copier, Progress, Writable, joined, object_sink
@@ -43,6 +45,11 @@ _NO_FOLDER = Fault(
     Code.UNSUPPORTED_FEATURE,
     "the model would have external data, and a stream has no folder to put it in",
     "save it to a path, or bring the data inline with external_data=False",
+)
+_EMPTIED = Fault(
+    Code.SOURCE_CHANGED,
+    "the target is the model's own file, and has changed since the model was loaded",
+    "a file is emptied when it is opened with 'wb', so restore it, and pass its path to save",
 )
 
 
@@ -123,11 +130,11 @@ def save_sparing(
     origins: Origins,
 ) -> Saved:
     """Do as `save` does, and spare the files of `origins` as well as the model's own."""
-    copier, external = Copier(progress), _external(model)
+    copier = Copier(progress)
     if not isinstance(target, str | os.PathLike):
-        file = _writable(target)
-        _copy(_single_file(model, external, options), file, copier)
+        _save_to_object(model, _writable(target), options, copier)
         return Saved([], left_behind(model, None))
+    external = _external(model)
     named, path = Path(target), local_target(target)
     misnamed = name_notes(path)
     origins.add([model, model.graph, *external])
@@ -203,6 +210,29 @@ def _single_file(model: Model, external: list[Tensor], options: Options) -> list
     if options.external_data is False:
         return lay_out(model, external, "", options).model
     raise _NO_FOLDER.error()
+
+
+def _save_to_object(model: Model, file: Writable, options: Options, copier: Copier) -> None:
+    """Write to a file object, which may be open on a file that holds the model's weights."""
+    try:
+        pieces = _single_file(model, _external(model), options)
+        if any(_is_open_on(file, source) for source in {piece.source for piece in pieces}):
+            pieces = [Payload.of(joined(pieces))]  # a write would overwrite what is yet to be read
+    except OnnxError as error:
+        source = model._structure and model._structure.source
+        if error.code is Code.SOURCE_CHANGED and _is_open_on(file, source):
+            raise _EMPTIED.error() from None
+        raise
+    _copy(pieces, file, copier)
+
+
+def _is_open_on(file: Any, source: object) -> bool:
+    if not isinstance(source, DiskFile | ClosedFile):
+        return False
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), os.stat(source.path))
+    except (AttributeError, OSError):
+        return False
 
 
 def _copy(pieces: list[Payload], file: Writable, copier: Copier) -> None:

@@ -15,6 +15,7 @@ import pytest
 
 import fastonnx
 from fastonnx.io.writing import staging
+from tests.support.errors import raises_code
 from tests.support.models import external_tensor, model_of, write
 from tests.support.saving import as_onnx_reads, contents, names_in, ours, outputs, weighted
 
@@ -317,3 +318,19 @@ def test_a_power_cut_at_any_moment_leaves_the_old_or_the_new_model(tmp_path, bef
                 (folder / name).write_bytes(data)
         found.add(found_at(folder / path.name))
     assert found == {"old" if before else "none", "new"}
+
+
+@pytest.mark.parametrize("mmap", [None, True, False])
+@pytest.mark.parametrize("mode", ["wb", "r+b"])
+def test_a_file_object_on_the_source_gets_the_whole_model_or_no_byte(path, mode, mmap):
+    fastonnx.save(ours(OLD), path)
+    model = fastonnx.load(path, mmap=mmap).replace(producer_name="moves every later byte")
+    expected = fastonnx.to_bytes(model)
+    with path.open(mode) as file:
+        if mode == "wb" and mmap is not False:
+            with raises_code("source-changed", "emptied"):
+                fastonnx.save(model, file)
+            expected = b""
+        else:
+            fastonnx.save(model, file)
+    assert path.read_bytes() == expected
