@@ -15,7 +15,7 @@ from fastonnx._extras import require
 from fastonnx._faults import Fault
 from fastonnx._text import printable
 from fastonnx.diagnostics import Code
-from fastonnx.interop.protos import from_onnx, to_onnx
+from fastonnx.interop.protos import from_onnx, has_unknown_fields, to_onnx
 from fastonnx.io.reading.external import Folder
 from fastonnx.io.reading.sources import absolute
 from fastonnx.model.model import Model, require_model
@@ -37,6 +37,9 @@ _UNSUPPORTED = {
     "Type.Map": ("map types", "cut them off, as ZipMap's output, with fastonnx.extract"),
     "TrainingInfo": ("training information", "drop it with model.replace(training_info=())"),
 }
+_DROP_UNKNOWN = (
+    "upgrade onnx, or drop them: call DiscardUnknownFields() between to_onnx and from_onnx"
+)
 
 
 class _LazyArray(NamedTuple):
@@ -53,7 +56,7 @@ def to_ir(model: Model) -> onnx_ir.Model:
 
     Raises:
         UnsupportedError: The model has what onnx-ir would drop or refuses: sparse or segmented
-            tensors, map types or training information.
+            tensors, map types, training information or unknown fields.
     """
     require_model(model)
     ir = require("onnx_ir", "ir")
@@ -73,6 +76,8 @@ def to_ir(model: Model) -> onnx_ir.Model:
         return ir.LazyTensor(_LazyArray(withheld.at(tensor.location)), **_description(tensor))
 
     structure = to_onnx(replace_all(model, "Tensor", withhold), load_external_data=False)
+    if has_unknown_fields(structure):
+        raise _WOULD_LOSE.error(what="fields that onnx does not know", remedy=_DROP_UNKNOWN)
     try:
         result: onnx_ir.Model = ir.serde.deserialize_model(structure)
     except ir.serde.SerdeError as error:

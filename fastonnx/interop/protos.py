@@ -103,6 +103,14 @@ def from_onnx(proto: Message, /, *, data_dir: DataDir = None) -> Any:
     return _record(proto, kind, data_files(data_dir, None, ()))
 
 
+def has_unknown_fields(proto: Message) -> bool:
+    """Return whether a message holds, at any depth, a field that the installed onnx lacks."""
+    known = type(proto)()
+    known.CopyFrom(proto)
+    known.DiscardUnknownFields()
+    return known != proto
+
+
 def _divisible(kind: str) -> list[FieldSpec]:
     """Return the fields that can cross apart from the message that holds them."""
     specs = MESSAGES[kind].values()

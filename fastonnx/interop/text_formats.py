@@ -8,7 +8,7 @@ from fastonnx._extras import require
 from fastonnx._faults import Fault, Site
 from fastonnx._text import printable
 from fastonnx.diagnostics import Code, OnnxError
-from fastonnx.interop.protos import to_onnx
+from fastonnx.interop.protos import has_unknown_fields, to_onnx
 from fastonnx.io.reading.disk import ModelFile, stamp_of
 from fastonnx.io.reading.external import Folder
 from fastonnx.io.reading.loading import load
@@ -63,6 +63,8 @@ def to_text(model: Model, format: str) -> bytes:
     """Return a model as text, with its external data inside. Raise unless it reads back."""
     serializer = require("onnx", "onnx").serialization.registry.get(format)
     proto = to_onnx(model)
+    if has_unknown_fields(proto):
+        raise _NO_TEXT.error(format=format, cause="it would lose the fields that it does not know")
     try:
         text: bytes = serializer.serialize_proto(proto)
     except _failures() as error:

@@ -5,6 +5,7 @@ from onnx import TensorProto, numpy_helper
 
 import fastonnx
 from fastonnx import interop
+from fastonnx.interop.text_formats import to_text
 from tests.support import models
 from tests.support.corpus import real_model
 from tests.support.errors import raises_code
@@ -122,3 +123,18 @@ def test_what_onnx_ir_refuses_is_a_coded_error_with_the_cause():
         interop.to_ir(model_of(inputs=[fastonnx.ValueInfo("x", fastonnx.SequenceType(scores))]))
     with raises_code("unsupported-feature", "can't decode byte 0xfe"):
         interop.to_ir(model_of(nodes=[fastonnx.Node("X", [], ["y"], {"a": ["\udcfe"]})]))
+
+
+@pytest.mark.parametrize("place", ["model", "node", "weight"])
+def test_unknown_fields_are_refused_until_they_are_dropped(place):
+    proto = interop.to_onnx(holding(fastonnx.Tensor(np.ones(1000, "f"), "w")))
+    node = proto.graph.node.add(op_type="Neg", input=["w"], output=["y"])
+    places = {"model": proto, "node": node, "weight": proto.graph.initializer[0]}
+    places[place].MergeFromString(b"\xf8\x07\x01")  # field 127
+    model = interop.from_onnx(proto)
+    with raises_code("unsupported-feature", "does not know"):
+        interop.to_ir(model)
+    with raises_code("unsupported-feature", "does not know"):
+        to_text(model, "json")
+    proto.DiscardUnknownFields()
+    assert len(interop.to_ir(interop.from_onnx(proto)).graph) == 1
