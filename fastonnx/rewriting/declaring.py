@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from fastonnx._core.graph.index import Index
+from collections.abc import Sequence
+from functools import cache, partial
+
+from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.shapes.inferrer import Declarer, Fact
 from fastonnx.analysis.shapes.facts import Facts, GivenTypes, Rules
 from fastonnx.analysis.shapes.mapping import inferred
+from fastonnx.analysis.shapes.proved_facts import SeparateFacts, reused_symbols, without_unproved
 from fastonnx.analysis.shapes.sizes import Dims
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.types import TensorType, Type
@@ -20,12 +24,33 @@ def infer_shapes(
     """Declare the type that `Shapes` finds for each value, in subgraphs too.
 
     A declaration stays where less is known than it says. The model's inputs change only by `dims`
-    and `types`, and functions stay as they are, since each call has its own shapes.
+    and `types`, and functions stay as they are, since each call has its own shapes. A rank or a
+    fixed size is left out if it holds only while the input axes that share a symbol are equal.
     """
     require_model(model)
-    facts = inferred(Index(set_free_dims(model, dims) if dims else model), types=types, rules=rules)
+    index = Index(set_free_dims(model, dims) if dims else model)
+    facts = inferred(index, types=types, rules=rules)
     declarer = _Declarer(facts)
-    return Redeclaration(facts, declarer.changed, declarer.added).redeclared()
+    if not (reused := reused_symbols(index, dims)):
+        return Redeclaration(facts, declarer.changed, declarer.added).redeclared()
+    separate = SeparateFacts(index, reused, types=types, rules=rules)
+    separate.infer(index.main)
+    loosened = cache(without_unproved)
+
+    def proved(body: Body, new: ValueInfo, old: ValueInfo | None = None) -> ValueInfo:
+        if new is old:
+            return new
+        fact = separate.fact(index.find(body, new.name))
+        type_ = loosened(new.type, fact, old and old.type)
+        return new if type_ == new.type else new.replace(type=type_)
+
+    def changed(body: Body, infos: Sequence[ValueInfo]) -> list[ValueInfo]:
+        return list(map(partial(proved, body), declarer.changed(body, infos), infos))
+
+    def added(body: Body) -> list[ValueInfo]:
+        return [proved(body, info) for info in declarer.added(body)]
+
+    return Redeclaration(facts, changed, added).redeclared()
 
 
 class _Declarer(Declarer):

@@ -11,6 +11,7 @@ from fastonnx._faults import Fault, Site
 from fastonnx.analysis.shapes.contradictions import cause, label
 from fastonnx.analysis.shapes.facts import Facts
 from fastonnx.analysis.shapes.mapping import inferred
+from fastonnx.analysis.shapes.proved_facts import SeparateFacts, reused_symbols, without_unproved
 from fastonnx.analysis.shapes.sizes import Dims, with_dims
 from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model
@@ -41,16 +42,24 @@ _GUARD_IN_FUNCTION = Fault(
 def set_free_dims(model: Model, dims: Dims) -> Model:
     """Do as `set_dims`, for axes that are not fixed."""
     sized = with_dims(model, dims)
-    facts = inferred(Index(sized))
-    original = cache(lambda: inferred(Index(model)))
+    facts = _proved(sized, dims)
+    original = cache(lambda: _proved(model, dims))
     _require_runnable(facts, original)
     redeclared = _redeclared(model, sized, dims, facts)
     if _guards(facts, in_functions=True):
-        return _without_any_guard(redeclared, facts)
+        return _without_any_guard(redeclared, facts, dims)
     guards = _guards(facts)
     old_guards = set(_guards(original())) if guards else ()
     guards = [node for node in guards if node not in old_guards]
     return _without_guards(redeclared, facts, guards) if guards else redeclared
+
+
+def _proved(model: Model, dims: Dims) -> Facts:
+    """Infer a model, without taking axes to be equal because they share a symbol."""
+    index = Index(model)
+    facts = SeparateFacts(index, reused_symbols(index, dims))
+    facts.infer(index.main)
+    return facts
 
 
 def _require_runnable(facts: Facts, original: Callable[[], Facts]) -> None:
@@ -74,7 +83,7 @@ def _guards(facts: Facts, *, in_functions: bool = False) -> list[int]:
     ]
 
 
-def _without_any_guard(model: Model, facts: Facts) -> Model:
+def _without_any_guard(model: Model, facts: Facts, dims: Dims) -> Model:
     """Inline the functions that lead to a guard, since each call may take another branch."""
     rewriter = Rewriter(model)
     editor, guards = rewriter.editor, set(_guards(facts, in_functions=True))
@@ -85,7 +94,8 @@ def _without_any_guard(model: Model, facts: Facts) -> Model:
             guarded.add(function)
     inline_calls(rewriter, inline_budget(editor.node_count), guarded)
     model = rewriter.model()
-    facts = inferred(index := Index(model))
+    facts = _proved(model, dims)
+    index = facts.index
     for node in _guards(facts, in_functions=True):
         site = Site(path=index.path(index.body(node), node))
         raise _GUARD_IN_FUNCTION.error(site, node=label(index, node))
@@ -102,8 +112,10 @@ def _without_guards(model: Model, facts: Facts, guards: list[int]) -> Model:
     return rewriter.model()
 
 
-def _redeclared(model: Model, sized: Model, dims: Dims, facts: Facts) -> Model:
+def _redeclared(model: Model, sized: Model, dims: Dims, separate: Facts) -> Model:
     """Return the sized model with declarations that agree with its facts."""
+    # Only the model's own symbols may be written.
+    facts = inferred(separate.index) if reused_symbols(separate.index, dims) else separate
     pairs = zip(find_all(sized, "ValueInfo"), find_all(model, "ValueInfo"), strict=True)
     before = {id(new): old.shape for new, old in pairs if new is not old}
 
@@ -113,7 +125,7 @@ def _redeclared(model: Model, sized: Model, dims: Dims, facts: Facts) -> Model:
             # onnx takes -1 for a size, which then contradicts the size that it infers.
             loose = info.replace(shape=[None if n == -1 else n for n in info.shape or ()])
             return inferred_in(value, loose, before.get(id(info), info.shape))
-        if value not in facts.contradicted and id(info) not in before:
+        if value not in separate.contradicted and id(info) not in before:
             return info
         return inferred_in(value, info, before.get(id(info)))
 
@@ -123,8 +135,12 @@ def _redeclared(model: Model, sized: Model, dims: Dims, facts: Facts) -> Model:
             return info
         if not isinstance(info.type, TensorType):
             return info
-        proved = [facts.printer.axis(size) if is_exact(size) else None for size in fact.shape]
-        if value in facts.contradicted or len(shape) != len(proved):
+        sizes = [facts.printer.axis(size) if is_exact(size) else None for size in fact.shape]
+        sure = without_unproved(TensorType(fact.dtype, sizes), separate.fact(value))
+        proved = sure.shape if isinstance(sure, TensorType) else None
+        if proved is None and value not in separate.contradicted:
+            return info
+        if proved is None or value in separate.contradicted or len(shape) != len(proved):
             return info.replace(shape=proved)
         # Exporters declare false formulas, so what one comes to yields to what is proved.
         axes = zip(old_shape or (), shape, proved, strict=True)

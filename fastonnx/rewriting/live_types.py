@@ -9,6 +9,7 @@ from fastonnx._core.graph.index import Editor, Index
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.inferrer import Fact
 from fastonnx.analysis.shapes.facts import Facts
+from fastonnx.analysis.shapes.proved_facts import SeparateFacts, reused_symbols, without_unproved
 from fastonnx.model.types import Type
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.rewriting.retyping import declarable, fresh_like
@@ -35,6 +36,7 @@ class LiveTypes:
         self._inputs = [info for _, info in editor.main.inputs.values()]
         self._parameters: dict[int, DataType | None] = {}
         self._hinted: tuple[object, int] = None, 0
+        self._separate: tuple[int, Facts | None] = 0, None  # made for so many inputs
         self._swaps: list[tuple[Fact, int, int]] = []  # the old fact, the old and the new value
         self._stale = self._always_stale = _Stale.NOTHING
         self._changes_seen, self._is_edited = 0, False
@@ -93,6 +95,18 @@ class LiveTypes:
     def declarable(self, value: int) -> Type | None:
         """Return that type without the symbols that mean nothing outside this inference."""
         return declarable(self.type(value), self._symbols)
+
+    def of_output(self, value: int) -> Type | None:
+        """Do as `declarable`, but leave out what holds only if axes with one symbol are equal."""
+        type_, editor = self.declarable(value), self._editor
+        if self._separate[0] != len(editor.main.inputs):
+            reused = reused_symbols(editor, None)
+            facts = SeparateFacts(editor, reused) if reused else None
+            self._separate = len(editor.main.inputs), facts
+        if (separate := self._separate[1]) is None or self.fact(value).hinted:
+            return type_
+        separate.custom = self.facts.custom
+        return without_unproved(type_, separate.fact(value))
 
     def fact(self, value: int, tolerated: _Stale = _Stale.NOTHING) -> Fact:
         """Return what is known of a value now."""

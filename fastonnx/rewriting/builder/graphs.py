@@ -121,7 +121,9 @@ class GraphBuilder(Editing):
         source = draft.editor.name(draft.value(source))
         type_ = _type(draft.dtype(source) if dtype is None else dtype, shape)
         if shape is None and not isinstance(dtype, Type) and not draft.body.is_function:
-            type_ = _completed(type_, draft.rewriter.types.declarable(draft.value(source)))
+            types = draft.rewriter.types
+            infer = types.of_output if draft.is_main else types.declarable
+            type_ = _completed(type_, infer(draft.value(source)))
         if type_ is None and draft.is_main:
             raise _UNTYPED.error(name=quote(name or source))
         is_freed = draft.is_main and name != source and name in draft.work.freed

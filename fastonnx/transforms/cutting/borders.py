@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from copy import copy
 from functools import cached_property
 from itertools import chain
@@ -15,6 +15,8 @@ from fastonnx._faults import Fault
 from fastonnx._text import listed, quote
 from fastonnx.analysis.shapes.facts import Facts, GivenTypes
 from fastonnx.analysis.shapes.formula_text import NO_SYMBOLS
+from fastonnx.analysis.shapes.proved_facts import SeparateFacts, reused_symbols, without_unproved
+from fastonnx.analysis.shapes.sizes import Dims
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.model.types import MapType, ShapedType, TensorType, Type, WrapperType
 from fastonnx.model.value_info import ValueInfo
@@ -30,12 +32,12 @@ _MISSING_TYPE = Fault(
 )
 
 
-class _PieceFacts(Facts):
+class _PieceFacts(SeparateFacts):
     """Inference over a model, and then over a piece of it."""
 
-    def __init__(self, index: Index, types: GivenTypes) -> None:
+    def __init__(self, index: Index, symbols: Set[str], types: GivenTypes) -> None:
         self._inputs: dict[int, Fact] = {}
-        super().__init__(index, types=types)
+        super().__init__(index, symbols, types=types)
 
     def start_at(self, inputs: Iterable[int]) -> None:
         """Start again, knowing of these values only their types, as of any input."""
@@ -70,12 +72,18 @@ class Borders:
     """Finds the types of the main graph's values.
 
     Args:
+        dims: What the caller has set in this model. Each symbol among its values has one size.
         shapes: Whether to add the shapes that inference finds, or only element types.
     """
 
-    def __init__(self, index: Index, types: GivenTypes, *, shapes: bool = True) -> None:
+    def __init__(
+        self, index: Index, types: GivenTypes, dims: Dims | None = None, *, shapes: bool = True
+    ) -> None:
         self._index, self._given, self._shapes = index, dict(types or {}), shapes
-        self.facts = _PieceFacts(index, types)
+        self.facts = _PieceFacts(index, set(), types)
+        # `facts` gives the names of sizes, and this one says which numbers are sure.
+        reused = reused_symbols(index, dims) if shapes else set()
+        self._separate = _PieceFacts(index, reused, types) if reused else None
         self._in_whole: dict[int, Fact] = {}
 
     def declare(self, values: Iterable[int]) -> dict[int, ValueInfo]:
@@ -91,6 +99,10 @@ class Borders:
         if inner := [value for value in inputs if not index.is_input(value)]:
             self._in_whole = {v: facts.fact(v) for v in chain(outputs, self._declared_in(nodes))}
             facts.start_at(inner)
+            if separate := self._separate:
+                unranked = (v for v in outputs if separate.fact(v).shape is None)
+                self._in_whole |= {value: separate.fact(value) for value in unranked}
+                separate.start_at(inner)
         infos |= {value: self._declaration(value) for value in outputs if value not in infos}
         return self._complete(infos)
 
@@ -163,7 +175,11 @@ class Borders:
         if weight is not None and not (index.is_input(value) and without_shape(info.type)):
             info = _retyped(info, TensorType(weight.dtype, weight.shape))
         elif not index.is_input(value):
-            info = _retyped(info, self._type(value, info.type))
+            type_ = self._type(value, info.type)
+            fact = self.facts.fact(value)
+            if self._separate and (fact.shape is not None or fact.item):
+                type_ = without_unproved(type_, self._separate.fact(value), info.type)
+            info = _retyped(info, type_)
             if not without_shape(info.type):
                 lenient = self._lenient
                 info = _retyped(info, without_shape(lenient.type_of(lenient.fact(value))))

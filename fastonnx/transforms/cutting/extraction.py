@@ -81,7 +81,7 @@ def piece_of(
     ends = index.results(index.main) if outputs is None else known_values(index, outputs)
     if not ends:
         raise ValueError("a model needs at least one output")
-    borders = Borders(index, types, shapes=shapes)
+    borders = Borders(index, types, dims, shapes=shapes)
     piece = Piece(needed_in(index, index.main, ends, starts))
     read = _sources(index, piece, starts, ends)
     lacking = [value for value in own_inputs if value in read and not index.weight(value)]

@@ -85,7 +85,7 @@ def parts_of(
     results = index.results(index.main)
     require_defined(index, results)
     live = needed_in(index, index.main, results)
-    borders = Borders(index, types, shapes=shapes)
+    borders = Borders(index, types, dims, shapes=shapes)
     if not live:
         groups = [_PartPlan(None, [], Piece([]))]
     elif repeat_cheap:
