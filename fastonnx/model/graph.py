@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from fastonnx._core.records.members import Member, build, define, pairs
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.record import Record
-from fastonnx._core.records.snapshots import snapshot
 from fastonnx._core.records.tensor import Tensor, by_name
 from fastonnx._mappings import ReadOnly
 from fastonnx.model.base import Container, Value
@@ -44,7 +43,7 @@ def _named_by_key(tensors: Any) -> Any:
 
 def _named(tensor: Any, name: str) -> Any:
     if not isinstance(tensor, Record):
-        return Tensor(snapshot(tensor), name)
+        return Tensor(tensor, name)
     if isinstance(tensor, Tensor | SparseTensor) and tensor.name != name:
         return tensor.replace(name=name)
     return tensor

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 from fastonnx import _faults
 from fastonnx._core.records.members import Member, build, define, replaced
-from fastonnx._core.records.snapshots import snapshot
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.diagnostics import OnnxError
@@ -22,7 +21,7 @@ _MAX_ARRAY_RANK = 64
 
 
 def _as_tensor(value: Tensor | ArrayLike | None) -> Tensor | None:
-    return value if value is None or isinstance(value, Tensor) else Tensor(snapshot(value))
+    return value if value is None or isinstance(value, Tensor) else Tensor(value)
 
 
 class SparseTensor(Editable):
@@ -147,7 +146,7 @@ def spread(
 
 def _named(values: Tensor | ArrayLike, name: str) -> Tensor:
     if not isinstance(values, Tensor):
-        return Tensor(snapshot(values), name)
+        return Tensor(values, name)
     return values if values.name == name else values.replace(name=name)
 
 

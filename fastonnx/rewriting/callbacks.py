@@ -7,7 +7,6 @@ from copy import copy
 from typing import TYPE_CHECKING, Any
 
 from fastonnx._core.records.node import Node
-from fastonnx._core.records.snapshots import snapshot
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.records.walk import replace_all
 from fastonnx.model.graph import Graph
@@ -50,7 +49,7 @@ def _as_tensor(new: Any, old: Tensor) -> Tensor:
         return new if new.name or not old.name else new.replace(name=old.name)
     if not hasattr(new, "__array__"):
         raise _wrong_result("tensor", "a Tensor or an array", new)
-    return Tensor(snapshot(new), old.name)
+    return Tensor(new, old.name)
 
 
 def _as_nodes(new: object, old: Node) -> Node | tuple[Node, ...]:

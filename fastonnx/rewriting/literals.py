@@ -31,7 +31,7 @@ def as_tensor(data: Any) -> Tensor | SparseTensor:
         raise TypeError(f"a constant cannot be made from this {type(data).__name__}")
     if array.dtype.kind in "SU" and not isinstance(data, np.ndarray):
         return Tensor(np.array(data, object))  # refuses a mixed list, which numpy would spell out
-    return Tensor(array)
+    return Tensor.from_numpy(array)
 
 
 def common_dtype(own: Sequence[DataType], allowed: Sequence[DataType], real: DataType) -> DataType:
@@ -46,7 +46,7 @@ def converted(tensor: Tensor | SparseTensor, dtype: DataType) -> Tensor | Sparse
         return tensor
     if isinstance(tensor, SparseTensor):
         return tensor.replace(values=_cast(field_of(tensor, "values").numpy(), dtype))
-    return Tensor(_cast(tensor.numpy(), dtype), tensor.name)
+    return Tensor.from_numpy(_cast(tensor.numpy(), dtype), tensor.name)
 
 
 def _cast(array: NDArray[Any], dtype: DataType) -> NDArray[Any]:

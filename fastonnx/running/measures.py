@@ -176,7 +176,7 @@ class ErrorMeter:
             self._has_floats = True
             self._add_distributions(x, y)
         else:  # integers have no tolerance, and a float64 would round the large ones
-            close, largest = distance(Tensor(x), Tensor(y), 0, 0)
+            close, largest = distance(Tensor.from_numpy(x), Tensor.from_numpy(y), 0, 0)
             self._close, self._largest = self._close and close, max(self._largest, largest or 0)
         return None
 

@@ -23,6 +23,7 @@ from fastonnx._core.records.arrays import DLPACK_CPU, export_dlpack
 from fastonnx._core.records.onnx_name_hints import missing
 from fastonnx._core.records.members import define, pairs
 from fastonnx._core.records.places import ExternalData, Segment, parse_byte_count
+from fastonnx._core.records.snapshots import snapshot
 from fastonnx._core.schema.dtypes import STORAGE, DataType, as_data_type
 from fastonnx._text import quote
 from fastonnx.diagnostics import OnnxError
@@ -43,7 +44,10 @@ cdef class Tensor(Record):
     metadata = pairs("metadata_props")
 
     def __init__(self, array, name="", *, doc_string="", metadata=None):
-        """Hold an array, as `from_numpy` does."""
+        """Hold an array, or a copy if it is writable. `from_numpy` shares one."""
+        self._hold(snapshot(array), name, doc_string, metadata)
+
+    def _hold(self, array, name, doc_string, metadata):
         import numpy as np
 
         array = np.asarray(array)
@@ -58,7 +62,9 @@ cdef class Tensor(Record):
     @staticmethod
     def from_numpy(array, name=""):
         """Hold an array. One that is row-major and little-endian is not copied."""
-        return Tensor(array, name)
+        tensor = Tensor.__new__(Tensor)
+        tensor._hold(array, name, "", None)
+        return tensor
 
     @staticmethod
     def from_bytes(data, dtype, shape, name=""):
@@ -361,7 +367,7 @@ class Computed(Source):
 
     def read(self, offset, length):
         result = self.compute()
-        tensor = result if isinstance(result, Tensor) else Tensor(result)
+        tensor = result if isinstance(result, Tensor) else Tensor.from_numpy(result)
         if (tensor.dtype, tensor.shape) != self.described:
             dtype, shape = self.described
             raise ValueError(

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from fastonnx._core.graph.index import Index
 from fastonnx._core.records.record import Record, plain_record
-from fastonnx._core.records.snapshots import snapshot
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.records.walk import replace_all
 from fastonnx._core.schema.dtypes import DataType
@@ -138,7 +137,7 @@ def as_tensors(weights: Weights, *, lasting: bool = False) -> dict[str, Tensor]:
             raise TypeError(f"a weight's name is a str, not {name!r}")
         try:
             if not isinstance(value, Tensor):
-                value = Tensor(snapshot(value) if lasting else value, name)
+                value = Tensor(value, name) if lasting else Tensor.from_numpy(value, name)
             tensors[name] = value
         except TypeError as error:
             raise TypeError(f"the weight {quote(name)} is no tensor: {error}") from None

@@ -113,7 +113,7 @@ def _results(call: Computation, inputs: _Inputs) -> list[Tensor]:
     cost = len(call.results) + sum(map(_cost, given))
     is_slow = definition_of(call.operator).extra_work  # too slow to compute again at each read
     if size <= _HELD_BYTES or cost > _MAX_COST or is_slow:
-        return [Tensor(array.copy()) for array in _evaluate(call, inputs)]
+        return [Tensor.from_numpy(array.copy()) for array in _evaluate(call, inputs)]
     if not call.traits & NEVER_DECLINES:
         _evaluate(call, inputs)
     return [
@@ -140,7 +140,7 @@ def _huge(call: Computation, inputs: _Inputs, size: int) -> list[Tensor]:
     require(given and isinstance(raw_place(given[0]).source, LocalBytes))
     require(all(tensor.nbytes <= _WHOLE_BYTES for tensor in given[1:]))
     if call.operator == "Gather" and size <= _HELD_BYTES:
-        return [Tensor(array) for array in _evaluate(call, inputs)]
+        return [Tensor.from_numpy(array) for array in _evaluate(call, inputs)]
     require(call.traits & FOLDS_IN_PIECES and len(call.results) <= _MAX_COST)
     _evaluate(call, inputs)
     return [
@@ -171,7 +171,7 @@ def _scaled(weight: Tensor, factors: NDArray[Any]) -> Tensor:
         for _, block in row_blocks(weight):
             require(float(max(block.max(), -block.min())) * largest <= float(limits.max))
     if weight.nbytes <= _HELD_BYTES:
-        return Tensor(source.whole())
+        return Tensor.from_numpy(source.whole())
     if _is_whole(weight):
         whole = _Whole(source.whole, weight.dtype, weight.shape, cost)
         return _tensor(whole, weight.dtype, weight.shape)

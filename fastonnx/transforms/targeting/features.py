@@ -43,7 +43,7 @@ def _without_stale_keys(tensor: Tensor) -> Tensor:
 
 def _dense(sparse: SparseTensor) -> Tensor:
     if not sparse.dtype.bitwidth:  # strings have no size that could be promised
-        return Tensor(sparse.to_dense(), name=sparse.name)
+        return Tensor.from_numpy(sparse.to_dense(), name=sparse.name)
     return Tensor.lazy(sparse.to_dense, sparse.dtype, sparse.shape, name=sparse.name)
 
 

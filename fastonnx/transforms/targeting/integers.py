@@ -293,7 +293,7 @@ class Narrowing:
     def _narrow(self, value: int) -> Tensor:
         tensor: Tensor = self._stored(value)
         if not _fits(self._measured(value)):  # the bounds of a Slice
-            return Tensor(tensor.numpy().clip(_LOWEST, _HIGHEST).astype("int32"))
+            return Tensor.from_numpy(tensor.numpy().clip(_LOWEST, _HIGHEST).astype("int32"))
         return self._convert(tensor, tensor.name)
 
     def _redefine(self, value: int) -> None:

@@ -188,3 +188,10 @@ def test_torch_takes_every_type_of_eight_bits_or_more(data_type):
     for taken in (torch.from_dlpack(tensor), torch.from_dlpack(tensor.__dlpack__())):
         assert taken.dtype == getattr(torch, array.dtype.name)
         assert taken.view(torch.uint8).numpy().tobytes() == array.tobytes()
+
+
+def test_the_constructor_copies_a_writable_array_and_from_numpy_shares_it():
+    buffer = np.ones(3, np.float32)
+    copied, shared = Tensor(buffer), Tensor.from_numpy(buffer)
+    buffer[:] = 0
+    assert (copied.numpy().sum(), shared.numpy().sum()) == (3, 0)

@@ -144,7 +144,7 @@ def _member(file: LocalBytes, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -
     if kind is DataType.STRING:
         if dtype.kind == "U":
             _require_text(np.frombuffer(memoryview(data.open()), dtype.byteorder + "u4"))
-        return Tensor(array(), name)
+        return Tensor.from_numpy(array(), name)
     if by_column or dtype != kind.numpy():
         return Tensor.lazy(array, kind, shape, name)
     return tensor_at(data, kind, shape, name)
