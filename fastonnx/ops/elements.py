@@ -1,7 +1,8 @@
 """The elements of small tensors: where each lies, and arithmetic on them as a runtime does it.
 
 An element is an `int` (a bool too), a `Formula`, a `float`, a `Ratio`, or None if it is unknown.
-A size is taken to fit int32 and float32 exactly. A multiple or a product of sizes is not.
+A size is taken to fit int32, which Cast allows only where no rewrite rests on it. It is followed
+through float32 only if its bounds show that nothing rounds.
 """
 
 from __future__ import annotations
@@ -27,7 +28,8 @@ for _bits in 8, 16, 32, 64:
 REALS = (DataType.FLOAT, DataType.DOUBLE)
 
 _MAX_FACTOR = 1 << 10  # of the constants that are followed in float arithmetic on sizes
-_MAX_SIZE = 1 << 24  # up to which float32 holds every integer
+_MAX_SINGLE = 1 << 24  # up to which float32 holds every integer
+_MAX_SIZE = 1 << 31
 
 
 class Ratio(NamedTuple):
@@ -81,7 +83,7 @@ def fitted(element: Any, dtype: int) -> Any:
 def _is_held(ratio: Ratio, dtype: int) -> bool:
     """Return whether a float type holds a ratio's numerator without rounding it.
 
-    `441*n` is rounded in float32 from n = 38,044 on, and a size computed from it is then wrong.
+    float32 rounds `n` from 2**24 on and `441*n` from 38,044 on, and a size made of it is then wrong.
     """
     above = ratio.above
     terms = above.terms if isinstance(above, Formula) else {(): above}
@@ -91,13 +93,10 @@ def _is_held(ratio: Ratio, dtype: int) -> bool:
         below = ratio.below
         divisors = below.terms.values() if isinstance(below, Formula) else [below]
         power_of_two = math.gcd(power_of_two, *divisors)
-    factors = {monomial: abs(factor) // power_of_two for monomial, factor in terms.items()}
     if dtype == DataType.DOUBLE:
-        return sum(factor * _MAX_SIZE ** len(m) for m, factor in factors.items()) <= 1 << 53
-    if max(map(abs, bounds(above))) <= _MAX_SIZE * power_of_two:
-        return True
-    constant = factors.pop((), 0)
-    return constant <= _MAX_FACTOR**2 and all(len(m) == f == 1 for m, f in factors.items())
+        most = sum(abs(factor) * _MAX_SIZE ** len(monomial) for monomial, factor in terms.items())
+        return bool(most <= power_of_two << 53)
+    return bool(max(map(abs, bounds(above))) <= _MAX_SINGLE * power_of_two)
 
 
 def as_ratio(element: Any) -> Ratio | None:

@@ -11,7 +11,12 @@ from fastonnx._faults import Fault, Site
 from fastonnx.analysis.shapes.contradictions import cause, label
 from fastonnx.analysis.shapes.facts import Facts
 from fastonnx.analysis.shapes.mapping import inferred
-from fastonnx.analysis.shapes.proved_facts import SeparateFacts, reused_symbols, without_unproved
+from fastonnx.analysis.shapes.proved_facts import (
+    ProvedFacts,
+    SeparateFacts,
+    reused_symbols,
+    without_unproved,
+)
 from fastonnx.analysis.shapes.sizes import Dims, with_dims
 from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model
@@ -42,23 +47,33 @@ _GUARD_IN_FUNCTION = Fault(
 def set_free_dims(model: Model, dims: Dims) -> Model:
     """Do as `set_dims`, for axes that are not fixed."""
     sized = with_dims(model, dims)
-    facts = _proved(sized, dims)
-    original = cache(lambda: _proved(model, dims))
+    facts = _separate(sized, dims)
+    original = cache(lambda: _separate(model, dims))
     _require_runnable(facts, original)
     redeclared = _redeclared(model, sized, dims, facts)
+    if not any(branches.is_guard for branches in facts.branches.values()):
+        return redeclared
+    facts = _proved(sized, dims)
     if _guards(facts, in_functions=True):
         return _without_any_guard(redeclared, facts, dims)
     guards = _guards(facts)
-    old_guards = set(_guards(original())) if guards else ()
+    old_guards = set(_guards(_proved(model, dims))) if guards else ()
     guards = [node for node in guards if node not in old_guards]
     return _without_guards(redeclared, facts, guards) if guards else redeclared
 
 
-def _proved(model: Model, dims: Dims) -> Facts:
+def _separate(model: Model, dims: Dims) -> Facts:
     """Infer a model, without taking axes to be equal because they share a symbol."""
     index = Index(model)
     facts = SeparateFacts(index, reused_symbols(index, dims))
     facts.infer(index.main)
+    return facts
+
+
+def _proved(model: Model, dims: Dims) -> Facts:
+    """Infer a model so that a branch may be removed on the strength of it."""
+    facts = ProvedFacts(Index(model), dims)
+    facts.infer(facts.index.main)
     return facts
 
 

@@ -83,7 +83,8 @@ def test_a_convolution_proves_that_the_pool_after_it_has_room():
         ("f = Cast<to = 1>(s) k = Constant<value_float = 441.0>() p = Mul(f, k)", "float", False),
         ("k = Constant<value_int = 441>() f = Mul(s, k) p = Cast<to = 1>(f)", "float", False),
         ("k = Constant<value_int = 441>() f = Mul(s, k) p = Cast<to = 11>(f)", "double", True),
-        ("f = Cast<to = 1>(s) k = Constant<value_float = 0.5>() p = Mul(f, k)", "float", True),
+        ("f = Cast<to = 1>(s) k = Constant<value_float = 0.5>() p = Mul(f, k)", "float", False),
+        ("k = Constant<value_ints = [99999]>() m = Min(s, k) p = Cast<to = 1>(m)", "float", True),
     ],
 )
 def test_a_size_in_floats_is_followed_only_where_nothing_rounds(product_, dtype, is_followed):

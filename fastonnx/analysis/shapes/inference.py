@@ -29,7 +29,11 @@ class Inference(ShapeInferrer):
     Attributes:
         custom: The caller's own rules, by operator id.
         contradicted: The values whose declarations are wrong, reported or not.
+        takes_usual_sizes: A stated size need not hold where an axis is too long for 32 bits, or
+            a Reshape gives two empty axes. This is off wherever the facts justify a rewrite.
     """
+
+    takes_usual_sizes = True
 
     def __init__(self, index: Index) -> None:
         self.custom: Mapping[str, ShapeRule] = {}

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Set
-from functools import partial
 from typing import Any
 
-from fastonnx._core.graph.index import Index, Operator
-from fastonnx._core.shapes.formulas import MAX, MIN, Dim, Formula, product
-from fastonnx._core.shapes.inferrer import Context, Fact
+from fastonnx._core.graph.index import Index
+from fastonnx._core.shapes.formulas import MAX, MIN, Formula
+from fastonnx._core.shapes.inferrer import Fact
 from fastonnx.analysis.shapes.facts import Facts, GivenTypes, Rules
 from fastonnx.analysis.shapes.formula_text import NO_SYMBOLS
 from fastonnx.analysis.shapes.sizes import Dims
 from fastonnx.model.types import MapType, ShapedType, Type, WrapperType
-from fastonnx.ops.definitions import ShapeRule
-from fastonnx.ops.signatures import Signature
 
 
 class SeparateFacts(Facts):
@@ -66,6 +63,8 @@ class ProvedFacts(SeparateFacts):
         dims: What the caller has set in this model. Each symbol among its values has one size.
     """
 
+    takes_usual_sizes = False
+
     def __init__(
         self,
         index: Index,
@@ -75,12 +74,6 @@ class ProvedFacts(SeparateFacts):
         rules: Rules = None,
     ) -> None:
         super().__init__(index, reused_symbols(index, dims), types=types, rules=rules)
-
-    def rule(self, operator: Operator) -> tuple[ShapeRule, Signature]:
-        infer, signature = super().rule(operator)
-        if operator.id == "Reshape" and operator.callee is None and "Reshape" not in self.custom:
-            infer = partial(_reshape_with_zeros, infer)
-        return infer, signature
 
 
 def reused_symbols(index: Index, dims: Dims | None) -> set[str]:
@@ -138,33 +131,3 @@ def _has_min_or_max(size: Any) -> bool:
         return False
     atoms = (size.algebra.atoms[number] for term in size.terms for number in term)
     return any(a.kind in (MIN, MAX) or any(map(_has_min_or_max, a.operands)) for a in atoms)
-
-
-def _reshape_with_zeros(rule: ShapeRule, c: Context) -> Any:
-    """Infer a Reshape, allowing for a computed 0, which stands for the input's size on its axis."""
-    result = rule(c)
-    entries = c.contents(1) if c.has(1) and not c.attr("allowzero") else None
-    old = c[0].shape
-    unsure = [axis for axis, size in enumerate(entries or ()) if _may_copy(c, size, axis)]
-    if not entries or not unsure:
-        return result
-    shape = list(result.shape or () if isinstance(result, Fact) else result)
-    for axis, size in enumerate(entries):
-        if axis in unsure or size is None or not c.known.at_least(size, 0):
-            shape[axis] = None
-    others = [size for size in shape if size is not None]
-    is_determined = len(others) + 1 == len(shape) and all(c.known.at_least(n, 1) for n in others)
-    if old is not None and is_determined:
-        shape[shape.index(None)] = product(old) // product(others)
-    return tuple(shape)
-
-
-def _may_copy(c: Context, size: Dim | None, axis: int) -> bool:
-    """Return whether an entry of a Reshape's shape may be 0 while the input has elements."""
-    old = c[0].shape
-    if not isinstance(size, Formula) or c.known.at_least(size, 1):
-        return False
-    if old is None:
-        return True
-    count = product(old)
-    return axis < len(old) and size not in old and count // size * size != count

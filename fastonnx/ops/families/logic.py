@@ -5,7 +5,9 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.constraints import Constraints
+from fastonnx._core.shapes.formulas import Formula
 from fastonnx._core.shapes.inferrer import Context, Fact
 from fastonnx.ops import elements
 from fastonnx.ops.axes import across
@@ -37,6 +39,7 @@ from fastonnx.ops.traits import (
 )
 
 _SIZES = ELEMENTWISE | SIZE_ARITHMETIC
+_NARROW = (DataType.INT32, DataType.UINT32, DataType.DOUBLE)  # which hold only the usual sizes
 
 op("Equal", _SIZES | COMMUTES, half=WORKS | COMPARES, evaluate=exactly("equal"))(
     following(elements.equal)
@@ -134,4 +137,6 @@ def _cast(c: Context) -> Any:
     shape = c.shape(0)
     if not (is_small(shape) and (dtype in RANGES or dtype in REALS) and (entries := c.contents(0))):
         return shape
+    if dtype in _NARROW and not c.inferrer.takes_usual_sizes:
+        entries = tuple(None if isinstance(size, Formula) else size for size in entries)
     return Fact(dtype, shape, [elements.converted(c.known, element, dtype) for element in entries])

@@ -10,6 +10,7 @@ from fastonnx._core.shapes.inferrer cimport (
 
 from fastonnx.ops.joining import joined_sizes
 from fastonnx.ops.operands import chosen, divided, expect_count, positive, ranked
+from fastonnx.ops.zero_entries import size_of_entry
 from fastonnx._core.shapes.findings import Unknown
 
 include "reshape.pxi"

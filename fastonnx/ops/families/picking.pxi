@@ -52,8 +52,11 @@ def slice_shape(Context c not None):
             shape[axis] = None
         elif step < 0 and (equals(end, INT32_MAX) or equals(end, INT64_MAX)):
             shape[axis] = c.fresh("onnxruntime takes this end of a backward Slice for the front")
+        elif equals(end, INT32_MAX) and type(old[axis]) is int and old[axis] > INT32_MAX:
+            shape[axis] = c.fresh("onnxruntime takes this end of a Slice for the end of the axis")
         else:
-            first, count = span(c.known, old[axis], start, end, step)
+            end = INT64_MAX if equals(end, INT32_MAX) else end  # as onnxruntime reads it
+            first, count = span(c, old[axis], start, end, step)
             shape[axis] = count
             if type(first) is int and type(count) is int:
                 picks[axis] = range(first, first + count * step, step)
@@ -73,24 +76,26 @@ cdef tuple sliced_blindly(Context c, tuple old):
     ])
 
 
-cdef tuple span(Constraints known, size, start, end, step):
+cdef tuple span(Context c, size, start, end, step):
     """Return the first position of a slice, and how many it has."""
+    cdef Constraints known = c.known
     if type(size) is int and type(start) is int and type(end) is int and step > 0:
         first, last, _ = slice(start, end, step).indices(size)
         return first, max((last - first + (step - 1)) // step, 0)
     if step > 0:
-        first = position(known, start, size, 0, size)
-        last = position(known, end, size, 0, size)
+        first = position(c, start, size, 0, size)
+        last = position(c, end, size, 0, size)
         return first, known.maximum((last - first + (step - 1)) // step, 0)
-    first = position(known, start, size, 0, size - 1)
-    last = position(known, end, size, -1, size - 1)
+    first = position(c, start, size, 0, size - 1)
+    last = position(c, end, size, -1, size - 1)
     return first, known.maximum((first - last - step - 1) // -step, 0)
 
 
-cdef object position(Constraints known, index, size, low, high):
-    """Count a negative index from the end, and clamp it. No size comes near exporters' limits."""
+cdef object position(Context c, index, size, low, high):
+    """Count a negative index from the end, and clamp it. No size comes near 64 bits."""
+    cdef Constraints known = c.known
     if type(index) is int and type(size) is not int:
-        if abs(index) >> 62 or 0 <= abs(index) - INT32_MAX <= 1:
+        if abs(index) >> 62 or (0 <= abs(index) - INT32_MAX <= 1 and c.inferrer.takes_usual_sizes):
             return high if index > 0 else known.minimum(low, high)
     if known.at_least(-1, index):
         index += size

@@ -92,6 +92,11 @@ def reshape_shape(Context c not None):
             wanted[axis] = None  # it may be -1
     if free >= 0:
         wanted[free] = None
+    if not are_fixed(wanted) and not c.attr("allowzero"):
+        wanted = [
+            size_of_entry(c, wanted, axis) if may_copy(c, size, axis) else size
+            for axis, size in enumerate(wanted)
+        ]
     cdef list others = [size for size in wanted if size is not None]
     if free < 0 and len(others) + 1 == len(wanted) and old is not None:
         # Whatever the entry is, the size must make up the count, unless that is 0 anyway.
@@ -114,6 +119,14 @@ def reshape_shape(Context c not None):
     else:
         wanted[free] = have // want
     return reshaped(c, wanted)
+
+
+cdef bint may_copy(Context c, size, Py_ssize_t axis) except -1:
+    """Return whether an entry may be 0 as the model runs, and is not the input's size there."""
+    cdef tuple old = c.input(0).shape
+    if type(size) is not Formula or (old is not None and axis < len(old) and size is old[axis]):
+        return False
+    return not c.known.at_least(size, 1)
 
 
 cdef tuple cancelled(tuple a, list b):

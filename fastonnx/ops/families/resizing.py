@@ -48,6 +48,8 @@ def scaled(c: Context, size: Dim, scale: Any) -> Any:
         if isinstance(size, int) and scale != 1:
             exact = math.floor(size * Fraction(scale))
             return agreed(c, exact, int(_single(_single(size) * scale)), _ROUNDING)
+    if scale is not None and not isinstance(size, int) and not c.inferrer.takes_usual_sizes:
+        return c.fresh("onnxruntime rounds a long axis to float32")
     # A whole scale gives a size, and a power of two changes only the exponent. Others may round.
     if (ratio := as_ratio(scale)) is not None and (ratio.below == 1 or ratio.above == 1):
         return size * ratio.above // ratio.below
