@@ -83,7 +83,7 @@ def fitted(element: Any, dtype: int) -> Any:
 def _is_held(ratio: Ratio, dtype: int) -> bool:
     """Return whether a float type holds a ratio's numerator without rounding it.
 
-    float32 rounds `n` from 2**24 on and `441*n` from 38,044 on, and a size made of it is then wrong.
+    float32 rounds `n` from 2**24 on, and `441*n` from n = 38,044 on.
     """
     above = ratio.above
     terms = above.terms if isinstance(above, Formula) else {(): above}

@@ -5,7 +5,7 @@ from enum import IntEnum
 from functools import cached_property
 from itertools import islice
 
-from fastonnx._core.graph.index import Editor, Index
+from fastonnx._core.graph.index import Body, Editor, Index
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.inferrer import Fact
 from fastonnx.analysis.shapes.facts import Facts
@@ -13,6 +13,8 @@ from fastonnx.analysis.shapes.proved_facts import SeparateFacts, reused_symbols,
 from fastonnx.model.types import Type
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.rewriting.retyping import declarable, fresh_like
+
+_STEPS_PER_NODE = 16
 
 
 class _Stale(IntEnum):
@@ -28,7 +30,8 @@ class LiveTypes:
 
     To follow an edit, inference goes over the whole subgraph that holds it. So an edit counts as
     keeping every value's type unless `note_edit` is told of it. Even then, if each new value turns
-    out to have the fact of the one that it replaces, only the new nodes are inferred.
+    out to have the fact of the one that it replaces, only the new nodes are inferred. And while
+    edits and questions stay in one branch of an If, only what follows an edit is inferred again.
     """
 
     def __init__(self, editor: Editor, make_facts: Callable[[Index], Facts]) -> None:
@@ -40,6 +43,8 @@ class LiveTypes:
         self._swaps: list[tuple[Fact, int, int]] = []  # the old fact, the old and the new value
         self._stale = self._always_stale = _Stale.NOTHING
         self._changes_seen, self._is_edited = 0, False
+        self._changes_followed = 0
+        self._branch: Body | None = None  # which has had all edits since inference followed them
 
     @cached_property
     def facts(self) -> Facts:
@@ -58,7 +63,7 @@ class LiveTypes:
 
     def note_interface(self) -> None:
         """Learn that a function is new, or that it or a subgraph has other inputs or outputs."""
-        self._stale = _Stale.EVERYTHING
+        self._stale, self._branch = _Stale.EVERYTHING, self._editor.main
 
     def note_edit(self, swaps: Iterable[tuple[int, int]] | None) -> None:
         """Learn of an edit that put values in the place of others; None for any other kind."""
@@ -114,10 +119,48 @@ class LiveTypes:
             self._take_hints()
         if self._swaps:
             self._compare_swaps()
-        if self._stale <= tolerated:
+        if self._stale <= tolerated or self._follow_in_branch(value):
             return self.facts.fact_despite_edits(value)
-        self._stale = self._always_stale
+        self._stale, self._branch = self._always_stale, None
+        # A loop's body is inferred anew after each edit, which must not use the budget up.
+        self.facts.budget = max(self.facts.budget, _STEPS_PER_NODE * self._editor.node_count)
         return self.facts.fact(value)
+
+    def _follow_in_branch(self, value: int) -> bool:
+        """Forget what follows the edits in a branch. Return whether that is enough for a value."""
+        editor, facts = self._editor, self.facts
+        changed = [*filter(None, editor.changed[self._changes_followed :])]
+        self._changes_followed = len(editor.changed)
+        owners = map(editor.owner, [value, *changed])
+        branch = self._branch = self._branch or max(owners, key=lambda body: body.depth)
+        if not (ifs := self._ifs_around(branch)) or not self._is_seen_in(branch, value):
+            return False
+        changed = [edited for edited in changed if editor.producer(edited) not in ifs]
+        if any(editor.owner(edited) is not branch for edited in changed):
+            return False
+        while changed:
+            self.forget(stale := changed.pop())
+            for node, _ in editor.uses(stale):
+                while editor.body(node) is not branch and editor.body(node).control_flow_node >= 0:
+                    node = editor.body(node).control_flow_node
+                changed += (found := [*filter(facts.found_fact, editor.outputs(node))])
+                facts.swap(found)
+        return True
+
+    def _ifs_around(self, body: Body) -> list[int]:
+        """Return none if it lies in a loop or a function, whose results may come back to it."""
+        editor, nodes = self._editor, []
+        while (node := body.control_flow_node) >= 0 and editor.operator(node).id == "If":
+            nodes.append(node)
+            body = editor.body(node)
+        return nodes if body is editor.main else []
+
+    def _is_seen_in(self, branch: Body, value: int) -> bool:
+        """Return whether a value is a branch's own, or one from outside that it cannot change."""
+        editor, owner = self._editor, self._editor.owner(value)
+        if owner is branch or (owner is editor.main and editor.producer(value) is None):
+            return True
+        return any(editor.body(node) is branch for node, _ in editor.uses(value))
 
     def _compare_swaps(self) -> None:
         swaps, self._swaps = self._swaps, []

@@ -175,6 +175,38 @@ def test_asking_types_between_edits_does_not_infer_a_subgraph_again(in_place):
     assert len(calls) == 50
 
 
+@pytest.mark.parametrize("in_place", [True, False])
+def test_an_edit_that_changes_a_shape_in_a_branch_does_not_infer_all_of_it_again(in_place):
+    calls = []
+    rules = {"Own": lambda node, context: calls.append(node) or context.types[0]}
+    b = GraphBuilder.from_model(chain_in_branch(50), rules=rules)
+    branch, shape = b.body(b.nodes("If")[0], "then_branch"), (2, 3)
+    for node in branch.nodes("Neg"):
+        assert (branch.type(node.inputs[0]).shape, branch.type("v0").shape) == (shape, (2, 3))
+        if in_place:
+            branch.replace_node(node, node.replace(op_type="Transpose"))
+        else:
+            branch.replace_uses(node.outputs[0], branch.op("Transpose", node.inputs))
+            branch.remove(node)
+        shape = shape[::-1]
+    assert len(calls) <= 3 * 50
+    assert b.type("y").shape == (2, 3)
+
+
+def test_types_in_a_loop_stay_known_however_often_it_is_inferred_again():
+    chain = " ".join(f"v{i + 1} = Neg(v{i})" for i in range(1000))
+    b = GraphBuilder.from_model(
+        parsed(f"""g (int64 k, float[2, 3] v0) => (float[] y) {{
+        y = Loop<body = b (int64 i, bool c) => (bool d, v1000) {{ d = Not(c) {chain} }}>(k, "")
+    }}""")
+    )
+    body = b.body(b.nodes("Loop")[0], "body")
+    for node in body.nodes("Neg")[:601]:
+        body.replace_node(node, node.replace(op_type="Transpose"))
+        type_ = body.type("v1000")
+    assert type_ == TensorType("float32", [3, 2])
+
+
 def test_types_in_a_subgraph_follow_an_edit_that_changes_them():
     rules = {"Own": lambda node, context: context.types[0]}
     b = GraphBuilder.from_model(chain_in_branch(3), rules=rules)
