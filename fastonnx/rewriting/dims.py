@@ -53,11 +53,12 @@ def set_free_dims(model: Model, dims: Dims) -> Model:
     redeclared = _redeclared(model, sized, dims, facts)
     if not any(branches.is_guard for branches in facts.branches.values()):
         return redeclared
-    facts = _proved(sized, dims)
+    facts, original = _proved(sized, dims), cache(lambda: _proved(model, dims))
+    _require_runnable(facts, original)  # a branch that is not proved dead stays, and must load
     if _guards(facts, in_functions=True):
         return _without_any_guard(redeclared, facts, dims)
     guards = _guards(facts)
-    old_guards = set(_guards(_proved(model, dims))) if guards else ()
+    old_guards = set(_guards(original())) if guards else ()
     guards = [node for node in guards if node not in old_guards]
     return _without_guards(redeclared, facts, guards) if guards else redeclared
 
