@@ -75,18 +75,22 @@ def _edited(model: Model, args: Namespace) -> Model:
     profile = target_of(args)
     if args.metadata:
         model = model.replace(metadata={**model.metadata, **dict(args.metadata)})
+    # Fixed sizes help a model down to an older opset, and a newer opset helps to change a batch.
+    goes_down = args.opset is not None and args.opset < model.opsets.get("", 0)
+    if args.dim and goes_down:
+        model = _with_dims(model, dims_of(args, model))
     if args.opset is not None and (profile is None or args.precision):
         from fastonnx.transforms.opsets.conversion import convert_opset
 
         model = convert_opset(sort_nodes(model) if args.sort else model, args.opset)
+    if args.dim and not goes_down:
+        model = _with_dims(model, dims_of(args, model))
     if args.precision is not None:
-        model = with_precision(model, args)
+        model = with_precision(model, args, profile)
+    elif profile is not None:
+        model = with_target(model, profile, args)
     if args.ir_version is not None and profile is None:
         model = model.replace(ir_version=args.ir_version)
-    if args.dim:
-        model = _with_dims(model, dims_of(args, model))
-    if profile is not None:
-        model = with_target(model, profile, args)
     if args.shapes:
         model = infer_shapes(model)
     return sort_nodes(model) if args.sort else model

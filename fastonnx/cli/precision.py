@@ -1,6 +1,9 @@
 """`convert --precision`, and the options that go with it."""
 
+from __future__ import annotations
+
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from typing import TYPE_CHECKING
 
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.cli.failures import UsageError
@@ -8,10 +11,14 @@ from fastonnx.cli.keeping import add_keep, keep_of
 from fastonnx.cli.output import origins_of
 from fastonnx.cli.samples import add_samples, read_samples
 from fastonnx.cli.saving import layout_of, require_free
+from fastonnx.cli.targeting import with_target
 from fastonnx.cli.values import data_type
 from fastonnx.cli.verifying import add_max_error, add_no_verify, verify
 from fastonnx.model.model import Model
 from fastonnx.render.progress import spinner
+
+if TYPE_CHECKING:
+    from fastonnx.analysis.checking.profile import Profile
 
 _DEPENDENT_OPTIONS = ("on_overflow", "no_keep_io", "keep", "samples", "max_error")
 
@@ -50,11 +57,15 @@ def require_precision(args: Namespace) -> None:
     if args.profile is not None or args.without:  # their result is compared on the samples too
         given = [name for name in given if name != "samples"]
     if given and args.precision is None:
-        raise UsageError(f"--{given[0].replace('_', '-')} needs --precision")
+        others = ", --profile or --without" if given[0] == "samples" else ""
+        raise UsageError(f"--{given[0].replace('_', '-')} needs --precision{others}")
 
 
-def with_precision(model: Model, args: Namespace) -> Model:
-    """Return the model in the precision that the options ask for, once it has been checked."""
+def with_precision(model: Model, args: Namespace, profile: Profile | None) -> Model:
+    """Return the model in the precision that the options ask for, once it has been checked.
+
+    It is fitted to the profile before the check, since new nodes in halves may overflow.
+    """
     from fastonnx.transforms.precision.conversion import set_precision
 
     samples, keep = read_samples(args.samples, args), keep_of(args.keep, model)
@@ -70,6 +81,8 @@ def with_precision(model: Model, args: Namespace) -> Model:
             samples=samples,
             max_error=args.max_error,
         )
+    if profile is not None:
+        result = with_target(result, profile, args)
     if args.precision is not DataType.FLOAT:  # widening loses nothing
         # The halves that the source has may be the very fault that measuring has mended.
         reference = set_precision(model, DataType.FLOAT) if samples or args.max_error else model

@@ -58,7 +58,8 @@ def target_of(args: Namespace) -> Profile | None:
         ("--ir-version", args.ir_version, profile.ir_versions),
     ):
         if version is not None and accepted and not accepted[0] <= version <= accepted[1]:
-            raise UsageError(f"{name} takes {option} {accepted[0]} to {accepted[1]}, not {version}")
+            versions = " to ".join(map(str, dict.fromkeys(accepted)))
+            raise UsageError(f"{name} takes {option} {versions}, not {version}")
     if args.precision and args.precision not in (profile.data_types or DataType):
         raise UsageError(f"{name} does not take {args.precision}, which --precision asks for")
     is_external = layout_of(args).external_data not in (False, "auto")

@@ -7,7 +7,7 @@ import pytest
 
 import fastonnx
 from tests.support.commands import run
-from tests.support.equivalence import operators
+from tests.support.equivalence import operators, runner
 from tests.support.graphs import parsed
 from tests.support.quantizable import gaussian, with_weights
 
@@ -97,3 +97,29 @@ def test_a_model_that_overflows_in_float32_is_not_written():
     assert "--max-error" not in said
     assert not Path("out.onnx").exists()
     assert "not checked" in run(*command, "--no-verify").err
+
+
+def test_halves_are_checked_as_they_are_written():
+    text = "g (float[8, 4] x) => (float[8, 4] y) { a = MatMul (x, w) y = Softsign (a) }"
+    fastonnx.save(source := with_weights(text, w=gaussian(4, 4)), "in.onnx")
+    np.savez("a.npz", **(feeds := {"x": gaussian(8, 4)}))
+    command = "convert", "in.onnx", "out.onnx", "--precision", "float16", "--samples", "a.npz"
+    unfitted, said = run(*command).err, run(*command, "--without", "Softsign").err
+    assert said != unfitted
+    assert str(fastonnx.diff_runs(source, fastonnx.load("out.onnx"), [feeds]).outputs[0]) in said
+
+
+def test_sizes_are_fixed_on_the_way_to_an_older_opset():
+    text = "g (float[n] x) => (float[a] y, float[b] z) { y, z = Split <num_outputs = 2> (x) }"
+    fastonnx.save(parsed(text, '<ir_version: 9, opset_import: ["": 19]>'), "in.onnx")
+    run("convert", "in.onnx", "out.onnx", "--opset", "11", "--dim", "n=5")
+    model = fastonnx.load("out.onnx")
+    assert operators(model) == {"Split": 1}
+    assert [part.shape for part in runner(model)({"x": gaussian(5)})] == [(3,), (2,)]
+
+
+def test_a_profile_file_may_be_named_without_its_ending():
+    for name in "board", "Standard":
+        Path(f"{name}.toml").write_text('refused_operators = ["Neg"]')
+        run("convert", "in.onnx", "out.onnx", "--profile", name)
+        assert ("Neg" in operators(fastonnx.load("out.onnx"))) == (name == "Standard")

@@ -135,7 +135,9 @@ def _load(source: str | os.PathLike[str], folder: str, extending: list[str]) -> 
         return _built_in(source)
     path = os.path.join(folder, local(os.fspath(source)))
     if isinstance(source, str) and source.strip().isidentifier() and not os.path.isfile(path):
-        return _built_in(one_of(source, BUILT_IN, "built-in profile"))
+        path = f"{path}.toml"
+        if source.strip().lower() in BUILT_IN or not os.path.isfile(path):
+            return _built_in(one_of(source, BUILT_IN, "built-in profile"))
     return _read(path, extending)
 
 

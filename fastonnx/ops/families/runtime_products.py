@@ -9,7 +9,7 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.findings import Unknown
 from fastonnx._core.shapes.formulas import Dim
 from fastonnx._core.shapes.inferrer import Context, Fact
-from fastonnx.ops.axes import across
+from fastonnx.ops.axes import AxisMap, across, rank
 from fastonnx.ops.counting import PackedWeight, Sized, packed_bits, packed_matrix, uncountable
 from fastonnx.ops.definitions import MICROSOFT, op
 from fastonnx.ops.families.products import (
@@ -234,12 +234,19 @@ op("MoEPacked", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, half=FLOAT32, macs=unco
 )
 
 
+def _gather_blocks_axes(n: Any) -> AxisMap:
+    """Only the axes of the indices are labelled, since those of the table hold blocks."""
+    indices = range(rank(n.indices))
+    return AxisMap([(), indices], [[*[None] * (n.gather_axis % rank(n.data)), *indices]])
+
+
 @op(
     "GatherBlockQuantized",
     PLAIN,
     domain=MICROSOFT,
     half=WORKS,
     packed_weights=[packed_bits(0, 2, 3, widths="bits")],
+    axes=_gather_blocks_axes,
 )
 def _gather_blocks(c: Context) -> Fact:
     data = c.shape(0)

@@ -91,7 +91,7 @@ class Converter:
                 self.convert(node)
             except Declined as reason:
                 operator = printable(self.editor.operator(node).id)
-                raise Declined(f"it needs a {operator}, but {reason}") from None
+                raise Declined(f"it needs {operator}, but {reason}") from None
 
     def move(self, node: int) -> range:
         """Take a node along its route, and return the new nodes. If that fails, it is unchanged."""

@@ -40,11 +40,11 @@ def for_each_query_head(x: Term, queries: Term) -> Term:
 
 def scores_of(queries: Term, keys: Term, scale: Any) -> Term:
     """Return the scaled products, in float32 at least."""
-    op = queries.op
+    op, queries, keys = queries.op, queries.widened(), keys.widened()
     if scale is None:
         scale = (1 / op.Sqrt(op.term(queries.size(3)).cast(FLOAT))).cast(queries.type)
     keys = for_each_query_head(keys, queries).transpose(0, 1, 3, 2)
-    return (queries.times(scale) @ keys).widened()
+    return queries.times(scale) @ keys
 
 
 def capped(scores: Term, softcap: float | None) -> Term:

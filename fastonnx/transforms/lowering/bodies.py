@@ -31,6 +31,9 @@ def _expand(n: Source, op: Writer) -> tuple[Term, ...]:
     version = next((v for v in versions if v >= n.places.signature.version), max(versions))
     inputs, outputs, nodes = json.loads(versions[version])
     values = {name: n.input_named(name) or getattr(n, name) for name in inputs}
+    # A sum of halves may overflow before a later node brings it back into range.
+    if has_inner_sum := any(operator == "ReduceSum" for operator, *_ in nodes[:-1]):
+        values[inputs[0]] = n.inputs[0].widened()
     for operator, output, names, stated in nodes:
         given = [values[name] for name in names]
         attributes = {
@@ -38,7 +41,8 @@ def _expand(n: Source, op: Writer) -> tuple[Term, ...]:
             for name, value in stated.items()
         }
         values[output] = _node(op, operator, given, attributes)
-    return tuple(values[name] for name in outputs)
+    results = (values[name] for name in outputs)
+    return tuple(y.cast(n.inputs[0].type) if has_inner_sum else y for y in results)
 
 
 def _node(op: Writer, operator: str, inputs: list[Any], attributes: dict[str, Any]) -> Term:

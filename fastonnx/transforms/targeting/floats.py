@@ -19,6 +19,7 @@ from fastonnx.transforms.precision.tensors import Converter
 
 OTHER_FLOATS = DataType.DOUBLE, DataType.FLOAT16, DataType.BFLOAT16
 _LARGEST = (2 - 2**-23) * 2.0**127
+_SMALLEST = 2.0**-149
 
 
 def in_float32(model: Model, dtype: DataType) -> Model:
@@ -68,5 +69,6 @@ def obstacles_to_float32(model: Model, dtypes: Collection[DataType]) -> Iterator
         if tensor.dtype is DataType.DOUBLE:
             measured = statistics(tensor)
             extreme = max(measured.min or 0, measured.max or 0, key=abs)
-            if abs(extreme) > _LARGEST:
+            # An epsilon that became 0 would no longer guard its Div or Log.
+            if extreme and not _SMALLEST <= abs(extreme) <= _LARGEST:
                 yield f"tensor {quote(tensor.name)}: it holds {extreme:.3g}, which FLOAT cannot"

@@ -184,9 +184,10 @@ class Narrowing:
         if operator == "ConstantOfShape":
             return (attributes["value"].numpy().item(),) * 2
         if operator == "CumSum" and operands:
-            sizes = rewriter.shape(first)
-            if sizes and all(type(size) is int for size in sizes):
-                return _BOUNDS["Mul"](operands[0], (0, max(sizes)))
+            sizes = (
+                size if type(size) is int else _HIGHEST for size in rewriter.shape(first) or ()
+            )
+            return _BOUNDS["Mul"](operands[0], (0, max(sizes, default=_HIGHEST)))
         if operator in _BOUNDS and (not operator.startswith("Reduce") or self._is_filled(first)):
             return _BOUNDS[operator](*operands)
         if traits_of(operator) & MOVES and attributes.get("reduction", "none") == "none":

@@ -98,7 +98,8 @@ def retarget(
 def fitted(source: Model, profile: Profile, *, has_dims: bool) -> Fit:
     """Do as `retarget` for a model whose sizes are set, and return the notes."""
     target = Target(profile)
-    router = _Router(target, fixes_outputs=has_dims or profile.static_shapes)
+    lacks_shapes = any(info.shape is None for info in source.graph.outputs)
+    router = _Router(target, fixes_outputs=has_dims or profile.static_shapes or lacks_shapes)
     plain = without_features(source, AFFECT_REWRITES.intersection(target.profile.refused_features))
     # Simplifying comes first, since it inlines, and folds away much that a profile would refuse.
     model, floats, obstacles = _with_floats(router.simplified(sort_nodes(plain)), target)

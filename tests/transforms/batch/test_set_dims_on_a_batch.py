@@ -11,6 +11,7 @@ from tests.support.equivalence import assert_equal, runner
 from tests.support.errors import raises_code
 from tests.support.graphs import FUNCTION, operators, parsed
 from tests.support.models import OPSET
+from tests.support.quantizable import gaussian, with_weights
 
 FREE = {("x", 0): "batch"}
 
@@ -363,3 +364,11 @@ def test_simplify_and_partition_take_a_new_batch_size(tmp_path):
     run("partition", path, tmp_path / "parts", "--stages", 2, "--dim", "x:0=8")
     for written in tmp_path / "out.onnx", max((tmp_path / "parts").glob("*.onnx")):
         assert fastonnx.load(written).graph.outputs[0].shape == (8, 3, 4)
+
+
+@pytest.mark.parametrize("scheme", ["int4", "int8"])
+def test_a_batch_is_freed_after_quantising(scheme):
+    text = "g (int64[1, 3] x) => (float[1, 3, 64] y) { a = Gather (t, x)  y = MatMul (a, w) }"
+    model = fastonnx.quantize(with_weights(text, t=gaussian(512, 128), w=gaussian(128, 64)), scheme)
+    assert "GatherBlockQuantized" in {node.op_type for node in model.graph.nodes}
+    assert_matches_alone(model, {"x": 0}, lambda seed: {"x": np.array([[seed, 9, 500 - seed]])})

@@ -289,3 +289,32 @@ def test_an_int64_input_that_branches_return_is_cast_for_them():
 def test_a_sum_of_inputs_cannot_be_given_as_int32():
     model = at(17, "g (int64[3] i) => (int64[3] y) { y = Add (i, i) }")
     assert obstacles(model, INT64_AS_INDEX)[0] == 'Add "y": its result is not proved to fit INT32'
+
+
+def test_a_double_epsilon_that_would_become_zero_is_an_obstacle():
+    text = "g (double[2] x) => (double[2] y) { a = Max (x, w) y = Div (x, a) }"
+    (line,) = obstacles(with_weights(text, w=np.array([1e-60])), "embedded")
+    assert line == 'tensor "w": it holds 1e-60, which FLOAT cannot'
+    feeds = [{"x": np.array([0.0, 1.0])}]
+    retargeted(with_weights(text, w=np.array([1e-30, 1e-60])), "embedded", feeds)
+
+
+def test_the_running_count_of_a_mask_of_any_length_fits_int32():
+    text = """g (bool[n] x) => (int64[n] y) <int32 axis = {0}> {
+        ones = Cast <to = 7> (x)  y = CumSum (ones, axis)
+    }"""
+    result = retargeted(at(17, text), INT64_AS_INDEX, [{"x": np.array([True, False, True])}])
+    assert result.graph.outputs[0].dtype is DataType.INT32
+
+
+def test_an_output_without_a_shape_gets_the_inferred_one():
+    model = at(17, "g (float[n, 4] x) => (float[] y) { y = Neg (x) }")
+    assert retargeted(model, "standard", X).graph.outputs[0].shape[1:] == (4,)
+
+
+@pytest.mark.parametrize("node", ["Attention (x, x, x)", "ReduceLogSum (x)"])
+def test_new_nodes_do_not_overflow_in_halves_where_the_old_one_did_not(node):
+    model = at(23, f"g (float16[1, 1, 40, 40] x) => (float16[] y) {{ y = {node} }}", ir_version=11)
+    result = retarget(model, Profile(refused_operators=[node.split()[0]]))
+    feeds = {"x": (gaussian(1, 1, 40, 40) * 200 + 100).astype("float16")}
+    assert fastonnx.diff_runs(model, result, [feeds]).outputs[0].relative_error < 1e-3
