@@ -1,5 +1,6 @@
 """Finds the command, runs it, and turns whatever goes wrong into a message and an exit status."""
 
+import gc
 import io
 import os
 import sys
@@ -61,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         try:
             with naming_closed_pipe():
-                return _run(sys.argv[1:] if argv is None else argv)
+                return _run(sys.argv[1:] if argv is None else argv, is_program=argv is None)
         finally:
             _flush()
     except BrokenPipeError:
@@ -73,10 +74,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return status_of(error)
 
 
-def _run(argv: Sequence[str]) -> int:
+def _run(argv: Sequence[str], *, is_program: bool) -> int:
     if not argv or argv[0] not in COMMANDS:
         _overview(argv)
     module = import_module(f"fastonnx.cli.{argv[0]}")
+    if is_program:
+        gc.freeze()  # else Python would spend a tenth of a short run on taking the modules apart
     parser = _parser(f"fastonnx {argv[0]}", module.__doc__, module.EXAMPLES)
     parser.set_defaults(parser=parser)  # a command with actions puts the action's in its place
     module.configure(parser)

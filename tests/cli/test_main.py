@@ -182,6 +182,16 @@ def test_a_listing_into_a_pipe_imports_nothing_heavy(model, command):
     assert run_python(code, command, model).endswith("[]")
 
 
+def test_info_imports_neither_the_operators_nor_the_graph_index(model):
+    code = """
+        import sys
+        from fastonnx.cli.main import main
+        main()
+        print({"fastonnx.ops", "fastonnx._core.graph.index", "json", "threading"} & {*sys.modules})
+    """
+    assert run_python(code, "info", model).endswith("set()")
+
+
 @pytest.mark.parametrize(
     "call",
     [

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
-from threading import Lock
 from typing import TYPE_CHECKING, TypeVar
 
 from fastonnx._core.memory.buffers import Memory, Source, borrow
@@ -16,6 +15,8 @@ from fastonnx.io.remote.failures import BadAnswer, Changed, Retries, failure, is
 from fastonnx.io.remote.transport import Chunks, Transport
 
 if TYPE_CHECKING:
+    from threading import Lock
+
     from typing_extensions import Buffer
 
 _T = TypeVar("_T")
@@ -91,6 +92,8 @@ class RemoteFile(Source):
 
     def download(self) -> Memory:
         """Return the whole file, which is fetched once and then kept."""
+        from threading import Lock
+
         with self._locks.setdefault(os.getpid(), Lock()):
             if self._whole is None:
                 self._whole = borrow(_joined(self.whole()))

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.model.model import Model
-from fastonnx.ops.definitions import MICROSOFT, definition_of
 
 if TYPE_CHECKING:
     from fastonnx._core.graph.index import Index
@@ -22,11 +21,15 @@ def logical_parameter_count(
 ) -> int | None:
     """Return `stored` with packed weights at their own sizes; None if the model has none."""
     # Only onnxruntime's own operators pack weights. Other scans need no definitions.
-    own = [operator for operator in operators if operator.startswith(f"{MICROSOFT}::")]
+    own = [operator for operator in operators if operator.startswith("com.microsoft::")]
     may_rescale = "DequantizeLinear" in operators or ("Cast" in operators and "Mul" in operators)
     # Dynamic quantisation adds only a scale for each channel, which is not worth a slower scan.
     may_rescale &= "DynamicQuantizeLinear" not in operators
     may_rescale &= any(dtype in dtypes for dtype in _CODES)
+    if not may_rescale and not own:
+        return None
+    from fastonnx.ops.definitions import definition_of
+
     if not may_rescale and not any(definition_of(operator).packed_weights for operator in own):
         return None
     from fastonnx._core.graph.index import Index
