@@ -40,11 +40,17 @@ class PlacedTensor(NamedTuple):
 def placed_nodes(index: Index) -> Iterator[PlacedNode]:
     """Yield the nodes at every depth in file order, each before those of its subgraphs."""
     size = cache(lambda value: stored_bytes(index.weight(value)))
-    pending = _nodes_in(index, _outermost(index))
-    while pending:
-        body, node = pending.pop()
+    for node in in_file_order(index, _outermost(index)):
         record, read = index.record(node), sum(map(size, set(index.inputs(node))))
-        yield PlacedNode(index.path(body, node), record, read + stored_bytes(record), node)
+        path = index.path(index.body(node), node)
+        yield PlacedNode(path, record, read + stored_bytes(record), node)
+
+
+def in_file_order(index: Index, bodies: Sequence[Body]) -> Iterator[int]:
+    """Yield the nodes of some bodies at every depth, each before those of its subgraphs."""
+    pending = _nodes_in(index, bodies)
+    while pending:
+        yield (node := pending.pop())
         if inner := index.subgraphs(node):
             pending += _nodes_in(index, inner)
 
@@ -63,9 +69,9 @@ def _outermost(index: Index) -> list[Body]:
     return [body for body in index.bodies if body.control_flow_node < 0]
 
 
-def _nodes_in(index: Index, bodies: Sequence[Body]) -> list[tuple[Body, int]]:
+def _nodes_in(index: Index, bodies: Sequence[Body]) -> list[int]:
     """Return the nodes of some bodies as a stack, with the first on top."""
-    return [(body, node) for body in bodies for node in index.nodes(body)][::-1]
+    return [node for body in bodies for node in index.nodes(body)][::-1]
 
 
 def placed_tensors(model: Model) -> Iterator[PlacedTensor]:
@@ -80,6 +86,8 @@ def placed_tensors(model: Model) -> Iterator[PlacedTensor]:
         stem = abridged(name, _LONGEST_STEM) if len(inside) > 1 else name
         constant = isinstance(record, Node) and is_constant(record.domain, record.op_type)
         for step, child in reversed(inside):
+            if isinstance(child, Node) and not child.attributes:
+                continue
             label = stem if constant else _label(record, stem, step, child)
             pending.append((f"{path}.{step}", label, child))
 

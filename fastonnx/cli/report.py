@@ -59,12 +59,12 @@ def run(args: Namespace) -> int:
         if suffix_of(args.output) in ("html", "htm"):
             note_read(args, args.model)
             report = Report([error.diagnostic], {}, None, profile.name, error.source)
-            write_output(unreadable_html(report, title, _for_any_reader).encode(), args)
+            write_output(unreadable_html(report, title, _for_any_reader), args)
         raise
     with spinner("Checking"), _without_collector():
         report = check(model, profile=profile, full=True)
         page = page_html(model, report, title, dims_of(args, model), _for_any_reader)
-    write_output(page.encode(), args)
+    write_output(page, args)
     return FINE
 
 

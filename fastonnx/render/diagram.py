@@ -3,19 +3,18 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
+from itertools import chain
 from typing import Literal, NamedTuple, TypeAlias
 
 from fastonnx._core.graph.constants import is_constant
 from fastonnx._core.graph.index import Body, Operator
 from fastonnx._core.records.node import Node
-from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._text import abridged, plural, shape_text
 from fastonnx.analysis.dataflow import Dataflow
 from fastonnx.analysis.inventory import operator_name, stored_bytes
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
-from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.types import Type
 from fastonnx.render.attributes import setting_text
 from fastonnx.render.scopes import Group, NameScope, node_scopes, own_name
@@ -74,7 +73,12 @@ class DrawnBody:
         self._types, self._drawn = types, drawn
         body: Graph | Function = drawn.record
         self._dataflow = Dataflow(body)
-        self.consumers, self.reads = cache(self._dataflow.consumers), cache(self._reads)
+        self.consumers = cache(self._dataflow.consumers)
+        index = types.index
+        self.reads = {node: node.inputs for node in body.nodes}
+        """The inputs of each node, and then what its subgraphs capture. Names may repeat."""
+        for node in index.records(index.control_flow_nodes(index.nodes(drawn))):
+            self.reads[node] += self._dataflow.captures(node)
         self.scopes = scopes or node_scopes(body.nodes, self.consumers)
         self.weights: dict[str, tuple[str, int]] = {}
         """The bytes of each constant value, after its type if that is worth showing."""
@@ -82,21 +86,22 @@ class DrawnBody:
             declared = (*body.value_info, *body.outputs, *body.inputs)
             self.inputs = [value.name for value in body.required_inputs]
             self.outputs = [value.name for value in body.outputs]
+            worded = cache(_weight_type)
             for stored in (body.initializers, body.sparse_initializers):
                 for name, tensor in stored.items():
-                    self.weights[name] = _weight_type(tensor), stored_bytes(tensor)
+                    self.weights[name] = worded(tensor.dtype, tensor.shape), stored_bytes(tensor)
         else:
             declared = body.value_info
             self.inputs, self.outputs = list(body.inputs), list(body.outputs)
         self.declared = {value.name: value for value in declared}
         results = set(self.outputs)
-        self.nodes = []
-        for node in body.nodes:
+        constants = set()
+        for node in index.records(index.nodes_of_type(drawn, "Constant")):
             value = "".join(node.outputs[:1]) if is_constant(node.domain, node.op_type) else ""
             if value and value not in results and self.consumers(value):
                 self.weights[value] = "", stored_bytes(node)
-            else:
-                self.nodes.append(node)
+                constants.add(node)
+        self.nodes = [node for node in body.nodes if node not in constants]
 
     def inferred(self, value: str) -> Type | None:
         """Return a value's type, without made-up symbols and long formulas."""
@@ -116,10 +121,11 @@ class DrawnBody:
         operators = map(index.operator, index.nodes(self._drawn))
         return dict(zip(self._drawn.record.nodes, operators, strict=True))
 
-    def _reads(self, node: Node) -> list[str]:
-        """Return the values that a node or its subgraphs read, once each."""
-        captured = self._dataflow.captures(node) if node.attributes else ()
-        return list(filter(None, dict.fromkeys(node.inputs + captured)))
+    def read_by(self, nodes: Iterable[Node]) -> dict[str, None]:
+        """Return the values that some nodes or their subgraphs read, once each."""
+        read = dict.fromkeys(chain.from_iterable(map(self.reads.__getitem__, nodes)))
+        read.pop("", None)
+        return read
 
     def neighbourhood(self, centre: Sequence[Node], radius: int) -> list[Node]:
         """Return the nodes up to `radius` steps before or after some nodes, in file order."""
@@ -127,15 +133,15 @@ class DrawnBody:
         def producers(value: str) -> Iterable[Node | None]:
             return () if value in self.weights else (self._dataflow.producer(value),)
 
-        near = _reach(centre, self.reads, producers, radius)
+        near = _reach(centre, lambda node: self.read_by([node]), producers, radius)
         near |= _reach(centre, lambda node: node.outputs, self.consumers, radius)
         return [node for node in self.nodes if node in near]
 
 
-def _weight_type(tensor: Tensor | SparseTensor) -> str:
+def _weight_type(dtype: DataType, shape: tuple[int, ...]) -> str:
     """Return nothing for a scalar or a list of axes, which is a setting rather than a weight."""
-    axes = tensor.dtype is DataType.INT64 and len(tensor.shape) == 1
-    text = "" if axes or not tensor.shape else f"{tensor.dtype}{shape_text(tensor.shape)}"
+    axes = dtype is DataType.INT64 and len(shape) == 1
+    text = "" if axes or not shape else f"{dtype}{shape_text(shape)}"
     return abridged(text, _LONGEST_SHAPE)
 
 
@@ -164,7 +170,7 @@ class _Drawing:
     def __init__(self, body: DrawnBody, focus: set[Node]) -> None:
         self._body, self._focus = body, focus
         self._box_of: dict[Node, str] = {}
-        self._scope_sizes = Counter(body.scopes[node] for node in body.nodes)
+        self._scope_sizes = Counter(map(body.scopes.__getitem__, body.nodes))
         self._box_count = 0
         self._links: dict[tuple[str, str], dict[str, bool]] = defaultdict(dict)
         """By tail and head: the values, each with whether it is only captured."""
@@ -172,11 +178,18 @@ class _Drawing:
     def of(self, root: Group) -> Diagram:
         members = self._members(root)
         made = {v: self._box_of[node] for node in root.nodes for v in node.outputs if v}
-        entering = self._entering(root.nodes, made)
-        for node in root.nodes:
-            direct = set(node.inputs)
-            for value in self._body.reads(node):
-                self._link(made.get(value), self._box_of[node], value, value not in direct)
+        inputs = set(self._body.inputs)
+        # Most values of a large graph stay inside one box, and need no second look.
+        crossing = [
+            (value, head, position >= len(node.inputs))
+            for node in root.nodes
+            for head in [self._box_of[node]]
+            for position, value in enumerate(self._body.reads[node])
+            if value and (made.get(value) != head or value in inputs)
+        ]
+        entering = self._entering(root.nodes, (value for value, _, _ in crossing), made)
+        for value, head, captured in crossing:
+            self._link(made.get(value), head, value, captured)
         leaving = self._leaving(root.nodes, made)
         return Diagram([*entering, *members, *leaving], list(self._arrows()))
 
@@ -198,8 +211,7 @@ class _Drawing:
         return members
 
     def _weights(self, nodes: Iterable[Node]) -> list[tuple[str, int]]:
-        read = dict.fromkeys(value for node in nodes for value in self._body.reads(node))
-        return [self._body.weights[value] for value in read if value in self._body.weights]
+        return list(filter(None, map(self._body.weights.get, self._body.read_by(nodes))))
 
     def _node(self, node: Node) -> Box:
         weights = [type_ for type_, _ in self._weights([node]) if type_]
@@ -219,23 +231,26 @@ class _Drawing:
         return lone_scope if lone_scope and name.startswith("node_") else name
 
     def _folded(self, group: Group) -> Box:
-        size = sum(size for _, size in self._weights(group.nodes))
+        weights, reads = self._body.weights.keys(), self._body.reads
+        weighted = [node for node in group.nodes if not weights.isdisjoint(reads[node])]
+        size = sum(size for _, size in self._weights(weighted))
         counted = plural(len(group.nodes), "node")
         counts = Counter(node.op_type for node in group.nodes)
         sizes: Counter[str] = Counter()
-        for node in group.nodes:
-            if not self._body.weights.keys().isdisjoint(self._body.reads(node)):
-                sizes[node.op_type] += sum(size for _, size in self._weights([node])) // 1000
+        for node in weighted:
+            sizes[node.op_type] += sum(size for _, size in self._weights([node])) // 1000
         # The operators that hold the weights say most about what a module does.
         main = sorted(counts, key=lambda op: (-sizes[op], -counts[op]))[:3]
         operators = ", ".join(f"{counts[op]:,} {op}" for op in main)
         details = [f"{counted}, {human_bytes(size)}" if size >= 1000 else counted, operators]
         return self._box("folded", group.name, details, group.name)
 
-    def _entering(self, nodes: Sequence[Node], made: dict[str, str]) -> list[Box]:
+    def _entering(
+        self, nodes: Sequence[Node], values: Iterable[str], made: dict[str, str]
+    ) -> list[Box]:
         """Make boxes for the values that come from outside the drawing, and add them to `made`."""
         body = self._body
-        read = dict.fromkeys(v for node in nodes for v in body.reads(node) if v not in body.weights)
+        read = dict.fromkeys(v for v in values if v not in body.weights)
         whole = len(nodes) == len(body.nodes)
         inputs = dict.fromkeys(v for v in body.inputs if whole or v in read)
         others = [value for value in read if value not in made and value not in inputs]

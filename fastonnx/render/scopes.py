@@ -4,12 +4,13 @@ import heapq
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from itertools import count, groupby
 from typing import TypeAlias
 
 from fastonnx._core.records.node import Node
 from fastonnx._text import abridged
+from fastonnx.model.stored import field_of
 from fastonnx.render.units import family
 
 NameScope: TypeAlias = tuple[str, ...]
@@ -26,8 +27,14 @@ _MOST_BOXES = 400
 
 def scope_of_name(name: str) -> NameScope:
     """Return all but the last part of `a/b/c`, or of `a.b.c`. An index stays with its list."""
-    parts = (name.split("/") if "/" in name else _DOT.split(name))[:-1]
-    if len(name) > _LONGEST_PART:
+    folder, slash, _ = name.rpartition("/")
+    return _scope_at(folder if slash else "/".join(_DOT.split(name)[:-1]))
+
+
+@lru_cache(maxsize=64)  # neighbours tend to share their scope
+def _scope_at(folder: str) -> NameScope:
+    parts = folder.split("/")
+    if len(folder) > _LONGEST_PART:
         parts = [abridged(part, _LONGEST_PART) for part in parts]
     return tuple(filter(None, parts))[:_DEEPEST]
 
@@ -72,7 +79,7 @@ def shared_scope(scopes: Sequence[NameScope]) -> NameScope:
 
 def torch_module(node: Node) -> str | None:
     """Return the module that PyTorch's metadata names, such as `encoder.fc`. The root's is ""."""
-    listed = node.metadata.get(_TORCH_SCOPES)
+    listed = field_of(node, "metadata_props") and node.metadata.get(_TORCH_SCOPES)
     # Such as "['', 'encoder', 'encoder.fc', 'linear']", where the last is the operator.
     module = "".join(re.findall(r"'([^']*)'", listed)[-2:-1]) if listed else None
     return None if module == _NO_TORCH_MODULE else module
@@ -97,16 +104,16 @@ def grouped(nodes: Sequence[Node], scopes: Mapping[Node, NameScope]) -> Group:
     """Return the tree of scopes, in which every group but the root has several members."""
     root = Group("", list(nodes), open=True)
     groups: dict[NameScope, Group] = {}
-    for node in nodes:
-        scope, parent = scopes[node], root
+    for scope, neighbours in groupby(nodes, scopes.__getitem__):
+        run, parent = list(neighbours), root
         for depth in range(1, len(scope) + 1):
             group = groups.get(scope[:depth])
             if group is None:
                 group = groups[scope[:depth]] = Group(scope[depth - 1])
                 parent.members.append(group)
-            group.nodes.append(node)
+            group.nodes += run
             parent = group
-        parent.members.append(node)
+        parent.members += run
     root.members = list(map(_shortened, root.members))
     return root
 

@@ -34,7 +34,7 @@ class ValueTypes:
 
     def fact(self, value: int) -> Fact:
         """Return what is known of a value."""
-        if value and _outermost(self.index.owner(value)).is_function:
+        if value and self.index.functions and _outermost(self.index.owner(value)).is_function:
             return self._of_calls.get(value) or self.facts.fact(value)
         return self.facts.fact(value)
 

@@ -14,7 +14,13 @@ from fastonnx._core.records.walk import find_all
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.inferrer import Fact
 from fastonnx.analysis.cost.counter import CostCounter, Run
-from fastonnx.analysis.inventory import operator_name, placed_bodies, placed_nodes, stored_bytes
+from fastonnx.analysis.inventory import (
+    in_file_order,
+    operator_name,
+    placed_bodies,
+    placed_nodes,
+    stored_bytes,
+)
 from fastonnx.analysis.shapes.contradictions import cause
 from fastonnx.analysis.shapes.facts import Facts, Rules
 from fastonnx.analysis.shapes.mapping import inferred
@@ -73,14 +79,10 @@ class Cost:
     @cached_property
     def nodes(self) -> tuple[NodeCost, ...]:
         """The nodes of the main graph and its subgraphs, in file order."""
-        index, costs = self._index, []
-        macs = self._shares(self._counter.main, 1) | dict.fromkeys(self._hidden_work)
-        for node, (record, path, weights) in self._placed.items():
-            if path.startswith("graph."):
-                sizes = [self._counter.value_bytes(value) for value in index.outputs(node) if value]
-                is_open = None in sizes and not self._skipped.get(index.body(node))
-                size = None if is_open else sum(filter(None, sizes))
-                costs.append(NodeCost(record, path, macs.get(node, 0), weights, size))
+        costs = []
+        for node, macs, output_bytes in node_figures(self):
+            record, path, weights = self._placed[node]
+            costs.append(NodeCost(record, path, macs, weights, output_bytes))
         return tuple(costs)
 
     @cached_property
@@ -298,6 +300,20 @@ def estimate_cost(model: Model, *, dims: Dims | None = None, rules: Rules = None
     require_model(model)
     index = Index(with_dims(model, dims) if dims else model)
     return Cost(inferred(index, rules=rules), _weight_bytes(model))
+
+
+def node_figures(cost: Cost) -> Iterator[tuple[int, int | None, int | None]]:
+    """Yield the id, the `macs` and the `output_bytes` of each of `Cost.nodes`, and no record."""
+    index, counter = cost._index, cost._counter
+    macs = cost._shares(counter.main, 1) | dict.fromkeys(cost._hidden_work)
+    for node in in_file_order(index, [index.main]):
+        size, is_open = 0, False
+        for value in filter(None, index.outputs(node)):
+            if (nbytes := counter.value_bytes(value)) is None:
+                is_open = not cost._skipped.get(index.body(node))
+            else:
+                size += nbytes
+        yield node, macs.get(node, 0), None if is_open else size
 
 
 def partial_calls(cost: Cost) -> frozenset[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from fastonnx._text import abridged, plural, printable
-from fastonnx.analysis.cost.estimate import Cost, partial_calls
+from fastonnx.analysis.cost.estimate import Cost, node_figures, partial_calls
 from fastonnx.model.types import Dim
 from fastonnx.render.markup import Markup, tag
 from fastonnx.render.page.data import bounded
@@ -26,15 +26,15 @@ def cost_table(cost: Cost, sizes: str, places: Places) -> dict[str, object]:
 
     `partial` lists the nodes whose arithmetic is not counted, or only in part.
     """
-    calls, partial = partial_calls(cost), []
+    calls = {place.number for place in map(places.at, partial_calls(cost)) if place}
+    partial = []
     macs: list[int | None] = [0] * len(places.nodes)
     output_bytes: list[int | None] = [0] * len(places.nodes)
-    for each in cost.nodes:
-        if place := places.at(each.path):
-            macs[place.number] = each.macs and bounded(each.macs)
-            output_bytes[place.number] = each.output_bytes and bounded(each.output_bytes)
-            if each.macs is None or each.path in calls:
-                partial.append(place.number)
+    for node, count, size in node_figures(cost):
+        number = places.nodes[node]  # sizes change no node, so the cost's ids are the page's
+        macs[number], output_bytes[number] = count and bounded(count), size and bounded(size)
+        if count is None or number in calls:
+            partial.append(number)
     return {
         "total": sum(filter(None, macs)),
         "macs": macs,
@@ -71,7 +71,7 @@ def _figures(cost: Cost, sizes: str) -> Markup:
     advice = " A size that --dim does not give counts as 1." if cost.assumed else ""
     arithmetic = [f"One run takes {bound}", tag("b", human_macs(cost.macs))]
     arithmetic.append(f" multiply-accumulates, and {bound}")
-    if not cost.macs and any(each.macs is None for each in cost.nodes):
+    if not cost.macs and any(macs is None for _, macs, _ in node_figures(cost)):
         arithmetic = [f"The arithmetic cannot be counted. One run takes {bound}"]
     return tag(
         "p",

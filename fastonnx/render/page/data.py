@@ -1,7 +1,9 @@
 """The model as the page's script reads it: tables of columns, in which each text stands once."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from itertools import count
 from typing import Any
 
 from fastonnx._core.graph.index import Body, Operator
@@ -22,9 +24,9 @@ _LONGEST = 200  # of a derived text, such as a type, which could otherwise outgr
 _LARGEST_NUMBER = 1 << 63  # a bad shape can multiply to more than JavaScript can hold
 
 
-def bounded(count: int) -> int:
+def bounded(number: int) -> int:
     """Return a count that the script can add up."""
-    return min(max(count, 0), _LARGEST_NUMBER)
+    return 0 if number < 0 else number if number < _LARGEST_NUMBER else _LARGEST_NUMBER
 
 
 class PageData:
@@ -32,7 +34,8 @@ class PageData:
 
     def __init__(self, model: Model, places: Places, types: ValueTypes) -> None:
         self._model, self._places, self._types, self._index = model, places, types, places.index
-        self._texts: dict[str, int] = {}
+        self._texts: dict[str, int] = defaultdict(count().__next__)
+        self._text = self._texts.__getitem__  # gives a text's number, and a new text the next
         self._operators: dict[tuple[str, int, bool], int] = {}
         self._lists: dict[str, dict[int, int]] = {}
 
@@ -66,23 +69,23 @@ class PageData:
             "texts": list(map(printable, self._texts)),
         }
 
-    def _text(self, text: str) -> int:
-        return self._texts.setdefault(text, len(self._texts))
-
     def _nodes(self) -> Iterator[tuple[object, ...]]:
         index, places, text = self._index, self._places, self._text
         number_of = cache(self._operator)
         for node, scope in zip(places.nodes, places.node_scopes, strict=True):
             record, operator = index.record(node), index.operator(node)
-            attributes = record.attributes.values()
+            name = text(record.name)
+            settings: list[int] = []
+            for a in record.attributes.values():
+                settings += text(a.name), text(setting_text(operator, a))
             yield (
-                text(record.name),
+                name,
                 number_of(operator),
                 places.bodies[index.body(node)],
                 scope,
                 index.inputs(node),
                 index.outputs(node),
-                [text(half) for a in attributes for half in (a.name, setting_text(operator, a))],
+                settings,
             )
 
     def _operator(self, operator: Operator) -> int:
@@ -112,9 +115,10 @@ class PageData:
         return [self._text(abridged(text, _LONGEST)) for text in texts]
 
     def _tensors(self) -> Iterator[tuple[object, ...]]:
+        worded = cache(shape_text)
         for path, name, tensor in placed_tensors(self._model):
             kind, number = self._places.at(path) or ("", 0)
-            texts = name, str(tensor.dtype), shape_text(tensor.shape), location_of(tensor) or ""
+            texts = name, str(tensor.dtype), worded(tensor.shape), location_of(tensor) or ""
             yield (
                 *map(self._text, texts),
                 bounded(tensor.size),

@@ -28,6 +28,8 @@ _STYLES = "base summary graph map tables"
 _SCRIPTS = (
     "dom model places search layout details drawing canvas finder graph tiling map tensors start"
 )
+_DATA_TAG = '<script type="application/json" id="data">'
+_JSON = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
 def page_html(
@@ -36,7 +38,7 @@ def page_html(
     title: str,
     dims: Mapping[str | tuple[str, int], Dim],
     reword: Callable[[str], str],
-) -> str:
+) -> bytes:
     """Return the page for a model as it was loaded, with what `check` found in it.
 
     Args:
@@ -62,24 +64,27 @@ def page_html(
     }
     tables = {"overview": overview(places, types), "cost": cost_table(cost, sizes, places)}
     # With no `<` in it, the data can end no element and open no comment.
-    embedded = json.dumps(tables | data.tables(), separators=(",", ":")).replace("<", "\\u003c")
-    return _document(
+    embedded = _JSON.encode(tables | data.tables()).replace("<", "\\u003c")
+    page = _document(
         title,
         top_bar(dict(key for key, content in sections.items() if content)),
         tag("main", header(summary, heading(title, verdict(report))), *sections.values()),
-        tag("script", Markup(embedded), type="application/json", id="data"),
+        Markup(f"{_DATA_TAG}</script>"),
         script=f'"use strict";\n{{\n{_joined("script", _SCRIPTS, "js")}}}',
     )
+    # The data is nearly all of the page, and each element around it would copy it again.
+    before, opening, after = page.partition(_DATA_TAG.encode())
+    return b"".join([before, opening, embedded.encode(), after])
 
 
-def unreadable_html(report: Report, title: str, reword: Callable[[str], str]) -> str:
+def unreadable_html(report: Report, title: str, reword: Callable[[str], str]) -> bytes:
     """Return the page for a file that does not load."""
     said = tag("p", "This file cannot be loaded, so its page holds only the reason.")
     top = tag("header", tag("div", heading(title, verdict(report)), said))
     return _document(title, tag("main", top, findings(report, lambda path: None, reword)))
 
 
-def _document(title: str, *body: Markup, script: str = "") -> str:
+def _document(title: str, *body: Markup, script: str = "") -> bytes:
     policy = "default-src 'none'; style-src 'unsafe-inline'"
     if script:
         policy += f"; script-src 'sha256-{b64encode(sha256(script.encode()).digest()).decode()}'"
@@ -92,7 +97,7 @@ def _document(title: str, *body: Markup, script: str = "") -> str:
         tag("title", title),
         tag("style", Markup(_joined("style", _STYLES, "css"))),
     )
-    return f"<!doctype html>\n{tag('html', head, tag('body', *body), lang='en')}\n"
+    return f"<!doctype html>\n{tag('html', head, tag('body', *body), lang='en')}\n".encode()
 
 
 def _joined(folder: str, names: str, suffix: str) -> str:

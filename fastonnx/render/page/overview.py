@@ -53,7 +53,8 @@ class _Overview:
         self._numbers = {node: i for i, node in enumerate(places.index.main.record.nodes)}
         self._sizes: Counter[NameScope] = Counter()
         for scope, count in Counter(map(body.scopes.__getitem__, body.nodes)).items():
-            self._sizes.update({scope[:depth]: count for depth in range(1, len(scope) + 1)})
+            for depth in range(1, len(scope) + 1):
+                self._sizes[scope[:depth]] += count
 
     def of(self, picture: Diagram) -> dict[str, object]:
         members = list(_flattened(picture.members, "cluster"))

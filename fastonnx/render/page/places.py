@@ -52,7 +52,7 @@ class Places:
             scopes = node_scopes(records, partial(self._consumers, body))
             if body is index.main:
                 self.main_scopes = scopes
-            self.node_scopes += (self.scope(scopes[record]) for record in records)
+            self.node_scopes += map(cache(self.scope), map(scopes.__getitem__, records))
         self._paths = {index.path(body): body for body in self.bodies}
         self._named = cache(_named_children)
 
@@ -83,8 +83,6 @@ class Places:
 
 def _named_children(body: Body) -> dict[str, str]:
     """Return the names of a body's weights and declarations, by steps such as `input[0]`."""
-    found: list[tuple[str, Record]] = [
-        *children(body.record, "Tensor"),
-        *children(body.record, "ValueInfo"),
-    ]
+    rest = body.record.replace(nodes=())
+    found: list[tuple[str, Record]] = [*children(rest, "Tensor"), *children(rest, "ValueInfo")]
     return {step: getattr(record, "name", "") for step, record in found}
