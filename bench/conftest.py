@@ -67,6 +67,7 @@ class Table:
         cells = {f"against {name}": f"{ratio:.1f}x" for name, ratio in ratios.items()}
         if floor:
             cells["floor"] = f"{median(times['floor']) * 1e3:,.2f} ms"
+            cells["times the floor"] = f"{own / median(times['floor']):.1f}"
         self.add(work, subject, fastonnx=f"{own * 1e3:,.2f} ms", **cells, target=target)
         return ratios
 
@@ -86,7 +87,7 @@ def table(request, benchmark):
 
 def _markdown(title, rows):
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    columns.sort(key=lambda column: (column == "target", column == "floor"))
+    columns.sort(key=lambda column: (column == "target", column.endswith("floor")))
     lines = [
         [c if c == "fastonnx" else c[0].upper() + c[1:] for c in columns],
         ["---"] * len(columns),

@@ -13,6 +13,9 @@ from fastonnx._core.memory.buffers import Block, borrow
 from fastonnx._core.wire.kernels import to_halves
 from fastonnx._core.wire.output import start_flush
 
+NEAR_FLOOR = "3 times the floor"
+"""The target of a job that has little left to gain."""
+
 _PAYLOAD = 512  # a smaller tensor shares its page with the structure
 _PIECE, _BATCH = 1 << 19, 8 << 20  # one stays in the CPU's cache, and one keeps the disk busy
 

@@ -21,15 +21,15 @@ def passes(path):
     assert fastonnx.check(path).ok
 
 
-def compare(table, work, subject, path):
+def compare(table, work, subject, path, target):
     peers = {"onnx": lambda: onnx.checker.check_model(path)}
     floor = partial(Floors(path).load, path)
-    table.compare(work, subject, lambda: passes(path), peers, floor=floor, target="15x", rounds=21)
+    table.compare(work, subject, lambda: passes(path), peers, floor=floor, target=target, rounds=21)
 
 
 @pytest.mark.parametrize("name", corpus.REAL_MODELS)
 def test_real_model(table, name):
-    compare(table, "`check`", name, cached(corpus.real_model(name)))
+    compare(table, "`check`", name, cached(corpus.real_model(name)), "13x; 27x as the mean")
 
 
 @pytest.mark.parametrize("name", corpus.REAL_MODELS)
@@ -50,7 +50,7 @@ def test_full_check(table, name):
 
 
 def test_chain(table, tmp_path):
-    compare(table, "check, no weights", "100,000 nodes", write_chain(tmp_path, 100_000))
+    compare(table, "check, no weights", "100,000 nodes", write_chain(tmp_path, 100_000), "13x")
 
 
 def test_growth(table, tmp_path):

@@ -1,4 +1,7 @@
-"""The command line, as a whole process."""
+"""The command line, as a whole process.
+
+The floor is an interpreter that starts and does nothing.
+"""
 
 import compileall
 import subprocess
@@ -26,4 +29,5 @@ def process(*command):
 def test_info_into_a_pipe(table, name):
     ours = process(*FASTONNX, "info", real_model(name))
     peers = {"`import numpy`": process(sys.executable, "-c", "import numpy")}
-    table.compare("`fastonnx info` into a pipe", name, ours, peers, target="1x")
+    work, bare = "`fastonnx info` into a pipe", process(sys.executable, "-c", "pass")
+    table.compare(work, name, ours, peers, floor=bare, target="4 times the floor")

@@ -22,7 +22,13 @@ WORK = {
     "walk": "`load`, walk every node",
     "attributes": "the same, with every attribute's value",
 }
-TARGETS = {"load": "35x", "arrays": "30x", "read": "4x", "walk": "15x", "attributes": "10x"}
+TARGETS = {
+    "load": floors.NEAR_FLOOR,
+    "arrays": "20x; 42x as the mean",
+    "read": "4x",
+    "walk": floors.NEAR_FLOOR,
+    "attributes": "10x",
+}
 
 _FIRST_CALL = """
 import importlib, sys, time
@@ -86,7 +92,7 @@ def test_cold_page_cache(table, name):
 @pytest.mark.parametrize("length", [100_000, 1_000_000])
 def test_chain(table, tmp_path, length):
     path = subjects.written(tmp_path / "chain.onnx", models.chain(length))
-    for job, target in [("load", "80x"), ("walk", "10x")]:
+    for job, target in [("load", ""), ("walk", floors.NEAR_FLOOR)]:
         subject = f"a chain of {length:,} nodes"
         if length == 100_000:
             compare(table, job, subject, path, target, peers=onnx_ir(job, path), rounds=5)

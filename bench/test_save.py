@@ -1,6 +1,7 @@
 """Saving.
 
-Every side ends with its file on the disk, and starts with no file at the target.
+Every side ends with its file on the disk, and starts with no file at the target. The floor is
+`shutil.copyfile` and `fsync`.
 """
 
 import json
@@ -70,8 +71,9 @@ def test_set_one_metadata_key(table, tmp_path, name):
         "load, set a metadata key, save",
         name,
         ours,
-        {"copyfile + fsync": copy, "onnx + fsync": with_onnx},
-        target="0.8x of copyfile",
+        {"onnx + fsync": with_onnx},
+        floor=copy,
+        target="1.25 times the floor",
         setup=lambda: target.unlink(missing_ok=True),
     )
     target.unlink()

@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import fastonnx
-from bench.floors import Floors
+from bench.floors import NEAR_FLOOR, Floors
 from bench.subjects import cached
 from tests.support import corpus, huge
 from tests.support.programs import run_python
@@ -31,7 +31,7 @@ def test_scan(table, name):
     path = cached(corpus.real_model(name))
     peers = {"onnx.load": lambda: onnx.load(path)}
     ours, floor = partial(fastonnx.scan, path), partial(Floors(path).scan, path)
-    table.compare("`scan`", name, ours, peers, floor=floor, target="20x", rounds=21)
+    table.compare("`scan`", name, ours, peers, floor=floor, target=NEAR_FLOOR, rounds=21)
 
 
 def _bytes_read_from_disk():
