@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import partial
 
 from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.shapes.inferrer import Declarer, Fact
@@ -31,18 +31,15 @@ def infer_shapes(
     index = Index(set_free_dims(model, dims) if dims else model)
     facts = inferred(index, types=types, rules=rules)
     declarer = _Declarer(facts)
-    if not (reused := reused_symbols(index, dims)):
+    doubted = _doubted(facts, reused_symbols(index, dims), types, rules)
+    if not doubted:
         return Redeclaration(facts, declarer.changed, declarer.added).redeclared()
-    separate = SeparateFacts(index, reused, types=types, rules=rules)
-    separate.infer(index.main)
-    loosened = cache(without_unproved)
 
     def proved(body: Body, new: ValueInfo, old: ValueInfo | None = None) -> ValueInfo:
-        if new is old:
+        fact = doubted.get(index.find(body, new.name))
+        if fact is None or new is old:
             return new
-        fact = separate.fact(index.find(body, new.name))
-        type_ = loosened(new.type, fact, old and old.type)
-        return new if type_ == new.type else new.replace(type=type_)
+        return new.replace(type=without_unproved(new.type, fact, old.type if old else None))
 
     def changed(body: Body, infos: Sequence[ValueInfo]) -> list[ValueInfo]:
         return list(map(partial(proved, body), declarer.changed(body, infos), infos))
@@ -51,6 +48,21 @@ def infer_shapes(
         return [proved(body, info) for info in declarer.added(body)]
 
     return Redeclaration(facts, changed, added).redeclared()
+
+
+def _doubted(facts: Facts, reused: set[str], types: GivenTypes, rules: Rules) -> dict[int, Fact]:
+    """Return the values whose types rest on a reused symbol, each with what is proved of it."""
+    if not reused:
+        return {}
+    separate = SeparateFacts(facts.index, reused, types=types, rules=rules)
+    separate.infer(facts.index.main)
+    pairs = list(zip(facts.found_facts(), separate.found_facts(), strict=False))
+    differing = set()
+    for assumed, proved in dict.fromkeys(pairs):
+        type_ = assumed and facts.type_of(assumed)
+        if proved and without_unproved(type_, proved) is not type_:
+            differing.add((assumed, proved))
+    return {value: pair[1] for value, pair in enumerate(pairs) if pair in differing and pair[1]}
 
 
 class _Declarer(Declarer):
