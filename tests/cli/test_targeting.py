@@ -123,3 +123,10 @@ def test_a_profile_file_may_be_named_without_its_ending():
         Path(f"{name}.toml").write_text('refused_operators = ["Neg"]')
         run("convert", "in.onnx", "out.onnx", "--profile", name)
         assert ("Neg" in operators(fastonnx.load("out.onnx"))) == (name == "Standard")
+
+
+@pytest.mark.parametrize("domain", ["onnx", "default", "AI.ONNX", '" Ai.Onnx"'])
+def test_the_default_domain_is_known_by_each_of_its_names(domain):
+    Path("board.toml").write_text(f'extends = "embedded"\n[opsets]\n{domain} = 11')
+    run("convert", "in.onnx", "out.onnx", "--profile", "board.toml")
+    assert fastonnx.load("out.onnx").opsets[""] == 11

@@ -32,6 +32,8 @@ FEATURES = {
 }
 _OPERATOR = re.compile(r"(?:([^\s:]*)::)?([^\W\d]\w*)")
 _CUSTOM_OPERATOR = re.compile(r"(?!ai\.onnx::)([^\s:]+)::(\w[\w.:-]*)")
+_DOMAINS = dict.fromkeys(["ai.onnx", "onnx", "default"], "")
+_DOMAINS |= {domain: domain for domain in ("ai.onnx.ml", "com.microsoft")}
 _TYPE_KINDS = ("tensor", "sequence", "map", "optional", "sparse_tensor", "opaque")
 _DATA_TYPES = BY_NUMPY_NAME | {dtype.name: dtype for dtype in STORAGE}
 
@@ -144,10 +146,14 @@ def _range(value: object) -> tuple[int, int]:
 
 
 def _domain(value: object) -> str:
-    return canonical_domain(_text(value).strip())
+    """A domain that is spelled otherwise would be one that no model has, and limit nothing."""
+    text = _text(value).strip()
+    return _DOMAINS.get(text.casefold(), text)
 
 
 def _opsets(value: object) -> Mapping[str, tuple[int, int]]:
+    if not isinstance(value, Mapping):
+        raise ValueError(f'it takes a table by domain, such as {{"ai.onnx" = 13}}, not {value!r}')
     return ReadOnly({_domain(key): _range(ends) for key, ends in _table(value).items()})
 
 
