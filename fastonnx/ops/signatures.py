@@ -8,11 +8,10 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from fastonnx._core.schema.dtypes import DataType
+from fastonnx.ops.data_types import TYPES_BY_NAME
 from fastonnx.ops.schemas import Default, Schema, find_runtime_schema, find_schema
 from fastonnx.ops.versions import LATEST_OPSETS
 
-_DTYPES = {f"tensor({dtype.name.lower()})": dtype for dtype in DataType}
 _MOST_LISTED = 6
 # Only these three were renamed when they turned from attributes into inputs.
 _FORMER_NAMES = {"constant_value": "value", "pads": "paddings", "K": "k"}
@@ -54,9 +53,9 @@ class Signature:
             self.is_variadic = slot.option == "variadic"
         for slot in schema.outputs:
             first, *more = types = schema.allowed(slot.type)
-            fixed = 0 if more else int(_DTYPES.get(first, 0))
+            fixed = 0 if more else int(TYPES_BY_NAME.get(first, 0))
             self.outputs += ((slot.type if slot.homogeneous else None, fixed),)
-            self.tensors += (all(name in _DTYPES for name in types),)
+            self.tensors += (all(name in TYPES_BY_NAME for name in types),)
 
     def attribute_name(self, operand: str) -> str | None:
         """Return the attribute that holds an operand in this version, or None if none does."""
@@ -66,7 +65,7 @@ class Signature:
     def takes(self, position: int) -> str:
         """Say which types an input may have."""
         allowed = self.inputs[min(position, len(self.inputs) - 1)][1] or ()
-        names = sorted(str(_DTYPES.get(name, name)) for name in allowed)
+        names = sorted(str(TYPES_BY_NAME.get(name, name)) for name in allowed)
         if len(names) > _MOST_LISTED:
             return f"other types in this opset, such as {', '.join(names[:3])}"
         return " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -10,12 +10,12 @@ from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.stored import field_of
+from fastonnx.ops.elements import REALS
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 CAST_LIKE_OPSET = 15
-REAL_TYPES = (DataType.FLOAT, DataType.DOUBLE)
 
 
 def as_tensor(data: Any) -> Tensor | SparseTensor:
@@ -36,7 +36,7 @@ def as_tensor(data: Any) -> Tensor | SparseTensor:
 
 def common_dtype(own: Sequence[DataType], allowed: Sequence[DataType], real: DataType) -> DataType:
     """Choose one type for data that has these. An empty `allowed` allows any."""
-    wishes = [real] if any(dtype in REAL_TYPES for dtype in own) else [*own[:1], real]
+    wishes = [real] if any(dtype in REALS for dtype in own) else [*own[:1], real]
     return next((dtype for dtype in wishes if dtype in (allowed or wishes)), None) or allowed[0]
 
 

@@ -15,6 +15,7 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx.diagnostics import OnnxError
 from fastonnx.io.writing.ir_versions import ir_version_for
 from fastonnx.model.sparse import SparseTensor
+from fastonnx.ops.data_types import TYPE_NAMES
 from fastonnx.ops.elements import RANGES
 from fastonnx.ops.versions import DATA_TYPE_IR_VERSIONS
 from fastonnx.ops.view import NotConstant, Operands, operands_of
@@ -242,7 +243,5 @@ def _tensor(data: Any, dtype: int, allowed: Any) -> Tensor | SparseTensor:
         return _scalar(data, dtype)
     tensor = as_tensor(data)
     own = DataType.FLOAT if tensor.dtype == DataType.DOUBLE else tensor.dtype
-    fitting = [
-        t for t in (own, DataType.FLOAT, *DataType) if f"tensor({t.name.lower()})" in allowed
-    ]
+    fitting = [t for t in (own, DataType.FLOAT, *DataType) if TYPE_NAMES.get(t) in allowed]
     return converted(tensor, DataType(dtype) if dtype else next(iter(fitting), own))

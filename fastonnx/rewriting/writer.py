@@ -8,6 +8,7 @@ from typing import Any
 
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
+from fastonnx.ops.data_types import FLOATS, HALVES, TYPE_NAMES
 from fastonnx.ops.schemas import operators, slot_at
 from fastonnx.ops.view import NotConstant, operands_of
 from fastonnx.rewriting.literals import as_tensor, converted
@@ -15,9 +16,7 @@ from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.rewriting.values import RuleNode, Value
 
 FLOAT, INT64 = DataType.FLOAT, DataType.INT64
-HALVES = (DataType.FLOAT16, DataType.BFLOAT16)
 END = 2**63 - 1
-_TYPE_NAMES = {int(dtype): f"tensor({dtype.name.lower()})" for dtype in DataType if dtype}
 _UNTYPED = "the element type of an input is unknown"
 _OLDEST_OPSET = 11  # the formulas count axes from the back, and compute the bounds of slices
 
@@ -62,7 +61,7 @@ class Term(Value):
     @property
     def is_float(self) -> bool:
         """Whether it has one of the four types in which floats are computed."""
-        return self.type in (FLOAT, DataType.DOUBLE, *HALVES)
+        return self.type in FLOATS
 
     @property
     def dims(self) -> tuple[Any, ...]:
@@ -198,7 +197,7 @@ class Writer:
 def _type_of(operand: Any) -> str | None:
     """Return a term's type as a schema names it, "" for any other operand, and None for none."""
     if isinstance(operand, Term):
-        return _TYPE_NAMES.get(operand.dtype, "")
+        return TYPE_NAMES.get(operand.dtype, "")
     return None if operand is None else ""
 
 

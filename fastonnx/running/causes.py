@@ -17,15 +17,14 @@ from fastonnx.analysis.comparing.attributes import (
     attribute_values,
     defaults_of,
 )
+from fastonnx.ops.data_types import HALVES, LARGEST, SMALLEST_NORMAL
 from fastonnx.ops.defaults import is_implied
 from fastonnx.ops.definitions import schema_of
-from fastonnx.running.emulation import HALVES, widened
+from fastonnx.running.emulation import widened
 from fastonnx.running.measures import ROUNDING, inner_error, without_masks
 from fastonnx.running.program import Program
 from fastonnx.running.reference import Content, Reference
 
-_LARGEST_FLOAT16 = 65504
-_LEAST_NORMAL_FLOAT16 = 2.0**-14
 _LONGEST_VALUE = 60  # characters
 _FEW = 4  # elements of a constant that is spelt out
 
@@ -40,12 +39,12 @@ def numeric_cause(expected: NDArray[Any], array: NDArray[Any], dtype: DataType) 
     is_finite = np.isfinite(expected)
     peak = float(np.abs(expected[is_finite]).max(initial=0))
     if np.isinf(array[is_finite]).any():
-        if dtype is DataType.FLOAT16 and peak > _LARGEST_FLOAT16:
+        if dtype is DataType.FLOAT16 and peak > LARGEST[dtype]:
             return f"it overflows FLOAT16: the values reach {peak:.3g}, and its largest is 65504"
         return f"it overflows {dtype}"
     if count := int(np.isnan(array[is_finite]).sum()):
         return f"it gives NaN in {count:,} of {array.size:,} elements"
-    if dtype is DataType.FLOAT16 and 0 < peak < _LEAST_NORMAL_FLOAT16:
+    if dtype is DataType.FLOAT16 and 0 < peak < SMALLEST_NORMAL[dtype]:
         return f"it underflows FLOAT16: the values reach only {peak:.3g}"
     return None
 

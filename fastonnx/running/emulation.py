@@ -29,11 +29,10 @@ from fastonnx.model.changing import changed
 from fastonnx.model.function import Function
 from fastonnx.model.types import MapType, OptionalType, SequenceType, TensorType, Type
 from fastonnx.model.value_info import ValueInfo
+from fastonnx.ops.data_types import HALVES
 from fastonnx.ops.definitions import traits_of
 from fastonnx.ops.schemas import find_any_schema
 from fastonnx.ops.traits import MOVES
-
-HALVES = (DataType.FLOAT16, DataType.BFLOAT16)
 
 _Record = TypeVar("_Record", bound=Record)
 _TYPE_ATTRIBUTES = frozenset({"to", "dtype", "output_dtype", "output_datatype", "precision"})

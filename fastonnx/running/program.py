@@ -22,7 +22,8 @@ from fastonnx.model.model import Model, require_model
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
-from fastonnx.running.emulation import HALVES, Emulator, widened, widened_info
+from fastonnx.ops.data_types import FLOATS, HALVES
+from fastonnx.running.emulation import Emulator, widened, widened_info
 from fastonnx.running.sessions import inference_session
 from fastonnx.running.stand_ins import is_weight
 
@@ -45,7 +46,6 @@ _FAILED_NODE = re.compile(
 
 # The element types that pass between numpy and onnxruntime, halves as float32.
 _PORTABLE = frozenset({*range(DataType.FLOAT, DataType.COMPLEX64), *HALVES})
-_FLOATS = (DataType.FLOAT, DataType.DOUBLE, *HALVES)
 
 
 class Program:
@@ -111,7 +111,7 @@ class Program:
 
     def is_float(self, value: int) -> bool:
         """Tell whether a value is a tensor of floats with 16 bits or more."""
-        return self.dtype(value) in _FLOATS
+        return self.dtype(value) in FLOATS
 
     def readers(self, value: int) -> list[int]:
         """Return the steps that read a value, themselves or in their subgraphs."""
@@ -185,7 +185,7 @@ class Program:
                 inputs.append(value)
                 continue
             tensor = widened((weights or {}).get(name, tensor)).replace(name=name)
-            is_large = isinstance(tensor, Tensor) and tensor.dtype in _FLOATS and is_weight(tensor)
+            is_large = isinstance(tensor, Tensor) and tensor.dtype in FLOATS and is_weight(tensor)
             if is_large and value not in pinned:  # the runtime copies constants, but not feeds
                 lent[name] = tensor
             else:

@@ -18,8 +18,8 @@ import numpy as np
 
 from fastonnx._text import plural
 from fastonnx.diagnostics import OnnxError
+from fastonnx.ops.data_types import HALVES
 from fastonnx.running.causes import numeric_cause, structural_causes
-from fastonnx.running.emulation import HALVES
 from fastonnx.running.measures import inner_error
 from fastonnx.running.pairing import Match, Pairer
 from fastonnx.running.program import Program, Session

@@ -30,7 +30,8 @@ from fastonnx.analysis.shapes.mapping import inferred
 from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.types import TensorType
-from fastonnx.running.emulation import HALVES, widened_value
+from fastonnx.ops.data_types import HALVES
+from fastonnx.running.emulation import widened_value
 from fastonnx.running.program import Program
 from fastonnx.running.samples import Samples, fitted, named_samples
 from fastonnx.running.spill import Held, Spill, release_free_memory

@@ -8,6 +8,7 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.formulas import Dim
 from fastonnx._core.shapes.inferrer import Context
 from fastonnx.diagnostics import Code
+from fastonnx.ops.data_types import FLOATS
 from fastonnx.ops.definitions import op
 from fastonnx.ops.evaluation import (
     Computation,
@@ -27,7 +28,6 @@ from fastonnx.ops.traits import (
 )
 
 _DRAWS = RANDOM | NO_MACS | NO_SIZE_INPUTS
-_REALS = DataType.FLOAT, DataType.DOUBLE, DataType.FLOAT16, DataType.BFLOAT16
 
 
 def _draws(c: Context, allowed: tuple[int, ...], default: int = 0) -> None:
@@ -38,7 +38,7 @@ def _draws(c: Context, allowed: tuple[int, ...], default: int = 0) -> None:
 
 @op("RandomNormal RandomUniform", _DRAWS, half=FLOAT32)
 def _random(c: Context) -> tuple[Dim, ...]:
-    _draws(c, _REALS)
+    _draws(c, FLOATS)
     shape = tuple(c.attr("shape"))
     if min(shape, default=0) < 0:
         raise c.fail(f"its attribute shape has the size {min(shape)}")
@@ -47,7 +47,7 @@ def _random(c: Context) -> tuple[Dim, ...]:
 
 @op("RandomNormalLike RandomUniformLike", _DRAWS, half=FLOAT32)
 def _random_like(c: Context) -> tuple[Dim, ...]:
-    _draws(c, _REALS, c[0].dtype)
+    _draws(c, FLOATS, c[0].dtype)
     return c.shape(0)
 
 

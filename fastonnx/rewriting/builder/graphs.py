@@ -29,12 +29,12 @@ from fastonnx.model.model import Model, require_model
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.types import Dim, ShapedType, TensorType, Type
 from fastonnx.model.value_info import ValueInfo
+from fastonnx.ops.elements import REALS
 from fastonnx.ops.versions import LATEST_IR_VERSION, LATEST_OPSETS
 from fastonnx.rewriting.builder.draft import Draft
 from fastonnx.rewriting.builder.editing import Editing
 from fastonnx.rewriting.builder.edits import body_of
 from fastonnx.rewriting.builder.workspace import Workspace
-from fastonnx.rewriting.literals import REAL_TYPES
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -69,7 +69,7 @@ class GraphBuilder(Editing):
         real: int | DTypeLike = DataType.FLOAT,
     ) -> None:
         real = as_data_type(real)
-        if real not in REAL_TYPES:
+        if real not in REALS:
             raise ValueError(f"real is float32 or float64, not {real}")
         opsets = _checked_opsets(opsets or {})
         empty = Model(Graph(name=name), ir_version=LATEST_IR_VERSION, opsets=opsets)

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from fastonnx._core.graph.index import NodeKind
 from fastonnx._core.schema.attribute_types import AttributeType
 from fastonnx._core.schema.dtypes import DataType
+from fastonnx.ops.data_types import TYPES_BY_NAME
 from fastonnx.ops.schemas import Schema, slot_at
-
-_TENSOR_TYPES = {f"tensor({dtype.name.lower()})": dtype for dtype in DataType}
 
 
 class OperatorTyping(NodeKind):
@@ -41,7 +40,7 @@ class OperatorTyping(NodeKind):
         if self._schema is None or parameter is None:
             return ()
         names = self._schema.allowed(parameter)
-        return [_TENSOR_TYPES[name] for name in names if name in _TENSOR_TYPES]
+        return [TYPES_BY_NAME[name] for name in names if name in TYPES_BY_NAME]
 
 
 def _typed_like(schema: Schema | None) -> int:

@@ -4,7 +4,8 @@ from math import prod
 from typing import Any
 
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx.rewriting.opsets.moving import FLOAT_MAX, MovingNode
+from fastonnx.ops.data_types import LARGEST
+from fastonnx.rewriting.opsets.moving import MovingNode
 from fastonnx.rewriting.opsets.steps import down, up
 from fastonnx.rewriting.writer import FLOAT, Declined, Term, Writer, require
 
@@ -14,7 +15,7 @@ REDUCTIONS = (
 )
 SOFTMAXES = "Softmax LogSoftmax Hardmax"
 _BROADCASTING = "Add Sub Mul Div Pow And Or Xor Equal Greater Less"
-_HALF_MAX = 65504.0
+_HALF_MAX, _FLOAT_MAX = LARGEST[DataType.FLOAT16], LARGEST[FLOAT]
 
 
 def _refuse(n: MovingNode, op: Writer) -> None:
@@ -165,8 +166,8 @@ def _add_bias(n: MovingNode, op: Writer) -> None:
 def _state_bounds(n: MovingNode, op: Writer) -> None:
     """A bound that is left out was the limit of float32, and is now that of the input's type."""
     for name in "min", "max":
-        bound = n.stated.pop(name, FLOAT_MAX if name == "max" else -FLOAT_MAX)
-        if abs(bound) != FLOAT_MAX or (bound > 0) != (name == "max") or _is_double(n):
+        bound = n.stated.pop(name, _FLOAT_MAX if name == "max" else -_FLOAT_MAX)
+        if abs(bound) != _FLOAT_MAX or (bound > 0) != (name == "max") or _is_double(n):
             is_half = n.input.type is DataType.FLOAT16
             n.set(**{name: min(max(bound, -_HALF_MAX), _HALF_MAX) if is_half else bound})
 

@@ -8,14 +8,13 @@ from struct import pack, unpack
 from typing import Any
 
 from fastonnx._core.schema.attribute_types import AttributeType
+from fastonnx.ops.data_types import LARGEST
 from fastonnx.ops.defaults import is_implied
 from fastonnx.ops.view import NotConstant, Operands
 from fastonnx.rewriting.opsets.steps import Route
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.rewriting.values import Value
-from fastonnx.rewriting.writer import Declined, Source, Term, require
-
-FLOAT_MAX = 3.4028234663852886e38
+from fastonnx.rewriting.writer import FLOAT, Declined, Source, Term, require
 
 
 class MovingNode:
@@ -134,6 +133,6 @@ class MovingNode:
 
 
 def _is_float32(number: float) -> bool:
-    if FLOAT_MAX < abs(number) < float("inf"):
+    if LARGEST[FLOAT] < abs(number) < float("inf"):
         return False
     return isnan(number) or unpack("f", pack("f", number)) == (number,)

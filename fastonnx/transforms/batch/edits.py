@@ -15,6 +15,7 @@ from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.ops.axes import AxisMap
+from fastonnx.ops.data_types import TYPE_NAMES
 from fastonnx.ops.view import operands_of
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.rewriting.values import RuleNode, Value, integer_tensor
@@ -151,8 +152,8 @@ class Edits:
 
     def _can_repeat(self, value: int) -> bool:
         tile = operands_of("", "Tile", self.rewriter.editor.main.opsets[""])
-        name = DataType(self.rewriter.dtype(value)).name.lower()
-        return tile is not None and f"tensor({name})" in (tile.signature.inputs[0][1] or ())
+        name = TYPE_NAMES.get(self.rewriter.dtype(value))
+        return tile is not None and name in (tile.signature.inputs[0][1] or ())
 
     def own_indices(self, n: RuleNode, data: Layout, at: Layout, coordinate: int | None) -> Edit:
         """Turn indices into the first sample into those into each sample's own part."""

@@ -8,10 +8,11 @@ from functools import reduce
 from typing import Any
 
 from fastonnx._core.schema.dtypes import DataType
+from fastonnx.ops.data_types import HALVES
 from fastonnx.ops.definitions import traits_of
 from fastonnx.ops.schemas import find_schema, slot_at
 from fastonnx.ops.traits import CONTROL_FLOW, MOVES, PURE
-from fastonnx.rewriting.writer import END, FLOAT, HALVES, INT64, Source, Term, Writer, require
+from fastonnx.rewriting.writer import END, FLOAT, INT64, Source, Term, Writer, require
 from fastonnx.transforms.lowering.ways import Formula, Way
 
 _SHORT_INTEGERS = (DataType.INT8, DataType.UINT8, DataType.INT16, DataType.UINT16)

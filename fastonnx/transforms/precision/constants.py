@@ -8,6 +8,7 @@ from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.model.ranges import require_proportion, storage_key
 from fastonnx.model.sparse import SparseTensor
+from fastonnx.ops.data_types import SMALLEST_NORMAL
 from fastonnx.transforms.precision import operators as ops
 from fastonnx.transforms.precision.magnitudes import (
     Extent,
@@ -18,7 +19,7 @@ from fastonnx.transforms.precision.magnitudes import (
 )
 from fastonnx.transforms.precision.masks import find_masks
 from fastonnx.transforms.precision.steps import FloatStep, FloatSteps, setting
-from fastonnx.transforms.precision.tensors import SMALLEST_NORMAL, OnOverflow
+from fastonnx.transforms.precision.tensors import OnOverflow
 
 
 class UnfitConstants:

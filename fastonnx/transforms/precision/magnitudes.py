@@ -11,8 +11,9 @@ from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.attribute_types import AttributeType
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.diagnostics import OnnxError
+from fastonnx.ops.data_types import LARGEST, SMALLEST_NORMAL
 from fastonnx.transforms.precision.operators import FLOAT32_ATTRIBUTES
-from fastonnx.transforms.precision.tensors import LARGEST, SMALLEST_NORMAL, raw_pieces
+from fastonnx.transforms.precision.tensors import raw_pieces
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
+from fastonnx.ops.data_types import LARGEST
 from fastonnx.transforms.precision import operators as ops
 from fastonnx.transforms.precision.magnitudes import Extent, has_element_between
 from fastonnx.transforms.precision.steps import FloatStep, FloatSteps
-from fastonnx.transforms.precision.tensors import LARGEST, MASK_FILL
+from fastonnx.transforms.precision.tensors import MASK_FILL
 
 _MOST_FILLS = 3  # a sum of so many clamped masks still leaves room for the scores
 _INDICATOR_TYPES = {t for t in DataType if t is DataType.BOOL or "INT" in t.name}

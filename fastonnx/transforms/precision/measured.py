@@ -8,6 +8,7 @@ from math import prod
 
 from fastonnx._text import listed, plural
 from fastonnx.model.model import Model
+from fastonnx.ops.data_types import LARGEST, SMALLEST_NORMAL
 from fastonnx.running.bounding import Unit, levels_within
 from fastonnx.running.judging import HeldSamples
 from fastonnx.running.samples import Samples
@@ -15,7 +16,6 @@ from fastonnx.transforms.precision import operators as ops
 from fastonnx.transforms.precision.constants import UnfitConstants
 from fastonnx.transforms.precision.ranges import Range, measure_ranges
 from fastonnx.transforms.precision.steps import FloatStep, FloatSteps
-from fastonnx.transforms.precision.tensors import LARGEST, SMALLEST_NORMAL
 
 HEADROOM = 4
 """Other inputs may give values this many times as large, or as small, as the samples do."""

@@ -14,6 +14,7 @@ from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.attribute_types import AttributeType
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.model.sparse import SparseTensor
+from fastonnx.ops.data_types import TYPE_NAMES
 from fastonnx.ops.definitions import schema_of
 from fastonnx.ops.schemas import Schema, slot_at
 from fastonnx.transforms.precision import operators as ops
@@ -92,7 +93,7 @@ class FloatSteps:
     ) -> None:
         self.index, self.dtypes, self.source, self.target = index, types.dtypes, source, target
         self._types, self._keep = types, keep
-        self._target_name = f"tensor({target.name.lower()})"
+        self._target_name = TYPE_NAMES[target]
         self.all: list[FloatStep] = []
         self.constants: dict[int, Tensor | SparseTensor] = {}
         self.roots: dict[int, int] = {}

@@ -19,12 +19,11 @@ from fastonnx.io.writing.layout import Piecewise
 from fastonnx.model.ranges import stored_range
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.stored import field_of, location_of, raw_data_of
+from fastonnx.ops.data_types import LARGEST
 
 OnOverflow: TypeAlias = Literal["keep", "warn", "clamp", "error"]
 _Weight = TypeVar("_Weight", Tensor, SparseTensor)
 
-LARGEST = {DataType.FLOAT16: 65504.0, DataType.BFLOAT16: (2 - 2**-7) * 2**127}
-SMALLEST_NORMAL = {DataType.FLOAT16: 2.0**-14, DataType.BFLOAT16: 2.0**-126}
 MASK_FILL = {DataType.FLOAT16: -(2.0**14), DataType.BFLOAT16: -(2.0**126)}
 """What masks are clamped to: a quarter of the range, so that masks and scores can be added."""
 

@@ -8,7 +8,7 @@ from fastonnx.ops.definitions import definition_of, traits_of
 from fastonnx.ops.traits import ELEMENTWISE, RESHAPES
 from fastonnx.ops.weights import Role
 from fastonnx.rewriting.rewriter import Rewriter
-from fastonnx.transforms.quantizing.layers import FLOATS, Layer
+from fastonnx.transforms.quantizing.layers import WEIGHT_TYPES, Layer
 
 BLOCK_SIZES = 16, 32, 64, 128, 256  # with larger ones, some onnxruntimes silently give zeros
 
@@ -114,7 +114,11 @@ def input_gain(rewriter: Rewriter, product: int, depth: int) -> Tensor | None:
 
     def vector(value: int) -> Tensor | None:
         tensor = rewriter.constant(value) if value else None
-        fits = tensor and tensor.dtype in FLOATS and tensor.shape[-1:] == (depth,) == (tensor.size,)
+        fits = (
+            tensor
+            and tensor.dtype in WEIGHT_TYPES
+            and tensor.shape[-1:] == (depth,) == (tensor.size,)
+        )
         return tensor if fits else None
 
     for _ in range(_MAX_STEPS):

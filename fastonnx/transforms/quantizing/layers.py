@@ -20,7 +20,7 @@ from fastonnx.rewriting.rewriter import Rewriter
 
 Keep = Callable[[Node], object]
 
-FLOATS = DataType.FLOAT, DataType.FLOAT16, DataType.BFLOAT16
+WEIGHT_TYPES = DataType.FLOAT, DataType.FLOAT16, DataType.BFLOAT16
 MIN_WEIGHTS = 1024
 """A smaller tensor saves less than its new nodes cost."""
 
@@ -167,7 +167,7 @@ def find_layers(
     """Return the weights that can be quantised, and the large float tensors that cannot."""
     editor, layers, skipped = rewriter.editor, [], []
     for value, tensor in stored_weights(rewriter, min_weights):
-        if tensor.dtype not in (*FLOATS, DataType.DOUBLE):
+        if tensor.dtype not in (*WEIGHT_TYPES, DataType.DOUBLE):
             continue
         try:
             if editor.name(value) in kept_names:
@@ -184,7 +184,7 @@ def find_layers(
 def _uses(rewriter: Rewriter, stored: int, tensor: Tensor, keep: Keep | None) -> list[Use]:
     """Return the uses of a weight, if it has no other readers. Those would keep the floats."""
     editor, rank, uses = rewriter.editor, len(tensor.shape), []
-    if tensor.dtype not in FLOATS:
+    if tensor.dtype not in WEIGHT_TYPES:
         raise _Unfit(f"stored as {tensor.dtype}")
     if editor.is_overridable(stored):
         raise _Unfit("also an input, which a caller may replace")
@@ -220,7 +220,9 @@ def _uses(rewriter: Rewriter, stored: int, tensor: Tensor, keep: Keep | None) ->
                 uses.append(Use(last, role, axes[weight.channel_axis], dtype, label))
             elif sorted(perm) == sorted(axes):
                 versions.append((editor.outputs(node)[0], tuple(axes[i] for i in perm), dtype))
-            elif operator == "Identity" or (operator == "Cast" and attributes["to"] in FLOATS):
+            elif operator == "Identity" or (
+                operator == "Cast" and attributes["to"] in WEIGHT_TYPES
+            ):
                 versions.append(
                     (editor.outputs(node)[0], axes, DataType(attributes.get("to", dtype)))
                 )

@@ -12,8 +12,8 @@ from fastonnx.transforms.quantizing.bands import BandCache
 from fastonnx.transforms.quantizing.choices import choose
 from fastonnx.transforms.quantizing.encoding import encoded
 from fastonnx.transforms.quantizing.layers import (
-    FLOATS,
     MIN_WEIGHTS,
+    WEIGHT_TYPES,
     Keep,
     Layer,
     Skipped,
@@ -101,7 +101,7 @@ class Plan:
 
 def is_quantized(rewriter: Rewriter) -> bool:
     """Return whether a model stores some weight as codes."""
-    dtypes = {tensor.dtype for _, tensor in stored_weights(rewriter)}.difference(FLOATS)
+    dtypes = {tensor.dtype for _, tensor in stored_weights(rewriter)}.difference(WEIGHT_TYPES)
     return any(dtype.bitwidth in (2, 4, 8, 16) and dtype.name != "BOOL" for dtype in dtypes)
 
 

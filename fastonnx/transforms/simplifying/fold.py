@@ -4,6 +4,7 @@ from math import prod
 
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
+from fastonnx.ops.data_types import HALVES
 from fastonnx.ops.definitions import traits_of
 from fastonnx.ops.elements import RANGES
 from fastonnx.ops.evaluation import Computation
@@ -61,7 +62,7 @@ class _ConstantFolder:
         growth = None if size is None else self._growth(node, size)
         if growth is None or not self._state.fold_budget.can_grow(growth):
             return False
-        is_half = types[0][0] in (DataType.FLOAT16, DataType.BFLOAT16)
+        is_half = types[0][0] in HALVES
         is_rounded = types[0][0] not in RANGES and (traits_of(operator.id) & ROUNDED or is_half)
         if is_rounded and any(map(self._last_bits.feeds_a_comparison, outputs)):
             return False

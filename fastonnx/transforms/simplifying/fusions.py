@@ -15,7 +15,7 @@ from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.rewriting.rules import apply_rules, rule
 from fastonnx.rewriting.values import RuleNode, Value
 from fastonnx.transforms.simplifying.last_bits import LastBits
-from fastonnx.transforms.simplifying.layers import FLOATS, NUMPY_BROADCASTING, floats_of
+from fastonnx.transforms.simplifying.layers import NUMPY_BROADCASTING, NUMPY_FLOATS, floats_of
 from fastonnx.transforms.simplifying.polynomials import (
     Polynomial,
     factors,
@@ -218,7 +218,7 @@ def _gemm(n: RuleNode) -> _Change:
     for result, bias in permutations(n.inputs):
         product = n.sole_source(result, "MatMul")
         weight = product and product.B.constant
-        if not product or not weight or weight.dtype not in FLOATS or bias.constant is None:
+        if not product or not weight or weight.dtype not in NUMPY_FLOATS or bias.constant is None:
             continue
         are_matrices = len(product.A.shape or ()) == len(weight.shape) == 2 and weight.size
         fits = are_matrices and bias.shape in ((), (1,), weight.shape[1:], (1, weight.shape[1]))

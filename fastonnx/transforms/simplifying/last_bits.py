@@ -2,13 +2,10 @@
 
 from collections.abc import Iterator
 
-from fastonnx._core.schema.dtypes import DataType
+from fastonnx.ops.data_types import FLOATS
 from fastonnx.ops.definitions import ML, traits_of
 from fastonnx.ops.traits import DISCONTINUOUS, HAS_MACS, RANDOM, READS_SHAPE, SAMPLES
 from fastonnx.rewriting.rewriter import Rewriter
-
-# A result of any other type is an integer, or a float of so few bits that it is quantized.
-_FINE_FLOATS = {DataType.DOUBLE, DataType.FLOAT, DataType.FLOAT16, DataType.BFLOAT16}
 
 
 class LastBits:
@@ -54,4 +51,5 @@ class LastBits:
             elif not traits & (HAS_MACS | READS_SHAPE):
                 for output in filter(None, outputs):
                     dtype = rewriter.dtype(output)  # unknown behind an operator with no rule
-                    yield output if dtype in _FINE_FLOATS else None
+                    # Any other type is an integer, or a float of so few bits that it is quantized.
+                    yield output if dtype in FLOATS else None

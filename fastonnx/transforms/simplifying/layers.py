@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm")
 _AFFINE = ("BatchNormalization", "Mul", "Div", "Add", "Sub")
-FLOATS = (DataType.FLOAT16, DataType.FLOAT, DataType.DOUBLE)
+NUMPY_FLOATS = (DataType.FLOAT16, DataType.FLOAT, DataType.DOUBLE)
 NUMPY_BROADCASTING = 7  # the first opset that has it
 # A shift of the input becomes a bias, and the two may then cancel. This bounds the error of that.
 _MAX_CANCELLATION_ERROR = 1e-5
@@ -38,7 +38,7 @@ class _Affine(NamedTuple):
 
 def floats_of(value: Value) -> NDArray[Any]:
     """Read a constant as doubles. For any other value, the rule leaves its node alone."""
-    if (tensor := value.constant) is None or tensor.dtype not in FLOATS:
+    if (tensor := value.constant) is None or tensor.dtype not in NUMPY_FLOATS:
         raise NotConstant
     try:
         return tensor.numpy().astype(np.float64)
@@ -93,7 +93,7 @@ class _Layer:
     @classmethod
     def of(cls, n: RuleNode | None) -> _Layer | None:
         """Return None for a quantized layer, which a runtime finds by the nodes around it."""
-        if n is None or (weight := n.constant_at(1)) is None or weight.dtype not in FLOATS:
+        if n is None or (weight := n.constant_at(1)) is None or weight.dtype not in NUMPY_FLOATS:
             return None
         if n.operator == "Gemm":
             fits = n.version >= NUMPY_BROADCASTING and len(weight.shape) == 2

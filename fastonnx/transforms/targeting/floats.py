@@ -12,13 +12,13 @@ from fastonnx.analysis.shapes.contradictions import label
 from fastonnx.analysis.statistics import statistics
 from fastonnx.model.model import Model
 from fastonnx.model.types import ShapedType
+from fastonnx.ops.data_types import LARGEST
 from fastonnx.ops.enums import enum_member
 from fastonnx.ops.schemas import slot_at
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.transforms.precision.tensors import Converter
 
 OTHER_FLOATS = DataType.DOUBLE, DataType.FLOAT16, DataType.BFLOAT16
-_LARGEST = (2 - 2**-23) * 2.0**127
 _SMALLEST = 2.0**-149
 
 
@@ -70,5 +70,5 @@ def obstacles_to_float32(model: Model, dtypes: Collection[DataType]) -> Iterator
             measured = statistics(tensor)
             extreme = max(measured.min or 0, measured.max or 0, key=abs)
             # An epsilon that became 0 would no longer guard its Div or Log.
-            if extreme and not _SMALLEST <= abs(extreme) <= _LARGEST:
+            if extreme and not _SMALLEST <= abs(extreme) <= LARGEST[DataType.FLOAT]:
                 yield f"tensor {quote(tensor.name)}: it holds {extreme:.3g}, which FLOAT cannot"
