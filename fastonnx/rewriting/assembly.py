@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from itertools import filterfalse
 from typing import Any, TypeVar
 
+from fastonnx._core.graph.bodies import is_removed
 from fastonnx._core.graph.index import Body, Editor, Index
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
@@ -287,8 +288,7 @@ class Assembly:
         return records
 
     def _is_gone(self, body: Body) -> bool:
-        node = body.control_flow_node
-        return node >= 0 and (self._index.is_removed(node) or node in self._dropped)
+        return is_removed(self._index, body) or body.control_flow_node in self._dropped
 
     def _prunes(self, body: Body) -> bool:
         """Return whether a body's declarations and annotations of removed values must go."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cache
 
+from fastonnx._core.graph.bodies import node_path
 from fastonnx._core.graph.calls import CallGraph
 from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.records.walk import find_all
@@ -86,7 +87,7 @@ def _require_runnable(facts: Facts, original: Callable[[], Facts]) -> None:
         if finding.node not in old:
             index, node = facts.index, finding.node
             fault = _BREAKS_SUBGRAPH if finding.may_not_run else _BREAKS_NODE
-            site = Site(path=index.path(index.body(node), node))
+            site = Site(path=node_path(index, node))
             raise fault.error(site, node=label(index, node), cause=cause(facts, finding))
 
 
@@ -113,7 +114,7 @@ def _without_any_guard(model: Model, facts: Facts, dims: Dims) -> Model:
     facts = _proved(model, dims)
     index = facts.index
     for node in _guards(facts, in_functions=True):
-        site = Site(path=index.path(index.body(node), node))
+        site = Site(path=node_path(index, node))
         raise _GUARD_IN_FUNCTION.error(site, node=label(index, node))
     return _without_guards(model, facts, _guards(facts))
 

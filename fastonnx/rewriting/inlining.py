@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from fastonnx._core.graph.bodies import inputs_of
 from fastonnx._core.graph.calls import CallGraph, arguments
 from fastonnx._core.graph.index import Body
 from fastonnx.ops.schemas import find_any_schema
@@ -68,7 +69,7 @@ def _means_the_same(function: Body, rewriter: Rewriter) -> bool:
 
 def _inline(rewriter: Rewriter, node: int, function: Body) -> bool:
     editor = rewriter.editor
-    formal = [value for value, _ in function.inputs.values()]
+    formal = inputs_of(function)
     inputs, outputs = editor.inputs(node), editor.outputs(node)
     given = dict.fromkeys(formal, 0) | dict(zip(formal, inputs, strict=False))
     if (

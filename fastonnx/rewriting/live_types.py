@@ -5,6 +5,7 @@ from enum import IntEnum
 from functools import cached_property
 from itertools import islice
 
+from fastonnx._core.graph.bodies import root_of
 from fastonnx._core.graph.index import Body, Editor, Index
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.inferrer import Fact
@@ -176,9 +177,7 @@ class LiveTypes:
                 self._stale = max(self._stale, _Stale.SHAPES if is_alike else _Stale.EVERYTHING)
 
     def _is_in_called_function(self, value: int) -> bool:
-        body = self._editor.owner(value)
-        while body.parent is not None:
-            body = body.parent
+        body = root_of(self._editor.owner(value))
         return body.is_function and self.facts.is_called(body)
 
     def _take_hints(self) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
+from fastonnx._core.graph.bodies import is_removed
 from fastonnx._core.graph.index import Editor, Index, downstream
 from fastonnx._core.shapes.inferrer import Fact
 from fastonnx.analysis.shapes.facts import Facts
@@ -87,9 +88,7 @@ class Retyping:
     def _declarations(self) -> Iterator[_Declaration]:
         editor, suspect = self._editor, self._suspect
         for body in editor.bodies:
-            if body.is_draft or (
-                body.control_flow_node >= 0 and editor.is_removed(body.control_flow_node)
-            ):
+            if body.is_draft or is_removed(editor, body):
                 continue
             notes = body.record.value_info
             for note, value in zip(notes, editor.described(body, notes), strict=True):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from fastonnx._core.graph.bodies import is_removed
 from fastonnx._core.graph.index import Body, Editor, NodeFilter
 from fastonnx.ops.definitions import traits_of
 from fastonnx.ops.schemas import slot_at
@@ -42,7 +43,7 @@ def annotated_values(editor: Editor) -> set[int]:
     """Return the values that a quantisation annotation or a node's sharding names."""
     values: set[int] = set()
     for body in editor.bodies:
-        if body.control_flow_node >= 0 and editor.is_removed(body.control_flow_node):
+        if is_removed(editor, body):
             continue
         for note in () if body.is_function else body.record.quantization_annotations:
             names = note.tensor_name, *note.parameters.values()

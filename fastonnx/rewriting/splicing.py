@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from fastonnx._core.graph.bodies import inputs_of
 from fastonnx._core.graph.calls import Arguments
 from fastonnx._core.graph.index import Body, Editor, Index
 from fastonnx._core.records.attribute import Attribute
@@ -92,7 +93,7 @@ class _BodyCopier:
 
     def contents(self, body: Body, target: Body, *, own_inputs: bool = False) -> None:
         editor, source = self._editor, self._source
-        given = set() if own_inputs else {value for value, _ in body.inputs.values()}
+        given = set() if own_inputs else set(inputs_of(body))
         for value, tensor in body.weights.values():
             if value not in given or value not in self.values:
                 self.values[value] = self._weight(target, self._name(value), tensor)
@@ -148,7 +149,7 @@ class _BodyCopier:
     def _keep_interface(self, body: Body, around: Body) -> None:
         """BeamSearch and its kin go by the names of their graphs' inputs and outputs."""
         editor, source = self._editor, self._source
-        for value in *(value for value, _ in body.inputs.values()), *source.results(body):
+        for value in *inputs_of(body), *source.results(body):
             name = source.name(value)
             is_free = source.is_input(value) or not editor.find(around, name)
             if is_free and source.owner(value) is body:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
 
+from fastonnx._core.graph.bodies import node_path
 from fastonnx._core.graph.index import Index
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.inferrer import Fact
@@ -60,7 +61,7 @@ def _refused(facts: Facts, profile: Profile) -> Iterator[Diagnostic]:
                 diagnostic = worded(rule, words, profile.name).diagnostic
                 yield replace(
                     diagnostic,
-                    path=index.path(index.body(node), node),
+                    path=node_path(index, node),
                     hint=f"{origin(index, value)}; {diagnostic.hint}",
                 )
 

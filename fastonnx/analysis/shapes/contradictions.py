@@ -6,6 +6,7 @@ import re
 from dataclasses import replace
 from functools import cache, partial
 
+from fastonnx._core.graph.bodies import node_path
 from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.records.record import Record, offsets_of
 from fastonnx._core.shapes.findings import Finding
@@ -99,7 +100,7 @@ def _of_node(facts: Facts, finding: Finding, code: Code, sides: list[int]) -> Di
     )
     hint = hint or "; ".join([*origins, "correct the node, or export the model again"])
     severity = Severity.WARNING if finding.may_not_run else Severity.ERROR
-    return Diagnostic(code, message, index.path(index.body(node), node), None, hint, severity)
+    return Diagnostic(code, message, node_path(index, node), None, hint, severity)
 
 
 def _of_declaration(

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
+from fastonnx._core.graph.bodies import node_path
 from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.records.node import Node
 from fastonnx.analysis.shapes.contradictions import diagnostics
@@ -131,4 +132,4 @@ def gaps(facts: Facts) -> tuple[Gap, ...]:
     """Return each node at which knowledge was lost, once."""
     index = facts.index
     reasons = {f.node: f.message for f in facts.findings if f.code is None}
-    return tuple(Gap(index.record(n), index.path(index.body(n), n), r) for n, r in reasons.items())
+    return tuple(Gap(index.record(n), node_path(index, n), r) for n, r in reasons.items())

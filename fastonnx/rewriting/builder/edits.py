@@ -1,5 +1,6 @@
 """The queries and edits of a builder: from names and records to the index, with all checks."""
 
+from fastonnx._core.graph.bodies import inputs_of
 from fastonnx._core.graph.index import Body, Editor, Index
 from fastonnx._core.records.node import Node
 from fastonnx._core.schema.attribute_types import AttributeType
@@ -169,7 +170,7 @@ def remove_input(draft: Draft, name: str) -> None:
     editor, body = draft.editor, draft.body
     value = editor.find(body, _name(name))
     if not editor.is_input(value) or editor.owner(value) is not body:
-        names = editor.names(value for value, _ in body.inputs.values())
+        names = editor.names(inputs_of(body))
         raise _NOT_LISTED.error(side="input", name=quote(name), names=listed(names))
     editor.remove_input(value)
     draft.rewriter.note_edit()

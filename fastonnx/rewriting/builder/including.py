@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from itertools import count
 from typing import TypeAlias
 
+from fastonnx._core.graph.bodies import all_operators
 from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.schema.domains import canonical_opsets
 from fastonnx._faults import Fault
@@ -168,9 +169,9 @@ def _misfit(actual: Type | None, declared: Type | None) -> Fault | None:
 
 def _foreign_operators(index: Index) -> set[_Identity]:
     """Return the operators that a model uses and has no function for, which a runtime supplies."""
-    bodies = index.main, *index.functions.values()
-    operators = (operator for body in bodies for operator in index.operators_in(body))
-    return {(op.domain, op.op_type, op.overload) for op in operators} - index.functions.keys()
+    return {
+        (op.domain, op.op_type, op.overload) for op in all_operators(index)
+    } - index.functions.keys()
 
 
 def _add_functions(

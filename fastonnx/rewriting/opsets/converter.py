@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from fastonnx._core.graph.bodies import node_path
 from fastonnx._core.graph.index import Body, Operator
 from fastonnx._core.schema.domains import canonical_opsets
 from fastonnx._core.shapes.inferrer import Fact
@@ -138,7 +139,7 @@ class Converter:
         for node, reason in obstacles:
             record = editor.record(node)
             name = quote(record.name) if record.name else f"giving {listed(record.outputs[:1])}"
-            path = editor.path(editor.body(node), node)
+            path = node_path(editor, node)
             lines.append(f"\n  {printable(editor.operator(node).id)} {name} at {path}: {reason}")
         return "".join(lines)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from fastonnx._core.graph.bodies import node_path
 from fastonnx._core.records.encoder import encode
 from fastonnx._core.wire.output import join
 from fastonnx._faults import NOWHERE, Fault, Site, bounded_depth
@@ -128,7 +129,7 @@ def _with_batch(model: Model, axes: list[FixedAxis], free: Dims) -> Model:
             edits = solve(list(proof.steps(editor.main)), layouts)
     except NoWay as failure:
         node = failure.node
-        site = Site(path=editor.path(editor.body(node), node)) if node < stored_nodes else NOWHERE
+        site = Site(path=node_path(editor, node)) if node < stored_nodes else NOWHERE
         facts = _described(axes[0]) | {"node": label(editor, node), "reason": failure.reason}
         raise _UNPROVED.error(site, **facts) from None
     for edit in edits:

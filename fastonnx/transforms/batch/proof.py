@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from functools import partial
 from itertools import product
 
+from fastonnx._core.graph.bodies import inputs_of
 from fastonnx._core.graph.index import Body
 from fastonnx._text import quote
 from fastonnx.ops.axes import AxisMap, Port, Ports
@@ -226,7 +227,7 @@ class Proof:
         deciding = [value for position, value in enumerate(inputs) if position not in passed]
         yield Step(node, deciding, [], partial(self._deciding, deciding))
         for body in bodies:
-            formal = _formal_inputs(body)
+            formal = inputs_of(body)
             for port in ports.inputs:
                 enter = partial(self._entering, node, port, formal[port.inner])
                 yield Step(node, [inputs[port.outer]], [formal[port.inner]], enter)
@@ -237,7 +238,7 @@ class Proof:
         for port in ports.outputs:
             reads = [editor.results(body)[port.inner] for body in bodies]
             if port.fed_back is not None:
-                reads.insert(0, _formal_inputs(bodies[0])[port.fed_back])
+                reads.insert(0, inputs_of(bodies[0])[port.fed_back])
             yield Step(
                 node, reads, [outputs[port.outer]], partial(self._leaving, node, port, reads)
             )
@@ -292,7 +293,3 @@ class Proof:
 
     def _name(self, value: Value) -> str:
         return quote(self._editor.name(value.id))
-
-
-def _formal_inputs(body: Body) -> list[int]:
-    return [value for value, _ in body.inputs.values()]

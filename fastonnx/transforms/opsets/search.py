@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
+from fastonnx._core.graph.bodies import root_of
 from fastonnx._core.graph.calls import CallGraph
-from fastonnx._core.graph.index import Body
 from fastonnx.model.model import Model
 from fastonnx.rewriting.inlining import inline_budget, inline_calls
 from fastonnx.rewriting.opsets.converter import Converter, Obstacle
@@ -100,13 +100,6 @@ class LoweringConverter(Converter):
         finally:
             self._open.pop()
         return draft
-
-
-def root_of(body: Body) -> Body:
-    """Return the main graph or the function that a body lies in."""
-    while body.parent is not None and not body.is_function:
-        body = body.parent
-    return body
 
 
 def converted(

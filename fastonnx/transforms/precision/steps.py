@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
+from fastonnx._core.graph.bodies import inputs_of
 from fastonnx._core.graph.calls import CallGraph
 from fastonnx._core.graph.index import Body, Index, Operator
 from fastonnx._core.records.node import Node
@@ -232,7 +233,7 @@ class FloatSteps:
         """Link the values that enter and leave an If, a Loop or a Scan."""
         index, schema = self.index, self._schema(operator)
         count, outputs = len(index.inputs(node)), index.outputs(node)
-        inner = [value for value, _ in subgraphs[0].inputs.values()]
+        inner = inputs_of(subgraphs[0])
         results = [[(result, 0) for result in body.outputs] for body in subgraphs]
         first = carried = 0
         if operator.id == "Loop":

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastonnx._core.graph.bodies import inputs_of
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
@@ -145,7 +146,7 @@ def readers_of(rewriter: Rewriter, stored: int) -> Iterator[int]:
                 continue
             yield node
             if callee := editor.operator(node).callee:
-                formal = [value for value, _ in callee.inputs.values()][position : position + 1]
+                formal = inputs_of(callee)[position : position + 1]
                 versions += set(formal).difference(versions)
             elif rewriter.kind(node) in ("Transpose", "Cast", "Identity"):
                 versions += set(editor.outputs(node)).difference(versions)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from itertools import groupby
 from typing import Any
 
+from fastonnx._core.graph.bodies import all_operators
 from fastonnx._core.graph.constants import is_constant
 from fastonnx._core.graph.index import Index
 from fastonnx._core.records.node import Node
@@ -103,8 +104,7 @@ def without_features(model: Model, features: Collection[str]) -> Model:
 def with_versions(model: Model, profile: Profile, opsets: Mapping[str, int]) -> Model:
     """Import each domain that is used or required once, and set an IR version that is taken."""
     index = Index(model)
-    roots = index.main, *index.functions.values()
-    used = {operator.domain for body in roots for operator in index.operators_in(body)}
+    used = {operator.domain for operator in all_operators(index)}
     needed = {"", *used, *(domain for domain, _, _ in index.functions)}
     imports = {d: v for d, v in canonical_opsets(model.opsets).items() if d in needed}
     for domain in sorted(profile.required_opsets):

@@ -11,6 +11,7 @@ from itertools import product
 from operator import add, mul, sub
 from typing import Any
 
+from fastonnx._core.graph.bodies import inputs_of
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
@@ -99,7 +100,7 @@ class Narrowing:
             if not editor.operator(node).is_constant:
                 self._visit(node)
         for body in bodies[1:]:
-            inputs = [value for value, _ in body.inputs.values()]
+            inputs = inputs_of(body)
             for value in filter(self._leaders.__contains__, inputs + editor.results(body)):
                 self._block(value, f"value {quote(editor.name(value))}: a subgraph shares it")
         for output, value in zip(editor.main.outputs, editor.results(editor.main), strict=True):

@@ -1,5 +1,6 @@
 """What a profile asks of each node, and the versions that it leaves to choose from."""
 
+from fastonnx._core.graph.bodies import all_operators
 from fastonnx._core.graph.index import Index, Operator
 from fastonnx._core.schema.domains import canonical_opsets
 from fastonnx._core.schema.dtypes import DataType
@@ -63,9 +64,7 @@ class Target:
 
     def refused_in(self, index: Index, opset: int) -> set[str]:
         """Return the operators of a model that must go."""
-        roots = index.main, *index.functions.values()
-        operators = (operator for body in roots for operator in index.operators_in(body))
-        return {operator.id for operator in operators if self._against(operator, opset)}
+        return {operator.id for operator in all_operators(index) if self._against(operator, opset)}
 
     def objection(self, rewriter: Rewriter, node: int) -> str | None:
         """Say why a node cannot stay as it is, if it cannot."""

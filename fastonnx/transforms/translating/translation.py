@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+from fastonnx._core.graph.bodies import inputs_of
 from fastonnx._core.graph.calls import Arguments, arguments, resolved
 from fastonnx._core.graph.constants import constant_tensor
 from fastonnx._core.graph.index import Body
@@ -193,7 +194,7 @@ class _Translation:
                 raise _NO_VALUE.error(node._site())
             return [_Constant(tensor, self._convert)]
         if isinstance(action, Body):
-            given = dict(zip_longest((value for value, _ in action.inputs.values()), inputs))
+            given = dict(zip_longest(inputs_of(action), inputs))
             inner = _Call(arguments(action, node.attributes), self._defaults[action] | graphs)
             return self._body(action, given, inner)
         context = TranslationContext(self, node, inputs, step.opset, graphs)
