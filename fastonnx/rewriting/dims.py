@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from fastonnx._core.graph.bodies import node_path
+from fastonnx._core.graph.bodies import node_path, root_of
 from fastonnx._core.graph.calls import CallGraph
 from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.records.walk import find_all
@@ -104,11 +104,7 @@ def _without_any_guard(model: Model, facts: Facts, dims: Dims) -> Model:
     """Inline the functions that lead to a guard, since each call may take another branch."""
     rewriter = Rewriter(model)
     editor, guards = rewriter.editor, set(_guards(facts, in_functions=True))
-    calls, guarded = CallGraph(editor), set[Body]()
-    for function in calls.callees_first():
-        holds_one = not guards.isdisjoint(editor.with_nested(editor.nodes(function)))
-        if holds_one or not guarded.isdisjoint(calls.calls(function)):
-            guarded.add(function)
+    guarded = CallGraph(editor).with_callers(root_of(editor.body(node)) for node in guards)
     inline_calls(rewriter, inline_budget(editor.node_count), guarded)
     model = rewriter.model()
     facts = _proved(model, dims)

@@ -45,6 +45,14 @@ class CallGraph:
                 pending += self.calls(function)
         return reached
 
+    def with_callers(self, functions: Iterable[Body]) -> set[Body]:
+        """Return some functions and all that lead to them, apart from recursive ones."""
+        leading = set(functions)
+        for function in self.callees_first():
+            if not leading.isdisjoint(self.calls(function)):
+                leading.add(function)
+        return leading
+
     def used(self) -> set[Body]:
         """Return the functions that a run may reach."""
         index = self._index

@@ -114,11 +114,8 @@ def converted(
     if not blocked:
         return converter, obstacles
     rewriter = Rewriter(model, runtime_operators=True)
-    editor, calls = rewriter.editor, CallGraph(rewriter.editor)
-    wanted = {editor.functions[identity] for identity in blocked}
-    for function in calls.callees_first():
-        if not wanted.isdisjoint(calls.calls(function)):
-            wanted.add(function)
+    editor = rewriter.editor
+    wanted = CallGraph(editor).with_callers(editor.functions[identity] for identity in blocked)
     inline_calls(rewriter, inline_budget(editor.node_count), wanted)
     rewriter.unused_functions |= wanted - CallGraph(editor).used()
     # Nodes have new numbers and no facts by now, so the conversion starts from a model again.
