@@ -1,6 +1,6 @@
 """Copies a record with changes to some fields, or to the names of values wherever they stand."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from operator import is_not
 from typing import Any, TypeVar
@@ -42,6 +42,16 @@ def changed(record: _R, /, **changes: Callable[[Any], Any]) -> _R:
         if differs(new, entries):
             edits[field] = new if isinstance(old, tuple) else new[0]
     return record._edit(edits) if edits else record
+
+
+def with_graphs(node: _R, graphs: Iterable[Any]) -> _R:
+    """Return a node with other subgraphs, which are given in the order of its own."""
+    remaining = iter(graphs)
+
+    def following(_: object) -> Any:
+        return next(remaining)
+
+    return changed(node, attribute=partial(changed, g=following, graphs=following))
 
 
 def differs(new: Collection[Any], old: Collection[Any]) -> bool:

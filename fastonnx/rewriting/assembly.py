@@ -18,7 +18,7 @@ from fastonnx._faults import TOO_DEEP_TO_EDIT, Fault, bounded_depth
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code
 from fastonnx.io.writing.ir_versions import WITH_FREE_INITIALIZERS
-from fastonnx.model.changing import changed, differs, renamed
+from fastonnx.model.changing import changed, differs, renamed, with_graphs
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
@@ -143,12 +143,7 @@ class Assembly:
                 if not self._naming.names.keys().isdisjoint(values):
                     record = with_fields(record, {field: tuple(map(self.name, values))})
         if held := index.subgraphs(node):
-            graphs = iter([self.body(body) for body in held])
-
-            def following(_: object) -> Any:
-                return next(graphs)
-
-            record = changed(record, attribute=partial(changed, g=following, graphs=following))
+            record = with_graphs(record, [self.body(body) for body in held])
         return record
 
     def body(self, body: Body) -> Any:

@@ -9,7 +9,7 @@ from fastonnx._core.graph.calls import Arguments
 from fastonnx._core.graph.index import Body, Editor, Index
 from fastonnx._core.records.attribute import Attribute
 from fastonnx._faults import bounded_depth
-from fastonnx.model.changing import changed, renamed
+from fastonnx.model.changing import renamed, with_graphs
 from fastonnx.model.function import Function
 from fastonnx.model.stored import with_fields
 from fastonnx.rewriting.constants import add_constant
@@ -130,9 +130,12 @@ class _BodyCopier:
         record = with_renamed_mentions(record, operator, partial(self._new_name, body))
         # A subgraph goes in empty and is then filled by numbers, which no other name can hide.
         shells: dict[int, Body] = {}
-        if source.subgraphs(node):
-            shell = partial(_shell, iter(source.subgraphs(node)), shells)
-            record = changed(record, attribute=partial(changed, g=shell, graphs=shell))
+        if held := source.subgraphs(node):
+            empty = [
+                with_fields(inner.record, dict.fromkeys(_GRAPH_CONTENTS, ())) for inner in held
+            ]
+            shells = dict(zip(map(id, empty), held, strict=True))
+            record = with_graphs(record, empty)
         if self._arguments is not None and source.has_references(node):
             bound = (_bound(own, self._arguments) for own in record.attributes.values())
             edits["attribute"] = tuple(filter(None, bound))
@@ -170,13 +173,6 @@ class _BodyCopier:
         if value and value in self.values:
             return self._editor.name(self.values[value])
         return self._names.get(value, name)
-
-
-def _shell(bodies: Any, shells: dict[int, Body], _: object) -> Any:
-    body = next(bodies)
-    graph = with_fields(body.record, dict.fromkeys(_GRAPH_CONTENTS, ()))
-    shells[id(graph)] = body
-    return graph
 
 
 def _bound(own: Attribute, arguments: Arguments) -> Attribute | None:

@@ -25,7 +25,7 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.inferrer import Fact
 from fastonnx.analysis.shapes.facts import Facts
 from fastonnx.analysis.shapes.instances import Instance
-from fastonnx.model.changing import changed
+from fastonnx.model.changing import with_graphs
 from fastonnx.model.function import Function
 from fastonnx.model.types import MapType, OptionalType, SequenceType, TensorType, Type
 from fastonnx.model.value_info import ValueInfo
@@ -116,12 +116,7 @@ class Emulator:
             attributes = [_widened_attribute(a, any(halves)) for a in record.attributes.values()]
             record = record.replace(attributes=attributes)
         if bodies := index.subgraphs(node):
-            graphs = iter([self._graph(body, types) for body in bodies])
-
-            def following(_: object) -> Any:
-                return next(graphs)
-
-            return [changed(record, attribute=lambda a: changed(a, g=following, graphs=following))]
+            return [with_graphs(record, [self._graph(body, types) for body in bodies])]
         schema = find_any_schema(operator.domain, operator.op_type, operator.opset)
         if operator.callee and not schema:
             return [self._call(record, operator.callee, types.calls.get(node))]

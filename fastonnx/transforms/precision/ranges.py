@@ -18,7 +18,7 @@ from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._faults import bounded_depth
-from fastonnx.model.changing import changed
+from fastonnx.model.changing import with_graphs
 from fastonnx.model.model import Model
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
@@ -173,8 +173,7 @@ class _Gauges:
             graphs = [graph.replace(nodes=inner, inputs=inputs, outputs=outputs)]
             blank = self._blank(self._length, nodes)
             record = record.replace(inputs=_inserted(record.inputs, at, blank, ""))
-        remaining = iter(graphs)
-        record = changed(record, attribute=lambda a: changed(a, g=lambda _: next(remaining)))
+        record = with_graphs(record, graphs)
         return record.replace(outputs=_inserted(record.outputs, place, reading, ""))
 
     def _measured(self, body: Body, *earlier: str) -> tuple[list[Node], str]:
