@@ -159,6 +159,13 @@ class Rewriter(NodeFilter):
         """Return the element type of a tensor, or 0 if that is not proved."""
         return Value(self, value).dtype
 
+    def stored_values(self) -> list[int]:
+        """Return the initializers, and then the Constants, of the bodies that may be changed."""
+        bodies, nodes = self.walk()
+        values = [value for body in bodies for value, _ in body.weights.values()]
+        constants = filter(self.is_rewritable, self.of_kinds(nodes, ("Constant",)))
+        return values + [self.editor.outputs(node)[0] for node in constants]
+
     def is_returned(self, value: int) -> bool:
         """Return whether a value is an output of a graph or function."""
         return value in self._returned
@@ -209,6 +216,13 @@ class Rewriter(NodeFilter):
         if body.is_function or (is_output and body.opsets.get("", 0) >= _CONSTANTS_OF_ANY_TYPE):
             return add_constant(self.editor, body, name, tensor)
         return self.editor.add_weight(body, name, tensor)
+
+    def add_node(
+        self, body: Body, op_type: str, inputs: list[int], name: str, **attributes: Any
+    ) -> int:
+        """Add a standard node whose one output has this name, and return that output."""
+        record = Node(op_type, self.editor.names(inputs), [name], attributes)
+        return self.editor.outputs(self.editor.add_node(body, record, inputs))[0]
 
     def add_output(self, body: Body, value: int, info: ValueInfo | None) -> int:
         """Add an output, and return the number that stands for it."""

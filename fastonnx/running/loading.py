@@ -11,6 +11,7 @@ from fastonnx.model.model import Model
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.rewriting.assembly import Assembly
+from fastonnx.rewriting.constants import remove_stored
 from fastonnx.running.program import runtime_message
 from fastonnx.running.sessions import inference_session
 
@@ -46,7 +47,7 @@ def _with_few_weights(model: Model) -> Model:
     editor, room = Editor(model), _CONSTANT_BYTES
     reads = (value for node in editor.order(editor.main) for value in editor.reads(node))
     for value in dict.fromkeys(reads):
-        tensor, producer = editor.weight(value) or editor.constant(value), editor.producer(value)
+        tensor = editor.weight(value) or editor.constant(value)
         if not isinstance(tensor, Tensor) or tensor.nbytes <= _SMALL_BYTES:
             continue
         if tensor.nbytes <= room:
@@ -55,5 +56,5 @@ def _with_few_weights(model: Model) -> Model:
         name = editor.fresh(editor.name(value))
         info = ValueInfo(name, TensorType(tensor.dtype, tensor.shape))
         editor.replace_uses(value, editor.add_input(editor.main, name, info))
-        editor.remove_weight(value) if producer is None else editor.remove_node(producer)
+        remove_stored(editor, value)
     return Assembly(editor).model() if editor.main.is_edited else model

@@ -31,6 +31,7 @@ from fastonnx.model.stored import initializers_of, inlined, is_lazy, with_parts
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.rewriting.assembly import Assembly
+from fastonnx.rewriting.constants import remove_stored
 from fastonnx.running.stand_ins import is_weight, stand_in
 
 # Options that are used twice refuse a file name that they have seen.
@@ -130,11 +131,11 @@ def _hoisted(model: Model) -> Graph:
     editor = Editor(model.replace(functions=(), training_info=()))
     for body in editor.bodies[1:]:
         for old in editor.defined(body):
-            tensor, producer = editor.constant(old), editor.producer(old)
+            tensor = editor.constant(old)
             if isinstance(tensor, Tensor) and is_weight(tensor):
                 name = editor.fresh(editor.name(old))
                 editor.replace_uses(old, editor.add_weight(editor.main, name, tensor))
-                editor.remove_weight(old) if producer is None else editor.remove_node(producer)
+                remove_stored(editor, old)
                 if model.ir_version < WITH_FREE_INITIALIZERS:
                     info = ValueInfo(name, TensorType(tensor.dtype, tensor.shape))
                     editor.add_input(editor.main, name, info)

@@ -267,8 +267,7 @@ class _Conversion:
         is_copied = value not in steps.weights and value not in self._unstorable
         if isinstance(tensor, Tensor) and is_copied:
             return add_constant(editor, body, name, self._convert(tensor, value).replace(name=name))
-        node = editor.add_node(body, Node("Cast", [old], [name], {"to": int(dtype)}), [value])
-        return editor.outputs(node)[0]
+        return self._rewriter.add_node(body, "Cast", [value], name, to=int(dtype))
 
     def _retype_node(self, step: FloatStep) -> None:
         editor, steps = self._editor, self._steps

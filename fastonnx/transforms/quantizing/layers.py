@@ -122,14 +122,7 @@ def stored_weights(
 ) -> Iterator[tuple[int, Tensor]]:
     """Yield the values that the model stores large tensors of several axes for."""
     editor = rewriter.editor
-    bodies, nodes = rewriter.walk()
-    values = [value for body in bodies for value, _ in body.weights.values()]
-    values += [
-        editor.outputs(node)[0]
-        for node in rewriter.of_kinds(nodes, ["Constant"])
-        if rewriter.kind(node)
-    ]
-    for value in dict.fromkeys(values):
+    for value in dict.fromkeys(rewriter.stored_values()):
         tensor = rewriter.constant(value) or editor.weight(value)
         if not isinstance(tensor, Tensor) or sum(size > 1 for size in tensor.shape) < 2:
             continue

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.ops.definitions import MICROSOFT
 from fastonnx.ops.weights import Role
+from fastonnx.rewriting.constants import remove_stored
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.rewriting.values import RuleNode, Value, integer_tensor
 from fastonnx.transforms.quantizing.layers import Layer
@@ -112,12 +112,9 @@ def write_channels(rewriter: Rewriter, layer: Layer, tensors: Sequence[Tensor]) 
         store(rewriter, layer, "codes", tensors[0]),
         store(rewriter, layer, "scales", tensors[1]),
     )
-    if (constant := editor.producer(layer.value)) is None:
-        editor.remove_weight(layer.value)
-        if editor.is_input(layer.value):  # up to IR 3, every weight is listed as one
-            editor.remove_input(layer.value)
-    else:
-        editor.remove_node(constant)
+    remove_stored(editor, layer.value)
+    if editor.is_input(layer.value):  # up to IR 3, every weight is listed as one
+        editor.remove_input(layer.value)
     steps: list[Step] = [("Cast", [], {"to": int(DataType.FLOAT)}), ("Mul", [scales], {})]
     if layer.group_size:
         shape = store(rewriter, layer, "shape", integer_tensor(layer.tensor.shape))
@@ -150,7 +147,5 @@ def add_beside(
     **attributes: Any,
 ) -> Value:
     """Add a node beside the weight, where all its uses can see it."""
-    editor, values = rewriter.editor, [value.id for value in inputs]
-    record = Node(op_type, editor.names(values), [name], attributes)
-    node = editor.add_node(editor.owner(layer.value), record, values)
-    return Value(rewriter, editor.outputs(node)[0])
+    body, values = rewriter.editor.owner(layer.value), [value.id for value in inputs]
+    return Value(rewriter, rewriter.add_node(body, op_type, values, name, **attributes))

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.transforms.quantizing.layers import Layer
@@ -96,6 +95,4 @@ class PairWriter:
         )
 
     def _add(self, op_type: str, inputs: list[int], name: str, **attributes: Any) -> int:
-        editor = self._editor
-        record = Node(op_type, editor.names(inputs), [name], attributes)
-        return editor.outputs(editor.add_node(editor.main, record, inputs))[0]
+        return self._rewriter.add_node(self._editor.main, op_type, inputs, name, **attributes)

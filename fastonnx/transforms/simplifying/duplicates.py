@@ -20,17 +20,12 @@ _FIRST_PIECE, _LARGEST_PIECE = 256, 4 << 20
 
 def run(rewriter: Rewriter, state: PassState) -> int:
     """Merge weights first, since that makes their readers equal."""
-    bodies, nodes = rewriter.walk()
-    return _merge_weights(rewriter, state, bodies, nodes) + _merge_nodes(rewriter, nodes)
+    nodes = rewriter.walk()[1]
+    return _merge_weights(rewriter, state) + _merge_nodes(rewriter, nodes)
 
 
-def _merge_weights(
-    rewriter: Rewriter, state: PassState, bodies: list[Body], nodes: list[int]
-) -> int:
-    editor, changes = rewriter.editor, 0
-    values = [value for body in bodies for value, _ in body.weights.values()]
-    constants = filter(rewriter.is_rewritable, rewriter.of_kinds(nodes, ("Constant",)))
-    values += [editor.outputs(node)[0] for node in constants]
+def _merge_weights(rewriter: Rewriter, state: PassState) -> int:
+    editor, changes, values = rewriter.editor, 0, rewriter.stored_values()
     if state.distinct.issuperset(values):
         return 0
     alike: dict[Hashable, dict[int, Tensor]] = defaultdict(dict)

@@ -12,7 +12,6 @@ from operator import add, mul, sub
 from typing import Any
 
 from fastonnx._core.graph.bodies import inputs_of
-from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._text import quote
@@ -287,8 +286,7 @@ class Narrowing:
                 copy = rewriter.add_constant(body, name, self._narrow(value))
             else:
                 source = self._copy(value, INT32) if is_stored else value
-                cast = Node("Cast", [editor.name(source)], [name], {"to": int(dtype)})
-                (copy,) = editor.outputs(editor.add_node(body, cast, [source]))
+                copy = rewriter.add_node(body, "Cast", [source], name, to=int(dtype))
             self._copies[value, dtype] = copy
         return self._copies[value, dtype]
 
