@@ -155,6 +155,11 @@ class Rewriter(NodeFilter):
         """Return the sizes of a tensor, if its rank is proved."""
         return Value(self, value).shape
 
+    def fixed_shape(self, value: int) -> tuple[int, ...] | None:
+        """Return the sizes of a tensor, if they are proved to be the same in every run."""
+        shape = self.shape(value)
+        return shape if shape is not None and all(type(size) is int for size in shape) else None
+
     def dtype(self, value: int) -> int:
         """Return the element type of a tensor, or 0 if that is not proved."""
         return Value(self, value).dtype

@@ -78,7 +78,7 @@ class Term(Value):
     @property
     def is_fixed(self) -> bool:
         """Whether it has the same shape in every run."""
-        return self.shape is not None and all(type(size) is int for size in self.shape)
+        return self.rewriter.fixed_shape(self.id) is not None
 
     def fixed(self, axis: int) -> int:
         """Return the size of an axis, which must be the same in every run."""

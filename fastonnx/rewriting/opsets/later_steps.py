@@ -69,14 +69,13 @@ def _is_last(x: Term, axis: int) -> bool:
 
 
 def _reshaped_like(y: Term, x: Term, op: Writer) -> Term:
-    is_fixed = x.shape is not None and all(type(size) is int for size in x.shape)
-    shape = list(x.dims) if is_fixed else op.Shape(x)
+    shape = list(x.dims) if x.is_fixed else op.Shape(x)
     if x.shape is None and op.opset < 14:
         # A 0 in the shape would copy a size. So an empty y gets one element, which Expand drops.
         is_empty = op.Equal(op.Size(x), 0).cast(DataType.INT64).unsqueeze(0)
         flat = op.Concat(y.reshape(-1), op.Expand(op.constant(0, x.type), is_empty), axis=0)
         return op.Expand(op.Reshape(flat, shape * (1 - is_empty) + is_empty), shape)
-    return op.Reshape(y, shape, allowzero=None if is_fixed and 0 not in x.dims else 1)
+    return op.Reshape(y, shape, allowzero=None if x.is_fixed and 0 not in x.dims else 1)
 
 
 @down(13, "QuantizeLinear DequantizeLinear")

@@ -86,8 +86,8 @@ def _computed(value: Value, arrays: dict[int, Any]) -> Any:
         return arrays[value.id]
     if (tensor := value.constant) is not None:
         return tensor.numpy()
-    rewriter, shape = value.rewriter, value.shape
-    if shape is None or not value.dtype or not all(type(size) is int for size in shape):
+    rewriter, shape = value.rewriter, value.rewriter.fixed_shape(value.id)
+    if shape is None or not value.dtype:
         raise Declined
     dtype, node = DataType(value.dtype), rewriter.editor.producer(value.id)
     if (integers := value.integers) is not None:

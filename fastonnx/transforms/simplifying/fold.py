@@ -57,7 +57,9 @@ class _ConstantFolder:
         rewriter, editor = self._rewriter, self._editor
         operator, outputs = editor.operator(node), editor.outputs(node)
         inputs = [rewriter.constant(value) for value in editor.inputs(node)]
-        types = [(DataType(rewriter.dtype(value)), self._static_shape(value)) for value in outputs]
+        types = [
+            (DataType(rewriter.dtype(value)), rewriter.fixed_shape(value)) for value in outputs
+        ]
         size = self._result_bytes(node)
         growth = None if size is None else self._growth(node, size)
         if growth is None or not self._state.fold_budget.can_grow(growth):
@@ -83,17 +85,13 @@ class _ConstantFolder:
         tensor = None if value in self._state.generated else self._rewriter.constant(value)
         return tensor is not None and tensor.nbytes >= _WEIGHT_BYTES
 
-    def _static_shape(self, value: int) -> tuple[int, ...] | None:
-        shape = self._rewriter.shape(value)
-        return shape if shape is not None and all(type(size) is int for size in shape) else None
-
     def _result_bytes(self, node: int) -> int | None:
         """Inference gives no size where a node is at fault, or where runtimes disagree on it."""
-        editor, total = self._editor, 0
+        rewriter, editor, total = self._rewriter, self._editor, 0
         for value in editor.outputs(node):
-            shape, bits = self._static_shape(value), DataType(self._rewriter.dtype(value)).bitwidth
+            shape, bits = rewriter.fixed_shape(value), DataType(rewriter.dtype(value)).bitwidth
             if shape is None and editor.operator(node).id == "NonZero":
-                source = self._static_shape(editor.inputs(node)[0])
+                source = rewriter.fixed_shape(editor.inputs(node)[0])
                 shape = source and (len(source), *source)
             if shape is None or not bits:
                 return None

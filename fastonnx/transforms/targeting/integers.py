@@ -29,9 +29,8 @@ from fastonnx.transforms.targeting.target import Target
 
 INT32, INT64 = DataType.INT32, DataType.INT64
 Bounds = tuple[int, int]
-_Member = (
-    int | tuple[int, int]
-)  # a value, or a node and a position: a read of a constant, or an output
+_Member = int | tuple[int, int]
+"""A value; or a node and a position, for a read of a constant or for an output."""
 _LOWEST, _HIGHEST = RANGES[INT32]
 _UNPROVED = "its result is not proved to fit INT32"
 
@@ -196,8 +195,8 @@ class Narrowing:
 
     def _is_filled(self, value: int) -> bool:
         """The largest of no elements is the lowest number of the type."""
-        shape = self._rewriter.shape(value)
-        return shape is not None and all(type(size) is int and size for size in shape)
+        shape = self._rewriter.fixed_shape(value)
+        return shape is not None and all(shape)
 
     def _value(self, member: _Member) -> int:
         return member if isinstance(member, int) else self._editor.inputs(member[0])[member[1]]
