@@ -14,7 +14,6 @@ from fastonnx._core.wire.output import map_pages
 from fastonnx._faults import Fault
 from fastonnx._text import quote
 from fastonnx.diagnostics import Code
-from fastonnx.io.reading.disk import LocalBytes
 from fastonnx.io.writing.layout import Piecewise
 from fastonnx.model.ranges import stored_range
 from fastonnx.model.sparse import SparseTensor
@@ -86,8 +85,7 @@ def _pieces(stored: Payload, start: int, end: int, step: int) -> Iterator[Memory
         piece = Payload(stored.source, stored.offset + offset, min(step, end - offset)).open()
         map_pages([piece])
         yield piece
-    if isinstance(stored.source, LocalBytes):  # a mapped file may have changed meanwhile
-        stored.source.verify()
+    stored.source.verify()  # a mapped file may have changed meanwhile
 
 
 def _raw_layout(tensor: Tensor) -> Payload | None:

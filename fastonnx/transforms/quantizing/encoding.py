@@ -116,7 +116,7 @@ def _read_channels(layer: Layer, channels: range) -> Memory:
 
 def _require_unchanged(tensor: Tensor) -> None:
     """A mapped file may have changed while it was read."""
-    if (stored := stored_range(tensor)) and isinstance(stored.source, LocalBytes):
+    if stored := stored_range(tensor):
         stored.source.verify()
 
 

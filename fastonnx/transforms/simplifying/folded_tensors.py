@@ -213,8 +213,7 @@ def _result(call: Computation, inputs: _Inputs, at: int) -> NDArray[Any]:
 def _verify(inputs: _Inputs) -> None:
     """A mapped file may have changed while it was read."""
     for tensor in filter(None, inputs):
-        if isinstance(source := raw_place(tensor).source, LocalBytes):
-            source.verify()
+        raw_place(tensor).source.verify()
 
 
 def _contiguous(view: NDArray[Any]) -> NDArray[Any]:
