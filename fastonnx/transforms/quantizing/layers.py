@@ -18,14 +18,13 @@ from fastonnx.model.ranges import require_proportion
 from fastonnx.ops.definitions import definition_of
 from fastonnx.ops.weights import Role
 from fastonnx.rewriting.rewriter import Rewriter
+from fastonnx.transforms.simplifying.tied import have_same_bits
 
 Keep = Callable[[Node], object]
 
 WEIGHT_TYPES = DataType.FLOAT, DataType.FLOAT16, DataType.BFLOAT16
 MIN_WEIGHTS = 1024
 """A smaller tensor saves less than its new nodes cost."""
-
-_TILE = 256
 
 
 class Use(NamedTuple):
@@ -257,10 +256,10 @@ def _tied(rewriter: Rewriter, layers: list[Layer]) -> list[Layer]:
             continue
         tables: dict[bytes, Layer] = {}
         for layer in sorted(group, key=lambda layer: Role.TABLE not in layer.roles):
-            rows = _raw_rows(layer)
+            rows = _channel_rows(layer)
             middle = rows[len(rows) // 2].tobytes()
             table = tables.get(middle)
-            if table and _are_equal(_raw_rows(table), rows):
+            if table and have_same_bits(_channel_rows(table), rows):
                 table.uses += [use._replace(channel_axis=table.channel_axis) for use in layer.uses]
                 table.copies.append(layer)
             elif Role.TABLE in layer.roles:
@@ -269,13 +268,6 @@ def _tied(rewriter: Rewriter, layers: list[Layer]) -> list[Layer]:
     return [layer for layer in layers if layer not in copies]
 
 
-def _raw_rows(layer: Layer) -> Any:
-    """Return the bits of a matrix, with a row for each channel."""
-    array = layer.tensor.numpy()
-    return np.moveaxis(array.view(f"u{array.itemsize}"), layer.channel_axis, 0)
-
-
-def _are_equal(a: Any, b: Any) -> bool:
-    """Compare a few rows at a time. A compact copy of them is quick to read across its layout."""
-    tiles = (slice(start, start + _TILE) for start in range(0, len(a), _TILE))
-    return all(np.array_equal(a[tile].copy("K"), b[tile].copy("K")) for tile in tiles)
+def _channel_rows(layer: Layer) -> Any:
+    """Return a matrix with a row for each channel."""
+    return np.moveaxis(layer.tensor.numpy(), layer.channel_axis, 0)

@@ -6,6 +6,7 @@ is that of a matrix product, beside which it costs little to gather columns in p
 """
 
 from collections import defaultdict
+from typing import Any
 
 from fastonnx._core.memory.buffers import Payload
 from fastonnx._core.records.tensor import Tensor
@@ -55,7 +56,7 @@ def run(rewriter: Rewriter, state: PassState) -> int:
                     kept != value
                     and any(traits_of(rewriter.kind(n)) & PROJECTS for n, _ in editor.uses(kept))
                     and rewriter.is_visible(kept, editor.owner(value))
-                    and _is_transpose(tensors[value], others[kept])
+                    and have_same_bits(tensors[value].numpy(), others[kept].numpy().T)
                 ):
                     for node in _adaptable_readers(rewriter, value, can_transpose):
                         _read_transposed(RuleNode(rewriter, node), Value(rewriter, kept))
@@ -107,10 +108,9 @@ def _diagonal(tensor: Tensor) -> tuple[bytes, ...] | None:
         return None
 
 
-def _is_transpose(first: Tensor, second: Tensor) -> bool:
-    """Compare the bits, in tiles that fit the cache."""
-    bits = f"u{first.dtype.bitwidth // 8}"
-    a, b = first.numpy().view(bits), second.numpy().view(bits).T
+def have_same_bits(first: Any, second: Any) -> bool:
+    """Compare two matrices of one shape and type, in tiles that fit the cache in any layout."""
+    a, b = (matrix.view(f"u{matrix.itemsize}") for matrix in (first, second))
     return all(
         (a[i : i + _TILE, j : j + _TILE] == b[i : i + _TILE, j : j + _TILE]).all()
         for i in range(0, a.shape[0], _TILE)
