@@ -122,7 +122,7 @@ def _compare(
 ) -> RunDiff | str:
     """Return the comparison, or why there is none although the result is not at fault."""
     from fastonnx.running.diffing import compare_runs
-    from fastonnx.running.loading import lacks_kernel, load_failure
+    from fastonnx.running.loading import lacks_kernel, load_problem
     from fastonnx.running.program import SECOND
 
     try:
@@ -134,9 +134,8 @@ def _compare(
             raise
         problem = error.diagnostic.message
         if reason := _source_failure(source, samples):
-            if not (cause := load_failure(result)) or load_failure(source):
+            if not (problem := load_problem(source, result)):
                 return reason
-            problem = f"onnxruntime cannot load {SECOND} in a default session: {cause}"
         elif lacks_kernel(error.__context__):
             return problem.replace(SECOND, "the result")
     if problem:

@@ -12,7 +12,7 @@ from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.model.model import Model, require_model
 from fastonnx.running.feeds import seeded_samples
 from fastonnx.running.judging import HeldSamples
-from fastonnx.running.loading import load_failure
+from fastonnx.running.loading import load_problem
 from fastonnx.running.locating import locate_error
 from fastonnx.running.measures import ErrorMeter
 from fastonnx.running.program import FIRST, SECOND
@@ -83,8 +83,7 @@ def compare_runs(
         if not (locate and comparison.second_failed):
             raise
         problem = error.diagnostic.message
-    if not problem and (cause := load_failure(b)) and not load_failure(a):
-        problem = f"onnxruntime cannot load {SECOND} in a default session: {cause}"
+    problem = problem or load_problem(a, b)
     measured = () if comparison.second_failed else meters.values()
     results = tuple(meter.result(samples_vary=comparison.samples_vary) for meter in measured)
     if not locate or comparison.worst is None:

@@ -12,7 +12,7 @@ from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.rewriting.assembly import Assembly
 from fastonnx.rewriting.constants import remove_stored
-from fastonnx.running.program import runtime_message
+from fastonnx.running.program import SECOND, runtime_message
 from fastonnx.running.sessions import inference_session
 
 _CONSTANT_BYTES = 48 << 20
@@ -31,6 +31,13 @@ def load_failure(model: Model) -> str | None:
         # For want of a kernel it expands an operator, into others that may not allow bfloat16.
         is_expansion = "bfloat16" in str(error) and not check(model, full=True).errors
         return None if is_expansion or lacks_kernel(error) else runtime_message(error)
+    return None
+
+
+def load_problem(first: Model, second: Model) -> str | None:
+    """Say why a default session refuses the second model, unless it refuses the first too."""
+    if (cause := load_failure(second)) and not load_failure(first):
+        return f"onnxruntime cannot load {SECOND} in a default session: {cause}"
     return None
 
 
