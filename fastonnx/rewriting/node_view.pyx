@@ -239,19 +239,19 @@ cdef bint may_read_constant(Editor editor, int32_t node) except -1:
 def offer_until_taken(rewriter, nodes, attempts):
     """Offer the nodes of an iterator to the attempts for their operators, until one succeeds.
 
-    Return the number that the first node which it added has, or None when the nodes run out.
+    Return whether one did, before the nodes ran out.
 
     Args:
         attempts: Gives for an operator each attempt, and whether it takes only rewritable nodes.
     """
     cdef Editor editor = rewriter.editor
-    cdef int32_t first_node, first_value
+    cdef int32_t first_value
     for node in nodes:
         operator = <Operator>editor.operators[editor.entry(node).operator]
         for attempt, is_exact in attempts(operator.id):
             if is_exact and not rewriter.is_rewritable(node):
                 continue
-            first_node, first_value = editor.node_count, editor.value_count
+            first_value = editor.value_count
             try:
                 is_taken = attempt(node)
             except NotConstant:
@@ -259,5 +259,5 @@ def offer_until_taken(rewriter, nodes, attempts):
             if editor.value_count > first_value:  # what it has added and not used is to be dropped
                 editor.released.extend(range(first_value, editor.value_count))
             if is_taken:
-                return first_node
-    return None
+                return True
+    return False

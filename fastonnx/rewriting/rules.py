@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -45,21 +45,15 @@ def rule(*roots: str, needs_constant: bool = False) -> Callable[[Callable[[RuleN
 
 
 def apply_rules(
-    rewriter: Rewriter,
-    rules: Sequence[Rule],
-    nodes: list[int] | None = None,
-    *,
-    revisit: int = 0,
-    sweep: bool = True,
+    rewriter: Rewriter, rules: Sequence[Rule], nodes: list[int] | None = None, *, sweep: bool = True
 ) -> int:
     """Offer each node to the rules for its operator until one takes it, and count the changes.
 
     Args:
         nodes: Those to visit, in order. By default all that may be changed, in an order that runs.
-        revisit: The nodes that a rule adds or rewrites are visited next, this many levels deep.
         sweep: Drop at once what a change leaves unread, so that later rules do not see it.
     """
-    editor, changes, roots = rewriter.editor, 0, _all_roots(rules)
+    changes, roots = 0, _all_roots(rules)
     started = [(rule, rule.start(rewriter)) for rule in rules]
 
     @cache
@@ -67,20 +61,12 @@ def apply_rules(
         fitting = (pair for pair in started if pair[0].roots is None or operator in pair[0].roots)
         return [(attempt, rule.is_exact) for rule, attempt in fitting]
 
-    def candidates(among: list[int]) -> Iterator[int]:
-        return iter(among if roots is None else rewriter.of_kinds(among, roots))
-
-    levels = [candidates(rewriter.walk()[1] if nodes is None else nodes)]
-    while levels:
-        first_added = offer_until_taken(rewriter, levels[-1], attempts)
-        if first_added is None:
-            levels.pop()
-            continue
+    nodes = rewriter.walk()[1] if nodes is None else nodes
+    remaining = iter(nodes if roots is None else rewriter.of_kinds(nodes, roots))
+    while offer_until_taken(rewriter, remaining, attempts):
         changes += 1
         if sweep:
             rewriter.sweep()
-        if len(levels) <= revisit:
-            levels.append(candidates([*range(first_added, editor.node_count)]))
     if sweep:
         rewriter.sweep()
     return changes

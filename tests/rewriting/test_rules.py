@@ -48,19 +48,15 @@ def test_a_node_becomes_several_in_graphs_branches_and_functions():
         assert_same(edited, model, x=X, c=np.array(flag))
 
 
-@pytest.mark.parametrize("revisit", [0, 1])
-def test_later_rules_of_the_pass_know_the_new_values(revisit):
+def test_a_later_pass_knows_the_new_values():
     seen = []
     watch = rule("Div")(lambda n: seen.append((n.B.shape, n.B.dtype)))
-    rewritten(parsed(EVERYWHERE), lower_softsign, watch, revisit=revisit)
+    rewriter = Rewriter(parsed(EVERYWHERE))
+    apply_rules(rewriter, [lower_softsign, watch])
+    assert not seen  # a pass does not visit what it adds
+    apply_rules(rewriter, [watch])
     known = [((2, 3), DataType.FLOAT)] * 2 + [(None, 0)]  # a function takes any type
-    assert seen == known * revisit
-
-
-def test_revisiting_ends_also_if_a_rule_takes_its_own_result():
-    model = parsed("g (float[2, 3] x) => (float[2, 3] y) { y = Abs(x) }")
-    again = rule("Abs")(lambda n: n.replace_with(n.add("Abs", n.add("Neg", n.X))))
-    assert operators(rewritten(model, again, revisit=2).graph.nodes) == ["Neg"] * 3 + ["Abs"]
+    assert seen == known
 
 
 def test_what_a_rule_adds_before_it_declines_is_dropped():
