@@ -165,13 +165,8 @@ class Program:
         nodes.update(n for n in map(index.producer, sources) if n is not None)
         return sorted(nodes, key=self._places.__getitem__)
 
-    def session(
-        self,
-        steps: Sequence[int],
-        outputs: Sequence[int],
-        weights: Mapping[str, Tensor] | None = None,
-    ) -> Session:
-        """Return a session that runs some steps, with other tensors for some weights."""
+    def session(self, steps: Sequence[int], outputs: Sequence[int]) -> Session:
+        """Return a session that runs some steps, and the static nodes that they need."""
         index = self.index
         nodes = [n for n in self.with_static_nodes(steps, outputs) if not self._is_stored(n)]
         made = {value for node in nodes for value in index.outputs(node)}
@@ -184,7 +179,7 @@ class Program:
             if tensor is None:
                 inputs.append(value)
                 continue
-            tensor = widened((weights or {}).get(name, tensor)).replace(name=name)
+            tensor = widened(tensor).replace(name=name)
             is_large = isinstance(tensor, Tensor) and tensor.dtype in FLOATS and is_weight(tensor)
             if is_large and value not in pinned:  # the runtime copies constants, but not feeds
                 lent[name] = tensor

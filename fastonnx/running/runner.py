@@ -22,7 +22,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._faults import Fault
 from fastonnx._text import listed
@@ -216,16 +215,12 @@ class Slice:
         self.last_reads = [value for value in reads if last_reads[value] in inside]
         self.crossing: list[dict[int, Held]] | None = None
 
-    def run(self, weights: Mapping[str, Tensor] | None = None) -> Iterator[dict[str, Any]]:
-        """Yield the watched values of each sample in turn. The arrays must not be changed.
-
-        A slice may run again, with other tensors for some of its weights. Later slices go on
-        from its last complete run.
-        """
+    def run(self) -> Iterator[dict[str, Any]]:
+        """Yield the watched values of each sample in turn. The arrays must not be changed."""
         run, program = self._run, self._run.program
         fed = [value for value in self._watched if value in program.inputs]
         outputs = [v for v in dict.fromkeys(self._watched + self._leaving) if v not in fed]
-        session = program.session(self.steps, outputs, weights) if outputs else None
+        session = program.session(self.steps, outputs) if outputs else None
         crossing = []
         for number, (live, source) in enumerate(zip(run._live, run.sources, strict=True)):
             values = {v: live[v].get() for v in {*fed, *(session.inputs if session else ())}}

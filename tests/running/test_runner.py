@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 
 import fastonnx
-from fastonnx import Tensor
 from fastonnx.running import runner, spill
 from fastonnx.running.runner import SlicedRun, observe, run_outputs
 from tests.support.errors import raises_code
@@ -65,15 +64,6 @@ def test_chosen_values_may_be_static():
     assert seen == {"a": [2, 4], "minus": -3, "k": 3}
     with raises_code("unknown-name", '"nope" cannot be watched'):
         SlicedRun(parsed(CHAIN), [X], ["nope"])
-
-
-def test_later_slices_go_on_from_a_run_with_other_weights(tiny_slices):
-    first = None
-    for piece in SlicedRun(parsed(CHAIN), [X], ["a", "y"]):
-        (values,) = piece.run()
-        if "a" in values:
-            (first,) = piece.run({"j": Tensor(np.float32(10))})
-    assert (first["a"].tolist(), values["y"].tolist()) == ([10, 20], [-29, -58])
 
 
 def test_a_sequence_is_not_cut(tiny_slices):
