@@ -24,25 +24,17 @@ from fastonnx.ops.traits import NO_SIZE_INPUTS, PURE
 from fastonnx.ops.weights import weights_at
 
 
-def recurrent_shapes(gates: int, c: Context, *, transposed: bool = False) -> list[tuple[Dim, ...]]:
-    """Return the shapes of all the hidden states, of the last one, and of the last cell.
-
-    With `transposed`, the last two axes of both weights are swapped.
-    """
+def recurrent_shapes(gates: int, c: Context) -> list[tuple[Dim, ...]]:
+    """Return the shapes of all the hidden states, of the last one, and of the last cell."""
     directions = 1 + (chosen(c, "direction", "forward reverse bidirectional") == "bidirectional")
-    is_batch_first, order = c.attr("layout"), -1 if transposed else 1
+    is_batch_first = c.attr("layout")
     length, batch, features = c.shape(0, 3)
     if is_batch_first:
         length, batch = batch, length
-    hidden = (
-        positive(c, "hidden_size")
-        if "hidden_size" in c.attributes
-        else c.shape(2, 3)[1:][::order][1]
-    )
+    hidden = positive(c, "hidden_size") if "hidden_size" in c.attributes else c.shape(2, 3)[2]
     rows = f"{gates}*hidden_size" if gates > 1 else "hidden_size"
     for index, columns, name in (1, features, "features"), (2, hidden, "hidden_size"):
-        what = f"[{directions}, {', '.join((rows, name)[::order])}]"
-        expect(c, index, (directions, *(gates * hidden, columns)[::order]), what)
+        expect(c, index, (directions, gates * hidden, columns), f"[{directions}, {rows}, {name}]")
     expect(c, 3, (directions, 2 * gates * hidden), f"[{directions}, {2 * gates}*hidden_size]")
     expect(c, 4, (batch,), "[batch]")
     state = (batch, directions, hidden) if is_batch_first else (directions, batch, hidden)
