@@ -58,7 +58,7 @@ def lower_the_rest(rewriter, nodes, opset):
         reasons, first = [f"opset {opset} lacks {operator.id}"], editor.node_count
         for way in lowerings(operator.id):
             try:
-                way(RuleNode(rewriter, node))
+                way.draft(RuleNode(rewriter, node)).commit()
                 break
             except Declined as reason:
                 reasons.append(str(reason))
@@ -78,7 +78,7 @@ def lowered(model, way, opset):
     """Apply a way to a model's only node."""
     rewriter = Rewriter(model, runtime_operators=True)
     rewriter.set_opset("", opset)
-    way(RuleNode(rewriter, *rewriter.walk()[1]))
+    way.draft(RuleNode(rewriter, *rewriter.walk()[1])).commit()
     rewriter.sweep()
     lower_the_rest(rewriter, rewriter.walk()[1], opset)
     return rewriter.model().replace(opsets={"": opset})

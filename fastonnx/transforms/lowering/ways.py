@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -24,7 +23,8 @@ class Draft:
     """The nodes that would replace one. Nothing of the model reads them until `commit`."""
 
     def __init__(self, node: RuleNode, formula: Formula) -> None:
-        self._rewriter, self._node = rewriter, _ = node.rewriter, node.id
+        rewriter = self._rewriter = node.rewriter
+        self._node = node.id
         editor, ir_version = rewriter.editor, rewriter.ir_version
         self._first_node, self._first_value = editor.node_count, editor.value_count
         try:
@@ -66,19 +66,13 @@ class Draft:
                 values += editor.inputs(node)
         return sorted(nodes)
 
-    @property
-    def operators(self) -> Counter[str]:
-        """How many of those nodes each operator has."""
-        return Counter(self._rewriter.editor.operator(node).id for node in self.nodes)
-
-    def commit(self) -> bool:
-        """Put the new nodes in the place of the old one, and return True."""
+    def commit(self) -> None:
+        """Put the new nodes in the place of the old one."""
         rewriter, results = self._rewriter, {new for _, new in self._pairs}
         rewriter.need(self._ir_version)
         rewriter.replace_values([self._node], self._pairs, self._first_value)
         written = range(self._first_value, self._end_value)
         rewriter.editor.released.extend(value for value in written if value not in results)
-        return True
 
     def discard(self) -> None:
         """Remove the new nodes."""
@@ -93,10 +87,6 @@ class Way(NamedTuple):
     """One way to lower an operator. The package's docstring says how to drive it."""
 
     formula: Formula
-
-    def __call__(self, node: RuleNode) -> bool:
-        """Replace a node, or raise `Declined`."""
-        return self.draft(node).commit()
 
     def draft(self, node: RuleNode) -> Draft:
         """Write what would replace a node, or raise `Declined`."""
