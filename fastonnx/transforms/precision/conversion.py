@@ -21,6 +21,7 @@ from fastonnx.model.types import ShapedType, Type
 from fastonnx.ops.versions import DATA_TYPE_IR_VERSIONS, LATEST_OPSETS
 from fastonnx.rewriting.constants import add_constant, constant_attribute
 from fastonnx.rewriting.rewriter import Rewriter
+from fastonnx.transforms.keeping import require_keep
 from fastonnx.transforms.precision.accuracy import Accuracy
 from fastonnx.transforms.precision.casts import spare_casts
 from fastonnx.transforms.precision.constants import UnfitConstants
@@ -88,8 +89,7 @@ def set_precision(
         raise ValueError(f"the precision is float16, bfloat16 or float32, not {target}")
     if on_overflow not in get_args(OnOverflow):
         raise ValueError(f'on_overflow is "keep", "warn", "clamp" or "error", not {on_overflow!r}')
-    if keep is not None and not callable(keep):
-        raise TypeError(f"keep is a function of a node, not a {type(keep).__name__}")
+    require_keep(keep)
     _require_support(model, target)
     if max_error is not None:
         from fastonnx.running.bounding import require_bound

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
 from fastonnx._core.graph.bodies import inputs_of
 from fastonnx._core.graph.calls import CallGraph
 from fastonnx._core.graph.index import Body, Index, Operator
-from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.attribute_types import AttributeType
 from fastonnx._core.schema.dtypes import DataType
@@ -18,6 +17,7 @@ from fastonnx.model.sparse import SparseTensor
 from fastonnx.ops.data_types import TYPE_NAMES
 from fastonnx.ops.definitions import schema_of
 from fastonnx.ops.schemas import Schema, slot_at
+from fastonnx.transforms.keeping import Keep
 from fastonnx.transforms.precision import operators as ops
 from fastonnx.transforms.precision.element_types import NO_TENSOR, UNKNOWN, ElementTypes
 from fastonnx.transforms.precision.magnitudes import extent_of, float_attributes
@@ -25,7 +25,6 @@ from fastonnx.transforms.precision.operators import LINK
 
 Read: TypeAlias = tuple[int, int]
 """A node, or one of `Body.outputs`, and the position of an input."""
-Keep: TypeAlias = Callable[[Node], object] | None
 
 _T = TypeVar("_T")
 
@@ -90,7 +89,7 @@ class FloatSteps:
         source: DataType,
         target: DataType,
         keep_io: bool,
-        keep: Keep,
+        keep: Keep | None,
     ) -> None:
         self.index, self.dtypes, self.source, self.target = index, types.dtypes, source, target
         self._types, self._keep = types, keep

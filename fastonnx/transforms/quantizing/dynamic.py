@@ -10,11 +10,12 @@ from fastonnx.model.model import Model
 from fastonnx.ops.weights import Role
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.rewriting.values import RuleNode, Value
+from fastonnx.transforms.keeping import Keep
 from fastonnx.transforms.quantizing.balancing import balanced
 from fastonnx.transforms.quantizing.bands import BandCache
 from fastonnx.transforms.quantizing.encoding import encoded
 from fastonnx.transforms.quantizing.integer_plan import IntegerPlan, at_opset
-from fastonnx.transforms.quantizing.layers import Keep, Layer
+from fastonnx.transforms.quantizing.layers import Layer
 from fastonnx.transforms.quantizing.nodes import (
     Step,
     add_beside,

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastonnx._core.graph.bodies import inputs_of
-from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._text import printable
@@ -18,9 +17,8 @@ from fastonnx.model.ranges import require_proportion
 from fastonnx.ops.definitions import definition_of
 from fastonnx.ops.weights import Role
 from fastonnx.rewriting.rewriter import Rewriter
+from fastonnx.transforms.keeping import Keep
 from fastonnx.transforms.simplifying.tied import have_same_bits
-
-Keep = Callable[[Node], object]
 
 WEIGHT_TYPES = DataType.FLOAT, DataType.FLOAT16, DataType.BFLOAT16
 MIN_WEIGHTS = 1024

@@ -15,10 +15,10 @@ from fastonnx.model.model import Model, require_model
 from fastonnx.running.bounding import require_bound
 from fastonnx.running.judging import HeldSamples
 from fastonnx.running.runner import Progress
+from fastonnx.transforms.keeping import Keep, require_keep
 from fastonnx.transforms.quantizing.calibration import calibrate
 from fastonnx.transforms.quantizing.choices import BLOCK_SIZES
 from fastonnx.transforms.quantizing.dynamic import DynamicPlan
-from fastonnx.transforms.quantizing.layers import Keep
 from fastonnx.transforms.quantizing.plan import Plan
 from fastonnx.transforms.quantizing.raising import raise_layers
 from fastonnx.transforms.quantizing.static import StaticPlan
@@ -84,8 +84,7 @@ def planned(
         raise ValueError(f"there is no scheme {scheme!r}; there are {listed(SCHEMES)}")
     if index(block_size) not in BLOCK_SIZES:
         raise ValueError(f"block_size is a power of two from 16 to 256, not {block_size}")
-    if keep is not None and not callable(keep):
-        raise TypeError(f"keep is a function of a node, not a {type(keep).__name__}")
+    require_keep(keep)
     if model.training_info:
         raise _TRAINING.error()
     if name == "static" and samples is None:

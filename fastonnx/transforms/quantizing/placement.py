@@ -16,7 +16,8 @@ from fastonnx.ops.definitions import traits_of
 from fastonnx.ops.traits import CLAMPS, HAS_INTEGER_KERNEL, KEEPS_CODES, PROJECTS
 from fastonnx.ops.weights import Role
 from fastonnx.rewriting.rewriter import Rewriter
-from fastonnx.transforms.quantizing.layers import Keep, Layer
+from fastonnx.transforms.keeping import Keep
+from fastonnx.transforms.quantizing.layers import Layer
 
 
 class Candidate:

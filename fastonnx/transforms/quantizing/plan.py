@@ -8,13 +8,13 @@ from fastonnx._faults import Fault
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.model.model import Model
 from fastonnx.rewriting.rewriter import Rewriter
+from fastonnx.transforms.keeping import Keep
 from fastonnx.transforms.quantizing.bands import BandCache
 from fastonnx.transforms.quantizing.choices import choose
 from fastonnx.transforms.quantizing.encoding import encoded
 from fastonnx.transforms.quantizing.layers import (
     MIN_WEIGHTS,
     WEIGHT_TYPES,
-    Keep,
     Layer,
     Skipped,
     find_layers,

@@ -19,10 +19,11 @@ from fastonnx.ops.weights import Role
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.running.runner import Progress
 from fastonnx.running.samples import Samples
+from fastonnx.transforms.keeping import Keep
 from fastonnx.transforms.quantizing.bands import BandCache
 from fastonnx.transforms.quantizing.encoding import encoded
 from fastonnx.transforms.quantizing.integer_plan import IntegerPlan, at_opset
-from fastonnx.transforms.quantizing.layers import MIN_WEIGHTS, Keep, Layer
+from fastonnx.transforms.quantizing.layers import MIN_WEIGHTS, Layer
 from fastonnx.transforms.quantizing.pairs import PairWriter
 from fastonnx.transforms.quantizing.placement import Candidate, candidates, in_integers
 from fastonnx.transforms.quantizing.plan import is_quantized
