@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx.ops.definitions import traits_of
+from fastonnx.ops.definitions import definition_of, traits_of
 from fastonnx.ops.signatures import Signature
 
 if TYPE_CHECKING:
@@ -69,6 +69,13 @@ class Computation(NamedTuple):
     def shape(self) -> tuple[int, ...]:
         """The shape of the first result."""
         return self.results[0][1] or ()
+
+    def evaluate(self, arrays: Sequence[Any]) -> Any:
+        """Return what the operator's kernel makes of some inputs, or raise `Declined`."""
+        if (kernel := definition_of(self.operator).evaluate) is None:
+            raise Declined
+        with np.errstate(all="ignore"):
+            return kernel(self._replace(arrays=arrays), *arrays)
 
     def operand(self, name: str, default: Any = None) -> Any:
         """Return an input or an attribute by name, whichever this version has, as an array."""

@@ -8,7 +8,7 @@ from typing import Any
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.diagnostics import OnnxError
 from fastonnx.ops.axes import AxisMap
-from fastonnx.ops.definitions import definition_of
+from fastonnx.ops.definitions import traits_of
 from fastonnx.ops.evaluation import Computation, Declined, np
 from fastonnx.ops.traits import RESHAPES
 from fastonnx.rewriting.values import RuleNode, Value
@@ -95,18 +95,14 @@ def _computed(value: Value, arrays: dict[int, Any]) -> Any:
     if node is None or not rewriter.is_rewritable(node):
         raise Declined
     n = RuleNode(rewriter, node)
-    definition = definition_of(n.operator)
     if len(n.results) > 1 or prod(shape) > _MAX_COMPUTED or len(arrays) > _MAX_NODES:
         raise Declined
     arrays[value.id] = None  # so that a long chain counts before it is followed
-    if definition.traits & RESHAPES:
+    if traits_of(n.operator) & RESHAPES:
         array = _computed(n.inputs[0], arrays).reshape(shape)
-    elif definition.evaluate is None:
-        raise Declined
     else:
         inputs = [source and _computed(source, arrays) for source in n.inputs]
-        call = Computation(n.operator, n.places.signature, n.attributes, [(dtype, shape)], inputs)
-        with np.errstate(all="ignore"):
-            array = np.asarray(definition.evaluate(call, *inputs)).reshape(shape)
+        call = Computation(n.operator, n.places.signature, n.attributes, [(dtype, shape)])
+        array = np.asarray(call.evaluate(inputs)).reshape(shape)
     arrays[value.id] = array
     return array

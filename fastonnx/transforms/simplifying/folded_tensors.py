@@ -194,10 +194,7 @@ def _piece(tensor: Tensor, start: int, stop: int) -> Tensor:
 def _evaluate(call: Computation, inputs: _Inputs) -> list[NDArray[Any]]:
     import numpy as np
 
-    arrays = [None if tensor is None else tensor.numpy() for tensor in inputs]
-    kernel: Any = definition_of(call.operator).evaluate
-    with np.errstate(all="ignore"):
-        outputs = kernel(call._replace(arrays=arrays), *arrays)
+    outputs = call.evaluate([None if tensor is None else tensor.numpy() for tensor in inputs])
     outputs = list(map(np.asarray, outputs if isinstance(outputs, list) else [outputs]))
     for array, (dtype, shape) in zip(outputs, call.results, strict=True):
         require(array.dtype == dtype.numpy() and shape in (None, array.shape))
