@@ -49,6 +49,7 @@ class Term(Value):
     __sub__, __rsub__ = _binary("Sub"), _binary("Sub", is_reflected=True)
     __mul__, __rmul__ = _binary("Mul"), _binary("Mul", is_reflected=True)
     __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", is_reflected=True)
+    __floordiv__ = _binary("Div")  # for sizes, which may be integers or terms
     __lt__, __gt__, __matmul__ = _binary("Less"), _binary("Greater"), _binary("MatMul")
     __and__, __or__ = _binary("And"), _binary("Or")
 

@@ -201,7 +201,7 @@ def _state_uneven_parts(n: MovingNode, op: Writer) -> None:
         return
     if n.input.shape is None or not _is_factor(count, n.input.shape[n.axis]):
         size = n.input.size(n.axis)
-        part = (size + (count - 1)) // count if type(size) is int else (size + (count - 1)) / count
+        part = (size + (count - 1)) // count
         last = size - part * (count - 1)
         require(isinstance(last, Term) or last >= 0, "its input is too short for its outputs")
         n.set(split=op.vector(*[part] * (count - 1), last))
@@ -287,9 +287,8 @@ def _name_mode_for_images(n: MovingNode, op: Writer) -> None:
 @up(21, "GroupNormalization")
 def _scale_each_channel(n: MovingNode, op: Writer) -> None:
     """Its scale and bias had an entry for each group."""
-    groups = op.count_to(channels := n.X.size(1)) / (
-        channels // n.num_groups if type(channels) is int else channels / n.num_groups
-    )
+    channels = n.X.size(1)
+    groups = op.count_to(channels) / (channels // n.num_groups)
     n.set(scale=op.Gather(n.scale, groups), bias=op.Gather(n.bias, groups))
     if n.X.type is DataType.DOUBLE:
         n.set(stash_type=int(DataType.DOUBLE))

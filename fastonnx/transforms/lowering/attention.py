@@ -16,8 +16,7 @@ from fastonnx.transforms.lowering.ways import Outputs, lowers
 def split_heads(x: Term, count: int) -> Term:
     """Return (batch, token, hidden) as (batch, token, head, element)."""
     require(count and count > 0, "it does not say how many heads it has")
-    hidden = x.size(2)
-    return x.reshape(0, 0, count, hidden / count if isinstance(hidden, Term) else hidden // count)
+    return x.reshape(0, 0, count, x.size(2) // count)
 
 
 def heads_first(x: Term) -> Term:

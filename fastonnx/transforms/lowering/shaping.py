@@ -156,7 +156,7 @@ def _move_blocks(n: Source, op: Writer) -> Any:
     x, block, is_depth_first = n.input, n.blocksize, n.mode != "CRD"
     channels, height, width = map(x.size, (1, 2, 3))
     if n.operator == "DepthToSpace":
-        channels = channels / block**2 if isinstance(channels, Term) else channels // block**2
+        channels //= block**2
         depth = (block, block, channels) if is_depth_first else (channels, block, block)
         order = (0, 3, 4, 1, 5, 2) if is_depth_first else (0, 1, 4, 2, 5, 3)
         blocks = x.reshape(0, *depth, height, width).transpose(*order)

@@ -211,8 +211,7 @@ def _split_by_slicing(n: Source, op: Writer) -> tuple[Term, ...]:
         sums = op.CumSum(sizes, 0)
         ends: list[Any] = [sums.slice(0, at, at + 1) for at in range(count - 1)]
     else:
-        size = n.input.size(n.axis) + (count - 1)
-        part = size / count if isinstance(size, Term) else size // count
+        part = (n.input.size(n.axis) + (count - 1)) // count
         ends = [part * at for at in range(1, count)]
     bounds = zip([0, *ends], [*ends, END], strict=True)
     return tuple(n.input.slice(n.axis, start, end) for start, end in bounds)
