@@ -6,8 +6,9 @@ from operator import add
 from typing import Any
 
 from fastonnx._core.schema.dtypes import DataType
+from fastonnx.ops.definitions import MICROSOFT
 from fastonnx.rewriting.writer import Source, Term, Writer, require
-from fastonnx.transforms.lowering.ways import MICROSOFT, lowers, padded_inputs
+from fastonnx.transforms.lowering.ways import lowers, padded_inputs
 
 # Minimax fits in x * x, highest power first. In float32 each form is within 3 ulps of erf.
 _ERF_IN_TANH = (
@@ -217,12 +218,12 @@ def _geglu(n: Source, op: Writer) -> Any:
     return op.Gelu(n.A, approximate=n.approximate) * n.B
 
 
-@lowers(f"{MICROSOFT}Gelu", f"{MICROSOFT}BiasGelu", f"{MICROSOFT}FastGelu")
+@lowers(f"{MICROSOFT}::Gelu", f"{MICROSOFT}::BiasGelu", f"{MICROSOFT}::FastGelu")
 def _runtime_gelu(n: Source, op: Writer) -> Term:
     form = "tanh" if n.operator.endswith("FastGelu") else None
     return op.Gelu(Term.plus(*padded_inputs(n, 2)), approximate=form)
 
 
-@lowers(f"{MICROSOFT}QuickGelu")
+@lowers(f"{MICROSOFT}::QuickGelu")
 def _quick_gelu(n: Source, op: Writer) -> Any:
     return n.X * op.Sigmoid(n.X.times(n.alpha))

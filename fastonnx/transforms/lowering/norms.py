@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from fastonnx._core.schema.dtypes import DataType
+from fastonnx.ops.definitions import MICROSOFT
 from fastonnx.rewriting.writer import Source, Term, Writer, require
-from fastonnx.transforms.lowering.ways import MICROSOFT, Outputs, lowers
+from fastonnx.transforms.lowering.ways import Outputs, lowers
 
 
 def _stashed(n: Source) -> Term:
@@ -84,7 +85,7 @@ def _mean_variance_norm(n: Source, op: Writer) -> Any:
     return (centred / (deviation + n.attributes.get("epsilon", 1e-9))).cast(n.X.type)
 
 
-@lowers(f"{MICROSOFT}SkipLayerNormalization", f"{MICROSOFT}SkipSimplifiedLayerNormalization")
+@lowers(f"{MICROSOFT}::SkipLayerNormalization", f"{MICROSOFT}::SkipSimplifiedLayerNormalization")
 def _skip_norm(n: Source, op: Writer) -> Outputs:
     total = (n.input + n.skip).plus(n.bias)
     if "Simplified" in n.operator:
@@ -92,7 +93,7 @@ def _skip_norm(n: Source, op: Writer) -> Outputs:
     return op.LayerNormalization(total, n.gamma, n.beta, epsilon=n.epsilon), None, None, total
 
 
-@lowers(f"{MICROSOFT}EmbedLayerNormalization")
+@lowers(f"{MICROSOFT}::EmbedLayerNormalization")
 def _embed_norm(n: Source, op: Writer) -> Outputs:
     positions = n.position_ids or op.count_to(n.input_ids.size(1))
     total = op.Gather(n.word_embedding, n.input_ids) + op.Gather(n.position_embedding, positions)

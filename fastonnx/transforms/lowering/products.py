@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from fastonnx.ops.definitions import MICROSOFT
 from fastonnx.rewriting.writer import Source, Term, Writer, require
 from fastonnx.transforms.lowering.shaping import size_of
-from fastonnx.transforms.lowering.ways import MICROSOFT, Outputs, lowers
+from fastonnx.transforms.lowering.ways import Outputs, lowers
 
 # The attributes that onnxruntime's parameters of a fused activation stand for.
 _ACTIVATIONS = {
@@ -57,7 +58,7 @@ def _matmul_as_conv(n: Source, op: Writer) -> Term:
     return y.reshape(*(a.size(axis) for axis in range(a.rank - 1)), columns)
 
 
-@lowers(f"{MICROSOFT}FusedMatMul")
+@lowers(f"{MICROSOFT}::FusedMatMul")
 def _fused_matmul(n: Source, op: Writer) -> Term:
     def arranged(name: str) -> Term:
         x: Term = getattr(n, name)
@@ -70,13 +71,13 @@ def _fused_matmul(n: Source, op: Writer) -> Term:
     return (arranged("A") @ arranged("B")).times(n.alpha)
 
 
-@lowers(f"{MICROSOFT}FusedGemm")
+@lowers(f"{MICROSOFT}::FusedGemm")
 def _fused_gemm(n: Source, op: Writer) -> Term:
     y = op.Gemm(*n.inputs, alpha=n.alpha, beta=n.beta, transA=n.transA, transB=n.transB)
     return _activated(y, n.activation, (n.activation_alpha, n.activation_beta))
 
 
-@lowers(f"{MICROSOFT}FusedConv")
+@lowers(f"{MICROSOFT}::FusedConv")
 def _fused_conv(n: Source, op: Writer) -> Term:
     window = {name: v for name, v in n.attributes.items() if not name.startswith("activation")}
     y = op.Conv(n.X, n.W, n.B, **window).plus(n.Z)

@@ -5,9 +5,10 @@ from typing import Any
 
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
+from fastonnx.ops.definitions import MICROSOFT
 from fastonnx.ops.elements import RANGES
 from fastonnx.rewriting.writer import FLOAT, INT64, Source, Term, Writer, require
-from fastonnx.transforms.lowering.ways import MICROSOFT, lowers, padded_inputs, refuse
+from fastonnx.transforms.lowering.ways import lowers, padded_inputs, refuse
 
 _NIBBLES = (DataType.INT4, DataType.UINT4)
 _BLOCKS_SINCE, _DYNAMIC_SINCE = 21, 11
@@ -62,7 +63,7 @@ def _spread(parameter: Term, x: Term, axis: int, block: int) -> Term:
     return parameter.reshape(-1, *[1] * (x.rank - 1 - axis % x.rank))
 
 
-@lowers("DequantizeLinear", f"{MICROSOFT}DequantizeLinear")
+@lowers("DequantizeLinear", f"{MICROSOFT}::DequantizeLinear")
 def _dequantize(n: Source, op: Writer) -> Term:
     x, scale, zero = padded_inputs(n, 3)
     require(scale.is_float, f"its scale is {scale.type}")
@@ -94,12 +95,12 @@ def _integer_product(n: Source, a: Term, a_scale: Term, a_zero: Term | None) -> 
     return (product * scale).cast(n.b_scale.type).plus(n.bias)
 
 
-@lowers(f"{MICROSOFT}MatMulIntegerToFloat")
+@lowers(f"{MICROSOFT}::MatMulIntegerToFloat")
 def _matmul_integer_to_float(n: Source, op: Writer) -> Any:
     return _integer_product(n, n.A, n.a_scale, n.a_zero_point)
 
 
-@lowers(f"{MICROSOFT}DynamicQuantizeMatMul")
+@lowers(f"{MICROSOFT}::DynamicQuantizeMatMul")
 def _dynamic_quantize_matmul(n: Source, op: Writer) -> Any:
     require(op.opset >= _DYNAMIC_SINCE, f"it needs opset {_DYNAMIC_SINCE}")
     quantized = n.add_multi_out(3, "DynamicQuantizeLinear", n.A)
@@ -133,7 +134,7 @@ def _blocks(n: Source) -> int:
     return int(-(-n.K // n.block_size))
 
 
-@lowers(f"{MICROSOFT}MatMulNBits")
+@lowers(f"{MICROSOFT}::MatMulNBits")
 def _matmul_of_dequantized(n: Source, op: Writer) -> Any:
     """With blocks along axis 0, onnxruntime fuses the pair again."""
     blocks, zeros = _blocks(n), n.zero_points
@@ -157,7 +158,7 @@ def _matmul_of_dequantized(n: Source, op: Writer) -> Any:
     return (n.A @ weight).plus(n.bias)
 
 
-@lowers(f"{MICROSOFT}MatMulNBits")
+@lowers(f"{MICROSOFT}::MatMulNBits")
 def _matmul_of_unpacked(n: Source, op: Writer) -> Any:
     blocks, zeros, dtype = _blocks(n), n.zero_points, n.scales.type
     codes = _unpacked(n.B.reshape(n.N, blocks, n.block_size * n.bits // 8), n.bits, dtype)
@@ -169,7 +170,7 @@ def _matmul_of_unpacked(n: Source, op: Writer) -> Any:
     return (n.A @ weight.transpose(1, 0)).plus(n.bias)
 
 
-@lowers(f"{MICROSOFT}GatherBlockQuantized")
+@lowers(f"{MICROSOFT}::GatherBlockQuantized")
 def _gather_quantized(n: Source, op: Writer) -> Term:
     """Only the gathered rows are unpacked. An index that is out of range gives zeros."""
     data, zeros, dtype, rank = n.data, n.zero_points, n.scales.type, n.data.rank

@@ -4,6 +4,7 @@ from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
+from fastonnx.ops.definitions import MICROSOFT
 from fastonnx.rewriting.writer import INT64, Source, Term, Writer, require
 from fastonnx.transforms.lowering.attention import (
     capped,
@@ -15,7 +16,7 @@ from fastonnx.transforms.lowering.attention import (
     scores_of,
     split_heads,
 )
-from fastonnx.transforms.lowering.ways import MICROSOFT, Outputs, lowers, refuse
+from fastonnx.transforms.lowering.ways import Outputs, lowers, refuse
 
 _LOWEST = -3.4028234663852886e38  # unlike minus infinity, it leaves no NaN in a row that it fills
 _MASK_FILTER = -10000.0
@@ -59,7 +60,7 @@ def _attend(n: Source, heads: list[Term], mask: Term | None, past_length: Any) -
     return merge_heads(weights.cast(values.type) @ values)
 
 
-@lowers(f"{MICROSOFT}Attention")
+@lowers(f"{MICROSOFT}::Attention")
 def _attention(n: Source, op: Writer) -> Outputs:
     refuse(n, "do_rotary", "past_present_share_buffer", "past_sequence_length")
     sizes = n.qkv_hidden_sizes or [n.weights.fixed(1) // 3] * 3
@@ -71,7 +72,7 @@ def _attention(n: Source, op: Writer) -> Outputs:
     return y, op.Concat(heads[1].unsqueeze(0), heads[2].unsqueeze(0), axis=0)
 
 
-@lowers(f"{MICROSOFT}MultiHeadAttention")
+@lowers(f"{MICROSOFT}::MultiHeadAttention")
 def _multi_head_attention(n: Source, op: Writer) -> Outputs:
     refuse(n, "past_sequence_length", "cache_indirection")
     require(n.key and n.value, "its keys and values are packed")
@@ -89,7 +90,7 @@ def _multi_head_attention(n: Source, op: Writer) -> Outputs:
     return y, heads[1], heads[2]
 
 
-@lowers(f"{MICROSOFT}RotaryEmbedding")
+@lowers(f"{MICROSOFT}::RotaryEmbedding")
 def _rotary_embedding(n: Source, op: Writer) -> Term:
     refuse(n, "is_packed_batching")
     require(n.scale in (None, 1), "its scale has no simpler form")
@@ -139,7 +140,7 @@ def _turned(n: Source, rows: Term, queries: Term, keys: Term) -> tuple[Term, Ter
     return turn(queries, *angles), turn(keys, *(x.slice(1, 0, keys.size(1)) for x in angles))
 
 
-@lowers(f"{MICROSOFT}GroupQueryAttention")
+@lowers(f"{MICROSOFT}::GroupQueryAttention")
 def _group_query_attention(n: Source, op: Writer) -> Outputs:
     """Each sample has its own length, and the cache may be a buffer with room to spare."""
     refuse(n, "k_scale", "v_scale", "k_quant_type", "v_quant_type", "kv_cache_bit_width")

@@ -6,8 +6,9 @@ from operator import mul
 from typing import Any
 
 from fastonnx._core.schema.dtypes import DataType
+from fastonnx.ops.definitions import MICROSOFT
 from fastonnx.rewriting.writer import INT64, Source, Term, Writer, require
-from fastonnx.transforms.lowering.ways import MICROSOFT, Outputs, lowers, padded_inputs
+from fastonnx.transforms.lowering.ways import Outputs, lowers, padded_inputs
 
 
 def _regrouped(x: Term, groups: list[list[int]]) -> Term:
@@ -121,7 +122,7 @@ def _where_as_gather(n: Source, op: Writer) -> Term:
     return op.Gather(op.Concat(n.Y.reshape(-1), n.X.reshape(-1), axis=0), index)
 
 
-@lowers("Trilu", f"{MICROSOFT}Trilu")
+@lowers("Trilu", f"{MICROSOFT}::Trilu")
 def _trilu(n: Source, op: Writer) -> Term:
     x, offset = padded_inputs(n, 2)
     diagonal, columns = op.count_to(x.size(-2)).unsqueeze(1).plus(offset), op.count_to(x.size(-1))

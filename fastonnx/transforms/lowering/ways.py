@@ -15,7 +15,6 @@ Formula = Callable[[Source, Writer], Any]
 """Writes nodes for a node, and returns its output, or a tuple with None for one that it lacks."""
 
 Outputs = tuple[Term | None, ...]
-MICROSOFT = "com.microsoft::"
 WAYS: dict[str, tuple[Way, ...]] = {}
 
 
