@@ -23,7 +23,7 @@ _DANGLING = Fault(
 _MAX_READERS = 5
 
 
-class Source(NamedTuple):
+class StartingState(NamedTuple):
     """How many bodies and values an editor began with, and the values that nothing defined."""
 
     body_count: int
@@ -36,7 +36,7 @@ class Source(NamedTuple):
         return cls(len(editor.bodies), editor.value_count, frozenset(editor.undefined()))
 
 
-def require_defined(editor: Editor, source: Source, dropped: Collection[int]) -> None:
+def require_defined(editor: Editor, source: StartingState, dropped: Collection[int]) -> None:
     """Raise if an edit has removed a value that a node still reads, other than a dropped one."""
     readers = {
         node: value
@@ -61,7 +61,7 @@ def _reading(editor: Editor, node: int, value: int) -> str:
     return f"{quote(record.op_type)[1:-1]} {label} reads {name}"
 
 
-def misdeclared(editor: Editor, source: Source) -> dict[int, None]:
+def misdeclared(editor: Editor, source: StartingState) -> dict[int, None]:
     """Return the new values that bear the name of a declaration left over in the source."""
     bodies = (body for body in editor.bodies[: source.body_count] if body.is_edited)
     values = (value for body in bodies for value in editor.described(body, body.record.value_info))

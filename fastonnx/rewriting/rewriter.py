@@ -78,9 +78,9 @@ class Rewriter(NodeFilter):
         self.declared_at: dict[int, int] = {}
         self.unused_functions: set[Body] = set()
         self.fills: dict[Tensor, bytes | None] = {}
-        self._source = finishing.Source.of(editor)
+        self._source = finishing.StartingState.of(editor)
         self._returned = {value for body in editor.bodies for value in editor.results(body)}
-        self._popular: set[int] = set()
+        self._widely_read: set[int] = set()
         self._undeclared: dict[int, None] = {}
         self._hints: dict[Body, dict[int, ValueInfo]] = {}
         self._ancestries: dict[Body, Ancestry] = {}
@@ -144,7 +144,7 @@ class Rewriter(NodeFilter):
         self.facts.forget()
         for body in self.roots():
             self.facts.infer(body)
-        self._popular.clear()
+        self._widely_read.clear()
 
     def fact(self, value: int) -> Fact:
         """Return what is proved of a value. What rests on a declaration is not."""
@@ -177,11 +177,11 @@ class Rewriter(NodeFilter):
 
     def has_one_reader(self, value: int) -> bool:
         """Return whether only one node reads a value, so that the value would go with it."""
-        if value in self._popular or value in self.pinned:
+        if value in self._widely_read or value in self.pinned:
             return False
         uses = self.editor.uses(value)
         if len(uses) > _MANY_USES and uses[0][0] != uses[-1][0]:
-            self._popular.add(value)  # so that its uses are not listed again for each reader
+            self._widely_read.add(value)  # so that its uses are not listed again for each reader
         return bool(uses) and uses[0][0] == uses[-1][0]
 
     def is_visible(self, value: int, body: Body | None) -> bool:

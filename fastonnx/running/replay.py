@@ -1,8 +1,9 @@
 """Runs the second model's nodes one at a time, on the first model's values.
 
 Each result is paired with one of the first model's, which then takes its place, so that no node is
-blamed for an error that it was handed. A pair that differs is on trial: the second model's own
-value is carried along as a shadow, and the nodes that follow show which of the two was right.
+blamed for an error that it was handed. If the two differ, the pairing may be wrong. So the second
+model's own value is carried along as a *shadow*, and later nodes are run on both, to see which
+gives the first model's results. To *acquit* a value is to undo its pairing, and blame it no more.
 """
 
 from __future__ import annotations

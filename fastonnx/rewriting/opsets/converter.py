@@ -56,8 +56,8 @@ class Converter:
         rewriter, editor, obstacles = self.rewriter, self.editor, []
         bodies = [body for body in editor.bodies if self._is_kept(body)]
         nodes = [node for body in bodies for node in editor.order_on_demand(body)]
-        if not all(map(self.is_settled, nodes)):
-            rewriter.refresh_shapes()  # while the model is still of one piece
+        if not all(map(self.can_stay, nodes)):
+            rewriter.refresh_shapes()  # before any node is at another opset
             for instance in rewriter.facts.instances():
                 for value, fact in instance.facts.items():
                     known = self._types_in_calls.get(value, frozenset())
@@ -73,10 +73,10 @@ class Converter:
         rewriter.sweep()
         return [obstacle for obstacle in obstacles if not editor.is_removed(obstacle.node)]
 
-    def is_settled(self, node: int) -> bool:
+    def can_stay(self, node: int) -> bool:
         """Return whether a node's operator alone shows that it can stay as it is."""
         try:
-            return self._route(self.editor.operator(node)).is_plain
+            return self._route(self.editor.operator(node)).changes_nothing
         except Declined:
             return False
 
@@ -99,7 +99,7 @@ class Converter:
         editor = self.editor
         operator = editor.operator(node)
         way = self._route(operator)
-        if way.is_plain or way.target is None:
+        if way.changes_nothing or way.target is None:
             return range(0)
         types = self._types(editor.inputs(node)), self._types(editor.outputs(node))
         attributes = tuple(editor.attributes(node))

@@ -1,4 +1,4 @@
-"""The steps of opsets up to 11. Below 7, only what is plain is converted."""
+"""The steps of opsets up to 11. Below 7, an operator whose meaning changed is refused."""
 
 from math import prod
 from typing import Any

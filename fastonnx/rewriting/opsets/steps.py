@@ -67,14 +67,14 @@ class Route(NamedTuple):
 
     Attributes:
         operator: Its id at the target.
-        is_plain: Every valid node is valid at the target as it stands, and means the same.
+        changes_nothing: Every valid node is valid at the target as it stands, and means the same.
         takes_all_types: The target has all the types that the source has.
     """
 
     operator: str
     target: Operands | None
     steps: Sequence[Step] = ()
-    is_plain: bool = True
+    changes_nothing: bool = True
     takes_all_types: bool = True
 
     def has_steps_for(self, attributes: Collection[str]) -> bool:
@@ -113,14 +113,16 @@ def route(domain: str, op_type: str, old: int, new: int) -> Route:
     versions = [v for v in sorted(by_version) if min(old, new) < v <= max(old, new)]
     steps = [step for v in versions[:: 1 if old < new else -1] for step in by_version[v]]
     takes_all_types = _takes_all_types(after, before)
-    is_plain = not steps and name == op_type and takes_all_types and _takes_all_forms(after, before)
-    return Route(operator_id(domain, name), target, steps, is_plain, takes_all_types)
+    changes_nothing = (
+        not steps and name == op_type and takes_all_types and _takes_all_forms(after, before)
+    )
+    return Route(operator_id(domain, name), target, steps, changes_nothing, takes_all_types)
 
 
 def keeps_meaning(domain: str, op_type: str, old: int, new: int) -> bool:
     """Return whether each valid node of an operator, as it stands, does the same at a new opset."""
     try:
-        return route(domain, op_type, old, new).is_plain
+        return route(domain, op_type, old, new).changes_nothing
     except Declined:
         return False
 

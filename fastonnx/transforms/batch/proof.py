@@ -250,7 +250,7 @@ class Proof:
         return [Outcome()]
 
     def _entering(self, node: int, port: Port, formal: int) -> list[Outcome]:
-        """A shared initial state may have to be batched, since a pass mixes the batch into it."""
+        """A shared initial state may have to be batched, if the loop's body adds samples to it."""
         value = Value(self._rewriter, self._editor.inputs(node)[port.outer])
         layout = self._layouts.get(value.id)
         if layout and port.stacked is not None:

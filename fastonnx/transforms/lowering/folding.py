@@ -7,7 +7,7 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx.ops.evaluation import Computation
 from fastonnx.ops.traits import NEVER_DECLINES, RESHAPES
 from fastonnx.rewriting.writer import Term, Writer
-from fastonnx.transforms.simplifying.folded_tensors import is_known, results
+from fastonnx.transforms.simplifying.folded_tensors import can_compute, results
 
 _SMALL_BYTES, _READ_BYTES = 1024, 64 << 10
 
@@ -19,7 +19,7 @@ class FoldingWriter(Writer):
         value = super().write(operator, *inputs, **operands)
         rewriter, editor = value.rewriter, value.rewriter.editor
         node = editor.node_count - 1
-        if not (rewriter.reads_constants(node) and is_known(rewriter.kind(node))):
+        if not (rewriter.reads_constants(node) and can_compute(rewriter.kind(node))):
             return value
         places = rewriter.operands(editor.operator(node))
         if not (places and value.dtype and value.is_fixed):

@@ -20,7 +20,7 @@ _WAYS: dict[str, list[Way]] = {}
 
 
 def fallbacks(operator: str) -> Sequence[Way]:
-    """Return the ways for an operator that differ from its lowerings in keeping to its kind."""
+    """Return the ways to compute an operator for types or operands that the target refuses."""
     traits, ways = traits_of(operator), _WAYS.get(operator, [])
     if traits & PURE and not traits & CONTROL_FLOW and "::" not in operator:
         return [Way(_moved_in_wider_types if traits & MOVES else _in_float32), *ways]

@@ -32,8 +32,8 @@ class LoweringConverter(Converter):
         self._open: list[tuple[str, Way]] = []
         self._best_ways: dict[object, Way] = {}
 
-    def is_settled(self, node: int) -> bool:
-        return self._objection is None and super().is_settled(node)
+    def can_stay(self, node: int) -> bool:
+        return self._objection is None and super().can_stay(node)
 
     def convert(self, node: int) -> None:
         editor = self.editor

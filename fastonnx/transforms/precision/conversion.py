@@ -31,7 +31,7 @@ from fastonnx.transforms.precision.runtime_faults import (
     avoid_runtime_faults,
 )
 from fastonnx.transforms.precision.steps import SMALL, FloatStep, FloatSteps, Read, setting
-from fastonnx.transforms.precision.tensors import Converter, OnOverflow
+from fastonnx.transforms.precision.tensors import OnOverflow, TensorConverter
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -138,7 +138,7 @@ def _converted(
         (rules := Accuracy(steps, unfit)).apply()
         spare_casts(steps, rules)
         avoid_mixed_layer_norms(steps)
-    return _Conversion(rewriter, steps, unfit, Converter(steps.target, on_overflow)).model()
+    return _Conversion(rewriter, steps, unfit, TensorConverter(steps.target, on_overflow)).model()
 
 
 def _trial(
@@ -180,7 +180,7 @@ class _Conversion:
         rewriter: Rewriter,
         steps: FloatSteps,
         unfit: UnfitConstants | None,
-        converter: Converter,
+        converter: TensorConverter,
     ) -> None:
         self._rewriter, self._editor = rewriter, rewriter.editor
         self._steps, self._converter = steps, converter

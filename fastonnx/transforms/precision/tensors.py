@@ -34,7 +34,7 @@ _OVERFLOW = Fault(
 )
 
 
-class Converter:
+class TensorConverter:
     """Converts the tensors of one model. Those that share their bytes go on sharing them."""
 
     def __init__(self, target: DataType, on_overflow: OnOverflow) -> None:

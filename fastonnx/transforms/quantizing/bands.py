@@ -20,7 +20,7 @@ from fastonnx.io.writing.layout import Piecewise
 _CACHE_BYTES = 64 << 20
 
 
-class Layout(NamedTuple):
+class TensorLayout(NamedTuple):
     """The type and the shape of one of the tensors."""
 
     dtype: DataType
@@ -59,7 +59,7 @@ class Bands(NamedTuple):
     rows_per_band: int
     cache: BandCache
 
-    def tensors(self, layouts: Sequence[Layout]) -> list[Tensor]:
+    def tensors(self, layouts: Sequence[TensorLayout]) -> list[Tensor]:
         """Return the tensors, without computing any."""
         tensors = []
         for number, (dtype, shape) in enumerate(layouts):

@@ -18,7 +18,7 @@ from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.io.reading.disk import LocalBytes
 from fastonnx.model.ranges import stored_range
 from fastonnx.ops.weights import Role
-from fastonnx.transforms.quantizing.bands import BandCache, Bands, Layout
+from fastonnx.transforms.quantizing.bands import BandCache, Bands, TensorLayout
 from fastonnx.transforms.quantizing.layers import Layer
 from fastonnx.transforms.quantizing.saturation import least_safe_scales
 
@@ -56,13 +56,13 @@ def out_of_range(layer: Layer) -> OnnxError:
 # In blocks.
 
 
-def block_layouts(layer: Layer, bits: int) -> list[Layout]:
+def block_layouts(layer: Layer, bits: int) -> list[TensorLayout]:
     """Return what MatMulNBits takes: codes, scales and zero points."""
     channels, blocks = layer.channels, -(-layer.depth // layer.block_size)
     return [
-        Layout(DataType.UINT8, (channels, blocks, layer.block_size * bits // 8)),
-        Layout(layer.uses[0].dtype, (channels, blocks)),
-        Layout(DataType.UINT8, (channels, -(-blocks * bits // 8))),
+        TensorLayout(DataType.UINT8, (channels, blocks, layer.block_size * bits // 8)),
+        TensorLayout(layer.uses[0].dtype, (channels, blocks)),
+        TensorLayout(DataType.UINT8, (channels, -(-blocks * bits // 8))),
     ]
 
 
@@ -130,11 +130,11 @@ def _scaled_view(layer: Layer) -> tuple[tuple[int, ...], int]:
     return layer.tensor.shape, layer.channel_axis
 
 
-def channel_layouts(layer: Layer, bits: int) -> list[Layout]:
+def channel_layouts(layer: Layer, bits: int) -> list[TensorLayout]:
     """Return signed codes, and float32 scales that broadcast to them."""
     shape, axis = _scaled_view(layer)
     scales = tuple(size if at == axis else 1 for at, size in enumerate(shape))
-    return [Layout(_CODE_TYPES[bits], shape), Layout(DataType.FLOAT, scales)]
+    return [TensorLayout(_CODE_TYPES[bits], shape), TensorLayout(DataType.FLOAT, scales)]
 
 
 def in_channels(layer: Layer, bits: int) -> tuple[Any, Any]:

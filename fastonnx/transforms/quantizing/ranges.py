@@ -31,7 +31,7 @@ class Grid(NamedTuple):
     zero_point: int
 
 
-class Profile(NamedTuple):
+class Distribution(NamedTuple):
     """What the samples have shown of a value.
 
     Attributes:
@@ -86,13 +86,13 @@ class Histogram:
             squares = np.einsum(array, labels, array, labels, [labels[axis]])
             self._squares[axis] += squares.astype(np.float64)
 
-    def profile(self) -> Profile:
+    def distribution(self) -> Distribution:
         """Return what has been seen."""
         lowest, highest = float(self._lowest), float(self._highest)
         if not _LEAST_SCALE * _STEPS < highest - lowest < 1 / _LEAST_SCALE:
-            return Profile(None, lowest, highest, {})
+            return Distribution(None, lowest, highest, {})
         squares = {axis: sums * len(sums) / self._size for axis, sums in self._squares.items()}
-        return Profile(self._best_grid(), lowest, highest, squares)
+        return Distribution(self._best_grid(), lowest, highest, squares)
 
     def _best_grid(self) -> Grid:
         """Weigh the squared errors of clipping at each end against those of rounding."""
@@ -110,15 +110,15 @@ class Histogram:
         return _grid(-float(ends[1][best[1]]), float(ends[0][best[0]]))
 
 
-def profiles(
+def distributions(
     model: Model, samples: Samples, axes: Mapping[str, Collection[int]], progress: Progress | None
-) -> dict[str, Profile]:
-    """Run a model, and return the profile of each value in `axes`, along those axes."""
-    by_name: dict[str, Profile] = {}
+) -> dict[str, Distribution]:
+    """Run a model, and return the distribution of each value in `axes`, along those axes."""
+    by_name: dict[str, Distribution] = {}
     for piece in SlicedRun(model, samples, axes.keys(), true_halves=False, progress=progress):
         histograms = {name: Histogram(axes[name]) for name in piece.watched}
         for values in piece.run():
             for name, histogram in histograms.items():
                 histogram.add(values[name])
-        by_name |= {name: histogram.profile() for name, histogram in histograms.items()}
+        by_name |= {name: histogram.distribution() for name, histogram in histograms.items()}
     return by_name

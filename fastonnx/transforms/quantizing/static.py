@@ -27,7 +27,7 @@ from fastonnx.transforms.quantizing.layers import MIN_WEIGHTS, Layer
 from fastonnx.transforms.quantizing.pairs import PairWriter
 from fastonnx.transforms.quantizing.placement import Candidate, candidates, in_integers
 from fastonnx.transforms.quantizing.plan import is_quantized
-from fastonnx.transforms.quantizing.ranges import Grid, Profile, profiles
+from fastonnx.transforms.quantizing.ranges import Distribution, Grid, distributions
 from fastonnx.transforms.quantizing.saturation import MAX_BIAS, MAX_DEPTH
 from fastonnx.transforms.simplifying.pipeline import simplify
 
@@ -94,7 +94,7 @@ class StaticPlan(IntegerPlan):
             for value in candidate.paired:
                 axes[value].add(_channel_axis(candidate))
         name = rewriter.editor.name
-        by_name = profiles(self.source, samples, {name(v): axes[v] for v in axes}, progress)
+        by_name = distributions(self.source, samples, {name(v): axes[v] for v in axes}, progress)
         self._choose_grids(rewriter, {value: by_name[name(value)] for value in axes})
         for candidate in self._candidates:
             layer, reasons = candidate.layer, map(self._barred.get, candidate.paired)
@@ -105,9 +105,11 @@ class StaticPlan(IntegerPlan):
                 layer.least_scales = np.maximum(layer.least_scales, least)
         _require_integers(self.layers)
 
-    def _choose_grids(self, rewriter: Rewriter, seen: Mapping[int, Profile]) -> None:
+    def _choose_grids(self, rewriter: Rewriter, seen: Mapping[int, Distribution]) -> None:
         grids, barred, editor = self._grids, self._barred, rewriter.editor
-        grids |= {value: profile.grid for value, profile in seen.items() if profile.grid}
+        grids |= {
+            value: distribution.grid for value, distribution in seen.items() if distribution.grid
+        }
         barred |= dict.fromkeys(seen.keys() - grids.keys(), _UNSEEN)
         layer_inputs = [c.inputs[0] for c in self._candidates if c.layer]
         before_layers = set(needed_in(editor, editor.main, layer_inputs))
@@ -136,7 +138,7 @@ class StaticPlan(IntegerPlan):
                 elif not candidate.may_give_floats:
                     self._fit_result(candidate, seen[result], candidate.last not in before_layers)
 
-    def _fit_result(self, convolution: Candidate, seen: Profile, is_last: bool) -> None:
+    def _fit_result(self, convolution: Candidate, seen: Distribution, is_last: bool) -> None:
         """Bar a result whose grid is too coarse for most channels, or in a last layer for any."""
         (result,) = convolution.results
         if is_last:  # its rare extremes, such as detections, are what the model is for

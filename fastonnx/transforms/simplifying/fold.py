@@ -11,7 +11,7 @@ from fastonnx.ops.evaluation import Computation
 from fastonnx.ops.signatures import Signature, signature_of
 from fastonnx.ops.traits import REDUCES, ROUNDED
 from fastonnx.rewriting.rewriter import Rewriter
-from fastonnx.transforms.simplifying.folded_tensors import is_known, results, work
+from fastonnx.transforms.simplifying.folded_tensors import can_compute, results, work
 from fastonnx.transforms.simplifying.last_bits import LastBits
 from fastonnx.transforms.simplifying.state import PassState
 
@@ -51,7 +51,7 @@ class _ConstantFolder:
         self._last_bits = LastBits(rewriter)
 
     def has_kernel(self, node: int) -> bool:
-        return bool(self._editor.inputs(node)) and is_known(self._rewriter.kind(node))
+        return bool(self._editor.inputs(node)) and can_compute(self._rewriter.kind(node))
 
     def fold(self, node: int) -> bool:
         rewriter, editor = self._rewriter, self._editor

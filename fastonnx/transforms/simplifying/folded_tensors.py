@@ -41,7 +41,7 @@ _UNFIT = (Declined, OnnxError, ArithmeticError, LookupError, TypeError, ValueErr
 _Inputs = Sequence[Tensor | None]
 
 
-def is_known(operator: str) -> bool:
+def can_compute(operator: str) -> bool:
     """Return whether `results` can compute an operator."""
     return bool(traits_of(operator) & RESHAPES or definition_of(operator).evaluate)
 

@@ -16,7 +16,7 @@ from fastonnx.ops.data_types import LARGEST
 from fastonnx.ops.enums import enum_member
 from fastonnx.ops.schemas import slot_at
 from fastonnx.rewriting.rewriter import Rewriter
-from fastonnx.transforms.precision.tensors import Converter
+from fastonnx.transforms.precision.tensors import TensorConverter
 
 OTHER_FLOATS = DataType.DOUBLE, DataType.FLOAT16, DataType.BFLOAT16
 _SMALLEST = 2.0**-149
@@ -24,7 +24,7 @@ _SMALLEST = 2.0**-149
 
 def in_float32(model: Model, dtype: DataType) -> Model:
     """Return a model with float32 for a type everywhere."""
-    convert = Converter(DataType.FLOAT, "error")
+    convert = TensorConverter(DataType.FLOAT, "error")
 
     def tensor(old: Tensor) -> Tensor:
         return convert(old, old.name) if old.dtype == dtype else old

@@ -24,7 +24,7 @@ from fastonnx.ops.elements import RANGES
 from fastonnx.ops.schemas import slot_at
 from fastonnx.ops.traits import MOVES, READS_SHAPE
 from fastonnx.rewriting.rewriter import Rewriter
-from fastonnx.transforms.precision.tensors import Converter
+from fastonnx.transforms.precision.tensors import TensorConverter
 from fastonnx.transforms.targeting.target import Target
 
 INT32, INT64 = DataType.INT32, DataType.INT64
@@ -82,7 +82,7 @@ class Narrowing:
         self._rewriter = rewriter = Rewriter(model, runtime_operators=True)
         self._editor = editor = rewriter.editor
         self._target, self._is_total = target, INT64 not in target.profile.index_types
-        self._convert, self._measured = Converter(INT32, "error"), cache(self._measure)
+        self._convert, self._measured = TensorConverter(INT32, "error"), cache(self._measure)
         self._leaders: dict[_Member, _Member] = {}
         self._reasons: dict[_Member, str] = {}
         self._copies: dict[tuple[int, DataType], int] = {}

@@ -8,7 +8,7 @@ import pytest
 import fastonnx
 from fastonnx import Code, DataType, Tensor, set_precision
 from fastonnx._core.memory.buffers import Payload, Source
-from fastonnx.transforms.precision.tensors import Converter
+from fastonnx.transforms.precision.tensors import TensorConverter
 from tests.support import models
 from tests.support.commands import run
 from tests.support.errors import raises_code
@@ -60,8 +60,8 @@ def test_a_weight_is_rounded_however_it_is_stored(tmp_path, storage, half):
 
 
 def test_any_range_of_bytes_can_be_read():
-    half = Converter(DataType.FLOAT16, "error")(Tensor(VALUES[:5]), "w")
-    for tensor in half, Converter(DataType.FLOAT, "error")(half, "w"):
+    half = TensorConverter(DataType.FLOAT16, "error")(Tensor(VALUES[:5]), "w")
+    for tensor in half, TensorConverter(DataType.FLOAT, "error")(half, "w"):
         whole, source = tensor.tobytes(), tensor._payload().source
         for start in range(len(whole)):
             for end in range(start, len(whole) + 1):
@@ -88,7 +88,7 @@ def test_a_weight_is_measured_and_converted_in_pieces(tmp_path, job):
 
 
 def test_tensors_that_share_bytes_go_on_sharing_them():
-    convert, tensor = Converter(DataType.FLOAT16, "warn"), Tensor(VALUES)
+    convert, tensor = TensorConverter(DataType.FLOAT16, "warn"), Tensor(VALUES)
     first, second = (convert(tensor.replace(name=name), name)._payload() for name in "ab")
     assert first.source is second.source
 
@@ -121,7 +121,7 @@ def test_the_command_clamps_only_if_asked_and_names_the_tensor_once(tmp_path):
 @pytest.mark.parametrize("half", [DataType.FLOAT16, DataType.BFLOAT16])
 @pytest.mark.parametrize(("number", "bits"), [(1e-45, 1), (-1e-42, 0x8001), (-0.0, 0x8000)])
 def test_a_scalar_that_is_not_zero_does_not_become_zero(half, number, bits):
-    found = Converter(half, "error")(Tensor(np.float32(number)), "eps")
+    found = TensorConverter(half, "error")(Tensor(np.float32(number)), "eps")
     assert int.from_bytes(found.tobytes(), "little") == bits
 
 

@@ -359,8 +359,8 @@ def test_a_range_clips_a_long_tail_whatever_the_order_of_the_samples():
     for first, last in zip(values, values[::-1], strict=True):
         forward.add(first)
         backward.add(last)
-    profile = forward.profile()
-    assert profile == backward.profile()
+    profile = forward.distribution()
+    assert profile == backward.distribution()
 
     def error(scale, zero_point):
         codes = (np.rint(values / scale) + zero_point).clip(0, 255)
