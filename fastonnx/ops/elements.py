@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fastonnx._core.schema.dtypes import DataType
@@ -41,16 +40,6 @@ class Ratio(NamedTuple):
     above: Dim
     below: Dim = 1
     exact: bool = True
-
-
-def expanded(elements: Sequence[Any], shape: Sequence[Any], to: Sequence[Any]) -> Sequence[Any]:
-    """Return the elements of a tensor that is broadcast to a shape."""
-    if len(elements) == math.prod(to):
-        return elements
-    shape = [1] * (len(to) - len(shape)) + list(shape)
-    return gathered(
-        elements, shape, [range(n) if m == n else [0] * n for m, n in zip(shape, to, strict=True)]
-    )
 
 
 def fitted(element: Any, dtype: int) -> Any:

@@ -13,11 +13,9 @@ from typing import Any, TypeAlias
 
 from fastonnx._core.shapes.constraints import Constraints
 from fastonnx._core.shapes.formulas import Formula
-from fastonnx._core.shapes.inferrer import Context, Fact
-from fastonnx.ops import elements
 from fastonnx.ops.definitions import ShapeRule
-from fastonnx.ops.elements import Ratio, as_ratio, fitted, is_small
-from fastonnx.ops.operands import broadcast_shape
+from fastonnx.ops.elements import Ratio, as_ratio
+from fastonnx.ops.families.native import computed
 
 Compute: TypeAlias = Callable[..., Any]
 """Takes the constraints, and one element of each input."""
@@ -27,21 +25,6 @@ _WHOLE = {int, bool, Formula}
 def following(compute: Compute) -> ShapeRule:
     """Return the shape rule of an operator that broadcasts, and computes each element thus."""
     return partial(computed, compute)
-
-
-def computed(compute: Compute, c: Context) -> Any:
-    """Return the broadcast shape, with the elements of the result if it is small."""
-    shape = c.broadcast_inputs() if c.version >= 7 else broadcast_shape(c)
-    if not (c.all_have_contents() and is_small(shape)) or (c.version < 7 and c.attr("broadcast")):
-        return shape
-    columns = []
-    for i in range(len(c)):
-        if (contents := c.contents(i)) is None:
-            return shape
-        columns.append(elements.expanded(contents, c.shape(i), shape))
-    known, dtype = c.known, c.dtypes[0]
-    results = [fitted(compute(known, *row), dtype) for row in zip(*columns, strict=True)]
-    return Fact(0, shape, results)
 
 
 def arithmetic(whole: Compute, real: Compute, ratios: Compute | None = None) -> Compute:

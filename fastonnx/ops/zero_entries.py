@@ -28,7 +28,8 @@ def size_of_entry(c: Context, entries: Sequence[Any], axis: int) -> Dim | None:
         # If a 0 here empties the input, the node runs only when another axis is 0 as well.
         if c.inferrer.takes_usual_sizes and _is_zero_with(known, product(old), entry):
             return entry
-    return entry + old[axis] * (1 - known.minimum(entry, 1))
+    copied: Dim = old[axis] * (1 - known.minimum(entry, 1))
+    return entry + copied
 
 
 def _is_zero_with(known: Constraints, size: Dim, entry: Formula) -> bool:

@@ -27,7 +27,8 @@ from fastonnx.ops.evaluation import (
     require_ordered,
     widened,
 )
-from fastonnx.ops.following import Compute, arithmetic, computed, following, linear, plainly
+from fastonnx.ops.families.native import computed
+from fastonnx.ops.following import Compute, arithmetic, following, linear, plainly
 from fastonnx.ops.numerics import (
     ADDS,
     ARITHMETIC,

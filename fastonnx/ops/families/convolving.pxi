@@ -40,6 +40,7 @@ cpdef list windows(Context c, kernel, Py_ssize_t of=0):
     cdef str mode = "NOTSET"
     if (c.attr("auto_pad") or mode) != mode:
         mode = chosen(c, "auto_pad", "NOTSET VALID SAME_UPPER SAME_LOWER")
+    cdef bint is_same = mode.startswith("SAME"), is_valid = mode == "VALID"
     pads = per_axis(c, "pads", 2 * count, 0, of) if mode == "NOTSET" else (0,) * (2 * count)
     strides = per_axis(c, "strides", count, 1, of)
     dilations = per_axis(c, "dilations", count, 1, of)
@@ -47,7 +48,7 @@ cpdef list windows(Context c, kernel, Py_ssize_t of=0):
         window = Window.__new__(Window)
         window.kernel, window.span, window.stride = size, (size - 1) * dilations[i] + 1, strides[i]
         window.before, window.after = pads[i], pads[count + i]
-        window.is_same, window.is_valid = mode.startswith("SAME"), mode == "VALID"
+        window.is_same, window.is_valid = is_same, is_valid
         found.append(window)
     return found
 
@@ -67,6 +68,8 @@ cpdef tuple conv_operands(Context c, Py_ssize_t x, Py_ssize_t w):
     kernel, image, weight = c.attr("kernel_shape"), c.input(x).shape, c.input(w).shape
     if kernel and image is None and weight is None:
         rank = len(kernel) + 2
+    elif image is not None and len(image) >= 3:
+        rank = len(image)
     else:
         rank = len(ranked(c, w if image is None else x, 3))
     if weight is not None and len(c.shape(w)) != rank:
@@ -96,7 +99,7 @@ def conv_shape(
     image, weight = conv_operands(c, x, w)
     batch, channels, sizes = split_image(image, channels_last)
     filters, depth, kernel = split_image(weight, weight_channels_last)
-    group = positive(c, "group", 1)
+    group = 1 if c.attr("group", 1) == 1 else positive(c, "group")
     if group > 1 or not equals(channels, depth):
         groups = f" in {group} groups" if group > 1 else ""
         c.equal(channels, depth * group, f"the channels of {{{x}}} do not fit {{{w}}}{groups}")

@@ -15,7 +15,6 @@ from fastonnx.ops.definitions import MICROSOFT, op
 from fastonnx.ops.elements import (
     MAX_ELEMENTS,
     Ratio,
-    expanded,
     fitted,
     gathered,
     is_small,
@@ -23,6 +22,7 @@ from fastonnx.ops.elements import (
 from fastonnx.ops.evaluation import Computation, np, require, require_fit, require_native
 from fastonnx.ops.families.native import (
     counted_axes,
+    expanded,
     listed,
     require_vector,
     reshape_shape,
