@@ -7,6 +7,7 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx.ops.definitions import MICROSOFT
 from fastonnx.rewriting.writer import Source, Term, Writer, require
 from fastonnx.transforms.lowering.ways import Outputs, lowers
+from fastonnx.transforms.simplifying.layers import scales_channels
 
 
 def _stashed(n: Source) -> Term:
@@ -67,8 +68,7 @@ def _instance_norm(n: Source, op: Writer) -> Term:
 
 @lowers("BatchNormalization")
 def _batch_norm(n: Source, op: Writer) -> Any:
-    is_training = n.training_mode or n.is_test == 0 or any(y.id for y in n.results[1:])
-    require(not is_training and n.spatial != 0, "it is training, or has statistics for each place")
+    require(scales_channels(n), "it is training, or has statistics for each place")
     x = n.X.widened()
     scale, bias, mean, variance = (operand.cast(x.type) for operand in n.inputs[1:])
     factor = scale / op.Sqrt(variance + n.epsilon)

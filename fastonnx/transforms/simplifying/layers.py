@@ -56,10 +56,15 @@ def _per_channel(value: Value, rank: int, channels: int) -> NDArray[Any]:
     return np.broadcast_to(floats_of(value).ravel(), channels)
 
 
+def scales_channels(n: RuleNode) -> bool:
+    """Return whether a BatchNormalization only applies stored statistics to each channel."""
+    trains = n.training_mode or n.is_test == 0 or any(extra.id for extra in n.results[1:])
+    return not trains and n.spatial != 0
+
+
 def _affine(n: RuleNode, rank: int, channels: int) -> _Affine | None:
     if n.operator == "BatchNormalization":
-        trains = n.training_mode or n.is_test == 0 or any(extra.id for extra in n.results[1:])
-        if trains or n.spatial == 0 or any(x.shape != (channels,) for x in n.inputs[1:]):
+        if not scales_channels(n) or any(x.shape != (channels,) for x in n.inputs[1:]):
             return None
         gain, bias, mean, variance = map(floats_of, n.inputs[1:])
         scale = gain / np.sqrt(variance + n.epsilon)
