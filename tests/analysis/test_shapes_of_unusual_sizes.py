@@ -80,19 +80,18 @@ def test_a_slice_to_int32_max_reaches_the_end_of_any_axis():
 
 
 def test_set_dims_keeps_a_branch_that_only_a_long_axis_can_run():
-    model = parsed("""g (float[b, n] x, float[m] v, bool flag) => (float[] y)
+    model = parsed("""g (float[b, n] x, float[m] v) => (float[] y)
         <int64[1] zero = {0}, int64[1] two = {2}, float[1] p = {1}, float[2] q = {1, 2}> {
         s = Shape<start = 1>(x) f = Cast<to = 6>(s) t = Cast<to = 7>(f)
         lost = Sub(s, t) some = Min(lost, two) ones = Expand(p, some)
+        flag = Greater(lost, zero)
         y = If<
             then_branch = a () => (float[] u) { u = MatMul(ones, v) },
             else_branch = b () => (float[] w) { w = ReduceSum<keepdims = 0>(q) }
         >(flag)
     }""")
-    feeds = {"x": np.zeros((0, PAST_INT32), "f"), "v": np.ones(2, "f"), "flag": np.array(True)}
-    assert runner(model)(feeds) == [2]
-    with pytest.raises(fastonnx.OnnxError, match="cannot run at these sizes"):
-        fastonnx.set_dims(model, {"m": 2})
+    feeds = {"x": np.zeros((0, PAST_INT32), "f"), "v": np.ones(2, "f")}
+    assert runner(fastonnx.set_dims(model, {"m": 2}))(feeds) == runner(model)(feeds) == [2]
 
 
 def reshaping(old, entries):
