@@ -8,9 +8,11 @@ halves rounded as real hardware does. --locate names the nodes of B that add the
 most error.
 """
 
+from __future__ import annotations
+
 from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace
 from collections import Counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fastonnx._text import plural
 from fastonnx.analysis.comparing.changes import Change, Diff
@@ -32,6 +34,11 @@ from fastonnx.render.terminal import (
     print_lines,
     print_note,
 )
+
+if TYPE_CHECKING:
+    from fastonnx.running.results import RunDiff
+
+_ROUNDING = 1e-5  # a relative error that float32 gathers in a deep model
 
 EXAMPLES = """
 fastonnx diff old.onnx new.onnx
@@ -132,9 +139,21 @@ def _compare_outputs(a: Model, b: Model, args: Namespace, tolerances: dict[str, 
         is_faint = any(output.blank == "faint" for output in result.outputs)
         other = ", or a smaller --atol" if is_faint else ""
         print_note(f"  hint: give samples on which the outputs vary, with --run A.npz ...{other}")
+    elif not args.json and (largest := _largest_rounding(result)):
+        print_note(
+            f"  hint: an error this small may be rounding; --atol {2 * largest:.0e} takes it"
+        )
     elif not (args.json or result.equal or args.locate) and on_terminal():
         print_line(Styled("--locate finds the nodes that add the error", "dim"))
     return FINE if result.equal else FAILED
+
+
+def _largest_rounding(result: RunDiff) -> float:
+    """Return the largest difference if all that fail are tiny beside their outputs, or else 0."""
+    failed = [output for output in result.outputs if not output.close]
+    if result.problem or not all(0 < (o.relative_error or 0) < _ROUNDING for o in failed):
+        return 0
+    return max((output.largest or 0 for output in failed), default=0)
 
 
 def _line(change: Change) -> list[Styled | str]:

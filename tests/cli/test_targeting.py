@@ -130,3 +130,23 @@ def test_the_default_domain_is_known_by_each_of_its_names(domain):
     Path("board.toml").write_text(f'extends = "embedded"\n[opsets]\n{domain} = 11')
     run("convert", "in.onnx", "out.onnx", "--profile", "board.toml")
     assert fastonnx.load("out.onnx").opsets[""] == 11
+
+
+def test_halves_are_checked_with_the_input_types_that_the_profile_demands():
+    text = "g (int64[3] i) => (float[3, 4] y) { a = Gather (w, i) y = Softsign (a) }"
+    fastonnx.save(with_weights(text, w=gaussian(9, 4)), "in.onnx")
+    Path("board.toml").write_text('data_types = ["FLOAT", "FLOAT16", "INT32"]')
+    said = run("convert", "in.onnx", "out.onnx", "--precision", "half", "--profile", "board").err
+    assert "is now INT32" in said
+    assert "checked on" in said
+
+
+@pytest.mark.parametrize(("shift", "is_tiny"), [(1e-4, True), (1, False)])
+def test_a_difference_that_is_tiny_beside_its_output_names_a_tolerance(shift, is_tiny):
+    text = "g (float[2] x) => (float[2] y) { y = Add (x, w) }"
+    for name, first in ("a.onnx", 0), ("b.onnx", shift):
+        fastonnx.save(with_weights(text, w=np.float32([first, 100])), name)
+    np.savez("x.npz", x=np.float32([0, 1]))
+    command = "diff", "a.onnx", "b.onnx", "--run", "x.npz"
+    assert ("--atol 2e-04" in run(*command, status=1).err) == is_tiny
+    run(*command, "--atol", "2e-04", status=int(not is_tiny))
