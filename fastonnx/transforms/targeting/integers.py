@@ -292,7 +292,12 @@ class Narrowing:
     def _narrow(self, value: int) -> Tensor:
         tensor: Tensor = self._stored(value)
         if not _fits(self._measured(value)):  # the bounds of a Slice
-            return Tensor.from_numpy(tensor.numpy().clip(_LOWEST, _HIGHEST).astype("int32"))
+            # onnxruntime reads a type's largest number as "to the end", also going backwards.
+            ends = tensor.numpy()
+            is_plain_number = (ends > _HIGHEST) & (ends < RANGES[INT64][1])
+            return Tensor.from_numpy(
+                (ends.clip(_LOWEST, _HIGHEST) - is_plain_number).astype("int32")
+            )
         return self._convert(tensor, tensor.name)
 
     def _redefine(self, value: int) -> None:

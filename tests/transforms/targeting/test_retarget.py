@@ -318,3 +318,10 @@ def test_new_nodes_do_not_overflow_in_halves_where_the_old_one_did_not(node):
     result = retarget(model, Profile(refused_operators=[node.split()[0]]))
     feeds = {"x": (gaussian(1, 1, 40, 40) * 200 + 100).astype("float16")}
     assert fastonnx.diff_runs(model, result, [feeds]).outputs[0].relative_error < 1e-3
+
+
+@pytest.mark.parametrize("end", [2**40, 2**63 - 1, -(2**63)])
+def test_a_far_end_of_a_backward_slice_keeps_its_meaning_in_int32(end):
+    weights = f"int64[1] a = {{1}}, int64[1] e = {{{end}}}, int64[1] z = {{0}}, int64[1] s = {{-1}}"
+    text = f"g (int64[n] i) => (int64[m] y) <{weights}> {{ y = Slice (i, a, e, z, s) }}"
+    retargeted(at(17, text), NO_INT64, IDS)
