@@ -6,14 +6,16 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from typing import TYPE_CHECKING
 
 from fastonnx._core.schema.dtypes import DataType
+from fastonnx._faults import Fault
 from fastonnx.cli.failures import UsageError
 from fastonnx.cli.keeping import add_keep, keep_of
 from fastonnx.cli.output import origins_of
-from fastonnx.cli.samples import add_samples, read_samples
+from fastonnx.cli.samples import SampleFiles, add_samples, read_samples
 from fastonnx.cli.saving import layout_of, require_free
 from fastonnx.cli.targeting import with_target
 from fastonnx.cli.values import data_type
 from fastonnx.cli.verifying import add_max_error, add_no_verify, verify
+from fastonnx.diagnostics import Code
 from fastonnx.model.model import Model
 from fastonnx.render.progress import spinner
 
@@ -21,6 +23,12 @@ if TYPE_CHECKING:
     from fastonnx.analysis.checking.profile import Profile
 
 _DEPENDENT_OPTIONS = ("on_overflow", "no_keep_io", "keep", "samples", "max_error")
+
+_BEYOND_BOUND = Fault(
+    Code.BOUND_NOT_MET,
+    "once it fits the profile, the model's error is above {bound:g}: {summary}",
+    "fit the profile first, and then change the precision with a second command",
+)
 
 
 def add_precision(parser: ArgumentParser) -> None:
@@ -86,8 +94,19 @@ def with_precision(model: Model, args: Namespace, profile: Profile | None) -> Mo
     if args.precision is not DataType.FLOAT:  # widening loses nothing
         # The halves that the source has may be the very fault that measuring has mended.
         reference = set_precision(model, DataType.FLOAT) if samples or args.max_error else model
+        if profile is not None and args.max_error:
+            _require_bound(reference, result, samples, args.max_error)
         verify(reference, result, samples, args)
     return result
+
+
+def _require_bound(source: Model, result: Model, samples: SampleFiles | None, bound: float) -> None:
+    """The bound was met before the profile's replacements, which round in other places."""
+    from fastonnx.running.judging import HeldSamples, Judge
+
+    verdict = Judge(source, HeldSamples(source, samples)).verdict(result)
+    if verdict.error > bound:
+        raise _BEYOND_BOUND.error(bound=bound, summary=verdict.summary)
 
 
 def _precision(text: str) -> DataType:

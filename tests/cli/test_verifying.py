@@ -66,6 +66,16 @@ def test_a_result_that_overflows_is_written_only_on_request(folder):
     assert (folder / "out.onnx").exists()
 
 
+def test_a_bound_holds_for_the_model_that_fits_the_profile(folder, monkeypatch):
+    command = *HALVE, "--max-error", "0.01", "--profile", "standard", "--no-verify"
+    run(*command)
+    (folder / "out.onnx").unlink()
+    spoiled = parsed("g (float[n, 256] x) => (float[n, 256] y) { y = Neg (x) }")
+    monkeypatch.setattr("fastonnx.cli.precision.with_target", lambda *_: spoiled)
+    assert "error is above 0.01" in run(*command, status=1).err
+    assert not (folder / "out.onnx").exists()
+
+
 def test_a_result_that_is_invalid_is_refused_even_without_onnxruntime(folder, monkeypatch):
     def spoil(model, *_, **__):
         return with_graph(model, nodes=[Node("Relu", ["lost"], ["y"])])
