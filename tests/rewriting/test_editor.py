@@ -462,7 +462,7 @@ def test_a_new_graph_that_reads_nothing_defined_or_its_own_result_is_refused_at_
 def test_a_dropped_builder_frees_its_model_without_the_collector():
     array = np.float32([1, 2])
     model, alive = (
-        with_graph(parsed(BRANCHES), initializers={"w": fastonnx.Tensor(array)}),
+        with_graph(parsed(BRANCHES), initializers={"w": fastonnx.Tensor.from_numpy(array)}),
         weakref.ref(array),
     )
     gc.disable()
