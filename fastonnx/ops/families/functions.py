@@ -8,7 +8,7 @@ from typing import Any
 
 from fastonnx._core.shapes.formulas import Dim
 from fastonnx._core.shapes.inferrer import Context
-from fastonnx.ops.axes import AxisMap, across, rank
+from fastonnx.ops.axes import AxisMap, across, broadcast, rank
 from fastonnx.ops.definitions import MICROSOFT, op
 from fastonnx.ops.evaluation import (
     Kernel,
@@ -90,7 +90,12 @@ op(
 )(same_shape)
 
 
-@op("PRelu", ELEMENTWISE, half=WORKS)
+def _prelu_axes(n: Any) -> AxisMap:
+    """By the specification only the slope stretches, and runtimes size the result by the input."""
+    return broadcast(n)._replace(broadcasts=[1])
+
+
+@op("PRelu", ELEMENTWISE, half=WORKS, axes=_prelu_axes)
 def _prelu(c: Context) -> tuple[Dim, ...]:
     # onnxruntime broadcasts both ways, so a slope that stretches the input is no error.
     return c.shape(0) if c.version < 7 else c.broadcast_inputs()

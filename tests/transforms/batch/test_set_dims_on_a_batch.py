@@ -163,6 +163,13 @@ def test_the_edits_fit_the_opset(opset):
     matches(model_of("float[1, 4] x", nodes, weights, opset=opset))
 
 
+def test_the_input_of_a_prelu_is_repeated_for_a_slope_that_has_the_batch():
+    changed = matches(
+        model_of("float[1, 4] x", "y = PRelu(w, x)", floats("w", 1, 4)), new=8, sizes=[8]
+    )
+    assert fastonnx.Shapes(changed)[changed.graph.nodes[-1].inputs[0]].shape == (8, 4)
+
+
 def test_attention_keeps_its_samples_apart():
     nodes = "r = RotaryEmbedding(x, c, c)  y = Attention(r, x, x, m)"
     weights = f"{floats('c', 1, 3, 2)}, {floats('m', 3, 3)}"
