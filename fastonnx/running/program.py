@@ -210,7 +210,12 @@ class Program:
     def _declaration(self, value: int) -> ValueInfo:
         if value in self.inputs:
             return widened_info(self.inputs[value])
-        return widened_info(ValueInfo(self.index.name(value), TensorType(self.dtype(value))))
+        # onnxruntime takes Resize's sizes to be an empty list, unless their length is declared.
+        fact = self.facts.fact(value)
+        is_list = fact.dtype == DataType.INT64 and len(fact.shape or ()) == 1 and not fact.hinted
+        shape = [n for n in fact.shape or () if isinstance(n, int)] if is_list else None
+        type_ = TensorType(self.dtype(value), shape or None)
+        return widened_info(ValueInfo(self.index.name(value), type_))
 
     def _result(self, value: int, made: set[int]) -> ValueInfo:
         """The runtime infers the types of what nodes make, but not of what is passed through."""

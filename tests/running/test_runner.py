@@ -37,7 +37,8 @@ def result(model, **feeds):
 def test_slices_compute_what_a_whole_session_does(name, tiny_slices):
     export = EXPORTS[name]
     model, samples = fastonnx.load(export.path), [export.feeds(**s) for s in export.sizes[:2]]
-    whole = session(self_contained(export.path))
+    # As many threads as the runner has: a quantised LSTM finds a range for each thread's share.
+    whole = session(self_contained(export.path), threads=0)
     tolerance = 2e-2 if name.endswith("dml") else 1e-4
     for feeds, outputs in zip(samples, run_outputs(model, iter(samples)), strict=True):
         for ours, theirs in zip(outputs.values(), whole.run(None, feeds), strict=True):
@@ -49,6 +50,14 @@ def test_control_flow_and_functions_run_whole(seed, tiny_slices):
     model = random_model(seed)
     (outputs,) = run_outputs(model, [RANDOM_INPUTS])
     np.testing.assert_equal(list(outputs.values()), session(model).run(None, RANDOM_INPUTS))
+
+
+def test_a_slice_may_begin_with_a_resize_to_computed_sizes(tiny_slices):
+    model = parsed("""g (float[1, 1, 2, 2] x, float[1, 1, h, w] z) => (float[1, 1, h, w] y) {
+        sizes = Shape(z)  y = Resize(x, "", "", sizes)
+    }""")
+    x, z = np.ones((1, 1, 2, 2), np.float32), np.zeros((1, 1, 4, 6), np.float32)
+    np.testing.assert_equal(result(model, x=x, z=z), z + 1)
 
 
 def test_each_value_is_seen_once_for_each_sample(tiny_slices):

@@ -55,10 +55,10 @@ def operators(nodes):
     return [node.op_type for node in nodes]
 
 
-def session(model):
+def session(model, threads=1):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
     return onnxruntime.InferenceSession(fastonnx.to_bytes(model), options)
 
 
