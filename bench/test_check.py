@@ -45,7 +45,13 @@ def test_full_check(table, name):
 
     floor = partial(Floors(path).load, path)
     table.compare(
-        "`check --full`", name, ours, {"onnx": theirs}, floor=floor, target="15x", rounds=21
+        "`check --full`",
+        name,
+        ours,
+        {"onnx": theirs},
+        floor=floor,
+        target="7x; 14x as the mean",
+        rounds=21,
     )
 
 

@@ -84,7 +84,7 @@ def compare_with_onnx(table, subject, path, target):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_real_model(table, name):
-    compare_with_onnx(table, name, exports.EXPORTS[name].path, "5x as the mean")
+    compare_with_onnx(table, name, exports.EXPORTS[name].path, "2.5x; 5x as the mean")
 
 
 def test_chain(table, tmp_path):
