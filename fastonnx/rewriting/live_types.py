@@ -1,6 +1,7 @@
 """The types of a model's values while it is edited."""
 
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
 from functools import cached_property
 from itertools import islice
@@ -16,6 +17,8 @@ from fastonnx.model.value_info import ValueInfo
 from fastonnx.rewriting.retyping import declarable, fresh_like
 
 _STEPS_PER_NODE = 16
+# Past so many values, inferring a whole loop in the core is likely to be the faster way.
+_MOST_FOLLOWED = 256
 
 
 class _Stale(IntEnum):
@@ -32,7 +35,8 @@ class LiveTypes:
     To follow an edit, inference goes over the whole subgraph that holds it. So an edit counts as
     keeping every value's type unless `note_edit` is told of it. Even then, if each new value turns
     out to have the fact of the one that it replaces, only the new nodes are inferred. And while
-    edits and questions stay in one branch of an If, only what follows an edit is inferred again.
+    edits and questions stay in one subgraph, only what follows an edit is inferred again. In a
+    loop that holds while the body's results stay the same, since they come back as its inputs.
     """
 
     def __init__(self, editor: Editor, make_facts: Callable[[Index], Facts]) -> None:
@@ -46,6 +50,9 @@ class LiveTypes:
         self._changes_seen, self._is_edited = 0, False
         self._changes_followed = 0
         self._branch: Body | None = None  # which has had all edits since inference followed them
+        self._results: dict[
+            Body, list[Fact]
+        ] = {}  # of subgraphs, from a time when nothing was stale
 
     @cached_property
     def facts(self) -> Facts:
@@ -121,37 +128,70 @@ class LiveTypes:
         if self._swaps:
             self._compare_swaps()
         if self._stale <= tolerated or self._follow_in_branch(value):
-            return self.facts.fact_despite_edits(value)
-        self._stale, self._branch = self._always_stale, None
-        # A loop's body is inferred anew after each edit, which must not use the budget up.
-        self.facts.budget = max(self.facts.budget, _STEPS_PER_NODE * self._editor.node_count)
-        return self.facts.fact(value)
+            fact = self.facts.fact_despite_edits(value)
+        else:
+            self._stale, self._branch, self._results = self._always_stale, None, {}
+            # A loop's body may be inferred anew after each edit, which must not use the budget up.
+            self.facts.budget = max(self.facts.budget, _STEPS_PER_NODE * self._editor.node_count)
+            fact = self.facts.fact(value)
+        if self._is_edited and not self._stale:
+            body = self._editor.owner(value)
+            if body.control_flow_node >= 0 and body not in self._results:
+                self._results[body] = self._results_of(body)
+        return fact
+
+    def _results_of(self, body: Body) -> list[Fact]:
+        return [*map(self.facts.fact_despite_edits, self._editor.results(body))]
 
     def _follow_in_branch(self, value: int) -> bool:
-        """Forget what follows the edits in a branch. Return whether that is enough for a value."""
+        """Follow the edits within their subgraph. Return whether that is enough for a value."""
         editor, facts = self._editor, self.facts
         changed = [*filter(None, editor.changed[self._changes_followed :])]
         self._changes_followed = len(editor.changed)
         owners = map(editor.owner, [value, *changed])
         branch = self._branch = self._branch or max(owners, key=lambda body: body.depth)
-        if not (ifs := self._ifs_around(branch)) or not self._is_seen_in(branch, value):
+        if not (around := self._nodes_around(branch)) or not self._is_seen_in(branch, value):
             return False
-        changed = [edited for edited in changed if editor.producer(edited) not in ifs]
+        changed = [edited for edited in changed if editor.producer(edited) not in around]
         if any(editor.owner(edited) is not branch for edited in changed):
             return False
+        if any(editor.operator(node).id != "If" for node in around):
+            return self._dies_out(branch, changed)
         while changed:
             self.forget(stale := changed.pop())
-            for node, _ in editor.uses(stale):
-                while editor.body(node) is not branch and editor.body(node).control_flow_node >= 0:
-                    node = editor.body(node).control_flow_node
-                changed += (found := [*filter(facts.found_fact, editor.outputs(node))])
-                facts.swap(found)
+            changed += (found := [*self._found_after(branch, stale)])
+            facts.swap(found)
         return True
 
-    def _ifs_around(self, body: Body) -> list[int]:
-        """Return none if it lies in a loop or a function, whose results may come back to it."""
+    def _dies_out(self, body: Body, changed: list[int]) -> bool:
+        """Infer what follows edits in a loop. Return whether the body's results are as before."""
+        if body not in self._results:
+            return False
+        facts = self.facts
+        for value in changed:
+            self.forget(value)
+        pending = deque(after for value in changed for after in self._found_after(body, value))
+        for _ in range(len(pending) + _MOST_FOLLOWED):
+            if not pending:
+                return self._results_of(body) == self._results[body]
+            before = facts.found_fact(value := pending.popleft())
+            self.forget(value)
+            if facts.fact_despite_edits(value) is not before:
+                pending += self._found_after(body, value)
+        return False
+
+    def _found_after(self, body: Body, value: int) -> Iterator[int]:
+        """Yield the outputs, if they have facts, of a body's nodes that read a value."""
+        editor = self._editor
+        for node, _ in editor.uses(value):
+            while editor.body(node) is not body and editor.body(node).control_flow_node >= 0:
+                node = editor.body(node).control_flow_node
+            yield from filter(self.facts.found_fact, editor.outputs(node))
+
+    def _nodes_around(self, body: Body) -> list[int]:
+        """Return none if it lies in a function, whose calls depend on it too."""
         editor, nodes = self._editor, []
-        while (node := body.control_flow_node) >= 0 and editor.operator(node).id == "If":
+        while (node := body.control_flow_node) >= 0:
             nodes.append(node)
             body = editor.body(node)
         return nodes if body is editor.main else []

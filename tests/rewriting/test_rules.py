@@ -189,6 +189,69 @@ def test_an_edit_that_changes_a_shape_in_a_branch_does_not_infer_all_of_it_again
     assert b.type("y").shape == (2, 3)
 
 
+LOOPS = {
+    "Loop": 'Loop<body = b (int64 i, bool c, v0) => (c, {}) {{ {} }}>(k, "", x)',
+    "Scan": "Scan<num_scan_inputs = 1, body = b (v0, row) => ({}) {{ {} }}>(x, x)",
+}
+
+
+def in_loop(kind, result, nodes):
+    """A model whose loop carries `v0`, of shape (2, 3), and gives `result` for the next pass."""
+    loop = LOOPS[kind].format(result, nodes)
+    return parsed(f"g (int64 k, float[2, 3] x) => (float[?, ?] y) {{ y = {loop} }}")
+
+
+@pytest.mark.parametrize("kind", LOOPS)
+@pytest.mark.parametrize("in_place", [True, False])
+def test_an_edit_whose_change_of_shape_dies_out_does_not_infer_a_loop_again(kind, in_place):
+    calls = []
+    rules = {"Own": lambda node, context: calls.append(node) or context.types[0]}
+    nodes = "size = Constant<value_ints = [2, 3]>()" + " ".join(
+        f"a{i} = Neg(v{i}) w{i} = Own(a{i}) v{i + 1} = Reshape(w{i}, size)" for i in range(50)
+    )
+    b = GraphBuilder.from_model(in_loop(kind, "v50", nodes), rules=rules)
+    body = b.body(b.nodes(kind)[0], "body")
+    for i, node in enumerate(body.nodes("Neg")):
+        if in_place:
+            body.replace_node(node, node.replace(op_type="Transpose"))
+        else:
+            body.replace_uses(node.outputs[0], body.op("Transpose", node.inputs))
+            body.remove(node)
+        assert (body.type(f"w{i}").shape, body.type("v50").shape) == ((3, 2), (2, 3))
+    assert len(calls) <= 4 * 50
+    assert b.type("y").shape == (2, 3)
+
+
+@pytest.mark.parametrize("kind", LOOPS)
+@pytest.mark.parametrize("seed", range(30))
+def test_types_between_random_edits_of_a_loop_are_those_that_a_new_builder_finds(kind, seed):
+    rng, nodes = random.Random(seed), "size = Constant<value_ints = [2, 3]>()"
+    for i in range(8):
+        wide = f"Concat<axis = 0>(a{i}, a{i})"
+        follower = rng.choice([f"Reshape(a{i}, size)"] * 2 + [f"Mul(a{i}, a{i})", f"Relu(a{i})"])
+        nodes += f" a{i} = Neg(v{i}) v{i + 1} = {follower} unread{i} = {wide}"
+    b = GraphBuilder.from_model(in_loop(kind, "v8", nodes))
+
+    def body_of(builder):
+        return builder.body(builder.nodes(kind)[0], "body")
+
+    def fixed_sizes(builder, value):
+        return [size if isinstance(size, int) else None for size in builder.type(value).shape]
+
+    body = body_of(b)
+    for _ in range(12):
+        node = rng.choice([n for n in body.nodes() if n.op_type in ("Neg", "Relu", "Transpose")])
+        op_type = rng.choice(["Neg", "Transpose"])
+        if rng.random() < 0.5:
+            body.replace_node(node, node.replace(op_type=op_type))
+        else:
+            body.replace_uses(node.outputs[0], body.op(op_type, node.inputs))
+            body.remove(node)
+        fresh = body_of(GraphBuilder.from_model(b.model()))
+        for i in rng.sample(range(8), 3):
+            assert fixed_sizes(body, f"unread{i}") == fixed_sizes(fresh, f"unread{i}")
+
+
 def test_types_in_a_loop_stay_known_however_often_it_is_inferred_again():
     chain = " ".join(f"v{i + 1} = Neg(v{i})" for i in range(1000))
     b = GraphBuilder.from_model(
