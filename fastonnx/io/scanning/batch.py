@@ -30,13 +30,17 @@ class ScanResult(NamedTuple):
     """One file of `scan_many`. Either `summary` or `error` is None.
 
     Attributes:
-        source: The file's path or URL. Unlike `error`, it has the URL's password and query.
+        source: The file's path or URL. It has the URL's password and query, but `repr` hides them.
         error: An `OnnxError`, or the `OSError` of a file that cannot be opened.
     """
 
     source: str
     summary: Summary | None
     error: Exception | None
+
+    def __repr__(self) -> str:
+        source, summary, error = public_name(self.source), self.summary, self.error
+        return f"ScanResult({source=}, {summary=}, {error=})"
 
 
 def scan_many(

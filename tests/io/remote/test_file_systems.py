@@ -322,6 +322,8 @@ def test_listed_files_keep_their_server(store, pattern):
     upload("m.onnx", DATA)
     (result,) = fastonnx.scan_many(url + pattern)
     assert result == (f"{url}/m.onnx", fastonnx.scan(DATA), None)
+    assert "secret" in result.source
+    assert "secret" not in str(result)
     (result,) = fastonnx.scan_many(f"{url}/*.gone")
     assert "127.0.0.1" in str(result.error)
     assert "secret" not in str(result.error)
