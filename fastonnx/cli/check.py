@@ -10,9 +10,9 @@ from collections.abc import Iterator
 
 from fastonnx._text import plural
 from fastonnx.analysis.checking.checking import check
-from fastonnx.analysis.checking.profile import Profile
+from fastonnx.analysis.checking.profile import Profile, doubts
 from fastonnx.analysis.checking.report import Report
-from fastonnx.analysis.checking.settings import as_code, doubts
+from fastonnx.analysis.checking.settings import as_code
 from fastonnx.cli.arguments import (
     MODEL_HELP,
     add_data_dir,
@@ -76,7 +76,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     """Check each model. One that cannot be opened does not stop the others."""
     profile = _full_profile(args)
-    for doubt in doubts([*(profile.operators or ()), *profile.refused_operators]):
+    for doubt in doubts(profile):
         print_note(f"note: {doubt}")
     status = FINE
     for name in args.models:

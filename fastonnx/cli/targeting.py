@@ -72,11 +72,11 @@ def target_of(args: Namespace) -> Profile | None:
 
 def with_target(model: Model, profile: Profile, args: Namespace) -> Model:
     """Return the model in a profile. If that has cost precision, it has been measured."""
-    from fastonnx.analysis.checking.settings import doubts
+    from fastonnx.analysis.checking.profile import doubts
     from fastonnx.transforms.targeting.pipeline import fitted
 
     require_free(args.output, origins_of(args))
-    print_notes(doubts([*(profile.operators or ()), *profile.refused_operators]))
+    print_notes(doubts(profile))
     if args.without:
         refused = [*profile.refused_operators, *_named_operators(args.without, model)]
         name = profile.name if args.profile else "--without"

@@ -78,6 +78,25 @@ def test_a_terminal_gets_colour_but_no_escape_from_the_model():
     assert "\x1b" not in without_styles(screen)
 
 
+@pytest.mark.parametrize(
+    ("domain", "status", "meant"),
+    [
+        ("AI_ONNX", 1, None),
+        ("ai-onnx", 1, None),
+        ("ai.onx", 0, "ai.onnx"),
+        ("ai.onxx", 0, "ai.onnx"),
+        ("com.microsft", 0, "com.microsoft"),
+        ("ai.onnx.contrib", 0, None),
+        ("com.microsoft.nchwc", 0, None),
+    ],
+)
+def test_a_domain_is_understood_or_noted_as_mistyped(domain, status, meant, tmp_path):
+    (tmp_path / "old.toml").write_text(f'[opsets]\n"{domain}" = 1')
+    result = run("check", "good.onnx", "--profile", "old.toml", status=status)
+    note = f"note: there is no known domain {domain!r}; the nearest is {meant!r}\n"
+    assert result.err == (note if meant else "")
+
+
 def test_an_operator_that_may_be_mistyped_is_noted():
     result = run("check", "good.onnx", "--ops", "Add,Rlu,custom::Op")
     assert result.err == "note: there is no standard operator 'Rlu'; the nearest is 'Relu'\n"

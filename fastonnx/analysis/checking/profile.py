@@ -11,7 +11,14 @@ from typing import Any, TypeVar
 
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._text import printable
-from fastonnx.analysis.checking.settings import CONVERTERS, as_limits, no_such, one_of
+from fastonnx.analysis.checking.settings import (
+    CONVERTERS,
+    as_limits,
+    doubtful_domains,
+    doubtful_operators,
+    no_such,
+    one_of,
+)
 from fastonnx.io.reading.sources import local
 from fastonnx.limits import DEFAULT_LIMITS, Limits
 
@@ -114,6 +121,13 @@ class Profile:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Profile, **vars(self)), ()
+
+
+def doubts(profile: Profile) -> list[str]:
+    """Word each name that may be mistyped. Runtimes do add operators and domains of their own."""
+    operators = [*(profile.operators or ()), *profile.refused_operators]
+    domains = [*profile.opsets, *profile.required_opsets]
+    return doubtful_operators(operators) + doubtful_domains(domains)
 
 
 @contextmanager

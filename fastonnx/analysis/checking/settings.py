@@ -34,6 +34,7 @@ _OPERATOR = re.compile(r"(?:([^\s:]*)::)?([^\W\d]\w*)")
 _CUSTOM_OPERATOR = re.compile(r"(?!ai\.onnx::)([^\s:]+)::(\w[\w.:-]*)")
 _DOMAINS = dict.fromkeys(["ai.onnx", "onnx", "default"], "")
 _DOMAINS |= {domain: domain for domain in ("ai.onnx.ml", "com.microsoft")}
+_LIKE_A_TYPO = 0.82  # how alike: "ai.onxx" and "ai.onnx" are, "ai.onnx.contrib" and it are not
 _TYPE_KINDS = ("tensor", "sequence", "map", "optional", "sparse_tensor", "opaque")
 _DATA_TYPES = BY_NUMPY_NAME | {dtype.name: dtype for dtype in STORAGE}
 
@@ -106,11 +107,22 @@ def _refused_operators(words: object) -> frozenset[str]:
     return frozenset(spellings.get(name.casefold(), name) for name in named)
 
 
-def doubts(listed: Iterable[str]) -> list[str]:
-    """Word each name that may be mistyped. Runtimes do add operators to the default domain."""
+def doubtful_operators(listed: Iterable[str]) -> list[str]:
+    """Word each name of the default domain that is no standard operator."""
     known = _standard_operators().values()
     strangers = sorted({name for name in listed if "::" not in name}.difference(known))
     return [no_such(name, known, "standard operator") for name in strangers]
+
+
+def doubtful_domains(listed: Iterable[str]) -> list[str]:
+    """Word each name that is nearly that of a known domain."""
+    from difflib import get_close_matches
+
+    return [
+        no_such(domain, _DOMAINS, "known domain")
+        for domain in sorted(set(listed).difference(_DOMAINS))
+        if get_close_matches(domain, _DOMAINS, cutoff=_LIKE_A_TYPO)
+    ]
 
 
 @cache
@@ -148,7 +160,7 @@ def _range(value: object) -> tuple[int, int]:
 def _domain(value: object) -> str:
     """A domain that is spelled otherwise would be one that no model has, and limit nothing."""
     text = _text(value).strip()
-    return _DOMAINS.get(text.casefold(), text)
+    return _DOMAINS.get(re.sub(r"[\s_-]+", ".", text.casefold()), text)
 
 
 def _opsets(value: object) -> Mapping[str, tuple[int, int]]:
