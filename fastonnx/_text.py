@@ -27,6 +27,19 @@ def abridged(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[:head]}…{text[head + 1 - length :]}"
 
 
+def loose(word: str) -> str:
+    """Return a word in a form that ignores letter case, outer spaces, and `-` against `_`."""
+    return word.strip().casefold().replace("-", "_")
+
+
+def similar(word: str, known: Iterable[str], most: int = 3, cutoff: float = 0.8) -> list[str]:
+    """Return the known words that a mistyped one may mean, the likeliest first."""
+    from difflib import get_close_matches  # which is slow to import, and on long names
+
+    spellings = {loose(name): name for name in known if len(name) <= _LONGEST_QUOTE}
+    return [spellings[name] for name in get_close_matches(loose(word), spellings, most, cutoff)]
+
+
 def shape_text(shape: Iterable[int | str | None]) -> str:
     """Return `[batch, 3, ?]`. A symbol is in quotes if it could be read as something else."""
     return f"[{', '.join(map(_size_text, shape))}]"

@@ -5,7 +5,7 @@ from itertools import islice
 
 from fastonnx._core.graph.index import Index
 from fastonnx._faults import Fault
-from fastonnx._text import listed, quote
+from fastonnx._text import listed, quote, similar
 from fastonnx.diagnostics import Code, OnnxError
 
 _UNKNOWN_VALUE = Fault(Code.UNKNOWN_NAME, "the graph has no value named {name}", "{hint}")
@@ -42,13 +42,10 @@ def _unknown_value(index: Index, name: str) -> OnnxError:
 
 
 def _suggestion(index: Index, name: str) -> str:
-    from difflib import get_close_matches
-
     for node in index.records(index.nodes(index.main)):
         if name and node.name == name:
             return f"that is the name of a node, whose outputs are {listed(node.outputs)}"
-    # difflib is slow on many or long names.
-    short = (other for other in map(index.name, index.defined(index.main)) if len(other) <= 200)
-    if close := get_close_matches(name, list(islice(short, _MOST_COMPARED)), 3, cutoff=0.8):
+    names = map(index.name, islice(index.defined(index.main), _MOST_COMPARED))
+    if close := similar(name, names):
         return f"similar names are {listed(close)}"
     return "`fastonnx nodes` lists the values that each node reads and makes"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.walk import find_all
-from fastonnx._text import listed, quote
+from fastonnx._text import listed, loose, quote, similar
 from fastonnx.cli.failures import UsageError
 from fastonnx.cli.values import comma_list
 from fastonnx.model.model import Model
@@ -53,11 +53,6 @@ def keep_of(texts: Sequence[str], model: Model) -> Callable[[Node], bool] | None
 
 
 def _suggestion(word: str, known: set[str]) -> str:
-    from difflib import get_close_matches
-
-    spellings = {name.lower(): name for name in sorted(known)}
-    close = get_close_matches(word.lower(), spellings, 1, 0.75)
-    close = close or [name for name in spellings if word and word.lower() in name]
-    if not close:
-        return "`fastonnx nodes` lists the nodes"
-    return f"did you mean {listed([spellings[name] for name in close])}?"
+    names = sorted(known)
+    close = similar(word, names, 1, 0.75) or [n for n in names if word and loose(word) in loose(n)]
+    return f"did you mean {listed(close)}?" if close else "`fastonnx nodes` lists the nodes"

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from fastonnx import __version__
 from fastonnx._system import naming_closed_pipe
-from fastonnx._text import printable
+from fastonnx._text import printable, similar
 from fastonnx.cli.failures import WRONG_CALL, UsageError, describe, status_of
 from fastonnx.diagnostics import OnnxError
 from fastonnx.render.terminal import print_error
@@ -140,9 +140,7 @@ def _unrecognized(words: Sequence[str], parser: ArgumentParser) -> str:
 
 
 def _nearest(word: str, known: Iterable[str]) -> str:
-    from difflib import get_close_matches
-
-    close = get_close_matches(word.lower(), known, 1, cutoff=0.7)
+    close = similar(word, known, 1, 0.7)
     return f"; did you mean {close[0]}?" if close else ""
 
 

@@ -22,7 +22,12 @@ from fastonnx.render.progress import progress_bar, spinner
 from fastonnx.render.tables import Column, count_column, print_table
 from fastonnx.render.terminal import print_error, print_note
 from fastonnx.transforms.batch.dims import set_dims
-from fastonnx.transforms.simplifying.pipeline import MAX_CONSTANT_BYTES, PASSES, Outcome, simplified
+from fastonnx.transforms.simplifying.pipeline import (
+    MAX_CONSTANT_BYTES,
+    PASSES,
+    Simplified,
+    simplified,
+)
 
 EXAMPLES = """
 fastonnx simplify model.onnx small.onnx
@@ -84,7 +89,7 @@ def run(args: Namespace) -> int:
     return FINE
 
 
-def _print_passes(outcome: Outcome) -> None:
+def _print_passes(outcome: Simplified) -> None:
     columns = [Column("Pass", style="cyan"), count_column("Changes"), count_column("Nodes removed")]
     print_table(columns, [(name, t.changes, t.nodes) for name, t in outcome.tallies.items()])
 

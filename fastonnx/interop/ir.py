@@ -19,8 +19,8 @@ from fastonnx.interop.protos import from_onnx, has_unknown_fields, to_onnx
 from fastonnx.io.reading.external import Folder
 from fastonnx.io.reading.sources import absolute
 from fastonnx.model.model import Model, require_model
-from fastonnx.model.stored import location_of
-from fastonnx.running.stand_ins import SMALL_BYTES, Withheld, is_weight, stand_in
+from fastonnx.model.stored import location_of, pointing_at
+from fastonnx.running.stand_ins import SMALL_BYTES, is_weight
 
 if TYPE_CHECKING:
     import onnx_ir
@@ -63,17 +63,18 @@ def to_ir(model: Model) -> onnx_ir.Model:
     for message, (what, remedy) in _UNSUPPORTED.items():
         for record in find_all(model, message):
             raise _WOULD_LOSE.error(record._site(), what=what, remedy=remedy)
-    withheld = Withheld()
+    withheld: list[Tensor] = []  # the location of each one's stand-in is its place here
 
     def withhold(tensor: Tensor) -> Tensor:
         if location_of(tensor) is None and not is_weight(tensor):
             return tensor
-        return stand_in(tensor, withheld.add(tensor))
+        withheld.append(tensor)
+        return pointing_at(tensor, location=str(len(withheld) - 1))
 
     def make_lazy(tensor: Any) -> Any:
         if not isinstance(tensor, ir.ExternalTensor):
             return tensor
-        return ir.LazyTensor(_LazyArray(withheld.at(tensor.location)), **_description(tensor))
+        return ir.LazyTensor(_LazyArray(withheld[int(tensor.location)]), **_description(tensor))
 
     structure = to_onnx(replace_all(model, "Tensor", withhold), load_external_data=False)
     if has_unknown_fields(structure):
@@ -93,18 +94,19 @@ def from_ir(model: onnx_ir.Model) -> Model:
     if not isinstance(model, ir.Model):
         raise TypeError(f"from_ir takes an onnx_ir.Model, not {type(model)}")
     folder = cache(lambda path: Folder(absolute(path)))
-    withheld = Withheld()
+    withheld: list[Tensor] = []  # the location of each one's stand-in is its place here
 
     def withhold(tensor: Any) -> Any:
         shared = _shared(tensor, folder)
         if shared is None:
             return tensor
-        return ir.ExternalTensor(withheld.add(shared), None, None, **_description(tensor))
+        withheld.append(shared)
+        return ir.ExternalTensor(str(len(withheld) - 1), None, None, **_description(tensor))
 
     def restore(tensor: Tensor) -> Tensor:
         if (location := location_of(tensor)) is None:
             return tensor
-        shared = withheld.at(location)
+        shared = withheld[int(location)]
         fields = {name: getattr(tensor, name) for name in ("name", "doc_string", "metadata")}
         changed = {name: new for name, new in fields.items() if new != getattr(shared, name)}
         return shared.replace(**changed) if changed else shared

@@ -9,8 +9,8 @@ from fastonnx.io.writing.load_time import is_index_list
 from fastonnx.io.writing.saving import to_bytes
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
-from fastonnx.model.stored import inlined, with_fields_of
-from fastonnx.running.stand_ins import is_weight, stand_in
+from fastonnx.model.stored import inlined, pointing_at, with_fields_of
+from fastonnx.running.stand_ins import is_weight
 
 _TYPED_FIELDS = ("input", "output", "value_info")
 
@@ -29,7 +29,7 @@ def infer_shapes(
     def without_weight(tensor: Tensor) -> Tensor:
         # Data propagation reads integer vectors of any length, and fails on a missing one.
         needed = not is_weight(tensor) or (data_prop and is_index_list(tensor))
-        return inlined(tensor) if needed else stand_in(tensor, "withheld")
+        return inlined(tensor) if needed else pointing_at(tensor, location="withheld")
 
     structure = to_bytes(replace_all(model, "Tensor", without_weight))
     try:

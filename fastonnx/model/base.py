@@ -44,7 +44,7 @@ class Container(Editable):
         return find_all(self, "Tensor")
 
 
-class Value(Editable):
+class SmallRecord(Editable):
     """A small record that compares by the attributes named in `_fields`."""
 
     __slots__ = ()
@@ -55,7 +55,7 @@ class Value(Editable):
         return tuple(frozenset(v.items()) if isinstance(v, Mapping) else v for v in values)
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Value):
+        if not isinstance(other, SmallRecord):
             return NotImplemented
         return type(self) is type(other) and self._key() == other._key()
 

@@ -8,11 +8,11 @@ from typing import Any, Self
 from fastonnx._core.records.members import Member, build, checked, define, replaced
 from fastonnx._core.records.record import Record, plain_record
 from fastonnx._mappings import ReadOnly
-from fastonnx.model.base import Value
+from fastonnx.model.base import SmallRecord
 from fastonnx.model.types import Dim, dim_fields, size_of
 
 
-class DeviceConfiguration(Value):
+class DeviceConfiguration(SmallRecord):
     """A named set of devices that nodes can refer to."""
 
     __slots__ = ()
@@ -27,7 +27,7 @@ class DeviceConfiguration(Value):
         build(self, "DeviceConfiguration", fields)
 
 
-class SimpleShardedDim(Value):
+class SimpleShardedDim(SmallRecord):
     """An axis of size `dim`, cut into `num_shards` parts."""
 
     __slots__ = ()
@@ -50,7 +50,7 @@ class SimpleShardedDim(Value):
         return replaced(self, fields)
 
 
-class ShardedDim(Value):
+class ShardedDim(SmallRecord):
     """How one axis of a tensor is cut."""
 
     __slots__ = ()
@@ -75,7 +75,7 @@ def _store_groups(groups: Mapping[int, Iterable[int]] | None) -> list[Record]:
     ]
 
 
-class ShardingSpec(Value):
+class ShardingSpec(SmallRecord):
     """How one input or output of a node is cut. An entry of `devices` may name a group."""
 
     __slots__ = ()
@@ -105,7 +105,7 @@ class ShardingSpec(Value):
         build(self, "ShardingSpec", fields)
 
 
-class NodeDeviceConfiguration(Value):
+class NodeDeviceConfiguration(SmallRecord):
     """How a node runs under the `DeviceConfiguration` named `configuration_id`."""
 
     __slots__ = ()

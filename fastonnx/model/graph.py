@@ -10,7 +10,7 @@ from fastonnx._core.records.node import Node
 from fastonnx._core.records.record import Record
 from fastonnx._core.records.tensor import Tensor, by_name
 from fastonnx._mappings import ReadOnly
-from fastonnx.model.base import Container, Value
+from fastonnx.model.base import Container, SmallRecord
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.value_info import ValueInfo
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
-class QuantizationAnnotation(Value):
+class QuantizationAnnotation(SmallRecord):
     """Names the tensors that hold a value's quantization parameters, such as `SCALE_TENSOR`."""
 
     __slots__ = ()

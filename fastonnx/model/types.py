@@ -11,7 +11,7 @@ from fastonnx._core.records.record import Record, plain_record, register
 from fastonnx._core.schema.dtypes import DataType, as_data_type
 from fastonnx._faults import RANK_LIMIT
 from fastonnx._text import printable, shape_text
-from fastonnx.model.base import Value
+from fastonnx.model.base import SmallRecord
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -20,7 +20,7 @@ Dim: TypeAlias = int | str | None
 Shape: TypeAlias = tuple[Dim, ...]
 
 
-class Type(Value):
+class Type(SmallRecord):
     """The base of all types. An instance of just this class is a type that says nothing."""
 
     __slots__ = ()

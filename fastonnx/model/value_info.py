@@ -8,11 +8,11 @@ from typing import Any, Self
 
 from fastonnx._core.records.members import Member, build, define, pairs, replaced
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx.model.base import Value
+from fastonnx.model.base import SmallRecord
 from fastonnx.model.types import Shape, ShapedType, TensorType, Type, stated
 
 
-class ValueInfo(Value):
+class ValueInfo(SmallRecord):
     """What a graph declares about one of its values."""
 
     __slots__ = ()

@@ -5,18 +5,8 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx.ops.schemas import operators, runtime_operators
 
 # Every operator that has an integer attribute with one of these names means the same by it.
-_DTYPE_ATTRIBUTES = frozenset(
-    {
-        "dtype",
-        "output_datatype",
-        "output_dtype",
-        "output_type",
-        "precision",
-        "softmax_precision",
-        "stash_type",
-        "to",
-    }
-)
+OUTPUT_DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "output_type")
+DTYPE_ATTRIBUTES = {*OUTPUT_DTYPE_ATTRIBUTES, "precision", "softmax_precision", "stash_type"}
 _CUBLAS_ORDERS = ("COL", "ROW", "COL32", "COL4_4R2_8C", "COL32_2R_4R4")
 _ORDERED_OPERANDS = ("A", "B", "X", "Y", "global_weight", "input", "output", "weight")
 _CHOICES = {
@@ -31,7 +21,7 @@ _DTYPES = {int(dtype): dtype for dtype in DataType}
 
 def enum_member(domain: str, op_type: str, attribute: str, value: object) -> DataType | str | None:
     """Return what an attribute's number stands for, or None if it is only a number."""
-    is_dtype = attribute in _DTYPE_ATTRIBUTES
+    is_dtype = attribute in DTYPE_ATTRIBUTES
     if not isinstance(value, int) or not (is_dtype or attribute in _CHOICES):
         return None
     operator = canonical_domain(domain), op_type

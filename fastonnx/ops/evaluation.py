@@ -35,7 +35,7 @@ ExtraWork: TypeAlias = Callable[[Sequence[int], Sequence[int]], int]
 EXACT_IN_DOUBLE = 1 << 53
 
 
-class Declined(Exception):
+class NotComputable(Exception):
     """The result is undefined, or the specification and onnxruntime differ on it."""
 
 
@@ -71,9 +71,9 @@ class Computation(NamedTuple):
         return self.results[0][1] or ()
 
     def evaluate(self, arrays: Sequence[Any]) -> Any:
-        """Return what the operator's kernel makes of some inputs, or raise `Declined`."""
+        """Return what the operator's kernel makes of some inputs, or raise `NotComputable`."""
         if (kernel := definition_of(self.operator).evaluate) is None:
-            raise Declined
+            raise NotComputable
         with np.errstate(all="ignore"):
             return kernel(self._replace(arrays=arrays), *arrays)
 
@@ -89,7 +89,7 @@ class Computation(NamedTuple):
 def require(condition: object) -> None:
     """Decline the node unless this holds."""
     if not condition:
-        raise Declined
+        raise NotComputable
 
 
 def require_native(*arrays: Any) -> None:

@@ -7,9 +7,6 @@ It must also give its behaviour in half precision, from `numerics.py`, which no 
 from functools import reduce
 from itertools import count
 from operator import or_
-from typing import NamedTuple
-
-from fastonnx.ops.numerics import VERDICTS
 
 _bit = (1 << position for position in count()).__next__
 
@@ -36,7 +33,7 @@ HAS_SIZE_INPUTS = _bit()
 ELEMENTWISE = _bit()
 """Each element of the result comes from the elements at the same place, after broadcasting."""
 MOVES = _bit()
-"""It copies elements to new places, and computes none."""
+"""It copies elements to new places, and computes none, unless a node states a `reduction`."""
 RESHAPES = _bit()
 """Its result has the elements of its first input in their order, perhaps in another shape."""
 REDUCES = _bit()
@@ -76,22 +73,12 @@ CLAMPS = _bit()
 PLAIN = PURE | NO_MACS | NO_SIZE_INPUTS
 """The answers for most operators that are of no kind."""
 
-
-class Question(NamedTuple):
-    """Something that every definition must settle, with exactly one of `answers`."""
-
-    answers: int
-    wording: str
-
-
-QUESTIONS = (
-    Question(PURE | RANDOM | OPAQUE, "its purity: PURE, RANDOM or OPAQUE"),
-    Question(NO_MACS | HAS_MACS | OPAQUE, "its cost: NO_MACS, or macs="),
-    Question(
-        NO_SIZE_INPUTS | HAS_SIZE_INPUTS | OPAQUE,
-        "its sizes: NO_SIZE_INPUTS, or size_inputs=",
-    ),
-)
+QUESTIONS = {
+    "its purity": PURE | RANDOM | OPAQUE,
+    "its cost": NO_MACS | HAS_MACS | OPAQUE,
+    "its sizes": NO_SIZE_INPUTS | HAS_SIZE_INPUTS | OPAQUE,
+}
+"""What every definition must settle, with exactly one of these answers."""
 
 _IMPLIED = {
     RESHAPES: MOVES | SIZE_ARITHMETIC | KEEPS_CODES,
@@ -109,14 +96,6 @@ def with_implied(traits: int) -> int:
     """Add what the kinds among some traits imply. An answer that is given already stands."""
     for kind, implied in _IMPLIED.items():
         if traits & kind:
-            answered = (question.answers for question in QUESTIONS if traits & question.answers)
+            answered = (answers for answers in QUESTIONS.values() if traits & answers)
             traits |= implied & ~reduce(or_, answered, 0)
     return traits
-
-
-def unanswered(traits: int, half: int) -> list[str]:
-    """Return the questions that a definition leaves open, or answers twice."""
-    questions = [q.wording for q in QUESTIONS if (traits & q.answers).bit_count() != 1]
-    if not traits & OPAQUE and (half & VERDICTS).bit_count() != 1:
-        questions.append("its behaviour in half precision: half=WORKS, or half=FLOAT32")
-    return questions

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from fastonnx._core.schema.domains import canonical_domain, operator_id
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._faults import Fault
-from fastonnx._text import listed, quote
+from fastonnx._text import listed, quote, similar
 from fastonnx.diagnostics import Code
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model
@@ -43,7 +43,7 @@ class Variable:
     is_value: bool = False
 
 
-class Parameters(NamedTuple):
+class PatternParameters(NamedTuple):
     """The names of a pattern's parameters, after the builder."""
 
     values: list[str]
@@ -51,7 +51,7 @@ class Parameters(NamedTuple):
     attributes: list[str]
 
     @classmethod
-    def of(cls, pattern: Callable[..., Any]) -> "Parameters":
+    def of(cls, pattern: Callable[..., Any]) -> "PatternParameters":
         """Read a function's signature. A parameter with any default but None is not ours."""
         if not callable(pattern):
             raise TypeError(f"the pattern is a function, not a {type(pattern).__name__}")
@@ -73,7 +73,7 @@ class Parameters(NamedTuple):
         )
 
 
-class Step(NamedTuple):
+class PatternNode(NamedTuple):
     """One node of a pattern, and how a match comes to it from the nodes before.
 
     Attributes:
@@ -166,7 +166,7 @@ class Pattern:
     """
 
     def __init__(self, build: Callable[..., Any], opsets: Mapping[str, int]) -> None:
-        self.parameters = parameters = Parameters.of(build)
+        self.parameters = parameters = PatternParameters.of(build)
         empty = Model(Graph(), ir_version=LATEST_IR_VERSION, opsets=opsets)
         work = Workspace.building(empty, DataType.DOUBLE, LATEST_IR_VERSION)
         own = work.editor
@@ -201,10 +201,7 @@ class Pattern:
                 continue
             known = [name for own, name in (*operators(), *runtime_operators()) if own == domain]
             if known and op_type not in known:
-                from difflib import get_close_matches
-
-                spelt = {name.lower(): operator_id(domain, name) for name in known}
-                close = [spelt[name] for name in get_close_matches(op_type.lower(), spelt)]
+                close = [operator_id(domain, name) for name in similar(op_type, known, cutoff=0.6)]
                 hint = f"similar names are {listed(close)}" if close else "give its domain"
                 raise _UNKNOWN_OPERATOR.error(name=quote(step.operator), hint=hint)
 
@@ -225,9 +222,9 @@ def _trimmed(values: list[int]) -> list[int]:
     return values
 
 
-def _plan(draft: _PatternDraft, nodes: list[int], first: int, ends: set[int]) -> list[Step]:
+def _plan(draft: _PatternDraft, nodes: list[int], first: int, ends: set[int]) -> list[PatternNode]:
     """Order a pattern's nodes so that each shares a value, not in `ends`, with one before it."""
-    own, steps = draft.editor, list[Step]()
+    own, steps = draft.editor, list[PatternNode]()
     left, values = set(nodes), [first]
     while left:
         # A value has one producer and may have many readers, so those are tried last.
@@ -251,6 +248,6 @@ def _plan(draft: _PatternDraft, nodes: list[int], first: int, ends: set[int]) ->
         counts = is_variadic or operator.id == "BatchNormalization"
         wanted = (places.defaults if places and not whole else {}) | stated
         steps.append(
-            Step(operator.id, places, orders, outputs, wanted, whole, *way[1:], node, counts)
+            PatternNode(operator.id, places, orders, outputs, wanted, whole, *way[1:], node, counts)
         )
     return steps

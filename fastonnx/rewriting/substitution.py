@@ -15,7 +15,7 @@ from fastonnx.rewriting.builder.edits import records
 from fastonnx.rewriting.builder.graphs import GraphBuilder
 from fastonnx.rewriting.builder.workspace import Workspace
 from fastonnx.rewriting.matching import Found, Matcher
-from fastonnx.rewriting.patterns import Parameters, Pattern, results
+from fastonnx.rewriting.patterns import Pattern, PatternParameters, results
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.rewriting.rules import Rule, apply_rules
 
@@ -31,7 +31,7 @@ class Match:
         attributes: What each keyword-only parameter stands for, by its name.
     """
 
-    def __init__(self, builder: GraphBuilder, found: Found, parameters: Parameters) -> None:
+    def __init__(self, builder: GraphBuilder, found: Found, parameters: PatternParameters) -> None:
         self.builder, self._found = builder, found
         inputs: list[Any] = [name or None for name in builder._draft.editor.names(found.inputs)]
         self.attributes: dict[str, Any] = {}
@@ -97,7 +97,7 @@ class _Substitution:
         replacement: _Function,
         where: Callable[[Match], Any] | None,
     ) -> None:
-        _require_parameters(replacement, Parameters.of(pattern))
+        _require_parameters(replacement, PatternParameters.of(pattern))
         self._rewriter, self._replacement, self._where = rewriter, replacement, where
         self._pattern_at = cache(lambda opsets: Pattern(pattern, dict(opsets)))
         self.pattern = self._pattern_at(frozenset(rewriter.editor.main.opsets.items()))
@@ -181,7 +181,7 @@ def substitute(
     return copy(model)  # a copy outlives its closing
 
 
-def _require_parameters(replacement: _Function, parameters: Parameters) -> None:
+def _require_parameters(replacement: _Function, parameters: PatternParameters) -> None:
     try:
         signature(replacement).bind(0, *parameters.values, **dict.fromkeys(parameters.attributes))
     except TypeError:

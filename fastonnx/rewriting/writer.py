@@ -224,7 +224,7 @@ def _first_opset(operator: str, least: int, inputs: tuple[Any, ...], named: tupl
     raise Declined(f"it would need a {operator} of a type that no opset has")
 
 
-class Source(RuleNode):
+class TermNode(RuleNode):
     """The node that is lowered. Its inputs are terms."""
 
     __slots__ = ("writer",)

@@ -31,11 +31,11 @@ from fastonnx.model.types import MapType, OptionalType, SequenceType, TensorType
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.ops.data_types import HALVES
 from fastonnx.ops.definitions import traits_of
+from fastonnx.ops.enums import DTYPE_ATTRIBUTES
 from fastonnx.ops.schemas import find_any_schema
 from fastonnx.ops.traits import MOVES
 
 _Record = TypeVar("_Record", bound=Record)
-_TYPE_ATTRIBUTES = frozenset({"to", "dtype", "output_dtype", "output_datatype", "precision"})
 _SEEDS = 1 << 24  # a seed is stored as a float32
 
 
@@ -203,7 +203,7 @@ def _half_of(fact: Fact | None) -> DataType | None:
 
 
 def _widened_attribute(attribute: Attribute, gives_half: bool) -> Attribute:
-    if attribute.name in _TYPE_ATTRIBUTES:
+    if attribute.name in DTYPE_ATTRIBUTES:
         if gives_half if attribute.ref_attr_name else attribute.value in HALVES:
             return Attribute(attribute.name, int(DataType.FLOAT))
         return attribute

@@ -10,7 +10,7 @@ from fastonnx.model.model import Model
 from fastonnx.running.measures import inner_error
 from fastonnx.running.program import FIRST, SECOND
 from fastonnx.running.reference import Reference
-from fastonnx.running.replay import Finding, Replay
+from fastonnx.running.replay import Replay, ReplayedValue
 from fastonnx.running.results import Culprit
 from fastonnx.running.runner import Progress, SlicedRun
 from fastonnx.running.samples import Sample
@@ -37,7 +37,7 @@ def locate_error(
         if not replay.run(unit):
             break
     totals = _total_errors(free_run, replay.findings)
-    worst: dict[int, Finding] = {}
+    worst: dict[int, ReplayedValue] = {}
     for finding in replay.findings.values():
         if finding.node not in worst or finding.error > worst[finding.node].error:
             worst[finding.node] = finding
@@ -59,7 +59,7 @@ def locate_error(
     return tuple(trace[finding.node] for finding in ranked), tuple(trace.values())
 
 
-def _total_errors(run: SlicedRun, findings: Mapping[int, Finding]) -> dict[int, float]:
+def _total_errors(run: SlicedRun, findings: Mapping[int, ReplayedValue]) -> dict[int, float]:
     index, totals = run.program.index, {}
     with suppress(OnnxError):  # the failure is among the findings
         for piece in run:

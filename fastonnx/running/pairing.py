@@ -29,7 +29,7 @@ _MOST_TRIED = 3
 _Role = tuple[str, int]  # a reader's operator, and the number of its data inputs
 
 
-class Match(NamedTuple):
+class Counterpart(NamedTuple):
     """A counterpart.
 
     Attributes:
@@ -71,7 +71,7 @@ class Pairer:
         array: NDArray[Any],
         sources: Collection[Content],
         unpaired: int,
-    ) -> Match | None:
+    ) -> Counterpart | None:
         """Return the counterpart of a node's output.
 
         Args:
@@ -106,7 +106,7 @@ class Pairer:
             return _measured([chosen], array)
         for content, twin in () if chosen else misshapen:
             if not content.is_claimed and roles & self._roles_of(content):
-                return Match(content, inf, twin)
+                return Counterpart(content, inf, twin)
         match = None
         if sources and self._ours.is_float(value):
             match = self._by_readers(node, array, sources, unpaired, roles, estimates)
@@ -130,11 +130,13 @@ class Pairer:
             for content, error in estimates
         )
 
-    def twin_output(self, node: int, value: int, sources: Collection[Content]) -> Match | None:
+    def twin_output(
+        self, node: int, value: int, sources: Collection[Content]
+    ) -> Counterpart | None:
         """Return the counterpart of a value that could not be computed."""
         twins = (c for c in self._twins(node, value, sources) if c.twin is not None)
         chosen = min(twins, key=lambda candidate: candidate.content.is_claimed, default=None)
-        return chosen and Match(chosen.content, inf, chosen.twin)
+        return chosen and Counterpart(chosen.content, inf, chosen.twin)
 
     def _doubt(
         self, candidate: _Candidate, roles: set[_Role], estimates: dict[Content, float]
@@ -185,7 +187,7 @@ class Pairer:
         unpaired: int,
         roles: set[_Role],
         estimates: dict[Content, float],
-    ) -> Match | None:
+    ) -> Counterpart | None:
         """Pair a value whose node has no twin: it is fused, quantised, or of another operator."""
         reference, index = self._reference, self._theirs.index
         latest = max(content.place for content in sources)
@@ -224,12 +226,12 @@ class Pairer:
         return {r for value in content.values for r in _roles(self._theirs, value, content.values)}
 
 
-def _measured(candidates: list[_Candidate], array: NDArray[Any]) -> Match:
+def _measured(candidates: list[_Candidate], array: NDArray[Any]) -> Counterpart:
     """Return the closest of the first few, by all of their elements."""
-    matches: dict[Content, Match] = {}
+    matches: dict[Content, Counterpart] = {}
     for content, twin in candidates:
         if content not in matches:
-            matches[content] = Match(content, inner_error(content.held.get(), array), twin)
+            matches[content] = Counterpart(content, inner_error(content.held.get(), array), twin)
             if matches[content].error == 0 or len(matches) == _MOST_TRIED:
                 break
     return min(matches.values(), key=lambda match: match.error)

@@ -22,7 +22,7 @@ from fastonnx.diagnostics import OnnxError
 from fastonnx.ops.data_types import HALVES
 from fastonnx.running.causes import numeric_cause, structural_causes
 from fastonnx.running.measures import inner_error
-from fastonnx.running.pairing import Match, Pairer
+from fastonnx.running.pairing import Counterpart, Pairer
 from fastonnx.running.program import Program, Session
 from fastonnx.running.reference import Content, Reference, data_inputs
 from fastonnx.running.spill import Held, Spill
@@ -31,7 +31,7 @@ _LONGEST_SHADOW = 100  # values; more than any lowered operator has
 
 
 @dataclass
-class Finding:
+class ReplayedValue:
     """A value of the second model that has a counterpart, or whose node fails.
 
     Attributes:
@@ -41,7 +41,7 @@ class Finding:
 
     node: int
     value: int
-    match: Match | None
+    match: Counterpart | None
     symptom: str | None
     unpaired: int
     pardons: int = 0
@@ -70,7 +70,7 @@ class Replay:
     ) -> None:
         self._reference, self._program, self._spill = reference, program, spill
         self._pairer = Pairer(reference, program)
-        self.findings: dict[int, Finding] = {}
+        self.findings: dict[int, ReplayedValue] = {}
         self._own = feeds  # as computed; kept for values that are unpaired or in doubt
         self._unsure: set[int] = set()  # results of fused nodes that match nothing well
         self._shadows: dict[int, _Shadow] = {}
@@ -110,7 +110,7 @@ class Replay:
                 self._shadows[value] = _Shadow(self._own[value], frozenset([value]))
         return True
 
-    def cause(self, finding: Finding) -> str | None:
+    def cause(self, finding: ReplayedValue) -> str | None:
         """Return what is known of why a node adds its error."""
         program, match = self._program, finding.match
         causes = [finding.symptom] if finding.symptom else []
@@ -149,14 +149,14 @@ class Replay:
     def _producer(self, value: int) -> int:
         return self._program.index.producer(value) or 0
 
-    def _matches(self, results: Mapping[int, Any]) -> dict[int, Match | None]:
+    def _matches(self, results: Mapping[int, Any]) -> dict[int, Counterpart | None]:
         matches = {}
         for value, array in results.items():
             sources, unpaired = self._upstream(node := self._producer(value))
             matches[value] = self._pairer.match(node, value, array, sources, unpaired)
         return matches
 
-    def _is_sound(self, matches: Mapping[int, Match | None]) -> bool:
+    def _is_sound(self, matches: Mapping[int, Counterpart | None]) -> bool:
         return all(m and m.error <= self._pairer.rounding(value) for value, m in matches.items())
 
     def _guessed(self, session: Session) -> dict[int, Any] | None:
@@ -172,7 +172,7 @@ class Replay:
                     if any(self._pairer.confirms(guess, *result) for result in results.items()):
                         if value in self._counterparts:
                             self._counterparts[value].is_claimed = False
-                        self._note(value, array, Match(guess, inner_error(expected, array)))
+                        self._note(value, array, Counterpart(guess, inner_error(expected, array)))
                         self._shadows[value] = _Shadow(self._own[value], frozenset([value]))
                         self._unsure.discard(value)
                         return results
@@ -192,7 +192,7 @@ class Replay:
         self,
         shadowed: list[int],
         lineage: frozenset[int],
-        matches: Mapping[int, Match | None],
+        matches: Mapping[int, Counterpart | None],
         retry: Mapping[int, Any],
     ) -> bool:
         """Judge doubtful pairs by what a later node makes of the second model's own values.
@@ -228,7 +228,7 @@ class Replay:
         self._sources[value], unpaired = self._upstream(self._producer(value))
         self._unpaired[value] = unpaired + 1
 
-    def _note(self, value: int, array: Any, match: Match | None) -> None:
+    def _note(self, value: int, array: Any, match: Counterpart | None) -> None:
         sources, unpaired = self._upstream(node := self._producer(value))
         is_different = match is None or match.error > self._pairer.rounding(value)
         if is_different:
@@ -242,7 +242,7 @@ class Replay:
         symptom = None
         if is_different:
             symptom = numeric_cause(match.content.held.get(), array, self._program.dtype(value))
-        self.findings[value] = Finding(node, value, match, symptom, unpaired)
+        self.findings[value] = ReplayedValue(node, value, match, symptom, unpaired)
         self._counterparts[value], match.content.is_claimed = match.content, True
 
     def _fail(self, node: int, outputs: list[int], error: OnnxError) -> bool:
@@ -250,7 +250,7 @@ class Replay:
         symptom = f"it fails: {error.diagnostic.message.partition(': ')[2]}"
         for value in outputs:
             match = self._pairer.twin_output(self._producer(value), value, sources)
-            self.findings[value] = Finding(node, value, match, symptom, unpaired)
+            self.findings[value] = ReplayedValue(node, value, match, symptom, unpaired)
             if match is None:
                 return False
             self._counterparts[value] = match.content

@@ -27,12 +27,12 @@ from fastonnx.io.writing.saving import to_bytes
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.ranges import require_proportion, storage_key
-from fastonnx.model.stored import initializers_of, inlined, is_lazy, with_parts
+from fastonnx.model.stored import initializers_of, inlined, is_lazy, pointing_at, with_parts
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.rewriting.assembly import Assembly
 from fastonnx.rewriting.constants import remove_stored
-from fastonnx.running.stand_ins import is_weight, stand_in
+from fastonnx.running.stand_ins import is_weight
 
 # Options that are used twice refuse a file name that they have seen.
 _FILE_NUMBERS = count()
@@ -110,7 +110,7 @@ def _lend(graph: Graph, inline: set[Tensor], files: dict[str, Memory], options: 
         location = f"fastonnx-{next(_FILE_NUMBERS)}"
         data = tensor._payload().open()  # a lazy tensor's array may be filled again for the next
         files[location] = borrow(bytes(data)) if is_lazy(tensor) else data
-        return stand_in(tensor, location)
+        return pointing_at(tensor, location=location)
 
     def lend_initializer(tensor: Tensor) -> Tensor:
         if tensor.dtype.bitwidth < 8 or tensor.nbytes <= _MAX_FILE_BYTES:
@@ -119,7 +119,7 @@ def _lend(graph: Graph, inline: set[Tensor], files: dict[str, Memory], options: 
         values = [make(tensor.numpy(aligned=True, copy=is_lazy(tensor) or None), int(tensor.dtype))]
         options.add_external_initializers([tensor.name], values)
         weakref.finalize(options, values.clear)  # the options point at the array, but hold nothing
-        return stand_in(tensor, "lent")
+        return pointing_at(tensor, location="lent")
 
     nodes = (replace_all(n, "Tensor", lend) if _constant_weight(n) else n for n in graph.nodes)
     initializers = map(lend_initializer, initializers_of(graph))

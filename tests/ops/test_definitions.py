@@ -13,7 +13,7 @@ from fastonnx._core.schema.domains import operator_id
 from fastonnx.ops import definitions as registry
 from fastonnx.ops import traits
 from fastonnx.ops.definitions import definition_of, definitions, op, operators_with
-from fastonnx.ops.numerics import WORKS
+from fastonnx.ops.numerics import VERDICTS, WORKS
 from fastonnx.ops.schemas import find_any_schema, operators, runtime_operators
 from fastonnx.ops.signatures import signature_of
 from tests.support import commands, corpus
@@ -36,10 +36,16 @@ def test_the_operators_of_the_tables_are_those_that_are_defined():
     assert definitions().keys() - schemas().keys() == set(), "run scripts/generate_operators.py"
 
 
+def unanswered(own, half):
+    """Return the questions that a definition leaves open, or answers twice."""
+    questions = [q for q, answers in traits.QUESTIONS.items() if (own & answers).bit_count() != 1]
+    if not own & traits.OPAQUE and (half & VERDICTS).bit_count() != 1:
+        questions.append("its behaviour in half precision")
+    return questions
+
+
 def test_every_definition_settles_every_trait():
-    open_questions = {
-        name: traits.unanswered(d.traits, d.half) for name, d in definitions().items()
-    }
+    open_questions = {name: unanswered(d.traits, d.half) for name, d in definitions().items()}
     assert {name: questions for name, questions in open_questions.items() if questions} == {}
 
 
@@ -47,13 +53,13 @@ def test_a_trait_that_is_left_out_or_contradicted_is_noticed(monkeypatch):
     monkeypatch.setattr(registry, "_DEFINITIONS", {})
     op("Silent", traits.PURE)(None)
     op("Torn", traits.ELEMENTWISE | traits.PURE | traits.RANDOM, half=WORKS)(None)
-    silent, torn = (traits.unanswered(d.traits, d.half) for d in registry._DEFINITIONS.values())
-    assert [question.partition(":")[0] for question in silent] == [
+    silent, torn = (unanswered(d.traits, d.half) for d in registry._DEFINITIONS.values())
+    assert silent == [
         "its cost",
         "its sizes",
         "its behaviour in half precision",
     ]
-    assert torn == [traits.QUESTIONS[0].wording]
+    assert torn == ["its purity"]
     with pytest.raises(ValueError, match="Torn is defined twice"):
         op("Torn", traits.PLAIN)(None)
 

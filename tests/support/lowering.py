@@ -13,7 +13,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKern
 import fastonnx
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.rewriting.values import RuleNode
-from fastonnx.transforms.lowering import Declined, lowerings
+from fastonnx.transforms.lowering import Declined, Proposal, lowerings
 from tests.support.graphs import loaded
 
 LEVELS = onnxruntime.GraphOptimizationLevel
@@ -58,7 +58,7 @@ def lower_the_rest(rewriter, nodes, opset):
         reasons, first = [f"opset {opset} lacks {operator.id}"], editor.node_count
         for way in lowerings(operator.id):
             try:
-                way.draft(RuleNode(rewriter, node)).commit()
+                Proposal(RuleNode(rewriter, node), way).commit()
                 break
             except Declined as reason:
                 reasons.append(str(reason))
@@ -78,7 +78,7 @@ def lowered(model, way, opset):
     """Apply a way to a model's only node."""
     rewriter = Rewriter(model, runtime_operators=True)
     rewriter.set_opset("", opset)
-    way.draft(RuleNode(rewriter, *rewriter.walk()[1])).commit()
+    Proposal(RuleNode(rewriter, *rewriter.walk()[1]), way).commit()
     rewriter.sweep()
     lower_the_rest(rewriter, rewriter.walk()[1], opset)
     return rewriter.model().replace(opsets={"": opset})

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from fastonnx._core.schema.domains import canonical_domain, operator_id
 from fastonnx._core.schema.dtypes import BY_NUMPY_NAME, STORAGE, DataType
 from fastonnx._mappings import ReadOnly
+from fastonnx._text import loose, similar
 from fastonnx.diagnostics import Code
 from fastonnx.limits import DEFAULT_LIMITS, Limits
 from fastonnx.ops.schemas import operators, runtime_operators
@@ -39,25 +40,18 @@ _TYPE_KINDS = ("tensor", "sequence", "map", "optional", "sparse_tensor", "opaque
 _DATA_TYPES = BY_NUMPY_NAME | {dtype.name: dtype for dtype in STORAGE}
 
 
-def _loose(word: str) -> str:
-    return word.strip().casefold().replace("-", "_")
-
-
 def one_of(word: object, known: Collection[str], what: str) -> str:
     """Return the known word that `word` spells, in any case and with `-` or `_`."""
-    spellings = {_loose(entry): entry for entry in known}
-    if _loose(str(word)) not in spellings:
+    spellings = {loose(entry): entry for entry in known}
+    if loose(str(word)) not in spellings:
         raise ValueError(no_such(word, known, what))
-    return spellings[_loose(str(word))]
+    return spellings[loose(str(word))]
 
 
 def no_such(word: object, known: Collection[str], what: str) -> str:
     """Say that a word is unknown, and which known one is nearest."""
-    from difflib import get_close_matches
-
-    spellings = {_loose(entry): entry for entry in known}
-    (nearest,) = get_close_matches(_loose(str(word)), spellings, 1, cutoff=0)
-    return f"there is no {what} {word!r}; the nearest is {spellings[nearest]!r}"
+    (nearest,) = similar(str(word), known, 1, cutoff=0)
+    return f"there is no {what} {word!r}; the nearest is {nearest!r}"
 
 
 def as_code(word: object) -> Code:

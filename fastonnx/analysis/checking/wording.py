@@ -11,7 +11,7 @@ from fastonnx.diagnostics import Code, OnnxError, Severity, error_for
 from fastonnx.ops.schemas import find_runtime_schema
 
 
-class Rule(NamedTuple):
+class Failure(NamedTuple):
     """One way to fail a check."""
 
     fault: Fault
@@ -27,17 +27,17 @@ _RUNTIME_OP = Fault(
 )
 
 
-def _error(code: Code, message: str, hint: str = EXPORT_AGAIN) -> Rule:
-    return Rule(Fault(code, message, hint))
+def _error(code: Code, message: str, hint: str = EXPORT_AGAIN) -> Failure:
+    return Failure(Fault(code, message, hint))
 
 
-def _warning(code: Code, message: str, hint: str = EXPORT_AGAIN) -> Rule:
-    return Rule(Fault(code, message, hint), Severity.WARNING)
+def _warning(code: Code, message: str, hint: str = EXPORT_AGAIN) -> Failure:
+    return Failure(Fault(code, message, hint), Severity.WARNING)
 
 
 _WIRE = {
     "overflowing-varint": _warning(Code.BAD_VARINT, "a number has more than 64 bits", _RESAVE),
-    "long-varint": Rule(_faults.LONG_VARINT),
+    "long-varint": Failure(_faults.LONG_VARINT),
     "wrong-wire-type": _warning(
         Code.BAD_WIRE_TYPE, "a known field has the wrong wire type, so it is ignored", _RESAVE
     ),
@@ -50,7 +50,7 @@ _WIRE = {
     ),
     "repeated-field": _warning(Code.REPEATED_FIELD, "a single field is written twice", _RESAVE),
     "bad-text": _error(Code.BAD_TEXT, "the text {text} is not UTF-8"),
-    "rank-limit": Rule(_faults.RANK_LIMIT),
+    "rank-limit": Failure(_faults.RANK_LIMIT),
     "too-large-for-protobuf": _warning(
         Code.SIZE_LIMIT,
         "the file has 2 GiB or more, so onnx and onnxruntime cannot read it",
@@ -121,12 +121,12 @@ _VERSIONS = {
 }
 
 _TENSORS = {
-    "missing-dtype": Rule(_faults.MISSING_DTYPE),
-    "unknown-dtype": Rule(_faults.UNKNOWN_DTYPE),
-    "bad-shape": Rule(_faults.BAD_SHAPE),
-    "bad-segment": Rule(_faults.BAD_SEGMENT),
+    "missing-dtype": Failure(_faults.MISSING_DTYPE),
+    "unknown-dtype": Failure(_faults.UNKNOWN_DTYPE),
+    "bad-shape": Failure(_faults.BAD_SHAPE),
+    "bad-segment": Failure(_faults.BAD_SEGMENT),
     "open-segment": _error(Code.BAD_SHAPE, "the segment lacks its begin or its end"),
-    "payload-size": Rule(_faults.PAYLOAD_SIZE),
+    "payload-size": Failure(_faults.PAYLOAD_SIZE),
     "misplaced-payload": _error(
         Code.PAYLOAD_SIZE, "{dtype} data is in {found}, where readers look in {needed}"
     ),
@@ -140,11 +140,11 @@ _TENSORS = {
         "tensor data was skipped as the model streamed by, so it is not checked",
         "check the model's file instead",
     ),
-    "bad-sparse": Rule(_faults.BAD_SPARSE),
+    "bad-sparse": Failure(_faults.BAD_SPARSE),
     "empty-sparse": _error(
         Code.BAD_SHAPE, "a sparse tensor needs one or more axes, none empty, but has shape {shape}"
     ),
-    "external-number": Rule(_faults.EXTERNAL_NUMBER),
+    "external-number": Failure(_faults.EXTERNAL_NUMBER),
     "two-locations": _error(Code.EXTERNAL_ENTRY, "the tensor names more than one data file"),
     "odd-location": _error(
         Code.EXTERNAL_ENTRY,

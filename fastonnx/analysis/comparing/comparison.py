@@ -12,7 +12,7 @@ from fastonnx.analysis.comparing.change_log import ChangeLog, aligned
 from fastonnx.analysis.comparing.changes import Diff
 from fastonnx.analysis.comparing.declarations import declaration_text, declared_type
 from fastonnx.analysis.comparing.graph_comparison import GraphComparison
-from fastonnx.analysis.comparing.sides import IndexedModel
+from fastonnx.analysis.comparing.sides import ComparedModel
 from fastonnx.io.writing.origins import external_in
 from fastonnx.model.function import Function
 from fastonnx.model.graph import Graph
@@ -56,7 +56,9 @@ def diff(a: Model, b: Model, *, atol: float = 0.0, rtol: float = 0.0) -> Diff:
     with bounded_depth():
         a, b = map(_with_training_graphs, (a, b))
         operators: dict[str, int] = {}
-        _bodies(GraphComparison(log, IndexedModel(a, operators), IndexedModel(b, operators)), a, b)
+        _bodies(
+            GraphComparison(log, ComparedModel(a, operators), ComparedModel(b, operators)), a, b
+        )
     return Diff(tuple(log.changes))
 
 

@@ -23,7 +23,7 @@ from fastonnx.analysis.comparing.declarations import (
     tensor_text,
 )
 from fastonnx.analysis.comparing.matching import Matching, Pairs, match
-from fastonnx.analysis.comparing.sides import IndexedModel, Side, used_slots
+from fastonnx.analysis.comparing.sides import ComparedModel, Side, used_slots
 from fastonnx.model.graph import Graph
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.ops.defaults import is_implied
@@ -38,7 +38,7 @@ _Bodies = Mapping[Graph, Body]
 class GraphComparison:
     """Compares bodies, and remembers which of their values correspond."""
 
-    def __init__(self, log: ChangeLog, a: IndexedModel, b: IndexedModel) -> None:
+    def __init__(self, log: ChangeLog, a: ComparedModel, b: ComparedModel) -> None:
         self.log, self.a, self.b = log, a, b
         self._values: dict[int, int] = {}
         self._compared: set[tuple[int, int]] = set()
@@ -242,7 +242,7 @@ class GraphComparison:
         return with_dtypes(operator, ours), with_dtypes(other_operator, theirs)
 
     def _is_default(
-        self, model: IndexedModel, node: int, name: str, given: AttributeValue
+        self, model: ComparedModel, node: int, name: str, given: AttributeValue
     ) -> bool | None:
         """Return whether a value is an attribute's default; None if the operator lacks it."""
         operator = model.index.operator(node)
@@ -326,9 +326,9 @@ def _devices(node: Node) -> list[object]:
     ]
 
 
-def _made(model: IndexedModel, node: int) -> list[bool]:
+def _made(model: ComparedModel, node: int) -> list[bool]:
     return list(map(bool, used_slots(model.index.outputs(node))))
 
 
-def _held(model: IndexedModel, node: int) -> _Bodies:
+def _held(model: ComparedModel, node: int) -> _Bodies:
     return {body.record: body for body in model.index.subgraphs(node)}

@@ -13,7 +13,7 @@ from fastonnx.model.model import Model
 _LONGEST_ORIGIN = 400  # it is repeated for each reader
 
 
-class IndexedModel:
+class ComparedModel:
     """One model. A Constant is a weight, not a node.
 
     Args:
@@ -86,7 +86,7 @@ class Side:
         weights: The body's own, without those of Constants that are not among the given nodes.
     """
 
-    def __init__(self, model: IndexedModel, body: Body, nodes: list[int]) -> None:
+    def __init__(self, model: ComparedModel, body: Body, nodes: list[int]) -> None:
         self.model, self.body, index = model, body, model.index
         self.weights = [value for value, _ in body.weights.values()]
         self.nodes: list[int] = []

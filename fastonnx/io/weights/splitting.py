@@ -13,7 +13,7 @@ from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.records.walk import replace_all
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._faults import Fault
-from fastonnx._text import printable, quote
+from fastonnx._text import printable, quote, similar
 from fastonnx.diagnostics import Code
 from fastonnx.io.writing.ir_versions import WITH_FREE_INITIALIZERS
 from fastonnx.io.writing.layout import has_data
@@ -249,9 +249,7 @@ def _problems(tensors: Mapping[str, Tensor], slots: Mapping[str, _Slot]) -> Iter
 
 
 def _suggestion(name: str, free: set[str]) -> str:
-    from difflib import get_close_matches
-
-    close = get_close_matches(name, free, 1, 0.8)
+    close = similar(name, free, 1)
     return f"; did you mean {quote(close[0])}?" if close else ""
 
 

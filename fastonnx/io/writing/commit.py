@@ -13,7 +13,7 @@ from fastonnx.io.compression import compression_suffix
 from fastonnx.io.writing.copying import Copier, descriptor_sink, object_sink
 from fastonnx.io.writing.data_names import DataNames
 from fastonnx.io.writing.engines import with_engine_names
-from fastonnx.io.writing.layout import Layout, entries_of, model_file
+from fastonnx.io.writing.layout import FileLayout, entries_of, model_file
 from fastonnx.io.writing.names import is_temporary
 from fastonnx.io.writing.neighbours import files_used_by, in_use
 from fastonnx.io.writing.origins import Origins, lie_beside, locations_of, model_at
@@ -22,7 +22,7 @@ from fastonnx.io.writing.staging import Staging
 from fastonnx.model.stored import pointing_at
 
 
-def commit(staging: Staging, layout: Layout, copier: Copier, names: DataNames) -> None:
+def commit(staging: Staging, layout: FileLayout, copier: Copier, names: DataNames) -> None:
     """Write a layout's files. Remove those of the replaced model that are ours and now unused."""
     origins = names.origins
     _require_names(staging, layout, origins)
@@ -67,7 +67,7 @@ def commit_alone(
     return True
 
 
-def _require_names(staging: Staging, layout: Layout, origins: Origins) -> None:
+def _require_names(staging: Staging, layout: FileLayout, origins: Origins) -> None:
     """Refuse, before writing, names that could not be given or must not be taken."""
     if staging.name.casefold() in map(str.casefold, layout.data):
         raise ValueError(f"the model and its data cannot both be named {staging.name!r}")

@@ -39,7 +39,7 @@ class Options:
     align: int | None
 
 
-class Layout(NamedTuple):
+class FileLayout(NamedTuple):
     """A model as files: its own bytes, and those of each data file by name."""
 
     model: list[Payload]
@@ -116,7 +116,7 @@ def successors(model: Model, threshold: int) -> list[Tensor]:
     return [tensor for tensor in lazy if tensor.name not in inline and tensor not in staying]
 
 
-def lay_out(model: Model, external: list[Tensor], data_name: str, options: Options) -> Layout:
+def lay_out(model: Model, external: list[Tensor], data_name: str, options: Options) -> FileLayout:
     """Return the first layout that `options` allow whose model file is small enough.
 
     `external` are the tensors of the model that are external now.
@@ -131,7 +131,7 @@ def lay_out(model: Model, external: list[Tensor], data_name: str, options: Optio
                 changed[tensor] = tensor._with_payload(_stored(tensor))
         pieces = model_file(model, options.align, changed)
         if fits(pieces):
-            return Layout(pieces, data, places)
+            return FileLayout(pieces, data, places)
     raise _too_large(pieces, _NOTHING_TO_MOVE if options.external_data else _USE_EXTERNAL_DATA)
 
 

@@ -23,7 +23,7 @@ from fastonnx.io.writing.copying import Copier, Progress, Writable, joined, obje
 from fastonnx.io.writing.data_names import DataNames
 from fastonnx.io.writing.engines import bring_engines, engine_notes, engines_beside
 from fastonnx.io.writing.layout import (
-    Layout,
+    FileLayout,
     Options,
     entries_of,
     fits,
@@ -266,7 +266,7 @@ def _save_to_path(
     layout = lay_out(model, external, names.wanted, options)
     notes = blob_notes(external, layout.places)
 
-    def keeps_data(layout: Layout) -> bool:
+    def keeps_data(layout: FileLayout) -> bool:
         is_unmoved = may_keep_data and _is_unmoved(external, layout)
         return is_unmoved and commit_alone(staging, layout.model, external, copier)
 
@@ -282,6 +282,6 @@ def _save_to_path(
     return saved(layout.data, notes)
 
 
-def _is_unmoved(external: list[Tensor], layout: Layout) -> bool:
+def _is_unmoved(external: list[Tensor], layout: FileLayout) -> bool:
     places = layout.places
     return places.keys() == set(external) and all(places[t] == entries_of(t) for t in external)

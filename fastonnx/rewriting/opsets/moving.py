@@ -14,7 +14,7 @@ from fastonnx.ops.view import NotConstant, Operands
 from fastonnx.rewriting.opsets.steps import Route
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.rewriting.values import Value
-from fastonnx.rewriting.writer import FLOAT, Declined, Source, Term, require
+from fastonnx.rewriting.writer import FLOAT, Declined, Term, TermNode, require
 
 
 class MovingNode:
@@ -27,7 +27,7 @@ class MovingNode:
     """
 
     def __init__(self, rewriter: Rewriter, node: int) -> None:
-        self.source = source = Source(rewriter, node)
+        self.source = source = TermNode(rewriter, node)
         self.rewriter, self.id, self.writer = rewriter, node, source.writer
         self.operator, self.places = source.operator, source.places
         self.inputs, self.results = source.inputs, source.results

@@ -24,7 +24,7 @@ from fastonnx.transforms.batch.layouts import (
     size_of,
 )
 from fastonnx.transforms.batch.repeats import is_repeated, samples_of
-from fastonnx.transforms.batch.search import Outcome, Step
+from fastonnx.transforms.batch.search import Outcome, ProofStep
 
 _FIRST_WITH_RANGE = 11
 
@@ -36,7 +36,7 @@ class Proof:
         self._edits, self._layouts, self._batch = edits, edits.layouts, edits.old_size
         self._rewriter, self._editor = edits.rewriter, edits.rewriter.editor
 
-    def steps(self, body: Body) -> Iterator[Step]:
+    def steps(self, body: Body) -> Iterator[ProofStep]:
         """Yield the steps for a body and its subgraphs, in an order that runs."""
         editor = self._editor
         for node in editor.order_on_demand(body):
@@ -49,7 +49,9 @@ class Proof:
                     if isinstance(ports, Ports) and self._has_ports(node, ports):
                         yield from self._control_steps(n, ports)
                         continue
-            yield Step(node, editor.reads(node), editor.outputs(node), partial(self._node, node))
+            yield ProofStep(
+                node, editor.reads(node), editor.outputs(node), partial(self._node, node)
+            )
 
     # Plain nodes.
 
@@ -220,26 +222,26 @@ class Proof:
             for body in self._editor.subgraphs(node)
         )
 
-    def _control_steps(self, n: RuleNode, ports: Ports) -> Iterator[Step]:
+    def _control_steps(self, n: RuleNode, ports: Ports) -> Iterator[ProofStep]:
         editor, node = self._editor, n.id
         inputs, outputs, bodies = editor.inputs(node), editor.outputs(node), editor.subgraphs(node)
         passed = {port.outer for port in ports.inputs}
         deciding = [value for position, value in enumerate(inputs) if position not in passed]
-        yield Step(node, deciding, [], partial(self._deciding, deciding))
+        yield ProofStep(node, deciding, [], partial(self._deciding, deciding))
         for body in bodies:
             formal = inputs_of(body)
             for port in ports.inputs:
                 enter = partial(self._entering, node, port, formal[port.inner])
-                yield Step(node, [inputs[port.outer]], [formal[port.inner]], enter)
+                yield ProofStep(node, [inputs[port.outer]], [formal[port.inner]], enter)
             yield from self.steps(body)
             returned = {port.inner for port in ports.outputs}
             deciding = [v for at, v in enumerate(editor.results(body)) if at not in returned]
-            yield Step(node, deciding, [], partial(self._deciding, deciding))
+            yield ProofStep(node, deciding, [], partial(self._deciding, deciding))
         for port in ports.outputs:
             reads = [editor.results(body)[port.inner] for body in bodies]
             if port.fed_back is not None:
                 reads.insert(0, inputs_of(bodies[0])[port.fed_back])
-            yield Step(
+            yield ProofStep(
                 node, reads, [outputs[port.outer]], partial(self._leaving, node, port, reads)
             )
 

@@ -9,7 +9,7 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx.diagnostics import OnnxError
 from fastonnx.ops.axes import AxisMap
 from fastonnx.ops.definitions import traits_of
-from fastonnx.ops.evaluation import Computation, Declined, np
+from fastonnx.ops.evaluation import Computation, NotComputable, np
 from fastonnx.ops.traits import RESHAPES
 from fastonnx.rewriting.values import RuleNode, Value
 from fastonnx.transforms.batch.layouts import (
@@ -72,7 +72,7 @@ def samples_of(value: Value, layout: Layout, batch: int) -> Any:
     """Return a constant's elements with the batch as a new first axis, or None if it is none."""
     try:
         array = _computed(value, {})
-    except (Declined, OnnxError, ArithmeticError, IndexError, ValueError):
+    except (NotComputable, OnnxError, ArithmeticError, IndexError, ValueError):
         return None
     axis, outer, inner = layout
     if type(layout.share) is not int or array.shape[axis : axis + 1] != (layout.share * batch,):
@@ -88,15 +88,15 @@ def _computed(value: Value, arrays: dict[int, Any]) -> Any:
         return tensor.numpy()
     rewriter, shape = value.rewriter, value.rewriter.fixed_shape(value.id)
     if shape is None or not value.dtype:
-        raise Declined
+        raise NotComputable
     dtype, node = DataType(value.dtype), rewriter.editor.producer(value.id)
     if (integers := value.integers) is not None:
         return np.array(integers, dtype.numpy()).reshape(shape)
     if node is None or not rewriter.is_rewritable(node):
-        raise Declined
+        raise NotComputable
     n = RuleNode(rewriter, node)
     if len(n.results) > 1 or prod(shape) > _MAX_COMPUTED or len(arrays) > _MAX_NODES:
-        raise Declined
+        raise NotComputable
     arrays[value.id] = None  # so that a long chain counts before it is followed
     if traits_of(n.operator) & RESHAPES:
         array = _computed(n.inputs[0], arrays).reshape(shape)

@@ -24,7 +24,7 @@ class Outcome(NamedTuple):
     edits: Sequence[Edit] = ()
 
 
-class Step(NamedTuple):
+class ProofStep(NamedTuple):
     """A part of the proof. From the layouts of `reads`, it gives outcomes or raises `Refusal`."""
 
     node: int
@@ -49,7 +49,7 @@ class _Choice:
     suspects: _Suspects
 
 
-def solve(steps: Sequence[Step], layouts: dict[int, Layout]) -> list[Edit]:
+def solve(steps: Sequence[ProofStep], layouts: dict[int, Layout]) -> list[Edit]:
     """Fill in the layouts, and return the edits.
 
     After a refusal, the search goes back to the latest choice that the refused step depends on
@@ -85,7 +85,7 @@ def solve(steps: Sequence[Step], layouts: dict[int, Layout]) -> list[Edit]:
     return [edit for own in edits for edit in own]
 
 
-def _causes_of(step: Step, causes: Mapping[int, _Suspects]) -> _Suspects:
+def _causes_of(step: ProofStep, causes: Mapping[int, _Suspects]) -> _Suspects:
     return _merged([own for value in step.reads if (own := causes.get(value))])
 
 

@@ -9,7 +9,7 @@ from operator import and_
 from typing import Any
 
 from fastonnx._core.schema.dtypes import DataType
-from fastonnx.rewriting.writer import FLOAT, Source, Term, Writer, require
+from fastonnx.rewriting.writer import FLOAT, Term, TermNode, Writer, require
 from fastonnx.transforms.lowering.ways import Outputs, lowers
 
 
@@ -64,7 +64,7 @@ def rotated(x: Term, cos: Term, sin: Term, half: int, *, is_interleaved: bool) -
     return y if x.shape and x.shape[3] == end else op.Concat(y, x.slice(3, end), axis=3)
 
 
-def rotary_embedding(n: Source, x: Term, positions: Term | None, heads: Any) -> Term:
+def rotary_embedding(n: TermNode, x: Term, positions: Term | None, heads: Any) -> Term:
     """Lower either RotaryEmbedding. Without positions, the caches hold a row for each token."""
     op, is_flat = x.op, x.rank == 3
     half = (n.rotary_embedding_dim or 0) // 2 or n.cos_cache.fixed(-1)
@@ -80,11 +80,11 @@ def rotary_embedding(n: Source, x: Term, positions: Term | None, heads: Any) -> 
 
 
 @lowers("RotaryEmbedding")
-def _rotary_embedding(n: Source, op: Writer) -> Term:
+def _rotary_embedding(n: TermNode, op: Writer) -> Term:
     return rotary_embedding(n, n.X, n.position_ids, n.num_heads)
 
 
-def _bias(n: Source, op: Writer, queries: Term, keys: Term, dtype: DataType) -> Term | None:
+def _bias(n: TermNode, op: Writer, queries: Term, keys: Term, dtype: DataType) -> Term | None:
     """Return what masks add to the scores: minus infinity where a query may not look."""
     bias, length, total = n.attn_mask, queries.size(2), keys.size(2)
     if bias and bias.type == DataType.BOOL:
@@ -108,7 +108,7 @@ def _bias(n: Source, op: Writer, queries: Term, keys: Term, dtype: DataType) -> 
 
 
 @lowers("Attention")
-def _attention(n: Source, op: Writer) -> Outputs:
+def _attention(n: TermNode, op: Writer) -> Outputs:
     queries, keys, values, is_flat = n.Q, n.K, n.V, n.Q.rank == 3
     if is_flat:
         queries = heads_first(split_heads(queries, n.q_num_heads))

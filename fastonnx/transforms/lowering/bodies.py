@@ -7,7 +7,7 @@ from typing import Any
 
 from fastonnx.ops.signatures import Signature, signature_of
 from fastonnx.ops.versions import LATEST_OPSETS
-from fastonnx.rewriting.writer import FLOAT, INT64, Source, Term, Writer
+from fastonnx.rewriting.writer import FLOAT, INT64, Term, TermNode, Writer
 from fastonnx.transforms.lowering.ways import Way
 
 
@@ -22,10 +22,10 @@ def _bodies() -> dict[str, dict[int, str]]:
 
 def ways(operator: str) -> list[Way]:
     """Return the way that writes an operator's body, if it has one."""
-    return [Way(_expand)] if operator in _bodies() else []
+    return [_expand] if operator in _bodies() else []
 
 
-def _expand(n: Source, op: Writer) -> tuple[Term, ...]:
+def _expand(n: TermNode, op: Writer) -> tuple[Term, ...]:
     """A version that has no body means what the next one with a body does."""
     versions = _bodies()[n.operator]
     version = next((v for v in versions if v >= n.places.signature.version), max(versions))

@@ -7,7 +7,7 @@ from typing import Any
 
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.ops.definitions import MICROSOFT
-from fastonnx.rewriting.writer import Source, Term, Writer, require
+from fastonnx.rewriting.writer import Term, TermNode, Writer, require
 from fastonnx.transforms.lowering.ways import lowers, padded_inputs
 
 # Minimax fits in x * x, highest power first. In float32 each form is within 3 ulps of erf.
@@ -34,39 +34,39 @@ def _polynomial(x: Term, coefficients: tuple[float, ...]) -> Term:
 
 
 @lowers("CastLike")
-def _cast_like(n: Source, op: Writer) -> Term:
+def _cast_like(n: TermNode, op: Writer) -> Term:
     stated = {name: v for name, v in n.attributes.items() if v != n.places.defaults[name]}
     return op.Cast(n.input, to=int(n.target_type.type), **stated)
 
 
 @lowers("Identity")
-def _identity_as_product(n: Source, op: Writer) -> Any:
+def _identity_as_product(n: TermNode, op: Writer) -> Any:
     require(n.input.type != DataType.STRING, "it copies strings")
     return n.input & n.input if n.input.type == DataType.BOOL else n.input * 1
 
 
 @lowers("IsNaN")
-def _is_nan(n: Source, op: Writer) -> Term:
+def _is_nan(n: TermNode, op: Writer) -> Term:
     return op.Not(op.Equal(n.X, n.X))
 
 
 @lowers("Sub")
-def _sub(n: Source, op: Writer) -> Any:
+def _sub(n: TermNode, op: Writer) -> Any:
     return n.A + n.B * -1
 
 
 @lowers("Neg")
-def _neg_as_product(n: Source, op: Writer) -> Any:
+def _neg_as_product(n: TermNode, op: Writer) -> Any:
     return n.X * -1
 
 
 @lowers("Neg")
-def _neg_as_difference(n: Source, op: Writer) -> Any:
+def _neg_as_difference(n: TermNode, op: Writer) -> Any:
     return -0.0 - n.X
 
 
 @lowers("Div")
-def _div_by_constant(n: Source, op: Writer) -> Any:
+def _div_by_constant(n: TermNode, op: Writer) -> Any:
     divisor = _floats(n.B).constant
     require(divisor is not None, "its divisor is not a constant")
     elements, limit = n.elements(n.B), 2.0**14 if n.B.type == DataType.FLOAT16 else 2.0**126
@@ -76,18 +76,18 @@ def _div_by_constant(n: Source, op: Writer) -> Any:
 
 
 @lowers("Reciprocal")
-def _reciprocal(n: Source, op: Writer) -> Any:
+def _reciprocal(n: TermNode, op: Writer) -> Any:
     return 1 / n.X
 
 
 @lowers("Sum", "Mean")
-def _sum(n: Source, op: Writer) -> Term:
+def _sum(n: TermNode, op: Writer) -> Term:
     total: Term = reduce(add, n.inputs)
     return total / len(n.inputs) if n.operator == "Mean" else total
 
 
 @lowers("Max", "Min")
-def _extreme(n: Source, op: Writer) -> Term:
+def _extreme(n: TermNode, op: Writer) -> Term:
     best: Term = n.inputs[0]
     for other in n.inputs[1:]:
         wins = other > best if n.operator == "Max" else other < best
@@ -96,7 +96,7 @@ def _extreme(n: Source, op: Writer) -> Term:
 
 
 @lowers("Pow")
-def _pow_by_constant(n: Source, op: Writer) -> Term:
+def _pow_by_constant(n: TermNode, op: Writer) -> Term:
     x, exponent = n.X, n.Y.number()
     require(exponent is not None, "its exponent is not one constant number")
     require(not n.Y.rank or n.Y.rank <= x.rank, "its exponent adds axes to the result")
@@ -111,14 +111,14 @@ def _pow_by_constant(n: Source, op: Writer) -> Term:
 
 
 @lowers("Clip")
-def _clip(n: Source, op: Writer) -> Term:
+def _clip(n: TermNode, op: Writer) -> Term:
     x, low, high = n.input, n.input_named("min") or n.min, n.input_named("max") or n.max
     x = x if low is None else op.Max(x, low)
     return x if high is None else op.Min(x, high)
 
 
 @lowers("Clip")
-def _clip_as_relus(n: Source, op: Writer) -> Term:
+def _clip_as_relus(n: TermNode, op: Writer) -> Term:
     """Subtracting from a bound rounds at the size of that bound, so it must be small."""
     x, low, high = _floats(n.input), n.min, n.max
     is_small = all(bound is None or abs(bound) <= _MAX_BOUND for bound in (low, high))
@@ -128,7 +128,7 @@ def _clip_as_relus(n: Source, op: Writer) -> Term:
 
 
 @lowers("Abs", "LeakyRelu", "PRelu")
-def _two_slopes(n: Source, op: Writer) -> Any:
+def _two_slopes(n: TermNode, op: Writer) -> Any:
     x = _floats(n.X)
     below = op.Relu(x * -1)
     if n.operator == "Abs":
@@ -137,44 +137,44 @@ def _two_slopes(n: Source, op: Writer) -> Any:
 
 
 @lowers("HardSigmoid")
-def _hard_sigmoid(n: Source, op: Writer) -> Term:
+def _hard_sigmoid(n: TermNode, op: Writer) -> Term:
     return op.Clip(n.X * n.alpha + n.beta, 0.0, 1.0)
 
 
 @lowers("Sigmoid")
-def _sigmoid(n: Source, op: Writer) -> Term:
+def _sigmoid(n: TermNode, op: Writer) -> Term:
     return (1 / (op.Exp(n.X.widened() * -1) + 1)).cast(n.X.type)
 
 
 @lowers("Tanh")
-def _tanh(n: Source, op: Writer) -> Term:
+def _tanh(n: TermNode, op: Writer) -> Term:
     return (op.Sigmoid(n.input.widened() * 2) * 2 - 1).cast(n.input.type)
 
 
 @lowers("Softplus")
-def _softplus(n: Source, op: Writer) -> Term:
+def _softplus(n: TermNode, op: Writer) -> Term:
     return op.Relu(n.X) + op.Log1p(op.Exp(op.Abs(n.X) * -1))
 
 
 @lowers("Mish")
-def _mish(n: Source, op: Writer) -> Any:
+def _mish(n: TermNode, op: Writer) -> Any:
     return n.X * op.Tanh(op.Softplus(n.X))
 
 
 @lowers("Selu")
-def _selu(n: Source, op: Writer) -> Any:
+def _selu(n: TermNode, op: Writer) -> Any:
     return op.Elu(n.X, alpha=n.alpha) * n.gamma
 
 
 @lowers("Expm1")
-def _expm1(n: Source, op: Writer) -> Term:
+def _expm1(n: TermNode, op: Writer) -> Term:
     """Unlike exp(x) - 1, this product does not cancel near zero."""
     x = n.input.widened()
     return (op.Tanh(x * 0.5) * (op.Exp(x) + 1)).cast(n.input.type)
 
 
 @lowers("Log1p")
-def _log1p(n: Source, op: Writer) -> Term:
+def _log1p(n: TermNode, op: Writer) -> Term:
     """The quotient makes up for the rounding of 1 + x."""
     x = n.input.widened()
     rounded = x + 1
@@ -183,19 +183,19 @@ def _log1p(n: Source, op: Writer) -> Term:
     return op.Where(is_itself, x, corrected).cast(n.input.type)
 
 
-def _erf_input(n: Source) -> Term:
+def _erf_input(n: TermNode) -> Term:
     require(n.input.type != DataType.DOUBLE, "its approximation is only as precise as float32")
     return _floats(n.input).widened()
 
 
 @lowers("Erf")
-def _erf_as_tanh(n: Source, op: Writer) -> Term:
+def _erf_as_tanh(n: TermNode, op: Writer) -> Term:
     x = _erf_input(n)
     return op.Tanh(x * _polynomial(x * x, _ERF_IN_TANH)).cast(n.input.type)
 
 
 @lowers("Erf")
-def _erf_as_quotient(n: Source, op: Writer) -> Term:
+def _erf_as_quotient(n: TermNode, op: Writer) -> Term:
     x = op.Clip(_erf_input(n), -_ERF_IS_ONE, _ERF_IS_ONE)
     square = x * x
     quotient = x * _polynomial(square, _ERF_ABOVE) / _polynomial(square, _ERF_BELOW)
@@ -203,7 +203,7 @@ def _erf_as_quotient(n: Source, op: Writer) -> Term:
 
 
 @lowers("Gelu")
-def _gelu(n: Source, op: Writer) -> Any:
+def _gelu(n: TermNode, op: Writer) -> Any:
     require(n.approximate in ("none", "tanh"), f"its approximate is {n.approximate!r}")
     x = n.X.widened()
     if n.approximate == "tanh":
@@ -214,16 +214,16 @@ def _gelu(n: Source, op: Writer) -> Any:
 
 
 @lowers("GeGLU")
-def _geglu(n: Source, op: Writer) -> Any:
+def _geglu(n: TermNode, op: Writer) -> Any:
     return op.Gelu(n.A, approximate=n.approximate) * n.B
 
 
 @lowers(f"{MICROSOFT}::Gelu", f"{MICROSOFT}::BiasGelu", f"{MICROSOFT}::FastGelu")
-def _runtime_gelu(n: Source, op: Writer) -> Term:
+def _runtime_gelu(n: TermNode, op: Writer) -> Term:
     form = "tanh" if n.operator.endswith("FastGelu") else None
     return op.Gelu(Term.plus(*padded_inputs(n, 2)), approximate=form)
 
 
 @lowers(f"{MICROSOFT}::QuickGelu")
-def _quick_gelu(n: Source, op: Writer) -> Any:
+def _quick_gelu(n: TermNode, op: Writer) -> Any:
     return n.X * op.Sigmoid(n.X.times(n.alpha))

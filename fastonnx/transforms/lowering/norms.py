@@ -5,12 +5,12 @@ from typing import Any
 
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.ops.definitions import MICROSOFT
-from fastonnx.rewriting.writer import Source, Term, Writer, require
+from fastonnx.rewriting.writer import Term, TermNode, Writer, require
 from fastonnx.transforms.lowering.ways import Outputs, lowers
 from fastonnx.transforms.simplifying.layers import scales_channels
 
 
-def _stashed(n: Source) -> Term:
+def _stashed(n: TermNode) -> Term:
     is_double = n.attributes.get("stash_type") == DataType.DOUBLE
     return Term.cast(n.inputs[0], DataType.DOUBLE) if is_double else Term.widened(n.inputs[0])
 
@@ -36,21 +36,21 @@ def _by_channel(x: Term, vector: Term) -> Term:
 
 
 @lowers("LayerNormalization")
-def _layer_norm(n: Source, op: Writer) -> Outputs:
+def _layer_norm(n: TermNode, op: Writer) -> Outputs:
     y, mean, deviation = _standardised(_stashed(n), _axes_from(n.X, n.axis), n.epsilon)
     y = (y.cast(n.Scale.type) * n.Scale).plus(n.B)
     return y, mean.cast(n.stash_type), (1 / deviation).cast(n.stash_type)
 
 
 @lowers("RMSNormalization", "SimplifiedLayerNormalization")
-def _rms_norm(n: Source, op: Writer) -> Outputs:
+def _rms_norm(n: TermNode, op: Writer) -> Outputs:
     x = _stashed(n)
     root = _root_mean_square(x, _axes_from(x, n.axis), n.epsilon)
     return (x / root).cast(n.scale.type) * n.scale, (1 / root).cast(n.stash_type)
 
 
 @lowers("GroupNormalization")
-def _group_norm(n: Source, op: Writer) -> Any:
+def _group_norm(n: TermNode, op: Writer) -> Any:
     """Until opset 21, scale and bias were by group."""
     x = n.X
     y = _standardised(_stashed(n).reshape(0, n.num_groups, -1), [-1], n.epsilon)[0].cast(x.type)
@@ -60,14 +60,14 @@ def _group_norm(n: Source, op: Writer) -> Any:
 
 
 @lowers("InstanceNormalization")
-def _instance_norm(n: Source, op: Writer) -> Term:
+def _instance_norm(n: TermNode, op: Writer) -> Term:
     x = n.input
     y = _standardised(x.widened(), _axes_from(x, 2), n.epsilon)[0].cast(x.type)
     return y * _by_channel(x, n.scale) + _by_channel(x, n.B)
 
 
 @lowers("BatchNormalization")
-def _batch_norm(n: Source, op: Writer) -> Any:
+def _batch_norm(n: TermNode, op: Writer) -> Any:
     require(scales_channels(n), "it is training, or has statistics for each place")
     x = n.X.widened()
     scale, bias, mean, variance = (operand.cast(x.type) for operand in n.inputs[1:])
@@ -77,7 +77,7 @@ def _batch_norm(n: Source, op: Writer) -> Any:
 
 
 @lowers("MeanVarianceNormalization")
-def _mean_variance_norm(n: Source, op: Writer) -> Any:
+def _mean_variance_norm(n: TermNode, op: Writer) -> Any:
     require(n.version >= 9, "it is onnxruntime's early form")
     x, axes = n.X.widened(), n.axes or None
     centred = x - op.ReduceMean(x, axes=axes)
@@ -86,7 +86,7 @@ def _mean_variance_norm(n: Source, op: Writer) -> Any:
 
 
 @lowers(f"{MICROSOFT}::SkipLayerNormalization", f"{MICROSOFT}::SkipSimplifiedLayerNormalization")
-def _skip_norm(n: Source, op: Writer) -> Outputs:
+def _skip_norm(n: TermNode, op: Writer) -> Outputs:
     total = (n.input + n.skip).plus(n.bias)
     if "Simplified" in n.operator:
         return op.RMSNormalization(total, n.gamma, epsilon=n.epsilon), None, None, total
@@ -94,7 +94,7 @@ def _skip_norm(n: Source, op: Writer) -> Outputs:
 
 
 @lowers(f"{MICROSOFT}::EmbedLayerNormalization")
-def _embed_norm(n: Source, op: Writer) -> Outputs:
+def _embed_norm(n: TermNode, op: Writer) -> Outputs:
     positions = n.position_ids or op.count_to(n.input_ids.size(1))
     total = op.Gather(n.word_embedding, n.input_ids) + op.Gather(n.position_embedding, positions)
     if n.segment_ids and n.segment_embedding:

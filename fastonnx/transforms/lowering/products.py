@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fastonnx.ops.definitions import MICROSOFT
-from fastonnx.rewriting.writer import Source, Term, Writer, require
+from fastonnx.rewriting.writer import Term, TermNode, Writer, require
 from fastonnx.transforms.lowering.shaping import size_of
 from fastonnx.transforms.lowering.ways import Outputs, lowers
 
@@ -30,7 +30,7 @@ def _activated(x: Term, activation: str | None, parameters: Sequence[float | Non
 
 
 @lowers("Gemm")
-def _gemm(n: Source, op: Writer) -> Any:
+def _gemm(n: TermNode, op: Writer) -> Any:
     a, b = n.A, n.B.transpose(1, 0) if n.transB else n.B
     rank = a.rank if n.transA and n.version >= 29 else 2  # until then, it was a matrix
     a = a.transpose(*range(rank - 2), rank - 1, rank - 2) if n.transA and rank > 1 else a
@@ -38,7 +38,7 @@ def _gemm(n: Source, op: Writer) -> Any:
 
 
 @lowers("MatMul")
-def _matmul_as_gemm(n: Source, op: Writer) -> Term:
+def _matmul_as_gemm(n: TermNode, op: Writer) -> Term:
     a, b = n.A, n.B
     require(a.rank and b.rank == 2, "its second input is not a matrix")
     if a.rank == 2:
@@ -50,7 +50,7 @@ def _matmul_as_gemm(n: Source, op: Writer) -> Term:
 
 
 @lowers("MatMul")
-def _matmul_as_conv(n: Source, op: Writer) -> Term:
+def _matmul_as_conv(n: TermNode, op: Writer) -> Term:
     a, b = n.A, n.B
     require(a.rank and b.rank == 2 and b.constant is not None, "its second input is no weight")
     rows, columns = b.dims
@@ -59,7 +59,7 @@ def _matmul_as_conv(n: Source, op: Writer) -> Term:
 
 
 @lowers(f"{MICROSOFT}::FusedMatMul")
-def _fused_matmul(n: Source, op: Writer) -> Term:
+def _fused_matmul(n: TermNode, op: Writer) -> Term:
     def arranged(name: str) -> Term:
         x: Term = getattr(n, name)
         swaps, moves = n.attributes[f"trans{name}"], n.attributes.get(f"transBatch{name}")
@@ -72,20 +72,20 @@ def _fused_matmul(n: Source, op: Writer) -> Term:
 
 
 @lowers(f"{MICROSOFT}::FusedGemm")
-def _fused_gemm(n: Source, op: Writer) -> Term:
+def _fused_gemm(n: TermNode, op: Writer) -> Term:
     y = op.Gemm(*n.inputs, alpha=n.alpha, beta=n.beta, transA=n.transA, transB=n.transB)
     return _activated(y, n.activation, (n.activation_alpha, n.activation_beta))
 
 
 @lowers(f"{MICROSOFT}::FusedConv")
-def _fused_conv(n: Source, op: Writer) -> Term:
+def _fused_conv(n: TermNode, op: Writer) -> Term:
     window = {name: v for name, v in n.attributes.items() if not name.startswith("activation")}
     y = op.Conv(n.X, n.W, n.B, **window).plus(n.Z)
     return _activated(y, n.activation, n.activation_params or ())
 
 
 @lowers("GroupedMatMul")
-def _grouped_matmul(n: Source, op: Writer) -> Term:
+def _grouped_matmul(n: TermNode, op: Writer) -> Term:
     """Every group is applied to every row. Gathering a matrix for each row would take far more."""
     products = n.input @ (n.weights.transpose(0, 2, 1) if n.transB else n.weights)
     count, groups = n.input.size(0), n.group_indices
@@ -96,7 +96,7 @@ def _grouped_matmul(n: Source, op: Writer) -> Term:
 
 
 @lowers("CausalConvWithState")
-def _causal_conv(n: Source, op: Writer) -> Outputs:
+def _causal_conv(n: TermNode, op: Writer) -> Outputs:
     require(n.activation in ("none", "silu", "swish"), f"its activation is {n.activation!r}")
     x, dilation = n.input, n.dilation or 1
     history = (n.weight.fixed(2) - 1) * dilation
@@ -180,7 +180,7 @@ def _contracted(left: _Labelled, right: _Labelled, needed: set[str]) -> _Labelle
 
 
 @lowers("Einsum")
-def _einsum(n: Source, op: Writer) -> Term:
+def _einsum(n: TermNode, op: Writer) -> Term:
     labelled, output = _labels(n.equation, n.inputs)
     operands = [
         _reduced(x, labelled[at], set(output).union(*labelled[:at], *labelled[at + 1 :]))

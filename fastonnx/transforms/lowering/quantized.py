@@ -7,7 +7,7 @@ from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.ops.definitions import MICROSOFT
 from fastonnx.ops.elements import RANGES
-from fastonnx.rewriting.writer import FLOAT, INT64, Source, Term, Writer, require
+from fastonnx.rewriting.writer import FLOAT, INT64, Term, TermNode, Writer, require
 from fastonnx.transforms.lowering.ways import lowers, padded_inputs, refuse
 
 _NIBBLES = (DataType.INT4, DataType.UINT4)
@@ -64,7 +64,7 @@ def _spread(parameter: Term, x: Term, axis: int, block: int) -> Term:
 
 
 @lowers("DequantizeLinear", f"{MICROSOFT}::DequantizeLinear")
-def _dequantize(n: Source, op: Writer) -> Term:
+def _dequantize(n: TermNode, op: Writer) -> Term:
     x, scale, zero = padded_inputs(n, 3)
     require(scale.is_float, f"its scale is {scale.type}")
     place = x, n.attributes.get("axis", 1), n.attributes.get("block_size", 0)
@@ -76,7 +76,7 @@ def _dequantize(n: Source, op: Writer) -> Term:
 
 
 @lowers("QuantizeLinear")
-def _quantize(n: Source, op: Writer) -> Term:
+def _quantize(n: TermNode, op: Writer) -> Term:
     x, scale, zero = padded_inputs(n, 3)
     dtype = zero.type if zero else DataType(n.output_dtype or DataType.UINT8)
     require(dtype in RANGES and dtype.bitwidth in (8, 16), f"it gives {dtype}")
@@ -87,7 +87,7 @@ def _quantize(n: Source, op: Writer) -> Term:
     return op.Clip(y, *map(float, RANGES[dtype][:2])).cast(dtype)
 
 
-def _integer_product(n: Source, a: Term, a_scale: Term, a_zero: Term | None) -> Any:
+def _integer_product(n: TermNode, a: Term, a_scale: Term, a_zero: Term | None) -> Any:
     is_whole = all(x is None or x.dims in ((), (1,)) for x in (a_scale, a_zero))
     require(is_whole, "its first input has several scales or zero points")
     product = n.writer.MatMulInteger(a, n.B, a_zero, n.b_zero_point).cast(FLOAT)
@@ -96,12 +96,12 @@ def _integer_product(n: Source, a: Term, a_scale: Term, a_zero: Term | None) -> 
 
 
 @lowers(f"{MICROSOFT}::MatMulIntegerToFloat")
-def _matmul_integer_to_float(n: Source, op: Writer) -> Any:
+def _matmul_integer_to_float(n: TermNode, op: Writer) -> Any:
     return _integer_product(n, n.A, n.a_scale, n.a_zero_point)
 
 
 @lowers(f"{MICROSOFT}::DynamicQuantizeMatMul")
-def _dynamic_quantize_matmul(n: Source, op: Writer) -> Any:
+def _dynamic_quantize_matmul(n: TermNode, op: Writer) -> Any:
     require(op.opset >= _DYNAMIC_SINCE, f"it needs opset {_DYNAMIC_SINCE}")
     quantized = n.add_multi_out(3, "DynamicQuantizeLinear", n.A)
     return _integer_product(n, *(Term(op, value.id) for value in quantized))
@@ -126,7 +126,7 @@ def _transposed(packed: Tensor, rows: int, count: int, bits: int, dtype: DataTyp
     return Tensor.from_bytes(target.data, dtype, (count, rows))
 
 
-def _blocks(n: Source) -> int:
+def _blocks(n: TermNode) -> int:
     """Return how many blocks a row of MatMulNBits has."""
     refuse(n, "g_idx", "weight_prepacked")
     require(n.bits in (2, 4, 8), f"its codes have {n.bits} bits")
@@ -135,7 +135,7 @@ def _blocks(n: Source) -> int:
 
 
 @lowers(f"{MICROSOFT}::MatMulNBits")
-def _matmul_of_dequantized(n: Source, op: Writer) -> Any:
+def _matmul_of_dequantized(n: TermNode, op: Writer) -> Any:
     """With blocks along axis 0, onnxruntime fuses the pair again."""
     blocks, zeros = _blocks(n), n.zero_points
     require(op.opset >= _BLOCKS_SINCE, f"blocks need opset {_BLOCKS_SINCE}")
@@ -159,7 +159,7 @@ def _matmul_of_dequantized(n: Source, op: Writer) -> Any:
 
 
 @lowers(f"{MICROSOFT}::MatMulNBits")
-def _matmul_of_unpacked(n: Source, op: Writer) -> Any:
+def _matmul_of_unpacked(n: TermNode, op: Writer) -> Any:
     blocks, zeros, dtype = _blocks(n), n.zero_points, n.scales.type
     codes = _unpacked(n.B.reshape(n.N, blocks, n.block_size * n.bits // 8), n.bits, dtype)
     if zeros and not zeros.is_float:
@@ -171,7 +171,7 @@ def _matmul_of_unpacked(n: Source, op: Writer) -> Any:
 
 
 @lowers(f"{MICROSOFT}::GatherBlockQuantized")
-def _gather_quantized(n: Source, op: Writer) -> Term:
+def _gather_quantized(n: TermNode, op: Writer) -> Term:
     """Only the gathered rows are unpacked. An index that is out of range gives zeros."""
     data, zeros, dtype, rank = n.data, n.zero_points, n.scales.type, n.data.rank
     axis, block_axis = n.gather_axis % rank, n.quantize_axis % rank - rank

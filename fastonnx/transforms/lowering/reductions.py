@@ -3,21 +3,21 @@
 from math import prod
 from typing import Any
 
-from fastonnx.rewriting.writer import Source, Term, Writer, require
+from fastonnx.rewriting.writer import Term, TermNode, Writer, require
 from fastonnx.transforms.lowering.ways import lowers
 
 _MAX_MEAN = 1 << 16  # elements that one stored vector of weights averages
 
 
 @lowers("Softmax")
-def _softmax_from_its_log(n: Source, op: Writer) -> Term:
+def _softmax_from_its_log(n: TermNode, op: Writer) -> Term:
     is_last = n.axis == -1 or n.axis == n.input.rank - 1
     require(is_last, "its axis is not the last")  # the others changed their meaning in opset 13
     return op.Exp(op.LogSoftmax(n.input, axis=-1))
 
 
 @lowers("Softmax", "LogSoftmax")
-def _softmax(n: Source, op: Writer) -> Term:
+def _softmax(n: TermNode, op: Writer) -> Term:
     """Before opset 13, it went over all axes from its own on."""
     x = n.input.widened()
     axes = [n.axis] if n.version >= 13 or n.axis == -1 else [*range(n.axis % x.rank, x.rank)]
@@ -30,21 +30,21 @@ def _softmax(n: Source, op: Writer) -> Term:
 
 
 @lowers("GlobalAveragePool", "GlobalMaxPool")
-def _global_pool_as_reduction(n: Source, op: Writer) -> Term:
+def _global_pool_as_reduction(n: TermNode, op: Writer) -> Term:
     require(n.X.rank > 2, "it has no axis to pool")
     operator = "ReduceMax" if "Max" in n.operator else "ReduceMean"
     return op.write(operator, n.X, axes=[*range(2, n.X.rank)])
 
 
 @lowers("GlobalAveragePool", "GlobalMaxPool")
-def _global_pool_as_window(n: Source, op: Writer) -> Term:
+def _global_pool_as_window(n: TermNode, op: Writer) -> Term:
     kernel = [n.X.fixed(axis) for axis in range(2, n.X.rank)]
     require(kernel and all(kernel), "it has nothing to pool")
     return op.write(n.operator.removeprefix("Global"), n.X, kernel_shape=kernel)
 
 
 @lowers("AveragePool")
-def _average_pool_as_conv(n: Source, op: Writer) -> Term:
+def _average_pool_as_conv(n: TermNode, op: Writer) -> Term:
     import numpy as np
 
     is_padded = any(n.pads or ()) or n.auto_pad.startswith("SAME")
@@ -56,7 +56,7 @@ def _average_pool_as_conv(n: Source, op: Writer) -> Term:
     return op.Conv(n.X, weights, group=channels, auto_pad=n.auto_pad, **window)
 
 
-def _reduced_axes(n: Source) -> list[int]:
+def _reduced_axes(n: TermNode) -> list[int]:
     x = n.data
     require(x.is_float and x.rank, "its input is a scalar, or no float")
     require(n.axes or not n.noop_with_empty_axes, "it reduces no axis")
@@ -64,7 +64,7 @@ def _reduced_axes(n: Source) -> list[int]:
 
 
 @lowers("ReduceMean")
-def _mean_as_pool(n: Source, op: Writer) -> Term:
+def _mean_as_pool(n: TermNode, op: Writer) -> Term:
     axes = _reduced_axes(n)
     require(axes == [*range(2, n.data.rank)], "its axes are not those of an image")
     mean = op.GlobalAveragePool(n.data)
@@ -72,14 +72,14 @@ def _mean_as_pool(n: Source, op: Writer) -> Term:
 
 
 @lowers("ReduceMean")
-def _mean_as_sum(n: Source, op: Writer) -> Term:
+def _mean_as_sum(n: TermNode, op: Writer) -> Term:
     axes, x = _reduced_axes(n), n.data.widened()
     count = prod(map(x.fixed, axes))
     return (op.ReduceSum(x, axes=axes, keepdims=n.keepdims) / count).cast(n.data.type)
 
 
 @lowers("ReduceMean", "ReduceSum")
-def _reduction_as_product(n: Source, op: Writer) -> Any:
+def _reduction_as_product(n: TermNode, op: Writer) -> Any:
     axes, x = _reduced_axes(n), n.data
     kept, count = [axis for axis in range(x.rank) if axis not in axes], prod(map(x.fixed, axes))
     require(0 < count <= _MAX_MEAN, "it reduces nothing, or too much")
@@ -94,6 +94,6 @@ def _reduction_as_product(n: Source, op: Writer) -> Any:
 
 
 @lowers("ReduceL2")
-def _reduce_l2(n: Source, op: Writer) -> Term:
+def _reduce_l2(n: TermNode, op: Writer) -> Term:
     axes, x = _reduced_axes(n), n.data.widened()
     return op.Sqrt(op.ReduceSum(x * x, axes=axes, keepdims=n.keepdims)).cast(n.data.type)

@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from fastonnx.ops.definitions import MICROSOFT
-from fastonnx.rewriting.writer import INT64, Source, Term, Writer, require
+from fastonnx.rewriting.writer import INT64, Term, TermNode, Writer, require
 from fastonnx.transforms.lowering.attention import (
     capped,
     for_each_query_head,
@@ -26,7 +26,7 @@ def _parts(x: Term, axis: int, sizes: Any) -> list[Term]:
     return [x.slice(axis, start, end) for start, end in pairwise([0, *accumulate(sizes)])]
 
 
-def _require_returned_cache(n: Source) -> None:
+def _require_returned_cache(n: TermNode) -> None:
     is_returned = not n.past_key or (n.gives(1) and n.gives(2))
     require(is_returned, "it takes a cache and returns none, and onnxruntime then misreads it")
 
@@ -45,7 +45,7 @@ def _unmasked(mask: Term, batch: Term, columns: Term) -> Term:
     return (columns < bounds.slice(0, 0, count)) & (columns + 1 > starts)
 
 
-def _attend(n: Source, heads: list[Term], mask: Term | None, past_length: Any) -> Term:
+def _attend(n: TermNode, heads: list[Term], mask: Term | None, past_length: Any) -> Term:
     op, (queries, keys, values) = n.writer, heads
     scores, columns = scores_of(queries, keys, n.scale or None), op.count_to(keys.size(2))
     bias = None
@@ -61,7 +61,7 @@ def _attend(n: Source, heads: list[Term], mask: Term | None, past_length: Any) -
 
 
 @lowers(f"{MICROSOFT}::Attention")
-def _attention(n: Source, op: Writer) -> Outputs:
+def _attention(n: TermNode, op: Writer) -> Outputs:
     refuse(n, "do_rotary", "past_present_share_buffer", "past_sequence_length")
     sizes = n.qkv_hidden_sizes or [n.weights.fixed(1) // 3] * 3
     projected = _parts((n.input @ n.weights).plus(n.bias), 2, sizes)
@@ -73,7 +73,7 @@ def _attention(n: Source, op: Writer) -> Outputs:
 
 
 @lowers(f"{MICROSOFT}::MultiHeadAttention")
-def _multi_head_attention(n: Source, op: Writer) -> Outputs:
+def _multi_head_attention(n: TermNode, op: Writer) -> Outputs:
     refuse(n, "past_sequence_length", "cache_indirection")
     require(n.key and n.value, "its keys and values are packed")
     _require_returned_cache(n)
@@ -91,7 +91,7 @@ def _multi_head_attention(n: Source, op: Writer) -> Outputs:
 
 
 @lowers(f"{MICROSOFT}::RotaryEmbedding")
-def _rotary_embedding(n: Source, op: Writer) -> Term:
+def _rotary_embedding(n: TermNode, op: Writer) -> Term:
     refuse(n, "is_packed_batching")
     require(n.scale in (None, 1), "its scale has no simpler form")
     x, positions, heads = n.input, n.position_ids, n.num_heads
@@ -107,7 +107,7 @@ def _first_places(lengths: Term, count: Any) -> Any:
     return (lengths - count) * (lengths > count).cast(INT64)
 
 
-def _cached(n: Source, lengths: Term, keys: Term, values: Term) -> list[Term]:
+def _cached(n: TermNode, lengths: Term, keys: Term, values: Term) -> list[Term]:
     """Return both caches: a sample's past, then its new tokens, then zeros."""
     op, count, caches = n.writer, keys.size(1), []
     length = n.total_sequence_length.cast(INT64).reshape(1)
@@ -125,7 +125,7 @@ def _cached(n: Source, lengths: Term, keys: Term, values: Term) -> list[Term]:
     return caches
 
 
-def _turned(n: Source, rows: Term, queries: Term, keys: Term) -> tuple[Term, Term]:
+def _turned(n: TermNode, rows: Term, queries: Term, keys: Term) -> tuple[Term, Term]:
     """Rotate queries and keys. In a first prompt, only the very first position counts."""
     op, positions, count = n.writer, rows, queries.size(1)
     require(n.cos_cache and n.sin_cache, "it rotates without a cache of angles")
@@ -141,7 +141,7 @@ def _turned(n: Source, rows: Term, queries: Term, keys: Term) -> tuple[Term, Ter
 
 
 @lowers(f"{MICROSOFT}::GroupQueryAttention")
-def _group_query_attention(n: Source, op: Writer) -> Outputs:
+def _group_query_attention(n: TermNode, op: Writer) -> Outputs:
     """Each sample has its own length, and the cache may be a buffer with room to spare."""
     refuse(n, "k_scale", "v_scale", "k_quant_type", "v_quant_type", "kv_cache_bit_width")
     refuse(n, "q_norm_weight", "k_norm_weight", "query_seqlens", "sliding_window_cache")
@@ -168,7 +168,7 @@ def _group_query_attention(n: Source, op: Writer) -> Outputs:
     return merge_heads(weights @ for_each_query_head(values, queries)), keys, values
 
 
-def _softmax_with_sink(n: Source, scores: Term) -> Term:
+def _softmax_with_sink(n: TermNode, scores: Term) -> Term:
     """A sink is one more score, whose share of the weight goes nowhere."""
     op = n.writer
     if not n.head_sink and n.smooth_softmax != 1:

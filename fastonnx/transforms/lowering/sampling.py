@@ -6,7 +6,7 @@ from operator import add, and_, mul
 from typing import Any
 
 from fastonnx._core.records.tensor import Tensor
-from fastonnx.rewriting.writer import INT64, Source, Term, Writer, require
+from fastonnx.rewriting.writer import INT64, Term, TermNode, Writer, require
 from fastonnx.transforms.lowering.ways import lowers
 
 _MAX_TRANSFORM = 2048  # its table grows with the square of this
@@ -33,7 +33,7 @@ def _waves(
 
 
 @lowers("STFT")
-def _stft(n: Source, op: Writer) -> Term:
+def _stft(n: TermNode, op: Writer) -> Term:
     x, step = n.signal.widened(), n.input_named("frame_step").number()
     given = n.input_named("frame_length")
     length = (given and given.number()) or (n.window and n.window.fixed(0))
@@ -46,7 +46,7 @@ def _stft(n: Source, op: Writer) -> Term:
 
 
 @lowers("DFT")
-def _dft(n: Source, op: Writer) -> Any:
+def _dft(n: TermNode, op: Writer) -> Any:
     require(not (n.inverse and n.onesided), "it is both inverse and one-sided")
     x, given = n.input.widened(), n.input_named("dft_length")
     axis, last = (-2 if n.axis is None else n.axis) % x.rank, x.rank - 1
@@ -61,7 +61,7 @@ def _dft(n: Source, op: Writer) -> Any:
     return y.transpose(*range(axis), last - 1, *range(axis, last - 1), last).cast(n.input.type)
 
 
-def _taps(n: Source, coordinate: Term, size: Term) -> list[tuple[Term, Term | None]]:
+def _taps(n: TermNode, coordinate: Term, size: Term) -> list[tuple[Term, Term | None]]:
     """Return the places on one axis that a coordinate from -1 to 1 reads, each with its weight."""
     op, span = n.writer, size - 1 if n.align_corners else size
     place = (coordinate + 1) / 2 * span if n.align_corners else ((coordinate + 1) * span - 1) / 2
@@ -74,7 +74,7 @@ def _taps(n: Source, coordinate: Term, size: Term) -> list[tuple[Term, Term | No
 
 
 @lowers("GridSample")
-def _grid_sample(n: Source, op: Writer) -> Term:
+def _grid_sample(n: TermNode, op: Writer) -> Term:
     """Each sample's pixels become rows of a table, with a row of zeros for all that is outside."""
     require(n.mode in ("nearest", "linear", "bilinear"), f"its mode is {n.mode!r}")
     require(n.padding_mode in ("zeros", "border"), f"its padding_mode is {n.padding_mode!r}")

@@ -7,7 +7,7 @@ from typing import Any
 
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.ops.definitions import MICROSOFT
-from fastonnx.rewriting.writer import INT64, Source, Term, Writer, require
+from fastonnx.rewriting.writer import INT64, Term, TermNode, Writer, require
 from fastonnx.transforms.lowering.ways import Outputs, lowers, padded_inputs
 
 
@@ -30,18 +30,18 @@ def size_of(x: Term, axes: Any) -> Any:
 
 
 @lowers("Flatten")
-def _flatten(n: Source, op: Writer) -> Term:
+def _flatten(n: TermNode, op: Writer) -> Term:
     axes = [*range(n.input.rank)]
     return _regrouped(n.input, [axes[: n.axis], axes[n.axis :]])
 
 
 @lowers("Identity")
-def _identity_as_reshape(n: Source, op: Writer) -> Any:
+def _identity_as_reshape(n: TermNode, op: Writer) -> Any:
     return n.input.reshape(*[0] * n.input.rank)
 
 
 @lowers("Squeeze")
-def _squeeze(n: Source, op: Writer) -> Term:
+def _squeeze(n: TermNode, op: Writer) -> Term:
     x = n.data
     require(n.axes != (), "its list of axes is empty, on which runtimes disagree")
     ones = {a % x.rank for a in n.axes or (a for a in range(x.rank) if x.fixed(a) == 1)}
@@ -49,7 +49,7 @@ def _squeeze(n: Source, op: Writer) -> Term:
 
 
 @lowers("Unsqueeze")
-def _unsqueeze(n: Source, op: Writer) -> Term:
+def _unsqueeze(n: TermNode, op: Writer) -> Term:
     groups = [[axis] for axis in range(n.data.rank)]
     for axis in sorted(axis % (len(groups) + len(n.axes)) for axis in n.axes):
         groups.insert(axis, [])
@@ -57,13 +57,13 @@ def _unsqueeze(n: Source, op: Writer) -> Term:
 
 
 @lowers("Split")
-def _split(n: Source, op: Writer) -> Outputs:
+def _split(n: TermNode, op: Writer) -> Outputs:
     x, count = n.input, len(n.results)
     sizes = n.split or [-(-x.fixed(n.axis) // count)] * count
     return tuple(x.slice(n.axis, *ends) for ends in pairwise([0, *accumulate(sizes)]))
 
 
-def _repeats(n: Source) -> list[int]:
+def _repeats(n: TermNode) -> list[int]:
     """Return how often Expand repeats each axis."""
     target, dims = n.result.shape, n.input.dims
     require(target is not None, "the rank of its result is unknown")
@@ -74,7 +74,7 @@ def _repeats(n: Source) -> list[int]:
 
 
 @lowers("Expand")
-def _expand_as_product(n: Source, op: Writer) -> Any:
+def _expand_as_product(n: TermNode, op: Writer) -> Any:
     """One factor for each axis keeps the constants small."""
     import numpy as np
 
@@ -88,27 +88,27 @@ def _expand_as_product(n: Source, op: Writer) -> Any:
 
 
 @lowers("Expand")
-def _expand_as_tile(n: Source, op: Writer) -> Term:
+def _expand_as_tile(n: TermNode, op: Writer) -> Term:
     repeats = _repeats(n)
     return op.Tile(n.input.unsqueeze(*range(len(repeats) - n.input.rank)), repeats)
 
 
 @lowers("Expand")
-def _expand_to_any_shape(n: Source, op: Writer) -> Any:
+def _expand_to_any_shape(n: TermNode, op: Writer) -> Any:
     x, one = n.input, op.constant([1], n.input.type).constant
     ones = op.ConstantOfShape(n.inputs[1], value=one)
     return x & ones if x.type == DataType.BOOL else x * ones
 
 
 @lowers("Where")
-def _where_of_integers(n: Source, op: Writer) -> Any:
+def _where_of_integers(n: TermNode, op: Writer) -> Any:
     require("INT" in n.X.type.name, "an infinity would spoil a product with its condition")
     chosen = n.condition.cast(n.X.type)
     return chosen * n.X + (1 - chosen) * n.Y
 
 
 @lowers("Where")
-def _where_as_gather(n: Source, op: Writer) -> Term:
+def _where_as_gather(n: TermNode, op: Writer) -> Term:
     def places(x: Term) -> Term:
         if x.is_fixed and 0 not in x.dims:
             return op.count_to(size_of(x, range(x.rank))).reshape(x.sizes())
@@ -123,7 +123,7 @@ def _where_as_gather(n: Source, op: Writer) -> Term:
 
 
 @lowers("Trilu", f"{MICROSOFT}::Trilu")
-def _trilu(n: Source, op: Writer) -> Term:
+def _trilu(n: TermNode, op: Writer) -> Term:
     x, offset = padded_inputs(n, 2)
     diagonal, columns = op.count_to(x.size(-2)).unsqueeze(1).plus(offset), op.count_to(x.size(-1))
     is_kept = columns + 1 > diagonal if n.upper else columns < diagonal + 1
@@ -131,7 +131,7 @@ def _trilu(n: Source, op: Writer) -> Term:
 
 
 @lowers("CenterCropPad")
-def _center_crop_pad(n: Source, op: Writer) -> Term:
+def _center_crop_pad(n: TermNode, op: Writer) -> Term:
     """A negative pad crops, and dividing integers rounds towards zero as both need."""
     x, rank = n.input_data, n.input_data.rank
     axes = [axis % rank for axis in n.axes or range(rank)]
@@ -142,7 +142,7 @@ def _center_crop_pad(n: Source, op: Writer) -> Term:
 
 
 @lowers("TensorScatter")
-def _tensor_scatter(n: Source, op: Writer) -> Term:
+def _tensor_scatter(n: TermNode, op: Writer) -> Term:
     update, rank = n.inputs[1], n.past_cache.rank
     axis = n.axis % rank
     places = op.count_to(update.size(axis)).unsqueeze(*range(1, rank - axis))
@@ -153,7 +153,7 @@ def _tensor_scatter(n: Source, op: Writer) -> Term:
 
 
 @lowers("DepthToSpace", "SpaceToDepth")
-def _move_blocks(n: Source, op: Writer) -> Any:
+def _move_blocks(n: TermNode, op: Writer) -> Any:
     x, block, is_depth_first = n.input, n.blocksize, n.mode != "CRD"
     channels, height, width = map(x.size, (1, 2, 3))
     if n.operator == "DepthToSpace":

@@ -1,33 +1,33 @@
-"""A way to lower an operator, and the draft that it writes for one node."""
+"""A way to lower an operator, and the proposal that it writes for one node."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any
 
 from fastonnx.ops.view import NotConstant
 from fastonnx.rewriting.values import RuleNode
-from fastonnx.rewriting.writer import Declined, Source, Term, Writer, require
+from fastonnx.rewriting.writer import Declined, Term, TermNode, Writer, require
 from fastonnx.transforms.lowering.folding import FoldingWriter
 
-Formula = Callable[[Source, Writer], Any]
+Way = Callable[[TermNode, Writer], Any]
 """Writes nodes for a node, and returns its output, or a tuple with None for one that it lacks."""
 
 Outputs = tuple[Term | None, ...]
 WAYS: dict[str, tuple[Way, ...]] = {}
 
 
-class Draft:
+class Proposal:
     """The nodes that would replace one. Nothing of the model reads them until `commit`."""
 
-    def __init__(self, node: RuleNode, formula: Formula) -> None:
+    def __init__(self, node: RuleNode, way: Way) -> None:
         rewriter = self._rewriter = node.rewriter
         self._node = node.id
         editor, ir_version = rewriter.editor, rewriter.ir_version
         self._first_node, self._first_value = editor.node_count, editor.value_count
         try:
-            self._pairs = self._write(Source(rewriter, node.id, FoldingWriter), formula)
+            self._pairs = self._write(TermNode(rewriter, node.id, FoldingWriter), way)
         except Declined:
             self._drop(editor.value_count)
             raise
@@ -35,9 +35,9 @@ class Draft:
             self._ir_version, rewriter.ir_version = rewriter.ir_version, ir_version
         self._end_value = editor.value_count
 
-    def _write(self, source: Source, formula: Formula) -> list[tuple[int, int]]:
+    def _write(self, source: TermNode, way: Way) -> list[tuple[int, int]]:
         try:
-            results = formula(source, source.writer)
+            results = way(source, source.writer)
         except NotConstant as error:
             raise Declined(f"its {error} is not a constant") from None
         results = results if isinstance(results, tuple) else (results,)
@@ -48,7 +48,7 @@ class Draft:
             if new is None and old.is_read:
                 raise Declined(f"its output {position} is read, and has no simpler form")
             if new is not None:
-                # Each output keeps its number, so that a draft around this one stays true.
+                # Each output keeps its number, so that a proposal around this one stays true.
                 is_own = new.id >= self._first_value and new.id not in pairs.values()
                 pairs[old.id] = (new if is_own else source.writer.Identity(new)).id
         return list(pairs.items())
@@ -82,34 +82,24 @@ class Draft:
         self._rewriter.sweep()
 
 
-class Way(NamedTuple):
-    """One way to lower an operator. The package's docstring says how to drive it."""
-
-    formula: Formula
-
-    def draft(self, node: RuleNode) -> Draft:
-        """Write what would replace a node, or raise `Declined`."""
-        return Draft(node, self.formula)
-
-
-def lowers(*operators: str) -> Callable[[Formula], Formula]:
+def lowers(*operators: str) -> Callable[[Way], Way]:
     """Register a way for some operators, after those that they have."""
 
-    def register(formula: Formula) -> Formula:
+    def register(way: Way) -> Way:
         for operator in operators:
-            WAYS[operator] = (*WAYS.get(operator, ()), Way(formula))
-        return formula
+            WAYS[operator] = (*WAYS.get(operator, ()), way)
+        return way
 
     return register
 
 
-def refuse(n: Source, *names: str) -> None:
+def refuse(n: TermNode, *names: str) -> None:
     """Decline if a node has one of these inputs, or sets one of these attributes."""
     for name in names:
         is_default = (n.attributes.get(name) or None) in (None, n.places.defaults.get(name))
         require(is_default and not n.input_named(name), f"its {name} has no simpler form")
 
 
-def padded_inputs(n: Source, count: int) -> list[Any]:
+def padded_inputs(n: TermNode, count: int) -> list[Any]:
     """Return a node's first inputs, with None for each that it lacks."""
     return [*n.inputs, *[None] * count][:count]

@@ -12,8 +12,8 @@ from fastonnx.ops.data_types import HALVES
 from fastonnx.ops.definitions import traits_of
 from fastonnx.ops.schemas import find_schema, slot_at
 from fastonnx.ops.traits import CONTROL_FLOW, MOVES, PURE
-from fastonnx.rewriting.writer import END, FLOAT, INT64, Source, Term, Writer, require
-from fastonnx.transforms.lowering.ways import Formula, Way
+from fastonnx.rewriting.writer import END, FLOAT, INT64, Term, TermNode, Writer, require
+from fastonnx.transforms.lowering.ways import Way
 
 _SHORT_INTEGERS = (DataType.INT8, DataType.UINT8, DataType.INT16, DataType.UINT16)
 _WAYS: dict[str, list[Way]] = {}
@@ -23,15 +23,15 @@ def fallbacks(operator: str) -> Sequence[Way]:
     """Return the ways to compute an operator for types or operands that the target refuses."""
     traits, ways = traits_of(operator), _WAYS.get(operator, [])
     if traits & PURE and not traits & CONTROL_FLOW and "::" not in operator:
-        return [Way(_moved_in_wider_types if traits & MOVES else _in_float32), *ways]
+        return [_moved_in_wider_types if traits & MOVES else _in_float32, *ways]
     return ways
 
 
-def _fallback(operators: str) -> Callable[[Formula], Formula]:
-    def register(formula: Formula) -> Formula:
+def _fallback(operators: str) -> Callable[[Way], Way]:
+    def register(way: Way) -> Way:
         for operator in operators.split():
-            _WAYS.setdefault(operator, []).append(Way(formula))
-        return formula
+            _WAYS.setdefault(operator, []).append(way)
+        return way
 
     return register
 
@@ -46,7 +46,7 @@ def _write_at(op: Writer, opset: int, count: int, operator: str, **operands: Any
         opsets[""] = op.opset
 
 
-def _in_types(n: Source, op: Writer, wider: dict[DataType, DataType]) -> tuple[Term, ...]:
+def _in_types(n: TermNode, op: Writer, wider: dict[DataType, DataType]) -> tuple[Term, ...]:
     """Write the node anew, with a wider type for each input whose own the opset does not take."""
     schema, own = find_schema("", n.operator, op.opset), n.places.signature
     require(schema and own.is_standard, "")
@@ -67,28 +67,28 @@ def _in_types(n: Source, op: Writer, wider: dict[DataType, DataType]) -> tuple[T
     return tuple(new.cast(old.dtype or new.dtype) if old.id else new for new, old in pairs)
 
 
-def _in_float32(n: Source, op: Writer) -> tuple[Term, ...]:
+def _in_float32(n: TermNode, op: Writer) -> tuple[Term, ...]:
     return _in_types(n, op, dict.fromkeys(HALVES, FLOAT))
 
 
-def _moved_in_wider_types(n: Source, op: Writer) -> tuple[Term, ...]:
+def _moved_in_wider_types(n: TermNode, op: Writer) -> tuple[Term, ...]:
     wider = dict.fromkeys(HALVES, FLOAT) | {DataType.BOOL: DataType.INT32, DataType.INT32: INT64}
     return _in_types(n, op, wider | dict.fromkeys(_SHORT_INTEGERS, DataType.INT32))
 
 
 @_fallback("Add Sub Mul Div Equal Greater Less")
-def _in_int32(n: Source, op: Writer) -> tuple[Term, ...]:
+def _in_int32(n: TermNode, op: Writer) -> tuple[Term, ...]:
     """The cast back drops the high bits, as an overflow would."""
     return _in_types(n, op, dict.fromkeys(_SHORT_INTEGERS, DataType.INT32))
 
 
 @_fallback("MaxPool")
-def _pooled_in_float32(n: Source, op: Writer) -> tuple[Term, ...]:
+def _pooled_in_float32(n: TermNode, op: Writer) -> tuple[Term, ...]:
     return _in_types(n, op, dict.fromkeys(_SHORT_INTEGERS, FLOAT))
 
 
 @_fallback("Max Min Clip Relu")
-def _integers_by_comparison(n: Source, op: Writer) -> Term:
+def _integers_by_comparison(n: TermNode, op: Writer) -> Term:
     first: Term = n.inputs[0]
     require(not first.is_float, "")
     dtype = DataType.INT32 if first.type in _SHORT_INTEGERS else first.type
@@ -107,14 +107,14 @@ def _integers_by_comparison(n: Source, op: Writer) -> Term:
 
 
 @_fallback("Pow")
-def _power_in_one_type(n: Source, op: Writer) -> Term:
+def _power_in_one_type(n: TermNode, op: Writer) -> Term:
     require(n.X.type != n.Y.type or not n.X.is_float, "")
     dtype = n.X.widened().type if n.X.is_float and n.Y.type != DataType.DOUBLE else DataType.DOUBLE
     return op.Pow(n.X.cast(dtype), n.Y.cast(dtype)).cast(n.X.type)
 
 
 @_fallback("Mod")
-def _floored_from_truncated(n: Source, op: Writer) -> Term:
+def _floored_from_truncated(n: TermNode, op: Writer) -> Term:
     require(n.A.is_float and not n.fmod, "")
     rest, divisor = op.Mod(n.A, n.B, fmod=1), n.B
     is_opposed = op.Sign(rest) * op.Sign(divisor) < 0
@@ -123,7 +123,7 @@ def _floored_from_truncated(n: Source, op: Writer) -> Term:
 
 
 @_fallback("GatherND")
-def _batches_as_indices(n: Source, op: Writer) -> Term:
+def _batches_as_indices(n: TermNode, op: Writer) -> Term:
     require(n.batch_dims, "")
     indices, rank = n.indices.cast(INT64), n.indices.rank
     shape = op.vector(*map(indices.size, range(rank - 1)), 1)
@@ -135,7 +135,7 @@ def _batches_as_indices(n: Source, op: Writer) -> Term:
 
 
 @_fallback("ArgMax ArgMin")
-def _last_index_by_reversing(n: Source, op: Writer) -> Term:
+def _last_index_by_reversing(n: TermNode, op: Writer) -> Term:
     require(n.select_last_index, "")
     backwards, size = n.data.slice(n.axis, -1, -END, -1), n.data.size(n.axis)
     last = (op.Squeeze(size, axes=[0]) if isinstance(size, Term) else size) - 1
@@ -143,7 +143,7 @@ def _last_index_by_reversing(n: Source, op: Writer) -> Term:
 
 
 @_fallback("ReduceMax ReduceMin")
-def _booleans_as_floats(n: Source, op: Writer) -> Term:
+def _booleans_as_floats(n: TermNode, op: Writer) -> Term:
     require(n.data.dtype == DataType.BOOL, "")
     operands = n.operands | {"data": n.data.cast(FLOAT)}
     return _write_at(op, n.version, 1, n.operator, **operands)[0] > 0
@@ -155,14 +155,14 @@ def _chosen_axes(axes: Term, rank: int, op: Writer) -> Term:
     return op.ScatterElements(op.constant([0] * rank), axes, ones)
 
 
-def _computed_axes(n: Source) -> Term:
+def _computed_axes(n: TermNode) -> Term:
     axes: Term = n.input_named("axes")
     require(axes is not None and n.elements(axes) is None, "")
     return axes
 
 
 @_fallback("ReduceMax ReduceMin ReduceProd ReduceSum")
-def _reduced_axis_by_axis(n: Source, op: Writer) -> Term:
+def _reduced_axis_by_axis(n: TermNode, op: Writer) -> Term:
     """Put the reduction of each axis before the data, and keep one or the other."""
     x, axes = n.data, _computed_axes(n)
     require(axes.fixed(0), "")
@@ -175,7 +175,7 @@ def _reduced_axis_by_axis(n: Source, op: Writer) -> Term:
 
 
 @_fallback("ReduceL2 ReduceMean")
-def _reduced_by_a_sum(n: Source, op: Writer) -> Term:
+def _reduced_by_a_sum(n: TermNode, op: Writer) -> Term:
     """ReduceSum took computed axes five opsets before these did."""
     require(n.data.is_float, "")
     x, operands = n.data.widened(), n.operands | {"axes": _computed_axes(n)}
@@ -188,7 +188,7 @@ def _reduced_by_a_sum(n: Source, op: Writer) -> Term:
 
 
 @_fallback("Squeeze")
-def _squeezed_by_reshaping(n: Source, op: Writer) -> Term:
+def _squeezed_by_reshaping(n: TermNode, op: Writer) -> Term:
     axes, x = _computed_axes(n), n.data
     kept = op.Equal(_chosen_axes(axes, x.rank, op), 0)
     shape = op.Compress(op.Shape(x), kept).reshape(x.rank - axes.fixed(0))
@@ -196,7 +196,7 @@ def _squeezed_by_reshaping(n: Source, op: Writer) -> Term:
 
 
 @_fallback("Unsqueeze")
-def _unsqueezed_by_reshaping(n: Source, op: Writer) -> Term:
+def _unsqueezed_by_reshaping(n: TermNode, op: Writer) -> Term:
     axes, x = _computed_axes(n), n.data
     kept = 1 - _chosen_axes(axes, x.rank + axes.fixed(0), op)
     sizes = op.Concat([1], op.Shape(x), axis=0)
@@ -204,7 +204,7 @@ def _unsqueezed_by_reshaping(n: Source, op: Writer) -> Term:
 
 
 @_fallback("Split")
-def _split_by_slicing(n: Source, op: Writer) -> tuple[Term, ...]:
+def _split_by_slicing(n: TermNode, op: Writer) -> tuple[Term, ...]:
     count, sizes = len(n.results), n.input_named("split")
     if sizes is not None:
         require(n.elements(sizes) is None, "")

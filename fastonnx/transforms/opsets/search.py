@@ -12,7 +12,7 @@ from fastonnx.rewriting.opsets.converter import Converter, Obstacle
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.rewriting.values import RuleNode
 from fastonnx.rewriting.writer import Declined
-from fastonnx.transforms.lowering import Draft, Way, lowerings
+from fastonnx.transforms.lowering import Proposal, Way, lowerings
 from fastonnx.transforms.opsets.fallbacks import fallbacks
 
 Objection = Callable[[Rewriter, int], str | None]
@@ -59,23 +59,23 @@ class LoweringConverter(Converter):
         ways = [way for way in ways if (source.operator, way) not in self._open]
         facts = tuple(map(self.rewriter.fact, editor.inputs(node)))
         form = editor.operator(node), id(source.attributes), facts, tuple(self._open)
-        drafts, failures = dict[Way, Draft](), list[str]()
+        proposals, failures = dict[Way, Proposal](), list[str]()
         known_best = self._best_ways.get(form)
         for way in sorted(ways, key=lambda way: way is not known_best):
-            if len(self._open) == _MAX_DEPTH or known_best in drafts:
+            if len(self._open) == _MAX_DEPTH or known_best in proposals:
                 break
             try:
-                drafts[way] = self._drafted(source, way)
+                proposals[way] = self._proposed(source, way)
             except Declined as failure:
                 failures.append(str(failure))
-        if not drafts:
+        if not proposals:
             failures = [failure for failure in failures if failure]
             raise Declined(f"{reason}; to be replaced, {failures[-1]}" if failures else reason)
-        best = self._best_ways[form] = min(drafts, key=lambda way: len(drafts[way].nodes))
-        for way, draft in drafts.items():
+        best = self._best_ways[form] = min(proposals, key=lambda way: len(proposals[way].nodes))
+        for way, proposal in proposals.items():
             if way is not best:
-                draft.discard()
-        drafts[best].commit()
+                proposal.discard()
+        proposals[best].commit()
         self.rewriter.sweep()
 
     def _dissolve(self, node: RuleNode) -> bool:
@@ -88,18 +88,18 @@ class LoweringConverter(Converter):
             node.replace_with(node.inputs[0])
         return self.editor.is_removed(node.id)
 
-    def _drafted(self, source: RuleNode, way: Way) -> Draft:
-        """Return a way's draft, with all its nodes converted."""
-        draft = way.draft(source)
+    def _proposed(self, source: RuleNode, way: Way) -> Proposal:
+        """Return a way's proposal, with all its nodes converted."""
+        proposal = Proposal(source, way)
         self._open.append((source.operator, way))
         try:
-            self.convert_all(draft.nodes)
+            self.convert_all(proposal.nodes)
         except Declined:
-            draft.discard()
+            proposal.discard()
             raise
         finally:
             self._open.pop()
-        return draft
+        return proposal
 
 
 def converted(

@@ -14,7 +14,7 @@ from fastonnx.running.judging import HeldSamples
 from fastonnx.running.samples import Samples
 from fastonnx.transforms.precision import operators as ops
 from fastonnx.transforms.precision.constants import UnfitConstants
-from fastonnx.transforms.precision.ranges import Range, measure_ranges
+from fastonnx.transforms.precision.ranges import ValueRange, measure_ranges
 from fastonnx.transforms.precision.steps import FloatStep, FloatSteps
 
 HEADROOM = 4
@@ -69,7 +69,7 @@ def keep_measured(
 
 
 def _keep_out_of_range(
-    steps: FloatSteps, unfit: UnfitConstants, ranges: Mapping[int, Range]
+    steps: FloatSteps, unfit: UnfitConstants, ranges: Mapping[int, ValueRange]
 ) -> None:
     """Keep each value that would overflow or vanish."""
     highest, lowest = LARGEST[steps.target] / HEADROOM, SMALLEST_NORMAL[steps.target] * HEADROOM
@@ -81,7 +81,7 @@ def _keep_out_of_range(
             step.keeps_dtype = step.is_forced = True
     small = {value for value, own in ranges.items() if own.lowest_peak < lowest}
     small |= _leading_to(
-        steps, [v for v in unfit.poles if ranges.get(v, Range()).smallest < lowest]
+        steps, [v for v in unfit.poles if ranges.get(v, ValueRange()).smallest < lowest]
     )
     _keep_around(steps, large | small)
     # An input or output defies `keep_io` only if it does not fit on the samples as a whole.
@@ -167,7 +167,7 @@ def _layers(steps: FloatSteps) -> list[list[FloatStep]]:
     return layers
 
 
-def _unit(steps: FloatSteps, layer: list[FloatStep], ranges: Mapping[int, Range]) -> Unit:
+def _unit(steps: FloatSteps, layer: list[FloatStep], ranges: Mapping[int, ValueRange]) -> Unit:
     """Count the bytes that float32 adds to a layer's weights and to its results in one run."""
 
     def stored_size(values: Iterable[int]) -> int:

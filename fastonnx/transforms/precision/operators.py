@@ -2,6 +2,7 @@
 
 from fastonnx.ops import numerics, traits
 from fastonnx.ops.definitions import definitions, operators_with
+from fastonnx.ops.enums import OUTPUT_DTYPE_ATTRIBUTES
 
 
 def _with(behaviours: int) -> frozenset[str]:
@@ -19,7 +20,7 @@ BOUND_TO_TYPE = _with(numerics.BOUND_TO_TYPE)
 READS_ONLY_SHAPE = operators_with(traits.READS_SHAPE)
 CONTROL_FLOW = operators_with(traits.CONTROL_FLOW) & _with(numerics.FOLLOWS)
 QUANTIZED = _with(numerics.QUANTIZED)
-TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "value")
+TYPE_ATTRIBUTES = (*OUTPUT_DTYPE_ATTRIBUTES, "value")
 """The attributes that give the type of an output."""
 FLOAT32_ATTRIBUTES = frozenset({"epsilon", "seed"})
 """Kernels use these in float32 whatever the type of the tensors, so they may have any size."""

@@ -34,7 +34,7 @@ _FIGURES = 3  # for each value: its largest magnitude, its largest reciprocal, a
 _NOT_REACHED = -1.0
 
 
-class Range(NamedTuple):
+class ValueRange(NamedTuple):
     """The magnitudes of a value's elements, apart from zeros, infinities and NaNs.
 
     Attributes:
@@ -47,9 +47,9 @@ class Range(NamedTuple):
     smallest: float = inf
     size: int = 0
 
-    def including(self, largest: float, smallest: float, size: int) -> Range:
+    def including(self, largest: float, smallest: float, size: int) -> ValueRange:
         """Return the range with one more sample."""
-        return Range(
+        return ValueRange(
             max(self.largest, largest),
             min(self.lowest_peak, largest or inf),
             min(self.smallest, smallest),
@@ -59,7 +59,7 @@ class Range(NamedTuple):
 
 def measure_ranges(
     model: Model, index: Index, values: Iterable[int], samples: Samples, divisors: Collection[int]
-) -> dict[int, Range]:
+) -> dict[int, ValueRange]:
     """Return the ranges of those float32 values that the samples reach.
 
     `smallest` is measured only for `divisors`, unless it costs nothing.
@@ -74,7 +74,7 @@ def measure_ranges(
     gauges = _Gauges(index, by_body)
     with bounded_depth():
         model, readings = gauges.added_to(model)
-    ranges: defaultdict[int, Range] = defaultdict(Range)
+    ranges: defaultdict[int, ValueRange] = defaultdict(ValueRange)
     for name, array in observe(model, samples, [*watched, *readings]):
         if name in watched:
             value = watched[name]

@@ -15,7 +15,7 @@ from fastonnx.io.reading.disk import LocalBytes
 from fastonnx.io.writing.copying import raw_place
 from fastonnx.io.writing.layout import Piecewise
 from fastonnx.ops.definitions import definition_of, traits_of
-from fastonnx.ops.evaluation import Computation, Declined, require
+from fastonnx.ops.evaluation import Computation, NotComputable, require
 from fastonnx.ops.signatures import Signature
 from fastonnx.ops.traits import (
     ELEMENTWISE,
@@ -36,7 +36,7 @@ _MAX_COST = 16  # kernels that one read may run
 _TILE = 128
 
 # A kernel that trips over a node which does not fit its operator raises one of these.
-_UNFIT = (Declined, OnnxError, ArithmeticError, LookupError, TypeError, ValueError)
+_UNFIT = (NotComputable, OnnxError, ArithmeticError, LookupError, TypeError, ValueError)
 
 _Inputs = Sequence[Tensor | None]
 

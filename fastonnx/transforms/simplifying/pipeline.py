@@ -66,7 +66,7 @@ class PassCount:
     nodes: int = 0
 
 
-class Outcome(NamedTuple):
+class Simplified(NamedTuple):
     """A simplified model, and what each pass that ran has done."""
 
     model: Model
@@ -112,7 +112,7 @@ def simplified(
     max_constant_bytes: int,
     rules: Rules,
     fuse: bool,
-) -> Outcome:
+) -> Simplified:
     """Do as `simplify`, and tell how."""
     require_model(model)
     skipped = [skip] if isinstance(skip, str) else list(skip)
@@ -147,10 +147,10 @@ def simplified(
             break
     outputs = {} if dims is None else _fixed_outputs(rewriter)
     if not outputs and not any(tally.changes for tally in tallies.values()):
-        return Outcome(copy(model), tallies, first, count)
+        return Simplified(copy(model), tallies, first, count)
     wrong = (value for value in rewriter.facts.contradicted if not editor.is_input(value))
     model = rewriter.model(types=dict.fromkeys(wrong), output_types=outputs)
-    return Outcome(model, tallies, first, count)
+    return Simplified(model, tallies, first, count)
 
 
 def _fixed_outputs(rewriter: Rewriter) -> dict[int, Type]:

@@ -39,7 +39,7 @@ _TOO_MANY = Fault(
 )
 
 
-class Step(NamedTuple):
+class PlannedNode(NamedTuple):
     """One node. `action` is its handler, the function that it calls, or None for a Constant."""
 
     node: Node
@@ -53,7 +53,7 @@ class Step(NamedTuple):
     """The values that nothing needs after this node."""
 
 
-class Plan:
+class TranslationPlan:
     """The steps of each body that a model can reach. It raises for whatever would stop them.
 
     Attributes:
@@ -62,7 +62,7 @@ class Plan:
 
     def __init__(self, model: Model, handlers: Handlers) -> None:
         self.index = index = Index(model)
-        self.steps: dict[Body, list[Step]] = {}
+        self.steps: dict[Body, list[PlannedNode]] = {}
         self.defaults: dict[Body, list[Body]] = {}
         self._handlers = {_operator(key): _callable(key, value) for key, value in handlers.items()}
         self._missing: list[Node] = []
@@ -105,7 +105,7 @@ class Plan:
             needed.update(step.last_reads)
         self.steps[body] = steps
 
-    def _step(self, body: Body, node: int) -> Step:
+    def _step(self, body: Body, node: int) -> PlannedNode:
         index = self.index
         record, operator = index.record(node), index.operator(node)
         action = self._handlers.get((operator.domain, operator.op_type), operator.callee)
@@ -114,7 +114,7 @@ class Plan:
         elif action is None and not operator.is_constant:
             self._missing.append(record)
         wires = index.inputs(node), index.outputs(node), index.subgraphs(node), index.captures(node)
-        return Step(record, action, body.opsets.get(operator.domain), *wires, [])
+        return PlannedNode(record, action, body.opsets.get(operator.domain), *wires, [])
 
 
 def _operator(key: object) -> tuple[str, str]:

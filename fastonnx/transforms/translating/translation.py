@@ -21,7 +21,7 @@ from fastonnx.diagnostics import Code
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
 from fastonnx.model.sparse import SparseTensor, as_array
-from fastonnx.transforms.translating.plan import Handler, Handlers, Plan, Step
+from fastonnx.transforms.translating.plan import Handler, Handlers, PlannedNode, TranslationPlan
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -59,7 +59,7 @@ def translate(
     require_model(model)
     if not isinstance(inputs, Mapping):
         raise TypeError(f"inputs are a mapping from name to value, not a {type(inputs).__name__}")
-    plan = Plan(model, handlers)
+    plan = TranslationPlan(model, handlers)
     graph = model.graph
     known = {value.name: None for value in graph.inputs}
     if unknown := [name for name in inputs if name not in known]:
@@ -147,7 +147,7 @@ class TranslationContext:
 class _Translation:
     """One translation. Values go by their numbers, and each is the caller's or a `_Constant`."""
 
-    def __init__(self, plan: Plan, convert: Converter) -> None:
+    def __init__(self, plan: TranslationPlan, convert: Converter) -> None:
         self._plan, self._index, self._convert = plan, plan.index, convert
         self._defaults = {
             function: {body.record: _Closure(body, {}, _NO_CALL) for body in bodies}
@@ -178,7 +178,7 @@ class _Translation:
                 del values[value]
         return [values[value] if value else None for value in self._index.results(body)]
 
-    def _step(self, step: Step, values: dict[int, Any], call: _Call) -> Sequence[Any]:
+    def _step(self, step: PlannedNode, values: dict[int, Any], call: _Call) -> Sequence[Any]:
         node, action = step.node, step.action
         inputs = [values[value] if value else None for value in step.inputs]
         captured = {value: values[value] for value in step.captures}
