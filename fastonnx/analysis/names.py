@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from itertools import islice
 
+from fastonnx._core.graph.bodies import label
 from fastonnx._core.graph.index import Index
 from fastonnx._faults import Fault
 from fastonnx._text import listed, quote, similar
@@ -34,8 +35,7 @@ def _unknown_value(index: Index, name: str) -> OnnxError:
     for body in map(index.owner, filter(index.is_defined, index.named([name]))):
         owner = f"{'function' if body.is_function else 'subgraph'} {quote(body.record.name)}"
         if body.control_flow_node >= 0:
-            node = index.record(body.control_flow_node)
-            owner += f" of {quote(node.op_type)} node {quote(node.name)}"
+            owner += f" of {label(index, body.control_flow_node)}"
         site = body.record._site()._replace(name="")
         return _NESTED_VALUE.error(site, name=quote(name), owner=owner)
     return _UNKNOWN_VALUE.error(name=quote(name), hint=_suggestion(index, name))

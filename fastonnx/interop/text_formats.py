@@ -6,7 +6,7 @@ import warnings
 
 from fastonnx._extras import require
 from fastonnx._faults import Fault, Site
-from fastonnx._text import printable
+from fastonnx._text import abridged, printable
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.interop.protos import has_unknown_fields, to_onnx
 from fastonnx.io.reading.disk import ModelFile, stamp_of
@@ -118,6 +118,4 @@ def _failures() -> tuple[type[Exception], ...]:
 def _cause(error: BaseException) -> str:
     text = error.args[0] if len(error.args) == 1 else error
     words = text.decode(errors="replace") if isinstance(text, bytes) else str(text)
-    words = printable(" ".join(words.split()))
-    half = _LONGEST_CAUSE // 2
-    return words if len(words) <= _LONGEST_CAUSE else f"{words[:half]} ... {words[-half:]}"
+    return abridged(printable(" ".join(words.split())), _LONGEST_CAUSE)

@@ -8,9 +8,7 @@ from fastonnx.diagnostics import Code, OnnxError
 
 _EMPTY = Fault(Code.EMPTY_FILE, "the file is empty", "the download or export failed; repeat it")
 _LFS_POINTER = Fault(
-    Code.LFS_POINTER,
-    "this is a Git LFS pointer, not the model that it stands for",
-    LFS_PULL,
+    Code.LFS_POINTER, "this is a Git LFS pointer, not the model that it stands for", LFS_PULL
 )
 _FOREIGN = Fault(Code.NOT_ONNX, "this is {what}, not an ONNX model", "{remedy}")
 

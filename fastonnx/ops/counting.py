@@ -33,9 +33,9 @@ class Sized:
         """Return the elements of an input, or of some of its axes."""
         return prod(map(self.size, self.c.shape(index)[axes]))
 
-    def rows(self, index: int = 0) -> int:
-        """Return how many vectors lie along the last axis of an input."""
-        return self.count(index, slice(-1))
+    def rows(self) -> int:
+        """Return how many vectors lie along the last axis of the first input."""
+        return self.count(0, slice(-1))
 
     def results(self) -> int:
         """Return the elements of the first output."""

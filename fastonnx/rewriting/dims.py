@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from fastonnx._core.graph.bodies import node_path, root_of
+from fastonnx._core.graph.bodies import label, node_path, root_of
 from fastonnx._core.graph.calls import CallGraph
 from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.records.walk import find_all
 from fastonnx._core.shapes.constraints import is_exact
 from fastonnx._faults import Fault, Site
-from fastonnx.analysis.shapes.contradictions import cause, label
+from fastonnx.analysis.shapes.contradictions import cause
 from fastonnx.analysis.shapes.facts import Facts
 from fastonnx.analysis.shapes.mapping import inferred
 from fastonnx.analysis.shapes.proved_facts import (

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from itertools import islice
 from typing import NamedTuple, Self, TypeVar
 
-from fastonnx._core.graph.bodies import node_path
+from fastonnx._core.graph.bodies import label
 from fastonnx._core.graph.index import Body, Editor
 from fastonnx._core.schema.domains import canonical_domain
 from fastonnx._faults import Fault
@@ -56,9 +56,7 @@ def _reading(editor: Editor, node: int, value: int) -> str:
     name = quote(editor.name(value))
     if editor.is_output(node):
         return f"{name} is an output of {editor.path(editor.body(node))}"
-    record = editor.record(node)
-    label = quote(record.name) if record.name else f"at {node_path(editor, node)}"
-    return f"{quote(record.op_type)[1:-1]} {label} reads {name}"
+    return f"{label(editor, node)} reads {name}"
 
 
 def misdeclared(editor: Editor, source: StartingState) -> dict[int, None]:

@@ -9,12 +9,13 @@ from fastonnx._core.graph.index cimport (
 from array import array
 from collections import namedtuple
 
+from fastonnx._core.graph.bodies import label, node_path
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._text import abridged, printable, quote
 from fastonnx.model.sparse import SparseTensor, as_array
 from fastonnx.ops.view import NotConstant
 from fastonnx.rewriting.literals import converted
-from fastonnx.rewriting.patterns import Variable
+from fastonnx.rewriting.patterns import Variable, trimmed
 
 # The checks of a node, in their order.
 _FORM, _ATTRIBUTES, _ATTRIBUTE_VALUES, _WIRING, _NEIGHBOR, _WHOLE = range(6)
@@ -95,12 +96,7 @@ cdef class Matcher:
         return f"{self._describe(root)} came nearest, but {culprit} {reason.format(*shown)}"
 
     def _describe(self, node):
-        editor = self._editor
-        name = editor.record(node).name
-        place = editor.path(editor.body(node), node)
-        return " ".join(
-            filter(None, [printable(editor.operator(node).id), name and quote(name), "at", place])
-        )
+        return f"{label(self._editor, node)} at {node_path(self._editor, node)}"
 
     cdef _note(self, list nodes, miss):
         if (progress := (len(nodes), miss.args[0])) > self._furthest:
@@ -232,12 +228,6 @@ cdef class Matcher:
         return Found([nodes[at] for at in pattern.order], inputs, made, variables)
 
 
-cdef list trimmed(list values):
-    while values and not values[-1]:
-        values.pop()
-    return values
-
-
 def _shown(name, *values):
     return [printable(name), *(printable(abridged(_text(value), _MAX_SHOWN)) for value in values)]
 
@@ -259,7 +249,7 @@ def _same(wanted, given):
             return False
         if not ((a == b) | ((a != a) & (b != b))).all():
             return False
-        # Zeros are equal whatever their sign.
+        # `==` has taken -0.0 for 0.0, so the zeros are compared again by their bits.
         return a.dtype == object or bool(a[a == 0].tobytes() == b[a == 0].tobytes())
     if isinstance(wanted, tuple) and isinstance(given, tuple):
         return len(wanted) == len(given) and all(map(_same, wanted, given))

@@ -215,7 +215,7 @@ def results(returned: Any, what: str) -> Sequence[str]:
     return returned
 
 
-def _trimmed(values: list[int]) -> list[int]:
+def trimmed(values: list[int]) -> list[int]:
     """Drop the omitted values at the end of a list, and return it."""
     while values and not values[-1]:
         values.pop()
@@ -235,7 +235,7 @@ def _plan(draft: _PatternDraft, nodes: list[int], first: int, ends: set[int]) ->
             raise ValueError(f"the pattern is not connected: {own.record(min(left))!r} is apart")
         node, operator = way[0], own.operator(way[0])
         left.remove(node)
-        inputs, outputs = _trimmed(own.inputs(node)), own.outputs(node)
+        inputs, outputs = trimmed(own.inputs(node)), own.outputs(node)
         values += [value for value in inputs + outputs if value and value not in ends]
         aside, whole = draft.aside.get(node, ({}, None))
         stated = {name: given.value for name, given in own.attributes(node).items()} | aside

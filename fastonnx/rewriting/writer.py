@@ -172,6 +172,7 @@ class Writer:
 
     def constant(self, data: Any, dtype: int = INT64) -> Term:
         """Store numbers in a type, or a tensor as it is."""
+        require(isinstance(data, Tensor) or dtype != DataType.STRING, "it works on strings")
         tensor = data if isinstance(data, Tensor) else converted(as_tensor(data), DataType(dtype))
         return Term(self, self.node.store(tensor, "constant").id)
 

@@ -12,11 +12,7 @@ from fastonnx._core.graph.index import Operator
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._text import abridged, printable, quote, shape_text
-from fastonnx.analysis.comparing.attributes import (
-    AttributeValue,
-    attribute_values,
-    defaults_of,
-)
+from fastonnx.analysis.comparing.attributes import AttributeValue, attribute_values, defaults_of
 from fastonnx.ops.data_types import HALVES, LARGEST, SMALLEST_NORMAL
 from fastonnx.ops.defaults import is_implied
 from fastonnx.ops.definitions import schema_of

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from fastonnx._core.graph.bodies import node_label
 from fastonnx._core.records.node import Node
-from fastonnx._text import finite, plural, printable, quote
+from fastonnx._text import finite, plural, quote
 
 _BLANKS = {
     "empty": "it is empty",
@@ -94,10 +95,8 @@ class Culprit:
         return dict(plain)
 
     def __str__(self) -> str:
-        name = f" {quote(self.node.name)}" if self.node.name else ""
-        cause = f": {self.cause}" if self.cause else ""
-        operator = printable(self.node.op_type)
-        return f"{self.path} ({operator}{name}) adds an error of {self.own_error:.3g}{cause}"
+        cause, node = f": {self.cause}" if self.cause else "", node_label(self.node)
+        return f"{self.path} ({node}) adds an error of {self.own_error:.3g}{cause}"
 
 
 @dataclass(frozen=True)

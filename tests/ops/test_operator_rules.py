@@ -27,6 +27,7 @@ def _resize(*scales):
 
 
 EXACT = [
+    ("float[m] a, float[1,k] b", "y = Gemm<transA=1>(a, b)", ("m", "k")),  # as onnxruntime has it
     (f"{IMAGE}, float[8,4,3,3] k", "y = Conv<strides=[2,1], pads=[1,0,1,0]>(x, k)",
      ("n", 8, "(h + 1)//2", "w - 2")),
     (f"{IMAGE}, float[4,3,4,4] k",

@@ -141,7 +141,10 @@ def test_an_operator_that_does_not_exist_raises_and_one_of_another_opset_does_no
     ("nodes", "reason"),
     [
         ("y = Abs(x)", "the model has no Neg node"),
-        ("y = Neg(x)", r'Neg at graph.node\[0\] came nearest, but it has "x", and no ReduceSum'),
+        (
+            "y = Neg(x)",
+            r'Neg "y" at graph.node\[0\] came nearest, but it has "x", and no ReduceSum',
+        ),
         (
             'a = Neg(x) ["sum"] b = ReduceSum <keepdims = 0> (a, k) ["last"] y = Neg(b)',
             r'Neg "last" at graph.node\[2\] came nearest, but ReduceSum "sum" .* keepdims=0, and',

@@ -166,7 +166,8 @@ def test_an_overflow_is_reported_as_data(overflowing):
         "Infinity",
     )
     assert "overflows FLOAT16" in first["cause"]
-    assert "culprit graph.node[1] (Pow)" in run("diff", *overflowing, "--locate", status=1).out
+    shown = run("diff", *overflowing, "--locate", status=1).out
+    assert 'culprit graph.node[1] (Pow "squares")' in shown
 
 
 @pytest.mark.parametrize(("encoding", "mark"), [("utf-8", "█"), ("ascii", "#")])

@@ -1,8 +1,11 @@
-"""Questions about the bodies of an index, and about where a node lies among them."""
+"""Questions about the bodies of an index, and the path and label that messages give a node."""
 
 from __future__ import annotations
 
 from fastonnx._core.graph.index import Body, Index, Operator
+from fastonnx._core.records.node import Node
+from fastonnx._core.schema.domains import operator_id
+from fastonnx._text import printable, quote
 
 
 def root_of(body: Body) -> Body:
@@ -31,3 +34,14 @@ def all_operators(index: Index) -> list[Operator]:
 def node_path(index: Index, node: int) -> str:
     """Return the path that diagnostics give a node."""
     return index.path(index.body(node), node)
+
+
+def label(index: Index, node: int) -> str:
+    """Return what messages call a node of an index."""
+    return node_label(index.record(node))
+
+
+def node_label(node: Node) -> str:
+    """Name a node by its operator, and its own name or its output's."""
+    name = node.name or next(filter(None, node.outputs), "")
+    return f"{printable(operator_id(node.domain, node.op_type))} {quote(name)}"

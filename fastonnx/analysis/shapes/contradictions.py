@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 from functools import cache, partial
 
-from fastonnx._core.graph.bodies import node_path
+from fastonnx._core.graph.bodies import label, node_path
 from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.records.record import Record, offsets_of
 from fastonnx._core.shapes.findings import Finding
@@ -123,13 +123,6 @@ def _shown(facts: Facts, fact: Fact) -> str:
     if contents is None or len(contents) > _MOST_SHOWN:
         return text
     return f"{text} = ({printable(', '.join(map(str, contents)))})"
-
-
-def label(index: Index, node: int) -> str:
-    """Name a node by its operator, and its own name or its output's."""
-    record = index.record(node)
-    name = record.name or next(filter(None, record.outputs), "")
-    return f"{printable(index.operator(node).id)} {quote(name)}"
 
 
 def origin(index: Index, value: int) -> str:

@@ -34,9 +34,7 @@ _MALFORMED = Fault(
     Code.BAD_WEIGHTS_FILE, "the file cannot be read as {format}: {problem}", "{hint}"
 )
 _POINTER = Fault(
-    Code.LFS_POINTER,
-    "the file is a Git LFS pointer, not the weights that it stands for",
-    LFS_PULL,
+    Code.LFS_POINTER, "the file is a Git LFS pointer, not the weights that it stands for", LFS_PULL
 )
 _UNFIT = Fault(
     Code.UNSUPPORTED_DTYPE,

@@ -16,10 +16,7 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx.model.model import Model
 from fastonnx.model.stored import tensor_of
 from fastonnx.ops.definitions import ML, size_positions, traits_of
-from fastonnx.ops.traits import (
-    ELEMENTWISE,
-    MOVES,
-)
+from fastonnx.ops.traits import ELEMENTWISE, MOVES
 
 # A value, an attribute of a function by its name, or a tensor.
 _Item: TypeAlias = int | tuple[Body | None, str] | Tensor

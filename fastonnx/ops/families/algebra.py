@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from math import prod
 from typing import Any
 
@@ -14,11 +16,7 @@ from fastonnx._core.shapes.inferrer import Context, Fact
 from fastonnx.ops.axes import AxisMap, rank
 from fastonnx.ops.counting import Sized
 from fastonnx.ops.definitions import op
-from fastonnx.ops.numerics import (
-    FLOAT32,
-    OVERFLOWS,
-    WORKS,
-)
+from fastonnx.ops.numerics import FLOAT32, OVERFLOWS, WORKS
 from fastonnx.ops.operands import agreed, ranked
 from fastonnx.ops.traits import PLAIN, PROJECTS
 
@@ -33,19 +31,29 @@ def _term(c: Context, text: str) -> tuple[str, ...]:
     return match.groups("")
 
 
+def einsum_labels(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], list[str]]:
+    """Label the axes of the inputs and the result. Those of an ellipsis count back from -1."""
+    left, arrow, right = "".join(equation.split()).partition("->")
+    terms = []
+    for term, count in zip(left.split(","), ranks, strict=False):
+        before, dots, after = term.partition("...")
+        hidden = range(len(before + after) - count, 0) if dots else ()
+        terms.append([*before, *map(str, hidden), *after])
+    if not arrow:
+        right = "..." + "".join(sorted(x for x in left if x.isalpha() and left.count(x) == 1))
+    before, dots, after = right.partition("...")
+    batch = sorted({x for term in terms for x in term if len(x) > 1}, key=int) if dots else ()
+    return terms, [*before, *batch, *after]
+
+
 def _einsum_macs(n: Sized) -> int:
     """Operands are multiplied from the left. Only a step that sums over an axis counts."""
-    left, arrow, right = n.attr("equation").replace(" ", "").partition("->")
-    sizes: dict[object, int] = {}
-    terms = []
-    for index, term in enumerate(left.split(",")):
-        (before, _, after), shape = term.partition("..."), n.shape(index)
-        axes = [*before, *range(len(before + after) - len(shape), 0), *after]
-        for axis, size in zip(axes, shape, strict=True):
-            sizes[axis] = size if sizes.get(axis, 1) == 1 else sizes[axis]
-        terms.append(set(axes))
-    kept = {axis for axis in sizes if isinstance(axis, int) and ("..." in right or not arrow)}
-    wanted = {*kept, *(right if arrow else (x for x in left if left.count(x) == 1))}
+    shapes = [n.shape(index) for index in range(len(n.c))]
+    labels, result = einsum_labels(n.attr("equation"), [*map(len, shapes)])
+    sizes: dict[str, int] = {}
+    for axis, size in zip(chain(*labels), chain(*shapes), strict=True):
+        sizes[axis] = size if sizes.get(axis, 1) == 1 else sizes[axis]
+    terms, wanted = [*map(set, labels)], set(result)
     total, held = 0, terms[0]
     for step, term in enumerate(terms[1:], 2):
         later = wanted.union(*terms[step:])
@@ -56,20 +64,12 @@ def _einsum_macs(n: Sized) -> int:
 
 def _einsum_axes(n: Any) -> AxisMap:
     """A letter that is summed over has no label, nor has one that picks a diagonal."""
-    left, arrow, right = n.equation.replace(" ", "").partition("->")
-
-    def letters(term: str, value: Any) -> list[Any]:
-        before, _, after = term.partition("...")
-        return [*before, *range(len(before + after) - rank(value), 0), *after]
-
-    if not arrow:
-        once = sorted(x for x in left if x.isalpha() and left.count(x) == 1)
-        if once != sorted(once, key=str.swapcase):
-            raise Unknown("the specification and onnxruntime differ on the order of its result")
-        right = "..." + "".join(once)
-    terms = [letters(*pair) for pair in zip(left.split(","), n.inputs, strict=False)]
+    terms, made = einsum_labels(n.equation, [*map(rank, n.inputs)])
+    letters = [*filter(str.isalpha, made)]
+    if "->" not in n.equation.replace(" ", "") and letters != sorted(letters, key=str.swapcase):
+        raise Unknown("the specification and onnxruntime differ on the order of its result")
     repeated = {x for term in terms for x in term if term.count(x) > 1}
-    result = [None if x in repeated else x for x in letters(right, n.result)]
+    result = [None if x in repeated else x for x in made]
     inputs = [[x if x in result else None for x in term] for term in terms]
     return AxisMap(inputs, [result], broadcasts=range(len(inputs)))
 

@@ -12,11 +12,7 @@ from fastonnx.ops.counting import Sized
 from fastonnx.ops.definitions import op
 from fastonnx.ops.families.control import subgraph
 from fastonnx.ops.families.products import last_axis_macs
-from fastonnx.ops.numerics import (
-    FLOAT32,
-    TAKES_MASK,
-    WORKS,
-)
+from fastonnx.ops.numerics import FLOAT32, TAKES_MASK, WORKS
 from fastonnx.ops.operands import (
     chosen,
     divided,
@@ -26,12 +22,7 @@ from fastonnx.ops.operands import (
     positive,
     ranked,
 )
-from fastonnx.ops.traits import (
-    NO_SIZE_INPUTS,
-    PLAIN,
-    PROJECTS,
-    PURE,
-)
+from fastonnx.ops.traits import NO_SIZE_INPUTS, PLAIN, PROJECTS, PURE
 
 
 def _attention_macs(n: Sized) -> int:

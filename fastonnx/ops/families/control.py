@@ -14,9 +14,7 @@ from fastonnx._core.shapes.inferrer import Context, Fact
 from fastonnx.diagnostics import Code
 from fastonnx.ops.axes import Port, Ports
 from fastonnx.ops.definitions import op
-from fastonnx.ops.numerics import (
-    FOLLOWS,
-)
+from fastonnx.ops.numerics import FOLLOWS
 from fastonnx.ops.relations import inherit_marks, joined, mapped, plain
 from fastonnx.ops.traits import CONTROL_FLOW, NO_SIZE_INPUTS
 
@@ -142,11 +140,8 @@ def _iterate(
             state = [_no_more_than(*pair) for pair in zip(state, earlier, strict=True)]
             c.known = c.known.marked(hinted=known.hinted, behind_unknown=known.behind_unknown)
         state, results = _rounds(c, body, before, state, after)
-        states[key] = (
-            state,
-            c.known,
-            inferrer.arguments,
-        )  # held, so that no other object gets its id
+        # The arguments are held so that no other object gets their id.
+        states[key] = state, c.known, inferrer.arguments
         return state, results
     finally:
         inferrer.loop_states = outer_states

@@ -10,12 +10,7 @@ from fastonnx._core.shapes.formulas import Dim
 from fastonnx._core.shapes.inferrer import Context
 from fastonnx.ops.axes import AxisMap, across, broadcast, rank
 from fastonnx.ops.definitions import MICROSOFT, op
-from fastonnx.ops.evaluation import (
-    Kernel,
-    in_double,
-    np,
-    require,
-)
+from fastonnx.ops.evaluation import Kernel, in_double, np, require
 from fastonnx.ops.numerics import (
     ARITHMETIC,
     BOUNDED,

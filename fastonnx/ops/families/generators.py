@@ -10,22 +10,10 @@ from fastonnx._core.shapes.inferrer import Context
 from fastonnx.diagnostics import Code
 from fastonnx.ops.data_types import FLOATS
 from fastonnx.ops.definitions import op
-from fastonnx.ops.evaluation import (
-    Computation,
-    np,
-)
-from fastonnx.ops.numerics import (
-    FLOAT32,
-    WORKS,
-)
+from fastonnx.ops.evaluation import Computation, np
+from fastonnx.ops.numerics import FLOAT32, WORKS
 from fastonnx.ops.operands import named_dtype, positive
-from fastonnx.ops.traits import (
-    DISCONTINUOUS,
-    NO_MACS,
-    NO_SIZE_INPUTS,
-    PLAIN,
-    RANDOM,
-)
+from fastonnx.ops.traits import DISCONTINUOUS, NO_MACS, NO_SIZE_INPUTS, PLAIN, RANDOM
 
 _DRAWS = RANDOM | NO_MACS | NO_SIZE_INPUTS
 

@@ -14,23 +14,8 @@ from fastonnx.ops.definitions import op
 from fastonnx.ops.elements import converted
 from fastonnx.ops.evaluation import Computation, np, require, require_native, widened
 from fastonnx.ops.families.native import gather_shape
-from fastonnx.ops.numerics import (
-    COORDINATES,
-    COUNTS,
-    FLOAT32,
-    GATHERS,
-    NOT_WITH_REDUCTION,
-    WORKS,
-)
-from fastonnx.ops.operands import (
-    agreed,
-    chosen,
-    divided,
-    expect,
-    expect_single,
-    positive,
-    ranked,
-)
+from fastonnx.ops.numerics import COORDINATES, COUNTS, FLOAT32, GATHERS, NOT_WITH_REDUCTION, WORKS
+from fastonnx.ops.operands import agreed, chosen, divided, expect, expect_single, positive, ranked
 from fastonnx.ops.traits import (
     CHEAP,
     DISCONTINUOUS,
@@ -210,13 +195,7 @@ def _scatter_into_cache(c: Context) -> tuple[Dim, ...]:
     return shape
 
 
-@op(
-    "TopK",
-    PURE | NO_MACS | DISCONTINUOUS,
-    half=WORKS,
-    size_inputs="K",
-    axes=across_axis,
-)
+@op("TopK", PURE | NO_MACS | DISCONTINUOUS, half=WORKS, size_inputs="K", axes=across_axis)
 def _top(c: Context) -> list[tuple[Dim, ...]]:
     expect(c, 1, (1,), "[1]")
     shape, (count,) = c.shape(0), c.operand("K") or (None,)

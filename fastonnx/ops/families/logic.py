@@ -22,12 +22,7 @@ from fastonnx.ops.evaluation import (
     require_native,
 )
 from fastonnx.ops.following import Compute, following
-from fastonnx.ops.numerics import (
-    COMPARES,
-    FLOAT32,
-    FOLLOWS,
-    WORKS,
-)
+from fastonnx.ops.numerics import COMPARES, FLOAT32, FOLLOWS, WORKS
 from fastonnx.ops.operands import broadcast_shape, named_dtype, same_shape
 from fastonnx.ops.traits import (
     CHEAP,
@@ -119,12 +114,7 @@ def _evaluate_cast(call: Computation, x: Any, *_: Any) -> Any:
     return result
 
 
-@op(
-    "Cast",
-    _SIZES | FOLDS_IN_PIECES,
-    half=FOLLOWS,
-    evaluate=_evaluate_cast,
-)
+@op("Cast", _SIZES | FOLDS_IN_PIECES, half=FOLLOWS, evaluate=_evaluate_cast)
 @op(
     "CastLike",
     _SIZES,

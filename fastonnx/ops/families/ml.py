@@ -11,17 +11,8 @@ from fastonnx._core.shapes.inferrer import Context, Fact
 from fastonnx.diagnostics import Code
 from fastonnx.ops.counting import Sized
 from fastonnx.ops.definitions import ML, op
-from fastonnx.ops.numerics import (
-    BOUND_TO_TYPE,
-    FLOAT32,
-)
-from fastonnx.ops.operands import (
-    agreed,
-    chosen,
-    positive,
-    ranked,
-    same_shape,
-)
+from fastonnx.ops.numerics import BOUND_TO_TYPE, FLOAT32
+from fastonnx.ops.operands import agreed, chosen, positive, ranked, same_shape
 from fastonnx.ops.traits import NO_SIZE_INPUTS, PLAIN, PURE
 
 _LISTS = {

@@ -9,13 +9,7 @@ from fastonnx._core.shapes.formulas import Dim, product
 from fastonnx._core.shapes.inferrer import Context
 from fastonnx.ops.axes import AxisMap, across, across_axis, broadcast, by_sample, rank
 from fastonnx.ops.definitions import op
-from fastonnx.ops.numerics import (
-    BOUNDED,
-    FLOAT32,
-    RMS_NORM,
-    STORED_VARIANCE,
-    WORKS,
-)
+from fastonnx.ops.numerics import BOUNDED, FLOAT32, RMS_NORM, STORED_VARIANCE, WORKS
 from fastonnx.ops.operands import (
     chosen,
     divided,
@@ -34,12 +28,7 @@ def _batch_axes(n: Any) -> AxisMap:
     return AxisMap() if len(n.results) > 1 or n.training_mode else AxisMap([[0]], [[0]])
 
 
-@op(
-    "BatchNormalization",
-    PLAIN,
-    half=WORKS | BOUNDED | STORED_VARIANCE,
-    axes=_batch_axes,
-)
+@op("BatchNormalization", PLAIN, half=WORKS | BOUNDED | STORED_VARIANCE, axes=_batch_axes)
 def _batch(c: Context) -> list[Any]:
     if c.version >= 14 and c.output_count != (count := 3 if c.attr("training_mode") else 1):
         raise c.fail(f"it has {c.output_count} outputs, and its training_mode gives {count}")

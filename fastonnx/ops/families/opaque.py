@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from fastonnx.ops.definitions import MICROSOFT, op
-from fastonnx.ops.traits import (
-    OPAQUE,
-)
+from fastonnx.ops.traits import OPAQUE
 
 op("DisentangledAttention_TRT GRUUnit GivenTensorFill", OPAQUE)(None)
 op("MultilevelCropAndResize_TRT PyramidROIAlign_TRT", OPAQUE)(None)

@@ -12,22 +12,10 @@ from fastonnx._core.shapes.inferrer import Context
 from fastonnx.ops.axes import AxisMap, aligned, rank
 from fastonnx.ops.counting import Sized
 from fastonnx.ops.definitions import op
-from fastonnx.ops.evaluation import (
-    Computation,
-    as_double,
-    np,
-    require,
-    require_native,
-)
-from fastonnx.ops.numerics import (
-    WORKS,
-)
+from fastonnx.ops.evaluation import Computation, as_double, np, require, require_native
+from fastonnx.ops.numerics import WORKS
 from fastonnx.ops.operands import stretched_to
-from fastonnx.ops.traits import (
-    HAS_INTEGER_KERNEL,
-    PROJECTS,
-    ROUNDED,
-)
+from fastonnx.ops.traits import HAS_INTEGER_KERNEL, PROJECTS, ROUNDED
 from fastonnx.ops.weights import gemm_weights, matmul_weights
 
 
@@ -51,7 +39,9 @@ def matmul_macs(n: Sized, right: int = 1) -> int:
 def gemm_macs(n: Sized, right: int = 1) -> int:
     """Count the same for a Gemm."""
     a, b = n.c.shape(0), n.c.shape(right)
-    return n.results() * n.either(b[bool(n.attr("transB"))], a[0 if n.attr("transA") else -1])
+    return n.results() * n.either(
+        b[bool(n.attr("transB"))], (1, *a)[-2 if n.attr("transA") else -1]
+    )
 
 
 def last_axis_macs(n: Sized) -> int:
@@ -90,16 +80,15 @@ def matmul_axes(n: Any, right: int = 1) -> AxisMap:
     extra_work=lambda first, result: prod(result) * prod(first[-1:]),
     axes=matmul_axes,
 )
-def _matmul(c: Context) -> tuple[Dim, ...]:
+def matmul_shape(c: Context) -> tuple[Dim, ...]:
+    """Return the shape of the product of the first two inputs."""
     return multiplied(c, c.shape(0), c.shape(1))
 
 
 def gemm_shape(c: Context, left: int = 0, right: int = 1, bias: int = 2) -> tuple[Dim, ...]:
     """Return the shape of a Gemm with its operands at these inputs."""
-    if len(c[left].shape or ()) == 1:  # onnxruntime takes a vector for one row
-        a: tuple[Dim, ...] = (1, *c.shape(left))
-    else:
-        a = c.shape(left, 2)[:: -1 if c.attr("transA") else 1]
+    is_vector = len(c[left].shape or ()) == 1  # onnxruntime takes it for one row
+    a = ((1, *c.shape(left)) if is_vector else c.shape(left, 2))[:: -1 if c.attr("transA") else 1]
     b = c.shape(right, 2)[:: -1 if c.attr("transB") else 1]
     return stretched_to(c, multiplied(c, a, b, left, right), bias)
 

@@ -12,19 +12,9 @@ from fastonnx._core.shapes.inferrer import Context
 from fastonnx.diagnostics import Code
 from fastonnx.ops.axes import AxisMap, across, across_all, rank
 from fastonnx.ops.definitions import op
-from fastonnx.ops.families.products import matmul_axes, matmul_macs, multiplied
-from fastonnx.ops.numerics import (
-    BOUND_TO_TYPE,
-    FLOAT32,
-    QUANTIZED,
-)
-from fastonnx.ops.operands import (
-    expect,
-    expect_count,
-    expect_single,
-    named_dtype,
-    positive,
-)
+from fastonnx.ops.families.products import matmul_axes, matmul_macs, matmul_shape, multiplied
+from fastonnx.ops.numerics import BOUND_TO_TYPE, FLOAT32, QUANTIZED
+from fastonnx.ops.operands import expect, expect_count, expect_single, named_dtype, positive
 from fastonnx.ops.traits import CHEAP, NO_MACS, PLAIN, PROJECTS, PURE
 
 _MAX_GROUP = 63  # a group's value must fit int64, and the least radix is 2
@@ -61,12 +51,7 @@ def _quantized_axes(n: Any) -> AxisMap:
     return across(n, [] if scale.shape in ((), (1,)) else [1 if n.axis is None else n.axis])
 
 
-@op(
-    "QuantizeLinear",
-    PLAIN | CHEAP,
-    half=FLOAT32 | QUANTIZED,
-    axes=_quantized_axes,
-)
+@op("QuantizeLinear", PLAIN | CHEAP, half=FLOAT32 | QUANTIZED, axes=_quantized_axes)
 def _quantize(c: Context) -> tuple[Dim, ...]:
     named = _output_dtype(c)
     if named and c[2].dtype not in (0, named):
@@ -76,12 +61,7 @@ def _quantize(c: Context) -> tuple[Dim, ...]:
     return quantized_shape(c)
 
 
-@op(
-    "DequantizeLinear",
-    PLAIN | CHEAP,
-    half=FLOAT32 | QUANTIZED,
-    axes=_quantized_axes,
-)
+@op("DequantizeLinear", PLAIN | CHEAP, half=FLOAT32 | QUANTIZED, axes=_quantized_axes)
 def _dequantize(c: Context) -> tuple[Dim, ...]:
     c.dtypes[0] = c.dtypes[0] or _output_dtype(c) or c[1].dtype
     return quantized_shape(c)
@@ -103,15 +83,13 @@ def _product_axes(right: int, n: Any) -> AxisMap:
     return axes._replace(outputs=[[None if x == "columns" else x for x in axes.outputs[0]]])
 
 
-@op(
+op(
     "MatMulInteger",
     PROJECTS,
     half=FLOAT32 | QUANTIZED,
     macs=matmul_macs,
     axes=partial(_product_axes, 1),
-)
-def _integer_product(c: Context) -> tuple[Dim, ...]:
-    return multiplied(c, c.shape(0), c.shape(1))
+)(matmul_shape)
 
 
 @op(

@@ -11,15 +11,8 @@ from fastonnx.ops.axes import AxisMap
 from fastonnx.ops.counting import Sized
 from fastonnx.ops.defaults import last_sizes_of, one_of
 from fastonnx.ops.definitions import op
-from fastonnx.ops.numerics import (
-    BOUNDED,
-    WORKS,
-)
-from fastonnx.ops.operands import (
-    chosen,
-    expect,
-    positive,
-)
+from fastonnx.ops.numerics import BOUNDED, WORKS
+from fastonnx.ops.operands import chosen, expect, positive
 from fastonnx.ops.traits import NO_SIZE_INPUTS, PURE
 from fastonnx.ops.weights import weights_at
 

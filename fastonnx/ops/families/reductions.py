@@ -33,13 +33,7 @@ from fastonnx.ops.numerics import (
     SUMS_SQUARES,
     WORKS,
 )
-from fastonnx.ops.traits import (
-    DISCONTINUOUS,
-    PLAIN,
-    REDUCES,
-    ROUNDED,
-    SIZE_ARITHMETIC,
-)
+from fastonnx.ops.traits import DISCONTINUOUS, PLAIN, REDUCES, ROUNDED, SIZE_ARITHMETIC
 
 
 def reduced(shape: Sequence[Dim], axes: Sequence[int], keep: bool) -> tuple[Dim, ...]:
@@ -159,12 +153,7 @@ _reduction("ReduceLogSum", 0, None, half=WORKS | POLE_IN_FIRST | COMPRESSES)
 _reduction("ReduceLogSumExp", 0, None, half=WORKS)
 
 
-@op(
-    "ArgMax ArgMin",
-    PLAIN | DISCONTINUOUS,
-    half=WORKS,
-    axes=lambda n: reducing(n, [n.axis]),
-)
+@op("ArgMax ArgMin", PLAIN | DISCONTINUOUS, half=WORKS, axes=lambda n: reducing(n, [n.axis]))
 def _position(c: Context) -> tuple[Dim, ...]:
     shape = c.shape(0)
     return reduced(shape, [c.axis(c.attr("axis"), len(shape))], c.attr("keepdims") == 1)

@@ -22,16 +22,11 @@ from fastonnx.ops.numerics import (
     FLOAT32,
     WORKS,
 )
-from fastonnx.ops.operands import (
-    agreed,
-    chosen,
-    expect,
-    positive,
-    ranked,
-)
+from fastonnx.ops.operands import agreed, chosen, expect, positive, ranked
 from fastonnx.ops.traits import KEEPS_CODES, NO_MACS, PLAIN, PURE, SAMPLES
 
 _ROUNDING = "how a float scale rounds"
+_CROPPED = "the specification and onnxruntime differ on whether the region scales the size"
 
 
 def _single(number: float) -> float:
@@ -142,7 +137,7 @@ def _resize(c: Context) -> tuple[Any, ...]:
         region = c.contents(1) or ()
         for i in range(len(axes)):
             if region[i :: len(axes)] != (0, 1):
-                new[i] = agreed(c, None, 0, "whether the region of interest scales the size")
+                new[i] = c.fresh(_CROPPED)
     return _replaced(shape, axes, new)
 
 

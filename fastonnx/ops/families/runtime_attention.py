@@ -12,13 +12,8 @@ from fastonnx.ops.definitions import MICROSOFT, op
 from fastonnx.ops.families.attention import linear_attention_macs, state_macs
 from fastonnx.ops.families.products import multiplied
 from fastonnx.ops.families.windows import conv_macs
-from fastonnx.ops.numerics import (
-    FLOAT32,
-    QUANTIZED,
-    TAKES_MASK,
-    WORKS,
-)
-from fastonnx.ops.operands import shaped_like
+from fastonnx.ops.numerics import FLOAT32, QUANTIZED, TAKES_MASK, WORKS
+from fastonnx.ops.operands import same_shape, shaped_like
 from fastonnx.ops.traits import NO_MACS, NO_SIZE_INPUTS, PLAIN, PROJECTS, PURE
 from fastonnx.ops.weights import weights_at
 
@@ -38,9 +33,9 @@ class Heads(NamedTuple):
         return self.batch, self.queries, self.number * self.value_size
 
 
-def _same_batch(c: Context, batch: Dim, index: int, axis: int = 0) -> Dim:
+def _same_batch(c: Context, batch: Dim, index: int) -> Dim:
     message = f"{{0}} and {{{index}}} must have one batch size"
-    return c.equal(batch, c.shape(index)[axis], message)
+    return c.equal(batch, c.shape(index)[0], message)
 
 
 def _projected_sizes(c: Context, shape: tuple[Dim, ...]) -> tuple[Dim, Dim]:
@@ -247,7 +242,7 @@ def _paged_attention(c: Context) -> list[Any]:
 
 
 op("LongformerAttention", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, half=FLOAT32, macs=uncountable)(
-    shaped_like(0)
+    same_shape
 )
 op(
     "QOrderedLongformerAttention",
@@ -255,9 +250,9 @@ op(
     domain=MICROSOFT,
     half=FLOAT32 | QUANTIZED,
     macs=uncountable,
-)(shaped_like(0))
-op("MRotaryEmbedding", PLAIN, domain=MICROSOFT, half=FLOAT32)(shaped_like(0))
-op("RotaryEmbedding", PLAIN, domain=MICROSOFT, half=WORKS)(shaped_like(0))
+)(same_shape)
+op("MRotaryEmbedding", PLAIN, domain=MICROSOFT, half=FLOAT32)(same_shape)
+op("RotaryEmbedding", PLAIN, domain=MICROSOFT, half=WORKS)(same_shape)
 op("GemmaRotaryEmbedding", PLAIN, domain=MICROSOFT, half=FLOAT32)(shaped_like(1, 3))
 op("LinearAttentionGate", PLAIN, domain=MICROSOFT, half=FLOAT32)(shaped_like(0, 3))
 
@@ -312,10 +307,7 @@ def _linear_attention(c: Context) -> list[Any]:
     queries, count = c.attr("q_num_heads"), c.attr("kv_num_heads")
     size = c.shape(2, 3)[2] // count
     state = _windowed(c, (batch, count, hidden // queries, size))
-    return [
-        (batch, length, max(queries, count) * size),
-        Fact(c[3 if c.has(3) else 0].dtype, state),
-    ]
+    return [(batch, length, max(queries, count) * size), Fact(c[3 if c.has(3) else 0].dtype, state)]
 
 
 def _gated_delta_macs(n: Sized) -> int:

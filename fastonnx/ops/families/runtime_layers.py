@@ -11,25 +11,14 @@ from fastonnx._core.shapes.inferrer import Context, Fact
 from fastonnx.ops.counting import Sized, uncountable
 from fastonnx.ops.definitions import MICROSOFT, op
 from fastonnx.ops.families.control import may_not_run
+from fastonnx.ops.families.normalizations import layer_norm_shapes
 from fastonnx.ops.families.recurrent import recurrent_macs
-from fastonnx.ops.numerics import (
-    ADDS_SKIP,
-    BOUNDED,
-    FLOAT32,
-    QUANTIZED,
-    RMS_NORM,
-    WORKS,
-)
-from fastonnx.ops.operands import shaped_like
+from fastonnx.ops.numerics import ADDS_SKIP, BOUNDED, FLOAT32, QUANTIZED, RMS_NORM, WORKS
+from fastonnx.ops.operands import same_shape, shaped_like
 from fastonnx.ops.traits import NO_MACS, NO_SIZE_INPUTS, PLAIN, PURE, RANDOM
 from fastonnx.ops.weights import weights_at
 
-
-@op("SimplifiedLayerNormalization", PLAIN, half=WORKS | RMS_NORM, gain_input=1)
-def _rms_normalization(c: Context) -> list[Any]:
-    shape = c.shape(0)
-    axis = c.axis(c.attr("axis"), len(shape))
-    return [shape, Fact(c.attr("stash_type"), shape[:axis] + (1,) * (len(shape) - axis))]
+op("SimplifiedLayerNormalization", PLAIN, half=WORKS | RMS_NORM, gain_input=1)(layer_norm_shapes)
 
 
 @op("SkipLayerNormalization", PLAIN, domain=MICROSOFT, half=WORKS | BOUNDED, gain_input=2)
@@ -50,14 +39,12 @@ def _skip_normalization(c: Context) -> list[Any]:
     return [shape, statistics, statistics, shape]
 
 
-op("BranchwiseRMSNorm GatedRMSNorm GroupNorm", PLAIN, domain=MICROSOFT, half=FLOAT32)(
-    shaped_like(0)
-)
+op("BranchwiseRMSNorm GatedRMSNorm GroupNorm", PLAIN, domain=MICROSOFT, half=FLOAT32)(same_shape)
 op("QOrderedGelu QOrderedLayerNormalization", PLAIN, domain=MICROSOFT, half=FLOAT32 | QUANTIZED)(
-    shaped_like(0)
+    same_shape
 )
 op("SkipGroupNorm", PLAIN, domain=MICROSOFT, half=FLOAT32)(shaped_like(0, 0))
-op("BiasAdd BiasSoftmax", PLAIN, domain=MICROSOFT, half=FLOAT32)(shaped_like(0))
+op("BiasAdd BiasSoftmax", PLAIN, domain=MICROSOFT, half=FLOAT32)(same_shape)
 op("BiasDropout", RANDOM | NO_MACS | NO_SIZE_INPUTS, domain=MICROSOFT, half=FLOAT32)(
     shaped_like(0, 0)
 )
@@ -67,7 +54,7 @@ op(
     domain=MICROSOFT,
     half=FLOAT32,
     macs=lambda n: n.count(2) if n.c.has(3) else 0,
-)(shaped_like(0))
+)(same_shape)
 op("NGramRepeatBlock", PLAIN, domain=MICROSOFT, half=FLOAT32)(shaped_like(1))
 
 

@@ -17,29 +17,24 @@ from fastonnx.ops.families.products import (
     gemm_shape,
     last_axis_macs,
     matmul_macs,
+    matmul_shape,
     multiplied,
 )
-from fastonnx.ops.numerics import (
-    FLOAT32,
-    QUANTIZED,
-    WORKS,
-)
-from fastonnx.ops.operands import named_dtype, shaped_like
+from fastonnx.ops.numerics import FLOAT32, QUANTIZED, WORKS
+from fastonnx.ops.operands import named_dtype, same_shape
 from fastonnx.ops.traits import NO_SIZE_INPUTS, PLAIN, PROJECTS, PURE
 
 op("FusedGemm", PROJECTS, domain=MICROSOFT, half=WORKS, macs=gemm_macs)(gemm_shape)
 
 
-@op(
+op(
     "DynamicQuantizeMatMul MatMulIntegerToFloat",
     PROJECTS,
     domain=MICROSOFT,
     half=FLOAT32 | QUANTIZED,
     macs=matmul_macs,
-)
-@op("GemmFastGelu", PROJECTS, domain=MICROSOFT, half=FLOAT32, macs=matmul_macs)
-def _matmul(c: Context) -> tuple[Dim, ...]:
-    return multiplied(c, c.shape(0), c.shape(1))
+)(matmul_shape)
+op("GemmFastGelu", PROJECTS, domain=MICROSOFT, half=FLOAT32, macs=matmul_macs)(matmul_shape)
 
 
 @op("MatMulInteger16", PROJECTS, domain=MICROSOFT, half=FLOAT32 | QUANTIZED, macs=matmul_macs)
@@ -48,7 +43,7 @@ def _matmul_16(c: Context) -> tuple[Dim, ...]:
         c.dtypes[0] = DataType.INT32
     elif c[0].dtype and c[1].dtype:
         c.dtypes[0] = DataType.UINT32
-    return _matmul(c)
+    return matmul_shape(c)
 
 
 def fused_operand(c: Context, index: int) -> tuple[Dim, ...]:
@@ -220,7 +215,7 @@ op(
     domain=MICROSOFT,
     half=WORKS,
     macs=partial(_experts_macs, (2, 4, 6)),
-)(shaped_like(0))
+)(same_shape)
 op(
     "QMoE",
     PURE | NO_SIZE_INPUTS,
@@ -228,10 +223,8 @@ op(
     half=FLOAT32 | QUANTIZED,
     macs=partial(_experts_macs, (2, 5, 8)),
     packed_weights=[_expert(1, 2, 3, 11, 15), _expert(2, 5, 6, 12, 16), _expert(3, 8, 9, 13)],
-)(shaped_like(0))
-op("MoEPacked", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, half=FLOAT32, macs=uncountable)(
-    shaped_like(0)
-)
+)(same_shape)
+op("MoEPacked", PURE | NO_SIZE_INPUTS, domain=MICROSOFT, half=FLOAT32, macs=uncountable)(same_shape)
 
 
 def _gather_blocks_axes(n: Any) -> AxisMap:

@@ -10,25 +10,22 @@ from fastonnx._core.shapes.findings import Unknown
 from fastonnx._core.shapes.formulas import Dim
 from fastonnx._core.shapes.inferrer import Context, Fact
 from fastonnx.ops.definitions import MICROSOFT, op
+from fastonnx.ops.families.indexing import gather_nd_shape
 from fastonnx.ops.families.native import concatenated, listed, reshaped
 from fastonnx.ops.families.reductions import reduced
-from fastonnx.ops.numerics import (
-    FLOAT32,
-    QUANTIZED,
-)
-from fastonnx.ops.operands import named_dtype, shaped_like
+from fastonnx.ops.families.resizing import grid_sample_shape
+from fastonnx.ops.numerics import FLOAT32, QUANTIZED
+from fastonnx.ops.operands import named_dtype, same_shape
 from fastonnx.ops.traits import CHEAP, NO_MACS, PLAIN, PURE
 
-op("Inverse SampleOp Trilu QuantizeWithOrder", PLAIN, domain=MICROSOFT, half=FLOAT32)(
-    shaped_like(0)
-)
+op("Inverse SampleOp Trilu QuantizeWithOrder", PLAIN, domain=MICROSOFT, half=FLOAT32)(same_shape)
 op(
     "QLinearLeakyRelu QLinearSigmoid QLinearSoftmax",
     PLAIN,
     domain=MICROSOFT,
     half=FLOAT32 | QUANTIZED,
-)(shaped_like(0))
-op("DequantizeLinear", PLAIN | CHEAP, domain=MICROSOFT, half=FLOAT32 | QUANTIZED)(shaped_like(0))
+)(same_shape)
+op("DequantizeLinear", PLAIN | CHEAP, domain=MICROSOFT, half=FLOAT32 | QUANTIZED)(same_shape)
 
 
 def _broadcast(operands: tuple[int, ...], c: Context) -> tuple[Dim, ...]:
@@ -86,12 +83,7 @@ def _expand_dims(c: Context) -> Any:
     return reshaped(c, (*shape[:axis], 1, *shape[axis:]))
 
 
-@op("GatherND", PLAIN, domain=MICROSOFT, half=FLOAT32)
-def _gather_nd(c: Context) -> tuple[Dim, ...]:
-    *lead, depth = c.shape(1)
-    if not isinstance(depth, int):
-        raise Unknown("the length of its indices is not known")
-    return *lead, *c.shape(0)[depth:]
+op("GatherND", PLAIN, domain=MICROSOFT, half=FLOAT32)(gather_nd_shape)
 
 
 @op("Pad", PURE | NO_MACS, domain=MICROSOFT, half=FLOAT32, size_inputs="pads")
@@ -130,7 +122,7 @@ def _warping(c: Context) -> tuple[Dim | None, ...]:
 
 @op("GridSample", PLAIN, domain=MICROSOFT, half=FLOAT32)
 def _grid_sample(c: Context) -> Fact:
-    return Fact(c[0].dtype, (*c.shape(0, 4)[:2], *c.shape(1, 4)[1:3]))
+    return Fact(c[0].dtype, grid_sample_shape(c))
 
 
 @op("CropAndResize", PURE | NO_MACS, domain=MICROSOFT, half=FLOAT32, size_inputs="crop_size")

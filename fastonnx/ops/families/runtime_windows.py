@@ -16,11 +16,7 @@ from fastonnx.ops.families.windows import (
     global_pool_shape,
     pool_shape,
 )
-from fastonnx.ops.numerics import (
-    FLOAT32,
-    QUANTIZED,
-    WORKS,
-)
+from fastonnx.ops.numerics import FLOAT32, QUANTIZED, WORKS
 from fastonnx.ops.traits import PLAIN, PROJECTS
 from fastonnx.ops.weights import weights_at
 

@@ -15,13 +15,8 @@ from fastonnx.ops.definitions import op
 from fastonnx.ops.elements import MAX_ELEMENTS
 from fastonnx.ops.families.control import may_not_run, subgraph, without_local_symbols
 from fastonnx.ops.joining import joined_sizes
-from fastonnx.ops.numerics import (
-    FLOAT32,
-)
-from fastonnx.ops.operands import (
-    expect_single,
-    named_dtype,
-)
+from fastonnx.ops.numerics import FLOAT32
+from fastonnx.ops.operands import expect_single, named_dtype
 from fastonnx.ops.relations import inherit_marks, joined, plain
 from fastonnx.ops.traits import CONTROL_FLOW, NO_MACS, NO_SIZE_INPUTS, PLAIN, PURE
 

@@ -12,13 +12,7 @@ from fastonnx._core.shapes.formulas import Dim, Formula, product
 from fastonnx._core.shapes.inferrer import Context, Fact
 from fastonnx.ops.axes import AxisMap, across, aligned, all_but, entries, rank
 from fastonnx.ops.definitions import MICROSOFT, op
-from fastonnx.ops.elements import (
-    MAX_ELEMENTS,
-    Ratio,
-    fitted,
-    gathered,
-    is_small,
-)
+from fastonnx.ops.elements import MAX_ELEMENTS, Ratio, fitted, gathered, is_small
 from fastonnx.ops.evaluation import Computation, np, require, require_fit, require_native
 from fastonnx.ops.families.native import (
     counted_axes,
@@ -30,12 +24,7 @@ from fastonnx.ops.families.native import (
     transpose_shape,
     unsqueeze_shape,
 )
-from fastonnx.ops.numerics import (
-    COUNTS,
-    FLOAT32,
-    FOLLOWS,
-    WORKS,
-)
+from fastonnx.ops.numerics import COUNTS, FLOAT32, FOLLOWS, WORKS
 from fastonnx.ops.traits import (
     CHEAP,
     DISCONTINUOUS,
@@ -163,13 +152,7 @@ def _shape_axes(n: Any) -> AxisMap:
     return AxisMap(sizes=("data", axes))
 
 
-@op(
-    "Shape",
-    READS_SHAPE,
-    half=FOLLOWS,
-    evaluate=_evaluate_shape,
-    axes=_shape_axes,
-)
+@op("Shape", READS_SHAPE, half=FOLLOWS, evaluate=_evaluate_shape, axes=_shape_axes)
 def _shape(c: Context) -> Any:
     if c[0].shape is None:
         return (None,)
@@ -197,13 +180,7 @@ def _transpose_axes(n: Any) -> AxisMap:
     return AxisMap([axes], [n.perm or axes[::-1]])
 
 
-op(
-    "Reshape",
-    RESHAPES,
-    half=WORKS,
-    size_inputs="shape",
-    axes=_reshape_axes,
-)(reshape_shape)
+op("Reshape", RESHAPES, half=WORKS, size_inputs="shape", axes=_reshape_axes)(reshape_shape)
 op("Unsqueeze", RESHAPES, half=WORKS, size_inputs="axes", axes=_unsqueeze_axes)(unsqueeze_shape)
 op(
     "Transpose",

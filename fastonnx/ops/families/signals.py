@@ -7,16 +7,8 @@ from typing import Any
 from fastonnx._core.shapes.inferrer import Context
 from fastonnx.ops.axes import across, by_sample, fixed_entries
 from fastonnx.ops.definitions import op
-from fastonnx.ops.numerics import (
-    FLOAT32,
-    LINEAR,
-    OVERFLOWS,
-)
-from fastonnx.ops.operands import (
-    expect_single,
-    named_dtype,
-    ranked,
-)
+from fastonnx.ops.numerics import FLOAT32, LINEAR, OVERFLOWS
+from fastonnx.ops.operands import expect_single, named_dtype, ranked
 from fastonnx.ops.traits import DISCONTINUOUS, NO_MACS, PURE
 
 

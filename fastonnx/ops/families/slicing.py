@@ -10,10 +10,7 @@ from fastonnx.ops.defaults import one_of
 from fastonnx.ops.definitions import op
 from fastonnx.ops.evaluation import Computation, np, require
 from fastonnx.ops.families.native import concat_shape, counted_axes, picked, slice_shape
-from fastonnx.ops.numerics import (
-    FLOAT32,
-    WORKS,
-)
+from fastonnx.ops.numerics import FLOAT32, WORKS
 from fastonnx.ops.traits import (
     CHEAP,
     FOLDS_IN_PIECES,

@@ -7,15 +7,8 @@ from typing import Any
 from fastonnx._core.shapes.inferrer import Context
 from fastonnx.ops.defaults import one_of
 from fastonnx.ops.definitions import op
-from fastonnx.ops.numerics import (
-    FLOAT32,
-)
-from fastonnx.ops.operands import (
-    broadcast_shape,
-    chosen,
-    ranked,
-    same_shape,
-)
+from fastonnx.ops.numerics import FLOAT32
+from fastonnx.ops.operands import broadcast_shape, chosen, ranked, same_shape
 from fastonnx.ops.traits import PLAIN
 
 op("RegexFullMatch", PLAIN, half=FLOAT32)(same_shape)

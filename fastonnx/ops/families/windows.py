@@ -22,21 +22,8 @@ from fastonnx.ops.families.native import (
     split_image,
     windows,
 )
-from fastonnx.ops.numerics import (
-    ADDS_UP,
-    FLOAT32,
-    QUANTIZED,
-    WORKS,
-)
-from fastonnx.ops.operands import (
-    agreed,
-    chosen,
-    divided,
-    expect,
-    expect_count,
-    positive,
-    ranked,
-)
+from fastonnx.ops.numerics import ADDS_UP, FLOAT32, QUANTIZED, WORKS
+from fastonnx.ops.operands import agreed, chosen, divided, expect, expect_count, positive, ranked
 from fastonnx.ops.traits import HAS_INTEGER_KERNEL, KEEPS_CODES, NO_MACS, PLAIN, PROJECTS, PURE
 from fastonnx.ops.weights import conv_weights, weights_at
 
@@ -66,16 +53,14 @@ op(
 )(conv_shape)
 
 
-@op(
+op(
     "ConvInteger",
     PROJECTS,
     half=FLOAT32 | QUANTIZED,
     macs=conv_macs,
     prose_defaults=_KERNEL_OF_WEIGHT,
     axes=by_sample(0),
-)
-def _conv_integer(c: Context) -> tuple[Dim, ...]:
-    return conv_shape(c, bias=-1)
+)(partial(conv_shape, bias=-1))
 
 
 @op(
@@ -116,19 +101,19 @@ def _deformed_conv(c: Context) -> tuple[Dim, ...]:
     prose_defaults=_KERNEL_OF_WEIGHT,
     axes=by_sample(0),
 )
-def conv_transpose_shape(c: Context, x: int = 0, w: int = 1, bias: int = 2) -> tuple[Dim, ...]:
-    """Return the shape of a transposed convolution with its operands at these inputs."""
-    (batch, channels, *sizes), (depth, filters, *kernel) = conv_operands(c, x, w)
+def conv_transpose_shape(c: Context, bias: int = 2) -> tuple[Dim, ...]:
+    """Return the shape of a transposed convolution whose bias is this input."""
+    (batch, channels, *sizes), (depth, filters, *kernel) = conv_operands(c, 0, 1)
     group = positive(c, "group", 1)
-    c.equal(channels, depth, f"the channels of {{{x}}} do not fit {{{w}}}")
-    divided(c, depth, group, f"the channels of {{{w}}} do not divide into {group} groups")
-    expect_count(c, bias, filters * group, "each output channel", w)
-    moves = windows(c, conv_kernel(c, kernel, w), x)
+    c.equal(channels, depth, "the channels of {0} do not fit {1}")
+    divided(c, depth, group, f"the channels of {{1}} do not divide into {group} groups")
+    expect_count(c, bias, filters * group, "each output channel", 1)
+    moves = windows(c, conv_kernel(c, kernel, 1), 0)
     if stated := c.attr("output_shape"):
         if len(stated) not in (len(sizes), len(sizes) + 2):
-            raise c.fail(f"its attribute output_shape does not have the spatial axes of {{{x}}}")
+            raise c.fail("its attribute output_shape does not have the spatial axes of {0}")
         return (batch, filters * group, *stated[-len(sizes) :])
-    extras, output_sizes = per_axis(c, "output_padding", len(sizes), 0, x), []
+    extras, output_sizes = per_axis(c, "output_padding", len(sizes), 0, 0), []
     for size, window, extra in zip(sizes, moves, extras, strict=True):
         full = (size - 1) * window.stride + extra + window.span - window.before - window.after
         if window.is_same:
@@ -138,22 +123,19 @@ def conv_transpose_shape(c: Context, x: int = 0, w: int = 1, bias: int = 2) -> t
     return (batch, filters * group, *output_sizes)
 
 
-def _pool_kernel(c: Context, x: int) -> tuple[tuple[Dim, ...], list[Window]]:
+def _pool_kernel(c: Context) -> tuple[tuple[Dim, ...], list[Window]]:
     kernel = c.attr("kernel_shape")
     if not kernel or min(kernel) < 1:
         raise c.fail("its attribute kernel_shape must give sizes of at least 1")
-    if c[x].shape is not None and len(c.shape(x)) != len(kernel) + 2:
-        raise c.fail(f"a kernel of {len(kernel)} axes does not fit {{{x}}}")
-    return c.shape(x, len(kernel) + 2), windows(c, kernel, x)
+    if c[0].shape is not None and len(c.shape(0)) != len(kernel) + 2:
+        raise c.fail(f"a kernel of {len(kernel)} axes does not fit {{0}}")
+    return c.shape(0, len(kernel) + 2), windows(c, kernel, 0)
 
 
 def _pooled(c: Context, size: Dim, window: Window) -> Any:
     """A pool, unlike a convolution, runs on an axis that is shorter than its window."""
-    specified, stride, case = (
-        window.positions(size),
-        window.stride,
-        "a window larger than its input",
-    )
+    specified, stride = window.positions(size), window.stride
+    case = "a window larger than its input"
     if window.is_same:
         if window.span == window.kernel:
             return specified
@@ -184,34 +166,24 @@ def _pooled(c: Context, size: Dim, window: Window) -> Any:
     return agreed(c, specified, computed, case)
 
 
-def pool_shape(c: Context, x: int = 0, *, channels_last: bool = False) -> tuple[Dim, ...]:
-    """Return the shape of a pool over this input."""
-    image, moves = _pool_kernel(c, x)
+def pool_shape(c: Context, *, channels_last: bool = False) -> tuple[Dim, ...]:
+    """Return the shape of a pool."""
+    image, moves = _pool_kernel(c)
     batch, channels, sizes = split_image(image, channels_last)
     output_sizes = [_pooled(c, size, window) for size, window in zip(sizes, moves, strict=True)]
     return joined_image(batch, channels, output_sizes, channels_last)
 
 
-@op(
-    "AveragePool",
-    PLAIN | HAS_INTEGER_KERNEL,
-    half=WORKS | ADDS_UP,
-    axes=by_sample(0),
-)
+@op("AveragePool", PLAIN | HAS_INTEGER_KERNEL, half=WORKS | ADDS_UP, axes=by_sample(0))
 @op("LpPool", PLAIN, half=WORKS, axes=by_sample(0))
-@op(
-    "MaxPool",
-    PLAIN | KEEPS_CODES,
-    half=WORKS,
-    axes=by_sample(0),
-)
+@op("MaxPool", PLAIN | KEEPS_CODES, half=WORKS, axes=by_sample(0))
 def _pool(c: Context) -> list[tuple[Dim, ...]]:
     return [pool_shape(c)] * 2
 
 
-def global_pool_shape(c: Context, x: int = 0, *, channels_last: bool = False) -> tuple[Dim, ...]:
-    """Return the shape of a pool over all the spatial axes of this input."""
-    batch, channels, sizes = split_image(ranked(c, x, 2), channels_last)
+def global_pool_shape(c: Context, *, channels_last: bool = False) -> tuple[Dim, ...]:
+    """Return the shape of a pool over all the spatial axes."""
+    batch, channels, sizes = split_image(ranked(c, 0, 2), channels_last)
     return joined_image(batch, channels, [1] * len(sizes), channels_last)
 
 
@@ -223,7 +195,7 @@ op("GlobalLpPool GlobalMaxPool", PLAIN, half=WORKS, axes=by_sample(0))(global_po
 
 @op("MaxUnpool", PURE | NO_MACS, half=WORKS, size_inputs="output_shape")
 def _unpool(c: Context) -> Any:
-    image, moves = _pool_kernel(c, 0)
+    image, moves = _pool_kernel(c)
     expect(c, 1, image, "of the same shape")
     if c.has(2):
         expect_count(c, 2, len(image), "each axis")

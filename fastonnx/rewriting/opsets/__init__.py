@@ -1,5 +1,3 @@
 """Moves nodes between versions of their operators. `transforms.opsets` adds lowering to this."""
 
-from fastonnx.rewriting.opsets import early_steps, later_steps
-
-_RULES = (early_steps, later_steps)  # importing a module registers its steps
+from fastonnx.rewriting.opsets import early_steps, later_steps  # noqa: F401 (they register steps)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from fastonnx._core.graph.bodies import node_path
+from fastonnx._core.graph.bodies import label, node_path
 from fastonnx._core.graph.index import Body, Operator
 from fastonnx._core.schema.domains import canonical_opsets
 from fastonnx._core.shapes.inferrer import Fact
 from fastonnx._faults import Fault
-from fastonnx._text import listed, plural, printable, quote
+from fastonnx._text import plural, printable, quote
 from fastonnx.diagnostics import Code, OnnxError
 from fastonnx.io.writing.ir_versions import ir_version_for_opsets
 from fastonnx.model.model import Model
@@ -135,13 +135,10 @@ class Converter:
 
     def describe(self, obstacles: Sequence[Obstacle]) -> str:
         """Return a line for each obstacle, each after a line end."""
-        editor, lines = self.editor, []
-        for node, reason in obstacles:
-            record = editor.record(node)
-            name = quote(record.name) if record.name else f"giving {listed(record.outputs[:1])}"
-            path = node_path(editor, node)
-            lines.append(f"\n  {printable(editor.operator(node).id)} {name} at {path}: {reason}")
-        return "".join(lines)
+        return "".join(
+            f"\n  {label(self.editor, node)} at {node_path(self.editor, node)}: {reason}"
+            for node, reason in obstacles
+        )
 
     def _declare_ranks(self, nodes: Sequence[int]) -> None:
         """onnx loses the rank after an older Reshape, and then fails on a Resize or a Scan."""

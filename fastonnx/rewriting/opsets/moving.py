@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from math import isnan
-from struct import pack, unpack
 from typing import Any
 
 from fastonnx._core.schema.attribute_types import AttributeType
-from fastonnx.ops.data_types import LARGEST
 from fastonnx.ops.defaults import is_implied
+from fastonnx.ops.elements import fitted
 from fastonnx.ops.view import NotConstant, Operands
 from fastonnx.rewriting.opsets.steps import Route
 from fastonnx.rewriting.rewriter import Rewriter
@@ -115,7 +114,8 @@ class MovingNode:
         for name, rule in schema.attributes.items():
             require(name in attributes or not rule.required, f"{opset} needs its {name}")
             if rule.type is AttributeType.FLOAT and isinstance(attributes.get(name), Value):
-                fits = all(map(_is_float32, self.source.elements(attributes[name]) or ()))
+                numbers = self.source.elements(attributes[name]) or ()
+                fits = all(isnan(x) or fitted(float(x), FLOAT) == x for x in numbers)
                 require(fits, f"{opset} would round its {name} to float32")
 
     def _replace(self, operator: str) -> None:
@@ -130,9 +130,3 @@ class MovingNode:
                 results[position] = change(results[position])
         pairs = [(value, new.id) for value, new in zip(old, results, strict=False) if value]
         rewriter.replace_values([self.id], pairs, self.source.first_new)
-
-
-def _is_float32(number: float) -> bool:
-    if LARGEST[FLOAT] < abs(number) < float("inf"):
-        return False
-    return isnan(number) or unpack("f", pack("f", number)) == (number,)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from functools import partial
 
-from fastonnx._core.graph.bodies import node_path
+from fastonnx._core.graph.bodies import label, node_path
 from fastonnx._core.records.encoder import encode
 from fastonnx._core.wire.output import join
 from fastonnx._faults import NOWHERE, Fault, Site, bounded_depth
 from fastonnx._text import quote
-from fastonnx.analysis.shapes.contradictions import label
 from fastonnx.analysis.shapes.formula_text import NO_SYMBOLS
 from fastonnx.analysis.shapes.proved_facts import ProvedFacts
 from fastonnx.analysis.shapes.sizes import Dims, FixedAxis, split_dims

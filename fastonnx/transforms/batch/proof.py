@@ -10,7 +10,7 @@ from fastonnx._core.graph.bodies import inputs_of
 from fastonnx._core.graph.index import Body
 from fastonnx._text import quote
 from fastonnx.ops.axes import AxisMap, Port, Ports
-from fastonnx.ops.definitions import traits_of
+from fastonnx.ops.definitions import definition_of, traits_of
 from fastonnx.ops.traits import CONTROL_FLOW, ELEMENTWISE, RANDOM, READS_SHAPE
 from fastonnx.rewriting.values import RuleNode, Value
 from fastonnx.transforms.batch.edits import Edit, Edits
@@ -56,12 +56,13 @@ class Proof:
     # Plain nodes.
 
     def _node(self, node: int) -> list[Outcome]:
-        traits = traits_of(self._editor.operator(node).id)
+        definition = definition_of(self._editor.operator(node).id)
+        traits = definition.traits
         if traits & RANDOM and not traits & ELEMENTWISE:
             raise Refusal("it draws random numbers, which would not be each sample's own")
         if self._layouts.keys().isdisjoint(self._editor.reads(node)):
             return [Outcome()]
-        if traits & ELEMENTWISE and (outcome := self._in_place(node)):
+        if traits & ELEMENTWISE and not definition.axes and (outcome := self._in_place(node)):
             return [outcome]
         n, axes = axes_of(self._rewriter, node)
         if isinstance(axes, Ports):

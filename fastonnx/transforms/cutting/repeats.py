@@ -7,9 +7,7 @@ from fastonnx._core.graph.index import Index
 from fastonnx._core.records.node import Node
 from fastonnx.analysis.shapes.proved_facts import ProvedFacts
 from fastonnx.ops.definitions import traits_of
-from fastonnx.ops.traits import (
-    READS_SHAPE,
-)
+from fastonnx.ops.traits import READS_SHAPE
 from fastonnx.transforms.cutting.cutter import Piece
 from fastonnx.transforms.cutting.grouping import cheap_nodes
 from fastonnx.transforms.cutting.size_sources import SizeSources

@@ -7,7 +7,7 @@ from typing import Any
 
 from fastonnx.ops.signatures import Signature, signature_of
 from fastonnx.ops.versions import LATEST_OPSETS
-from fastonnx.rewriting.writer import FLOAT, INT64, Term, TermNode, Writer
+from fastonnx.rewriting.writer import FLOAT, INT64, Term, TermNode, Writer, require
 from fastonnx.transforms.lowering.ways import Way
 
 
@@ -27,6 +27,11 @@ def ways(operator: str) -> list[Way]:
 
 def _expand(n: TermNode, op: Writer) -> tuple[Term, ...]:
     """A version that has no body means what the next one with a body does."""
+    require(n.operator != "Celu" or n.alpha > 0, "its alpha is not positive")
+    if n.operator == "Shrink":  # the body would round its attributes
+        require(
+            n.input.is_float or n.bias % 1 == n.lambd % 1 == 0, "it has a fraction for integers"
+        )
     versions = _bodies()[n.operator]
     version = next((v for v in versions if v >= n.places.signature.version), max(versions))
     inputs, outputs, nodes = json.loads(versions[version])

@@ -1,12 +1,14 @@
 """Operators that work on each element alone."""
 
 from functools import reduce
-from math import inf, pi, sqrt
+from math import frexp, inf, pi, sqrt
 from operator import add
 from typing import Any
 
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.ops.definitions import MICROSOFT
+from fastonnx.ops.elements import RANGES
+from fastonnx.rewriting.values import Value
 from fastonnx.rewriting.writer import Term, TermNode, Writer, require
 from fastonnx.transforms.lowering.ways import lowers, padded_inputs
 
@@ -72,7 +74,19 @@ def _div_by_constant(n: TermNode, op: Writer) -> Any:
     elements, limit = n.elements(n.B), 2.0**14 if n.B.type == DataType.FLOAT16 else 2.0**126
     is_safe = elements and all(1 / limit <= abs(element) <= limit for element in elements)
     require(is_safe, "its divisor is too large, or has no reciprocal of full precision")
+    if any(abs(frexp(element)[0]) != 0.5 for element in elements or ()):  # no power of two
+        require(not _is_truncated(n.result), "its quotient is cut to a whole number")
     return n.A * (1 / n.B)
+
+
+def _is_truncated(quotient: Value) -> bool:
+    """In float32, 41 / 41 is 1, but 41 * (1 / 41) falls short of it, and is cut to 0."""
+    rewriter, editor = quotient.rewriter, quotient.rewriter.editor
+    return any(
+        rewriter.kind(node) in ("Floor", "Ceil")
+        or (rewriter.kind(node) == "Cast" and rewriter.dtype(editor.outputs(node)[0]) in RANGES)
+        for node in editor.consumers(quotient.id)
+    )
 
 
 @lowers("Reciprocal")

@@ -1,10 +1,10 @@
 """Matrix products, convolutions and Einsum."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from fastonnx.ops.definitions import MICROSOFT
+from fastonnx.ops.families.algebra import einsum_labels
 from fastonnx.rewriting.writer import Term, TermNode, Writer, require
 from fastonnx.transforms.lowering.shaping import size_of
 from fastonnx.transforms.lowering.ways import Outputs, lowers
@@ -43,6 +43,7 @@ def _matmul_as_gemm(n: TermNode, op: Writer) -> Term:
     require(a.rank and b.rank == 2, "its second input is not a matrix")
     if a.rank == 2:
         return op.Gemm(a, b)
+    require(0 not in a.dims + b.dims, "an input is empty")  # Reshape takes a 0 for another size
     leading = [a.size(axis) for axis in range(a.rank - 1)]
     if sum(isinstance(size, Term) for size in leading) == 1:
         leading = [-1 if isinstance(size, Term) else size for size in leading]
@@ -53,6 +54,7 @@ def _matmul_as_gemm(n: TermNode, op: Writer) -> Term:
 def _matmul_as_conv(n: TermNode, op: Writer) -> Term:
     a, b = n.A, n.B
     require(a.rank and b.rank == 2 and b.constant is not None, "its second input is no weight")
+    require(0 not in a.dims + b.dims, "an input is empty")
     rows, columns = b.dims
     y = op.Conv(a.reshape(-1, rows, 1, 1), b.transpose(1, 0).reshape(columns, rows, 1, 1))
     return y.reshape(*(a.size(axis) for axis in range(a.rank - 1)), columns)
@@ -109,27 +111,6 @@ def _causal_conv(n: TermNode, op: Writer) -> Outputs:
     return y if n.activation == "none" else y * op.Sigmoid(y), samples.slice(2, x.size(2))
 
 
-def _labels(equation: str, inputs: Sequence[Term]) -> tuple[list[list[str]], list[str]]:
-    """Name each axis of the inputs and the output. An ellipsis's are numbered from the back."""
-    left, arrow, right = "".join(equation.split()).partition("->")
-    terms, labelled = left.split(","), []
-    require(len(terms) == len(inputs), "its equation does not fit its inputs")
-    for term, x in zip(terms, inputs, strict=True):
-        front, ellipsis, back = term.partition("...")
-        hidden = x.rank - len(front + back) if ellipsis else 0
-        labelled.append([*front, *map(str, range(-hidden, 0)), *back])
-        is_valid = (front + back + "a").isalpha() and len(labelled[-1]) == x.rank
-        require(is_valid, "its equation does not fit its inputs")
-    counts = Counter(label for labels in labelled for label in labels)
-    batch = sorted((label for label in counts if not label.isalpha()), key=int)
-    if not arrow:
-        return labelled, batch + sorted(k for k, v in counts.items() if v == 1 and k.isalpha())
-    front, ellipsis, back = right.partition("...")
-    output = [*front, *(batch if ellipsis else ()), *back]
-    require(len(set(output) & counts.keys()) == len(output), "its equation's output is not valid")
-    return labelled, output
-
-
 def _arranged(x: Term, labels: list[str], order: Sequence[str]) -> Term:
     """Put the axes in an order, with one of size 1 for each label that the tensor lacks."""
     x = x.transpose(*(labels.index(label) for label in order if label in labels))
@@ -181,7 +162,8 @@ def _contracted(left: _Labelled, right: _Labelled, needed: set[str]) -> _Labelle
 
 @lowers("Einsum")
 def _einsum(n: TermNode, op: Writer) -> Term:
-    labelled, output = _labels(n.equation, n.inputs)
+    labelled, output = einsum_labels(n.equation, [x.rank for x in n.inputs])
+    require(n.result.shape is not None, "its equation does not fit its inputs")
     operands = [
         _reduced(x, labelled[at], set(output).union(*labelled[:at], *labelled[at + 1 :]))
         for at, x in enumerate(n.inputs)

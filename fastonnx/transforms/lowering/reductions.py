@@ -1,6 +1,7 @@
 """Softmax, means and pools."""
 
 from math import prod
+from operator import le
 from typing import Any
 
 from fastonnx.rewriting.writer import Term, TermNode, Writer, require
@@ -50,6 +51,9 @@ def _average_pool_as_conv(n: TermNode, op: Writer) -> Term:
     is_padded = any(n.pads or ()) or n.auto_pad.startswith("SAME")
     is_even = not n.ceil_mode and (n.count_include_pad or not is_padded)
     require(is_even, "its windows at the border average fewer elements")
+    if n.auto_pad.startswith("SAME"):
+        is_dense = all(map(le, n.strides or (), n.kernel_shape)) and set(n.dilations or ()) <= {1}
+        require(is_dense, "its windows leave gaps, for which a Conv is padded otherwise")
     channels, count = n.X.fixed(1), prod(n.kernel_shape)
     weights = op.constant(np.full((channels, 1, *n.kernel_shape), 1 / count), n.X.type)
     window = {name: getattr(n, name) for name in ("kernel_shape", "strides", "pads", "dilations")}

@@ -4,8 +4,9 @@ from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
+from fastonnx.ops.data_types import LARGEST
 from fastonnx.ops.definitions import MICROSOFT
-from fastonnx.rewriting.writer import INT64, Term, TermNode, Writer, require
+from fastonnx.rewriting.writer import FLOAT, INT64, Term, TermNode, Writer, require
 from fastonnx.transforms.lowering.attention import (
     capped,
     for_each_query_head,
@@ -18,7 +19,7 @@ from fastonnx.transforms.lowering.attention import (
 )
 from fastonnx.transforms.lowering.ways import Outputs, lowers, refuse
 
-_LOWEST = -3.4028234663852886e38  # unlike minus infinity, it leaves no NaN in a row that it fills
+_LOWEST = -LARGEST[FLOAT]  # unlike minus infinity, it leaves no NaN in a row that it fills
 _MASK_FILTER = -10000.0
 
 

@@ -16,6 +16,9 @@ Way = Callable[[TermNode, Writer], Any]
 
 Outputs = tuple[Term | None, ...]
 WAYS: dict[str, tuple[Way, ...]] = {}
+# onnxruntime takes only 1 for "on" in these, and other runtimes take any number but 0.
+_SWITCHES = {"keepdims", "noop_with_empty_axes", "periodic", "saturate"}
+_SWITCHES |= {"interleaved", "rotary_interleaved", "is_causal", "unidirectional", "do_rotary"}
 
 
 class Proposal:
@@ -36,6 +39,8 @@ class Proposal:
         self._end_value = editor.value_count
 
     def _write(self, source: TermNode, way: Way) -> list[tuple[int, int]]:
+        for name in sorted(_SWITCHES & source.attributes.keys()):
+            require(source.attributes[name] in (0, 1), f"its {name} is neither 0 nor 1")
         try:
             results = way(source, source.writer)
         except NotConstant as error:

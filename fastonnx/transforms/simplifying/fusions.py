@@ -79,7 +79,7 @@ class _Deviation(NamedTuple):
 
 def _averaged_shape(mean: RuleNode | None) -> tuple[int, ...] | None:
     """Return the sizes that a ReduceMean averages over, if they are the last, fixed, and kept."""
-    if mean is None or not mean.keepdims or not (shape := mean.data.shape) or not mean.axes:
+    if mean is None or mean.keepdims != 1 or not (shape := mean.data.shape) or not mean.axes:
         return None
     axes = sorted(axis - len(shape) * (axis >= 0) for axis in mean.axes)
     sizes = shape[-len(axes) :]

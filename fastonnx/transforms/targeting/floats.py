@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from fastonnx._core.graph.bodies import label
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.records.walk import find_all, replace_all
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._text import quote
-from fastonnx.analysis.shapes.contradictions import label
 from fastonnx.analysis.statistics import statistics
 from fastonnx.model.model import Model
 from fastonnx.model.types import ShapedType

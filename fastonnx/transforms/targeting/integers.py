@@ -11,11 +11,10 @@ from itertools import product
 from operator import add, mul, sub
 from typing import Any
 
-from fastonnx._core.graph.bodies import inputs_of
+from fastonnx._core.graph.bodies import inputs_of, label
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._text import quote
-from fastonnx.analysis.shapes.contradictions import label
 from fastonnx.analysis.statistics import statistics
 from fastonnx.model.model import Model
 from fastonnx.model.types import Type

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import reduce
 from typing import NamedTuple
 
+from fastonnx._core.graph.bodies import label
 from fastonnx._core.graph.index import Index
 from fastonnx._core.records.encoder import encode
 from fastonnx._core.schema.domains import canonical_opsets
@@ -18,7 +19,6 @@ from fastonnx._text import listed, plural, quote
 from fastonnx.analysis.checking.checking import check
 from fastonnx.analysis.checking.profile import Profile
 from fastonnx.analysis.checking.shapes import not_static
-from fastonnx.analysis.shapes.contradictions import label
 from fastonnx.analysis.shapes.mapping import inferred
 from fastonnx.analysis.shapes.sizes import Dims
 from fastonnx.diagnostics import Code, Diagnostic, UnsupportedError

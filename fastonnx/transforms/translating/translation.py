@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from fastonnx._core.graph.bodies import inputs_of
+from fastonnx._core.graph.bodies import inputs_of, node_label
 from fastonnx._core.graph.calls import Arguments, arguments, resolved
 from fastonnx._core.graph.constants import constant_tensor
 from fastonnx._core.graph.index import Body
@@ -15,8 +15,7 @@ from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.domains import canonical_domain
 from fastonnx._faults import Fault
-from fastonnx._text import listed, printable, quote
-from fastonnx.analysis.inventory import operator_name
+from fastonnx._text import listed, quote
 from fastonnx.diagnostics import Code
 from fastonnx.model.graph import Graph
 from fastonnx.model.model import Model, require_model
@@ -165,9 +164,7 @@ class _Translation:
             try:
                 results = self._step(step, values, call)
             except Exception as error:
-                name = f" {quote(step.node.name)}" if step.node.name else ""
-                operator = printable(operator_name(step.node))
-                where = f"{operator} node{name} of {quote(body.record.name)}"
+                where = f"{node_label(step.node)} of {quote(body.record.name)}"
                 error.add_note(
                     f"while translating {where}, which makes {listed(step.node.outputs)}"
                 )

@@ -170,6 +170,11 @@ def test_the_input_of_a_prelu_is_repeated_for_a_slope_that_has_the_batch():
     assert fastonnx.Shapes(changed)[changed.graph.nodes[-1].inputs[0]].shape == (8, 4)
 
 
+def test_a_bound_of_a_clip_cannot_hold_the_batch():
+    with raises_code("bad-shape", 'it works across axis 0 of "low"'):
+        set_dims(model_of("float[1] x", "low = Neg(x)  y = Clip(x, low)"), FREE)
+
+
 def test_attention_keeps_its_samples_apart():
     nodes = "r = RotaryEmbedding(x, c, c)  y = Attention(r, x, x, m)"
     weights = f"{floats('c', 1, 3, 2)}, {floats('m', 3, 3)}"

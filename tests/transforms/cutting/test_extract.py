@@ -162,7 +162,7 @@ def test_a_long_unsorted_chain_is_cut_and_comes_out_sorted():
     ("inputs", "outputs", "code", "message"),
     [
         (["early"], ["y"], "undefined-value", 'also depend on "x", "c"'),
-        (["x"], ["t"], "unknown-name", r'(?s)subgraph "yes" of "If".*node\[2\].attribute\[0\].g'),
+        (["x"], ["t"], "unknown-name", r'(?s)subgraph "yes" of If "y".*node\[2\].attribute\[0\].g'),
         (["x"], ["r"], "unknown-name", 'inside function "Before"'),
         (["first"], ["b"], "unknown-name", 'name of a node, whose outputs are "a"'),
         (["x"], [""], "unknown-name", 'no value named ""'),

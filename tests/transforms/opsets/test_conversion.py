@@ -57,7 +57,7 @@ def test_the_command_converts_or_says_why_not(tmp_path):
         parsed("g (uint8[n] x) => (uint8[h, w, 3] y) { y = ImageDecoder(x) }", at(20)), source
     )
     refusal = run("convert", source, target, "--opset", 11, status=1).err
-    assert 'ImageDecoder giving "y" at graph.node[0]: opset 11 has no such operator' in refusal
+    assert 'ImageDecoder "y" at graph.node[0]: opset 11 has no such operator' in refusal
     assert fastonnx.load(target).opsets[""] == 22
     assert "unknown-opset" in run("convert", source, target, "--opset", 999, status=1).err
 
@@ -154,7 +154,7 @@ def test_every_node_in_the_way_is_listed_with_its_reason():
         }""",
         at(20),
     )
-    reasons = '"noise".*its training_mode is not a constant.*\n.*StringConcat giving "z"'
+    reasons = '"noise".*its training_mode is not a constant.*\n.*StringConcat "z"'
     with raises_code("unsupported-feature", f"2 nodes cannot.*\n.*{reasons}"):
         convert_opset(model, 11)
 

@@ -19,7 +19,7 @@ PLAIN = {TensorProto.FLOAT, TensorProto.BOOL} | {
     getattr(TensorProto, f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)
 }
 SHARES = {21: 0.88, 17: 0.82, 13: 0.75, 11: 0.75}
-REFUSED_NODE = re.compile(r'  \S+ (giving )?".*" at \S+: \w+ .+')
+REFUSED_NODE = re.compile(r'  \S+ ".*" at \S+: \w+ .+')
 
 
 def opset_of(case):

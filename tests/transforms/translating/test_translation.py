@@ -233,8 +233,8 @@ def test_an_error_in_a_handler_says_where_it_arose():
     with pytest.raises(TypeError) as caught:
         translate(model, NUMPY, {"x": None})
     inner, outer = caught.value.__notes__
-    assert 'Neg node "culprit" of "F"' in inner
-    assert "d::F node" in outer
+    assert 'Neg "culprit" of "F"' in inner
+    assert 'd::F "y"' in outer
 
 
 def chain_of_calls(depth):
