@@ -46,13 +46,17 @@ def placed_nodes(index: Index) -> Iterator[PlacedNode]:
         yield PlacedNode(path, record, read + stored_bytes(record), node)
 
 
-def in_file_order(index: Index, bodies: Sequence[Body]) -> Iterator[int]:
-    """Yield the nodes of some bodies at every depth, each before those of its subgraphs."""
+def in_file_order(index: Index, bodies: Sequence[Body]) -> list[int]:
+    """Return the nodes of some bodies at every depth, each before those of its subgraphs."""
     pending = _nodes_in(index, bodies)
+    if not index.control_flow_nodes(pending):
+        return pending[::-1]
+    nodes = []
     while pending:
-        yield (node := pending.pop())
+        nodes.append(node := pending.pop())
         if inner := index.subgraphs(node):
             pending += _nodes_in(index, inner)
+    return nodes
 
 
 def placed_bodies(index: Index) -> list[Body]:

@@ -12,7 +12,6 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fastonnx.analysis.checking.checking import check
 from fastonnx.analysis.checking.report import Report
 from fastonnx.cli.arguments import (
     add_dims,
@@ -62,8 +61,7 @@ def run(args: Namespace) -> int:
             write_output(unreadable_html(report, title, _for_any_reader), args)
         raise
     with spinner("Checking"), _without_collector():
-        report = check(model, profile=profile, full=True)
-        page = page_html(model, report, title, dims_of(args, model), _for_any_reader)
+        page = page_html(model, profile, title, dims_of(args, model), _for_any_reader)
     write_output(page, args)
     return FINE
 

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Literal, NamedTuple, TypeAlias
 
 from fastonnx._core.graph.constants import is_constant
-from fastonnx._core.graph.index import Body, Operator
+from fastonnx._core.graph.index import Body, sources
 from fastonnx._core.records.node import Node
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._text import abridged, plural, shape_text
@@ -72,13 +72,14 @@ class DrawnBody:
     ) -> None:
         self._types, self._drawn = types, drawn
         body: Graph | Function = drawn.record
-        self._dataflow = Dataflow(body)
-        self.consumers = cache(self._dataflow.consumers)
         index = types.index
-        self.reads = {node: node.inputs for node in body.nodes}
-        """The inputs of each node, and then what its subgraphs capture. Names may repeat."""
-        for node in index.records(index.control_flow_nodes(index.nodes(drawn))):
-            self.reads[node] += self._dataflow.captures(node)
+        ids = index.nodes(drawn)
+        self.ids = dict(zip(body.nodes, ids, strict=True))
+        """The id of each node in the index."""
+        self._captures = {
+            index.record(node): tuple(index.names(index.captures(node)))
+            for node in index.control_flow_nodes(ids)
+        }
         self.scopes = scopes or node_scopes(body.nodes, self.consumers)
         self.weights: dict[str, tuple[str, int]] = {}
         """The bytes of each constant value, after its type if that is worth showing."""
@@ -98,10 +99,21 @@ class DrawnBody:
         constants = set()
         for node in index.records(index.nodes_of_type(drawn, "Constant")):
             value = "".join(node.outputs[:1]) if is_constant(node.domain, node.op_type) else ""
-            if value and value not in results and self.consumers(value):
+            if value and value not in results and index.consumers(index.find(drawn, value)):
                 self.weights[value] = "", stored_bytes(node)
                 constants.add(node)
         self.nodes = [node for node in body.nodes if node not in constants]
+        self.scope_sizes = Counter(map(self.scopes.__getitem__, self.nodes))
+        self.weighted = self.touching(self.weights)
+        """The nodes that may read a constant value."""
+
+    @cached_property
+    def _dataflow(self) -> Dataflow:
+        return Dataflow(self._drawn.record)
+
+    def consumers(self, value: str) -> tuple[Node, ...]:
+        """Return the nodes of this body that read a value."""
+        return self._dataflow.consumers(value)
 
     def inferred(self, value: str) -> Type | None:
         """Return a value's type, without made-up symbols and long formulas."""
@@ -112,20 +124,30 @@ class DrawnBody:
 
     def settings(self, node: Node) -> list[str]:
         """Return `name=value` for each attribute of a node, without the values of weights."""
-        attributes = node.attributes.items()
-        return [f"{name}={setting_text(self._operators[node], a)}" for name, a in attributes]
+        operator = self._types.index.operator(self.ids[node])
+        return [f"{name}={setting_text(operator, a)}" for name, a in node.attributes.items()]
 
-    @cached_property
-    def _operators(self) -> dict[Node, Operator]:
+    def reads(self, node: Node) -> tuple[str, ...]:
+        """Return a node's inputs, and then what its subgraphs capture. Names may repeat."""
+        return node.inputs + self._captures.get(node, ())
+
+    def weights_of(self, node: Node) -> dict[str, tuple[str, int]]:
+        """Return the `weights` that a node or its subgraphs read."""
+        return {name: self.weights[name] for name in self.reads(node) if name in self.weights}
+
+    def linking(self, groups: Iterable[Sequence[Node]]) -> set[str]:
+        """Return the values that may enter or leave some groups, which hold all nodes."""
         index = self._types.index
-        operators = map(index.operator, index.nodes(self._drawn))
-        return dict(zip(self._drawn.record.nodes, operators, strict=True))
+        if self._drawn.duplicate:  # a value that is defined twice may come from any group
+            return {value for node in self.nodes for value in self.reads(node) + node.outputs}
+        read = chain(*sources(index, [[self.ids[node] for node in nodes] for nodes in groups]))
+        return {*index.names(read)}.difference(self.weights).union(self.inputs, self.outputs)
 
-    def read_by(self, nodes: Iterable[Node]) -> dict[str, None]:
-        """Return the values that some nodes or their subgraphs read, once each."""
-        read = dict.fromkeys(chain.from_iterable(map(self.reads.__getitem__, nodes)))
-        read.pop("", None)
-        return read
+    def touching(self, names: Iterable[str]) -> set[Node]:
+        """Return the nodes that may make or read some values, themselves or in their subgraphs."""
+        index = self._types.index
+        ids = set(index.touching([index.find(self._drawn, name) for name in names]))
+        return {node for node, id_ in self.ids.items() if id_ in ids} | self._captures.keys()
 
     def neighbourhood(self, centre: Sequence[Node], radius: int) -> list[Node]:
         """Return the nodes up to `radius` steps before or after some nodes, in file order."""
@@ -133,7 +155,7 @@ class DrawnBody:
         def producers(value: str) -> Iterable[Node | None]:
             return () if value in self.weights else (self._dataflow.producer(value),)
 
-        near = _reach(centre, lambda node: self.read_by([node]), producers, radius)
+        near = _reach(centre, lambda node: filter(None, self.reads(node)), producers, radius)
         near |= _reach(centre, lambda node: node.outputs, self.consumers, radius)
         return [node for node in self.nodes if node in near]
 
@@ -170,22 +192,25 @@ class _Drawing:
     def __init__(self, body: DrawnBody, focus: set[Node]) -> None:
         self._body, self._focus = body, focus
         self._box_of: dict[Node, str] = {}
-        self._scope_sizes = Counter(map(body.scopes.__getitem__, body.nodes))
+        self._boxed: list[Sequence[Node]] = []
         self._box_count = 0
         self._links: dict[tuple[str, str], dict[str, bool]] = defaultdict(dict)
         """By tail and head: the values, each with whether it is only captured."""
 
     def of(self, root: Group) -> Diagram:
         members = self._members(root)
-        made = {v: self._box_of[node] for node in root.nodes for v in node.outputs if v}
+        # Most values of a large graph stay inside one box, and need no look.
+        undrawn = [node for node in self._body.nodes if node not in self._box_of]
+        linking = self._body.linking([*self._boxed, undrawn])
+        nodes = list(filter(self._body.touching(linking).__contains__, root.nodes))
+        made = {v: self._box_of[node] for node in nodes for v in node.outputs if v}
         inputs = set(self._body.inputs)
-        # Most values of a large graph stay inside one box, and need no second look.
         crossing = [
             (value, head, position >= len(node.inputs))
-            for node in root.nodes
+            for node in nodes
             for head in [self._box_of[node]]
-            for position, value in enumerate(self._body.reads[node])
-            if value and (made.get(value) != head or value in inputs)
+            for position, value in enumerate(self._body.reads(node))
+            if value and value in linking and (made.get(value) != head or value in inputs)
         ]
         entering = self._entering(root.nodes, (value for value, _, _ in crossing), made)
         for value, head, captured in crossing:
@@ -206,15 +231,13 @@ class _Drawing:
             box = self._folded(member) if isinstance(member, Group) else self._node(member)
             nodes = member.nodes if isinstance(member, Group) else [member]
             self._box_of |= dict.fromkeys(nodes, box.id)
+            self._boxed.append(nodes)
             kind = box.kind if self._focus.isdisjoint(nodes) else "focus"
             members.append(box._replace(kind=kind, nodes=nodes))
         return members
 
-    def _weights(self, nodes: Iterable[Node]) -> list[tuple[str, int]]:
-        return list(filter(None, map(self._body.weights.get, self._body.read_by(nodes))))
-
     def _node(self, node: Node) -> Box:
-        weights = [type_ for type_, _ in self._weights([node]) if type_]
+        weights = [type_ for type_, _ in self._body.weights_of(node).values() if type_]
         details = weights + self._body.settings(node)
         if len(details) > _MOST_DETAILS:
             details[_MOST_DETAILS - 1 :] = [f"and {len(details) - _MOST_DETAILS + 1:,} more"]
@@ -225,20 +248,20 @@ class _Drawing:
         """Return the part of a name that the operator and the frames do not already say."""
         name, scope = own_name(node), self._body.scopes[node]
         # A scope of one node gets no frame. PyTorch names such a node after its operator.
-        lone_scope = scope[-1] if scope and self._scope_sizes[scope] == 1 else ""
+        lone_scope = scope[-1] if scope and self._body.scope_sizes[scope] == 1 else ""
         if name.removeprefix("node_").rstrip("0123456789_") == node.op_type:
             return lone_scope
         return lone_scope if lone_scope and name.startswith("node_") else name
 
     def _folded(self, group: Group) -> Box:
-        weights, reads = self._body.weights.keys(), self._body.reads
-        weighted = [node for node in group.nodes if not weights.isdisjoint(reads[node])]
-        size = sum(size for _, size in self._weights(weighted))
         counted = plural(len(group.nodes), "node")
-        counts = Counter(node.op_type for node in group.nodes)
+        counts = Counter([node.op_type for node in group.nodes])
+        weights: dict[str, tuple[str, int]] = {}
         sizes: Counter[str] = Counter()
-        for node in weighted:
-            sizes[node.op_type] += sum(size for _, size in self._weights([node])) // 1000
+        for node in filter(self._body.weighted.__contains__, group.nodes):
+            weights |= (own := self._body.weights_of(node))
+            sizes[node.op_type] += sum(size for _, size in own.values()) // 1000
+        size = sum(size for _, size in weights.values())
         # The operators that hold the weights say most about what a module does.
         main = sorted(counts, key=lambda op: (-sizes[op], -counts[op]))[:3]
         operators = ", ".join(f"{counts[op]:,} {op}" for op in main)

@@ -46,9 +46,9 @@ def own_name(node: Node) -> str:
 
 def stated_scope(node: Node) -> NameScope | None:
     """Return the scope that a node's metadata or name gives, or None. The root's is empty."""
-    module = torch_module(node)
-    scope = scope_of_name(node.name if module is None else f"{module}.operator")
-    return scope if scope or module is not None or node.name.startswith("/") else None
+    if (module := torch_module(node)) is not None:
+        return scope_of_name(f"{module}.operator")
+    return scope_of_name(name := node.name) or (() if name.startswith("/") else None)
 
 
 def node_scopes(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import zip_longest
 
 from fastonnx._core.graph.index import Body, Index
 from fastonnx._core.shapes.inferrer import Fact
@@ -37,6 +38,12 @@ class ValueTypes:
         if value and self.index.functions and _outermost(self.index.owner(value)).is_function:
             return self._of_calls.get(value) or self.facts.fact(value)
         return self.facts.fact(value)
+
+    def all_facts(self) -> list[Fact]:
+        """Return the `fact` of each value, by its id."""
+        found = [] if self.index.functions else self.facts.found_facts()
+        values = range(self.index.value_count)
+        return [fact or self.fact(value) for value, fact in zip_longest(values, found)]
 
     def type(self, value: int) -> Type | None:
         """Return a value's type, or None if not even its kind is known."""

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from fastonnx import _faults
 from fastonnx._core.checker.checker import MAX_KEPT, NO_POSITION, Checker, check_model
@@ -24,6 +25,9 @@ from fastonnx.io.reading.sources import ModelSource
 from fastonnx.limits import MAX_PROTOBUF_BYTES
 from fastonnx.model.model import Model
 from fastonnx.ops import schemas, versions
+
+if TYPE_CHECKING:
+    from fastonnx.analysis.shapes.facts import Facts
 
 # The settings whose findings stand in for further ones, by the code that they report.
 _LIFTED: dict[str, dict[str, object]] = {
@@ -71,10 +75,22 @@ def check(
             model = load(source_or_model, limits=profile.limits, data_dir=data_dir, mmap=mmap)
         return _examine(model, profile, given, full or profile.full_check or profile.static_shapes)
     except OnnxError as error:
-        fatal = error.diagnostic
-        if model is not None and model._edited:
-            fatal = replace(fatal, offset=None)
-        return Report([fatal], {}, model, profile.name, error.source or _name_of(model))
+        return _stopped_by(error, model, profile)
+
+
+def check_inferred(facts: Facts, profile: Profile) -> Report:
+    """Make the full check of a model that the caller has inferred already."""
+    try:
+        return _examine(facts.index.root, profile, None, True, facts)
+    except OnnxError as error:
+        return _stopped_by(error, facts.index.root, profile)
+
+
+def _stopped_by(error: OnnxError, model: Model | None, profile: Profile) -> Report:
+    fatal = error.diagnostic
+    if model is not None and model._edited:
+        fatal = replace(fatal, offset=None)
+    return Report([fatal], {}, model, profile.name, error.source or _name_of(model))
 
 
 @cache
@@ -88,7 +104,9 @@ def _name_of(model: Model | None) -> str:
     return model._structure.name if model is not None and model._structure else ""
 
 
-def _examine(model: Model, profile: Profile, given: DataFiles | None, full: bool) -> Report:
+def _examine(
+    model: Model, profile: Profile, given: DataFiles | None, full: bool, facts: Facts | None = None
+) -> Report:
     indexed = IndexedModel(model, profile.limits)
     structure = indexed.structure
     checker = Checker(structure, in_force(profile), versions.DATA_TYPE_IR_VERSIONS)
@@ -114,7 +132,7 @@ def _examine(model: Model, profile: Profile, given: DataFiles | None, full: bool
     if full or profile.data_types is not None or profile.max_inner_rank is not None:
         from fastonnx.analysis.checking.shapes import check_shapes
 
-        more = check_shapes(model, in_force(profile), reported, full=full)
+        more = check_shapes(model, in_force(profile), reported, full=full, facts=facts)
         reported += more if indexed.is_file else [replace(d, offset=None) for d in more]
     diagnostics, omitted, omitted_warnings = _capped(reported, unlisted, profile)
     unsupported = partial(_unsupported_nodes, indexed, checker.take_unsupported())

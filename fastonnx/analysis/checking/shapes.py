@@ -19,19 +19,19 @@ from fastonnx.model.model import Model
 
 
 def check_shapes(
-    model: Model, profile: Profile, earlier: list[Diagnostic], *, full: bool
+    model: Model, profile: Profile, earlier: list[Diagnostic], *, full: bool, facts: Facts | None
 ) -> list[Diagnostic]:
     """Return the findings, but for those on a record that has an error already.
 
     Unless the check is `full`, only the profile's types and ranks are judged, and only in a model
-    that has no error so far.
+    that has no error so far. Without `facts`, the model is inferred here.
     """
     errors = {
         d.code for d in earlier if d.severity is Severity.ERROR and d.code not in profile.ignore
     }
     if errors and not full:
         return []
-    facts = inferred(Index(model))
+    facts = facts or inferred(Index(model))
     refused = [d for d in _refused(facts, profile) if d.code not in errors]
     if not full:
         return refused

@@ -214,7 +214,7 @@ class Cost:
         """Return what each node of a run and of its subgraphs adds to the total."""
         shares: dict[int, int | None] = {}
         for node, macs in run.tally.macs.items():
-            if self._index.operator(node).callee is None:
+            if node in run.inner and self._index.operator(node).callee is None:
                 macs = _own(run, node)
             shares[node] = None if macs is None or (macs and times is None) else macs * (times or 0)
         for node, parts in run.inner.items():
@@ -305,11 +305,12 @@ def estimate_cost(model: Model, *, dims: Dims | None = None, rules: Rules = None
 def node_figures(cost: Cost) -> Iterator[tuple[int, int | None, int | None]]:
     """Yield the id, the `macs` and the `output_bytes` of each of `Cost.nodes`, and no record."""
     index, counter = cost._index, cost._counter
+    outputs, fact, bytes_of = index.outputs, counter.fact, counter.bytes_of
     macs = cost._shares(counter.main, 1) | dict.fromkeys(cost._hidden_work)
     for node in in_file_order(index, [index.main]):
         size, is_open = 0, False
-        for value in filter(None, index.outputs(node)):
-            if (nbytes := counter.value_bytes(value)) is None:
+        for value in outputs(node):
+            if (nbytes := bytes_of(fact(value)) if value else 0) is None:
                 is_open = not cost._skipped.get(index.body(node))
             else:
                 size += nbytes

@@ -32,9 +32,10 @@ def cost_table(cost: Cost, sizes: str, places: Places) -> dict[str, object]:
     output_bytes: list[int | None] = [0] * len(places.nodes)
     for node, count, size in node_figures(cost):
         number = places.nodes[node]  # sizes change no node, so the cost's ids are the page's
-        macs[number], output_bytes[number] = count and bounded(count), size and bounded(size)
+        macs[number], output_bytes[number] = count, size
         if count is None or number in calls:
             partial.append(number)
+    macs, output_bytes = bounded(macs), bounded(output_bytes)
     return {
         "total": sum(filter(None, macs)),
         "macs": macs,

@@ -1,12 +1,17 @@
-"""The model as the page's script reads it: tables of columns, in which each text stands once."""
+"""The model as the page's script reads it: tables of columns.
+
+The names of nodes, values and tensors stand in their columns. Any other text may repeat, so it
+stands once in the table of texts, and a column holds its number.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import count
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 from fastonnx._core.graph.index import Body, Operator
+from fastonnx._core.records.node import Node
 from fastonnx._core.records.walk import children
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.inferrer import Fact
@@ -23,10 +28,13 @@ from fastonnx.render.value_types import ValueTypes, brief_sizes, brief_type
 _LONGEST = 200  # of a derived text, such as a type, which could otherwise outgrow the model
 _LARGEST_NUMBER = 1 << 63  # a bad shape can multiply to more than JavaScript can hold
 
+_Table: TypeAlias = dict[str, Sequence[object]]
+_Count = TypeVar("_Count", int, int | None)
 
-def bounded(number: int) -> int:
-    """Return a count that the script can add up."""
-    return 0 if number < 0 else number if number < _LARGEST_NUMBER else _LARGEST_NUMBER
+
+def bounded(counts: list[_Count]) -> list[_Count]:
+    """Return counts that the script can add up."""
+    return [n if not n or 0 < n < _LARGEST_NUMBER else _LARGEST_NUMBER * (n > 0) for n in counts]
 
 
 class PageData:
@@ -37,6 +45,7 @@ class PageData:
         self._texts: dict[str, int] = defaultdict(count().__next__)
         self._text = self._texts.__getitem__  # gives a text's number, and a new text the next
         self._operators: dict[tuple[str, int, bool], int] = {}
+        self._value_types: dict[tuple[int, ...], int] = {}
         self._lists: dict[str, dict[int, int]] = {}
 
     def list_nodes(self, name: str, noted: Iterable[tuple[str, str]]) -> int:
@@ -52,11 +61,10 @@ class PageData:
         """Return all of it, ready for JSON."""
         # The first tables add to the later ones.
         return {
-            "nodes": _columns("name operator body scope inputs outputs attributes", self._nodes()),
-            "values": _columns("name type brief contents briefContents body", self._values()),
-            "tensors": _columns(
-                "name dtype shape file elements bytes holder value scope", self._tensors()
-            ),
+            "nodes": self._nodes(),
+            "values": self._values(),
+            "types": _columns("type brief contents briefContents", self._value_types),
+            "tensors": self._tensors(),
             "bodies": _columns(
                 "name step role function holder start count inputs outputs", self._bodies()
             ),
@@ -69,40 +77,46 @@ class PageData:
             "texts": list(map(printable, self._texts)),
         }
 
-    def _nodes(self) -> Iterator[tuple[object, ...]]:
+    def _nodes(self) -> _Table:
         index, places, text = self._index, self._places, self._text
-        number_of = cache(self._operator)
-        for node, scope in zip(places.nodes, places.node_scopes, strict=True):
-            record, operator = index.record(node), index.operator(node)
-            name = text(record.name)
-            settings: list[int] = []
-            for a in record.attributes.values():
-                settings += text(a.name), text(setting_text(operator, a))
-            yield (
-                name,
-                number_of(operator),
-                places.bodies[index.body(node)],
-                scope,
-                index.inputs(node),
-                index.outputs(node),
-                settings,
-            )
+        nodes = list(places.nodes)
+        records, operators = index.records(nodes), list(map(index.operator, nodes))
+
+        def settings(record: Node, operator: Operator) -> list[int]:
+            pairs = ((a.name, setting_text(operator, a)) for a in record.attributes.values())
+            return [text(word) for pair in pairs for word in pair]
+
+        return {
+            "name": [printable(record.name) for record in records],
+            "operator": list(map(cache(self._operator), operators)),
+            "body": [places.bodies[body] for body in map(index.body, nodes)],
+            "scope": places.node_scopes,
+            "inputs": list(map(index.inputs, nodes)),
+            "outputs": list(map(index.outputs, nodes)),
+            "attributes": [
+                settings(record, operator) if record.attributes else ()
+                for record, operator in zip(records, operators, strict=True)
+            ],
+        }
 
     def _operator(self, operator: Operator) -> int:
         callee = self._places.bodies[operator.callee] if operator.callee else -1
         key = abridged(operator.id, _LONGEST), callee, operator.is_constant
         return self._operators.setdefault(key, len(self._operators))
 
-    def _values(self) -> Iterator[tuple[object, ...]]:
-        index, fact, worded = self._index, self._types.fact, cache(self._worded)
-        sizes = size_values(index, self._places.nodes, lambda value: fact(value).has_contents)
-        yield *[self._text("")] * 5, 0
-        for value in range(1, index.value_count):
-            body = self._places.bodies[index.owner(value)]
-            yield self._text(index.name(value)), *worded(fact(value), value in sizes), body
+    def _values(self) -> _Table:
+        index, places, facts = self._index, self._places, self._types.all_facts()
+        sizes = size_values(index, places.nodes, lambda value: facts[value].has_contents)
+        values, type_of = range(1, index.value_count), cache(self._value_type)
+        no_type = self._value_types.setdefault((self._text(""),) * 4, 0)
+        return {
+            "name": ["", *map(printable, map(index.name, values))],
+            "type": [no_type, *(type_of(facts[value], value in sizes) for value in values)],
+            "body": [0, *(places.bodies[body] for body in map(index.owner, values))],
+        }
 
-    def _worded(self, fact: Fact, holds_sizes: bool) -> list[int]:
-        """Return a value's type, and its elements if they are sizes: each whole, and in brief."""
+    def _value_type(self, fact: Fact, holds_sizes: bool) -> int:
+        """Return the row of a type, and of its elements if they are sizes: whole, and in brief."""
 
         def listed(elements: Sequence[int | str | None]) -> str:
             return shape_text(elements)[1:-1] if fact.shape == () else shape_text(elements)
@@ -112,21 +126,25 @@ class PageData:
         contents = facts.contents_of(fact) if holds_sizes and fact.dtype == DataType.INT64 else None
         texts = [str(type_ or ""), str(brief_type(type_) or "")]
         texts += ("", "") if contents is None else (listed(contents), listed(brief_sizes(contents)))
-        return [self._text(abridged(text, _LONGEST)) for text in texts]
+        row = tuple(self._text(abridged(text, _LONGEST)) for text in texts)
+        return self._value_types.setdefault(row, len(self._value_types))
 
-    def _tensors(self) -> Iterator[tuple[object, ...]]:
-        worded = cache(shape_text)
-        for path, name, tensor in placed_tensors(self._model):
-            kind, number = self._places.at(path) or ("", 0)
-            texts = name, str(tensor.dtype), worded(tensor.shape), location_of(tensor) or ""
-            yield (
-                *map(self._text, texts),
-                bounded(tensor.size),
-                bounded(tensor.nbytes),
-                number if kind == "node" else -1,
-                number if kind == "value" else 0,
-                self._places.scope(scope_of_name(name)),
-            )
+    def _tensors(self) -> _Table:
+        text, placed = self._text, list(placed_tensors(self._model))
+        tensors = [each.tensor for each in placed]
+        places = [self._places.at(each.path) or ("", 0) for each in placed]
+        dtype_name, shape_name = cache(str), cache(shape_text)
+        return {
+            "name": [printable(each.name) for each in placed],
+            "dtype": [text(dtype_name(tensor.dtype)) for tensor in tensors],
+            "shape": [text(shape_name(tensor.shape)) for tensor in tensors],
+            "file": [text(location_of(tensor) or "") for tensor in tensors],
+            "elements": bounded([tensor.size for tensor in tensors]),
+            "bytes": bounded([tensor.nbytes for tensor in tensors]),
+            "holder": [number if kind == "node" else -1 for kind, number in places],
+            "value": [number if kind == "value" else 0 for kind, number in places],
+            "scope": [self._places.scope(scope_of_name(each.name)) for each in placed],
+        }
 
     def _bodies(self) -> Iterator[tuple[object, ...]]:
         index, places = self._index, self._places
@@ -157,6 +175,6 @@ class PageData:
             yield (self._text(scope[-1]), numbers[scope[:-1]]) if scope else (self._text(""), -1)
 
 
-def _columns(names: str, rows: Iterable[tuple[Any, ...]]) -> dict[str, tuple[Any, ...]]:
+def _columns(names: str, rows: Iterable[tuple[Any, ...]]) -> _Table:
     keys = names.split()
     return dict(zip(keys, list(zip(*rows, strict=True)) or [()] * len(keys), strict=True))

@@ -7,8 +7,10 @@ from hashlib import sha256
 from importlib.resources import files
 
 from fastonnx._core.graph.index import Index
+from fastonnx.analysis.checking.checking import check_inferred
+from fastonnx.analysis.checking.profile import Profile
 from fastonnx.analysis.checking.report import Report
-from fastonnx.analysis.cost.estimate import estimate_cost
+from fastonnx.analysis.cost.estimate import Cost, estimate_cost
 from fastonnx.analysis.shapes.mapping import gaps
 from fastonnx.io.scanning.summarising import summarise
 from fastonnx.model.model import Model
@@ -34,12 +36,12 @@ _JSON = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 def page_html(
     model: Model,
-    report: Report,
+    profile: Profile,
     title: str,
     dims: Mapping[str | tuple[str, int], Dim],
     reword: Callable[[str], str],
 ) -> bytes:
-    """Return the page for a model as it was loaded, with what `check` found in it.
+    """Return the page for a model as it was loaded, with what the full check finds in it.
 
     Args:
         dims: The sizes to count the cost at. Shapes keep their symbols.
@@ -48,11 +50,13 @@ def page_html(
     summary, index = summarise(model), Index(model)
     places, types = Places(index), ValueTypes(index)
     types.facts.infer(index.main)
-    cost = estimate_cost(model, dims=dims)
+    shape_gaps = gaps(types.facts)  # first, as the check also infers branches that never run
+    report = check_inferred(types.facts, profile)
+    cost = estimate_cost(model, dims=dims) if dims else Cost(types.facts, summary.tensor_bytes)
     sizes = sizes_text(cost, dims)
     data = PageData(model, places, types)
     data.list_nodes("unsupported", ((entry.path, "") for entry in report.unsupported_nodes))
-    lost = data.list_nodes("gaps", ((gap.path, gap.reason) for gap in gaps(types.facts)))
+    lost = data.list_nodes("gaps", ((gap.path, gap.reason) for gap in shape_gaps))
     uncounted = data.list_nodes("uncounted", ((gap.path, gap.reason) for gap in cost.unknown))
     sections = {
         ("graph", "Graph"): GRAPH,

@@ -6,6 +6,7 @@ Only numbers are taken from Graphviz, so no text from the model comes back as ma
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from shutil import which
 from typing import Any
 
@@ -50,11 +51,7 @@ class _Overview:
         self._objects = {item["name"]: item for item in layout["objects"]}
         names = {item["_gvid"]: item["name"] for item in layout["objects"]}
         self._edges = {(names[e["tail"]], names[e["head"]]): e for e in layout.get("edges", [])}
-        self._numbers = {node: i for i, node in enumerate(places.index.main.record.nodes)}
-        self._sizes: Counter[NameScope] = Counter()
-        for scope, count in Counter(map(body.scopes.__getitem__, body.nodes)).items():
-            for depth in range(1, len(scope) + 1):
-                self._sizes[scope[:depth]] += count
+        self._sizes_at = cache(partial(_scope_sizes, body))
 
     def of(self, picture: Diagram) -> dict[str, object]:
         members = list(_flattened(picture.members, "cluster"))
@@ -119,17 +116,25 @@ class _Overview:
     def _href(self, box: Box) -> str:
         if not box.nodes:
             return self._value(box.values[0]).href
-        numbers = [self._numbers[node] for node in box.nodes]
+        numbers = [self._places.nodes[self._body.ids[node]] for node in box.nodes]
         if len(numbers) == 1:
             return Place("node", numbers[0]).href
         scope = shared_scope([self._body.scopes[node] for node in box.nodes])
-        if self._sizes[scope] == len(numbers):
+        if scope and self._sizes_at(len(scope))[scope] == len(numbers):
             return Place("scope", self._places.scope(scope)).href
         return f"#run={min(numbers)}-{max(numbers)}"
 
     def _value(self, name: str) -> Place:
         index = self._places.index
         return Place("value", index.find(index.main, name))
+
+
+def _scope_sizes(body: DrawnBody, depth: int) -> Counter[NameScope]:
+    """Count the nodes in each scope of a depth, with those of its inner scopes."""
+    sizes: Counter[NameScope] = Counter()
+    for scope, count in body.scope_sizes.items():
+        sizes[scope[:depth]] += count
+    return sizes
 
 
 def _flattened(

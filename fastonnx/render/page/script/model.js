@@ -25,14 +25,17 @@ const scopePath = memoised((scope) => scope.trail.map((step) => step.name).join(
 const operators = records(data.operators, ["name"]);
 const bodies = records(data.bodies, ["name", "step", "role"], (body) => (body.kind = "body"));
 
-const values = records(data.values, ["name", "type", "brief", "contents", "briefContents"], (value) => {
+const valueTypes = records(data.types, ["type", "brief", "contents", "briefContents"]);
+const values = records(data.values, [], (value) => {
+  const { type, brief, contents, briefContents } = valueTypes[value.type];
+  Object.assign(value, { type, brief, contents, briefContents });
   value.kind = "value";
   value.body = bodies[value.body];
   value.producer = null;
   value.readers = [];
 });
 
-const nodes = records(data.nodes, ["name"], (node) => {
+const nodes = records(data.nodes, [], (node) => {
   node.kind = "node";
   node.operator = operators[node.operator];
   node.scope = scopes[node.scope];
@@ -56,7 +59,7 @@ for (const body of bodies) {
 }
 
 // A tensor belongs to the first node that reads it, or else to the one that holds it.
-const tensors = records(data.tensors, ["name", "dtype", "shape", "file"], (tensor) => {
+const tensors = records(data.tensors, ["dtype", "shape", "file"], (tensor) => {
   const holder = nodes[tensor.holder];
   const value = holder?.operator.constant ? holder.outputs[0] : values[tensor.value];
   if (value?.id) (value.tensors ??= []).push(tensor);
