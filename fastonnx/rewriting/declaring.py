@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
-
-from fastonnx._core.graph.index import Body, Index
+from fastonnx._core.graph.index import Index
 from fastonnx._core.shapes.inferrer import Declarer, Fact
 from fastonnx.analysis.shapes.facts import Facts, GivenTypes, Rules
 from fastonnx.analysis.shapes.mapping import inferred
@@ -30,44 +27,19 @@ def infer_shapes(
     require_model(model)
     index = Index(set_free_dims(model, dims) if dims else model)
     facts = inferred(index, types=types, rules=rules)
-    declarer = _Declarer(facts)
-    doubted = _doubted(facts, reused_symbols(index, dims), types, rules)
-    if not doubted:
-        return Redeclaration(facts, declarer.changed, declarer.added).redeclared()
-
-    def proved(body: Body, new: ValueInfo, old: ValueInfo | None = None) -> ValueInfo:
-        fact = doubted.get(index.find(body, new.name))
-        if fact is None or new is old:
-            return new
-        return new.replace(type=without_unproved(new.type, fact, old.type if old else None))
-
-    def changed(body: Body, infos: Sequence[ValueInfo]) -> list[ValueInfo]:
-        return list(map(partial(proved, body), declarer.changed(body, infos), infos))
-
-    def added(body: Body) -> list[ValueInfo]:
-        return [proved(body, info) for info in declarer.added(body)]
-
-    return Redeclaration(facts, changed, added).redeclared()
-
-
-def _doubted(facts: Facts, reused: set[str], types: GivenTypes, rules: Rules) -> dict[int, Fact]:
-    """Return the values whose types rest on a reused symbol, each with what is proved of it."""
-    if not reused:
-        return {}
-    separate = SeparateFacts(facts.index, reused, types=types, rules=rules)
-    separate.infer(facts.index.main)
-    pairs = list(zip(facts.found_facts(), separate.found_facts(), strict=False))
-    differing = set()
-    for assumed, proved in dict.fromkeys(pairs):
-        type_ = assumed and facts.type_of(assumed)
-        if proved and without_unproved(type_, proved) is not type_:
-            differing.add((assumed, proved))
-    return {value: pair[1] for value, pair in enumerate(pairs) if pair in differing and pair[1]}
+    proofs = []
+    if reused := reused_symbols(index, dims):
+        separate = SeparateFacts(index, reused, types=types, rules=rules)
+        separate.read_like(facts)
+        separate.infer(index.main)
+        proofs = separate.found_facts()
+    declarer = _Declarer(facts, proofs)
+    return Redeclaration(facts, declarer.changed, declarer.added).redeclared()
 
 
 class _Declarer(Declarer):
-    def __init__(self, facts: Facts) -> None:
-        super().__init__(facts, {*facts.given, *facts.contradicted}, ValueInfo(""))
+    def __init__(self, facts: Facts, proofs: list[Fact | None]) -> None:
+        super().__init__(facts, {*facts.given, *facts.contradicted}, ValueInfo(""), proofs)
         self._facts = facts
 
     def complete(self, fact: Fact) -> Type | None:
@@ -83,3 +55,7 @@ class _Declarer(Declarer):
             return old.replace(dtype=new.dtype)
         says_more = old.denotation or old.dim_denotations
         return old.replace(dtype=new.dtype, shape=new.shape) if says_more else new
+
+    def proved(self, new: Type, proof: Fact, info: ValueInfo | None) -> Type | None:
+        """Leave out what rests on a reused symbol, unless the model declares it."""
+        return without_unproved(new, proof, info and info.type)

@@ -179,7 +179,7 @@ cdef class Editor(Index):
         """Add an initializer, or give one another tensor, and return its value."""
         cdef int32_t value = self.scopes.own(body.id, self.symbol(name))
         if self.values[value].producer == WEIGHT:
-            body.weights[self.weight_keys[value]] = value, tensor
+            body.weights[self.weight_keys.get(value, value)] = value, tensor
         else:
             value = define_weight(self, body, self.symbol(name), tensor)
         if self.values[value].producer == INPUT:
@@ -203,7 +203,7 @@ cdef class Editor(Index):
     def remove_weight(self, int32_t value):
         """Remove an initializer. If it is listed as an input, that stays."""
         cdef Body body = self.owner(value)
-        del body.weights[self.weight_keys.pop(value)]
+        del body.weights[self.weight_keys.pop(value, value)]
         self.values[value].producer = INPUT if value in self.input_keys else UNDEFINED
         self.note(body, value)
 

@@ -10,7 +10,7 @@ from libc.stdint cimport INT64_MAX, uint64_t
 from libc.string cimport memcmp, memset
 
 from fastonnx._core.graph.ints cimport filled
-from fastonnx._core.graph.symbols cimport hash_name
+from fastonnx._core.graph.symbols cimport hash_name, same
 from fastonnx._core.structure.structure cimport Structure, find_last
 from fastonnx._core.memory.system cimport fo_prefer_huge_pages, fo_prefetch
 from fastonnx._core.records.attribute cimport attribute_map, new_attribute
@@ -19,13 +19,13 @@ from fastonnx._core.records.record cimport record_at
 from fastonnx._core.records.tensor cimport Tensor
 from fastonnx._core.schema.fields cimport (
     ATTRIBUTE_G, ATTRIBUTE_GRAPHS, ATTRIBUTE_REF_ATTR_NAME, ATTRIBUTE_SPARSE_TENSOR,
-    ATTRIBUTE_SPARSE_TENSORS, ATTRIBUTE_T, ATTRIBUTE_TENSORS, FUNCTION, FUNCTION_ATTRIBUTE_PROTO,
-    FUNCTION_NODE, GRAPH_INITIALIZER, GRAPH_INPUT, GRAPH_NODE, GRAPH_OUTPUT,
-    GRAPH_SPARSE_INITIALIZER, MODEL, NODE, NODE_ATTRIBUTE, NODE_DEVICE_CONFIGURATIONS, NODE_DOMAIN,
-    NODE_INPUT, NODE_OP_TYPE, NODE_OUTPUT, NODE_OVERLOAD, TENSOR, TENSOR_EXTERNAL_DATA, TENSOR_NAME,
-    VALUE_INFO, VALUE_INFO_NAME,
+    ATTRIBUTE_SPARSE_TENSORS, ATTRIBUTE_T, ATTRIBUTE_TENSORS, ATTRIBUTE_TYPE, FUNCTION,
+    FUNCTION_ATTRIBUTE_PROTO, FUNCTION_NODE, GRAPH_INITIALIZER, GRAPH_INPUT, GRAPH_NODE,
+    GRAPH_OUTPUT, GRAPH_SPARSE_INITIALIZER, MODEL, NODE, NODE_ATTRIBUTE, NODE_DEVICE_CONFIGURATIONS,
+    NODE_DOMAIN, NODE_INPUT, NODE_OP_TYPE, NODE_OUTPUT, NODE_OVERLOAD, TENSOR, TENSOR_EXTERNAL_DATA,
+    TENSOR_NAME, VALUE_INFO, VALUE_INFO_NAME,
 )
-from fastonnx._core.wire.cursor cimport DELIMITED, Field, Reader, next_field, reader_over
+from fastonnx._core.wire.cursor cimport DELIMITED, VARINT, Field, Reader, next_field, reader_over
 
 from collections.abc import Mapping
 from heapq import heappop, heappush
@@ -215,7 +215,8 @@ cdef class Index:
         """Return the initializer that gives a value, or None."""
         if self.value(value).producer != WEIGHT:
             return None
-        return (<Body>self.bodies[self.values[value].body]).weights[self.weight_keys[value]][1]
+        key = self.weight_keys.get(value, value) if self.weight_keys else value
+        return (<Body>self.bodies[self.values[value].body]).weights[key][1]
 
     def constant(self, int32_t value):
         """Return the tensor that a value is in every run, if the model stores it; else None."""

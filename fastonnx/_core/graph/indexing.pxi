@@ -2,12 +2,17 @@
 
 cdef enum:
     AHEAD = 16  # names wait so long to be looked up, while their place in the table is fetched
-    RECENT = 64
+    RECENT = 128
     MANY = 1 << 15
 
 cdef struct Waiting:
     Name name
     uint32_t hashed
+    int32_t slot
+    int32_t twin  # an earlier slot that has the same name, or 0
+
+cdef struct RecentOutput:
+    Name name
     int32_t slot
 
 cdef struct RecentOperator:
@@ -167,9 +172,12 @@ cdef int32_t define_input(Index index, Body body, int32_t symbol, info) except -
 
 cdef int32_t define_weight(Index index, Body body, int32_t symbol, tensor) except -1:
     cdef int32_t value = defined(index, body, symbol, WEIGHT)
-    index.next_key += 1
-    body.weights[index.next_key] = value, tensor
-    index.weight_keys[value] = index.next_key
+    key = <object>value  # `weight_keys` has the key only of a weight whose name is repeated
+    entry = key, tensor
+    if body.weights.setdefault(key, entry) is not entry:
+        index.next_key += 1
+        body.weights[-index.next_key] = entry
+        index.weight_keys[key] = -index.next_key
     return value
 
 
@@ -243,10 +251,17 @@ cdef inline uint32_t operator_flags(Index index, int32_t operator) except? 1:
     return MENTIONS_VALUES * ((<Operator>index.operators[operator]).op_type == "Gradient")
 
 
+cdef inline bint ends_in_type(const Reader* attribute) noexcept:
+    """Return whether only the field `type` is left, whose long tag is slow to read."""
+    if attribute.end - attribute.pos != 3 or attribute.more_count:
+        return False
+    return attribute.data[attribute.pos] == ATTRIBUTE_TYPE << 3 | VARINT
+
+
 cdef uint32_t attribute_flags(Reader attribute) noexcept:
     cdef Field field
     cdef uint32_t flags = 0
-    while next_field(&attribute, &field):
+    while not ends_in_type(&attribute) and next_field(&attribute, &field):
         if field.wire_type == DELIMITED:
             if field.number == ATTRIBUTE_G or field.number == ATTRIBUTE_GRAPHS:
                 flags |= HOLDS_GRAPHS
@@ -290,6 +305,7 @@ cdef class NodeReader:
     cdef Waiting waiting[<int>AHEAD]
     cdef int64_t queued, done
     cdef RecentOperator recent[<int>RECENT]  # by a cheap hash; a collision only evicts
+    cdef RecentOutput last, last_but_one  # most inputs are one of these, and need no look-up
 
     def __cinit__(self, Index index):
         self.index = index
@@ -301,6 +317,7 @@ cdef class NodeReader:
         cdef Reader reader = record.reader()
         cdef Field field
         cdef Node node
+        self.last = self.last_but_one = RecentOutput(Name(NULL, -1), 0)
         if record.edits is not None and "node" in record.edits:
             self.expect(len(node_records(body)))
             for node in body.node_records:
@@ -344,7 +361,7 @@ cdef class NodeReader:
             if field.wire_type != DELIMITED:
                 continue
             if field.number == NODE_INPUT:
-                self.queue(Name(node.data + field.start, field.value))
+                self.queue_input(Name(node.data + field.start, field.value))
                 entry.input_count += 1
             elif field.number == NODE_OUTPUT:
                 if entry.output_count == 0:
@@ -363,11 +380,13 @@ cdef class NodeReader:
                 flags |= MENTIONS_VALUES
         cdef int32_t left = entry.output_count - 1
         if left >= 0:
-            self.queue(first_output)
+            self.last_but_one = self.last
+            self.last = RecentOutput(first_output, self.index.slots.count)
+            self.queue(first_output, 0)
         node.pos = outputs
         while left > 0 and next_field(&node, &field):
             if field.number == NODE_OUTPUT and field.wire_type == DELIMITED:
-                self.queue(Name(node.data + field.start, field.value))
+                self.queue(Name(node.data + field.start, field.value), 0)
                 left -= 1
         if end - start >> 31:
             flags &= ~ON_WIRE
@@ -378,28 +397,37 @@ cdef class NodeReader:
             ):
                 flags |= KEYED
         entry.operator = self.number_of(body, domain, op_type, overload)
-        if op_type.size == len(b"Gradient"):
+        if same(op_type, Name(<const uint8_t*>b"Gradient", len(b"Gradient"))):
             flags |= operator_flags(self.index, entry.operator)
         entry.flags = flags
         if self.index.kept[-1] is not structure and not flags & ON_WIRE:
             self.index.kept.append(structure)
         return 0
 
-    cdef inline int queue(self, Name name) except -1:
+    cdef inline int queue_input(self, Name name) except -1:
+        if same(name, self.last.name):
+            return self.queue(name, self.last.slot)
+        return self.queue(name, self.last_but_one.slot if same(name, self.last_but_one.name) else 0)
+
+    cdef inline int queue(self, Name name, int32_t twin) except -1:
         if self.queued - self.done == AHEAD:
             self.look_up()
         cdef Waiting* waiting = self.waiting + <uint64_t>self.queued % AHEAD
-        waiting.name, waiting.hashed = name, <uint32_t>hash_name(name)
-        waiting.slot = self.index.slots.count
+        waiting.slot, waiting.twin = self.index.slots.count, twin
         self.queued += 1
-        fo_prefetch(
-            self.index.scopes.symbols.slots + (waiting.hashed & self.index.scopes.symbols.mask)
-        )
+        if not twin:
+            waiting.name, waiting.hashed = name, <uint32_t>hash_name(name)
+            fo_prefetch(
+                self.index.scopes.symbols.slots + (waiting.hashed & self.index.scopes.symbols.mask)
+            )
         return self.index.slots.push(0)
 
     cdef inline int look_up(self) except -1:
         cdef const Waiting* waiting = self.waiting + <uint64_t>self.done % AHEAD
-        self.index.slots.at[waiting.slot] = self.index.scopes.symbol(waiting.name, waiting.hashed)
+        self.index.slots.at[waiting.slot] = (
+            self.index.slots.at[waiting.twin] if waiting.twin
+            else self.index.scopes.symbol(waiting.name, waiting.hashed)
+        )
         self.done += 1
         return 0
 
@@ -409,6 +437,7 @@ cdef class NodeReader:
         cdef size_t cheap = op_type.size
         if cheap:
             cheap = cheap * 19 + op_type.data[0] * 5 + op_type.data[op_type.size - 1]
+            cheap += op_type.data[op_type.size // 2] * 31
         cdef RecentOperator* recent = self.recent + cheap % RECENT
         if recent.opsets == <PyObject*>body.opsets and overload.size == 0:
             if same(recent.op_type, op_type) and same(recent.domain, domain):
@@ -422,15 +451,13 @@ cdef class NodeReader:
         return number
 
 
-cdef inline bint same(Name a, Name b) noexcept:
-    return a.size == b.size and (a.size == 0 or memcmp(a.data, b.data, a.size) == 0)
-
-
 cdef str text_of(Name name):
     return (<const char*>name.data)[:name.size].decode("utf-8", "surrogateescape")
 
 
 cdef inline bint has_hole(Structure structure, int64_t start, int64_t end) noexcept:
+    if structure.hole_count == 0 or structure.holes[0].pos >= end:  # nodes come before weights
+        return False
     cdef Py_ssize_t following = structure.holes_before(start)
     return following < structure.hole_count and structure.holes[following].pos < end
 

@@ -272,10 +272,10 @@ cdef class Attributes:
         return self.by_name
 
     cdef Attribute find(self, object name):
-        if len(self.entries) > FEW:
+        if len(self.entries) > FEW or type(name) is not str:
             return self.table().get(name)
         for entry in self.entries:
-            if (<Attribute>entry)._name == name:
+            if len((<Attribute>entry)._name) == len(<str>name) and (<Attribute>entry)._name == name:
                 return entry
         return None
 

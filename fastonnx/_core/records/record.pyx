@@ -14,7 +14,8 @@ from fastonnx._core.memory.collector cimport (
     PyObject_GC_Track, PyObject_GC_UnTrack, put, untracked_tuple,
 )
 from fastonnx._core.schema.fields cimport (
-    ATTRIBUTE, FUNCTION, GRAPH, MAX_FIELDS, MAX_MESSAGES, MODEL, NODE, TENSOR,
+    ATTRIBUTE, FUNCTION, GRAPH, GRAPH_NODE, MAX_FIELDS, MAX_MESSAGES, MODEL, NODE, TENSOR,
+    VALUE_INFO,
 )
 from fastonnx._core.schema.table cimport (
     FIELD_NAMES, FIELD_NUMBERS, MESSAGE, MESSAGE_IDS, MESSAGE_NAMES, SPECS, Spec, spec_of,
@@ -186,6 +187,8 @@ cdef class Record:
                 structure.source.verify()
             except OnnxError as error:
                 raise _faults.place(error, self._site()) from None
+        if self.message == GRAPH and number != GRAPH_NODE and _spans is None:
+            reader.pos = after_nodes(self, reader)
         return read_list(structure, reader, spec.child, number)
 
     cdef Record copy_as(self, type cls):
@@ -238,6 +241,18 @@ cdef dict held_edits(Record record):
     }
 
 
+cdef int64_t after_nodes(Record graph, Reader reader) except -1:
+    """Return where the nodes at a graph's start end, so that they are stepped over only once."""
+    cdef Field field
+    cdef int64_t end = reader.pos
+    cache = graph.cache = {} if graph.cache is None else graph.cache
+    if "after_nodes" not in cache:
+        while next_field(&reader, &field) and field.number == GRAPH_NODE:
+            end = field.end
+        cache["after_nodes"] = end
+    return cache["after_nodes"]
+
+
 cdef Record read_single(Structure structure, Reader reader, int message, unsigned number):
     cdef const Spec* spec = &SPECS[message][number]
     cdef const Spec* other
@@ -286,7 +301,7 @@ cdef tuple read_list(Structure structure, Reader reader, int child, unsigned num
 
 cdef inline bint is_plentiful(int message) noexcept:
     """Tell which records the collector is spared. Only an edit can bring one into a cycle."""
-    return message == NODE or message == ATTRIBUTE or message == TENSOR
+    return message == NODE or message == ATTRIBUTE or message == TENSOR or message == VALUE_INFO
 
 
 cdef inline Record new_record(Structure structure, int message, int64_t start, int64_t end):

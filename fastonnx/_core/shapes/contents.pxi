@@ -2,6 +2,7 @@
 
 cdef enum:
     MAX_AT_HAND = 64  # elements that are read before a rule asks, if they lie in the structure
+    FEW_FLOATS = 8  # more are a bias or the like, whose elements few rules ask for
     MAX_INTEGERS = 4096
 
 cdef enum:
@@ -20,14 +21,21 @@ cdef enum:
 
 cpdef bint is_small(shape) except -1:
     """Tell whether a result of this shape has its elements followed."""
-    cdef int64_t count = 1
+    cdef int64_t length, count = 1
     for size in shape:
-        if type(size) is not int or not 0 <= size <= MAX_AT_HAND:
+        if type(size) is not int or not 0 <= (length := clamped(size)) <= MAX_AT_HAND:
             return False
-        count *= <int64_t>size or 1  # rules count along the other axes of an empty tensor too
+        count *= length or 1  # rules count along the other axes of an empty tensor too
         if count > MAX_AT_HAND:
             return False
     return True
+
+
+cdef inline int64_t clamped(number) except? -1:
+    """Return a Python integer as a C one, or the nearest that there is."""
+    cdef int overflow
+    cdef int64_t value = PyLong_AsLongLongAndOverflow(number, &overflow)
+    return overflow * INT64_MAX if overflow else value
 
 
 cpdef list gathered(elements, shape, picks):
@@ -67,9 +75,10 @@ cdef Fact tensor_fact(object stored):
         count = min(count * min(size, MAX_INTEGERS + 1), MAX_INTEGERS + 1)
     if element_size(fact.dtype) == 0:
         return fact
-    if count <= MAX_AT_HAND and is_at_hand(tensor):
+    cdef bint is_float = fact.dtype in (FLOAT, DOUBLE)
+    if count <= (FEW_FLOATS if is_float else MAX_AT_HAND) and is_at_hand(tensor):
         fact.elements = stored_elements(tensor)
-    elif count <= (MAX_AT_HAND if fact.dtype in (FLOAT, DOUBLE) else MAX_INTEGERS):
+    elif count <= (MAX_AT_HAND if is_float else MAX_INTEGERS):
         fact.source = tensor
     return fact
 
@@ -97,9 +106,9 @@ cdef bint write_key(Tensor tensor, Block key) except -1:
 cdef bint is_at_hand(Tensor tensor) noexcept:
     if tensor.edits is not None or tensor.is_external or tensor.more_spans is not None:
         return False
-    return tensor.structure.holes_before(tensor.span.start) == (
-        tensor.structure.holes_before(tensor.span.end)
-    )
+    cdef Structure structure = tensor.structure
+    cdef Py_ssize_t hole = structure.holes_before(tensor.span.start)
+    return hole == structure.hole_count or structure.holes[hole].pos >= tensor.span.end
 
 
 cdef tuple stored_elements(Tensor tensor):

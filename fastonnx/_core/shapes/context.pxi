@@ -7,6 +7,20 @@ cdef Fact ABSENT = Fact(kind="")
 
 
 @cython.final
+cdef class Rule:
+    """An operator's shape rule and signature, with the parts of that which most nodes need."""
+
+
+cdef Rule new_rule(tuple found):
+    cdef Rule rule = Rule.__new__(Rule)
+    rule.infer, rule.signature = found
+    rule.version, rule.positions = rule.signature.version, rule.signature.positions
+    rule.defaults, rule.attributes = rule.signature.defaults, rule.signature.attributes
+    return rule
+
+
+@cython.final
+@cython.freelist(8)
 cdef class Context:
     """What a rule may ask about its node. `c[i]` is the fact of an input, also of an absent one.
 
@@ -26,10 +40,10 @@ cdef class Context:
         cdef Values reads = inferrer.index.reads_of(node)
         cdef int32_t i, count = entry.input_count, body = entry.body
         cdef Fact fact
-        cdef list facts = []
+        cdef list facts = [None] * count
         self.inferrer, self.node, self.output_count = inferrer, node, entry.output_count
-        self.rule, self.signature = <tuple>inferrer.rule_of(entry.operator)
-        self.version, self.is_repeatable = self.signature.version, True
+        self.rule = inferrer.rule_of(entry.operator)
+        self.version, self.is_repeatable = self.rule.version, True
         cdef Constraints known = inferrer.nothing
         for i in range(reads.count):
             fact = inferrer.read(reads.at[i], body) if reads.at[i] else None
@@ -40,7 +54,7 @@ cdef class Context:
                     known = fact.known if known is inferrer.nothing else known.union(fact.known)
                 self.is_behind_gap |= fact.shape is None and fact.item is None
             if i < count:
-                facts.append(fact)
+                facts[i] = fact
         for i in range(count if known is not inferrer.nothing else 0):
             fact = facts[i]
             if fact is not None and fact.known is not known and has_formulas(fact):
@@ -111,6 +125,9 @@ cdef class Context:
     @property
     def attributes(self):
         """The node's attributes, with those of the function's caller in place of references."""
+        return self.find_attributes()
+
+    cdef object find_attributes(self):
         if self.attribute_map is None:
             self.attribute_map = self.inferrer.attributes_of(self.node)
             if self.inferrer.index.entries[self.node].flags & HAS_REFERENCES:
@@ -120,29 +137,31 @@ cdef class Context:
 
     cpdef object attr(self, str name, default=None):
         """Return an attribute's value; else the schema's default, or else the given one."""
-        found = self.attributes if self.attribute_map is None else self.attribute_map
+        found = self.find_attributes()
         cdef Attribute attribute = (
             (<Attributes>found).find(name) if type(found) is Attributes else found.get(name)
         )
         if attribute is None:
-            return self.signature.defaults.get(name, default)
-        declared_rule = self.signature.attributes.get(name)
+            return self.rule.defaults.get(name, default)
+        declared_rule = self.rule.attributes.get(name)
         attribute.decode()
         if attribute.is_reference:
             raise Unknown(f"attribute {name} is given by the function's caller")
         if declared_rule is not None and attribute.code and attribute.code != declared_rule.type:
             raise Unknown(f"attribute {name} has the wrong type")
-        return attribute.value if attribute._value is None else attribute._value
+        if attribute._value is None:
+            attribute._value = attribute.read_value()
+        return attribute._value
 
     def operand(self, str name, default=None):
         """Return the elements of an input or an attribute, whichever has this name in this version.
 
         They are None if they are not known, and `default` if the node gives neither.
         """
-        position = self.signature.positions.get(name)
+        position = self.rule.positions.get(name)
         if position is not None and self.has(position):
             return self.contents(position)
-        attribute = self.signature.attribute_name(name)
+        attribute = self.rule.signature.attribute_name(name)
         value = attribute and self.attr(attribute)
         return default if value is None else value if type(value) is tuple else (value,)
 
@@ -223,7 +242,7 @@ cdef class Context:
         self.dtypes = [0] * self.output_count
         try:
             self.find_dtypes()
-            return self.finished(self.rule(self))
+            return self.finished(self.rule.infer(self))
         except Contradiction as error:
             if not self.known.hinted:
                 self.note(error.code, error.message)
@@ -238,7 +257,7 @@ cdef class Context:
             self.note(None, "calls and subgraphs nest too deep")
         except MALFORMED as error:
             self.note(None, f"the node does not fit its operator ({type(error).__name__})")
-        if has_subgraphs and self.signature.tensors:  # their facts may hold in one iteration only
+        if has_subgraphs and self.rule.signature.tensors:  # their facts may hold in one iteration only
             inferrer.clear_inside(self.node)
         self.is_repeatable, self.reason = False, None
         return tuple([self.output(i, None) for i in range(self.output_count)])
@@ -267,30 +286,32 @@ cdef class Context:
             self.bind_types()
             inferrer.bindings.values[slot] = tuple(self.dtypes)
         else:
-            self.dtypes[:] = inferrer.bindings.values[slot]
+            for i in range(self.output_count):
+                self.dtypes[i] = (<tuple>inferrer.bindings.values[slot])[i]
         return 0
 
     cdef int bind_types(self) except -1:
         """Check the inputs' types against the operator table, and derive the outputs'."""
-        cdef tuple slots = self.signature.inputs
+        cdef tuple slots = self.rule.signature.inputs
         cdef dict bound = {}
         cdef Fact fact, other
         cdef Py_ssize_t i
         for i in range(len(self.inputs) if slots else 0):
             fact = self.inputs[i]
             name = None if fact is None else fact.type_name()
-            if name is None or (i >= len(slots) and not self.signature.is_variadic):
+            if name is None or (i >= len(slots) and not self.rule.signature.is_variadic):
                 continue
             parameter, allowed, label = <tuple>slots[min(i, len(slots) - 1)]
             if allowed is not None and name not in <frozenset>allowed:
-                message = f"{{{i}}} cannot be its {label}, which takes {self.signature.takes(i)}"
+                takes = self.rule.signature.takes(i)
+                message = f"{{{i}}} cannot be its {label}, which takes {takes}"
                 raise self.fail(message, Code.TYPE_MISMATCH)
             if parameter is not None:
                 first = bound.setdefault(parameter, i)
                 if (<Fact>self.inputs[first]).type_name() != name:
                     message = f"{{{first}}} and {{{i}}} must have one element type"
                     raise self.fail(message, Code.TYPE_MISMATCH)
-        slots = self.signature.outputs
+        slots = self.rule.signature.outputs
         for i in range(self.output_count if slots else 0):
             parameter, fixed = <tuple>slots[min(i, len(slots) - 1)]
             other = self.inputs[bound[parameter]] if parameter in bound else ABSENT
@@ -319,13 +340,15 @@ cdef class Context:
         cdef Fact copy
         cdef tuple shape = fact.shape
         cdef bint has_unknown = False
+        cdef int64_t size
         if shape is not None and len(shape) > MAX_RANK:
             raise Unknown(f"a result has more than {MAX_RANK} axes")
         for dim in shape or ():
             if type(dim) is int:
-                if dim < 0:
+                size = clamped(dim)
+                if size < 0:
                     raise self.fail(f"it would make an axis of size {dim} from {{0}}")
-                has_unknown |= dim > GREATEST
+                has_unknown |= size == INT64_MAX and dim > GREATEST
             elif type(dim) is Formula:
                 if (<Formula>dim).low < 0:
                     self.require(dim, 0, "it would make an axis of negative size from {0}")
@@ -352,11 +375,18 @@ cdef class Context:
     cdef Fact output(self, Py_ssize_t index, Fact fact):
         cdef tuple tensors
         if fact is None:
-            tensors = self.signature.tensors
+            tensors = self.rule.signature.tensors
             fact = new_fact(self.dtypes[index], None)
             if not (fact.dtype or (tensors and tensors[min(index, len(tensors) - 1)])):
                 fact.kind = ""
         return settle(self.inferrer, fact, self.known)
+
+
+cdef bint any_has_contents(tuple facts) except -1:
+    for fact in facts:
+        if fact is not None and has_contents(<Fact>fact):
+            return True
+    return False
 
 
 cdef bint has_formulas(Fact fact) except -1:

@@ -4,29 +4,35 @@ cdef enum:
     MAX_NESTING = 32
     MAX_DECLARATIONS = 4  # that are heeded, of one value
 
+cdef struct InfoParts:  # of a stored ValueInfo
+    Name name
+    int64_t start  # of the fields that hold its type
+    int64_t end
+
 
 cdef dict find_declarations(ShapeInferrer inferrer, Body body):
     cdef Index index = inferrer.index
     cdef dict found = {}
     cdef Record record = body.record, info
     cdef unsigned number = FUNCTION_VALUE_INFO if body.is_function else GRAPH_VALUE_INFO
-    cdef Reader reader = record.reader(), entry
-    cdef Field field, name
+    cdef Reader reader = record.reader()
+    cdef Field field
+    cdef int32_t value = 0
     cdef int64_t symbol
+    cdef InfoParts parts
     if record.edits is not None and "value_info" in record.edits:
         for info in record.field(number):
             stated = (stated_fact(inferrer, info),)
-            declare(index, body, declared_value(index, body, info), stated, found)
+            declare(index, body, declared_value(index, body, info, 0), stated, found)
         reader = reader_over(NULL, 0, 0)
     while next_field(&reader, &field):
         if field.number != number or field.wire_type != DELIMITED:
             continue
-        entry = reader_over(reader.data, field.start, field.end)
-        if find_last(entry, VALUE_INFO, VALUE_INFO_NAME, &name):
-            symbol = index.scopes.symbols.find(Name(reader.data + name.start, name.value))
-            if symbol > 0:
-                stated = stored_type(inferrer, record.structure, entry)
-                declare(index, body, index.scopes.own(body.id, <int32_t>symbol), stated, found)
+        parts = parts_of(reader_over(reader.data, field.start, field.end))
+        symbol = symbol_after(index, parts.name, value)
+        if symbol > 0:
+            value = index.scopes.own(body.id, <int32_t>symbol)
+            declare(index, body, value, stored_type(inferrer, record.structure, parts), found)
     rewired = (<Editor>index).rewired if isinstance(index, Editor) else ()
     for value, (node, info) in zip(index.results(body), body.outputs.items()):
         if info is not None and node not in rewired:
@@ -37,13 +43,29 @@ cdef dict find_declarations(ShapeInferrer inferrer, Body body):
     return found
 
 
-cdef int32_t declared_value(Index index, Body body, Record info) except -1:
-    cdef Field name
-    if info.edits is not None or not find_last(info.reader(), VALUE_INFO, VALUE_INFO_NAME, &name):
+cdef InfoParts parts_of(Reader info) noexcept:
+    cdef InfoParts parts = InfoParts(Name(info.data, 0), 0, 0)
+    cdef Field field
+    while next_field(&info, &field):
+        if field.number == VALUE_INFO_NAME and field.wire_type == DELIMITED:
+            parts.name = Name(info.data + field.start, field.value)
+        elif field.number == VALUE_INFO_TYPE and field.wire_type == DELIMITED:
+            parts.start, parts.end = parts.start if parts.end else field.head, field.end
+    return parts
+
+
+cdef inline int64_t symbol_after(Index index, Name name, int32_t previous) noexcept:
+    """Return a name's symbol, or -1. Declarations tend to come in the order of their values."""
+    if previous + 1 < index.value_count:
+        if same(name, index.scopes.symbols.name(index.values[previous + 1].symbol)):
+            return index.values[previous + 1].symbol
+    return index.scopes.symbols.find(name)
+
+
+cdef int32_t declared_value(Index index, Body body, Record info, int32_t previous) except -1:
+    if info.edits is not None:
         return index.find(body, info.name)
-    cdef int64_t symbol = index.scopes.symbols.find(
-        Name(info.structure.data + name.start, name.value)
-    )
+    cdef int64_t symbol = symbol_after(index, parts_of(info.reader()).name, previous)
     return 0 if symbol < 0 else index.scopes.find(body.id, <int32_t>symbol)
 
 
@@ -57,7 +79,7 @@ cdef int declare(Index index, Body body, int32_t value, tuple stated, dict found
 
 cdef Fact stated_fact(ShapeInferrer inferrer, Record info):
     if info.edits is None and info.more_spans is None:
-        return stored_type(inferrer, info.structure, info.reader())[0]
+        return stored_type(inferrer, info.structure, parts_of(info.reader()))[0]
     cdef dict known = inferrer.edited_types
     key = Identity(info.field(VALUE_INFO_TYPE))
     if key not in known:
@@ -65,21 +87,16 @@ cdef Fact stated_fact(ShapeInferrer inferrer, Record info):
     return known[key]
 
 
-cdef tuple stored_type(ShapeInferrer inferrer, Structure structure, Reader info):
+cdef tuple stored_type(ShapeInferrer inferrer, Structure structure, InfoParts parts):
     """Declarations repeat, so the type of one is looked up by its bytes.
 
     It comes alone in a tuple, which the values that have no other declaration share.
     """
-    cdef Reader reader = info
-    cdef Field field
-    cdef int64_t start = 0, end = 0
-    while next_field(&reader, &field):
-        if field.number == VALUE_INFO_TYPE and field.wire_type == DELIMITED:
-            start, end = start if end else field.head, field.end
-    cdef int64_t slot = inferrer.stored_types.slot(Name(info.data + start, end - start))
+    cdef int64_t start = parts.start, end = parts.end
+    cdef int64_t slot = inferrer.stored_types.slot(Name(structure.data + start, end - start))
     cdef Fact found
     if inferrer.stored_types.values[slot] is None:
-        found = plain_tensor_type(structure, reader_over(info.data, start, end))
+        found = plain_tensor_type(structure, reader_over(structure.data, start, end))
         if found is None:
             found = declared(record_at(structure, VALUE_INFO, start, end).field(VALUE_INFO_TYPE))
         inferrer.stored_types.values[slot] = (found,)

@@ -6,6 +6,7 @@ cdef tuple TYPE_NAMES = tuple([f"tensor({t.name.lower()})" if t else None for t 
 
 
 @cython.final
+@cython.freelist(8)
 @cython.no_gc  # nothing that it holds leads back to it
 cdef class Fact:
     """A value's type, as far as it is known, and the elements of a small tensor.
@@ -92,21 +93,34 @@ cdef Fact settle(ShapeInferrer inferrer, Fact fact, Constraints known):
         shape, elements = simplified(shape, known, 0), simplified(elements, known, LEAST)
     if fact.kind == "seq" and elements is not None:
         elements = tuple([settle(inferrer, entry, known) for entry in elements])
-    is_full = elements is not None or fact.source is not None
-    key = fact.kind, fact.dtype, shape, item, known, is_full
-    cdef Fact typed = inferrer.interned.get(key)
-    if typed is None:
-        typed = inferrer.interned[key] = numbered(inferrer, fact, shape, item, known)
-        untrack(key)  # nothing in it leads back to the inferrer
-    if not is_full:
+    cdef Fact typed = typed_fact(inferrer, fact, shape, item, known)
+    if not has_contents(fact):
         return typed
+    cdef Fact full = numbered(inferrer, fact, shape, item, known)
+    full.elements, full.source, full.type_number = elements, fact.source, typed.number
     key = typed, fact.source if elements is None else elements
-    cdef Fact found = inferrer.interned.get(key)
-    if found is None:
-        found = inferrer.interned[key] = numbered(inferrer, fact, shape, item, known)
-        untrack(key)
-        found.elements, found.source, found.type_number = elements, fact.source, typed.number
-    return found
+    untrack(key)  # nothing in it leads back to the inferrer
+    return <Fact>inferrer.by_elements.setdefault(key, full)
+
+
+cdef Fact typed_fact(ShapeInferrer inferrer, Fact like, tuple shape, Fact item, Constraints known):
+    """Return the one fact of a type. An axis that is no number is keyed by its address."""
+    cdef Py_ssize_t i, rank = 0 if shape is None else len(shape)
+    cdef int64_t* words = <int64_t*>scratch(inferrer.key, (4 + 2 * rank) * sizeof(int64_t))
+    cdef int is_address
+    words[0], words[1], words[2] = hash(like.kind), <size_t><void*>item, <size_t><void*>known
+    words[3] = 4 * <int64_t>like.dtype + 2 * has_contents(like) + (shape is None)
+    for i in range(rank):
+        size, is_address = shape[i], True
+        if isinstance(size, int):
+            words[4 + i] = PyLong_AsLongLongAndOverflow(size, &is_address)
+        if is_address:
+            words[4 + i] = <size_t><void*>size
+        (<uint8_t*>(words + 4 + rank))[i] = is_address
+    cdef int64_t slot = inferrer.by_type.slot(Name(<uint8_t*>words, 8 * (4 + rank) + rank))
+    if inferrer.by_type.values[slot] is None:
+        inferrer.by_type.values[slot] = numbered(inferrer, like, shape, item, known)
+    return <Fact>inferrer.by_type.values[slot]
 
 
 cdef Fact numbered(ShapeInferrer inferrer, Fact like, tuple shape, Fact item, Constraints known):

@@ -20,6 +20,7 @@ cdef class Atom:
     cdef readonly Py_ssize_t size
     cdef readonly frozenset symbols
     cdef uint64_t mask  # a bit for each of those, by its number modulo 64
+    cdef bint has_min_or_max
     cdef readonly Formula formula
 
 
@@ -32,6 +33,7 @@ cdef class Formula:
     cdef readonly Py_ssize_t size
     cdef readonly frozenset symbols
     cdef uint64_t mask
+    cdef readonly bint has_min_or_max
 
 
 @cython.final
@@ -46,7 +48,7 @@ cdef class Algebra:
     cdef Formula with_atom(self, Atom atom)
     cdef object compound(self, str kind, tuple operands, low, high)
     cdef object slot_of(self, dict terms)
-    cdef object of(self, dict terms)
+    cdef object of(self, dict terms, Formula like=*)
     cdef object add(self, a, b, bint subtracts)
     cdef object multiply(self, Formula a, b)
     cdef object divide(self, a, b)

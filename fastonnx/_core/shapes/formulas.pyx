@@ -29,11 +29,12 @@ cdef class Atom:
 cdef Atom new_atom(str kind, tuple operands, low, high):
     cdef Atom atom = Atom.__new__(Atom)
     atom.kind, atom.operands, atom.low, atom.high = kind, operands, low, high
-    atom.name, atom.size = "", 1
+    atom.name, atom.size, atom.has_min_or_max = "", 1, kind == MIN or kind == MAX
     for operand in operands:
         if type(operand) is Formula:
             atom.size += (<Formula>operand).size
             atom.mask |= (<Formula>operand).mask
+            atom.has_min_or_max |= (<Formula>operand).has_min_or_max
             atom.symbols = united(atom.symbols, (<Formula>operand).symbols)
     return atom
 
@@ -46,6 +47,7 @@ cdef class Formula:
         terms: The coefficient of each monomial.
         symbols: The numbers of the symbols in it, at any depth.
         atom: The one atom that it is, or None.
+        has_min_or_max: At any depth.
     """
 
     def __add__(self, other):
@@ -97,10 +99,21 @@ cdef Formula new_formula(Algebra algebra, dict terms):
             atom = algebra.atoms[number]
             formula.size += atom.size
             formula.mask |= atom.mask
+            formula.has_min_or_max |= atom.has_min_or_max
             formula.symbols = united(formula.symbols, atom.symbols)
             least, most = product_range(least, most, atom.low, atom.high)
         low, high = low + least, high + most
     formula.low, formula.high = low, high
+    return formula
+
+
+cdef Formula shifted(Formula like, dict terms):
+    cdef Formula formula = Formula.__new__(Formula)
+    formula.algebra, formula.terms, formula.symbols = like.algebra, terms, like.symbols
+    formula.mask, formula.has_min_or_max = like.mask, like.has_min_or_max
+    formula.size = like.size + len(terms) - len(like.terms)
+    shift = terms.get((), 0) - like.terms.get((), 0)
+    formula.low, formula.high = like.low + shift, like.high + shift
     return formula
 
 
@@ -194,8 +207,11 @@ cdef class Algebra:
                 return slot
             total += 16
 
-    cdef object of(self, dict terms):
-        """Return the size with these terms, none of which may be 0."""
+    cdef object of(self, dict terms, Formula like=None):
+        """Return the size with these terms, none of which may be 0.
+
+        `like` differs from it only in the constant term, and so saves some work.
+        """
         if not terms or (len(terms) == 1 and () in terms):
             return terms.get((), 0)
         slot = self.slot_of(terms)
@@ -207,7 +223,7 @@ cdef class Algebra:
             if abs(coefficient) > max_int:
                 break
         else:
-            formula = new_formula(self, terms)
+            formula = new_formula(self, terms) if like is None else shifted(like, terms)
             if formula.size <= max_size:
                 self.formulas[slot] = formula
                 return formula
@@ -224,9 +240,12 @@ cdef class Algebra:
         result = results.get(key)
         if result is None:
             terms = terms_of(a).copy()
-            for monomial, coefficient in terms_of(b).items():
-                accumulate(terms, monomial, -coefficient if subtracts else coefficient)
-            result = results[key] = self.of(terms)
+            if type(b) is Formula:
+                for monomial, coefficient in (<Formula>b).terms.items():
+                    accumulate(terms, monomial, -coefficient if subtracts else coefficient)
+            elif b:
+                accumulate(terms, (), -b if subtracts else b)
+            result = results[key] = self.of(terms, None if type(b) is Formula else a)
         return result
 
     cdef object multiply(self, Formula a, b):

@@ -22,6 +22,14 @@ cdef class Memo:
 
 
 @cython.final
+cdef class Rule:
+    cdef object infer, signature
+    cdef int64_t version
+    cdef dict defaults, positions
+    cdef object attributes
+
+
+@cython.final
 cdef class Fact:
     cdef readonly str kind
     cdef readonly int dtype
@@ -49,12 +57,12 @@ cdef class ShapeInferrer:
     cdef public int optional_depth  # of bodies that may not run
     cdef int depth
     cdef list facts  # by value; None until it is inferred
-    cdef dict interned
+    cdef dict by_elements
     cdef int32_t fact_count
-    cdef list rules  # by operator: its shape rule and its signature
+    cdef list rules  # by operator
     cdef dict marks  # by outermost body: which of its nodes are inferred
     cdef dict orders, declared, edited_types
-    cdef Memo results, constants, stored_types, attribute_maps, bindings
+    cdef Memo by_type, results, constants, stored_types, attribute_maps, bindings
     cdef Block key
     cdef Py_ssize_t edits_seen, bodies_seen
     cdef int32_t nodes_seen
@@ -75,7 +83,7 @@ cdef class ShapeInferrer:
     cdef tuple outputs(self, int32_t node)
     cdef int64_t key_of(self, int32_t node, bint with_contents) except -1
     cdef Attributes attributes_of(self, int32_t node)
-    cdef object rule_of(self, int32_t operator)
+    cdef Rule rule_of(self, int32_t operator)
     cdef int clear_inside(self, int32_t node) except -1
     cdef int follow_edits(self) except -1
     cdef bint was_needed(self, Body function) except -1
@@ -96,10 +104,11 @@ cdef class Context:
     cdef public bint is_repeatable  # a node of the same key would get the same result
     cdef bint has_read_contents
     cdef bint is_behind_gap
-    cdef object rule, signature
+    cdef Rule rule
     cdef object attribute_map
 
     cdef Fact input(self, Py_ssize_t index)
+    cdef object find_attributes(self)
     cpdef bint has(self, Py_ssize_t index) except -1
     cpdef tuple shape(self, Py_ssize_t index, rank=*)
     cpdef tuple contents(self, Py_ssize_t index)

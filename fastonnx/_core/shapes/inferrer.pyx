@@ -6,6 +6,7 @@ facts. So its result is remembered under those, and a model's repeated layers co
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport PyObject
 from libc.stdint cimport (
     INT64_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
@@ -17,7 +18,7 @@ from fastonnx._core.graph.index cimport (
     Body, Editor, Index, NodeEntry, Operator, Values, inputs_of, order_needs, outputs_of,
 )
 from fastonnx._core.graph.ints cimport Ints, filled
-from fastonnx._core.graph.symbols cimport Name, Symbols, hash_name
+from fastonnx._core.graph.symbols cimport Name, Symbols, hash_name, same
 from fastonnx._core.structure.structure cimport Structure, find_last, nearest_runs
 from fastonnx._core.memory.buffers cimport Block, Memory, Payload
 from fastonnx._core.memory.collector cimport put, untrack, untracked_tuple
@@ -84,8 +85,8 @@ cdef class ShapeInferrer:
     def __init__(self, Index index not None):
         self.index, self.algebra = index, Algebra()
         self.nothing = Constraints(self.algebra)
-        self.interned, self.edited_types, self.given, self.key = {}, {}, {}, Block()
-        self.results, self.constants = Memo(), Memo()
+        self.by_elements, self.edited_types, self.given, self.key = {}, {}, {}, Block()
+        self.by_type, self.results, self.constants = Memo(), Memo(), Memo()
         self.stored_types, self.attribute_maps = Memo(), Memo()
         self.unknown = self.settled(Fact(kind=""), self.nothing)
         self.omitted = self.settled(Fact(kind="omitted"), self.nothing)
@@ -98,6 +99,11 @@ cdef class ShapeInferrer:
         self.budget = BASE_BUDGET + BUDGET_PER_NODE * <int64_t>self.index.node_count
         self.edits_seen = len(self.index.changed) if isinstance(self.index, Editor) else 0
         self.nodes_seen, self.bodies_seen = self.index.node_count, len(self.index.bodies)
+
+    def read_like(self, ShapeInferrer other not None):
+        """Take over the declarations and attributes that another inferrer of the index has read."""
+        self.declared, self.stored_types = other.declared, other.stored_types
+        self.attribute_maps = other.attribute_maps
 
     def fact(self, int32_t value):
         """Return what is known of a value. In a function, that is what holds of every call."""
@@ -233,7 +239,7 @@ cdef class ShapeInferrer:
         cdef int64_t symbol, detailed = -1
         cdef Context context
         if not entry.flags & KEYED or entry.attribute_size > MAX_KEY_BYTES:
-            return Context(self, node).infer()
+            return (<Context>Context.__new__(Context, self, node)).infer()
         symbol = self.key_of(node, False)
         found = self.results.values[symbol]
         if found is NEEDS_CONTENTS:
@@ -241,10 +247,10 @@ cdef class ShapeInferrer:
             found = self.results.values[detailed]
         if found is not None and found is not NEEDS_CONTENTS:
             return <tuple>found
-        context = Context(self, node)
+        context = Context.__new__(Context, self, node)
         found = context.infer()
         if context.is_repeatable:
-            if detailed < 0 and context.has_read_contents:
+            if detailed < 0 and context.has_read_contents and any_has_contents(context.inputs):
                 self.results.values[symbol] = NEEDS_CONTENTS
                 detailed = self.key_of(node, True)
             self.results.values[symbol if detailed < 0 else detailed] = found
@@ -282,12 +288,12 @@ cdef class ShapeInferrer:
             self.attribute_maps.values[slot] = self.index.attributes(node)
         return self.attribute_maps.values[slot]
 
-    cdef object rule_of(self, int32_t operator):
+    cdef Rule rule_of(self, int32_t operator):
         while len(self.rules) <= operator:
             self.rules.append(None)
         if self.rules[operator] is None:
-            self.rules[operator] = self.rule(self.index.operators[operator])
-        return self.rules[operator]
+            self.rules[operator] = new_rule(self.rule(self.index.operators[operator]))
+        return <Rule>self.rules[operator]
 
     def spend(self, int64_t count):
         """Take from the budget, or raise `Unknown` if that is used up."""
@@ -419,7 +425,7 @@ cdef class ShapeInferrer:
             if self.constants.values[slot] is not None:
                 return <Fact>self.constants.values[slot]
         cdef Fact fact = settle(self, tensor_fact(tensor), self.nothing)
-        if slot >= 0 and fact.source is None:
+        if slot >= 0 and (fact.source is None or is_at_hand(fact.source)):
             self.constants.values[slot] = fact
         return fact
 

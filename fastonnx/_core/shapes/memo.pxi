@@ -4,6 +4,7 @@
 cdef class Memo:
     def __cinit__(self):
         self.values, self.keys, self.symbols = [], [], Symbols()
+        self.symbols.reserve(32)
 
     cdef int64_t slot(self, Name key) except -1:
         """Return a key's place in `values`."""

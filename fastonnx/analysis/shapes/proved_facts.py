@@ -7,7 +7,7 @@ from collections.abc import Set
 from typing import Any
 
 from fastonnx._core.graph.index import Index
-from fastonnx._core.shapes.formulas import MAX, MIN, Formula
+from fastonnx._core.shapes.formulas import Formula
 from fastonnx._core.shapes.inferrer import Fact
 from fastonnx.analysis.shapes.facts import Facts, GivenTypes, Rules
 from fastonnx.analysis.shapes.formula_text import NO_SYMBOLS
@@ -123,11 +123,4 @@ def _may_stand_for(axis: int | str | None, size: Any) -> bool:
     """
     if not isinstance(axis, str):
         return bool(axis == size)
-    return "(" in axis or not _has_min_or_max(size)
-
-
-def _has_min_or_max(size: Any) -> bool:
-    if not isinstance(size, Formula):
-        return False
-    atoms = (size.algebra.atoms[number] for term in size.terms for number in term)
-    return any(a.kind in (MIN, MAX) or any(map(_has_min_or_max, a.operands)) for a in atoms)
+    return "(" in axis or not (isinstance(size, Formula) and size.has_min_or_max)

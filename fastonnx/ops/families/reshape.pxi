@@ -12,7 +12,7 @@ cpdef object listed(Context c, operand):
     Raises:
         Unknown: Not even its length is known.
     """
-    index = operand if type(operand) is int else c.signature.positions.get(operand)
+    index = operand if type(operand) is int else c.rule.positions.get(operand)
     if index is None:
         return c.attr(operand)
     if not c.has(index):
