@@ -58,4 +58,4 @@ class _Declarer(Declarer):
 
     def proved(self, new: Type, proof: Fact, info: ValueInfo | None) -> Type | None:
         """Leave out what rests on a reused symbol, unless the model declares it."""
-        return without_unproved(new, proof, info and info.type)
+        return without_unproved(new, proof, info.type if info else None)

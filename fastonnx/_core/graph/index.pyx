@@ -7,11 +7,12 @@ cimport cython
 from cpython.object cimport PyObject
 from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GET_LENGTH
 from libc.stdint cimport INT64_MAX, uint64_t
-from libc.string cimport memcmp, memset
+from libc.string cimport memset
 
 from fastonnx._core.graph.ints cimport filled
 from fastonnx._core.graph.symbols cimport hash_name, same
 from fastonnx._core.structure.structure cimport Structure, find_last
+from fastonnx._core.memory.collector cimport is_tracked, untrack
 from fastonnx._core.memory.system cimport fo_prefer_huge_pages, fo_prefetch
 from fastonnx._core.records.attribute cimport attribute_map, new_attribute
 from fastonnx._core.records.node cimport new_node

@@ -174,6 +174,8 @@ cdef int32_t define_weight(Index index, Body body, int32_t symbol, tensor) excep
     cdef int32_t value = defined(index, body, symbol, WEIGHT)
     key = <object>value  # `weight_keys` has the key only of a weight whose name is repeated
     entry = key, tensor
+    if not is_tracked(tensor):
+        untrack(entry)
     if body.weights.setdefault(key, entry) is not entry:
         index.next_key += 1
         body.weights[-index.next_key] = entry
@@ -317,7 +319,7 @@ cdef class NodeReader:
         cdef Reader reader = record.reader()
         cdef Field field
         cdef Node node
-        self.last = self.last_but_one = RecentOutput(Name(NULL, -1), 0)
+        self.last.name.size = self.last_but_one.name.size = -1
         if record.edits is not None and "node" in record.edits:
             self.expect(len(node_records(body)))
             for node in body.node_records:
@@ -341,6 +343,7 @@ cdef class NodeReader:
         return 0
 
     cdef int expect(self, int64_t count) except -1:
+        count += count // 8 + 16  # for the graph's outputs, and for nodes that have several
         self.index.scopes.expect(count)
         make_room(self.index.entry_block, count, sizeof(NodeEntry))
         make_room(self.index.value_block, count, sizeof(ValueEntry))
@@ -381,7 +384,7 @@ cdef class NodeReader:
         cdef int32_t left = entry.output_count - 1
         if left >= 0:
             self.last_but_one = self.last
-            self.last = RecentOutput(first_output, self.index.slots.count)
+            self.last.name, self.last.slot = first_output, self.index.slots.count
             self.queue(first_output, 0)
         node.pos = outputs
         while left > 0 and next_field(&node, &field):

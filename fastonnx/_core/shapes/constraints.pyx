@@ -302,7 +302,7 @@ cdef class Constraints:
         if type(divisor) is Formula:
             return sign < 0 and atom.low >= 0 and self.proves(factor * dividend + rest)
         least = dividend - (divisor - 1) if sign > 0 else dividend
-        return self.proves(factor * least + divisor * rest + divisor - 1)
+        return self.proves(factor * least + (divisor * rest + (divisor - 1)))
 
     cdef bint proves_by_factor(self, Formula dim) except -1:
         """`n*rest` is not negative if `rest` is not for any `n` from 1 on."""

@@ -257,8 +257,8 @@ cdef class Context:
             self.note(None, "calls and subgraphs nest too deep")
         except MALFORMED as error:
             self.note(None, f"the node does not fit its operator ({type(error).__name__})")
-        if has_subgraphs and self.rule.signature.tensors:  # their facts may hold in one iteration only
-            inferrer.clear_inside(self.node)
+        if has_subgraphs and self.rule.signature.tensors:
+            inferrer.clear_inside(self.node)  # their facts may hold in one iteration only
         self.is_repeatable, self.reason = False, None
         return tuple([self.output(i, None) for i in range(self.output_count)])
 

@@ -100,6 +100,7 @@ cdef tuple stored_type(ShapeInferrer inferrer, Structure structure, InfoParts pa
         if found is None:
             found = declared(record_at(structure, VALUE_INFO, start, end).field(VALUE_INFO_TYPE))
         inferrer.stored_types.values[slot] = (found,)
+        untrack(inferrer.stored_types.values[slot])
     return <tuple>inferrer.stored_types.values[slot]
 
 

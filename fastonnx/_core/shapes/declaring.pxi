@@ -72,7 +72,9 @@ cdef class Declarer:
                 self.by_declaration[key] = self.merged(info, type_)
             type_ = self.by_declaration[key]
         type_ = self.held_to_proof(value, fact, type_, info, stated)
-        return untracked(info._edit({"type": type_}))
+        cdef Record copy = info.copy_as(type(info))
+        copy.edits = {"type": type_} if copy.edits is None else {**copy.edits, "type": type_}
+        return untracked(copy)
 
     cdef object held_to_proof(self, int32_t value, Fact fact, type_, Record info, Fact stated):
         cdef Fact proof = self.proofs[value] if value < len(self.proofs) else None

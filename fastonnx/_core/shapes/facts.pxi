@@ -126,6 +126,7 @@ cdef Fact typed_fact(ShapeInferrer inferrer, Fact like, tuple shape, Fact item, 
 cdef Fact numbered(ShapeInferrer inferrer, Fact like, tuple shape, Fact item, Constraints known):
     cdef Fact fact = new_fact(like.dtype, shape)
     fact.kind, fact.item, fact.known = like.kind, item, known
+    untrack(shape)
     fact.number = fact.type_number = inferrer.fact_count
     inferrer.fact_count += 1
     return fact

@@ -95,6 +95,7 @@ cdef class ShapeInferrer:
     def forget(self):
         """Start again."""
         self.facts, self.rules, self.findings, self.bindings = [], [], [], Memo()
+        untrack(self.facts)
         self.marks, self.orders, self.declared, self.branches = {}, {}, {}, {}
         self.budget = BASE_BUDGET + BUDGET_PER_NODE * <int64_t>self.index.node_count
         self.edits_seen = len(self.index.changed) if isinstance(self.index, Editor) else 0

@@ -5,6 +5,8 @@ cdef class Memo:
     def __cinit__(self):
         self.values, self.keys, self.symbols = [], [], Symbols()
         self.symbols.reserve(32)
+        untrack(self.values)  # nothing in it leads back to the inferrer
+        untrack(self.keys)
 
     cdef int64_t slot(self, Name key) except -1:
         """Return a key's place in `values`."""

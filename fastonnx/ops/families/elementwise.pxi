@@ -1,5 +1,8 @@
 # Operators that broadcast, and the elements of their small results.
 
+cdef tuple NARROW = (DataType.INT32, DataType.UINT32, DataType.DOUBLE)  # hold only the usual sizes
+
+
 def computed(compute, Context c not None):
     """Return the broadcast shape, with the elements of the result if it is small.
 
@@ -17,6 +20,19 @@ def computed(compute, Context c not None):
         columns.append(expanded(contents, c.shape(i), shape))
     dtype = c.dtypes[0]
     return holding(shape, tuple([fitted(compute(c.known, *row), dtype) for row in zip(*columns)]))
+
+
+def cast_shape(Context c not None):
+    """The rule of Cast and CastLike."""
+    dtype = c.dtypes[0] = c.input(1).dtype if c.has(1) else named_dtype(c, "to")
+    cdef tuple shape = c.shape(0)
+    is_followed = is_small(shape) and (dtype in RANGES or dtype in REALS)
+    cdef tuple entries = c.contents(0) if is_followed else None
+    if not entries:
+        return shape
+    if dtype in NARROW and not c.inferrer.takes_usual_sizes:
+        entries = tuple([None if type(size) is Formula else size for size in entries])
+    return holding(shape, tuple([converted(c.known, entry, dtype) for entry in entries]))
 
 
 cpdef object expanded(elements, shape, to):

@@ -5,14 +5,10 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.constraints import Constraints
-from fastonnx._core.shapes.formulas import Formula
-from fastonnx._core.shapes.inferrer import Context, Fact
 from fastonnx.ops import elements
 from fastonnx.ops.axes import across
 from fastonnx.ops.definitions import op
-from fastonnx.ops.elements import RANGES, REALS, is_small
 from fastonnx.ops.evaluation import (
     Computation,
     exactly,
@@ -21,9 +17,10 @@ from fastonnx.ops.evaluation import (
     require,
     require_native,
 )
+from fastonnx.ops.families.native import cast_shape
 from fastonnx.ops.following import Compute, following
 from fastonnx.ops.numerics import COMPARES, FLOAT32, FOLLOWS, WORKS
-from fastonnx.ops.operands import broadcast_shape, named_dtype, same_shape
+from fastonnx.ops.operands import broadcast_shape, same_shape
 from fastonnx.ops.traits import (
     CHEAP,
     COMMUTES,
@@ -34,7 +31,6 @@ from fastonnx.ops.traits import (
 )
 
 _SIZES = ELEMENTWISE | SIZE_ARITHMETIC
-_NARROW = (DataType.INT32, DataType.UINT32, DataType.DOUBLE)  # which hold only the usual sizes
 
 op("Equal", _SIZES | COMMUTES, half=WORKS | COMPARES, evaluate=exactly("equal"))(
     following(elements.equal)
@@ -114,19 +110,11 @@ def _evaluate_cast(call: Computation, x: Any, *_: Any) -> Any:
     return result
 
 
-@op("Cast", _SIZES | FOLDS_IN_PIECES, half=FOLLOWS, evaluate=_evaluate_cast)
-@op(
+op("Cast", _SIZES | FOLDS_IN_PIECES, half=FOLLOWS, evaluate=_evaluate_cast)(cast_shape)
+op(
     "CastLike",
     _SIZES,
     half=FOLLOWS,
     evaluate=_evaluate_cast,
     axes=lambda n: across(n)._replace(ignored=[1]),
-)
-def _cast(c: Context) -> Any:
-    dtype = c.dtypes[0] = c[1].dtype if c.has(1) else named_dtype(c, "to")
-    shape = c.shape(0)
-    if not (is_small(shape) and (dtype in RANGES or dtype in REALS) and (entries := c.contents(0))):
-        return shape
-    if dtype in _NARROW and not c.inferrer.takes_usual_sizes:
-        entries = tuple(None if isinstance(size, Formula) else size for size in entries)
-    return Fact(dtype, shape, [elements.converted(c.known, element, dtype) for element in entries])
+)(cast_shape)

@@ -13,22 +13,11 @@ from fastonnx.ops.axes import AxisMap, aligned, rank
 from fastonnx.ops.counting import Sized
 from fastonnx.ops.definitions import op
 from fastonnx.ops.evaluation import Computation, as_double, np, require, require_native
+from fastonnx.ops.families.native import matmul_shape, multiplied
 from fastonnx.ops.numerics import WORKS
 from fastonnx.ops.operands import stretched_to
 from fastonnx.ops.traits import HAS_INTEGER_KERNEL, PROJECTS, ROUNDED
 from fastonnx.ops.weights import gemm_weights, matmul_weights
-
-
-def multiplied(
-    c: Context, a: tuple[Dim, ...], b: tuple[Dim, ...], left: int = 0, right: int = 1
-) -> tuple[Dim, ...]:
-    """Return the shape of numpy's `matmul`. `left` and `right` are the inputs to name."""
-    message = f"{{{left}}} cannot multiply {{{right}}}"
-    if not a or not b:
-        raise c.fail(message)
-    c.equal(a[-1], b[-2] if len(b) > 1 else b[0], message)
-    batch = c.broadcast(a[:-2], b[:-2], message) if len(b) > 2 else a[:-2]
-    return batch + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
 
 
 def matmul_macs(n: Sized, right: int = 1) -> int:
@@ -70,7 +59,7 @@ def matmul_axes(n: Any, right: int = 1) -> AxisMap:
     return AxisMap(inputs, [[*range(2 - max(a, b), 0), *rows, *columns]], broadcasts=[0, right])
 
 
-@op(
+op(
     "MatMul",
     PROJECTS | ROUNDED | HAS_INTEGER_KERNEL,
     half=WORKS,
@@ -79,10 +68,7 @@ def matmul_axes(n: Any, right: int = 1) -> AxisMap:
     evaluate=_evaluate_matmul,
     extra_work=lambda first, result: prod(result) * prod(first[-1:]),
     axes=matmul_axes,
-)
-def matmul_shape(c: Context) -> tuple[Dim, ...]:
-    """Return the shape of the product of the first two inputs."""
-    return multiplied(c, c.shape(0), c.shape(1))
+)(matmul_shape)
 
 
 def gemm_shape(c: Context, left: int = 0, right: int = 1, bias: int = 2) -> tuple[Dim, ...]:

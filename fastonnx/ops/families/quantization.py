@@ -12,7 +12,8 @@ from fastonnx._core.shapes.inferrer import Context
 from fastonnx.diagnostics import Code
 from fastonnx.ops.axes import AxisMap, across, across_all, rank
 from fastonnx.ops.definitions import op
-from fastonnx.ops.families.products import matmul_axes, matmul_macs, matmul_shape, multiplied
+from fastonnx.ops.families.native import matmul_shape, multiplied
+from fastonnx.ops.families.products import matmul_axes, matmul_macs
 from fastonnx.ops.numerics import BOUND_TO_TYPE, FLOAT32, QUANTIZED
 from fastonnx.ops.operands import expect, expect_count, expect_single, named_dtype, positive
 from fastonnx.ops.traits import CHEAP, NO_MACS, PLAIN, PROJECTS, PURE

@@ -10,7 +10,7 @@ from fastonnx._core.shapes.inferrer import Context, Fact
 from fastonnx.ops.counting import Sized, uncountable
 from fastonnx.ops.definitions import MICROSOFT, op
 from fastonnx.ops.families.attention import linear_attention_macs, state_macs
-from fastonnx.ops.families.products import multiplied
+from fastonnx.ops.families.native import multiplied
 from fastonnx.ops.families.windows import conv_macs
 from fastonnx.ops.numerics import FLOAT32, QUANTIZED, TAKES_MASK, WORKS
 from fastonnx.ops.operands import same_shape, shaped_like

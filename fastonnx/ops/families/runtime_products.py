@@ -12,14 +12,8 @@ from fastonnx._core.shapes.inferrer import Context, Fact
 from fastonnx.ops.axes import AxisMap, across, rank
 from fastonnx.ops.counting import PackedWeight, Sized, packed_bits, packed_matrix, uncountable
 from fastonnx.ops.definitions import MICROSOFT, op
-from fastonnx.ops.families.products import (
-    gemm_macs,
-    gemm_shape,
-    last_axis_macs,
-    matmul_macs,
-    matmul_shape,
-    multiplied,
-)
+from fastonnx.ops.families.native import matmul_shape, multiplied
+from fastonnx.ops.families.products import gemm_macs, gemm_shape, last_axis_macs, matmul_macs
 from fastonnx.ops.numerics import FLOAT32, QUANTIZED, WORKS
 from fastonnx.ops.operands import named_dtype, same_shape
 from fastonnx.ops.traits import NO_SIZE_INPUTS, PLAIN, PROJECTS, PURE

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from fastonnx._core.graph.constants import constant_tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx._core.shapes.findings import Unknown
 from fastonnx._core.shapes.formulas import Dim, Formula, product
@@ -15,12 +14,15 @@ from fastonnx.ops.definitions import MICROSOFT, op
 from fastonnx.ops.elements import MAX_ELEMENTS, Ratio, fitted, gathered, is_small
 from fastonnx.ops.evaluation import Computation, np, require, require_fit, require_native
 from fastonnx.ops.families.native import (
+    constant_shape,
     counted_axes,
-    expanded,
+    expand_shape,
+    filled_shape,
     listed,
     require_vector,
     reshape_shape,
     reshaped,
+    sizes_shape,
     transpose_shape,
     unsqueeze_shape,
 )
@@ -41,12 +43,7 @@ from fastonnx.ops.traits import (
     SIZE_ARITHMETIC,
 )
 
-
-@op("Constant", PLAIN | CHEAP, half=FOLLOWS)
-def _constant(c: Context) -> Fact:
-    if (tensor := constant_tensor(c.attributes)) is None:
-        raise Unknown("the Constant does not hold one value")
-    return c.inferrer.constant(tensor)
+op("Constant", PLAIN | CHEAP, half=FOLLOWS)(constant_shape)
 
 
 def _evaluate_fill(call: Computation, _: Any) -> Any:
@@ -62,7 +59,7 @@ def _is_float_zero(tensors: tuple[Any, ...], _: object) -> bool:
     )
 
 
-@op(
+op(
     "ConstantOfShape",
     PURE | NO_MACS | CHEAP,
     half=WORKS,
@@ -70,17 +67,7 @@ def _is_float_zero(tensors: tuple[Any, ...], _: object) -> bool:
     evaluate=_evaluate_fill,
     prose_defaults={"value": _is_float_zero},
     axes=lambda n: AxisMap([], [range(rank(n.result))]),
-)
-def _constant_of_shape(c: Context) -> Any:
-    value = c.attr("value")
-    fill = Fact(DataType.FLOAT, (1,), (0.0,)) if value is None else c.inferrer.constant(value)
-    c.dtypes[0] = fill.dtype
-    if fill.shape is not None and product(fill.shape) != 1:
-        raise c.fail("its value must have one element")
-    require_vector(c, 0)
-    shape = listed(c, 0) or ()
-    contents = fill.contents() if is_small(shape) and min(shape, default=0) >= 0 else None
-    return Fact(0, shape, contents and contents * math.prod(shape))
+)(filled_shape)
 
 
 def _evaluate_range(call: Computation, start: Any, limit: Any, step: Any) -> Any:
@@ -152,12 +139,7 @@ def _shape_axes(n: Any) -> AxisMap:
     return AxisMap(sizes=("data", axes))
 
 
-@op("Shape", READS_SHAPE, half=FOLLOWS, evaluate=_evaluate_shape, axes=_shape_axes)
-def _shape(c: Context) -> Any:
-    if c[0].shape is None:
-        return (None,)
-    sizes = c.shape(0)[c.attr("start", 0) : c.attr("end")] if c.attributes else c.shape(0)
-    return Fact(0, (len(sizes),), sizes)
+op("Shape", READS_SHAPE, half=FOLLOWS, evaluate=_evaluate_shape, axes=_shape_axes)(sizes_shape)
 
 
 @op("Size", READS_SHAPE, half=FOLLOWS, evaluate=lambda _, x: np.int64(x.size), axes=_shape_axes)
@@ -253,27 +235,14 @@ def _expand_axes(n: Any) -> AxisMap:
     return AxisMap([aligned(n.input, labels)], [labels], broadcasts=[0], sizes=("shape", listed))
 
 
-@op(
+op(
     "Expand",
     MOVES | CHEAP | NEVER_DECLINES,
     half=WORKS,
     size_inputs="shape",
     evaluate=_evaluate_expand,
     axes=_expand_axes,
-)
-def _expand(c: Context) -> Any:
-    require_vector(c, 1)
-    old, given = c.shape(0), listed(c, 1) or ()
-    known = [1] * (len(given) - len(old)) + list(old[max(len(old) - len(given), 0) :])
-    wanted = []
-    for size, own in zip(given, known, strict=True):
-        if size is None:  # whatever it is, only an axis of size 1 can grow
-            size = own if c.known.differ(own, 1) else c.fresh()
-        wanted.append(size)
-    shape = c.broadcast(old, tuple(wanted), "{0} cannot expand to the shape {1}")
-    fits = c[0].has_contents and is_small(shape) and min(shape, default=0) >= 0  # type: ignore[operator,type-var]
-    contents = c.contents(0) if fits else None
-    return Fact(0, shape, contents and expanded(contents, old, shape))
+)(expand_shape)
 
 
 def _tile_axes(n: Any) -> AxisMap:

@@ -2,6 +2,7 @@
 
 import random
 from itertools import product
+from math import inf
 
 import pytest
 
@@ -111,6 +112,20 @@ def test_equal_polynomials_have_one_text(text, canonical):
     sizes = Sizes()
     assert sizes.text(sizes.of(text)) == canonical
     assert sizes.of(canonical) == sizes.of(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "low", "high", "size", "has_min_or_max"),
+    [
+        ("a - 3", -3, inf, 3, False),
+        ("min(a, 5) + 2 - 7", -5, 0, 5, True),
+        ("(max(a, b) + 1)//2 + 4", 4, inf, 10, True),
+    ],
+)
+def test_adding_a_number_moves_the_bounds_of_a_formula(text, low, high, size, has_min_or_max):
+    formula = Sizes().of(text)
+    assert (formula.low, formula.high, formula.size) == (low, high, size)
+    assert formula.has_min_or_max == has_min_or_max
 
 
 def test_a_formula_is_told_from_a_symbol_that_looks_like_it():
