@@ -42,7 +42,7 @@ class Obstacle(NamedTuple):
 
 
 class Converter:
-    """Converts a model's nodes to some versions of their domains, by steps alone."""
+    """Converts a model's nodes to some versions of tnew domains, by steps alone."""
 
     def __init__(self, rewriter: Rewriter, opsets: Mapping[str, int]) -> None:
         self.rewriter, self.editor, self.opsets = rewriter, rewriter.editor, opsets
@@ -69,6 +69,9 @@ class Converter:
             try:
                 self.convert(node)
             except Declined as reason:
+                if editor.is_removed(node):  # steps have replaced it, and a new node fails
+                    producers = map(editor.producer, filter(None, editor.outputs(node)))
+                    node = next((new for new in producers if new is not None), node)
                 obstacles.append(Obstacle(node, str(reason)))
         rewriter.sweep()
         return [obstacle for obstacle in obstacles if not editor.is_removed(obstacle.node)]
@@ -175,7 +178,7 @@ class Converter:
         return self._routes[operator]
 
     def _require_no_step(self, node: int, way: Route, target: Operands) -> None:
-        """A node whose attributes a call supplies can stay, if their values cannot matter."""
+        """A node whose attributes a call supplies can stay, if tnew values cannot matter."""
         editor = self.editor
         require(editor.has_references(node), "it does not fit its operator's schema")
         source, schema = self.rewriter.operands(editor.operator(node)), target.signature.schema

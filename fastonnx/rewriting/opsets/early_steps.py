@@ -139,7 +139,8 @@ def _count_indices_from_the_front(n: MovingNode, op: Writer) -> None:
         n.set(indices=op.constant(counted and counted.replace(shape=indices.dims)))
     else:
         size = size if isinstance(size, int) else op.Squeeze(size, axes=[0]).cast(indices.type)
-        n.set(indices=indices + (indices < 0).cast(indices.type) * size)
+        comparable = indices if op.opset >= 9 else indices.cast(FLOAT)  # Less took only floats
+        n.set(indices=indices + (comparable < 0).cast(indices.type) * size)
 
 
 @down(11, "OneHot")
@@ -175,6 +176,7 @@ def _state_bounds(n: MovingNode, op: Writer) -> None:
 @down(11, "Clip")
 def _require_bounds(n: MovingNode, op: Writer) -> None:
     require(n.stated.keys() >= {"min", "max"} or not _is_double(n), "it lacks a bound")
+    require(None in (n.min, n.max) or n.min <= n.max, "its bounds are crossed")
 
 
 def _is_double(n: MovingNode) -> bool:

@@ -62,6 +62,23 @@ def test_the_command_converts_or_says_why_not(tmp_path):
     assert "unknown-opset" in run("convert", source, target, "--opset", 999, status=1).err
 
 
+def test_a_node_is_refused_if_what_its_steps_add_cannot_be_converted():
+    text = "g (float[n, m] x, int64[2] s) => (float[a, b] y) { y = Reshape<allowzero = 1>(x, s) }"
+    with raises_code("unsupported-feature", r'Reshape "y" at graph.node\[0\]: it needs Slice'):
+        convert_opset(parsed(text), 9)
+
+
+def test_crossed_bounds_do_not_reach_the_clip_that_onnxruntime_then_refuses():
+    text = "g (float[2] x) => (float[2] y) <float a = {2}, float b = {1}> { y = Clip(x, a, b) }"
+    assert "Clip" not in operators(convert_opset(parsed(text), 10))
+
+
+def test_negative_indices_reach_an_opset_that_compares_only_floats():
+    model = parsed("g (float[4] x, int64[2] i) => (float[2] y) { y = Gather(x, i) }")
+    feeds = {"x": np.float32([1, 2, 3, 4]), "i": np.int64([1, -1])}
+    assert diff_runs(model, convert_opset(model, 7), [feeds]).equal
+
+
 def test_a_node_that_becomes_several_gives_its_name_to_one():
     model = parsed(
         "g (float[2, 2, 2] x) => (float[2, 2, 2] y) { [soft] y = Softmax(x) }",
