@@ -9,7 +9,7 @@ cdef class Constraints:
     cdef readonly Algebra algebra
     cdef readonly bint hinted, behind_unknown
     cdef readonly frozenset claims
-    cdef dict family, ages  # shared by all of one algebra
+    cdef dict family, ages, splits  # shared by all of one algebra
     cdef dict equal
     cdef list nonnegative
     cdef set symbols
@@ -35,4 +35,5 @@ cdef class Constraints:
     cpdef bint at_least(self, a, b) except -1
     cdef bint proves(self, size) except -1
     cdef bint proves_by_factor(self, Formula dim) except -1
+    cdef tuple best_split(self, Formula dim)
     cdef tuple split(self, Formula dim, number)

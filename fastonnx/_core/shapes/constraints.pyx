@@ -32,7 +32,7 @@ cdef class Constraints:
     """
 
     def __init__(self, Algebra algebra not None):
-        self.algebra, self.ages = algebra, {}
+        self.algebra, self.ages, self.splits = algebra, {}, {}
         self.start(frozenset())
         self.family = {(self.claims, False, False): self}
 
@@ -58,7 +58,7 @@ cdef class Constraints:
         if made is None:
             made = Constraints.__new__(Constraints)
             made.algebra, made.family, made.ages = self.algebra, self.family, self.ages
-            made.hinted, made.behind_unknown = hinted, behind_unknown
+            made.hinted, made.behind_unknown, made.splits = hinted, behind_unknown, self.splits
             made.start(claims)
             self.family[key] = made
         return made
@@ -251,6 +251,8 @@ cdef class Constraints:
         """Tell whether `a >= b` in every run."""
         if a is b or low_of(a) >= high_of(b):
             return True
+        if type(b) is int and is_symbol(a) and not (<Formula>a).mask & self.mask:
+            return False  # its bounds are all that is known of it
         difference = a - b
         if isinstance(difference, int):
             return difference >= 0
@@ -269,7 +271,6 @@ cdef class Constraints:
         if isinstance(size, int):
             return size >= 0
         cdef Formula known, dim = as_formula(size)
-        cdef list atoms = self.algebra.atoms
         cdef Atom atom
         cdef int sign
         if dim.low >= 0 or dim.high < 0:
@@ -280,16 +281,12 @@ cdef class Constraints:
         self.steps -= 1
         if self.steps < 0:
             return False
-        compounds = {n for m in dim.terms for n in <tuple>m if (<Atom>atoms[n]).operands}
-        if not compounds:
+        cdef tuple split = self.splits.get(dim)
+        if split is None:
+            split = self.splits[dim] = self.best_split(dim)
+        if not split:
             return self.proves_by_factor(dim)
-        # A minimum that adds, say, has to be split into cases, and that loses nothing.
-        splits = [self.split(dim, number) for number in sorted(compounds, reverse=True)]
-        for atom, factor, rest, sign in splits:
-            if sign and sign == leaning(atom):
-                break
-        else:
-            atom, factor, rest, sign = splits[0]
+        atom, factor, rest, sign = split
         if atom.kind is not QUOTIENT:
             one_is_enough = sign != 0 and sign == -leaning(atom)
             for operand in atom.operands:
@@ -314,6 +311,18 @@ cdef class Constraints:
                 return self.proves(self.substituted(dim // symbol.formula, shifted))
         return False
 
+    cdef tuple best_split(self, Formula dim):
+        """Return the split by which to go on with a proof, or () if no atom has operands."""
+        cdef list atoms = self.algebra.atoms
+        compounds = {n for m in dim.terms for n in <tuple>m if (<Atom>atoms[n]).operands}
+        splits = [self.split(dim, number) for number in sorted(compounds, reverse=True)]
+        # A minimum that adds, say, has to be split into cases, and that loses nothing.
+        for split in splits:
+            atom, _, _, sign = <tuple>split
+            if sign and sign == leaning(atom):
+                return split
+        return splits[0] if splits else ()
+
     cdef tuple split(self, Formula dim, number):
         """Write a size as `factor * atom + rest`, with the factor's sign if that is known."""
         cdef dict factor = {}, rest = {}
@@ -334,6 +343,11 @@ cdef inline Formula as_formula(dim):
     if type(dim) is not Formula:
         raise AttributeError  # as `low_of` does for what is no size
     return <Formula>dim
+
+
+cdef inline bint is_symbol(dim) noexcept:
+    cdef Atom atom = (<Formula>dim).atom if type(dim) is Formula else None
+    return atom is not None and not atom.operands
 
 
 cdef inline int leaning(Atom atom) noexcept:

@@ -118,7 +118,7 @@ cdef Formula shifted(Formula like, dict terms):
 
 
 cdef inline frozenset united(frozenset a, frozenset b):
-    return b if a is None or a is b else a | b
+    return b if a is None or a is b else a if b <= a else a | b
 
 
 def bounds(dim):
@@ -133,8 +133,11 @@ cdef inline dict terms_of(dim):
 cdef inline tuple product_range(a, b, c, d):
     if a > 0 and c >= 0 and b < max_int and d:
         return a * c, b * d
-    w, x, y, z = times(a, c), times(a, d), times(b, c), times(b, d)
-    low, high = min(w, x, y, z), max(w, x, y, z)
+    if a is b and a < 0:
+        low, high = times(a, d), times(a, c)
+    else:
+        w, x, y, z = times(a, c), times(a, d), times(b, c), times(b, d)
+        low, high = min(w, x, y, z), max(w, x, y, z)
     return low if abs(low) <= max_int else MINUS_INF, high if abs(high) <= max_int else INF
 
 
