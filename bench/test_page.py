@@ -48,7 +48,7 @@ def test_a_large_page(table, tmp_path):
         seconds = table.seconds(call, rounds=rounds)
         table.add(work, SUBJECT, fastonnx=f"{seconds * 1e3:,.0f} ms", target=target)
 
-    add("`fastonnx report`", lambda: run("report", model, "-o", path), "1,800 ms", rounds=1)
+    add("`fastonnx report`", lambda: run("report", model, "-o", path), "1,800 ms", rounds=3)
     with chromium() as browser, opened(browser, path) as page:
 
         def painted():

@@ -13,6 +13,7 @@ from typing import NoReturn
 from fastonnx import __version__
 from fastonnx._system import naming_closed_pipe
 from fastonnx._text import printable, similar
+from fastonnx.cli.collector import without_collector
 from fastonnx.cli.failures import WRONG_CALL, UsageError, describe, status_of
 from fastonnx.diagnostics import OnnxError
 from fastonnx.render.terminal import print_error
@@ -77,9 +78,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(argv: Sequence[str], *, is_program: bool) -> int:
     if not argv or argv[0] not in COMMANDS:
         _overview(argv)
-    module = import_module(f"fastonnx.cli.{argv[0]}")
-    if is_program:
-        gc.freeze()  # else Python would spend a tenth of a short run on taking the modules apart
+    with without_collector():
+        module = import_module(f"fastonnx.cli.{argv[0]}")
+        if is_program:
+            gc.freeze()  # else a tenth of a short run would go on taking the modules apart
     parser = _parser(f"fastonnx {argv[0]}", module.__doc__, module.EXAMPLES)
     parser.set_defaults(parser=parser)  # a command with actions puts the action's in its place
     module.configure(parser)

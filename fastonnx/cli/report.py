@@ -6,11 +6,8 @@ outputs and operators; and a table of tensors. It needs no other file and no
 network, and holds no weights.
 """
 
-import gc
 import re
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from fastonnx.analysis.checking.report import Report
 from fastonnx.cli.arguments import (
@@ -22,6 +19,7 @@ from fastonnx.cli.arguments import (
     profile_of,
     title_of,
 )
+from fastonnx.cli.collector import without_collector
 from fastonnx.cli.failures import FINE, UsageError, with_options
 from fastonnx.cli.output import add_output, require_name, suffix_of, write_output
 from fastonnx.diagnostics import OnnxError
@@ -60,22 +58,10 @@ def run(args: Namespace) -> int:
             report = Report([error.diagnostic], {}, None, profile.name, error.source)
             write_output(unreadable_html(report, title, _for_any_reader), args)
         raise
-    with spinner("Checking"), _without_collector():
+    with spinner("Checking"), without_collector():
         page = page_html(model, profile, title, dims_of(args, model), _for_any_reader)
     write_output(page, args)
     return FINE
-
-
-@contextmanager
-def _without_collector() -> Iterator[None]:
-    """A page keeps all that it makes, so looking for garbage would only add half to its time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def _for_any_reader(hint: str) -> str:

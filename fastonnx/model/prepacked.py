@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fastonnx._core.records.tensor import Tensor
 
-_BLOB = re.compile(r"([0-9]{1,18});([0-9]{1,18});([^;]*)")
+_BLOB = r"([0-9]{1,18});([0-9]{1,18});([^;]*)"
 
 
 class Blob(NamedTuple):
@@ -27,7 +27,7 @@ def prepacked_entries(tensor: Tensor) -> dict[str, str]:
 
 def blobs_in(value: str) -> list[Blob]:
     """Return the blobs that an entry's value names; none if it is malformed."""
-    matches = [_BLOB.fullmatch(part) for part in value.split("|")[1:] if part]
+    matches = [re.fullmatch(_BLOB, part) for part in value.split("|")[1:] if part]
     blobs = [Blob(int(match[1]), int(match[2]), match[3]) for match in matches if match]
     return blobs if len(blobs) == len(matches) else []
 

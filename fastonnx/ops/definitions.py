@@ -124,6 +124,12 @@ def definition_of(operator: str) -> Definition:
     return definitions().get(operator, _UNKNOWN)
 
 
+def packed_weights_of(operator: str) -> Sequence[PackedWeight]:
+    """Return an operator's `packed_weights`. For a scan's sake, only their family is imported."""
+    import_module("fastonnx.ops.families.runtime_products")
+    return _DEFINITIONS.get(operator, _UNKNOWN).packed_weights
+
+
 def traits_of(operator: str) -> int:
     """Return the traits for an operator id, as a bit mask."""
     return definition_of(operator).traits

@@ -14,7 +14,7 @@ from fastonnx.render.terminal import Line, Span, Styled, console, on_terminal, p
 from fastonnx.render.units import human_bytes
 
 _FORMULA = re.compile(r' *[=+@"-]')  # a spreadsheet takes quotes off before it looks
-_NUMBER = re.compile(r"[+-]([0-9.]+(e[+-]?[0-9]+)?|inf)?")
+_NUMBER = r"[+-]([0-9.]+(e[+-]?[0-9]+)?|inf)?"
 _GAP = "  "
 _BAR_WIDTH = 12
 _READABLE_WIDTH = 34
@@ -110,7 +110,7 @@ def _plain(row: Sequence[Any]) -> str:
 def _field(value: Any) -> str:
     """Escape the first character of text that a spreadsheet would run as a formula."""
     text = printable(str(value))
-    if isinstance(value, str) and _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+    if isinstance(value, str) and _FORMULA.match(text) and not re.fullmatch(_NUMBER, text):
         return f"\\x{ord(text[0]):02x}{text[1:]}"
     return text
 

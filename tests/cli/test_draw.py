@@ -91,6 +91,21 @@ def test_a_subgraph_is_drawn_with_the_values_that_it_captures(tmp_path, option):
     assert set(picture.arrows) == {("hidden", "Neg"), ("Neg", "yes_out")}
 
 
+def test_a_subgraph_shows_an_outer_weight_as_a_value_from_elsewhere(tmp_path):
+    model = branching()
+    for branch in model.graph.node[2].attribute:
+        branch.g.node[0].input[0] = "w"
+    del model.graph.input[2]
+    assert ("w", "Neg") in Picture(saved(tmp_path, model), "--graph", "yes").arrows
+
+
+def test_folded_scopes_are_linked_only_by_the_values_that_leave_them(tmp_path):
+    model = named_chain([f"/{scope}/n{i}" for scope in "ab" for i in range(4)])
+    picture = Picture(saved(tmp_path, model), "--depth", 0)
+    first, last = model.graph.input[0].name, model.graph.output[0].name
+    assert set(picture.arrows) == {(first, "a"), ("a", "b"), ("b", last)}
+
+
 def test_a_function_is_drawn_with_its_references(tmp_path):
     picture = Picture(saved(tmp_path, all_fields()), "--graph", "Scale")
     assert ["Constant", "value_float=@alpha"] in picture.boxes

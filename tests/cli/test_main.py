@@ -182,14 +182,40 @@ def test_a_listing_into_a_pipe_imports_nothing_heavy(model, command):
     assert run_python(code, command, model).endswith("[]")
 
 
-def test_info_imports_neither_the_operators_nor_the_graph_index(model):
+def imported_by(*arguments):
     code = """
         import sys
+        before = set(sys.modules)
         from fastonnx.cli.main import main
         main()
-        print({"fastonnx.ops", "fastonnx._core.graph.index", "json", "threading"} & {*sys.modules})
+        print(*sys.modules.keys() - before)
     """
-    assert run_python(code, "info", model).endswith("set()")
+    return set(run_python(code, *arguments).splitlines()[-1].split())
+
+
+def test_info_on_a_local_file_imports_only_what_it_runs(model):
+    ours = "analysis ops _core.graph.index io.writing io.remote.file io.remote.failures"
+    unused = {f"fastonnx.{name}" for name in ours.split()} | {
+        "json",
+        "pathlib",
+        "threading",
+        "zlib",
+    }
+    imported = imported_by("info", model)
+    assert "fastonnx.io.scanning.summary" in imported
+    assert imported & unused == set()
+
+
+def test_info_on_a_model_for_onnxruntime_imports_few_families_of_operators(tmp_path):
+    model = chain(1)
+    model.graph.node[0].domain, model.graph.node[0].op_type = "com.microsoft", "FastGelu"
+    imported = imported_by("info", write(tmp_path / "model.onnx", model))
+    assert "fastonnx.ops.families.runtime_products" in imported
+    assert "fastonnx.ops.families.control" not in imported
+
+
+def test_a_plain_check_imports_no_inference_and_no_toml_parser(model):
+    assert imported_by("check", model) & {"fastonnx.analysis.shapes", "tomllib"} == set()
 
 
 @pytest.mark.parametrize(

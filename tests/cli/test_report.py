@@ -1,4 +1,5 @@
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -6,10 +7,17 @@ from onnx import helper
 
 import fastonnx
 from fastonnx.analysis.checking.wording import RULES
+from fastonnx.analysis.shapes.facts import Facts
 from fastonnx.cli.failures import with_options
 from tests.support.commands import run, run_on_terminal
 from tests.support.graphs import FUNCTION, parsed
 from tests.support.models import chain, external_tensor, float_value, model_of, write
+
+
+def test_the_check_the_page_and_the_cost_share_one_inference(tmp_path):
+    with mock.patch.object(Facts, "infer", autospec=True, side_effect=Facts.infer) as infer:
+        run("report", write(tmp_path / "model.onnx", chain(3)))
+    assert infer.call_count == 1
 
 
 def test_a_pipe_gets_the_page_but_a_terminal_does_not(tmp_path):

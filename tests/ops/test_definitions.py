@@ -17,6 +17,7 @@ from fastonnx.ops.numerics import VERDICTS, WORKS
 from fastonnx.ops.schemas import find_any_schema, operators, runtime_operators
 from fastonnx.ops.signatures import signature_of
 from tests.support import commands, corpus
+from tests.support.programs import run_python
 
 
 @cache
@@ -126,6 +127,17 @@ def test_an_input_whose_elements_decide_a_shape_is_a_size_input():
                 (declared if is_declared else undeclared).add((node.op_type, name))
     assert undeclared == set()
     assert {("Reshape", "shape"), ("Resize", "scales"), ("TopK", "K")} <= declared
+
+
+def test_a_scan_knows_all_packed_weights_before_the_other_families_are_imported():
+    packing = [name for name, definition in definitions().items() if definition.packed_weights]
+    program = """
+        import sys
+        from fastonnx.ops.definitions import packed_weights_of
+        print(*filter(packed_weights_of, sys.argv[1:]))
+    """
+    assert "com.microsoft::MatMulNBits" in packing
+    assert run_python(program, *packing).split() == packing
 
 
 def test_the_definitions_load_without_numpy():

@@ -157,6 +157,8 @@ def _load(source: str | os.PathLike[str], folder: str, extending: list[str]) -> 
 
 @cache
 def _built_in(name: str) -> Profile:
+    if name == "onnx":  # the specification and nothing more, which needs no TOML parser
+        return Profile(name=name)
     return _read(os.path.join(os.path.dirname(__file__), "profiles", f"{name}.toml"), [])
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
@@ -141,6 +140,8 @@ class CheckedFile(Source):
 
     def read(self, offset: int, length: int) -> Buffer:
         if not self._is_intact:
+            import zlib
+
             crc = 0
             for start in self._span[::_CRC_BYTES]:
                 crc = zlib.crc32(

@@ -22,10 +22,12 @@ from fastonnx.io.identify import is_lfs_pointer
 from fastonnx.io.reading.disk import ClosedFile, ModelFile, Stamp, file_source, stamp_of
 from fastonnx.io.reading.locations import confined, normalised, tidied
 from fastonnx.io.reading.sources import absolute
-from fastonnx.io.remote import Remote, RemoteFile, resolved
+from fastonnx.io.remote import Remote, resolved
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
+
+    from fastonnx.io.remote.file import RemoteFile
 
 DataDir: TypeAlias = "str | os.PathLike[str] | Mapping[str, Buffer] | None"
 
@@ -232,15 +234,20 @@ class RemoteFolder(DataFiles):
                 pool.submit(self._pin, location)
 
     def is_orphaned(self, *new: RemoteFile) -> bool:
-        if isinstance(self._owner, RemoteFile):
-            return self._owner.is_replaced([*self._found.values(), *new])
-        return self._owner is not None and self._owner.is_replaced()
+        if isinstance(self._owner, ModelFile):
+            return self._owner.is_replaced()
+        return self._owner is not None and self._owner.is_replaced([*self._found.values(), *new])
+
+    def _file(self, key: str) -> RemoteFile:
+        from fastonnx.io.remote.file import RemoteFile
+
+        return RemoteFile(self._folder.child(key))
 
     def _pin(self, location: str) -> None:
         key = normalised(location)
         try:
             if key not in self._found:
-                self._found[key] = RemoteFile(self._folder.child(key))
+                self._found[key] = self._file(key)
         except OnnxError as error:
             self._failed[key] = error  # a later success might be of a later upload
 
@@ -250,7 +257,7 @@ class RemoteFolder(DataFiles):
             raise copy.copy(self._failed[key])
         if key not in self._found:
             try:
-                file = RemoteFile(self._folder.child(key))
+                file = self._file(key)
             except (FileNotFoundError, IsADirectoryError) as error:
                 raise _MISSING.error(
                     location=quote(location),

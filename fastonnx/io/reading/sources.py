@@ -7,7 +7,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from fastonnx._core.memory.buffers import Memory, Source, borrow
 from fastonnx._core.structure.indexer import KEEP_PAYLOADS, Indexer
@@ -27,13 +27,15 @@ from fastonnx.io.reading.chunks import (
 )
 from fastonnx.io.reading.disk import ModelFile, file_source, stamp_of
 from fastonnx.io.reading.pieces import Pieces
-from fastonnx.io.remote import Download, Remote, RemoteFile, is_url, public_name, resolved
+from fastonnx.io.remote import Remote, is_url, public_name, resolved
 from fastonnx.limits import Limits
 
 if TYPE_CHECKING:
     from io import FileIO
 
     from typing_extensions import Buffer
+
+    from fastonnx.io.remote.file import RemoteFile
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | Buffer | Readable"
 
@@ -67,6 +69,11 @@ class Opened(NamedTuple):
     status: os.stat_result | None = None
     """Of a regular file on disk."""
 
+    @property
+    def remote(self) -> RemoteFile | None:
+        """The file, if it is a remote one."""
+        return cast("RemoteFile", self.data) if isinstance(self.folder, Remote) else None
+
     def model_file(self) -> ModelFile | None:
         """Return the file on disk, if it is known by a path."""
         if self.status is None or self.folder is None:
@@ -78,11 +85,13 @@ class Opened(NamedTuple):
         if isinstance(self.data, Memory):
             view = memoryview(self.data)
             yield from (view[i : i + CHUNK_BYTES] for i in range(0, len(view), CHUNK_BYTES))
-        elif isinstance(self.data, RemoteFile):
-            with closing(Download(self.data)) as download:
+        elif self.remote is not None:
+            from fastonnx.io.remote.file import Download
+
+            with closing(Download(self.remote)) as download:
                 yield from self._chunks_of(download)
         else:
-            yield from self._chunks_of(self.data)
+            yield from self._chunks_of(cast(Readable, self.data))
 
     def _chunks_of(self, file: Readable) -> Iterator[bytes | memoryview]:
         return read_chunks(Decompressed(file, self.name) if self.compressed else file, self.name)
@@ -93,6 +102,8 @@ def opened(source: ModelSource | Remote) -> Iterator[Opened]:
     """Open a source of any kind. A file object that the caller gave is left open."""
     source = source if isinstance(source, Remote) else resolved(source)
     if isinstance(source, Remote):
+        from fastonnx.io.remote.file import RemoteFile
+
         yield Opened(RemoteFile(source), source.name, source.parent(), is_compressed(source.name))
     elif isinstance(source, PATHS):
         with open(source, "rb", buffering=0) as file:
@@ -171,7 +182,7 @@ def index(
         structure.source = payloads or Pieces()
     file: ModelFile | RemoteFile | None = None
     if structure.has_external_data:
-        file = handle.data if isinstance(handle.data, RemoteFile) else handle.model_file()
+        file = handle.model_file() if handle.remote is None else handle.remote
     return Indexed(structure, indexer.head, handle.folder, file)
 
 
@@ -180,7 +191,7 @@ def _lasting(handle: Opened, mmap: bool | None) -> Source | None:
     data: Any = handle.data
     if isinstance(data, Memory):
         return data
-    if isinstance(data, RemoteFile):
+    if handle.remote is not None:
         return data if not handle.compressed and data.has_ranges() else None
     if _is_whole_file(handle):
         return file_source(data.fileno(), absolute(handle.name) if handle.folder else "", mmap)
@@ -198,8 +209,8 @@ def _read(indexer: Indexer, handle: Opened, lasting: bool, limits: Limits) -> St
     if isinstance(handle.data, Memory):
         indexer.feed(handle.data, 0)
         return indexer.finish(handle.data.size)
-    if isinstance(handle.data, RemoteFile) and lasting:
-        return _read_ranges(indexer, handle.data)
+    if handle.remote is not None and lasting:
+        return _read_ranges(indexer, handle.remote)
     if handle.status and (lasting or _is_whole_file(handle)):
         return _read_regular(indexer, handle.data, handle.status, handle.name)
     size = 0

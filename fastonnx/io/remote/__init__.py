@@ -1,6 +1,8 @@
-"""Reads files through fsspec: by ranges where the server has them, and else in one pass."""
+"""Reads files through fsspec: by ranges where the server has them, and else in one pass.
+
+Only `addresses` is imported with the package. The rest waits until a source is remote.
+"""
 
 from fastonnx.io.remote.addresses import Remote, is_url, public_name, resolved
-from fastonnx.io.remote.file import Download, RemoteFile
 
-__all__ = ["Download", "Remote", "RemoteFile", "is_url", "public_name", "resolved"]
+__all__ = ["Remote", "is_url", "public_name", "resolved"]

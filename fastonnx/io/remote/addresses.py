@@ -7,10 +7,6 @@ import posixpath
 import re
 from typing import Any, NamedTuple, TypeVar
 
-from fastonnx._extras import require
-from fastonnx.io.remote.failures import failure, without_secrets
-from fastonnx.io.remote.forks import guard_event_loop, remade
-
 _T = TypeVar("_T")
 
 _WEB = ("http", "https")
@@ -27,6 +23,8 @@ class Remote(NamedTuple):
     @property
     def fs(self) -> Any:
         """The file system. A forked process gets its own, as connections cannot be shared."""
+        from fastonnx.io.remote.forks import remade
+
         return self.made if self.pid == os.getpid() else remade(self.made, os.getpid())
 
     @property
@@ -71,7 +69,11 @@ def is_url(source: object) -> bool:
 
 def public_name(source: str) -> str:
     """Return a path as it is, and a URL without its password and query."""
-    return without_secrets(source, ends_at="") if is_url(source) else source
+    if not is_url(source):
+        return source
+    from fastonnx.io.remote.failures import without_secrets
+
+    return without_secrets(source, ends_at="")
 
 
 def resolved(source: _T) -> _T | str | Remote:
@@ -87,6 +89,8 @@ def resolved(source: _T) -> _T | str | Remote:
 
 def _place_on(fs: Any, path: str) -> str | Remote:
     """Return a file of a file system. A local one is a path, so that it is mapped and confined."""
+    from fastonnx.io.remote.forks import guard_event_loop
+
     if fs.protocol[0] == "file":
         return path
     guard_event_loop()
@@ -94,6 +98,9 @@ def _place_on(fs: Any, path: str) -> str | Remote:
 
 
 def _file_system(url: str) -> tuple[Any, str]:
+    from fastonnx._extras import require
+    from fastonnx.io.remote.failures import failure
+
     fsspec = require("fsspec", "remote")
     url = re.sub(r"(?:^|(?<=::))[\w+.-]+://", lambda scheme: scheme[0].lower(), url, count=1)
     scheme, options = url.partition("://")[0], {}

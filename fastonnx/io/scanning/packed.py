@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import cache
 from typing import TYPE_CHECKING
 
 from fastonnx._core.records.tensor import Tensor
@@ -28,16 +29,16 @@ def logical_parameter_count(
     may_rescale &= any(dtype in dtypes for dtype in _CODES)
     if not may_rescale and not own:
         return None
-    from fastonnx.ops.definitions import definition_of
+    from fastonnx.ops.definitions import packed_weights_of
 
-    if not may_rescale and not any(definition_of(operator).packed_weights for operator in own):
+    if not may_rescale and not any(map(packed_weights_of, own)):
         return None
     from fastonnx._core.graph.index import Index
 
-    index = Index(model)
+    index, packed_in = Index(model), cache(packed_weights_of)
     changes = dict(_scales(index) if may_rescale else ())  # by value, since nodes may share one
     for node in (node for body in index.bodies for node in index.nodes(body)):
-        for weight, helpers, count in definition_of(index.operator(node).id).packed_weights:
+        for weight, helpers, count in packed_in(index.operator(node).id):
             values = dict(enumerate(index.inputs(node)))
             tensors = {at: _stored(index, values.get(at, 0)) for at in (weight, *helpers)}
             if (packed := tensors[weight]) is None:
