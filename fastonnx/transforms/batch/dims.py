@@ -155,7 +155,10 @@ def _redeclared(rewriter: Rewriter, layouts: dict[int, Layout], batch: Dim) -> M
         declared.update(zip(editor.described(body, infos), infos, strict=True))
         for (node, info), value in zip(body.outputs.items(), editor.results(body), strict=True):
             if info is not None and value in layouts:
-                returned[node] = retyped(info.type, layouts[value])
+                type_, shape = info.type, rewriter.shape(value)
+                if isinstance(type_, TensorType) and shape and len(type_.shape or ()) != len(shape):
+                    type_ = type_.replace(shape=[None] * len(shape))
+                returned[node] = retyped(type_, layouts[value])
     for body in editor.bodies:
         declared.update((value, info) for value, info in body.inputs.values() if info is not None)
     types = {

@@ -384,3 +384,8 @@ def test_a_batch_is_freed_after_quantising(scheme):
     model = fastonnx.quantize(with_weights(text, t=gaussian(512, 128), w=gaussian(128, 64)), scheme)
     assert "GatherBlockQuantized" in {node.op_type for node in model.graph.nodes}
     assert_matches_alone(model, {"x": 0}, lambda seed: {"x": np.array([[seed, 9, 500 - seed]])})
+
+
+def test_an_output_of_a_false_rank_gets_the_true_one():
+    model = parsed("g (float[1, 3] x) => (float y) { y = Neg(x) }")
+    assert set_dims(model, FREE).graph.outputs[0].shape == ("batch", None)
