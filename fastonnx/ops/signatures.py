@@ -6,8 +6,10 @@ code that asks for operands by name works at every opset.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import lru_cache
 
+from fastonnx._core.records.attribute import Attribute
 from fastonnx.ops.data_types import TYPES_BY_NAME
 from fastonnx.ops.schemas import Default, Schema, find_runtime_schema, find_schema
 from fastonnx.ops.versions import LATEST_OPSETS
@@ -15,6 +17,13 @@ from fastonnx.ops.versions import LATEST_OPSETS
 _MOST_LISTED = 6
 # Only these three were renamed when they turned from attributes into inputs.
 _FORMER_NAMES = {"constant_value": "value", "pads": "paddings", "K": "k"}
+# Attributes that are on or off. Some runtimes take only 1 for "on", and others any number but 0.
+_SWITCHES = frozenset(
+    """align_corners allowzero antialias ceil_mode count_include_pad detect_negative detect_positive
+    do_rotary exclude_outside exclusive fmod interleaved inverse is_causal keepdims largest
+    linear_before_reset noop_with_empty_axes onesided periodic reverse rotary_interleaved saturate
+    select_last_index sorted training_mode transA transB unidirectional upper""".split()  # noqa: SIM905
+)
 
 
 class Signature:
@@ -27,6 +36,7 @@ class Signature:
         version: The opset in which this version began.
         positions: Of the inputs, by name.
         defaults: The values of the attributes that have a default.
+        switches: The attributes that have a meaning only as 0 or 1.
         inputs: For each, the parameter that ties its type to others, the types allowed, and its
             name.
         outputs: For each, its parameter, and its data type if only one is allowed.
@@ -38,6 +48,7 @@ class Signature:
         self.version = schema.since_version if schema else 0
         self.attributes = schema.attributes if schema else {}
         self.defaults: dict[str, Default] = schema.defaults if schema else {}
+        self.switches = _SWITCHES.intersection(self.attributes)
         self.positions: dict[str, int] = {}
         self.inputs: tuple[tuple[str | None, frozenset[str] | None, str], ...] = ()
         self.outputs: tuple[tuple[str | None, int], ...] = ()
@@ -61,6 +72,11 @@ class Signature:
         """Return the attribute that holds an operand in this version, or None if none does."""
         name = operand if operand in self.attributes else _FORMER_NAMES.get(operand)
         return name if name in self.attributes else None
+
+    def odd_switch(self, attributes: Mapping[str, Attribute]) -> str | None:
+        """Return the first of a node's switches that is neither 0 nor 1, if there is one."""
+        given = (name for name in attributes if name in self.switches)
+        return next((name for name in given if attributes[name].value not in (0, 1)), None)
 
     def takes(self, position: int) -> str:
         """Say which types an input may have."""

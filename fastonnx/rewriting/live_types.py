@@ -123,6 +123,8 @@ class LiveTypes:
 
     def fact(self, value: int, tolerated: _Stale = _Stale.NOTHING) -> Fact:
         """Return what is known of a value now."""
+        if not value:  # an input or an output that is left out
+            return self.facts.unknown
         if self._is_edited and self._editor.declared:
             self._take_hints()
         if self._swaps:

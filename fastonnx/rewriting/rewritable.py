@@ -75,6 +75,8 @@ def fitting_attributes(editor: Editor, node: int, signature: Signature) -> dict[
         given[name] = attribute.value
     if any(rule.required and name not in given for name, rule in rules.items()):
         return None
+    if signature.switches and signature.odd_switch(editor.attributes(node)):
+        return None
     return signature.defaults | given
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any
 
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
+from fastonnx._text import printable
+from fastonnx.diagnostics import OnnxError
 from fastonnx.ops.data_types import FLOATS, HALVES, TYPE_NAMES
 from fastonnx.ops.schemas import operators, slot_at
 from fastonnx.ops.view import NotConstant, operands_of
@@ -29,6 +32,19 @@ def require(condition: object, reason: str) -> None:
     """Decline for a reason, unless a condition holds."""
     if not condition:
         raise Declined(reason)
+
+
+@contextmanager
+def declining() -> Iterator[None]:
+    """Decline if a step or a way meets an operand that is no constant, or that no run accepts."""
+    try:
+        yield
+    except NotConstant as name:
+        raise Declined(f"its {name} is not a constant") from None
+    except (IndexError, ValueError, ZeroDivisionError) as error:
+        if isinstance(error, OnnxError):
+            raise
+        raise Declined(f"its operands are not valid ({printable(str(error))})") from None
 
 
 def _binary(operator: str, *, is_reflected: bool = False) -> Callable[[Term, Any], Term]:

@@ -151,6 +151,9 @@ cdef class Context:
             raise Unknown(f"attribute {name} has the wrong type")
         if attribute._value is None:
             attribute._value = attribute.read_value()
+        if type(attribute._value) is int and attribute._value not in (0, 1):
+            if name in self.rule.signature.switches:
+                raise Unknown(f"attribute {name} is neither 0 nor 1, on which runtimes differ")
         return attribute._value
 
     def operand(self, str name, default=None):

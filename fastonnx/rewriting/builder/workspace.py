@@ -45,7 +45,7 @@ class Workspace:
         """Start from a model. Its types keep the model's own symbols, since users see them."""
         rewriter = Rewriter(model, partial(Facts, rules=rules))
         if rules is not None:
-            rewriter.fact(0)  # so that wrong rules are refused at once
+            rewriter.facts.fact(0)  # so that wrong rules are refused at once
         return cls(rewriter)
 
     @classmethod

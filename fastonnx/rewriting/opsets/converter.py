@@ -11,17 +11,17 @@ from fastonnx._core.schema.domains import canonical_opsets
 from fastonnx._core.shapes.inferrer import Fact
 from fastonnx._faults import Fault
 from fastonnx._text import plural, printable, quote
-from fastonnx.diagnostics import Code, OnnxError
+from fastonnx.diagnostics import Code
 from fastonnx.io.writing.ir_versions import ir_version_for_opsets
 from fastonnx.model.model import Model
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.ops.schemas import Schema, Slot, slot_at
-from fastonnx.ops.view import NotConstant, Operands
+from fastonnx.ops.view import Operands
 from fastonnx.rewriting.opsets.moving import MovingNode
 from fastonnx.rewriting.opsets.steps import Route, route
 from fastonnx.rewriting.rewriter import Rewriter
-from fastonnx.rewriting.writer import Declined, require
+from fastonnx.rewriting.writer import Declined, declining, require
 
 _NEEDS_LOWERING = Fault(
     Code.OPSET_MISMATCH,
@@ -118,16 +118,11 @@ class Converter:
             return range(0)
         first_node, first_value = editor.node_count, editor.value_count
         try:
-            moving = MovingNode(self.rewriter, node)
-            for step in way.steps:
-                step(moving, moving.writer)
-            moving.arrive(way, way.target)
-        except NotConstant as name:
-            raise Declined(f"its {name} is not a constant") from None
-        except (IndexError, ValueError, ZeroDivisionError) as error:
-            if isinstance(error, OnnxError):
-                raise
-            raise Declined(f"its operands are not valid ({printable(str(error))})") from None
+            with declining():
+                moving = MovingNode(self.rewriter, node)
+                for step in way.steps:
+                    step(moving, moving.writer)
+                moving.arrive(way, way.target)
         finally:
             if editor.value_count > first_value:  # what a step has added and not used is dropped
                 editor.released.extend(range(first_value, editor.value_count))
@@ -180,8 +175,13 @@ class Converter:
     def _require_no_step(self, node: int, way: Route, target: Operands) -> None:
         """A node whose attributes a call supplies can stay, if tnew values cannot matter."""
         editor = self.editor
-        require(editor.has_references(node), "it does not fit its operator's schema")
         source, schema = self.rewriter.operands(editor.operator(node)), target.signature.schema
+        if not editor.has_references(node):
+            odd = source and source.signature.odd_switch(editor.attributes(node))
+            require(
+                not odd, f"its {odd} is neither 0 nor 1, and runtimes differ on what that means"
+            )
+            raise Declined("it does not fit its operator's schema")
         rules = source.signature.attributes if source else {}
         require(
             not way.has_steps_for(editor.attributes(node))

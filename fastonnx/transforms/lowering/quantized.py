@@ -57,6 +57,7 @@ def _codes(x: Term, dtype: int) -> Term:
 def _spread(parameter: Term, x: Term, axis: int, block: int) -> Term:
     """Return a scale or zero point so that it broadcasts to the tensor that it is for."""
     if block:
+        require(parameter.rank == x.rank, "its scales do not have the rank that blocks need")
         return x.op.Gather(parameter, x.op.count_to(x.size(axis)) / block, axis=axis)
     if parameter.dims in ((), (1,)):
         return parameter.reshape() if parameter.dims else parameter

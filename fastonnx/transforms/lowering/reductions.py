@@ -54,6 +54,7 @@ def _average_pool_as_conv(n: TermNode, op: Writer) -> Term:
     if n.auto_pad.startswith("SAME"):
         is_dense = all(map(le, n.strides or (), n.kernel_shape)) and set(n.dilations or ()) <= {1}
         require(is_dense, "its windows leave gaps, for which a Conv is padded otherwise")
+    require(n.auto_pad == "NOTSET" or n.pads is None, "it has both auto_pad and pads")
     channels, count = n.X.fixed(1), prod(n.kernel_shape)
     weights = op.constant(np.full((channels, 1, *n.kernel_shape), 1 / count), n.X.type)
     window = {name: getattr(n, name) for name in ("kernel_shape", "strides", "pads", "dilations")}

@@ -6,9 +6,8 @@ from collections.abc import Callable
 from itertools import zip_longest
 from typing import Any
 
-from fastonnx.ops.view import NotConstant
 from fastonnx.rewriting.values import RuleNode
-from fastonnx.rewriting.writer import Declined, Term, TermNode, Writer, require
+from fastonnx.rewriting.writer import Declined, Term, TermNode, Writer, declining, require
 from fastonnx.transforms.lowering.folding import FoldingWriter
 
 Way = Callable[[TermNode, Writer], Any]
@@ -16,9 +15,6 @@ Way = Callable[[TermNode, Writer], Any]
 
 Outputs = tuple[Term | None, ...]
 WAYS: dict[str, tuple[Way, ...]] = {}
-# onnxruntime takes only 1 for "on" in these, and other runtimes take any number but 0.
-_SWITCHES = {"keepdims", "noop_with_empty_axes", "periodic", "saturate"}
-_SWITCHES |= {"interleaved", "rotary_interleaved", "is_causal", "unidirectional", "do_rotary"}
 
 
 class Proposal:
@@ -39,12 +35,8 @@ class Proposal:
         self._end_value = editor.value_count
 
     def _write(self, source: TermNode, way: Way) -> list[tuple[int, int]]:
-        for name in sorted(_SWITCHES & source.attributes.keys()):
-            require(source.attributes[name] in (0, 1), f"its {name} is neither 0 nor 1")
-        try:
+        with declining():
             results = way(source, source.writer)
-        except NotConstant as error:
-            raise Declined(f"its {error} is not a constant") from None
         results = results if isinstance(results, tuple) else (results,)
         pairs: dict[int, int] = {}
         for position, (old, new) in enumerate(zip_longest(source.results, results)):

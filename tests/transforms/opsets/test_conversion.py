@@ -40,6 +40,17 @@ def test_weights_of_any_size_stay_unread_and_all_else_is_kept():
     assert (len(inner.inputs), inner.metadata) == (2, {"of": "Unsqueeze"})
 
 
+@pytest.mark.parametrize("switch", ["keepdims", "noop_with_empty_axes"])
+def test_nothing_rests_on_a_switch_that_is_neither_on_nor_off(switch):
+    """onnxruntime takes 2 for off here, and onnx's reference for on."""
+    nodes = f"r = ReduceSum<{switch} = 2>(x) y = Shape(r)"
+    model = parsed(f"g (float[2, 3] x) => (int64[?] y) {{ {nodes} }}", at(18))
+    assert fastonnx.Shapes(model)["r"].shape is None
+    assert operators(fastonnx.simplify(model)) == operators(model)
+    with pytest.raises(fastonnx.UnsupportedError, match=f"its {switch} is neither 0 nor 1"):
+        convert_opset(model, 11)
+
+
 def test_a_function_stays_if_its_operators_do():
     model = parsed(
         "g (float[n] x) => (float[n] y) { y = local.F(x) }"

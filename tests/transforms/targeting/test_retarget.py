@@ -153,6 +153,11 @@ def test_every_obstacle_is_listed_at_once():
     assert ['"x"' in lines[3], '"c"' in lines[4], len(lines)] == [True, True, 5]
 
 
+def test_an_undefined_value_beside_an_input_that_is_left_out_is_an_obstacle():
+    (obstacle,) = obstacles(at(20, f'{HEAD} {{ y = Clip(x, "", gone) }}', 9), "embedded")
+    assert '"gone"' in obstacle
+
+
 def test_a_weight_that_is_too_large_for_the_profile_is_an_obstacle_and_is_not_read():
     def unread():
         raise AssertionError
