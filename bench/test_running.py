@@ -14,25 +14,19 @@ from tests.support.programs import run_python
 MANY, FEW = 32, 4
 
 JOB = """
-    import sys, threading, time
+    import sys, time
     import onnxruntime
     import fastonnx
     from tests.support.exports import EXPORTS, LANGUAGE_MODEL
-    from tests.support.memory import anonymous_bytes
+    from tests.support.memory import watch_peak
 
     job, count, *paths = sys.argv[1:]
-    export, peak = EXPORTS[LANGUAGE_MODEL], 0
+    export = EXPORTS[LANGUAGE_MODEL]
 
     def samples():
         return (export.feeds(seed=i, batch=1, seq=256, past=0) for i in range(int(count)))
 
-    def watch():
-        global peak
-        while True:
-            peak = max(peak, anonymous_bytes())
-            time.sleep(0.005)
-
-    threading.Thread(target=watch, daemon=True).start()
+    peak = watch_peak()
     start = time.perf_counter()
     if job == "plain":
         for path in paths:
@@ -45,7 +39,7 @@ JOB = """
         assert (result.samples, len(result.outputs), result.problem) == (int(count), 61, None)
         assert result.outputs[0].top1_agreement > 0.9
         assert result.culprits
-    print(time.perf_counter() - start, peak)
+    print(time.perf_counter() - start, peak())
 """
 
 

@@ -25,21 +25,13 @@ HALVES = {
 LAYERS, FLOATS = 100, 12_500_000
 
 COMMAND = """
-    import sys, threading, time
+    import sys
     from fastonnx.cli.main import main
-    from tests.support.memory import anonymous_bytes
+    from tests.support.memory import watch_peak
 
-    peak = 0
-
-    def watch():
-        global peak
-        while True:
-            peak = max(peak, anonymous_bytes())
-            time.sleep(0.005)
-
-    threading.Thread(target=watch, daemon=True).start()
+    peak = watch_peak()
     assert main(sys.argv[1:]) == 0
-    print(peak)
+    print(peak())
 """
 
 

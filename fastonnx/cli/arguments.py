@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, BinaryIO
 
 from fastonnx import _system
-from fastonnx._text import listed, quote
+from fastonnx._text import listed, loose, quote
 from fastonnx.cli.failures import UsageError
 from fastonnx.cli.values import INTEGER, byte_size, count, dimension
 from fastonnx.io.reading.loading import load, outline
@@ -206,7 +206,7 @@ def _dim(text: str) -> tuple[str, Dim]:
 
 def _limit(text: str) -> tuple[str, int]:
     name, equals, number = text.partition("=")
-    name = name.strip().lower().replace("-", "_")
+    name = loose(name)
     if not equals or name not in vars(DEFAULT_LIMITS):
         names = ", ".join(vars(DEFAULT_LIMITS))
         raise ArgumentTypeError(f"{text!r} is not NAME=N with a NAME among {names}")

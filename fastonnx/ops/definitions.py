@@ -99,9 +99,8 @@ def op(
     def define(infer: _Rule) -> _Rule:
         sizes = frozenset(size_inputs.split())
         defaults = prose_defaults or {}
-        definition = Definition(
-            traits, half, infer, sizes, macs, evaluate, extra_work, defaults, packed_weights
-        )._replace(weights=weights, gain_input=gain_input, axes=axes)
+        rest = extra_work, defaults, packed_weights, weights, gain_input, axes
+        definition = Definition(traits, half, infer, sizes, macs, evaluate, *rest)
         for op_type in op_types.split():
             if _DEFINITIONS.setdefault(operator_id(domain, op_type), definition) is not definition:
                 raise ValueError(f"{op_type} is defined twice")

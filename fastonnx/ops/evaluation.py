@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 else:
 
     class _Numpy:
-        """Imports numpy when a kernel first runs. Most jobs that ask about operators run none."""
+        """Imports numpy when it is first used. Most jobs on a model's structure never use it."""
 
         def __getattr__(self, name):
             value = self.__dict__[name] = getattr(import_module("numpy"), name)

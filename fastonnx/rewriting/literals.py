@@ -11,6 +11,7 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.stored import field_of
 from fastonnx.ops.elements import REALS
+from fastonnx.ops.evaluation import np
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -20,8 +21,6 @@ CAST_LIKE_OPSET = 15
 
 def as_tensor(data: Any) -> Tensor | SparseTensor:
     """Hold data as it is now, in the type that it has."""
-    import numpy as np
-
     if isinstance(data, Tensor | SparseTensor):
         return data
     if hasattr(data, "tocoo"):
@@ -50,8 +49,6 @@ def converted(tensor: Tensor | SparseTensor, dtype: DataType) -> Tensor | Sparse
 
 
 def _cast(array: NDArray[Any], dtype: DataType) -> NDArray[Any]:
-    import numpy as np
-
     source = DataType.from_numpy(array.dtype)
     drops_imaginary = "COMPLEX" in source.name and "COMPLEX" not in dtype.name
     if array.size and (drops_imaginary or DataType.STRING in (source, dtype)):

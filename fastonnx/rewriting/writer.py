@@ -12,6 +12,7 @@ from fastonnx._core.schema.dtypes import DataType
 from fastonnx._text import printable
 from fastonnx.diagnostics import OnnxError
 from fastonnx.ops.data_types import FLOATS, HALVES, TYPE_NAMES
+from fastonnx.ops.evaluation import np
 from fastonnx.ops.schemas import operators, slot_at
 from fastonnx.ops.view import NotConstant, operands_of
 from fastonnx.rewriting.literals import as_tensor, converted
@@ -207,8 +208,6 @@ class Writer:
         """Return 0, 1, ... up to a size as `Term.size` gives it."""
         if isinstance(size, Term):
             return self.Range(0, self.Squeeze(size, axes=[0]), 1)
-        import numpy as np
-
         return self.constant(Tensor.lazy(partial(np.arange, size, dtype=np.int64), INT64, [size]))
 
 

@@ -7,11 +7,13 @@ from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.ops.definitions import MICROSOFT
 from fastonnx.ops.elements import RANGES
+from fastonnx.ops.evaluation import np
 from fastonnx.rewriting.writer import FLOAT, INT64, Term, TermNode, Writer, require
 from fastonnx.transforms.lowering.ways import lowers, padded_inputs, refuse
 
 _NIBBLES = (DataType.INT4, DataType.UINT4)
-_BLOCKS_SINCE, _DYNAMIC_SINCE = 21, 11
+BLOCKS_SINCE = 21  # the opset in which 4-bit weights have a standard form
+_DYNAMIC_SINCE = 11
 _PIECE = 1 << 20  # codes that are repacked at once
 
 
@@ -110,8 +112,6 @@ def _dynamic_quantize_matmul(n: TermNode, op: Writer) -> Any:
 
 def _transposed(packed: Tensor, rows: int, count: int, bits: int, dtype: DataType) -> Tensor:
     """Turn rows of packed codes into the columns of a tensor. A signed type centres the codes."""
-    import numpy as np
-
     source = packed.numpy().reshape(rows, -1)
     target = np.empty((count * rows * bits + 7) // 8, np.uint8)
     step = max(2, _PIECE // rows // 2 * 2)  # even, so that each piece starts on a byte
@@ -139,7 +139,7 @@ def _blocks(n: TermNode) -> int:
 def _matmul_of_dequantized(n: TermNode, op: Writer) -> Any:
     """With blocks along axis 0, onnxruntime fuses the pair again."""
     blocks, zeros = _blocks(n), n.zero_points
-    require(op.opset >= _BLOCKS_SINCE, f"blocks need opset {_BLOCKS_SINCE}")
+    require(op.opset >= BLOCKS_SINCE, f"blocks need opset {BLOCKS_SINCE}")
     require(n.bits > 2 and not (zeros and zeros.is_float), "it has 2 bits, or float zero points")
     dtype = DataType[f"{'U' if zeros else ''}INT{n.bits}"]
 

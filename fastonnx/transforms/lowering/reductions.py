@@ -4,6 +4,7 @@ from math import prod
 from operator import le
 from typing import Any
 
+from fastonnx.ops.evaluation import np
 from fastonnx.rewriting.writer import Term, TermNode, Writer, require
 from fastonnx.transforms.lowering.ways import lowers
 
@@ -46,8 +47,6 @@ def _global_pool_as_window(n: TermNode, op: Writer) -> Term:
 
 @lowers("AveragePool")
 def _average_pool_as_conv(n: TermNode, op: Writer) -> Term:
-    import numpy as np
-
     is_padded = any(n.pads or ()) or n.auto_pad.startswith("SAME")
     is_even = not n.ceil_mode and (n.count_include_pad or not is_padded)
     require(is_even, "its windows at the border average fewer elements")
@@ -56,6 +55,7 @@ def _average_pool_as_conv(n: TermNode, op: Writer) -> Term:
         require(is_dense, "its windows leave gaps, for which a Conv is padded otherwise")
     require(n.auto_pad == "NOTSET" or n.pads is None, "it has both auto_pad and pads")
     channels, count = n.X.fixed(1), prod(n.kernel_shape)
+    require(channels, "its input has no channels")
     weights = op.constant(np.full((channels, 1, *n.kernel_shape), 1 / count), n.X.type)
     window = {name: getattr(n, name) for name in ("kernel_shape", "strides", "pads", "dilations")}
     return op.Conv(n.X, weights, group=channels, auto_pad=n.auto_pad, **window)

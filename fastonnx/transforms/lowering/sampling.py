@@ -6,6 +6,7 @@ from operator import add, and_, mul
 from typing import Any
 
 from fastonnx._core.records.tensor import Tensor
+from fastonnx.ops.evaluation import np
 from fastonnx.rewriting.writer import INT64, Term, TermNode, Writer, require
 from fastonnx.transforms.lowering.ways import lowers
 
@@ -22,8 +23,6 @@ def _waves(
     shape, dtype = (bins * 2, parts, length), x.type
 
     def table() -> Any:
-        import numpy as np
-
         turns = np.outer(np.arange(bins), np.arange(length)) % length / length
         waves = np.exp(2j * np.pi * turns) / length if is_inverse else np.exp(-2j * np.pi * turns)
         by_part = np.stack([waves, waves * 1j][:parts], axis=1)

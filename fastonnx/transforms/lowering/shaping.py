@@ -7,6 +7,7 @@ from typing import Any
 
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.ops.definitions import MICROSOFT
+from fastonnx.ops.evaluation import np
 from fastonnx.rewriting.writer import INT64, Term, TermNode, Writer, require
 from fastonnx.transforms.lowering.ways import Outputs, lowers, padded_inputs
 
@@ -76,8 +77,6 @@ def _repeats(n: TermNode) -> list[int]:
 @lowers("Expand")
 def _expand_as_product(n: TermNode, op: Writer) -> Any:
     """One factor for each axis keeps the constants small."""
-    import numpy as np
-
     x, repeats = n.input, _repeats(n)
     for axis, count in reversed([*enumerate(repeats)]):
         shape = count, *[1] * (len(repeats) - axis - 1)

@@ -12,6 +12,7 @@ from fastonnx._core.schema.attribute_types import AttributeType
 from fastonnx._core.schema.dtypes import DataType
 from fastonnx.diagnostics import OnnxError
 from fastonnx.ops.data_types import LARGEST, SMALLEST_NORMAL
+from fastonnx.ops.evaluation import np
 from fastonnx.transforms.precision.operators import FLOAT32_ATTRIBUTES
 from fastonnx.transforms.precision.tensors import raw_pieces
 
@@ -38,8 +39,6 @@ class Extent(NamedTuple):
 
 def extent_of(tensor: Tensor) -> Extent:
     """Measure the finite elements of a tensor."""
-    import numpy as np
-
     lowest, highest = inf, -inf
     for chunk in _chunks(tensor):
         low, high = float(chunk.min()), float(chunk.max())
@@ -63,7 +62,6 @@ def has_tiny_element(tensor: Tensor, limit: float) -> bool:
 def is_rounded(tensor: Tensor, half: DataType) -> bool:
     """Return whether the half type changes any element."""
     import ml_dtypes
-    import numpy as np
 
     dtype = np.float16 if half is DataType.FLOAT16 else ml_dtypes.bfloat16
     with np.errstate(all="ignore"):
@@ -72,8 +70,6 @@ def is_rounded(tensor: Tensor, half: DataType) -> bool:
 
 def float_attributes(attributes: Mapping[str, Attribute]) -> Iterator[tuple[str, Tensor]]:
     """Yield each attribute whose floats meet a node's tensors, by name and as a tensor."""
-    import numpy as np
-
     for name, attribute in attributes.items():
         if name in FLOAT32_ATTRIBUTES or attribute.ref_attr_name or attribute.value is None:
             continue
@@ -85,8 +81,6 @@ def float_attributes(attributes: Mapping[str, Attribute]) -> Iterator[tuple[str,
 
 def _chunks(tensor: Tensor) -> Iterator[NDArray[Any]]:
     """Yield the elements of a float32 or float64 tensor as flat arrays, none of them empty."""
-    import numpy as np
-
     dtype = "<f8" if tensor.dtype is DataType.DOUBLE else "<f4"
     try:
         for piece in raw_pieces(tensor):

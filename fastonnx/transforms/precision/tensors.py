@@ -19,6 +19,7 @@ from fastonnx.model.ranges import stored_range
 from fastonnx.model.sparse import SparseTensor
 from fastonnx.model.stored import field_of, location_of, raw_data_of
 from fastonnx.ops.data_types import LARGEST
+from fastonnx.ops.evaluation import np
 
 OnOverflow: TypeAlias = Literal["keep", "warn", "clamp", "error"]
 _Weight = TypeVar("_Weight", Tensor, SparseTensor)
@@ -154,8 +155,6 @@ class _Narrowed(_Converted):
 
 class _ClampedMask(_Narrowed):
     def _convert(self, piece: Memory, out: Block) -> None:
-        import numpy as np
-
         floats = np.frombuffer(memoryview(piece), "<f4").copy()
         floats[(floats < MASK_FILL[self._half]) & np.isfinite(floats)] = MASK_FILL[self._half]
         super()._convert(Payload.of(floats.tobytes()).open(), out)
@@ -168,8 +167,6 @@ class _In32Bits(Piecewise):
         self._stored, self._kind = stored, "<f" if target is DataType.FLOAT else "<i"
 
     def read(self, offset: int, length: int) -> Memory:
-        import numpy as np
-
         first, skipped = divmod(offset, 4)
         end = -(-(offset + length) // 4)
         elements = np.empty(end - first, f"{self._kind}4")

@@ -15,7 +15,7 @@ from fastonnx.io.reading.disk import LocalBytes
 from fastonnx.io.writing.copying import raw_place
 from fastonnx.io.writing.layout import Piecewise
 from fastonnx.ops.definitions import definition_of, traits_of
-from fastonnx.ops.evaluation import Computation, NotComputable, require
+from fastonnx.ops.evaluation import Computation, NotComputable, np, require
 from fastonnx.ops.signatures import Signature
 from fastonnx.ops.traits import (
     ELEMENTWISE,
@@ -76,8 +76,6 @@ def scaled(weight: Tensor, factors: NDArray[Any]) -> Tensor | None:
     Args:
         factors: A matrix that broadcasts to the weight's first two axes.
     """
-    import numpy as np
-
     try:
         with np.errstate(all="ignore"):
             return _scaled(weight, factors)
@@ -150,8 +148,6 @@ def _huge(call: Computation, inputs: _Inputs, size: int) -> list[Tensor]:
 
 
 def _scaled(weight: Tensor, factors: NDArray[Any]) -> Tensor:
-    import numpy as np
-
     dtype, cost = weight.dtype.numpy(), 1 + _cost(weight)
     factors = factors.astype(np.promote_types(dtype, np.float32))[..., None]
     limits, largest = np.finfo(dtype), float(abs(factors).max())
@@ -192,8 +188,6 @@ def _piece(tensor: Tensor, start: int, stop: int) -> Tensor:
 
 
 def _evaluate(call: Computation, inputs: _Inputs) -> list[NDArray[Any]]:
-    import numpy as np
-
     outputs = call.evaluate([None if tensor is None else tensor.numpy() for tensor in inputs])
     outputs = list(map(np.asarray, outputs if isinstance(outputs, list) else [outputs]))
     for array, (dtype, shape) in zip(outputs, call.results, strict=True):
@@ -215,8 +209,6 @@ def _verify(inputs: _Inputs) -> None:
 
 def _contiguous(view: NDArray[Any]) -> NDArray[Any]:
     """Copy a transposed view in tiles that fit the cache."""
-    import numpy as np
-
     if view.flags.c_contiguous:
         return view
     if view.strides[-1] <= view.itemsize:
@@ -257,8 +249,6 @@ class _Piecewise(Piecewise):
         raise NotImplementedError
 
     def read(self, offset: int, length: int) -> Any:
-        import numpy as np
-
         width = self.call.dtype.itemsize
         first, last = offset // width, -(-(offset + length) // width)
         numbers = np.empty(last - first, self.call.dtype)
@@ -289,8 +279,6 @@ class _OfView(_Piecewise):
 
 class _Scaled(_Piecewise):
     def __init__(self, weight: Tensor, factors: NDArray[Any]) -> None:
-        import numpy as np
-
         super().__init__(Computation("Mul", Signature(), {}, [(weight.dtype, None)]), [weight])
         self._weight = weight
         self.factors = np.broadcast_to(factors, (weight.shape[0], *factors.shape[1:]))
@@ -310,8 +298,6 @@ class _Scaled(_Piecewise):
 
 def _run_of(view: NDArray[Any], start: int, stop: int) -> NDArray[Any]:
     """Return some of a view's elements in row-major order, and copy few others."""
-    import numpy as np
-
     if view.ndim < 2:
         return view.reshape(-1)[start:stop]
     row = prod(view.shape[1:])

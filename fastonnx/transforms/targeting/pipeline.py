@@ -23,11 +23,12 @@ from fastonnx.analysis.shapes.mapping import inferred
 from fastonnx.analysis.shapes.sizes import Dims
 from fastonnx.diagnostics import Code, Diagnostic, UnsupportedError
 from fastonnx.io.writing.ir_versions import ir_version_for_opsets
-from fastonnx.limits import MAX_PROTOBUF_BYTES
+from fastonnx.io.writing.layout import fits
 from fastonnx.model.model import Model, require_model
 from fastonnx.ops.schemas import find_schema, operators
 from fastonnx.rewriting.sorting import sort_nodes
 from fastonnx.transforms.batch.dims import set_dims
+from fastonnx.transforms.lowering.quantized import BLOCKS_SINCE
 from fastonnx.transforms.opsets.conversion import at_lowest_ir_version, convert_opset
 from fastonnx.transforms.opsets.search import converted
 from fastonnx.transforms.precision.element_types import ElementTypes
@@ -48,7 +49,6 @@ _GO_AROUND = (
     " has hints for other obstacles"
 )
 
-_BLOCKS_SINCE = 21  # the opset in which 4-bit weights have a standard form
 _IN_BLOCKS = "com.microsoft::MatMulNBits"
 _FUSED = "LayerNormalization", "RMSNormalization", "Gelu", "HardSwish"
 
@@ -176,7 +176,7 @@ class _Router:
             highest = target.opset_range("")[1]
             if "" not in self._profile.opsets:  # the runtime is only known to take the model's own
                 needs_more = first.obstacles or _IN_BLOCKS in refused
-                highest = min(highest, _BLOCKS_SINCE) if needs_more else opset
+                highest = min(highest, BLOCKS_SINCE) if needs_more else opset
             if highest > opset:
                 yield self.attempt(model, nearest | {"": (opset := highest)})
         can_fuse = any(target.takes_operator(op) and find_schema("", op, opset) for op in _FUSED)
@@ -231,7 +231,7 @@ class _Router:
             findings += not_static(inferred(Index(model)), profile.name)
         lines = [f"{d.path or 'the model'}: {d.message}" for d in findings]
         is_one_file = "external_data" in profile.refused_features
-        if is_one_file and sum(piece.length for piece in encode(model)) > MAX_PROTOBUF_BYTES:
+        if is_one_file and not fits(encode(model)):
             lines.append(
                 "the model: without external data it has 2 GiB or more, which none can load"
             )

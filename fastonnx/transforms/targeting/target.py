@@ -99,6 +99,6 @@ class Target:
         for _, kind, amount in breaches(self.profile, fact):
             if kind == "rank":
                 return f"the profile takes no tensor of {amount} axes"
-            if amount != DataType.INT64 or not self.narrows_integers:  # which comes last
+            if amount != DataType.INT64 or not self.narrows_integers:  # it is narrowed later on
                 return f"the profile does not take {amount}"
         return None

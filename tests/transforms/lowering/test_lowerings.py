@@ -58,6 +58,7 @@ IMAGE, GRID = floats(1, 2, 3, 3), floats(1, 2, 2, 2)
         (Case("MatMul", floats(2, 0, 3), Stored(floats(3, 2))), "is empty"),
         (Case("AveragePool", X, kernel_shape=[2], strides=[4], **SAME), "leave gaps"),
         (Case("AveragePool", X, kernel_shape=[2], dilations=[2], **SAME), "leave gaps"),
+        (Case("AveragePool", floats(0, 0, 4), kernel_shape=[2]), "no channels"),
         (Case("GridSample", IMAGE, GRID, mode="cubic"), "its mode is 'cubic'"),
         (Case("DFT", floats(1, 4096, 1)), "too large"),
         (Case(MS + "SkipLayerNormalization", X, X, floats(8), outputs="ym"), "output 1 is read"),
