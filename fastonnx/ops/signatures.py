@@ -22,7 +22,7 @@ _SWITCHES = frozenset(
     """align_corners allowzero antialias ceil_mode count_include_pad detect_negative detect_positive
     do_rotary exclude_outside exclusive fmod interleaved inverse is_causal keepdims largest
     linear_before_reset noop_with_empty_axes onesided periodic reverse rotary_interleaved saturate
-    select_last_index sorted training_mode transA transB unidirectional upper""".split()  # noqa: SIM905
+    select_last_index sorted training_mode unidirectional upper""".split()  # noqa: SIM905
 )
 
 
