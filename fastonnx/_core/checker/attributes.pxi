@@ -8,6 +8,8 @@ cdef struct Attribute:
     Name reference
     int type
     uint32_t values  # the fields that hold a value, as bits
+    int64_t tensor_records  # how many records the field `t` has
+    Span tensor  # the last of them
 
 cdef struct Parameter:
     Attribute default  # all zeros if it has none
@@ -30,9 +32,14 @@ cdef fill_fields():
 fill_fields()
 
 
-cdef Attribute read_attribute(Reader reader) noexcept:
-    cdef Attribute attribute = Attribute(reader, Name(reader.data, 0), Name(NULL, 0), 0, 0)
+cdef inline void read_attribute(const Reader* entry, Attribute* attribute) noexcept:
+    """Read an entry of a list, which is always one record."""
+    cdef Reader reader = reader_over(entry.data, entry.pos, entry.end)
     cdef Field field
+    point(&attribute.reader, reader.data, reader.pos, reader.end)
+    attribute.name, attribute.reference = Name(reader.data, 0), Name(NULL, 0)
+    attribute.type = attribute.values = attribute.tensor_records = 0
+    next_is(&reader, ATTRIBUTE_NAME, &attribute.name)
     while next_known(&reader, ATTRIBUTE, &field):
         if field.number == ATTRIBUTE_NAME:
             attribute.name = name_at(reader.data, &field)
@@ -42,7 +49,9 @@ cdef Attribute read_attribute(Reader reader) noexcept:
             attribute.reference = name_at(reader.data, &field)
         elif field.value or field.wire_type == SPECS[<int>ATTRIBUTE][field.number].wire_type:
             attribute.values |= ALL_VALUES & 1U << field.number
-    return attribute
+            if field.number == ATTRIBUTE_T:
+                attribute.tensor_records += 1
+                attribute.tensor = Span(field.start, field.end)
 
 
 cdef bint lacks_message(const Attribute* attribute) noexcept:
@@ -51,8 +60,20 @@ cdef bint lacks_message(const Attribute* attribute) noexcept:
     return attribute.values == 0 and spec.kind == MESSAGE and not spec.repeated
 
 
-cdef int check_attribute(Checker checker, const Attribute* attribute) except -1:
+cdef inline int check_attribute(Checker checker, const Attribute* attribute) except -1:
     """Tell whether the name and type can be relied on."""
+    cdef uint32_t values = attribute.values
+    if attribute.name.size and attribute.type and attribute.reference.data == NULL:
+        if values == 1U << FIELD_OF[attribute.type]:
+            if not values & (NESTED_VALUES | GRAPH_FIELDS):
+                return True
+            if values == 1U << ATTRIBUTE_T and attribute.tensor_records == 1:
+                check_dense(checker, attribute.reader.data, attribute.tensor)
+                return True
+    return examine_attribute(checker, attribute)
+
+
+cdef int examine_attribute(Checker checker, const Attribute* attribute) except -1:
     cdef int64_t pos = position(attribute.reader)
     cdef uint32_t values = attribute.values
     cdef int number = 0
@@ -77,6 +98,12 @@ cdef int check_attribute(Checker checker, const Attribute* attribute) except -1:
     else:
         return True
     return False
+
+
+cdef int check_dense(Checker checker, const uint8_t* data, Span span) except -1:
+    cdef TensorHead head
+    read_head(reader_over(data, span.start, span.end), &head)
+    return check_tensor(checker, reader_over(data, span.start, span.end), &head)
 
 
 cdef int check_messages(Checker checker, Reader attribute, unsigned number) except -1:

@@ -6,7 +6,7 @@ from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.stdint cimport (
     INT32_MAX, INT64_MAX, INT64_MIN, int32_t, int64_t, uint8_t, uint32_t, uint64_t,
 )
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
 from fastonnx._core.graph.catalog cimport MAX_SLOTS, Arity, Catalog, Domain, OpSchema
 from fastonnx._core.graph.ints cimport Ints
@@ -14,7 +14,7 @@ from fastonnx._core.graph.scopes cimport Scopes
 from fastonnx._core.graph.symbols cimport Name, Symbols, hash_name, name_of, same, spelled
 from fastonnx._core.structure.structure cimport Structure, find_last, scalars
 from fastonnx._core.memory.buffers cimport Block, Memory, Payload
-from fastonnx._core.memory.system cimport fo_prefer_huge_pages, fo_prefetch
+from fastonnx._core.memory.system cimport fo_prefetch
 from fastonnx._core.records.arrays cimport element_count, packed_size
 from fastonnx._core.records.tensor_header cimport TensorHead, read_head
 from fastonnx._core.records.record cimport Record
@@ -26,7 +26,7 @@ from fastonnx._core.wire.cursor cimport (
     DELIMITED, FIXED32, MAX_VARINT, VARINT, Field, Reader, Span, next_field, reader_over,
 )
 from fastonnx._core.wire.kernels cimport count_varints, decode_varints
-from fastonnx._core.wire.lists cimport Entries, count_entry, entries_of, next_entry
+from fastonnx._core.wire.lists cimport Entries, count_entry, entries_of, next_entry, point
 
 from fastonnx._core.schema.attribute_types import VALUE_FIELDS, AttributeType
 from fastonnx._core.schema.dtypes import STORAGE, DataType

@@ -61,8 +61,9 @@ cdef int64_t read_run(
         data, size, unseen = memory.data, memory.size, True
     with nogil:
         count = count_varints(data, size)
-        overflows = unseen and has_overflow(data, size)
-        if count > 0 and typed.high != INT64_MAX:
+        # With a byte for each entry, all lie from 0 to 127.
+        overflows = unseen and count < size and has_overflow(data, size)
+        if count > 0 and typed.high != INT64_MAX and (count < size or typed.high < 0x7F):
             decode_run(data, size, typed, outlier)
     if count < 0:
         checker.add("long-varint", field.head)

@@ -98,7 +98,7 @@ cdef class Checker:
     cpdef Memory open(self, Payload payload, int64_t pos):
         """Return a tensor's data, or None after noting that a stream has dropped it."""
         try:
-            return payload.open()
+            return payload.peek()
         except OnnxError as error:
             if error.code is not Code.PAYLOAD_SKIPPED:
                 raise
@@ -117,6 +117,12 @@ cdef class Checker:
         if rank > self.max_inner_rank:
             self.add("refused-inner-rank", pos, {"rank": rank, "limit": self.max_inner_rank})
         return rank <= self.max_inner_rank
+
+    cdef inline bint takes_type(self, uint64_t code, Use use) noexcept:
+        """Tell whether there is nothing to report about a data type."""
+        return code < MAX_DATA_TYPES and self.types[code].use >= use and (
+            0 < self.types[code].ir_version <= self.ir_version
+        )
 
     cdef int accepts_type(self, int code, Use use, int64_t pos) except -1:
         """Tell whether a data type is known and the profile takes it. Report what is wrong."""

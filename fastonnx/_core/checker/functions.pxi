@@ -101,7 +101,7 @@ cdef Parameters read_parameters(Checker checker, Lists lists):
         if not parameters.declare(as_name(entry), NULL):
             checker.add("duplicate-attribute", position(entry), {"name": spelled(as_name(entry))})
     while next_entry(&lists.of[FUNCTION_ATTRIBUTE_PROTO], &entry):
-        default = read_attribute(entry)
+        read_attribute(&entry, &default)
         facts = {"name": spelled(default.name)}
         if not check_attribute(checker, &default):
             default.type = 0  # references are not held against a type that is in doubt

@@ -83,12 +83,18 @@ cdef class GraphWalk:
         """Check nodes up to one that may hold graphs, which is left open. False at the end."""
         cdef Entries coming = nodes[0]
         cdef Reader entry, other
+        cdef Name name
         cdef int ahead = 0
+        cdef bint is_large = self.rules.names.scopes.symbols.mask >= CACHED_SLOTS
         while next_entry(nodes, &entry):
-            while ahead < LOOKAHEAD and next_entry(&coming, &other):
-                prefetch(self.rules.names, other.data, other.pos, other.end, ahead)
-                ahead += 1
-            ahead -= 1
+            if is_large:
+                while ahead < LOOKAHEAD and next_entry(&coming, &other):
+                    while next_is(&other, NODE_INPUT, &name):
+                        pass
+                    if next_is(&other, NODE_OUTPUT, &name):
+                        self.rules.names.prefetch(name, ahead)
+                    ahead += 1
+                ahead -= 1
             if self.rules.begin(&entry, node):
                 return True
             self.rules.end(node)
@@ -100,7 +106,9 @@ cdef class GraphWalk:
         Their names mean what they mean at each reference. The repeats are bounded, or many
         references to a large graph would take quadratic time.
         """
-        cdef Name reference = read_attribute(reader).reference
+        cdef Attribute attribute
+        read_attribute(&reader, &attribute)
+        cdef Name reference = attribute.reference
         if reference.size == 0 or self.rules.parameters is None:
             return None
         cdef Parameter* parameter = self.rules.parameters.find(reference)
@@ -124,7 +132,7 @@ cdef class GraphWalk:
         cdef Entries inputs = lists.of[GRAPH_INPUT]
         if last_string(lists.of[GRAPH_NAME]).size == 0:
             checker.add("empty-name", graph.pos, {"what": "graph"})
-        names.expect(
+        names.scopes.expect(
             lists.of[GRAPH_INPUT].left + lists.of[GRAPH_INITIALIZER].left
             + lists.of[GRAPH_NODE].left
         )
@@ -172,16 +180,6 @@ cdef int check_input_types(Checker checker, ValueRules names, Entries inputs, bi
             fed = main and names.own(names.symbol(name)) == INPUT
             check_value_type(checker, entry, main, ANYWHERE if fed else AS_INDEX)
     return 0
-
-
-cdef inline void prefetch(
-    ValueRules names, const uint8_t* data, int64_t pos, int64_t end, int ahead
-) noexcept:
-    """Announce a node's first output, if only short inputs come before it, as is usual."""
-    while pos < end and data[pos] == (NODE_INPUT << 3 | DELIMITED) and data[pos + 1] < 0x80:
-        pos += 2 + data[pos + 1]
-    if pos < end and data[pos] == (NODE_OUTPUT << 3 | DELIMITED) and data[pos + 1] < 0x80:
-        names.prefetch(Name(data + pos + 2, data[pos + 1]), ahead)
 
 
 cdef Name required_name(Checker checker, Reader reader, unsigned number, str what) except *:

@@ -60,6 +60,7 @@ cdef Lists lists_of(Reader reader):
     cdef Lists lists = Lists.__new__(Lists)
     cdef Field field
     while next_field(&reader, &field):
+        fo_prefetch(reader.data + min(reader.pos + 1024, reader.end))  # a coming header
         if field.number < MAX_FIELDS and field.wire_type == DELIMITED:
             count_entry(&lists.of[field.number], &reader, &field)
     return lists
@@ -106,11 +107,28 @@ cdef inline bint next_known(Reader* reader, int message, Field* field) noexcept:
     return False
 
 
+cdef inline bint next_is(Reader* reader, unsigned number, Name* value) noexcept:
+    """Take the next field only if it is this delimited one, is not empty and has a short header."""
+    cdef const uint8_t* at = reader.data + reader.pos
+    cdef int64_t size, start = reader.pos + 2
+    if start >= reader.end or at[0] != (number << 3 | DELIMITED):
+        return False
+    size = at[1]
+    if size >= 0x80:
+        size, start = size & 0x7F | at[2] << 7, start + 1
+        if size >> 14:
+            return False
+    if size == 0 or start + size > reader.end:
+        return False
+    value.data, value.size, reader.pos = reader.data + start, size, start + size
+    return True
+
+
 cdef inline Name name_at(const uint8_t* data, const Field* field) noexcept:
     return Name(data + field.start, field.end - field.start)
 
 
-cdef inline Name string_of(Reader reader, unsigned number) noexcept:
+cdef Name string_of(Reader reader, unsigned number) noexcept:
     return last_string(entries_of(reader, number))
 
 

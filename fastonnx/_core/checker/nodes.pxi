@@ -2,6 +2,7 @@
 
 cdef struct Node:
     int64_t pos
+    Name name
     Name op_type
     Name domain
     Name overload
@@ -24,6 +25,7 @@ cdef class NodeRules:
     cdef Calls calls
     cdef OperatorIds accepted  # the profile's operators; None for any
     cdef OperatorIds refused  # None if it refuses none by name
+    cdef bint lists_operators  # in either of those
     cdef bint takes_calls
     cdef NameSet attribute_names
     cdef Block name_hashes  # of the nodes of each open graph, the innermost graph's last
@@ -42,15 +44,17 @@ cdef class NodeRules:
             self.accepted = numbered(checker.profile.operators)
         if checker.profile.refused_operators:
             self.refused = numbered(checker.profile.refused_operators)
+        self.lists_operators = self.accepted is not None or self.refused is not None
 
-    cdef int begin(self, Reader* reader, Node* node) except -1:
+    cdef inline int begin(self, const Reader* reader, Node* node) except -1:
         """Check all but the node's graphs and outputs. Tell whether it may have graphs."""
         cdef OpSchema signature = None
         self.read(reader, node)
         if node.op_type.size == 0:
             self.checker.add("no-operator", node.pos)
         else:
-            self.classify(node)
+            if self.lists_operators or self.calls.positions or node.overload.size:
+                self.classify(node)
             signature = self.resolve(node)
             if node.outputs.left == 0 or node.empty_outputs:
                 check_has_output(self.checker, node, signature)
@@ -62,7 +66,7 @@ cdef class NodeRules:
             return self.check_attributes(node, signature)
         return False
 
-    cdef int end(self, Node* node) except -1:
+    cdef inline int end(self, Node* node) except -1:
         """Define the outputs, which the node's own graphs cannot see."""
         cdef Reader output
         while next_entry(&node.outputs, &output):
@@ -70,15 +74,35 @@ cdef class NodeRules:
                 self.names.define(as_name(output), position(output))
         return 0
 
-    cdef inline int read(self, Reader* reader, Node* node) except -1:
-        cdef Field field
-        cdef Name name = Name(reader.data, 0)
-        node.pos = position(reader[0])
-        node.op_type = node.domain = node.overload = Name(reader.data, 0)
-        node.input_count = node.outputs.left = node.attributes.left = 0
-        node.empty_inputs = node.empty_outputs = 0
+    cdef inline int read(self, const Reader* entry, Node* node) except -1:
+        """Take the first fields in the order that writers give them. `read_rest` takes any."""
+        cdef Reader reader = reader_over(entry.data, entry.pos, entry.end)
+        cdef int64_t head = reader.pos
+        cdef Name text
+        node.pos = position(reader)
+        node.name = node.op_type = node.domain = node.overload = Name(reader.data, 0)
+        node.input_count = node.attributes.left = node.empty_inputs = node.empty_outputs = 0
         self.names.begin_node()
-        while next_field(reader, &field):
+        while next_is(&reader, NODE_INPUT, &text):
+            self.names.use(text, head)
+            node.input_count += 1
+            head = reader.pos
+        point(&node.outputs.reader, reader.data, reader.pos, reader.end)
+        node.outputs.number, node.outputs.left = NODE_OUTPUT, 0
+        while next_is(&reader, NODE_OUTPUT, &text):
+            node.outputs.left += 1
+        next_is(&reader, NODE_NAME, &node.name)
+        next_is(&reader, NODE_OP_TYPE, &node.op_type)
+        if reader.pos < reader.end:
+            self.read_rest(reader.data, reader.pos, reader.end, node)
+        if node.name.size:
+            (<uint64_t*>self.name_hashes.extend(sizeof(uint64_t)))[0] = hash_name(node.name)
+        return 0
+
+    cdef int read_rest(self, const uint8_t* data, int64_t pos, int64_t end, Node* node) except -1:
+        cdef Reader reader = reader_over(data, pos, end)
+        cdef Field field
+        while next_field(&reader, &field):
             if field.wire_type != DELIMITED:
                 continue
             if field.number == NODE_INPUT:
@@ -90,13 +114,13 @@ cdef class NodeRules:
             elif field.number == NODE_OUTPUT:
                 if field.value == 0 and node.outputs.left < MAX_SLOTS:
                     node.empty_outputs |= 1ULL << node.outputs.left
-                count_entry(&node.outputs, reader, &field)
+                count_entry(&node.outputs, &reader, &field)
             elif field.number == NODE_OP_TYPE:
                 node.op_type = name_at(reader.data, &field)
             elif field.number == NODE_NAME:
-                name = name_at(reader.data, &field)
+                node.name = name_at(reader.data, &field)
             elif field.number == NODE_ATTRIBUTE:
-                count_entry(&node.attributes, reader, &field)
+                count_entry(&node.attributes, &reader, &field)
             elif field.number == NODE_DOMAIN:
                 node.domain = name_at(reader.data, &field)
             elif field.number == NODE_OVERLOAD:
@@ -105,11 +129,9 @@ cdef class NodeRules:
                     self.checker.refuses("blank_fields", field.head)
             elif field.number == NODE_DEVICE_CONFIGURATIONS:
                 self.checker.refuses("device_configurations", field.head)
-        if name.size:
-            (<uint64_t*>self.name_hashes.extend(sizeof(uint64_t)))[0] = hash_name(name)
         return 0
 
-    cdef inline int classify(self, const Node* node) except -1:
+    cdef int classify(self, const Node* node) except -1:
         """Note a call of one of the model's functions, and an operator outside the profile."""
         cdef int64_t callee = -1
         if self.calls.positions:
@@ -130,16 +152,16 @@ cdef class NodeRules:
         """Return the signature that the node must fit, or None if there is none to go by."""
         cdef const Import* opset = self.opsets.find(node.domain)
         if opset == NULL:
-            if canonical(node.domain).size != node.domain.size:
-                self.checker.add_once("aliased-node", node.pos)
-            elif not self.opsets.excuses(node.domain):
-                domain = spelled(node.domain) or b"ai.onnx"
-                rule = "missing-opset" if self.caller < 0 else "missing-function-opset"
-                self.checker.add_once(rule, node.pos, {"domain": domain, "caller": self.caller})
+            self.report_domain(node)
             return None
         if opset.domain == NULL:
             return None
         cdef OpSchema signature = (<Domain>opset.domain).find(node.op_type, opset.version)
+        if signature is None or signature.deprecated or opset.version != opset.model_version:
+            return self.resolve_doubts(node, opset, signature)
+        return signature
+
+    cdef OpSchema resolve_doubts(self, const Node* node, const Import* opset, OpSchema signature):
         if signature is None or signature.deprecated:
             report_operator(self.checker, node, <Domain>opset.domain, opset.version, signature)
             if signature is not None or (<Domain>opset.domain).closed:
@@ -148,33 +170,45 @@ cdef class NodeRules:
             check_same_version(self.checker, node, opset, signature)
         return signature
 
+    cdef int report_domain(self, const Node* node) except -1:
+        if canonical(node.domain).size != node.domain.size:
+            self.checker.add_once("aliased-node", node.pos)
+        elif not self.opsets.excuses(node.domain):
+            domain = spelled(node.domain) or b"ai.onnx"
+            rule = "missing-opset" if self.caller < 0 else "missing-function-opset"
+            self.checker.add_once(rule, node.pos, {"domain": domain, "caller": self.caller})
+        return 0
+
     cdef int check_attributes(self, const Node* node, OpSchema signature) except -1:
         cdef Entries entries = node.attributes
         cdef Reader entry
         cdef Attribute attribute
         cdef uint64_t missing = 0 if signature is None else signature.required
-        cdef bint has_graphs = False, sound
+        cdef uint64_t seen = 0  # of the declared attributes; `attribute_names` has the others
+        cdef bint has_graphs = False, sound, is_new
         cdef int index
         self.attribute_names.clear()
         while next_entry(&entries, &entry):
-            attribute = read_attribute(entry)
+            read_attribute(&entry, &attribute)
             has_graphs |= attribute.values & GRAPH_FIELDS or attribute.reference.size
             sound = check_attribute(self.checker, &attribute)
             if attribute.name.size == 0:
                 missing = 0  # it may be the very one that is required
                 continue
-            if not self.attribute_names.add(attribute.name):
+            index = -1 if signature is None else signature.attribute(attribute.name)
+            if index >= 0:
+                is_new, seen = not seen >> index & 1, seen | 1ULL << index
+            else:
+                is_new = self.attribute_names.add(attribute.name)
+            if not is_new:
                 facts = {"name": spelled(attribute.name)}
                 self.checker.add("duplicate-attribute", position(entry), facts)
                 continue
             if sound and attribute.reference.size:
                 sound = self.check_reference(&attribute)
-            if signature is not None:
-                index = signature.attribute(attribute.name)
-                if index >= 0:
-                    missing &= ~(1ULL << index)
-                if sound:
-                    check_declared(self.checker, node, &attribute, signature, index)
+            if sound and signature is not None:
+                check_declared(self.checker, node, &attribute, signature, index)
+        missing &= ~seen
         for index in range(MAX_SLOTS if missing else 0):
             if missing >> index & 1:
                 facts = {"op": operator_id(node), "name": signature.attribute_names[index]}
@@ -276,10 +310,18 @@ cdef inline int check_slots(
     )
     if fits and not empty:
         return 0
+    return report_slots(checker, node, signature, inputs, empty if fits else 0)
+
+
+cdef int report_slots(
+    Checker checker, const Node* node, OpSchema signature, bint inputs, uint64_t empty
+) except -1:
+    """Report the first of the `empty` slots, or else the count."""
     side = "input" if inputs else "output"
     facts = {"op": operator_id(node), "side": side}
-    if not fits:
-        facts |= {"found": count, "needed": counts(arity)}
+    if not empty:
+        needed = counts(&signature.inputs if inputs else &signature.outputs)
+        facts |= {"found": node.input_count if inputs else node.outputs.left, "needed": needed}
         return checker.add("slot-count", node.pos, facts)
     slots = signature.schema.inputs if inputs else signature.schema.outputs
     index = (<object>(empty & -empty)).bit_length() - 1
@@ -298,24 +340,32 @@ cdef str counts(const Arity* arity):
     ])
 
 
-cdef int check_declared(
+cdef inline int check_declared(
     Checker checker, const Node* node, const Attribute* attribute, OpSchema signature, int index
 ) except -1:
     cdef Name name = attribute.name
     if index < 0:
         if signature.open_attributes or (name.size >= 2 and name.data[0] == name.data[1] == b"_"):
             return 0
+    elif attribute.type == signature.attribute_types[index]:
+        if attribute.reference.size or not lacks_message(attribute):
+            return 0
+    return report_attribute(checker, node, attribute, signature, index)
+
+
+cdef int report_attribute(
+    Checker checker, const Node* node, const Attribute* attribute, OpSchema signature, int index
+) except -1:
+    if index < 0:
         rule = "unknown-attribute"
     elif attribute.type != signature.attribute_types[index]:
         rule = "mistyped-attribute"
-    elif attribute.reference.size == 0 and lacks_message(attribute):
-        rule = "valueless-attribute"
     else:
-        return 0
+        rule = "valueless-attribute"
     facts = {
         "op": operator_id(node),
         "since": signature.schema.since_version,
-        "name": spelled(name),
+        "name": spelled(attribute.name),
         "found": AttributeType(attribute.type),
         "needed": AttributeType(signature.attribute_types[index] if index >= 0 else 0),
     }

@@ -89,7 +89,7 @@ cdef class Opsets:
             self.checker.add_once("new-opset", pos, facts | {"latest": standard.latest})
         return 0
 
-    cdef const Import* find(self, Name domain) noexcept:
+    cdef inline const Import* find(self, Name domain) noexcept:
         cdef int64_t symbol = self.domains.find(domain) if domain.size else self.default
         return <Import*>self.imports.data + symbol if symbol >= 0 else NULL
 

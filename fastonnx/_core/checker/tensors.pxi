@@ -31,8 +31,24 @@ cdef fill_encodings():
 fill_encodings()
 
 
-cdef int check_tensor(Checker checker, Reader tensor, const TensorHead* head) except -1:
+cdef inline int check_tensor(Checker checker, Reader tensor, const TensorHead* head) except -1:
     """Tell whether a tensor is sound."""
+    return is_plain_tensor(checker, tensor, head) or examine_tensor(checker, tensor, head)
+
+
+cdef inline bint is_plain_tensor(Checker checker, Reader tensor, const TensorHead* head) noexcept:
+    """Accept, at a glance, the usual tensor: numbers of whole bytes, all in raw_data."""
+    if head.typed or head.external or head.has_entries or head.segmented or tensor.more_count:
+        return False
+    if head.count < 0 or head.raw.start < 0 or head.rank > checker.max_inner_rank:
+        return False
+    if head.dtype == BOOL or not checker.takes_type(head.dtype, ANYWHERE):
+        return False
+    cdef int64_t size = ENCODINGS[head.dtype].bits // 8
+    return size and checker.structure.length(head.raw.start, head.raw.end) == head.count * size
+
+
+cdef int examine_tensor(Checker checker, Reader tensor, const TensorHead* head) except -1:
     cdef int64_t count = head.count, pos = position(tensor)
     if count < 0 or tensor.more_count:
         if checked_shape(checker, tensor, TENSOR, TENSOR_DIMS) is None:

@@ -1,5 +1,8 @@
 """Finds the `string` fields that are not UTF-8, wherever the schema has one."""
 
+cdef extern from "wire/simd/ascii.h":
+    int64_t fo_next_high_byte(const uint8_t* data, int64_t pos, int64_t end)
+
 cdef struct Enclosing:
     int message
     int64_t end
@@ -14,9 +17,11 @@ cdef int check_text(Checker checker) except -1:
     cdef int message = MODEL
     cdef int64_t high = -1  # a byte above 127, with none between the field in hand and it
     while True:
-        while next_field(&reader, &field):
+        while high < reader.end and next_field(&reader, &field):
+            if field.wire_type != DELIMITED:
+                continue
             if high < field.start:
-                high = next_high_byte(reader.data, field.start, checker.structure.size)
+                high = fo_next_high_byte(reader.data, field.start, checker.structure.size)
             if high >= field.end:
                 continue
             spec = spec_of(message, &field)
@@ -24,7 +29,8 @@ cdef int check_text(Checker checker) except -1:
                 continue
             if spec.kind == MESSAGE:
                 (<Enclosing*>around.extend(sizeof(Enclosing)))[0] = Enclosing(message, reader.end)
-                message, reader.pos, reader.end = spec.child, field.start, field.end
+                message, reader.end = spec.child, field.end
+                reader.pos = after_ascii_fields(reader.data, field.start, high)
             elif not is_utf8(reader.data + field.start, field.end - field.start):
                 text = spelled(name_at(reader.data, &field))
                 checker.add_once("bad-text", field.head, {"text": text})
@@ -32,28 +38,14 @@ cdef int check_text(Checker checker) except -1:
             return 0
         around.size -= sizeof(Enclosing)
         outer = (<Enclosing*>(around.data + around.size))[0]
-        message, reader.end = outer.message, outer.end
+        message, reader.pos, reader.end = outer.message, reader.end, outer.end
 
 
-cdef inline int64_t next_high_byte(const uint8_t* data, int64_t pos, int64_t end) noexcept:
-    cdef uint64_t first, second, highs = 0x8080808080808080ULL
-    while pos + 16 <= end:
-        memcpy(&first, data + pos, 8)
-        memcpy(&second, data + pos + 8, 8)
-        if (first | second) & highs:
-            if first & highs:
-                return pos + low_zero_bytes(first & highs)
-            return pos + 8 + low_zero_bytes(second & highs)
-        pos += 16
-    while pos < end and data[pos] < 0x80:
-        pos += 1
+cdef inline int64_t after_ascii_fields(const uint8_t* data, int64_t pos, int64_t high) noexcept:
+    """Step over delimited fields that end before a high byte. Each header is then two bytes."""
+    while pos + 2 <= high and data[pos] & 7 == DELIMITED and pos + 2 + data[pos + 1] <= high:
+        pos += 2 + data[pos + 1]
     return pos
-
-
-cdef inline int low_zero_bytes(uint64_t highs) noexcept:
-    """Count the bytes below the lowest that has its top bit, and only that, set."""
-    cdef uint64_t ones = 0x0101010101010101ULL
-    return ((((highs & -highs) >> 7) - 1) & ones) * ones >> 56
 
 
 cdef int is_utf8(const uint8_t* data, int64_t size) except -1:

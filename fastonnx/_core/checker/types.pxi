@@ -10,34 +10,26 @@ cdef int check_value_type(Checker checker, Reader value_info, bint interface, Us
 
 cdef inline bint is_plainly_typed(Checker checker, Reader value_info) noexcept:
     """Accept, at a glance, the usual inner value: a name, and a tensor type that is in order."""
-    cdef Field field
-    if checker.reads_whole_types or not next_is(&value_info, VALUE_INFO_NAME, &field):
+    cdef Name name
+    if checker.reads_whole_types or not next_is(&value_info, VALUE_INFO_NAME, &name):
         return False
     if not (enters(&value_info, VALUE_INFO_TYPE) and enters(&value_info, TYPE_TENSOR_TYPE)):
         return False
-    if not next_field(&value_info, &field) or field.number != TENSOR_TYPE_ELEM_TYPE:
+    cdef const uint8_t* at = value_info.data + value_info.pos
+    value_info.pos += 2
+    if value_info.pos > value_info.end or at[0] != (TENSOR_TYPE_ELEM_TYPE << 3 | VARINT):
         return False
-    if field.wire_type != VARINT or field.value >= MAX_DATA_TYPES:
-        return False
-    cdef TypeRule rule = checker.types[field.value]
-    if not 0 < rule.ir_version <= checker.ir_version or rule.use < AS_INDEX:
+    if not checker.takes_type(at[1], AS_INDEX):
         return False
     return value_info.pos == value_info.end or enters(&value_info, TENSOR_TYPE_SHAPE)
 
 
-cdef inline bint next_is(Reader* reader, unsigned number, Field* field) noexcept:
-    """Tell whether the next field is this delimited one, and is not empty."""
-    if not next_field(reader, field):
-        return False
-    return field.number == number and field.wire_type == DELIMITED and field.value > 0
-
-
 cdef inline bint enters(Reader* reader, unsigned number) noexcept:
     """Step into a message if that is all that is left to read."""
-    cdef Field field
-    if not next_is(reader, number, &field) or field.end != reader.end:
+    cdef Name inner
+    if not next_is(reader, number, &inner) or reader.pos != reader.end:
         return False
-    reader.pos = field.start
+    reader.pos -= inner.size
     return True
 
 

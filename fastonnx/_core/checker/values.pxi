@@ -8,7 +8,7 @@ cdef enum:
 
 cdef enum:
     LOOKAHEAD = 8  # how many nodes ahead the table's memory is asked for
-    MAX_EXPECTED = 1 << 21  # millions of empty nodes need nothing
+    CACHED_SLOTS = 1 << 15  # a table of up to so many stays in the processor's cache
 
 # A use of a name that meant nothing then. It is open until a later node defines the name.
 cdef struct Unresolved:
@@ -62,14 +62,6 @@ cdef class ValueRules:
         self.scopes.close(self.graph.scope)
         self.graph, self.latest.size = outer, 0
 
-    cdef int expect(self, int64_t count) except -1:
-        """Make room for so many more names at once."""
-        if not self.needs.edges.reserve(min(count, MAX_EXPECTED) * sizeof(Edge)):
-            raise MemoryError
-        if count >= MAX_EXPECTED // 8:
-            fo_prefer_huge_pages(self.needs.edges.data, self.needs.edges.capacity)
-        return self.scopes.expect(count)
-
     cdef inline int32_t symbol(self, Name name) except -1:
         return self.scopes.symbol(name, hash_name(name))
 
@@ -93,29 +85,33 @@ cdef class ValueRules:
             self.checker.add_once("initializer-not-input", pos)
         return self.scopes.bind(self.graph.scope, symbol, INITIALIZER)
 
-    cdef void prefetch(self, Name output, int ahead) noexcept:
+    cdef inline void prefetch(self, Name output, uint32_t ahead) noexcept:
         """Get ready for a coming node. A new name lands anywhere in the table: a cache miss."""
         cdef uint32_t hash = hash_name(output)
-        self.prefetched[(<int64_t>self.node_count + ahead) % (2 * LOOKAHEAD)] = Hashed(
-            output.data, hash
-        )
+        self.prefetched[(ahead + self.node_count) & (2 * LOOKAHEAD - 1)] = Hashed(output.data, hash)
         fo_prefetch(self.scopes.symbols.slots + (hash & self.scopes.symbols.mask))
 
-    cdef int begin_node(self) except -1:
+    cdef inline int begin_node(self) except -1:
         if self.node_count == INT32_MAX - FIRST_NODE:
             raise MemoryError
         self.graph.node = self.node_count
         self.node_count += 1
         return self.needs.add(self.graph.owner, self.graph.node) if self.graph.owner >= 0 else 0
 
-    cdef int use(self, Name name, int64_t pos) except -1:
-        cdef int32_t node = self.graph.node
-        if same(name, self.latest):
-            return self.needs.add(node, self.latest_producer)
-        cdef int32_t symbol = self.symbol(name), found = self.scopes.find(self.graph.scope, symbol)
-        if found:
-            return self.needs.add(node, found - FIRST_NODE) if found >= FIRST_NODE else 0
-        cdef int32_t last = self.open_miss(symbol)
+    cdef inline int use(self, Name name, int64_t pos) except -1:
+        cdef int32_t symbol, producer = self.latest_producer
+        if not same(name, self.latest):
+            symbol = self.symbol(name)
+            producer = self.scopes.find(self.graph.scope, symbol) - FIRST_NODE
+            if producer == -FIRST_NODE:
+                return self.note_miss(symbol, pos)
+        # Until the first miss, inputs come from finished nodes, which can be on no cycle.
+        if self.misses.size and producer >= 0:
+            self.needs.add(self.graph.node, producer)
+        return 0
+
+    cdef int note_miss(self, int32_t symbol, int64_t pos) except -1:
+        cdef int32_t node = self.graph.node, last = self.open_miss(symbol)
         if last < 0 or (<Unresolved*>self.misses.data)[last].node != node:
             if self.misses.size // sizeof(Unresolved) == INT32_MAX:
                 raise MemoryError
@@ -127,16 +123,25 @@ cdef class ValueRules:
             )
         return 0
 
-    cdef int define(self, Name name, int64_t pos) except -1:
-        cdef Hashed prefetched = self.prefetched[self.graph.node % (2 * LOOKAHEAD)]
+    cdef inline int define(self, Name name, int64_t pos) except -1:
+        cdef const Hashed* prefetched = &self.prefetched[self.graph.node & (2 * LOOKAHEAD - 1)]
         cdef int64_t known = self.scopes.symbols.count
         cdef int32_t symbol = self.scopes.symbol(
             name, prefetched.hash if prefetched.data == name.data else hash_name(name)
         )
+        if symbol < known:
+            if self.scopes.find(self.graph.scope, symbol):
+                return self.report_taken(symbol, name, pos)
+            self.close_misses(symbol)
+        self.latest, self.latest_producer = name, self.graph.node
+        return self.scopes.bind(self.graph.scope, symbol, FIRST_NODE + self.graph.node)
+
+    cdef int report_taken(self, int32_t symbol, Name name, int64_t pos) except -1:
+        rule = "duplicate-value" if self.own(symbol) else "shadowed-value"
+        return self.checker.add(rule, pos, {"name": spelled(name)})
+
+    cdef int close_misses(self, int32_t symbol) except -1:
         cdef Unresolved* miss
-        if symbol < known and self.scopes.find(self.graph.scope, symbol):
-            rule = "duplicate-value" if self.own(symbol) else "shadowed-value"
-            return self.checker.add(rule, pos, {"name": spelled(name)})
         while self.open_miss(symbol) >= 0:
             miss = <Unresolved*>self.misses.data + self.open_miss(symbol)
             if miss.node < self.graph.first_node:
@@ -144,8 +149,7 @@ cdef class ValueRules:
             miss.producer, miss.graph = self.graph.node, self.graph.first_node
             self.needs.add(miss.node, miss.producer)
             self.last_miss.at[symbol] = miss.previous
-        self.latest, self.latest_producer = name, self.graph.node
-        return self.scopes.bind(self.graph.scope, symbol, FIRST_NODE + self.graph.node)
+        return 0
 
     cdef int require_output(self, Name name, int64_t pos, bint from_outer) except -1:
         """Check an output of the graph in hand, which may come `from_outer` graphs or not."""

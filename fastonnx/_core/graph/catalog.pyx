@@ -2,7 +2,7 @@
 
 cimport cython
 
-from fastonnx._core.graph.symbols cimport name_of, same
+from fastonnx._core.graph.symbols cimport name_of
 
 # In these, an operator that the table lacks does not exist. Elsewhere it may be a custom one.
 cdef tuple CLOSED_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.training")
@@ -19,17 +19,11 @@ cdef class OpSchema:
         self.inputs = arity(schema.inputs, schema.input_range, ())
         self.outputs = arity(schema.outputs, schema.output_range, schema.refused_output_counts)
         self.attribute_names = [name.encode() for name in schema.attributes]
+        self.attribute_count = len(self.attribute_names)
         for i, rule in enumerate(schema.attributes.values()):
+            self.attribute_keys[i] = name_of(self.attribute_names[i])
             self.attribute_types[i] = rule.type
             self.required |= <uint64_t>rule.required << i
-
-    cdef int attribute(self, Name name) noexcept:
-        """Return the index of a declared attribute, or -1."""
-        cdef int i
-        for i in range(len(self.attribute_names)):
-            if same(name, name_of(<bytes>self.attribute_names[i])):
-                return i
-        return -1
 
 
 cdef Arity arity(tuple slots, tuple counts, tuple refused) except *:
@@ -52,22 +46,20 @@ cdef class Domain:
         for op_type in op_types:
             self.symbols.intern(name_of(op_type))
 
-    cdef OpSchema find(self, Name op_type, int64_t opset):
-        """Return the version of a named operator at an opset of 1 or more, or None."""
-        cdef size_t cheap = op_type.size * 67 + op_type.data[0] * 5 + op_type.data[op_type.size - 1]
-        cdef int* recent = &self.recent[cheap % <size_t>RECENT]
-        cdef int64_t symbol = recent[0]
-        if not self.op_types or not same(op_type, name_of(<bytes>self.op_types[symbol])):
-            symbol = self.symbols.find(op_type)
-            if symbol < 0:
-                return None
-            recent[0] = symbol
-        opset = min(opset, self.latest)
-        cdef Py_ssize_t index = symbol * self.latest + opset - 1
+    cdef OpSchema look_up(self, Name op_type, int64_t opset, Lookup* recent):
+        cdef int64_t symbol = self.symbols.find(op_type), known = min(opset, self.latest)
+        if symbol < 0:
+            return None
+        cdef Py_ssize_t index = symbol * self.latest + known - 1
         if self.signatures[index] is False:
-            schema = self.find_schema(self.name, self.op_types[symbol].decode(), opset)
-            self.signatures[index] = schema and OpSchema(schema)
-        return <OpSchema>self.signatures[index]
+            schema = self.find_schema(self.name, self.op_types[symbol].decode(), known)
+            signature = schema and OpSchema(schema)
+            if self.signatures[index] is False:  # else another thread has lent out its own
+                self.signatures[index] = signature
+        signature = self.signatures[index]
+        recent.op_type = self.symbols.name(symbol)
+        recent.opset, recent.signature = opset, <PyObject*>signature
+        return <OpSchema>signature
 
 
 @cython.final

@@ -36,20 +36,9 @@ cdef class Scopes:
             fo_prefer_huge_pages(self.block.data, self.block.capacity)
         return self.symbols.reserve(self.symbols.count + count)
 
-    cdef int32_t symbol(self, Name name, uint32_t hashed) except -1:
-        cdef int64_t count = self.symbols.count, symbol = self.symbols.intern_hashed(name, hashed)
-        if symbol == count:
-            (<Binding*>self.block.extend(sizeof(Binding)))[0] = Binding(-1, 0, False)
-            self.bindings = <Binding*>self.block.data
-        return <int32_t>symbol
-
-    cdef int bind(self, int32_t scope, int32_t symbol, int32_t definition) except -1:
-        cdef Binding* first = self.bindings + symbol
-        if first.scope < 0 or first.scope == scope or self.roots.at[first.scope] < 0:
-            first.scope, first.definition = scope, definition
-        else:
-            first.repeated = True
-            self.others[<int64_t>scope << 32 | symbol] = definition
+    cdef int bind_again(self, int32_t scope, int32_t symbol, int32_t definition) except -1:
+        self.bindings[symbol].repeated = True
+        self.others[<int64_t>scope << 32 | symbol] = definition
         return 0
 
     cdef int32_t own(self, int32_t scope, int32_t symbol) except -1:
@@ -59,15 +48,8 @@ cdef class Scopes:
             return first.definition
         return self.others.get(<int64_t>scope << 32 | symbol, 0) if first.repeated else 0
 
-    cdef int32_t find(self, int32_t scope, int32_t symbol) except -1:
-        """Return the nearest definition of a name, from a scope outwards."""
-        cdef const Binding* first = self.bindings + symbol
+    cdef int32_t search(self, int32_t scope, int32_t symbol) except -1:
         cdef int32_t found = 0
-        if not first.repeated:
-            if first.scope < 0 or first.scope == scope or first.scope == self.roots.at[scope]:
-                return first.definition
-            if self.roots.at[first.scope] < 0:
-                return 0
         while scope >= 0 and not found:
             found, scope = self.own(scope, symbol), self.parents.at[scope]
         return found

@@ -16,12 +16,33 @@ cdef class Symbols:
     cdef readonly int64_t count
 
     cdef int64_t intern(self, Name name) except -1
-    cdef int64_t intern_hashed(self, Name name, uint32_t hashed) except -1
     cdef int64_t find(self, Name name) noexcept
-    cdef Name name(self, int64_t symbol) noexcept
     cdef str text(self, int64_t symbol)
     cdef int reserve(self, int64_t count) except -1
-    cdef uint64_t* slot_for(self, Name name, uint32_t hashed) noexcept
+
+    cdef inline int64_t intern_hashed(self, Name name, uint32_t hashed) except -1:
+        if <size_t>self.count > self.mask // 2:
+            self.reserve(2 * self.count)
+        cdef uint64_t* slot = self.slot_for(name, hashed)
+        if slot[0] == 0:
+            (<Name*>self.names.data)[self.count] = name
+            self.names.size += sizeof(Name)
+            self.count += 1
+            slot[0] = <uint64_t>hashed << 32 | self.count
+        return <int64_t><uint32_t>slot[0] - 1
+
+    cdef inline Name name(self, int64_t symbol) noexcept:
+        return (<Name*>self.names.data)[symbol]
+
+    cdef inline uint64_t* slot_for(self, Name name, uint32_t hashed) noexcept:
+        """Return the slot that holds the name, or the free one where it belongs."""
+        cdef size_t index = hashed & self.mask
+        while self.slots[index]:
+            if self.slots[index] >> 32 == hashed:
+                if same(name, self.name(<uint32_t>self.slots[index] - 1)):
+                    break
+            index = (index + 1) & self.mask
+        return self.slots + index
 
 
 cdef uint64_t hash_name(Name name) noexcept nogil  # any 32 of its bits serve too

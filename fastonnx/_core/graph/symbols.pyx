@@ -1,7 +1,7 @@
 """Numbers names 0, 1, 2, ... in order of first sight, so that facts on them can lie in arrays.
 
-The hash is NH, the sum of products of UMAC, under keys drawn for each process: a file cannot
-choose names that collide.
+The hash is a sum of products of keyed words, like UMAC's NH. The keys are drawn for each process,
+so a file cannot choose names that collide.
 """
 
 cimport cython
@@ -12,6 +12,22 @@ from libc.string cimport memset
 from fastonnx._core.memory.system cimport fo_prefer_huge_pages
 
 import os
+
+
+cdef extern from *:
+    """
+    /* Returns the upper half of a product xor its lower half. */
+    static inline uint64_t fo_folded_product(uint64_t a, uint64_t b) {
+    #ifdef __SIZEOF_INT128__
+        return (uint64_t)((unsigned __int128)a * b >> 64) ^ a * b;
+    #else
+        uint64_t a0 = (uint32_t)a, a1 = a >> 32, b0 = (uint32_t)b, b1 = b >> 32;
+        uint64_t middle = a1 * b0 + (a0 * b0 >> 32);
+        return (a1 * b1 + (middle >> 32) + ((a0 * b1 + (uint32_t)middle) >> 32)) ^ a * b;
+    #endif
+    }
+    """
+    uint64_t fo_folded_product(uint64_t a, uint64_t b) nogil
 
 cdef enum:
     MAX_SYMBOLS = 0x7FFFFFFF
@@ -38,23 +54,9 @@ cdef class Symbols:
         """Return the name's symbol. A new name gets the old value of `count`."""
         return self.intern_hashed(name, hash_name(name))
 
-    cdef int64_t intern_hashed(self, Name name, uint32_t hashed) except -1:
-        if <size_t>self.count > self.mask // 2:
-            self.reserve(2 * self.count)
-        cdef uint64_t* slot = self.slot_for(name, hashed)
-        if slot[0] == 0:
-            (<Name*>self.names.data)[self.count] = name
-            self.names.size += sizeof(Name)
-            self.count += 1
-            slot[0] = <uint64_t>hashed << 32 | self.count
-        return <int64_t><uint32_t>slot[0] - 1
-
     cdef int64_t find(self, Name name) noexcept:
         """Return the name's symbol, or -1."""
         return <int64_t><uint32_t>self.slot_for(name, hash_name(name))[0] - 1
-
-    cdef Name name(self, int64_t symbol) noexcept:
-        return (<Name*>self.names.data)[symbol]
 
     cdef str text(self, int64_t symbol):
         cdef Name name = self.name(symbol)
@@ -87,19 +89,20 @@ cdef class Symbols:
         self.slots, self.mask = slots, size - 1
         return 0
 
-    cdef inline uint64_t* slot_for(self, Name name, uint32_t hashed) noexcept:
-        """Return the slot that holds the name, or the free one where it belongs."""
-        cdef size_t index = hashed & self.mask
-        while self.slots[index]:
-            if self.slots[index] >> 32 == hashed:
-                if same(name, self.name(<uint32_t>self.slots[index] - 1)):
-                    break
-            index = (index + 1) & self.mask
-        return self.slots + index
+
+cdef inline uint64_t product(const uint8_t* data, int64_t gap, const uint64_t* keys) noexcept nogil:
+    """Multiply two words that start `gap` bytes apart."""
+    cdef uint64_t first, second
+    memcpy(&first, data, 8)
+    memcpy(&second, data + gap, 8)
+    return fo_folded_product(first + keys[0], second + keys[1])
 
 
-cdef inline uint64_t product(uint64_t word, uint64_t key) noexcept nogil:
-    return <uint64_t><uint32_t>(word + key) * <uint32_t>((word >> 32) + (key >> 32))
+cdef inline uint64_t products(
+    const uint8_t* data, int64_t gap, const uint64_t* keys
+) noexcept nogil:
+    """Take two runs of 16 bytes that start `gap` bytes apart."""
+    return product(data, 8, keys) + product(data + gap, 8, keys + 2)
 
 
 cdef inline uint64_t mixed(uint64_t word) noexcept nogil:
@@ -109,16 +112,21 @@ cdef inline uint64_t mixed(uint64_t word) noexcept nogil:
 
 
 cdef uint64_t hash_name(Name name) noexcept nogil:
-    cdef uint64_t word, total = name.size * KEYS[<int>WORDS]
-    cdef int64_t i, words
+    """The last step overlaps the one before it, so that few branches depend on the size."""
+    cdef uint64_t total = name.size * KEYS[<int>WORDS]
+    cdef const uint8_t* last
+    cdef int key = 0
     if name.size < 8:
-        return mixed(total + product(short_word(name.data, name.size), KEYS[0]))
-    while True:
-        words = min((name.size - 1) // 8, WORDS)
-        for i in range(words):
-            memcpy(&word, name.data + 8 * i, 8)
-            total += product(word, KEYS[i])
-        if words < WORDS:
-            memcpy(&word, name.data + name.size - 8, 8)
-            return mixed(total + product(word, KEYS[words]))
-        total, name = mixed(total), Name(name.data + 8 * WORDS, name.size - 8 * WORDS)
+        return mixed(total + fo_folded_product(short_word(name.data, name.size) + KEYS[0], KEYS[1]))
+    if name.size <= 16:
+        return mixed(total + product(name.data, name.size - 8, KEYS))
+    if name.size <= 32:
+        return mixed(total + products(name.data, name.size - 16, KEYS))
+    last = name.data + name.size - 32
+    while name.data < last:
+        total += products(name.data, 16, KEYS + key)
+        name.data += 32
+        key += 4
+        if key == WORDS:
+            total, key = mixed(total), 0
+    return mixed(total + products(last, 16, KEYS + key))

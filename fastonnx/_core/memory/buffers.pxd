@@ -7,6 +7,7 @@ cdef class Memory
 
 cdef class Source:
     cdef Memory open(self, int64_t offset, int64_t length)
+    cdef Memory peek(self, int64_t offset, int64_t length)
     cpdef verify(self)
 
 
@@ -24,6 +25,7 @@ cdef class Payload:
     cdef readonly int64_t length
 
     cpdef Memory open(self)
+    cdef Memory peek(self)
 
 
 cdef class Block:

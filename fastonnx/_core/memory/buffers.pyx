@@ -47,6 +47,10 @@ cdef class Source:
             raise _faults.SHORT_READ.error(found=memory.size, needed=length)
         return memory
 
+    cdef Memory peek(self, int64_t offset, int64_t length):
+        """Like `open`, for a caller that reads the bytes at once and needs no view."""
+        return self.open(offset, length)
+
 
 # The collector must not drop `owner` while `data` still points into it. A view may be the last
 # of any number that each hold the one before, so the trashcan frees them without deep recursion.
@@ -133,6 +137,9 @@ cdef class Payload:
     cpdef Memory open(self):
         """Return the bytes: a view where the source allows one."""
         return self.source.open(self.offset, self.length)
+
+    cdef Memory peek(self):
+        return self.source.peek(self.offset, self.length)
 
 
 cdef Payload payload_at(Source source, int64_t offset, int64_t length):

@@ -54,6 +54,7 @@ cdef extern from "memory/guard.h" nogil:
 
 
 cdef enum:
+    MAX_PEEK = 32768  # reading so much costs about as much as a page fault
     MIN_HUGE = 4 << 20
     MAX_READ = 1 << 30  # macOS and Windows count the bytes of one read in 32 bits
 
@@ -198,6 +199,14 @@ cdef class DiskFile(Source):
         if copy is None:
             copy = self.copy_to_memory(offset, length)
         self.verify()  # a writer sets the time before it changes a byte
+        return copy
+
+    cdef Memory peek(self, int64_t offset, int64_t length):
+        if offset < 0 or not 0 <= length <= min(MAX_PEEK, self.size - offset):
+            return self.open(offset, length)
+        self.verify()
+        cdef Memory copy = self.copy_to_memory(offset, length)
+        self.verify()
         return copy
 
     cdef Memory copy_to_disk(self, int64_t offset, int64_t length):

@@ -101,14 +101,16 @@ cdef class ArraySpec:
         cdef Payload run
         cdef list memories
         if self.typed_as_raw:
+            if len(runs) == 1:
+                run = runs[0]
+                self.require_bytes(run.length, self.typed_field)
+                return self.view(run.open())
             self.require_bytes(sum([run.length for run in runs]), self.typed_field)
             memories = [run.open() for run in runs]
-            if len(memories) == 1:
-                return self.view(memories[0])
             array = self.view(None)
             join_runs(memories, array)
             return array
-        cdef Varints varints = counted([run.open() for run in runs])
+        cdef Varints varints = counted([run.peek() for run in runs])
         self.require(
             self.count if self.bits >= 6 else packed_size(self.count, self.bits),
             varints.count, "entries", self.typed_field,

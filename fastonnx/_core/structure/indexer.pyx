@@ -113,37 +113,48 @@ cdef class Indexer:
 
         A read costs less than the page fault that it saves, and cannot end in SIGBUS.
         """
-        cdef Block scratch = Block()
+        cdef Block scratch = Block(), block = self.state.block
         cdef Memory chunk = Memory.__new__(Memory)
         cdef Status status = NEEDS_BYTES
-        cdef int64_t offset = 0, length = 0, count = 1, started
+        cdef int64_t offset = 0, length = 0, count = 1, run_position = 0, started
+        cdef uint8_t* out
+        cdef bint is_direct
         cdef Forecast forecast
         memset(&forecast, 0, sizeof(Forecast))
         forecast.fd = fd
         self.check_size(size)
         self.claim()
+        chunk.data = scratch.extend(MAX_READ)
         self.first_bytes.extend(MIN_WINDOW)
         self.first_bytes.size = 0
         with nogil:
             fo_read_ahead(fd, self.state.allowance.min_payload == INT64_MAX)
             while count > 0 and status == NEEDS_BYTES and self.wanted() < size:
                 # Reading through a small payload is cheaper than another call after it.
-                if self.wanted() - (offset + length) >= MIN_READ:
-                    length, forecast.run_start = 0, self.wanted()
-                length = min(max(2 * length, MIN_READ), MAX_READ)
+                if self.wanted() - (offset + length) < MIN_READ:
+                    length = min(max(2 * length, MIN_READ), MAX_READ)
+                else:  # the records after this payload are probably as short as those before it
+                    length = MIN_WINDOW if block.size - run_position < MIN_WINDOW else MIN_READ
+                    forecast.run_start, run_position = self.wanted(), block.size
                 offset = self.wanted()
-                if not scratch.reserve(length):
+                # Far from any payload, the bytes go straight to their place.
+                is_direct = length == MAX_READ and self.window() >= MAX_READ
+                if is_direct and not block.reserve(length):
                     status = OUT_OF_MEMORY
                     break
+                out = block.data + block.size if is_direct else scratch.data
                 if forecast.eager:
                     read_ahead(&forecast, self.state, offset)
                 started = fo_nanoseconds()
-                count = fo_read_at(fd, scratch.data, min(length, size - offset), offset)
+                count = fo_read_at(fd, out, min(length, size - offset), offset)
                 note_wait(&forecast, count, fo_nanoseconds() - started)
-                chunk.data, chunk.size = scratch.data, max(count, 0)
+                chunk.size = max(count, 0)
                 if offset == 0:
                     self.first_bytes.size = min(chunk.size, MIN_WINDOW)
-                    memcpy(self.first_bytes.data, chunk.data, self.first_bytes.size)
+                    memcpy(self.first_bytes.data, out, self.first_bytes.size)
+                if is_direct and count > 0:
+                    block.size += chunk.size
+                    status, chunk.size = self.state.advance(), 0
                 while status == NEEDS_BYTES and self.wanted() < offset + chunk.size:
                     status = self.take(chunk, offset)
             fo_read_ahead(fd, True)

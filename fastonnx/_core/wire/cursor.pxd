@@ -173,17 +173,20 @@ cdef inline bint next_field(Reader* reader, Field* field) noexcept nogil:
     """
     cdef int64_t size, pos = reader.pos
     cdef const uint8_t* at
-    # The usual fields: a one-byte tag, and a length of one or two bytes or a number of one.
+    # The usual fields: a length of one or two bytes, or a number of one, after a short tag.
     if pos + 2 <= reader.end:
         at = reader.data + pos
         if (at[0] & 0x87) == DELIMITED:
             if at[1] < 0x80:
-                return take_field(reader, field, DELIMITED, at[1], pos + 2, pos + 2 + at[1])
+                return take_field(reader, field, at[0], 1, at[1], pos + 2, pos + 2 + at[1])
             if pos + 2 < reader.end and at[2] < 0x80:
                 size = at[1] & 0x7F | at[2] << 7
-                return take_field(reader, field, DELIMITED, size, pos + 3, pos + 3 + size)
+                return take_field(reader, field, at[0], 1, size, pos + 3, pos + 3 + size)
         elif (at[0] & 0x87) == VARINT and at[1] < 0x80:
-            return take_field(reader, field, VARINT, at[1], pos + 1, pos + 2)
+            return take_field(reader, field, at[0], 1, at[1], pos + 1, pos + 2)
+        elif (at[0] & 7) == VARINT and at[0] >= 0x80 and at[1] == 1:  # fields 16 to 31
+            if pos + 2 < reader.end and at[2] < 0x80:
+                return take_field(reader, field, at[0], 2, at[2], pos + 2, pos + 3)
     elif pos >= reader.end and reader.more_count == 0:
         return False
     # With copies for the call, the caller's reader and field can stay in registers.
@@ -198,10 +201,11 @@ cdef inline bint next_field(Reader* reader, Field* field) noexcept nogil:
 
 
 cdef inline bint take_field(
-    Reader* reader, Field* field, int wire_type, uint64_t value, int64_t start, int64_t end
+    Reader* reader, Field* field, int tag, int tag_size, uint64_t value, int64_t start, int64_t end
 ) noexcept nogil:
-    field.number, field.wire_type, field.value = reader.data[reader.pos] >> 3, wire_type, value
-    field.head, field.tag_end, field.start, field.end = reader.pos, reader.pos + 1, start, end
+    field.number, field.wire_type, field.value = tag >> 3, tag & 7, value
+    field.head, field.tag_end = reader.pos, reader.pos + tag_size
+    field.start, field.end = start, end
     reader.pos = end
     return end <= reader.end
 
