@@ -34,7 +34,10 @@ _Count = TypeVar("_Count", int, int | None)
 
 def bounded(counts: list[_Count]) -> list[_Count]:
     """Return counts that the script can add up."""
-    return [n if not n or 0 < n < _LARGEST_NUMBER else _LARGEST_NUMBER * (n > 0) for n in counts]
+    known = list(filter(None, counts))
+    if min(known, default=0) >= 0 and max(known, default=0) <= _LARGEST_NUMBER:
+        return counts
+    return [number and min(max(number, 0), _LARGEST_NUMBER) for number in counts]
 
 
 class PageData:
