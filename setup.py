@@ -12,9 +12,11 @@ CORE = Path("fastonnx/_core")
 SHARED = "fastonnx._core._shared"  # Cython's own helpers, compiled once for all modules
 HEADERS = sorted(path.as_posix() for path in CORE.rglob("*.h"))
 FLAGS = ["-g0", "-fvisibility=hidden"]
-if sys.platform == "linux" and "clang" not in os.environ.get("CC", ""):
-    # Has gcc inline the steps of the wire reader, which keeps its cursor in registers.
-    FLAGS.append("--param=max-inline-insns-single=200")
+IS_GCC = sys.platform == "linux" and "clang" not in os.environ.get("CC", "")
+# Has gcc inline the steps of the wire reader, which keeps its cursor in registers.
+INLINING = ["--param=max-inline-insns-single=200"]
+# The checker has so many readers that gcc's usual budget runs out before the hot ones.
+MORE_INLINING = ["--param=max-inline-insns-single=400", "--param=inline-unit-growth=120"]
 
 
 def flags(module):
@@ -24,7 +26,8 @@ def flags(module):
     """
     # A fused multiply-add rounds differently, and every CPU must give the same bytes.
     level = ["-O3", "-ffp-contract=off"] if module == "kernels" else ["-O2"]
-    return [] if sys.platform == "win32" else [*level, *FLAGS]
+    inlining = (MORE_INLINING if module == "checker" else INLINING) if IS_GCC else []
+    return [] if sys.platform == "win32" else [*level, *FLAGS, *inlining]
 
 
 extensions = [

@@ -321,6 +321,30 @@ def test_a_cycle_and_an_unrelated_misorder_are_two_findings():
     assert codes_of(model(*nodes)) == ["cycle", "unsorted-nodes"]
 
 
+def test_a_cycle_through_graphs_that_were_open_before_the_first_misorder_is_a_cycle():
+    inner = graph(custom(["y"], ["a"]), custom(["a", "last"], ["b"]))
+    outer = graph(custom(["y"], ["c"]), custom(["c"], ["d"], body=inner))
+    nodes = [RELU, custom(["y"], ["e"], body=outer), custom(["e"], ["last"])]
+    assert codes_of(model(*nodes)) == ["cycle"]
+
+
+@pytest.mark.parametrize("length", [1, 127, 128, 16383, 16384])
+def test_an_undefined_input_is_placed_at_its_own_field(length):
+    source = model(node("Sum", ["x", "x", "u" * length], ["y"])).SerializeToString()
+    (finding,) = report_of(source).diagnostics
+    assert (finding.code, finding.offset) == (
+        "undefined-value",
+        source.index(field(1, "u" * length)),
+    )
+
+
+def test_a_name_that_repeats_in_a_large_graph_is_found():
+    chain = models.chain(20_000)
+    assert codes_of(chain) == []
+    chain.graph.node.append(node("Relu", ["v0"], ["v777"]))
+    assert codes_of(chain) == ["duplicate-value"]
+
+
 @pytest.mark.parametrize("data_type", models.DATA_TYPES)
 def test_every_bit_pattern_of_a_type_is_in_range(data_type):
     tensor = models.typed_tensor(models.random_array(data_type, (3001,)))
@@ -353,7 +377,7 @@ def test_a_bad_byte_is_found_at_every_place_in_a_text(length):
         assert codes_of(source.replace(field(3, "n" * length), field(3, name))) == ["bad-text"]
 
 
-@pytest.mark.parametrize("length", [1, 7, 8, 9, 16, 17, 255, 256, 257, 264, 600])
+@pytest.mark.parametrize("length", [1, 7, 8, 9, 16, 17, 32, 33, 127, 128, 256, 257, 289, 600])
 def test_names_that_differ_in_one_byte_are_two_names(length):
     names = ["v" * length, *("v" * i + "w" + "v" * (length - i - 1) for i in range(length))]
     nodes = [node("Relu", ["x"], [name], name=name) for name in names]

@@ -36,6 +36,21 @@ def _is_mapped(path):
     return str(path) in Path("/proc/self/maps").read_text()
 
 
+@pytest.mark.parametrize("elements", [200, 50_000])
+def test_payloads_are_found_after_long_and_short_stretches_of_structure(tmp_path, elements):
+    stretches = [0, 0, 400, 600, 0, 3000, 300_000, 0, 0, 200_000, 70_000, 0]
+    arrays = [np.full(elements, i, np.float32) for i in range(len(stretches))]
+    tensors = [
+        numpy_helper.from_array(array, f"{i}{'w' * stretches[i]}") for i, array in enumerate(arrays)
+    ]
+    proto = models.model_of(initializers=tensors)
+    path = models.write(tmp_path / "model.onnx", proto)
+    assert_same(fastonnx.load(path), proto)
+    os.truncate(path, path.stat().st_size // 2)
+    with raises_code("truncated"):
+        fastonnx.load(path)
+
+
 @pytest.mark.parametrize("name", ["größe 名前.onnx", "a\nb", "\udcff.onnx", "-", "a:b[*].onnx"])
 def test_a_path_may_hold_any_characters(tmp_path, name):
     path = models.write(tmp_path / name, PROTO)
