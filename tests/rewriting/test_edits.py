@@ -137,7 +137,7 @@ def test_renaming_reaches_the_names_in_a_gradient():
     ("changes", "code", "message"),
     [
         ({"outt": "z"}, "unknown-name", 'similar names are "out"'),
-        ({"sum": "z"}, "unknown-name", 'inside subgraph "body" of "Loop"'),
+        ({"sum": "z"}, "unknown-name", 'inside subgraph "body" of Loop "out"'),
         ({"x": "y"}, "duplicate-value", '"x" cannot become "y"'),
         ({"x": "z", "y": "z"}, "duplicate-value", '"y" cannot become "z"'),
         ({"x": ""}, "empty-name", '"x"'),
