@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from itertools import filterfalse
 from typing import Any, TypeVar
 
-from fastonnx._core.graph.bodies import is_removed
+from fastonnx._core.graph.bodies import default_opset, is_removed
 from fastonnx._core.graph.index import Body, Editor, Index
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
@@ -206,10 +206,7 @@ class Assembly:
     @cached_property
     def _identity_opset(self) -> int:
         """The version to import for an Identity, where the default domain is not imported."""
-        bodies = self._index.main, *self._index.functions.values()
-        return next(
-            (body.opsets[""] for body in bodies if "" in body.opsets), IDENTITY_OF_OPTIONALS
-        )
+        return default_opset(self._index, IDENTITY_OF_OPTIONALS)
 
     def _require_identity(self, body: Body, output: ValueInfo | None) -> None:
         opset = body.opsets.get("") or self._identity_opset

@@ -31,6 +31,12 @@ def all_operators(index: Index) -> list[Operator]:
     return [operator for body in roots for operator in index.operators_in(body)]
 
 
+def default_opset(index: Index, otherwise: int) -> int:
+    """Return the default domain's version. A graph of calls may leave it to its functions."""
+    roots = index.main, *index.functions.values()
+    return next((body.opsets[""] for body in roots if "" in body.opsets), otherwise)
+
+
 def node_path(index: Index, node: int) -> str:
     """Return the path that diagnostics give a node."""
     return index.path(index.body(node), node)

@@ -17,6 +17,7 @@ from fastonnx.model.model import Model, require_model
 from fastonnx.model.types import Dim, Shape, TensorType, Type
 from fastonnx.rewriting.dims import set_free_dims
 from fastonnx.rewriting.inlining import inline_budget, inline_calls, take_branch
+from fastonnx.rewriting.opsets.converter import imports_of
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.rewriting.rules import apply_rules
 from fastonnx.transforms.batch.edits import Edits
@@ -88,7 +89,7 @@ def _require_fit(model: Model, axes: list[FixedAxis]) -> None:
 
     first, seen = axes[0], set()
     optional = {v.name for v in model.graph.inputs} - {v.name for v in model.graph.required_inputs}
-    if model.opsets.get("", 0) < _OLDEST_OPSET:
+    if max(opsets.get("", 0) for opsets in imports_of(model)) < _OLDEST_OPSET:
         raise refuse(
             first, "the model's opset is too old", f"convert it to {_OLDEST_OPSET} or later"
         )

@@ -10,6 +10,7 @@ from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, get_args
 
+from fastonnx._core.graph.bodies import default_opset
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
 from fastonnx._core.schema.domains import canonical_opsets
@@ -261,7 +262,7 @@ class _Conversion:
         editor, steps = self._editor, self._steps
         body, old = editor.owner(value), editor.name(value)
         name = editor.fresh(f"{old}_{PRECISIONS[dtype]}")
-        editor.add_opset("", _FIRST_OPSETS[DataType.BFLOAT16])
+        editor.add_opset("", default_opset(editor, _FIRST_OPSETS[DataType.BFLOAT16]))
         body.opsets.setdefault("", editor.main.opsets[""])
         tensor = steps.constants.get(value)
         is_copied = value not in steps.weights and value not in self._unstorable

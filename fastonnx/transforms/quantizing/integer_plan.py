@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 
-from fastonnx._core.schema.domains import canonical_opsets
 from fastonnx._faults import Fault
 from fastonnx.diagnostics import Code, UnsupportedError
 from fastonnx.model.model import Model
+from fastonnx.rewriting.opsets.converter import imports_of
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.transforms.opsets.conversion import convert_opset
 from fastonnx.transforms.quantizing.choices import compute_in_float, may_be_spectral
@@ -53,7 +53,7 @@ class IntegerPlan(Plan, ABC):
 
 def at_opset(model: Model, needed: int) -> Model:
     """Return a model whose opset is at least this one."""
-    if canonical_opsets(model.opsets).get("", needed) >= needed:
+    if all(opsets.get("", needed) >= needed for opsets in imports_of(model)):
         return model
     try:
         return convert_opset(model, needed)
