@@ -98,11 +98,10 @@ cdef class ArraySpec:
         return array
 
     cdef object from_runs(self, tuple runs):
-        cdef Payload run
+        cdef Payload run = runs[0] if len(runs) == 1 else None
         cdef list memories
         if self.typed_as_raw:
-            if len(runs) == 1:
-                run = runs[0]
+            if run is not None:
                 self.require_bytes(run.length, self.typed_field)
                 return self.view(run.open())
             self.require_bytes(sum([run.length for run in runs]), self.typed_field)
@@ -110,6 +109,8 @@ cdef class ArraySpec:
             array = self.view(None)
             join_runs(memories, array)
             return array
+        if run is not None and run.length <= CHUNK and self.bits >= 8:
+            return from_short_run(self, run.peek())
         cdef Varints varints = counted([run.peek() for run in runs])
         self.require(
             self.count if self.bits >= 6 else packed_size(self.count, self.bits),

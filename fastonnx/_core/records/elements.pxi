@@ -102,6 +102,20 @@ cdef Varints counted(list runs):
     return varints
 
 
+cdef object from_short_run(ArraySpec spec, Memory run):
+    """Decode a few elements of whole bytes. To share them out would take longer than the work."""
+    cdef size_t used
+    cdef int64_t count = count_varints(run.data, run.size)
+    if count < 0:
+        raise _faults.LONG_VARINT.error()
+    spec.require(spec.count, count, "entries", spec.typed_field)
+    array = spec.view(None)
+    cdef uint8_t* out = address_of(array)
+    if <int64_t>decode_varints(run.data, run.size, out, count, spec.bits // 8, &used) != count:
+        raise _faults.SOURCE_CHANGED.error(file="the tensor's data")
+    return array
+
+
 cdef int64_t after_varint(Memory run, int64_t pos) noexcept:
     """Return a place to cut. If no varint ends in reach, the bytes before the cut show it."""
     cdef int64_t last = pos + MAX_VARINT

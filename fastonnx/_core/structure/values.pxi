@@ -91,7 +91,7 @@ cdef tuple gather_runs(
     Structure structure, Reader reader, const Spec* spec, unsigned number, bint nearest
 ):
     cdef Field field
-    cdef Block loose = Block.__new__(Block)
+    cdef Block loose = None
     cdef list runs = []
     cdef bint more = True
     while more:
@@ -99,9 +99,10 @@ cdef tuple gather_runs(
         if more and field.number != number:
             continue
         if more and field.wire_type == spec.wire_type:
+            loose = loose if loose is not None else Block()
             loose.append(structure.data + field.start, field.end - field.start)
         elif not more or (field.wire_type == DELIMITED and field.value):
-            if loose.size:
+            if loose is not None and loose.size:
                 memory = loose.seal()
                 runs.append(payload_at(memory, 0, memory.size))
             if more and nearest and not structure.is_hole(field.start, field.end):
