@@ -166,7 +166,10 @@ def _print_measures(comparison: RunDiff, on: str, remedy: str) -> None:
     """Show the logits before a cache, unless some output is far off."""
     outputs = comparison.worst_first
     far = [o for o in outputs if not o.close and (o.problem or (o.relative_error or 0) > _FAR)]
+    shown, worst = (far or outputs)[0], max(outputs, key=lambda o: o.relative_error or 0)
     rest = f"; one of {len(outputs):,} outputs" if len(outputs) > 1 else ""
+    if not far and (worst.relative_error or 0) > (shown.relative_error or 0):
+        rest += f", of which {quote(worst.name)} errs most, by {worst.relative_error:.3g}"
     rest += f"; that is far from the source, {remedy}" if far else ""
     word = Styled("checked", "yellow" if far else "green")
-    print_note(word, f" on {on}: {(far or outputs)[0]}{rest}")
+    print_note(word, f" on {on}: {shown}{rest}")

@@ -57,6 +57,18 @@ def test_an_output_that_is_far_off_is_not_hidden_by_sound_logits():
     assert re.match('checked .*: output "z": .* far from the source', run(*HALVE).err)
 
 
+def test_an_output_that_errs_more_than_the_logits_is_named_beside_them():
+    text = """g (float[n, 9] x) => (float[n, 9] logits, float[n, 9] z) <float k = {100}> {
+        logits = Tanh (x) up = Add (x, k) z = Sub (up, k)
+    }"""
+    fastonnx.save(parsed(text), "in.onnx")
+    line = run(*HALVE).err
+    z = fastonnx.diff_runs(*map(fastonnx.load, ("in.onnx", "out.onnx"))).outputs[1]
+    assert re.match(
+        f'checked .*: output "logits": .* "z" errs most, by {z.relative_error:.3g}', line
+    )
+
+
 def test_a_result_that_overflows_is_written_only_on_request(folder):
     fastonnx.save(layers(scale=1e5), "in.onnx")
     error = run(*HALVE, status=1).err
