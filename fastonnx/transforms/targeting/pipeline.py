@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -49,6 +50,8 @@ _GO_AROUND = (
     " has hints for other obstacles"
 )
 
+_AT_NODE = re.compile(r'(\S+) ".*?": (.*)')  # a node's label, and the reason
+_MOST_ALIKE = 3
 _IN_BLOCKS = "com.microsoft::MatMulNBits"
 _FUSED = "LayerNormalization", "RMSNormalization", "Gelu", "HardSwish"
 
@@ -85,7 +88,7 @@ def retarget(
         dims: Sizes to fix first, as for `set_dims`.
 
     Raises:
-        UnsupportedError: There is no way into the profile. The message lists each obstacle.
+        UnsupportedError: There is no way into the profile. The message lists the obstacles.
     """
     require_model(model)
     profile = profile if isinstance(profile, Profile) else Profile.load(profile)
@@ -114,7 +117,7 @@ def fitted(source: Model, profile: Profile, *, has_dims: bool) -> Fit:
         raise _IN_THE_WAY.error(
             profile=quote(profile.name),
             count=plural(len(obstacles), "obstacle"),
-            lines="".join(f"\n  {line}" for line in obstacles),
+            lines="".join(f"\n  {line}" for line in _without_repeats(obstacles)),
             remedy=_FIX_SIZES if is_free else _GO_AROUND,
         )
     notes = [*_interface_changes(source, best.model)]
@@ -123,6 +126,19 @@ def fitted(source: Model, profile: Profile, *, has_dims: bool) -> Fit:
     if is_lossy := DataType.DOUBLE in floats:
         notes.append("what was DOUBLE is now stored and computed as FLOAT, which is less precise")
     return Fit(best.model, notes, is_lossy)
+
+
+def _without_repeats(obstacles: list[str]) -> Iterator[str]:
+    """Give one line to many nodes with one operator and one reason, so that they hide no other."""
+    kinds: dict[object, list[str]] = {}
+    for line in obstacles:
+        at_node = _AT_NODE.fullmatch(line)
+        kinds.setdefault(at_node.groups() if at_node else line, []).append(line)
+    for lines in kinds.values():
+        if len(lines) <= _MOST_ALIKE:
+            yield from lines
+        else:
+            yield lines[0].replace('": ', f'" and {len(lines) - 1:,} more like it: ', 1)
 
 
 def _cost(attempt: _Attempt) -> tuple[int, int]:

@@ -153,6 +153,17 @@ def test_every_obstacle_is_listed_at_once():
     assert ['"x"' in lines[3], '"c"' in lines[4], len(lines)] == [True, True, 5]
 
 
+def test_many_obstacles_of_one_kind_share_a_line():
+    sines = " ".join(f"s{i + 1} = Sin (s{i})" for i in range(9))
+    model = at(17, f"g (float[4] s0) => (float[4] y) {{ {sines} c = Cos (s9) y = Cos (c) }}")
+    lines = obstacles(model, Profile(operators=["Add"]))
+    assert [line.split(":")[0] for line in lines] == [
+        'Sin "s1" and 8 more like it',
+        'Cos "c"',
+        'Cos "y"',
+    ]
+
+
 def test_an_undefined_value_beside_an_input_that_is_left_out_is_an_obstacle():
     (obstacle,) = obstacles(at(20, f'{HEAD} {{ y = Clip(x, "", gone) }}', 9), "embedded")
     assert '"gone"' in obstacle
