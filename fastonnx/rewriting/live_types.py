@@ -35,8 +35,8 @@ class LiveTypes:
     To follow an edit, inference goes over the whole subgraph that holds it. So an edit counts as
     keeping every value's type unless `note_edit` is told of it. Even then, if each new value turns
     out to have the fact of the one that it replaces, only the new nodes are inferred. And while
-    edits and questions stay in one subgraph, only what follows an edit is inferred again. In a
-    loop that holds while the body's results stay the same, since they come back as its inputs.
+    edits and questions stay in one subgraph, only what follows an edit is inferred again. A loop's
+    results come back as its inputs, so there this is enough only if they stay the same.
     """
 
     def __init__(self, editor: Editor, make_facts: Callable[[Index], Facts]) -> None:
@@ -50,9 +50,7 @@ class LiveTypes:
         self._changes_seen, self._is_edited = 0, False
         self._changes_followed = 0
         self._branch: Body | None = None  # which has had all edits since inference followed them
-        self._results: dict[
-            Body, list[Fact]
-        ] = {}  # of subgraphs, from a time when nothing was stale
+        self._results: dict[Body, list[Fact]] = {}  # of subgraphs, when nothing was stale
 
     @cached_property
     def facts(self) -> Facts:
@@ -191,7 +189,7 @@ class LiveTypes:
             yield from filter(self.facts.found_fact, editor.outputs(node))
 
     def _nodes_around(self, body: Body) -> list[int]:
-        """Return none if it lies in a function, whose calls depend on it too."""
+        """Return the nodes that enclose a subgraph; none in a function, whose calls change too."""
         editor, nodes = self._editor, []
         while (node := body.control_flow_node) >= 0:
             nodes.append(node)

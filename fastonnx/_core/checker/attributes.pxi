@@ -61,7 +61,7 @@ cdef bint lacks_message(const Attribute* attribute) noexcept:
 
 
 cdef inline int check_attribute(Checker checker, const Attribute* attribute) except -1:
-    """Tell whether the name and type can be relied on."""
+    """Tell whether the name and type can be relied on. The usual kinds are judged at a glance."""
     cdef uint32_t values = attribute.values
     if attribute.name.size and attribute.type and attribute.reference.data == NULL:
         if values == 1U << FIELD_OF[attribute.type]:

@@ -112,7 +112,7 @@ cdef inline uint64_t mixed(uint64_t word) noexcept nogil:
 
 
 cdef uint64_t hash_name(Name name) noexcept nogil:
-    """The last step overlaps the one before it, so that few branches depend on the size."""
+    """Hash a name. Its last bytes may be read twice, so that few branches depend on the size."""
     cdef uint64_t total = name.size * KEYS[<int>WORDS]
     cdef const uint8_t* last
     cdef int key = 0

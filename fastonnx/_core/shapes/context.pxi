@@ -8,7 +8,7 @@ cdef Fact ABSENT = Fact(kind="")
 
 @cython.final
 cdef class Rule:
-    """An operator's shape rule and signature, with the parts of that which most nodes need."""
+    """An operator's shape rule and signature, with the signature's most used fields at hand."""
 
 
 cdef Rule new_rule(tuple found):

@@ -77,6 +77,7 @@ cdef class Declarer:
         return untracked(copy)
 
     cdef object held_to_proof(self, int32_t value, Fact fact, type_, Record info, Fact stated):
+        """Return the type without what holds only if input axes that share a symbol are equal."""
         cdef Fact proof = self.proofs[value] if value < len(self.proofs) else None
         if proof is None or is_beyond_doubt(fact, proof):
             return type_

@@ -104,7 +104,10 @@ cdef Fact settle(ShapeInferrer inferrer, Fact fact, Constraints known):
 
 
 cdef Fact typed_fact(ShapeInferrer inferrer, Fact like, tuple shape, Fact item, Constraints known):
-    """Return the one fact of a type. An axis that is no number is keyed by its address."""
+    """Return the one fact of a type. An axis that is no number is keyed by its address.
+
+    That fact holds each object whose address is in its key, so no other object can get it.
+    """
     cdef Py_ssize_t i, rank = 0 if shape is None else len(shape)
     cdef int64_t* words = <int64_t*>scratch(inferrer.key, (4 + 2 * rank) * sizeof(int64_t))
     cdef int is_address

@@ -108,6 +108,7 @@ cdef Formula new_formula(Algebra algebra, dict terms):
 
 
 cdef Formula shifted(Formula like, dict terms):
+    """Do as `new_formula`, for terms that differ from those of `like` only in the constant."""
     cdef Formula formula = Formula.__new__(Formula)
     formula.algebra, formula.terms, formula.symbols = like.algebra, terms, like.symbols
     formula.mask, formula.has_min_or_max = like.mask, like.has_min_or_max

@@ -35,7 +35,7 @@ _OPERATOR = re.compile(r"(?:([^\s:]*)::)?([^\W\d]\w*)")
 _CUSTOM_OPERATOR = re.compile(r"(?!ai\.onnx::)([^\s:]+)::(\w[\w.:-]*)")
 _DOMAINS = dict.fromkeys(["ai.onnx", "onnx", "default"], "")
 _DOMAINS |= {domain: domain for domain in ("ai.onnx.ml", "com.microsoft")}
-_LIKE_A_TYPO = 0.82  # how alike: "ai.onxx" and "ai.onnx" are, "ai.onnx.contrib" and it are not
+_LIKE_A_TYPO = 0.82  # a likeness to "ai.onnx" that "ai.onxx" has, and "ai.onnx.contrib" lacks
 _TYPE_KINDS = ("tensor", "sequence", "map", "optional", "sparse_tensor", "opaque")
 _DATA_TYPES = BY_NUMPY_NAME | {dtype.name: dtype for dtype in STORAGE}
 
@@ -110,12 +110,10 @@ def doubtful_operators(listed: Iterable[str]) -> list[str]:
 
 def doubtful_domains(listed: Iterable[str]) -> list[str]:
     """Word each name that is nearly that of a known domain."""
-    from difflib import get_close_matches
-
     return [
         no_such(domain, _DOMAINS, "known domain")
-        for domain in sorted(set(listed).difference(_DOMAINS))
-        if get_close_matches(domain, _DOMAINS, cutoff=_LIKE_A_TYPO)
+        for domain in sorted(set(listed).difference(_DOMAINS, [""]))
+        if similar(domain, _DOMAINS, cutoff=_LIKE_A_TYPO)
     ]
 
 

@@ -42,7 +42,7 @@ class Obstacle(NamedTuple):
 
 
 class Converter:
-    """Converts a model's nodes to some versions of tnew domains, by steps alone."""
+    """Converts a model's nodes to some versions of their domains, by steps alone."""
 
     def __init__(self, rewriter: Rewriter, opsets: Mapping[str, int]) -> None:
         self.rewriter, self.editor, self.opsets = rewriter, rewriter.editor, opsets
@@ -173,7 +173,7 @@ class Converter:
         return self._routes[operator]
 
     def _require_no_step(self, node: int, way: Route, target: Operands) -> None:
-        """A node whose attributes a call supplies can stay, if tnew values cannot matter."""
+        """A node whose attributes a call supplies can stay, if their values cannot matter."""
         editor = self.editor
         source, schema = self.rewriter.operands(editor.operator(node)), target.signature.schema
         if not editor.has_references(node):
