@@ -4,9 +4,7 @@ import atexit
 import io
 import shutil
 import tempfile
-import warnings
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import onnx
@@ -15,6 +13,7 @@ from google.protobuf.message import DecodeError
 import fastonnx
 from fastonnx._core.records.encoder import encode
 from fastonnx._core.wire.output import join
+from tests.support.changes import CHANGES, assert_refused_or_valid
 from tests.support.oracle import assert_same, touch_all
 
 LIMITS = fastonnx.Limits(max_dense_bytes=1 << 20)
@@ -150,35 +149,11 @@ def simplify(data):
         assert [v.name for v in result.graph.outputs] == [v.name for v in model.graph.outputs]
 
 
-def _with_free_batch(model):
-    batched = [info for info in model.graph.required_inputs if info.shape]
-    return fastonnx.set_dims(model, {(info.name, 0): "batch" for info in batched})
-
-
-CHANGES = (
-    *(partial(fastonnx.interop.convert_opset, version=version) for version in (9, 13, 21)),
-    *(partial(fastonnx.retarget, profile=name) for name in ("standard", "embedded")),
-    *(partial(fastonnx.quantize, scheme=scheme) for scheme in ("int4", "dynamic")),
-    partial(fastonnx.set_precision, dtype="float16"),
-    _with_free_batch,
-)
-
-
 def change(data):
-    """Each change for a target is refused, or gives what can be written, and valid for valid."""
+    """The length chooses a change for a target."""
     model = _loaded(data)
-    if isinstance(model, fastonnx.OnnxError):
-        return
-    is_valid = fastonnx.check(model, full=True).ok
-    for job in CHANGES:
-        try:
-            with warnings.catch_warnings(action="ignore", category=UserWarning):
-                written = fastonnx.to_bytes(job(model))
-        except fastonnx.OnnxError:
-            continue
-        if is_valid:
-            report = fastonnx.check(written, data_dir=DATA_FILES, full=True)
-            assert report.ok, f"{job}: {report}"
+    if isinstance(model, fastonnx.Model):
+        assert_refused_or_valid([*CHANGES][len(data) % len(CHANGES)], model, data_dir=DATA_FILES)
 
 
 TARGETS = {

@@ -4,19 +4,11 @@ import onnx
 import pytest
 
 import fastonnx
-from fastonnx.interop import convert_opset
+from tests.support import changes
 from tests.support.quantizable import gaussian, relative_error, with_weights
 
 FEEDS = {"x": gaussian(1, 64)}
-CHANGES = {
-    "opset": lambda model: convert_opset(model, 13),
-    "retarget": lambda model: fastonnx.retarget(model, "embedded"),
-    "batch": lambda model: fastonnx.set_dims(model, {("x", 0): "batch"}),
-    "float16": lambda model: fastonnx.set_precision(model, "float16"),
-    "int4": lambda model: fastonnx.quantize(model, "int4"),
-    "dynamic": lambda model: fastonnx.quantize(model, "dynamic"),
-    "static": lambda model: fastonnx.quantize(model, "static", samples=[FEEDS]),
-}
+CHANGES = changes.CHANGES | {"static": lambda m: fastonnx.quantize(m, "static", samples=[FEEDS])}
 
 
 @pytest.mark.parametrize("change", CHANGES)
