@@ -1,4 +1,4 @@
-"""Fitting a target.
+"""Converting to another opset.
 
 A conversion is held against our own `simplify` on the same model. From file to file, both end
 with their file on the disk. In memory, both start from a loaded model and write nothing.
