@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Self
 
 from fastonnx._core.records.members import Member, build, define, pairs
+from fastonnx._core.schema.domains import canonical_opsets
 from fastonnx.model.base import Container
 from fastonnx.model.devices import DeviceConfiguration
 from fastonnx.model.function import Function
@@ -126,3 +127,8 @@ def require_model(model: object) -> None:
 
 
 define("Model", Model)
+
+
+def imports_of(model: Model) -> list[dict[str, int]]:
+    """Return the opsets of a model, and those of each of its functions."""
+    return [*map(canonical_opsets, (model.opsets, *(f.opsets for f in model.functions)))]

@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 from fastonnx._core.graph.bodies import label, node_path
 from fastonnx._core.graph.index import Body, Operator
-from fastonnx._core.schema.domains import canonical_opsets
 from fastonnx._core.shapes.inferrer import Fact
 from fastonnx._faults import Fault
 from fastonnx._text import plural, printable, quote
 from fastonnx.diagnostics import Code
 from fastonnx.io.writing.ir_versions import ir_version_for_opsets
-from fastonnx.model.model import Model
+from fastonnx.model.model import Model, imports_of
 from fastonnx.model.types import TensorType
 from fastonnx.model.value_info import ValueInfo
 from fastonnx.ops.schemas import Schema, Slot, slot_at
@@ -221,11 +220,6 @@ class Converter:
 def _types_of(fact: Fact | None) -> frozenset[str]:
     name = fact and fact.type_name()
     return frozenset([name] if name else ())
-
-
-def imports_of(model: Model) -> list[dict[str, int]]:
-    """Return the opsets of a model, and those of each of its functions."""
-    return [*map(canonical_opsets, (model.opsets, *(f.opsets for f in model.functions)))]
 
 
 def at_opsets(model: Model, opsets: Mapping[str, int], which: str) -> Model:

@@ -13,11 +13,10 @@ from fastonnx.analysis.shapes.formula_text import NO_SYMBOLS
 from fastonnx.analysis.shapes.proved_facts import ProvedFacts
 from fastonnx.analysis.shapes.sizes import Dims, FixedAxis, split_dims
 from fastonnx.diagnostics import Code
-from fastonnx.model.model import Model, require_model
+from fastonnx.model.model import Model, imports_of, require_model
 from fastonnx.model.types import Dim, Shape, TensorType, Type
 from fastonnx.rewriting.dims import set_free_dims
 from fastonnx.rewriting.inlining import inline_budget, inline_calls, take_branch
-from fastonnx.rewriting.opsets.converter import imports_of
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.rewriting.rules import apply_rules
 from fastonnx.transforms.batch.edits import Edits

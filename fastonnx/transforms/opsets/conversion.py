@@ -11,9 +11,8 @@ from fastonnx.io.writing.ir_versions import (
     ir_version_for,
     ir_version_for_opsets,
 )
-from fastonnx.model.model import Model, require_model
+from fastonnx.model.model import Model, imports_of, require_model
 from fastonnx.ops.versions import LATEST_OPSETS
-from fastonnx.rewriting.opsets.converter import imports_of
 from fastonnx.transforms.opsets.search import converted
 
 _UNKNOWN = Fault(Code.UNKNOWN_OPSET, "there is no opset {version}; they run from 1 to {latest}")

@@ -13,11 +13,10 @@ from typing import TYPE_CHECKING, Any, get_args
 from fastonnx._core.graph.bodies import default_opset
 from fastonnx._core.records.node import Node
 from fastonnx._core.records.tensor import Tensor
-from fastonnx._core.schema.domains import canonical_opsets
 from fastonnx._core.schema.dtypes import DataType, as_data_type
 from fastonnx._faults import Fault, bounded_depth
 from fastonnx.diagnostics import Code
-from fastonnx.model.model import Model, require_model
+from fastonnx.model.model import Model, imports_of, require_model
 from fastonnx.model.types import ShapedType, Type
 from fastonnx.ops.versions import DATA_TYPE_IR_VERSIONS, LATEST_OPSETS
 from fastonnx.rewriting.constants import add_constant, constant_attribute
@@ -163,8 +162,8 @@ def _warn_of_listed_weights(steps: FloatSteps) -> None:
 
 def _require_support(model: Model, target: DataType) -> None:
     needed = _FIRST_OPSETS[target]
-    for opsets in model.opsets, *(function.opsets for function in model.functions):
-        opset = canonical_opsets(opsets).get("", needed)
+    for opsets in imports_of(model):
+        opset = opsets.get("", needed)
         if opset < needed:
             raise _OLD_OPSET.error(dtype=PRECISIONS[target], needed=needed, opset=opset)
         if opset > LATEST_OPSETS[""]:

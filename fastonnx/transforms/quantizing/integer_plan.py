@@ -6,8 +6,7 @@ from abc import ABC, abstractmethod
 
 from fastonnx._faults import Fault
 from fastonnx.diagnostics import Code, UnsupportedError
-from fastonnx.model.model import Model
-from fastonnx.rewriting.opsets.converter import imports_of
+from fastonnx.model.model import Model, imports_of
 from fastonnx.rewriting.rewriter import Rewriter
 from fastonnx.transforms.opsets.conversion import convert_opset
 from fastonnx.transforms.quantizing.choices import compute_in_float, may_be_spectral
